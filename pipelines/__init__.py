@@ -1,0 +1,1 @@
+"""The DAG, and running it here or on Kubeflow."""

@@ -1,0 +1,1 @@
+"""Comparing checkpoints: matches, gates, ratings, GTP."""

@@ -1,0 +1,31 @@
+"""The `sparring` command: parses arguments, prints results."""
+
+import os
+import sys
+
+import typer
+
+from sparring.cli import data, export, history, kubeflow, playing, recipes, report, running, status
+from sparring.errors import SparringError
+
+app = typer.Typer(
+    help="Continuous reinforcement-learning training on Kubeflow Pipelines.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for module in (recipes, running, status, data, playing, history, report, export, kubeflow):
+    app.add_typer(module.commands)
+
+
+def main() -> None:
+    try:
+        app(prog_name="sparring")
+    except SparringError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough; flushing at exit must not complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

@@ -1,0 +1,60 @@
+"""Options and output that all commands share. Commands import what is slow when they run."""
+
+import json
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from sparring.store.store import Store
+
+RecipeArgument = Annotated[
+    str, typer.Argument(metavar="RECIPE", help="A YAML file, or the name of a built-in recipe.")
+]
+OverridesArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=200.")
+]
+LineArgument = Annotated[str, typer.Argument(metavar="LINE", help="A recipe's name in the store.")]
+ReferenceArgument = Annotated[
+    str,
+    typer.Argument(metavar="REFERENCE", help="LINE, LINE@champion, LINE@latest or LINE@7."),
+]
+StoreOption = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        metavar="URI",
+        help="A folder, gs:// or s3:// prefix. Default: $SPARRING_STORE, the recipe's, or ./store.",
+    ),
+]
+ProfileOption = Annotated[
+    str | None,
+    typer.Option("--profile", metavar="FILE", help="Cluster settings that many recipes share."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+
+
+def open_store(option: str | None) -> "Store":
+    from sparring.store.store import Store, choose_store
+
+    return Store.open(choose_store(option))
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """A console that prints users' text as it is. Into a pipe, it does not wrap or cut lines."""
+    from rich.console import Console
+
+    width = None if os.isatty(2 if stderr else 1) else 200
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def emit(as_json: bool, value: Any, show: Callable[["Console"], None]) -> None:
+    """Prints a command's result: the JSON value, or what `show` writes for a person."""
+    if as_json:
+        print(json.dumps(value, indent=2, allow_nan=False))
+    else:
+        show(console())

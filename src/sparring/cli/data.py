@@ -1,0 +1,5 @@
+"""Looking at data: inspect."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""A policy for use elsewhere: export."""
+
+import typer
+
+commands = typer.Typer()

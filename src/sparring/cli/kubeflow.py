@@ -1,0 +1,5 @@
+"""Working with a cluster: submit, schedule, doctor."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Playing: match, gtp, play."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Looking at recipes: recipes, check."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""The HTML page: report."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""Running the DAG: run, compile."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""A line's generations: status."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,1 @@
+"""The one training loop: mesh, optimiser, checkpoints, many hosts."""

@@ -1,0 +1,63 @@
+"""What a method gives the shared training loop."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import jax
+
+from sparring.learner.state import State, Tree
+
+Metrics = dict[str, jax.Array]
+"""Scalars. Those named `loss` or `*_loss` must be finite, and appear in the generations table.
+In any other, NaN means "nothing to report in this update"."""
+
+
+class Step(NamedTuple):
+    """What an update knows besides its data."""
+
+    key: jax.Array
+    count: jax.Array  # [], updates that the line has made before this one
+
+
+class Trainer(ABC):
+    """One generation's updates.
+
+    The loop compiles `update` with `jax.jit` over a mesh. Every leaf of a batch, and of a carry,
+    has `train.batch_size` rows on its first axis and is split over the devices along it; a scalar
+    is copied to all. So `update` is written as if for one device.
+    """
+
+    replay_size = 0
+    """How many transitions the batches are drawn from."""
+
+    on_host = False
+    """True if `batch` steps environments on the host with the current parameters.
+
+    Such batches are not prefetched, and since the environments cannot be stored, an interrupted
+    stage starts again from its parent's checkpoint.
+    """
+
+    def begin(self, state: State, key: jax.Array) -> Tree:
+        """The carry at the start of the stage, such as environment states. Compiled."""
+        return None
+
+    def batch(self, step: int, rows: range, state: State | None) -> Tree:
+        """These rows of the stage's `step`-th batch, as NumPy arrays.
+
+        The answer depends on the arguments and the seed alone, so the step number is the whole
+        data position. Calls come in rising order. `state` is given only if `on_host`.
+        """
+        return None
+
+    @abstractmethod
+    def update(
+        self, state: State, carry: Tree, batch: Tree, step: Step
+    ) -> tuple[State, Tree, Metrics]:
+        """One pure update."""
+
+    def validate(self, state: State) -> dict[str, float]:
+        """Measurements on held-out data at the end of the stage, given a copy on the host."""
+        return {}
+
+    def close(self) -> None:  # noqa: B027 - most trainers hold nothing
+        """Releases environments and files, also after a failure."""

@@ -1,0 +1,99 @@
+"""What a method offers the loop. Users add their own through the `sparring.methods` entry point."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import jax
+
+from sparring.arena.referees import Referee
+from sparring.errors import InputError
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Trainer
+from sparring.recipe.schema import Recipe
+from sparring.seeds import Seed
+from sparring.store.manifests import Manifest
+from sparring.store.store import Attempt, Store
+
+R = TypeVar("R", bound=Recipe)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a checkpoint acts. All arrays have a leading batch axis, of any size."""
+
+    act: Callable[[Tree, Tree, Tree, jax.Array], tuple[Tree, Tree]]
+    """Pure: `(params, carry, observation, key) -> (action, carry)`."""
+    initial_carry: Callable[[int], Tree]
+    """The carry of that many agents at the start of an episode; `()` without memory."""
+    observation: Tree
+    """One observation, without the batch axis, as `jax.ShapeDtypeStruct`s."""
+    description: str
+    """What observations and actions mean, in Markdown, for the model card."""
+
+
+@dataclass(frozen=True)
+class Experience:
+    """The stored data that a generation may read."""
+
+    store: Store
+    datasets: list[Manifest]
+    episodes: list[Manifest]
+    """The collect shards of the replay window, oldest first."""
+    generation: int
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One collect step's share of a generation."""
+
+    index: int
+    seed: Seed
+    out: Attempt
+    progress: Callable[[int, int], None]
+    """Takes (done, total)."""
+
+    def share(self, total: int, shards: int) -> int:
+        """This shard's part of `total` episodes."""
+        return total // shards + (self.index < total % shards)
+
+
+class Method(ABC, Generic[R]):
+    def __init__(self, recipe: R) -> None:
+        self.recipe = recipe
+
+    @abstractmethod
+    def initial_state(self, key: jax.Array) -> State:
+        """Generation 0. Pure: it is also traced to learn a checkpoint's shapes."""
+
+    def adopt_data(self, state: State, experience: Experience) -> State:
+        """Puts what is computed once from the data, such as statistics, into generation 0."""
+        return state
+
+    def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
+        """Writes episodes to `shard.out`; the summary has at least `episodes` and `steps`."""
+        raise InputError(f"The method '{self.recipe.method}' does not collect episodes.")
+
+    @abstractmethod
+    def trainer(self, experience: Experience, seed: Seed) -> Trainer: ...
+
+    @abstractmethod
+    def policy(self) -> Policy: ...
+
+    @abstractmethod
+    def referee(self, experience: Experience) -> Referee: ...
+
+    def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
+        """`sparring play`: a game or an episode, shown on standard error. Returns its outcome."""
+        raise InputError(f"The method '{self.recipe.method}' has nothing to play in a terminal.")
+
+    def serve_gtp(self, params: Tree, name: str) -> None:
+        """`sparring gtp`: answers the Go Text Protocol on standard input and output."""
+        raise InputError(f"{name} was trained by '{self.recipe.method}' and does not play Go.")
+
+
+def build_method(recipe: Recipe) -> Method[Any]:
+    method: Method[Any] = pkgutil.resolve_name(recipe.implementation)(recipe)
+    return method

@@ -1,0 +1,1 @@
+"""Go by self-play: search, replay, and a policy-and-value network."""

@@ -1,0 +1,97 @@
+"""The settings that all methods share. A method subclasses `Recipe` to add its own."""
+
+import hashlib
+import json
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from sparring.recipe.base import Settings
+from sparring.recipe.cluster import Cluster
+from sparring.recipe.evaluation import Evaluate
+from sparring.recipe.operations import Notify, Retention, Wandb
+from sparring.recipe.training import Train
+
+LINE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+
+
+def _listed(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+class Data(Settings):
+    sources: Annotated[list[str], BeforeValidator(_listed)] = []
+    """Files, folders, archives or bucket prefixes, read again at the start of every run."""
+
+
+class Collect(Settings):
+    shards: int = Field(1, ge=1, le=500)
+    """How many steps collect side by side."""
+    player: Literal["challenger", "champion"] = "challenger"
+
+
+class Recipe(Settings):
+    """One line of training. Subclasses and the modules they import must not import JAX."""
+
+    implementation: ClassVar[str]
+    """`module:Class` of the `sparring.methods.base.Method` that trains this recipe."""
+    reader: ClassVar[str | None] = None
+    """`module:Class` of the `sparring.data.reader.Reader` for `data.sources`, if they are used."""
+
+    name: str = Field(pattern=f"^{LINE_NAME}$")
+    description: str = ""
+    method: str
+    seed: int = Field(0, ge=0, lt=2**32)
+    generations: PositiveInt = 1
+    """How many generations one run adds."""
+    store: str | None = None
+    start_from: str | None = None
+    """A reference whose checkpoint is a new line's generation 0."""
+    cpu_devices: PositiveInt | Literal["auto"] = 1
+    """Without an accelerator, how many JAX devices share the cores; `auto` is one per core."""
+    data: Data = Data()
+    collect: Collect = Collect()
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
+    retention: Retention = Retention()
+    notify: Notify = Notify()
+    wandb: Wandb = Wandb()
+    cluster: Cluster = Cluster()
+
+    @property
+    def collects(self) -> bool:
+        """Whether a generation has a collect stage."""
+        return False
+
+    @property
+    def replay_window(self) -> int:
+        """How many of the newest generations' episodes training reads."""
+        return 0
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        """The settings, by dotted key, that a stored checkpoint fits only while they are equal."""
+        return {"method": self.method}
+
+    def smoke_overrides(self) -> dict[str, Any]:
+        """Values, by dotted key, that shrink one generation to seconds."""
+        return {
+            "name": f"{self.name}-smoke",
+            "generations": 1,
+            "start_from": None,
+            "collect.shards": min(self.collect.shards, 2),
+            "train.steps": 4,
+            "train.log_every": 2,
+            "train.accumulate": 1,
+            "train.hosts": 1,
+            "train.fit_devices": True,
+            "evaluate.gate.pairs": 4,
+            "evaluate.gate.batch": 4,
+            "evaluate.pairs": 4,
+            "evaluate.past_champions": 0,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json")
+
+    def sha256(self) -> str:
+        return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""What people see of a line: the HTML report, progress and metric sinks."""

@@ -1,0 +1,41 @@
+"""Randomness by name: every key derives from (seed, generation, stage, shard, step)."""
+
+import hashlib
+import json
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import jax
+    import numpy as np
+
+
+class Seed:
+    """A path of names and numbers. Equal paths draw equal numbers, others independent ones."""
+
+    def __init__(self, *path: int | str) -> None:
+        self.path = path
+
+    def __repr__(self) -> str:
+        return f"Seed{self.path!r}"
+
+    def child(self, *path: int | str) -> "Seed":
+        return Seed(*self.path, *path)
+
+    def integer(self) -> int:
+        """31 bits, which every library accepts as a seed."""
+        return int.from_bytes(self._digest()[:4], "little") >> 1
+
+    def numpy(self) -> "np.random.Generator":
+        import numpy as np
+
+        return np.random.default_rng(int.from_bytes(self._digest()[:16], "little"))
+
+    def key(self) -> "jax.Array":
+        import jax
+        import numpy as np
+
+        words = np.frombuffer(self._digest()[:8], "<u4")
+        return jax.random.wrap_key_data(words, impl="threefry2x32")
+
+    def _digest(self) -> bytes:
+        return hashlib.sha256(json.dumps(self.path).encode()).digest()

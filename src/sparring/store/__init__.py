@@ -1,0 +1,1 @@
+"""The store: objects, manifests, the registry and lineage."""

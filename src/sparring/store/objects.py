@@ -1,0 +1,72 @@
+"""The few operations that Sparring needs from a folder or a bucket."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from sparring.errors import StoreError
+
+
+class MissingError(StoreError):
+    """There is no object under this key."""
+
+
+class PreconditionError(StoreError):
+    """A conditional write lost: the key exists, or has changed since it was read."""
+
+
+class TransientError(StoreError):
+    """A failure that may pass: the call is worth repeating."""
+
+
+@dataclass(frozen=True)
+class ObjectInfo:
+    key: str
+    size: int
+    version: str
+    """Changes whenever the object is written."""
+    modified: float
+    """Seconds since the epoch."""
+
+
+class Objects(ABC):
+    """Keys are relative paths with `/`. A write is whole or absent, whenever the writer dies."""
+
+    uri: str
+
+    @abstractmethod
+    def read(self, key: str) -> tuple[bytes, str]:
+        """The object and its version. Raises `MissingError`."""
+
+    @abstractmethod
+    def download(self, key: str, path: Path) -> None:
+        """Copies an object of any size to a file. Raises `MissingError`."""
+
+    @abstractmethod
+    def create(self, key: str, data: bytes) -> None:
+        """Writes a new object. Raises `PreconditionError` if the key exists."""
+
+    @abstractmethod
+    def replace(self, key: str, data: bytes, version: str) -> None:
+        """Overwrites the version that was read. Raises `PreconditionError` if it is gone."""
+
+    @abstractmethod
+    def put(self, key: str, data: bytes) -> None:
+        """Writes an object, whatever is there."""
+
+    @abstractmethod
+    def delete(self, key: str) -> None:
+        """Removes an object, if it exists."""
+
+    @abstractmethod
+    def list(self, prefix: str = "") -> Iterator[ObjectInfo]:
+        """Every object whose key starts with `prefix`, in the order of the keys."""
+
+    @abstractmethod
+    def folders(self, prefix: str = "") -> Iterator[str]:
+        """The sorted names one level below `prefix`, which is empty or ends in `/`."""
+
+    def location(self, key: str) -> str:
+        """Where a person finds the object."""
+        return f"{self.uri.rstrip('/')}/{key}"
