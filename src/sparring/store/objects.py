@@ -70,3 +70,10 @@ class Objects(ABC):
     def location(self, key: str) -> str:
         """Where a person finds the object."""
         return f"{self.uri.rstrip('/')}/{key}"
+
+
+def check_key(key: str) -> str:
+    """Refuses a key that would lead out of the store, or that backends would read differently."""
+    if "\0" in key or {"", ".", ".."} & set(key.split("/")):
+        raise StoreError(f"{key!r} is not the key of an object inside the store.")
+    return key
