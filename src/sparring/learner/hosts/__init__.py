@@ -1,0 +1,1 @@
+"""Training on many hosts: as local processes, or as a JobSet. Only `worker` imports JAX."""

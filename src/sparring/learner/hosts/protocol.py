@@ -1,0 +1,55 @@
+"""What a launcher and its workers agree on: environment variables, exit codes and last words."""
+
+import signal
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sparring.errors import InputError, SparringError, TerminatedError
+
+COORDINATOR = "JAX_COORDINATOR_ADDRESS"
+COUNT = "JAX_NUM_PROCESSES"
+INDEX = "JAX_PROCESS_ID"
+LAST_WORDS = "SPARRING_LAST_WORDS"
+"""The file in which a worker says why it failed: on a cluster, the pod's termination message."""
+LAUNCHER = "SPARRING_LAUNCHER_PID"
+"""Set for local workers alone."""
+
+CRASHED = 1
+BAD_INPUT = 2
+FAILED = 3
+"""A failure that Sparring explained, such as a non-finite loss. A restart would meet it again."""
+ABANDONED = 4
+TERMINATED = 128 + signal.SIGTERM
+
+
+class Exit(NamedTuple):
+    """How a worker ended."""
+
+    index: int
+    code: int
+    last_words: str
+
+    def describe(self) -> str:
+        if self.last_words.strip():
+            return self.last_words.strip()
+        if self.code == 128 + signal.SIGKILL:
+            return "it was killed, perhaps for lack of memory."
+        return f"it exited with status {self.code}; its log is above."
+
+
+def blame(exits: Sequence[Exit]) -> SparringError:
+    """The error for failed workers, given in the order in which they ended.
+
+    A worker that dies takes its peers with it, and all they can say is that a connection broke.
+    """
+
+    def suspicion(ended: Exit) -> int:
+        if ended.code in (BAD_INPUT, FAILED):
+            return 0
+        return 1 if ended.code in (ABANDONED, TERMINATED, 128 + signal.SIGKILL) else 2
+
+    first = min(exits, key=suspicion)
+    if first.code in (ABANDONED, TERMINATED):
+        return TerminatedError(f"Worker {first.index} stopped: {first.describe()}")
+    kind = InputError if first.code == BAD_INPUT else SparringError
+    return kind(f"Worker {first.index} failed: {first.describe()}")
