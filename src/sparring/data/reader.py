@@ -1,12 +1,30 @@
 """How a method reads users' data. Readers do not import JAX, so ingest starts at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from sparring.data.sources import SourceFile
+from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.store.store import Attempt
+
+_REASONS_SHOWN = 5
+
+
+@dataclass
+class Ingested:
+    """What a reader made of some files."""
+
+    usable: dict[str, int] = field(default_factory=dict)
+    """Episodes taken, by `SourceFile.name`."""
+    steps: int = 0
+    skipped: list[dict[str, str]] = field(default_factory=list)
+    """`{file, reason}` for each record that could not be used. `file` is the `SourceFile.name`,
+    followed by `/MEMBER` inside an archive."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Anything small that the method wants back from the manifest's summary."""
 
 
 class Reader(ABC):
@@ -14,6 +32,8 @@ class Reader(ABC):
 
     files_per_dataset = 2000
     """A dataset is read again when one of its files changes or goes, so this bounds that work."""
+    looks_for = "files of its kind"
+    """What `wants` accepts, for the error about a folder that has none."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -27,18 +47,18 @@ class Reader(ABC):
         """Whether a file found in a folder or under a prefix is of this reader's kind."""
 
     @abstractmethod
-    def ingest(self, files: Iterable[SourceFile], out: Attempt) -> "Ingested":
-        """Writes the files' content as blobs."""
+    def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
+        """Writes the files' content as blobs, under any names but `files.json` and `skipped.json`.
+
+        If it raises, nothing that this run read is marked ingested.
+        """
 
 
-class Ingested:
-    """What a reader made of some files."""
-
-    def __init__(self) -> None:
-        self.usable: dict[str, int] = {}
-        """Episodes taken, by `SourceFile.name`."""
-        self.steps = 0
-        self.skipped: list[dict[str, str]] = []
-        """`{file, reason}` for each record that could not be used."""
-        self.details: dict[str, Any] = {}
-        """Anything small that the method wants back from the manifest's summary."""
+def nothing_usable(source: str, looks_for: str, skipped: Sequence[dict[str, str]]) -> InputError:
+    """The error for a source that gave no episode."""
+    if not skipped:
+        return InputError(f"{source} holds nothing usable: it has no {looks_for}. Check the path.")
+    lines = [f"  {entry['file']}: {entry['reason']}" for entry in skipped[:_REASONS_SHOWN]]
+    if (more := len(skipped) - len(lines)) > 0:
+        lines.append(f"  and {more:,} more")
+    return InputError("\n".join([f"{source} holds nothing usable. Skipped:", *lines]))

@@ -1,0 +1,171 @@
+"""Users' data as a list of files, whether it lies in a folder or a bucket."""
+
+import hashlib
+import os
+import tempfile
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import BinaryIO
+
+from sparring.errors import InputError
+from sparring.store.backends import is_bucket, open_objects
+from sparring.store.objects import MissingError, ObjectInfo, Objects
+
+
+class SourceFile(ABC):
+    name: str
+    """Where a person finds the file: a path or a URI."""
+    stamp: str | None = None
+    """If set, it changes whenever the content does, and costs no download."""
+
+    @abstractmethod
+    def open(self) -> BinaryIO:
+        """The content, seekable."""
+
+    def read(self) -> bytes:
+        with self.open() as stream:
+            return stream.read()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The content's SHA-256."""
+        digest = hashlib.sha256()
+        with self.open() as stream:
+            while block := stream.read(1 << 20):
+                digest.update(block)
+        return digest.hexdigest()
+
+
+class LocalFile(SourceFile):
+    def __init__(self, path: Path) -> None:
+        self.name = printable(str(path))
+        self._path = path
+
+    def open(self) -> BinaryIO:
+        try:
+            return self._path.open("rb")
+        except OSError as error:
+            raise _unreadable(error) from error
+
+
+class BucketFile(SourceFile):
+    def __init__(self, objects: Objects, info: ObjectInfo, scratch: Path | None) -> None:
+        self.name = objects.location(info.key)
+        self.stamp = f"{self.name} {info.size} {info.version}"
+        self._objects, self._key = objects, info.key
+        self._copy = scratch / uuid.uuid4().hex if scratch else None
+
+    def open(self) -> BinaryIO:
+        if self._copy:
+            return self._download(self._copy)
+        with tempfile.TemporaryDirectory() as folder:
+            return self._download(Path(folder, "object"))
+
+    def _download(self, path: Path) -> BinaryIO:
+        if not path.exists():
+            try:
+                self._objects.download(self._key, path)
+            except MissingError as error:
+                raise InputError(f"{self.name} went away while it was read. Try again.") from error
+        return path.open("rb")
+
+
+def list_source(
+    source: str,
+    wants: Callable[[str], bool],
+    *,
+    scratch: Path | None = None,
+    exclude: str | None = None,
+) -> list[SourceFile]:
+    """The file that `source` names, or the wanted files anywhere under it, sorted by name.
+
+    Hidden files are left out, and so is the folder or prefix `exclude`. With `scratch`, an object
+    is downloaded there once, rather than each time it is opened.
+    """
+    check_source(source)
+    if is_bucket(source):
+        objects, key = _split(source)
+        files: list[SourceFile] = [
+            BucketFile(objects, info, scratch)
+            for info in _objects_under(objects, key)
+            if info.key == key or (not is_hidden(info.key[len(key) :]) and wants(info.key))
+        ]
+        inside = f"{exclude.rstrip('/')}/" if exclude else None
+        return [file for file in files if not (inside and file.name.startswith(inside))]
+    root = Path(source).expanduser()
+    if not root.is_dir():
+        return [LocalFile(root)]
+    visited = {Path(exclude).resolve()} - {root.resolve()} if exclude else set()
+    return [LocalFile(path) for path in sorted(_walk(root, wants, visited))]
+
+
+def check_source(source: str) -> None:
+    """Raises `InputError` unless something is there. Reads no data."""
+    if is_bucket(source):
+        if next(_objects_under(*_split(source)), None) is None:
+            raise InputError(f"There is no object at or under {source}. Check the URI.")
+        return
+    if "://" in source:
+        raise InputError(
+            f"{source} cannot be read: data comes from a path, gs:// or s3://. Download it first."
+        )
+    path = Path(source).expanduser()
+    try:
+        found = bool(source) and (path.is_dir() or path.is_file())
+    except OSError as error:
+        raise _unreadable(error) from error
+    if not found:
+        hint = "Name its folder: patterns are not expanded." if "*" in source else "Check the path."
+        where = "" if path.is_absolute() else f" in {printable(str(Path.cwd()))}"
+        raise InputError(f"There is no file or folder {printable(source)!r}{where}. {hint}")
+
+
+def is_hidden(relative: str) -> bool:
+    """Dot files, and the resource forks that macOS puts into archives."""
+    parts = [part for part in relative.split("/") if part not in (".", "..")]
+    return any(part.startswith(".") or part == "__MACOSX" for part in parts)
+
+
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which JSON and terminals refuse."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _split(uri: str) -> tuple[Objects, str]:
+    scheme, _, rest = uri.partition("://")
+    bucket, _, key = rest.partition("/")
+    return open_objects(f"{scheme}://{bucket}"), key.strip("/")
+
+
+def _objects_under(objects: Objects, key: str) -> Iterator[ObjectInfo]:
+    for info in objects.list(key):
+        inside = not key or info.key == key or info.key.startswith(f"{key}/")
+        if inside and not info.key.endswith("/"):
+            yield info
+
+
+def _walk(root: Path, wants: Callable[[str], bool], visited: set[Path]) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise _unreadable(error) from error
+
+    for name, folders, files in os.walk(root, onerror=refuse, followlinks=True):
+        folder = Path(name)
+        if (real := folder.resolve()) in visited:  # links may form a loop
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(child for child in folders if not is_hidden(child))
+        for path in (folder / file for file in files if not is_hidden(file) and wants(file)):
+            # A pipe would block for ever. A broken link is kept, to be named when it is opened.
+            if path.is_file() or not path.exists():
+                yield path
+
+
+def _unreadable(error: OSError) -> InputError:
+    return InputError(
+        f"{printable(str(error.filename))} cannot be read: {error.strerror}. "
+        "Mend it, or move it out of the data."
+    )
