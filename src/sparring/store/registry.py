@@ -41,6 +41,9 @@ class Registry(Document):
         """The newest generation that has been decided on."""
         return self.decision.generation
 
+    def rollbacks(self) -> int:
+        return sum(event.action == "rollback" for event in self.history)
+
     def champions(self) -> list[int]:
         """The succession, oldest first, without the reigns that a rollback undid."""
         succession: list[int] = []

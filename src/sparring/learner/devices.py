@@ -1,0 +1,92 @@
+"""Setting JAX up for a step: how many devices, and the mesh over them."""
+
+import os
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from sparring.errors import InputError
+from sparring.learner.state import Tree
+from sparring.recipe.schema import Recipe
+from sparring.recipe.training import Train
+
+DATA = "data"
+_MOST_CPU_DEVICES = 8
+
+
+def configure(recipe: Recipe, processes: int = 1) -> None:
+    """Call before the first computation. A device count in the environment wins over the recipe."""
+    if "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", ""):
+        return
+    count = recipe.cpu_devices
+    if count == "auto":
+        # One XLA device gains little from a second core. A power of two divides usual batches.
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        count = min(1 << (max((cores or 1) // processes, 1).bit_length() - 1), _MOST_CPU_DEVICES)
+        while recipe.train.batch_size % (count * processes * recipe.train.accumulate) and count > 1:
+            count //= 2
+    try:
+        jax.config.update("jax_num_cpu_devices", count)
+    except RuntimeError as error:
+        # A program that has already computed something keeps the devices that it has.
+        if "initialized" not in str(error):
+            raise
+
+
+def local_mesh() -> Mesh:
+    """All devices of this host, for collection and evaluation."""
+    return Mesh(np.array(jax.local_devices()), (DATA,))
+
+
+def training_mesh(train: Train) -> Mesh:
+    """All devices of all hosts, if the batch divides over them."""
+    devices = jax.devices()
+    if train.fit_devices and jax.process_count() == 1:
+        while train.batch_size % (len(devices) * train.accumulate) and len(devices) > 1:
+            devices = devices[:-1]
+    require_divisible(train, len(devices))
+    return Mesh(np.array(devices), (DATA,))
+
+
+def require_divisible(train: Train, devices: int) -> None:
+    unit = devices * train.accumulate
+    if remainder := train.batch_size % unit:
+        below = train.batch_size - remainder
+        parts = f" in train.accumulate={train.accumulate} parts" if train.accumulate > 1 else ""
+        raise InputError(
+            f"train.batch_size={train.batch_size} does not divide over {devices} devices{parts}. "
+            f"Use a multiple of {unit}, such as {f'{below} or ' if below else ''}{below + unit}."
+        )
+
+
+def replicated(mesh: Mesh) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec())
+
+
+def by_rows(mesh: Mesh, tree: Tree) -> Tree:
+    """Shardings that split each leaf along its first axis, and copy scalars."""
+    rows = NamedSharding(mesh, PartitionSpec(DATA))
+    return jax.tree.map(lambda leaf: rows if leaf.ndim else replicated(mesh), tree)
+
+
+def by_largest_axis(mesh: Mesh, tree: Tree) -> Tree:
+    """Shardings that split each leaf along the longest axis that divides, if there is one."""
+
+    def sharding(leaf: jax.ShapeDtypeStruct) -> NamedSharding:
+        axes = [axis for axis, length in enumerate(leaf.shape) if length % mesh.size == 0]
+        if not axes:
+            return replicated(mesh)
+        axis = max(axes, key=leaf.shape.__getitem__)
+        return NamedSharding(mesh, PartitionSpec(*[None] * axis, DATA))
+
+    return jax.tree.map(sharding, tree)
+
+
+def local_rows(mesh: Mesh, batch_size: int) -> range:
+    """The rows of a batch that this host's devices hold."""
+    mine = [
+        i for i, device in enumerate(mesh.devices) if device.process_index == jax.process_index()
+    ]
+    each = batch_size // mesh.size
+    return range(mine[0] * each, (mine[-1] + 1) * each)

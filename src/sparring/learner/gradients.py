@@ -1,0 +1,38 @@
+"""Gradients of a loss, in parts if memory is short, and the step that applies them."""
+
+from collections.abc import Callable
+
+import jax
+import optax
+
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Metrics
+
+Loss = Callable[[Tree, Tree], tuple[jax.Array, Metrics]]
+"""`(params, batch) -> (loss, metrics)`, where the loss is a mean over the batch's rows."""
+
+
+def gradients(loss: Loss, params: Tree, batch: Tree, accumulate: int = 1) -> tuple[Tree, Metrics]:
+    """The gradient, and the metrics with `loss` among them, averaged over `accumulate` parts."""
+
+    def of(part: Tree) -> tuple[Tree, Metrics]:
+        (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(params, part)
+        return grads, {"loss": value, **metrics}
+
+    if accumulate == 1:
+        return of(batch)
+
+    # Each part takes every n-th row, so that it is spread over all devices as the batch is.
+    parts = jax.tree.map(lambda x: x.reshape(-1, accumulate, *x.shape[1:]).swapaxes(0, 1), batch)
+
+    def add(total: Tree, part: Tree) -> tuple[Tree, Metrics]:
+        grads, metrics = of(part)
+        return jax.tree.map(lambda t, g: t + g / accumulate, total, grads), metrics
+
+    grads, metrics = jax.lax.scan(add, optax.tree.zeros_like(params), parts)
+    return grads, {name: values.mean() for name, values in metrics.items()}
+
+
+def apply_gradients(optimiser: optax.GradientTransformation, state: State, grads: Tree) -> State:
+    updates, opt_state = optimiser.update(grads, state.opt_state, state.params)
+    return state._replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)

@@ -1,0 +1,170 @@
+"""The training loop that every method runs in."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+import jax
+import numpy as np
+
+from sparring.errors import TerminatedError
+from sparring.learner import devices, weights
+from sparring.learner.metrics import DivergedError, MetricsLog, Row
+from sparring.learner.profiling import Profiler
+from sparring.learner.sharded import ShardedTrainer
+from sparring.learner.snapshots import Snapshot, Snapshots
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Trainer
+from sparring.recipe.training import Train
+from sparring.seeds import Seed
+
+_PREFETCH = 4
+_STEPS_BETWEEN_VOTES = 8
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """How the loop reaches the world."""
+
+    snapshots: Snapshots
+    should_stop: Callable[[], bool]
+    log: Callable[[Row], None]
+    progress: Callable[[int, int], None]
+    clock: Callable[[], float] = time.monotonic
+
+
+@dataclass(frozen=True)
+class Trained:
+    state: State
+    rows: list[Row]
+    resumed_at: int
+    devices: int
+    profile: dict[str, bytes]
+
+
+class Loop:
+    """Makes `train.steps` updates to a state that has had `count`, or goes on from a snapshot."""
+
+    def __init__(
+        self, trainer: Trainer, train: Train, state: State, count: int, seed: Seed, hooks: Hooks
+    ) -> None:
+        self._trainer, self._train, self._count, self._hooks = trainer, train, count, hooks
+        self._sharded = ShardedTrainer(trainer, train, devices.training_mesh(train), state, seed)
+        carry = None
+        if snapshot := hooks.snapshots.latest():
+            like = {"state": state, "carry": self._sharded.carry_shapes}
+            saved = weights.unflatten(snapshot.arrays, like, "The stage's last checkpoint")
+            state, carry = saved["state"], saved["carry"]
+        self._first = snapshot.step if snapshot else 0
+        self._log = MetricsLog(snapshot.rows if snapshot else [], train.batch_size, hooks.log)
+        self.state, self.carry = self._sharded.place(state, carry)
+        self._unread: deque[tuple[int, jax.Array]] = deque()
+        self._saved_at = hooks.clock()
+
+    def run(self) -> Trained:
+        train, log = self._train, self._log
+        profiler = Profiler(self._first, train.steps) if train.profile else None
+        with closing(self._batches()) as batches:
+            for step in range(self._first, train.steps):
+                if profiler:
+                    profiler.before(step, self.state)
+                self._step(step, batches)
+                if step + 1 < train.steps:
+                    self._save_or_stop(step + 1)
+        self._read_metrics(leave=0)
+        state = self._sharded.to_host(self.state)
+        _require_finite(weights.flatten(state.params), self._count + train.steps)
+        with log.timer("validation"):
+            validation = self._trainer.validate(state)
+        with log.timer("saving"):
+            self._hooks.snapshots.wait()
+        log.flush(self._count + train.steps, validation)
+        profile = profiler.finish() if profiler else {}
+        return Trained(state, log.rows, self._first, self._sharded.mesh.size, profile)
+
+    def _step(self, step: int, batches: Iterator[Tree]) -> None:
+        with self._log.timer("data"):
+            batch = next(batches)
+        with self._log.timer("update"):
+            self.state, self.carry, metrics = self._sharded.update(
+                self.state, self.carry, batch, step, self._count + step
+            )
+        self._unread.append((step, metrics))
+        # One update stays in flight, so the devices work while the host prepares the next.
+        self._read_metrics(leave=1)
+
+    def _read_metrics(self, leave: int) -> None:
+        while len(self._unread) > leave:
+            step, metrics = self._unread.popleft()
+            with self._log.timer("update"):
+                values = np.asarray(metrics.addressable_data(0)).tolist()
+            count = self._count + step
+            self._log.add(count, dict(zip(self._sharded.metric_names, values, strict=True)))
+            if count == 0:
+                self._log.flush(0)  # The curves begin with the untrained agent.
+            elif (step + 1) % self._train.log_every == 0 and step + 1 < self._train.steps:
+                self._log.flush(count + 1)
+            self._hooks.progress(step + 1, self._train.steps)
+
+    def _batches(self) -> Generator[Tree, None, None]:
+        def load(step: int, state: State | None = None) -> Tree:
+            return self._sharded.place_batch(self._trainer.batch(step, self._sharded.rows, state))
+
+        steps = iter(range(self._first, self._train.steps))
+        if self._trainer.on_host:
+            alone = jax.process_count() == 1 and self._sharded.mesh.size == 1
+            for step in steps:
+                yield load(step, self.state if alone else self._sharded.to_host(self.state))
+        elif type(self._trainer).batch is Trainer.batch:
+            yield from (None for _ in steps)
+        else:
+            pool = ThreadPoolExecutor(1, "input")
+            try:
+                ahead = deque(pool.submit(load, step) for step in islice(steps, _PREFETCH))
+                while ahead:
+                    ahead.extend(pool.submit(load, step) for step in islice(steps, 1))
+                    yield ahead.popleft().result()
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _save_or_stop(self, done: int) -> None:
+        hooks = self._hooks
+        due = hooks.clock() - self._saved_at >= self._train.checkpoint_seconds
+        stop = hooks.should_stop()
+        if jax.process_count() > 1:
+            # Saving gathers arrays from all hosts, so all must decide alike.
+            if done % _STEPS_BETWEEN_VOTES:
+                return
+            from jax.experimental.multihost_utils import process_allgather
+
+            due, stop = process_allgather(np.array([due, stop])).any(axis=0)
+        if (due or stop) and not self._trainer.on_host:
+            self._save(done)
+        if stop:
+            hooks.snapshots.wait()
+            kept = "starts it again" if self._trainer.on_host else "goes on from there"
+            raise TerminatedError(
+                f"Training was stopped after {done} of {self._train.steps} updates; "
+                f"the next attempt {kept}."
+            )
+
+    def _save(self, done: int) -> None:
+        self._read_metrics(leave=0)
+        self._log.flush(self._count + done)
+        with self._log.timer("saving"):
+            saved = self._sharded.to_host({"state": self.state, "carry": self.carry})
+            _require_finite(weights.flatten(saved["state"].params), self._count + done)
+            if jax.process_index() == 0:
+                arrays = weights.flatten(saved)
+                self._hooks.snapshots.save(Snapshot(done, arrays, list(self._log.rows)))
+        self._saved_at = self._hooks.clock()
+
+
+def _require_finite(params: weights.Arrays, count: int) -> None:
+    for name, array in params.items():
+        if not np.isfinite(array).all():
+            raise DivergedError(f"the parameter {name} was not finite after {count} updates")

@@ -1,0 +1,96 @@
+"""A trainer's functions, compiled over a mesh with named shardings."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from sparring.learner import devices
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Step, Trainer
+from sparring.learner.weights import is_key
+from sparring.recipe.training import Train
+from sparring.seeds import Seed
+
+
+class ShardedTrainer:
+    def __init__(
+        self, trainer: Trainer, train: Train, mesh: Mesh, state: State, seed: Seed
+    ) -> None:
+        self.mesh = mesh
+        self.rows = devices.local_rows(mesh, train.batch_size)
+        self.metric_names: list[str] = []
+        self._trainer = trainer
+        # Keys are arguments, not constants, so one cached program serves every generation.
+        self._begin_key, self._update_key = (
+            np.asarray(jax.random.key_data(seed.child(name).key())) for name in ("begin", "update")
+        )
+        everywhere = devices.replicated(mesh)
+        self.carry_shapes = jax.eval_shape(self._begin, state, self._begin_key)
+        self._shardings = (
+            devices.by_largest_axis(mesh, state)
+            if train.shard_parameters
+            else jax.tree.map(lambda _: everywhere, state),
+            devices.by_rows(mesh, self.carry_shapes),
+        )
+        self._gather = jax.jit(lambda tree: tree, out_shardings=everywhere)
+        self._compiled = jax.jit(
+            self._update, out_shardings=(*self._shardings, everywhere), donate_argnums=(0, 1)
+        )
+
+    def update(
+        self, state: State, carry: Tree, batch: Tree, step: int, count: int
+    ) -> tuple[State, Tree, jax.Array]:
+        """Consumes `state` and `carry`. The metrics come as one vector, as in `metric_names`."""
+        return self._compiled(state, carry, batch, self._update_key, np.int32([step, count]))
+
+    def _begin(self, state: State, words: jax.Array) -> Tree:
+        carry = self._trainer.begin(state, jax.random.wrap_key_data(words))
+        # A resumed stage must run the same program, and stored arrays are never weakly typed.
+        return jax.tree.map(_strongly_typed, carry)
+
+    def _update(
+        self, state: State, carry: Tree, batch: Tree, words: jax.Array, counts: jax.Array
+    ) -> tuple[State, Tree, jax.Array]:
+        key = jax.random.fold_in(jax.random.wrap_key_data(words), counts[0])
+        state, carry, metrics = self._trainer.update(state, carry, batch, Step(key, counts[1]))
+        self.metric_names = list(metrics)
+        return state, carry, jnp.stack([jnp.float32(value) for value in metrics.values()])
+
+    def place(self, state: State, carry: Tree | None) -> tuple[State, Tree]:
+        """Spreads host arrays over the devices. Without a carry, the trainer begins one."""
+        state = jax.tree.map(_spread, state, self._shardings[0])
+        if carry is not None:
+            return state, jax.tree.map(_spread, carry, self._shardings[1])
+        begin = jax.jit(self._begin, out_shardings=self._shardings[1])
+        return state, begin(state, self._begin_key)
+
+    def place_batch(self, batch: Tree) -> Tree:
+        """This host's rows, as its part of the whole batch."""
+        batch = jax.tree.map(np.asarray, batch)
+        shardings = devices.by_rows(self.mesh, batch)
+        return jax.tree.map(jax.make_array_from_process_local_data, shardings, batch)
+
+    def to_host(self, tree: Tree) -> Tree:
+        """A whole copy. With many hosts, all must ask together."""
+        if jax.process_count() > 1:
+            tree = jax.tree.map(lambda leaf: leaf.addressable_data(0), self._gather(tree))
+        return jax.tree.map(_copy_out, tree)
+
+
+def _strongly_typed(leaf: jax.Array) -> jax.Array:
+    return leaf if is_key(leaf) else jnp.asarray(leaf, jnp.result_type(leaf))
+
+
+def _spread(leaf: jax.Array, sharding: jax.sharding.Sharding) -> jax.Array:
+    if is_key(leaf):
+        return jax.random.wrap_key_data(_spread(jax.random.key_data(leaf), sharding))
+    array = np.asarray(leaf)
+    return jax.make_array_from_callback(array.shape, sharding, lambda index: np.array(array[index]))
+
+
+def _copy_out(leaf: jax.Array) -> object:
+    # A copy, because the next update reuses the device's memory.
+    if is_key(leaf):
+        return jax.random.wrap_key_data(np.array(jax.random.key_data(leaf)))
+    return np.array(leaf)

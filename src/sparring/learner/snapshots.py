@@ -1,0 +1,66 @@
+"""Checkpoints inside a train stage, from which a preempted stage goes on."""
+
+import json
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+from sparring.learner.checkpoint import read_arrays, write_arrays
+from sparring.learner.metrics import Row
+from sparring.learner.weights import Arrays
+from sparring.store.manifests import Manifest
+from sparring.store.store import Attempt, Store
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    step: int
+    """Updates done in this stage. Keys and the data position follow from it."""
+    arrays: Arrays
+    """The state and the carry."""
+    rows: list[Row]
+
+
+class Snapshots:
+    """The snapshots of one stage. Each is deleted once a later one is whole."""
+
+    def __init__(
+        self, store: Store, prefix: str, commit: Callable[[Attempt, dict[str, Any]], Manifest]
+    ) -> None:
+        self._store = store
+        self._prefix = prefix
+        self._commit = commit
+        self._writer = ThreadPoolExecutor(1, "snapshot")
+        self._writing: Future[None] | None = None
+
+    def latest(self) -> Snapshot | None:
+        if not (ids := self._store.ids_under(self._prefix)):
+            return None
+        manifest = self._store.manifest(ids[-1])
+        rows = json.loads(self._store.read(manifest, "metrics.json"))
+        return Snapshot(manifest.summary["step"], read_arrays(self._store, manifest), rows)
+
+    def save(self, snapshot: Snapshot) -> None:
+        """Starts to write in the background, once the snapshot before is whole."""
+        self.wait()
+        self._writing = self._writer.submit(self._write, snapshot)
+
+    def wait(self) -> None:
+        """Raises what went wrong in the background."""
+        writing, self._writing = self._writing, None
+        if writing:
+            writing.result()
+
+    def clear(self, before: str | None = None) -> None:
+        for manifest_id in self._store.ids_under(self._prefix):
+            is_old = before is None or manifest_id < before
+            if is_old and (manifest := self._store.find(manifest_id)):
+                self._store.remove(manifest)
+
+    def _write(self, snapshot: Snapshot) -> None:
+        out = self._store.attempt(f"{self._prefix}{snapshot.step:010d}")
+        write_arrays(out, snapshot.arrays)
+        out.write("metrics.json", json.dumps(snapshot.rows).encode())
+        self._commit(out, {"step": snapshot.step})
+        self.clear(before=out.id)
