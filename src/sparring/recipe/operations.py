@@ -1,15 +1,70 @@
 """Settings for a line that nobody watches: retention, notifications, wandb."""
 
-from sparring.recipe.base import Settings
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from sparring.recipe.base import SettingError, Settings
+
+Event = Literal["failure", "stall", "promotion"]
 
 
 class Retention(Settings):
-    pass
+    keep_generations: PositiveInt | None = None
+    """How many of the newest generations keep their bulk data after a run. None prunes nothing."""
+
+
+def is_web_url(text: str) -> bool:
+    try:
+        parts = urlsplit(text)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
 
 
 class Notify(Settings):
-    pass
+    """A webhook. Without `url` or `url_env` nothing is sent."""
+
+    url: str | None = None
+    """Stored in manifests like the rest of the recipe; for a secret address use `url_env`."""
+    url_env: str | None = None
+    """The environment variable that holds the address."""
+    events: list[Event] = ["failure", "stall", "promotion"]
+    timeout_seconds: float = Field(10, gt=0, le=300)
+    """For each attempt."""
+    retries: int = Field(2, ge=0, le=10)
+
+    @model_validator(mode="after")
+    def _one_address(self) -> "Notify":
+        # The messages quote neither value, since either may be a secret in the wrong place.
+        if self.url is not None and self.url_env is not None:
+            raise SettingError("url_env", "set notify.url or notify.url_env, not both")
+        if self.url is not None and not is_web_url(self.url):
+            raise SettingError("url", "this must be an http:// or https:// address")
+        if self.url_env is not None and not (
+            self.url_env.isascii() and self.url_env.isidentifier()
+        ):
+            raise SettingError(
+                "url_env", "this must be the name of an environment variable, such as WEBHOOK_URL"
+            )
+        return self
 
 
 class Wandb(Settings):
-    pass
+    """Weights & Biases. Its key is no setting: it comes from WANDB_API_KEY alone."""
+
+    mode: Literal["disabled", "offline", "online"] = "disabled"
+    project: str = Field("sparring", min_length=1, max_length=128)
+    entity: str | None = None
+    group: str | None = None
+    tags: list[Annotated[str, Field(min_length=1, max_length=64)]] = []
+    timeout_seconds: float = Field(60, gt=0, le=3600)
+    """How long a step waits at its end for rows that wandb has not yet taken."""
+
+    @field_validator("project")
+    @classmethod
+    def _accepted_by_wandb(cls, project: str) -> str:
+        if set(project) & set("/\\#?%:"):
+            raise ValueError("wandb allows none of / \\ # ? % : in a project's name")
+        return project
