@@ -1,0 +1,62 @@
+"""What every environment offers, whether it is compiled or stepped on the host."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sparring.envs.spaces import ActionSpace
+
+Observation = Any
+"""An array, or arrays nested in dicts. A uint8 array [height, width, channels] is an image."""
+
+
+class Transition(NamedTuple):
+    """One step of B environments. Those whose episode ends are reset in the same step."""
+
+    observation: Observation  # [B, ...], what to act on next: after an end, a new episode's first
+    final_observation: Observation  # [B, ...], where the action led, before any reset
+    reward: Any  # [B]
+    terminated: Any  # [B], a true end: nothing follows
+    truncated: Any  # [B], cut off by a time limit; never set together with `terminated`
+    success: Any  # [B], from 0 to 1 where an episode ends; NaN if the task has no such notion
+
+
+class Batch(ABC):
+    """Copies of an environment, stepped together with NumPy arrays."""
+
+    @abstractmethod
+    def reset(self, seeds: Sequence[int]) -> Observation:
+        """Starts an episode in each copy. A copy's randomness depends on its own seed alone."""
+
+    @abstractmethod
+    def step(self, actions: np.ndarray) -> Transition: ...
+
+    def picture(self) -> np.ndarray | None:
+        """The first copy as uint8 RGB [height, width, 3], if it can be drawn."""
+        return None
+
+    def text(self) -> str | None:
+        """The first copy for a terminal, if it can be written."""
+        return None
+
+    def close(self) -> None:  # noqa: B027 - compiled environments hold nothing
+        """Ends any processes."""
+
+
+class Environment(ABC):
+    """A task. Subclass `CompiledEnvironment`, or use `GymnasiumEnvironment`."""
+
+    actions: ActionSpace
+    description = ""
+    """What observations and actions mean, in Markdown, for the model card."""
+
+    @property
+    @abstractmethod
+    def observation(self) -> Any:
+        """One observation, as `jax.ShapeDtypeStruct`s."""
+
+    @abstractmethod
+    def open(self, count: int, *, render: bool = False) -> Batch:
+        """`count` copies, which the caller closes. Only with `render` need they be drawable."""

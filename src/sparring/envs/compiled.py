@@ -1,0 +1,127 @@
+"""Environments written in JAX, which are compiled together with the update."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sparring.envs.base import Batch, Environment, Observation, Transition
+from sparring.envs.spaces import Continuous
+
+
+class Outcome(NamedTuple):
+    """What one action led to in one environment. All but the observation are scalars."""
+
+    observation: Observation
+    reward: Any
+    terminated: Any
+    truncated: Any = False
+    success: Any = np.nan
+    """From 0 to 1, read when the episode ends."""
+
+
+def where_rows(chosen: jax.Array, these: Any, others: Any) -> Any:
+    """Takes the rows for which `chosen` [B] is set from one tree, and the rest from the other."""
+    return jax.tree.map(
+        lambda a, b: jnp.where(jnp.expand_dims(chosen, tuple(range(1, a.ndim))), a, b),
+        these,
+        others,
+    )
+
+
+class CompiledEnvironment(Environment):
+    """Pure functions of one copy's state, a tree of arrays. Batching and resets are done here."""
+
+    @abstractmethod
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]: ...
+
+    @abstractmethod
+    def step(self, state: Any, action: jax.Array, key: jax.Array) -> tuple[Any, Outcome]:
+        """Is never called on a state whose episode has ended."""
+
+    def picture(self, state: Any) -> np.ndarray | None:
+        """A state, in NumPy arrays, as uint8 RGB [height, width, 3]."""
+        return None
+
+    def text(self, state: Any) -> str | None:
+        """A state, in NumPy arrays, for a terminal."""
+        return None
+
+    @cached_property
+    def observation(self) -> Any:
+        shapes = jax.eval_shape(lambda: self.reset(jax.random.key(0))[1])
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shapes)
+
+    def reset_all(self, keys: jax.Array) -> tuple[Any, Observation]:
+        """One environment for each of `keys` [B]."""
+        return jax.vmap(self.reset)(keys)
+
+    def step_all(self, states: Any, actions: jax.Array, keys: jax.Array) -> tuple[Any, Transition]:
+        """Steps B environments, and resets those whose episode ends."""
+        if isinstance(self.actions, Continuous):
+            actions = jnp.clip(actions, np.array(self.actions.low), np.array(self.actions.high))
+        step_keys, reset_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        states, outcome = jax.vmap(self.step)(states, actions, step_keys)
+        terminated = outcome.terminated.astype(bool)
+        truncated = outcome.truncated.astype(bool) & ~terminated
+        states, observation = where_rows(
+            terminated | truncated, self.reset_all(reset_keys), (states, outcome.observation)
+        )
+        return states, Transition(
+            observation=observation,
+            final_observation=outcome.observation,
+            reward=outcome.reward.astype(float),
+            terminated=terminated,
+            truncated=truncated,
+            success=outcome.success.astype(float),
+        )
+
+    def open(self, count: int, *, render: bool = False) -> Batch:
+        return _CompiledBatch(self)
+
+    @cached_property
+    def _start(self) -> Any:
+        def start(seeds: jax.Array) -> tuple[jax.Array, Any, Observation]:
+            keys, reset_keys = jax.vmap(
+                lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1
+            )(seeds)
+            return keys, *self.reset_all(reset_keys)
+
+        return jax.jit(start)
+
+    @cached_property
+    def _advance(self) -> Any:
+        def advance(keys: jax.Array, states: Any, actions: jax.Array) -> tuple[Any, ...]:
+            keys, step_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+            return keys, *self.step_all(states, actions, step_keys)
+
+        return jax.jit(advance)
+
+
+class _CompiledBatch(Batch):
+    def __init__(self, environment: CompiledEnvironment) -> None:
+        self._environment = environment
+
+    def reset(self, seeds: Sequence[int]) -> Observation:
+        self._keys, self._states, observation = self._environment._start(np.asarray(seeds, "u4"))
+        return jax.device_get(observation)
+
+    def step(self, actions: np.ndarray) -> Transition:
+        self._keys, self._states, transition = self._environment._advance(
+            self._keys, self._states, actions
+        )
+        on_host: Transition = jax.device_get(transition)
+        return on_host
+
+    def picture(self) -> np.ndarray | None:
+        return self._environment.picture(self._first())
+
+    def text(self) -> str | None:
+        return self._environment.text(self._first())
+
+    def _first(self) -> Any:
+        return jax.device_get(jax.tree.map(lambda leaf: leaf[0], self._states))

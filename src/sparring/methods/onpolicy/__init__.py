@@ -1,0 +1,1 @@
+"""What the on-policy methods share: rollouts, advantages, evaluation, play and recording."""

@@ -1,0 +1,124 @@
+"""Whole episodes of any policy in any environment, for scoring, showing and recording."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from sparring.envs.base import Batch, Environment, Observation, Transition
+from sparring.envs.compiled import CompiledEnvironment
+from sparring.learner.state import Tree
+from sparring.methods.base import Policy
+from sparring.seeds import Seed
+
+_HOST_COPIES = 16
+_COMPILED_COPIES = 512
+
+
+class Moment(NamedTuple):
+    """One step of B episodes that began together."""
+
+    observation: Observation  # [B, ...]
+    action: np.ndarray  # [B, ...]
+    transition: Transition
+    live: np.ndarray  # [B], False once the episode is over
+
+
+class Player:
+    """A policy, compiled once, in an environment whose copies stay open until `close`."""
+
+    def __init__(self, policy: Policy, env: Environment, max_steps: int) -> None:
+        def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array, step: int) -> Any:
+            return policy.act(params, carry, observation, jax.random.fold_in(key, step))
+
+        self._act = jax.jit(act)
+        self._initial_carry = policy.initial_carry
+        self._env = env
+        self._max_steps = max_steps
+        self._batches: dict[int, Batch] = {}
+
+    def waves(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Iterator[Moment]]:
+        """Plays the episodes in groups. Episode `i` starts from `seed` and `i` alone."""
+        most = _COMPILED_COPIES if isinstance(self._env, CompiledEnvironment) else _HOST_COPIES
+        waves = -(-episodes // most)
+        for wave in range(waves):
+            # All waves are one size, so that the policy is compiled once.
+            copies = -(-episodes // waves)
+            if copies not in self._batches:
+                self.close()
+                self._batches[copies] = self._env.open(copies)
+            numbers = np.arange(copies) + wave * copies
+            yield self._play(self._batches[copies], params, numbers, numbers < episodes, seed)
+
+    def score(self, params: Tree, episodes: int, seed: Seed) -> dict[str, np.ndarray]:
+        """`return` and `length` of each episode, and `success` if the environment reports it."""
+        each = [tally(wave) for wave in self.waves(params, episodes, seed)]
+        scores = {name: np.concatenate([one[name] for one in each])[:episodes] for name in each[0]}
+        return settle(scores)
+
+    def watch(
+        self, params: Tree, seed: Seed, look: Callable[[Batch, Moment | None], None], render: bool
+    ) -> dict[str, float]:
+        """Plays and scores one episode. `look` is called after the reset and after each step."""
+
+        def moments(batch: Batch) -> Iterator[Moment]:
+            for moment in self._play(batch, params, np.arange(1), np.ones(1, bool), seed, look):
+                look(batch, moment)
+                yield moment
+
+        with closing(self._env.open(1, render=render)) as batch:
+            scores = settle(tally(moments(batch)))
+        return {name: float(values[0]) for name, values in scores.items()}
+
+    def close(self) -> None:
+        while self._batches:
+            self._batches.popitem()[1].close()
+
+    def _play(
+        self,
+        batch: Batch,
+        params: Tree,
+        numbers: np.ndarray,
+        live: np.ndarray,
+        seed: Seed,
+        look: Callable[[Batch, None], None] | None = None,
+    ) -> Iterator[Moment]:
+        observation = batch.reset([seed.child("episode", n).integer() for n in numbers.tolist()])
+        if look:
+            look(batch, None)
+        params = jax.device_put(params)
+        carry = self._initial_carry(len(numbers))
+        key = seed.child("actions", int(numbers[0])).key()
+        for step in range(self._max_steps):
+            action, carry = self._act(params, carry, observation, key, step)
+            action = np.asarray(action)
+            transition = batch.step(action)
+            if step + 1 == self._max_steps:
+                transition = transition._replace(truncated=~transition.terminated)
+            yield Moment(observation, action, transition, live)
+            live = live & ~(transition.terminated | transition.truncated)
+            if not live.any():
+                return
+            observation = transition.observation
+
+
+def tally(moments: Iterator[Moment]) -> dict[str, np.ndarray]:
+    total, length, success = np.float64(0), np.float64(0), np.float64(np.nan)
+    for _, _, transition, live in moments:
+        total = total + np.where(live, transition.reward, 0)
+        length = length + live
+        success = np.where(live, transition.success, success)  # type: ignore[assignment]
+    return {
+        "return": np.asarray(total),
+        "length": np.asarray(length),
+        "success": np.asarray(success),
+    }
+
+
+def settle(scores: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Drops `success` if no episode had it; otherwise one that did not report it has failed."""
+    if np.isnan(scores["success"]).all():
+        return {name: values for name, values in scores.items() if name != "success"}
+    return scores | {"success": np.nan_to_num(scores["success"])}

@@ -1,0 +1,150 @@
+"""Acting in many environments for a fixed number of steps, across the ends of episodes."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sparring.envs.base import Batch, Observation, Transition
+from sparring.envs.compiled import CompiledEnvironment
+from sparring.learner.state import Tree
+from sparring.learner.trainer import Metrics
+
+Act = Callable[[Tree, Observation, jax.Array, jax.Array], tuple[jax.Array, Tree, Tree]]
+"""`(memory, observation, first, key) -> (action, memory, extras)`.
+
+`first` [B] marks an episode's first observation; the agent clears its own memory. `extras`, such
+as values and log-probabilities, are kept in the rollout.
+"""
+Appraise = Callable[[Tree, Observation], jax.Array]
+"""`(memory, observation) -> value` [B] of one more observation of the same episode."""
+
+
+class Actors(NamedTuple):
+    """B agents between two steps: what goes on from one rollout to the next."""
+
+    env_state: Tree  # [B, ...], None if the environments are on the host
+    observation: Observation  # [B, ...]
+    first: Any  # [B]
+    memory: Tree  # [B, ...]
+    episode_return: Any  # [B], undiscounted, so far
+    episode_length: Any  # [B]
+
+
+class Rollout(NamedTuple):
+    observation: Observation  # [T, B, ...], what the action answered
+    first: Any  # [T, B]
+    action: Any  # [T, B, ...]
+    reward: Any  # [T, B]
+    terminated: Any  # [T, B]
+    truncated: Any  # [T, B]
+    final_observation: Observation  # [T, B, ...], where the action led; None from the host
+    final_value: Any  # [T, B], of `final_observation` where `truncated`, if it was appraised
+    extras: Tree  # [T, B, ...]
+    episodes: dict[str, Any]  # [T, B]: `return`, `length`, `success` where one ends, else NaN
+
+
+def _fresh(env_state: Tree, observation: Observation, memory: Tree, count: int) -> Actors:
+    zeros = np.zeros(count, jax.dtypes.canonicalize_dtype(float))
+    return Actors(env_state, observation, np.ones(count, bool), memory, zeros, zeros.copy())
+
+
+def start_actors(env: CompiledEnvironment, memory: Tree, key: jax.Array, count: int) -> Actors:
+    env_state, observation = env.reset_all(jax.random.split(key, count))
+    actors: Actors = jax.tree.map(jnp.asarray, _fresh(env_state, observation, memory, count))
+    return actors
+
+
+def start_host_actors(batch: Batch, memory: Tree, seeds: list[int]) -> Actors:
+    return _fresh(None, batch.reset(seeds), memory, len(seeds))
+
+
+def _advance(
+    before: Actors,
+    acted: tuple[Any, Tree, Tree],
+    env_state: Tree,
+    transition: Transition,
+    final_value: Any,
+    where: Callable[..., Any],
+) -> tuple[Actors, Rollout]:
+    """The book-keeping of one step, in NumPy or JAX according to `where`."""
+    action, memory, extras = acted
+    ended = transition.terminated | transition.truncated
+    total, length = before.episode_return + transition.reward, before.episode_length + 1
+    scores = {"return": total, "length": length, "success": transition.success}
+    after = Actors(
+        env_state=env_state,
+        observation=transition.observation,
+        first=ended,
+        memory=memory,
+        episode_return=where(ended, 0, total),
+        episode_length=where(ended, 0, length),
+    )
+    return after, Rollout(
+        observation=before.observation,
+        first=before.first,
+        action=action,
+        reward=transition.reward,
+        terminated=transition.terminated,
+        truncated=transition.truncated,
+        final_observation=transition.final_observation,
+        final_value=final_value,
+        extras=extras,
+        episodes={name: where(ended, score, np.nan) for name, score in scores.items()},
+    )
+
+
+def roll_out(
+    env: CompiledEnvironment,
+    act: Act,
+    actors: Actors,
+    key: jax.Array,
+    steps: int,
+    appraise: Appraise | None = None,
+) -> tuple[Actors, Rollout]:
+    """Pure. Fields of the rollout that the caller does not use cost nothing once compiled."""
+    count = actors.first.shape[0]
+
+    def step(actors: Actors, key: jax.Array) -> tuple[Actors, Rollout]:
+        act_key, env_key = jax.random.split(key)
+        action, memory, _ = acted = act(actors.memory, actors.observation, actors.first, act_key)
+        env_keys = jax.random.split(env_key, count)
+        env_state, transition = env.step_all(actors.env_state, action, env_keys)
+        final_value = zeros = jnp.zeros_like(transition.reward)
+        if appraise is not None:
+            # Time limits are rare, and appraising costs as much as acting.
+            final_value = jax.lax.cond(
+                transition.truncated.any(),
+                lambda: appraise(memory, transition.final_observation).astype(zeros.dtype),
+                lambda: zeros,
+            )
+        return _advance(actors, acted, env_state, transition, final_value, jnp.where)
+
+    return jax.lax.scan(step, actors, jax.random.split(key, steps))
+
+
+def roll_out_on_host(
+    batch: Batch, act: Act, actors: Actors, keys: Any, appraise: Appraise
+) -> tuple[Actors, Rollout]:
+    """One step for each of `keys`, in NumPy arrays. `act` and `appraise` should be compiled."""
+    steps = []
+    for key in keys:
+        action, memory, extras = act(actors.memory, actors.observation, actors.first, key)
+        action, extras = jax.tree.map(np.asarray, (action, extras))
+        transition = batch.step(action)
+        final_value = np.zeros_like(transition.reward)
+        if transition.truncated.any():
+            final_value = np.asarray(appraise(memory, transition.final_observation))
+        # Keeping final observations would double the size of a rollout of images.
+        transition = transition._replace(final_observation=None)
+        acted = (action, memory, extras)
+        actors, step = _advance(actors, acted, None, transition, final_value, np.where)
+        steps.append(step)
+    return actors, jax.tree.map(lambda *leaves: np.stack(leaves), *steps)
+
+
+def episode_metrics(rollout: Rollout) -> Metrics:
+    """Means over the episodes that ended in the rollout; NaN if none did."""
+    return {name: jnp.nanmean(scores) for name, scores in rollout.episodes.items()}

@@ -1,0 +1,60 @@
+"""The settings that all on-policy methods share."""
+
+from typing import Any, Literal, Self
+
+from pydantic import NonNegativeInt, PositiveInt, model_validator
+
+from sparring.envs.settings import Env
+from sparring.recipe.base import SettingError
+from sparring.recipe.evaluation import Evaluate
+from sparring.recipe.schema import Collect, Recipe
+
+
+class CollectEpisodes(Collect):
+    episodes: NonNegativeInt = 0
+    """How many episodes each generation records as RLDS. Training does not read them."""
+    player: Literal["challenger", "champion"] = "champion"
+    actions: Literal["greedy", "sampled"] = "sampled"
+
+
+class EvaluateEpisodes(Evaluate):
+    referee = "episode"
+
+    actions: Literal["greedy", "sampled", "both"] = "sampled"
+    """How the agent acts when it is judged, played or exported. With `both` it is greedy, and the
+    sampled policy is scored too, as `sampled_return` and so on."""
+    max_steps: PositiveInt = 10_000
+    """Where an episode outside training is cut off, if its environment has not ended it."""
+
+
+class OnPolicyRecipe(Recipe):
+    """`train.batch_size` is the number of environments, and an update is one rollout."""
+
+    env: Env
+    collect: CollectEpisodes = CollectEpisodes()
+    evaluate: EvaluateEpisodes = EvaluateEpisodes()
+
+    @model_validator(mode="after")
+    def _gate_names_a_score(self) -> Self:
+        scores = ["return", "length", "success"]
+        if self.evaluate.actions == "both":
+            scores += [f"sampled_{name}" for name in scores]
+        try:
+            self.evaluate.check("episode", scores)
+        except SettingError as error:
+            raise SettingError(f"evaluate.{error.key}", str(error)) from error
+        return self
+
+    @property
+    def collects(self) -> bool:
+        return self.collect.episodes > 0
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        return super().checkpoint_shape() | self.env.checkpoint_shape()
+
+    def smoke_overrides(self) -> dict[str, Any]:
+        return super().smoke_overrides() | {
+            "train.batch_size": 8,
+            "collect.episodes": min(self.collect.episodes, 2),
+            "evaluate.max_steps": min(self.evaluate.max_steps, 100),
+        }

@@ -1,0 +1,63 @@
+"""The actor-critic network: encoder, memory, and separate actor and critic heads."""
+
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from sparring.envs.spaces import ActionSpace
+from sparring.networks.distributions import ActionHead, Distribution
+from sparring.networks.encoders import Encoder
+from sparring.networks.sequence import Memory, build_sequence_model, orthogonal
+from sparring.networks.settings import Model
+
+
+class ActorCritic(nn.Module):
+    settings: Model
+    actions: ActionSpace
+    dtype: Any = jnp.float32
+
+    @nn.nowrap
+    def initial_memory(self, batch: int) -> Memory:
+        return build_sequence_model(self.settings, parent=None).initial_memory(batch)
+
+    @nn.nowrap
+    def initial_params(self, key: jax.Array, observation: Any) -> Any:
+        """`observation` is one, as `jax.ShapeDtypeStruct`s."""
+        zeros = jax.tree.map(lambda leaf: jnp.zeros((1, 1, *leaf.shape), leaf.dtype), observation)
+        return self.init(key, self.initial_memory(1), zeros, jnp.ones((1, 1), bool))["params"]
+
+    @nn.compact
+    def __call__(
+        self,
+        memory: Memory,
+        observation: Any,  # [T, B, ...]
+        first: jax.Array,  # [T, B]
+    ) -> tuple[Memory, Distribution, jax.Array]:
+        """The memory after the last step, the policy at each step, and the values [T, B]."""
+        steps, batch = first.shape
+        if self.settings.reset != "episode":
+            first = jnp.full_like(first, self.settings.reset == "step")
+        rows = jax.tree.map(lambda leaf: leaf.reshape(steps * batch, *leaf.shape[2:]), observation)
+        features = Encoder(self.settings.encoder, self.dtype, name="encoder")(rows)
+        model = build_sequence_model(self.settings, self.dtype, name="memory")
+        memory, outputs = model(memory, features.reshape(steps, batch, features.shape[-1]), first)
+
+        def hidden(name: str) -> jax.Array:
+            if not (width := self.settings.readout_width):
+                return outputs
+            layer = nn.Dense(width, dtype=self.dtype, kernel_init=orthogonal, name=name)
+            return nn.tanh(layer(outputs))
+
+        policy = ActionHead(self.actions, self.dtype, name="actor")(hidden("actor_hidden"))
+        critic = nn.Dense(1, dtype=self.dtype, kernel_init=orthogonal, name="critic")
+        return memory, policy, critic(hidden("critic_hidden"))[..., 0].astype(jnp.float32)
+
+    def step(
+        self, memory: Memory, observation: Any, first: jax.Array
+    ) -> tuple[Memory, Distribution, jax.Array]:
+        """The same for one observation [B, ...]."""
+        observation = jax.tree.map(lambda leaf: leaf[None], observation)
+        memory, policy, value = self(memory, observation, first[None])
+        return memory, jax.tree.map(lambda leaf: leaf[0], policy), value[0]

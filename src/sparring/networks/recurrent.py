@@ -1,0 +1,83 @@
+"""The baselines: stacked LSTM and GRU cells, and a network without memory."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from sparring.networks.sequence import Memory, SequenceModel, forget, orthogonal
+
+
+class FeedForward(SequenceModel):
+    @nn.nowrap
+    def initial_memory(self, batch: int) -> Memory:
+        return ()
+
+    @nn.compact
+    def __call__(
+        self, memory: Memory, inputs: jax.Array, first: jax.Array
+    ) -> tuple[Memory, jax.Array]:
+        for _ in range(self.settings.layers):
+            inputs = nn.relu(nn.Dense(self.settings.width, dtype=self.dtype)(inputs))
+        return memory, inputs
+
+
+class _Cells(SequenceModel):
+    """Flax's cells, which have the standard equations, one above the other."""
+
+    @nn.nowrap
+    def cell(self, name: str) -> nn.RNNCellBase:
+        raise NotImplementedError
+
+    @nn.compact
+    def __call__(
+        self, memory: Memory, inputs: jax.Array, first: jax.Array
+    ) -> tuple[Memory, jax.Array]:
+        def step(
+            cell: nn.RNNCellBase, carry: Memory, now: tuple[jax.Array, jax.Array]
+        ) -> tuple[Memory, jax.Array]:
+            x, fresh = now
+            return cell(jax.tree.map(lambda leaf: forget(fresh, leaf), carry), x)
+
+        scan = nn.scan(step, variable_broadcast="params", split_rngs={"params": False})
+        after = []
+        for layer, carry in enumerate(memory):
+            carry, inputs = scan(self.cell(f"layer_{layer}"), carry, (inputs, first))
+            after.append(carry)
+        return tuple(after), inputs
+
+
+class LSTM(_Cells):
+    @nn.nowrap
+    def initial_memory(self, batch: int) -> Memory:
+        shape = (batch, self.settings.width)
+        return tuple(
+            (jnp.zeros(shape, jnp.float32), jnp.zeros(shape, jnp.float32))
+            for _ in range(self.settings.layers)
+        )
+
+    @nn.nowrap
+    def cell(self, name: str) -> nn.RNNCellBase:
+        return nn.OptimizedLSTMCell(
+            self.settings.width,
+            kernel_init=orthogonal,
+            recurrent_kernel_init=orthogonal,
+            dtype=self.dtype,
+            name=name,
+        )
+
+
+class GRU(_Cells):
+    @nn.nowrap
+    def initial_memory(self, batch: int) -> Memory:
+        shape = (batch, self.settings.width)
+        return tuple(jnp.zeros(shape, jnp.float32) for _ in range(self.settings.layers))
+
+    @nn.nowrap
+    def cell(self, name: str) -> nn.RNNCellBase:
+        return nn.GRUCell(
+            self.settings.width,
+            kernel_init=orthogonal,
+            recurrent_kernel_init=orthogonal,
+            dtype=self.dtype,
+            name=name,
+        )

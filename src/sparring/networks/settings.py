@@ -1,0 +1,65 @@
+"""The `model` section of a recipe: encoder, memory and heads.
+
+Each kind of memory reads the keys that concern it, so `model.kind=gru` alone swaps the memory.
+"""
+
+from typing import Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from sparring.recipe.base import Settings
+
+Kind = Literal["agalite", "galite", "gtrxl", "lstm", "gru", "none"]
+
+KINDS: dict[Kind, str] = {
+    "agalite": "sparring.networks.linear_transformers:AGaLiTe",
+    "galite": "sparring.networks.linear_transformers:GaLiTe",
+    "gtrxl": "sparring.networks.gtrxl:GTrXL",
+    "lstm": "sparring.networks.recurrent:LSTM",
+    "gru": "sparring.networks.recurrent:GRU",
+    "none": "sparring.networks.recurrent:FeedForward",
+}
+
+_TRANSFORMER = ("layers", "width", "heads", "head_size", "block")
+_SHAPE_KEYS: dict[Kind, tuple[str, ...]] = {
+    "agalite": (*_TRANSFORMER, "expansion", "frequencies"),
+    "galite": (*_TRANSFORMER, "expansion", "galite"),
+    "gtrxl": _TRANSFORMER,
+    "lstm": ("layers", "width"),
+    "gru": ("layers", "width"),
+    "none": ("layers", "width"),
+}
+
+
+class GaLiTeVariant(Settings):
+    decay: Literal["paper", "reference"] = "paper"
+    """What the memory matrix keeps: (1 − β)⊗(1 − γ), which AGaLiTe approximates, or 1 − β⊗γ."""
+    gates: Literal["factored", "unfactored", "scalar", "learned", "delta"] = "factored"
+    features: Literal["factored-relu", "factored-elu", "relu", "elu", "dpfp"] = "factored-relu"
+
+
+class Model(Settings):
+    kind: Kind = "agalite"
+    encoder: Literal["vector", "atari", "impala"] = "vector"
+    """How images are read. Other observations are always flattened."""
+    layers: PositiveInt = 1
+    width: PositiveInt = 128
+    heads: PositiveInt = 4
+    head_size: PositiveInt = 64
+    block: Literal["gated", "pre-norm", "post-norm"] = "gated"
+    expansion: PositiveInt = 4
+    """η: keys and queries have `expansion * head_size` features."""
+    frequencies: int = Field(2, ge=2)
+    """r: how many pairs of vectors stand for GaLiTe's matrix in AGaLiTe."""
+    window: PositiveInt = 128
+    """M: how many earlier steps each GTrXL layer attends to."""
+    galite: GaLiTeVariant = GaLiTeVariant()
+    readout_width: NonNegativeInt = 128
+    """The hidden layer of the actor, and of the critic; with 0 they are linear."""
+    reset: Literal["episode", "never", "step"] = "episode"
+    """When the memory is cleared. `step` leaves the network without memory, as a control."""
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        values = self.model_dump(mode="json")
+        keys = ("kind", "encoder", "readout_width", *_SHAPE_KEYS[self.kind])
+        return {f"model.{key}": values[key] for key in keys}
