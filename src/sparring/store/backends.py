@@ -1,13 +1,17 @@
 """From a URI to its objects. A cloud's library is imported only when its bucket is opened."""
 
 import re
+import time
+from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote
 
-from sparring.errors import InputError
+from sparring.errors import InputError, missing_extra
 from sparring.store.folder import Folder
 from sparring.store.objects import Objects
 
+_BUCKET = r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?"
 _FORMS = "Use a folder, file:///FOLDER, gs://BUCKET/PREFIX or s3://BUCKET/PREFIX."
 
 
@@ -15,9 +19,23 @@ def is_bucket(uri: str) -> bool:
     return uri.startswith(("gs://", "s3://"))
 
 
-def open_objects(uri: str) -> Objects:
+def open_objects(uri: str, sleep: Callable[[float], None] = time.sleep) -> Objects:
     """The objects under a folder or a bucket's prefix. Opening creates and contacts nothing."""
-    return Folder(_folder_path(uri))
+    if not is_bucket(uri):
+        return Folder(_folder_path(uri))
+    scheme, _, place = uri.partition("://")
+    bucket, *folders = place.rstrip("/").split("/")
+    if not re.fullmatch(_BUCKET, bucket) or {"", ".", ".."} & set(folders):
+        raise InputError(f"{uri!r} does not name a bucket and a prefix in it. {_FORMS}")
+    if scheme == "gs":
+        from sparring.store.gcs import Gcs
+
+        return Gcs(scheme, bucket, "/".join(folders), sleep)
+    if find_spec("boto3") is None:
+        raise missing_extra("Opening s3://", "s3")
+    from sparring.store.s3 import S3
+
+    return S3(scheme, bucket, "/".join(folders), sleep)
 
 
 def _folder_path(uri: str) -> Path:
