@@ -1,6 +1,8 @@
 """The `evaluate` section: who a challenger meets, and what promotes it."""
 
+import math
 from collections.abc import Collection
+from statistics import NormalDist
 from typing import ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
@@ -34,6 +36,11 @@ class Gate(Settings):
     """For `kind: threshold`: the least share of points or mean score; the most, for a metric."""
     score: str | None = None
     """The score that is compared, where a method gives several."""
+
+    @property
+    def boundary(self) -> float:
+        """The z-score that promotes at the last look; earlier looks ask for more."""
+        return -NormalDist().inv_cdf(self.alpha / 2)
 
 
 class Floor(Settings):
@@ -92,6 +99,13 @@ class Evaluate(Settings):
                 "gate.kind",
                 f"'{self.gate.kind}' cannot judge by {_JUDGED_BY[referee]}, as this method does. "
                 f"Use one of: auto, {', '.join(_GATES[referee])}",
+            )
+        fewest = math.ceil(self.gate.boundary**2)
+        if self.gate_kind(referee) in ("sequential", "paired") and self.gate.pairs < fewest:
+            raise SettingError(
+                "gate.pairs",
+                f"with {self.gate.pairs}, even a challenger that wins every pair is rejected at "
+                f"alpha {self.gate.alpha:g}. Use {fewest} or more",
             )
         if referee == "match":
             self._check_match()

@@ -1,0 +1,63 @@
+"""What an evaluation leaves in the store: the summary of an `evaluate` manifest."""
+
+from sparring.recipe.evaluation import RefereeKind
+from sparring.store.sealed import Document
+
+Interval = tuple[float, float]
+EXHIBIT_BLOB = "exhibit.json"
+
+
+class FloorResult(Document):
+    score: str
+    value: float | None
+    """The score, or the share of episodes under the floor's `under`."""
+    held: bool
+    reason: str
+
+
+class Verdict(Document):
+    passed: bool
+    gate: str | None
+    """The kind of gate; None for generation 0, which meets none."""
+    champion: int | None
+    """The generation that the challenger was compared with."""
+    games: int = 0
+    """Games at the gate, or episodes of both agents."""
+    distinct_games: int = 0
+    estimate: float | None = None
+    interval: Interval | None = None
+    reason: str
+    floors: list[FloorResult] = []
+
+
+class Tally(Document):
+    """A generation's games against one opponent."""
+
+    opponent: int | str
+    """A generation of the same line, or a fixed opponent's name."""
+    wins: int
+    draws: int
+    losses: int
+    distinct_games: int
+
+    @property
+    def games(self) -> int:
+        return self.wins + self.draws + self.losses
+
+    @property
+    def share_of_points(self) -> float:
+        return (self.wins + self.draws / 2) / self.games
+
+
+class Evaluation(Document):
+    referee: RefereeKind
+    score: str | None = None
+    """The score that the gate compares, except in two-player games."""
+    scores: dict[str, float] = {}
+    intervals: dict[str, Interval] = {}
+    """95% intervals of the scores that come from a sample."""
+    matches: list[Tally] = []
+    """The gate's match comes first."""
+    failures: dict[str, str] = {}
+    """Why an outside engine's match was given up. It has no tally and no score."""
+    verdict: Verdict
