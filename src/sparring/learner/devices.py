@@ -49,6 +49,13 @@ def training_mesh(train: Train) -> Mesh:
     return Mesh(np.array(devices), (DATA,))
 
 
+def require_batch_fits(train: Train) -> None:
+    """Checks the batch against `train.hosts` hosts like this one."""
+    if not train.fit_devices or train.hosts > 1:
+        each = jax.local_device_count("cpu" if train.hosts > 1 else None)  # Local workers use CPUs.
+        require_divisible(train, each * train.hosts)
+
+
 def require_divisible(train: Train, devices: int) -> None:
     unit = devices * train.accumulate
     if remainder := train.batch_size % unit:

@@ -77,7 +77,7 @@ class Loop:
                     self._save_or_stop(step + 1)
         self._read_metrics(leave=0)
         state = self._sharded.to_host(self.state)
-        _require_finite(weights.flatten(state.params), self._count + train.steps)
+        _require_finite(state.params, self._count + train.steps)
         with log.timer("validation"):
             validation = self._trainer.validate(state)
         with log.timer("saving"):
@@ -157,14 +157,13 @@ class Loop:
         self._log.flush(self._count + done)
         with self._log.timer("saving"):
             saved = self._sharded.to_host({"state": self.state, "carry": self.carry})
-            _require_finite(weights.flatten(saved["state"].params), self._count + done)
+            _require_finite(saved["state"].params, self._count + done)
             if jax.process_index() == 0:
                 arrays = weights.flatten(saved)
                 self._hooks.snapshots.save(Snapshot(done, arrays, list(self._log.rows)))
         self._saved_at = self._hooks.clock()
 
 
-def _require_finite(params: weights.Arrays, count: int) -> None:
-    for name, array in params.items():
-        if not np.isfinite(array).all():
-            raise DivergedError(f"the parameter {name} was not finite after {count} updates")
+def _require_finite(params: Tree, count: int) -> None:
+    if name := weights.first_non_finite(params):
+        raise DivergedError(f"the parameter {name} was not finite after {count} updates")

@@ -56,6 +56,10 @@ def unflatten(arrays: Arrays, like: Tree, source: str) -> Tree:
     return tree
 
 
+def first_non_finite(params: Tree) -> str | None:
+    return next((name for name, a in flatten(params).items() if not np.isfinite(a).all()), None)
+
+
 def params_sha256(params: Tree) -> str:
     """A hash of names, types, shapes and values, whatever file format holds them."""
     digest = hashlib.sha256()

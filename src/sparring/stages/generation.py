@@ -43,6 +43,9 @@ class Generation:
     def find(self, step: str) -> Manifest | None:
         return self.line.find(self.number, step)
 
+    def manifest(self, step: str) -> Manifest:
+        return self.line.manifest(self.number, step)
+
     def seed(self, *stage: int | str) -> Seed:
         return Seed(self.recipe.seed, self.number, *stage)
 

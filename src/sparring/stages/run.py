@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from sparring.recipe.loading import recipe_from_json
@@ -37,6 +37,9 @@ class Run:
     @cached_property
     def line(self) -> Line:
         return Line(Store.open(self.store), self.recipe.name)
+
+    def starting_at(self, generation: int) -> "Run":
+        return replace(self, first=generation)
 
     def dumps(self) -> str:
         return json.dumps(asdict(self) | {"recipe": self.recipe.to_json()})

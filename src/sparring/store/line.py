@@ -40,6 +40,11 @@ class Line:
     def manifest(self, generation: int, step: str) -> Manifest:
         return self.store.manifest(self.id(generation, step))
 
+    def identity(self) -> str:
+        """The same wherever the store is moved, and another for a new line of the same name."""
+        first = self.manifest(0, "plan")
+        return f"{self.name}/{first.run_id}/{first.created}"
+
     def find_registry(self) -> Registry | None:
         try:
             return self._read_registry()[0]

@@ -32,6 +32,8 @@ class Registry(Document):
     champion: int
     head: int
     pinned: bool = False
+    pruned: str | None = None
+    """The id of the manifest that lists what `prune` has deleted."""
     decision: Decision
     """The newest one. It is made here first, so a run killed before its manifest repeats it."""
     history: list[Event]

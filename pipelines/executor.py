@@ -1,0 +1,43 @@
+"""Runs a pipeline through `kfp.local`, in a process of its own: `python -m … FOLDER`.
+
+`kfp.local` prints a great deal and leaves `print` and logging patched, so it is kept away from the
+user's terminal and program. The folder holds the parameters, and the pipeline or its recipe.
+"""
+
+import json
+import shlex
+import signal
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+
+from kfp import components, local
+
+from sparring.pipelines.dag import compile_pipeline
+from sparring.recipe.loading import recipe_from_json
+
+
+def main(folder: Path) -> None:
+    # The steps get these too, and fail; this process stays to run the exit handler.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: None)
+    package = folder / "pipeline.yaml"
+    if not package.exists():
+        recipe = recipe_from_json(json.loads((folder / "recipe.json").read_bytes()))
+        package.write_text(compile_pipeline(recipe, "", local=True), encoding="utf-8")
+    pipeline = components.load_component_from_file(str(package))
+    warnings.filterwarnings("ignore", message=".*non-Python base image")
+    # kfp.local pastes this path into a shell script as it is.
+    sys.executable = shlex.quote(sys.executable)
+    with tempfile.TemporaryDirectory(prefix="sparring-") as scratch:
+        local.init(
+            local.SubprocessRunner(use_venv=False),
+            pipeline_root=f"{scratch}/artifacts",
+            workspace_root=f"{scratch}/workspace",
+        )
+        pipeline(**json.loads((folder / "parameters.json").read_bytes()))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,64 @@
+"""The generations table. It is printed a row at a time, as a run goes."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Row = dict[str, Any]
+_NARROWEST = 6
+
+
+class Table:
+    def __init__(self, rows: Sequence[Row]) -> None:
+        """Has a column for each loss and score in `rows`."""
+        self._losses = _names(row["losses"] for row in rows)
+        if len(self._losses) > 1:
+            self._losses.remove("loss")  # It is the sum of the others.
+        self._scores = _names(row["scores"] for row in rows)
+        losses = [name.removesuffix("_loss") + " loss" * (name != "loss") for name in self._losses]
+        self._titles = ["gen", "games", "replay", *losses, *self._scores, "time"]
+
+    def header(self) -> str:
+        return self._join(self._titles, "verdict")
+
+    def line(self, row: Row) -> str:
+        cells = [
+            str(row["generation"]),
+            _count(row["episodes"]),
+            _count(row["replay_size"]),
+            *(_number(row["losses"].get(name)) for name in self._losses),
+            *(_number(row["scores"].get(name)) for name in self._scores),
+            duration(sum(row["seconds"].values())),
+        ]
+        if row["generation"] == 0:
+            return self._join(cells, "first")
+        abandoned = row["reason"].startswith("abandoned")
+        verdict = "promoted" if row["promoted"] else "abandoned" if abandoned else "rejected"
+        return self._join(cells, verdict)
+
+    def _join(self, cells: Sequence[str], last: str) -> str:
+        widths = [4, *(max(len(title), _NARROWEST) for title in self._titles[1:])]
+        return "  ".join([*(c.rjust(w) for c, w in zip(cells, widths, strict=True)), last])
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.1f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def _names(mappings: Iterable[dict[str, float]]) -> list[str]:
+    return list(dict.fromkeys(name for mapping in mappings for name in mapping))
+
+
+def _count(count: int) -> str:
+    for unit, size in (("G", 10**9), ("M", 10**6), ("k", 10**3)):
+        if count >= 10 * size:
+            return f"{count / size:.0f}{unit}"
+    return str(count) if count else "-"
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.3f}" if abs(value) < 10 else f"{value:.4g}"

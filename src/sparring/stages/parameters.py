@@ -1,0 +1,56 @@
+"""The recipe of a run, from what the compiled pipeline holds and what its user may change."""
+
+import json
+import shlex
+
+from sparring.errors import InputError
+from sparring.recipe.changes import changed_keys
+from sparring.recipe.loading import recipe_from_json
+from sparring.recipe.schema import Recipe
+from sparring.version import release
+
+_COMPILED_IN = ("method", "generations", "collect.shards", "train.hosts")
+
+
+def pack(recipe: Recipe) -> str:
+    """The recipe as a constant of the pipeline.
+
+    KFP would expand `{{$…}}` in it, Kubernetes `$(…)` and `$$`, and kfp.local `python3`; JSON's
+    escapes hide all of them.
+    """
+    text = json.dumps({"release": release(), "recipe": recipe.to_json()})
+    for plain, escaped in (("python3", r"python\u0033"), ("$", r"\u0024"), ("{{", r"\u007b\u007b")):
+        text = text.replace(plain, escaped)
+    return text
+
+
+def unpack(packed: str, seed: int, overrides: str) -> Recipe:
+    """`overrides` is `dotted.key=value` words, quoted as in a shell."""
+    fields = json.loads(packed)
+    if fields["release"].split(".")[:2] != release().split(".")[:2]:
+        raise InputError(
+            f"This pipeline was compiled by Sparring {fields['release']}, but its image has "
+            f"{release()}. Build the image and submit the pipeline from the same release."
+        )
+    try:
+        words = shlex.split(overrides)
+    except ValueError as error:
+        raise InputError(
+            f"The parameter `overrides` is not quoted as in a shell: {error}."
+        ) from error
+    compiled = recipe_from_json(fields["recipe"])
+    recipe = recipe_from_json(fields["recipe"], [f"seed={int(seed)}", *words])
+    changed = changed_keys(compiled.to_json(), recipe.to_json())
+    refused = [key for key in changed if key in _COMPILED_IN or key.startswith("cluster.")]
+    if recipe.collects != compiled.collects:
+        refused += [key for key in changed if key.startswith("collect.")]
+    if refused:
+        raise InputError(
+            f"{', '.join(dict.fromkeys(refused))} would change the pipeline's shape, which is fixed "
+            "when it is compiled. Give that override to `sparring submit` instead."
+        )
+    return recipe
+
+
+def compiled_recipe(packed: str) -> Recipe:
+    return recipe_from_json(json.loads(packed)["recipe"])
