@@ -69,13 +69,23 @@ class Folder(Objects):
         self._remove_empty_folders(key)
 
     def list(self, prefix: str = "") -> Iterator[ObjectInfo]:
+        return (info for info in self._walk(prefix) if _UNFINISHED not in info.key)
+
+    def unfinished(self, prefix: str = "") -> Iterator[ObjectInfo]:
+        return (info for info in self._walk(prefix) if _UNFINISHED in info.key)
+
+    def folders(self, prefix: str = "") -> Iterator[str]:
+        names = sorted(entry.name for entry in self._entries(prefix) if entry.is_dir())
+        return (name for name in names if any(self.list(f"{prefix}{name}/")))
+
+    def _walk(self, prefix: str) -> Iterator[ObjectInfo]:
         folder, slash, start = prefix.rpartition("/")
         for entry in self._entries(folder + slash):
             key = folder + slash + entry.name
-            if not entry.name.startswith(start) or entry.name.startswith(_UNFINISHED):
+            if not entry.name.startswith(start):
                 continue
             if entry.is_dir():
-                yield from self.list(key + "/")
+                yield from self._walk(key + "/")
                 continue
             with self._explained("read", key):
                 try:
@@ -83,10 +93,6 @@ class Folder(Objects):
                 except FileNotFoundError:
                     continue  # Deleted since the folder was read.
             yield ObjectInfo(key, status.st_size, _version(status), status.st_mtime)
-
-    def folders(self, prefix: str = "") -> Iterator[str]:
-        names = sorted(entry.name for entry in self._entries(prefix) if entry.is_dir())
-        return (name for name in names if any(self.list(f"{prefix}{name}/")))
 
     def _entries(self, folder: str) -> tuple[os.DirEntry[str], ...]:
         with self._explained("list", folder):

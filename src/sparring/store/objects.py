@@ -67,6 +67,10 @@ class Objects(ABC):
     def folders(self, prefix: str = "") -> Iterator[str]:
         """The sorted names one level below `prefix`, which is empty or ends in `/`."""
 
+    def unfinished(self, prefix: str = "") -> Iterator[ObjectInfo]:
+        """Pieces of writes that are running or were killed. Only `delete` takes their keys."""
+        return iter(())
+
     def location(self, key: str) -> str:
         """Where a person finds the object."""
         return f"{self.uri.rstrip('/')}/{key}"

@@ -1,0 +1,103 @@
+"""Where a checkpoint came from: its manifests followed back, across forks too."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from sparring.store.line import Line
+from sparring.store.manifests import Manifest
+from sparring.store.plan import Plan
+from sparring.store.prune import pruned_ids
+from sparring.store.registry import Registry
+from sparring.store.store import Store
+
+_PARALLEL_READS = 16
+_STEP = {"id", "stage", "created", "seconds", "run_id", "code_version", "image"}
+
+
+@dataclass(frozen=True)
+class Lineage:
+    checkpoints: list[dict[str, Any]]
+    """The checkpoint, then its parent, and so on."""
+    datasets: dict[str, dict[str, Any]]
+    recipes: dict[str, dict[str, Any]]
+    """By hash."""
+    missing: str | None
+    """An ancestor whose line is not in this store, where the trail ends early."""
+
+
+def trace(line: Line, generation: int) -> Lineage:
+    store = line.store
+    plans, missing = _ancestry(store, line.manifest(generation, "plan"))
+
+    @cache
+    def state(name: str) -> tuple[Registry, set[str]]:
+        return Line(store, name).registry(), pruned_ids(Line(store, name))
+
+    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+        checkpoints = list(pool.map(lambda plan: _describe(store, plan, *state(plan.line)), plans))
+    used = sorted({each for plan in plans for each in plan.summary["datasets"]})
+    datasets = {
+        manifest.id: manifest.model_dump(include=_STEP | {"summary"})
+        | {"pruned": manifest.id in state(manifest.line)[1]}
+        for manifest in store.manifests(used)
+    }
+    recipes = {plan.recipe_sha256: plan.recipe for plan in plans}
+    return Lineage(checkpoints, datasets, recipes, missing)
+
+
+def _ancestry(store: Store, plan: Manifest) -> tuple[list[Manifest], str | None]:
+    plans = {plan.id: plan}
+    while parent := plan.summary["parent"]:
+        plan_id = f"{parent.rpartition('/')[0]}/plan"
+        if parent.startswith(f"{plan.line}/"):
+            found: Manifest | None = store.manifest(plan_id)
+        else:
+            found = store.find(plan_id)
+            # The line may have been deleted, and its name used again by a younger one.
+            if found and (found.id in plans or found.created > plan.created):
+                found = None
+        if found is None or found.id in plans:
+            return list(plans.values()), parent
+        plan = plans[found.id] = found
+    return list(plans.values()), None
+
+
+def _describe(
+    store: Store, manifest: Manifest, registry: Registry, pruned: set[str]
+) -> dict[str, Any]:
+    assert manifest.generation is not None
+    line, number = Line(store, manifest.line), manifest.generation
+    plan = Plan.model_validate(manifest.summary)
+    shards = [store.manifest(each) for each in store.ids_under(line.id(number, "collect-"))]
+    train, evaluation = line.manifest(number, "train"), line.find(number, "evaluate")
+    # The newest decision stands in the registry before its manifest is written.
+    read = line.find if number == registry.latest else line.manifest
+    promotion = read(number, "promote")
+    decision = promotion.summary if promotion else registry.decision.model_dump()
+    steps = filter(None, [manifest, *shards, train, evaluation, promotion])
+    return {
+        "id": train.id,
+        "reference": f"{line.name}@{number}",
+        "line": line.name,
+        "generation": number,
+        "params_sha256": train.summary["params_sha256"],
+        "pruned": train.id in pruned,
+        "champion": registry.champion == number,
+        "promoted": decision["promoted"],
+        "reason": decision["reason"],
+        "verdict": evaluation.summary["verdict"] if evaluation else {},
+        "scores": evaluation.summary["scores"] if evaluation else {},
+        "history": [event.model_dump() for event in registry.history if event.champion == number],
+        "parent": plan.parent,
+        "collector": plan.collector,
+        "episodes": sum(shard.summary["episodes"] for shard in shards),
+        "replay": plan.replay,
+        "datasets": plan.datasets,
+        "inputs": train.inputs,
+        "recipe_sha256": manifest.recipe_sha256,
+        "seed": manifest.seed,
+        "changed": plan.changed,
+        "steps": [step.model_dump(include=_STEP) for step in steps],
+    }
