@@ -1,5 +1,66 @@
 """Looking at data: inspect."""
 
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from sparring.cli.common import JsonOption, StoreOption, emit
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
 commands = typer.Typer()
+
+_KOMI_SHOWN, _SKIPPED_SHOWN = 8, 20
+
+
+@commands.command()
+def inspect(
+    path: Annotated[
+        str,
+        typer.Argument(metavar="PATH", help="A file, folder, archive, gs:// or s3:// prefix."),
+    ],
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Count what a source of SGF games or RLDS episodes holds, and name what cannot be used."""
+    from sparring.data.rlds.layout import is_rlds
+
+    if is_rlds(path):
+        from sparring.data.rlds.inspection import inspect_rlds
+
+        found = inspect_rlds(path)
+        emit(as_json, found, lambda console: _show_rlds(console, found))
+    else:
+        from sparring.data.sgf.files import inspect_sgf
+
+        found = inspect_sgf(path)
+        emit(as_json, found, lambda console: _show_sgf(console, found))
+
+
+def _show_sgf(console: "Console", found: dict[str, Any]) -> None:
+    komi = [f"{value} ({count:,})" for value, count in found["komi"].items()]
+    lines = {
+        "files": f"{found['files']:,}",
+        "games": f"{found['games']:,}",
+        "moves": f"{found['moves']:,}",
+        "boards": ", ".join(f"{size}×{size} ({count:,})" for size, count in found["sizes"].items()),
+        "komi": ", ".join(komi[:_KOMI_SHOWN] + ["…"] * (len(komi) > _KOMI_SHOWN)),
+        "results": ", ".join(f"{name} {count:,}" for name, count in found["results"].items()),
+        "skipped": f"{len(found['skipped']):,}",
+    }
+    for label, text in lines.items():
+        console.print(f"{label:8} {text}")
+    for entry in found["skipped"][:_SKIPPED_SHOWN]:
+        console.print(f"  {entry['file']}: {entry['reason']}", soft_wrap=True)
+    if (more := len(found["skipped"]) - _SKIPPED_SHOWN) > 0:
+        console.print(f"  and {more:,} more, which --json lists")
+
+
+def _show_rlds(console: "Console", found: dict[str, Any]) -> None:
+    console.print(f"{found['name']} {found['version']}")
+    for name, split in found["splits"].items():
+        console.print(f"  {name}: {split['episodes']:,} episodes, {split['steps']:,} steps")
+    console.print("features")
+    for name, kind in found["features"].items():
+        console.print(f"  {name}: {kind}")

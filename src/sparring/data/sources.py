@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import unquote
 
 from sparring.errors import InputError
 from sparring.store.backends import is_bucket, open_objects
@@ -95,11 +96,29 @@ def list_source(
         ]
         inside = f"{exclude.rstrip('/')}/" if exclude else None
         return [file for file in files if not (inside and file.name.startswith(inside))]
-    root = Path(source).expanduser()
+    root = _path(source)
     if not root.is_dir():
         return [LocalFile(root)]
     visited = {Path(exclude).resolve()} - {root.resolve()} if exclude else set()
     return [LocalFile(path) for path in sorted(_walk(root, wants, visited))]
+
+
+def find_file(folder: str, name: str) -> SourceFile | None:
+    """One file of a folder or prefix, if it is there."""
+    if is_bucket(folder):
+        objects, key = _split(f"{folder}/{name}")
+        info = next(iter(objects.list(key)), None)
+        return BucketFile(objects, info, None) if info and info.key == key else None
+    path = _path(folder) / name
+    return LocalFile(path) if os.path.isfile(path) else None  # noqa: PTH113 - it never raises
+
+
+def subfolders(source: str) -> list[str]:
+    """The names one level below a folder or prefix; none if it is anything else."""
+    if is_bucket(source):
+        objects, key = _split(source)
+        return list(objects.folders(key and f"{key}/"))
+    return next(os.walk(_path(source)), ("", [], []))[1]
 
 
 def check_source(source: str) -> None:
@@ -108,11 +127,11 @@ def check_source(source: str) -> None:
         if next(_objects_under(*_split(source)), None) is None:
             raise InputError(f"There is no object at or under {source}. Check the URI.")
         return
-    if "://" in source:
+    if "://" in source and not source.startswith("file:///"):
         raise InputError(
             f"{source} cannot be read: data comes from a path, gs:// or s3://. Download it first."
         )
-    path = Path(source).expanduser()
+    path = _path(source)
     try:
         found = bool(source) and (path.is_dir() or path.is_file())
     except OSError as error:
@@ -132,6 +151,12 @@ def is_hidden(relative: str) -> bool:
 def printable(name: str) -> str:
     """A file's name may hold bytes that are not UTF-8, which JSON and terminals refuse."""
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+
+def _path(source: str) -> Path:
+    if source.startswith("file:///"):
+        return Path(unquote(source.removeprefix("file://")))
+    return Path(os.path.expanduser(source))  # noqa: PTH111 - Path's raises on a name like `~x.sgf`
 
 
 def _split(uri: str) -> tuple[Objects, str]:

@@ -129,6 +129,20 @@ def parse_vertex(text: str, size: int) -> int | None:
     return _points(size).get(text.upper())
 
 
+def handicap_points(stones: int, size: int) -> list[int] | None:
+    """The standard placement, as GTP defines it; None if the board has none for so many."""
+    most = 0 if size < 7 else 4 if size == 7 or size % 2 == 0 else 9
+    if not 2 <= stones <= most:
+        return None
+    near = 2 if size < 13 else 3
+    middle, far = size // 2, size - 1 - near
+    corners = [(far, near), (near, far), (near, near), (far, far)]
+    sides = [(middle, near), (middle, far), (far, middle), (near, middle)]
+    centre = [(middle, middle)] if stones >= 5 and stones % 2 else []
+    points = (corners + sides)[: stones - len(centre)] + centre
+    return [row * size + column for row, column in points]
+
+
 @cache
 def _points(size: int) -> dict[str, int]:
     return {vertex(point, size).upper(): point for point in range(size * size + 1)}

@@ -1,0 +1,1 @@
+"""Episodes in RLDS, as TensorFlow Datasets (TFDS) stores them, without TensorFlow."""

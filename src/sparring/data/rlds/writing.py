@@ -1,0 +1,102 @@
+"""Writing episodes as a dataset that `tfds.builder_from_directory` opens."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from sparring.data.rlds.features import connectors
+from sparring.data.rlds.layout import FEATURES, INFO, shard_name
+from sparring.data.rlds.tfrecord import frame
+
+SHARD_BYTES = 64 << 20
+# Without the number of shards in its name, a shard can be written before the last is known.
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
+
+
+def write_rlds(
+    name: str,
+    splits: Mapping[str, Iterable[Mapping[str, Any]]],
+    write: Callable[[str, bytes], None],
+) -> None:
+    """Calls `write(file name, content)` for each file of the dataset, `dataset_info.json` last.
+
+    An episode's `steps` is a nested dict of arrays with a leading time axis; its other keys, such
+    as `episode_metadata`, are per episode. The first episode fixes the types and shapes. `name` is
+    spelt as TFDS demands: `t-maze` becomes `t_maze`.
+    """
+    name = re.sub(r"^(?![a-z])", "d", re.sub(r"[^a-z0-9]+", "_", name.lower()))
+    features, declared = None, []
+    for split, episodes in splits.items():
+        shards = _Shards(name, split, write)
+        for episode in episodes:
+            if features is None:
+                features = _features_of(episode)
+            shards.add(features.serialize_example(_arrays(episode)))
+        shards.flush()
+        declared.append(shards.declaration())
+    if features is None:
+        raise ValueError(f"The dataset '{name}' needs at least one episode.")
+    info = {"name": name, "version": "1.0.0", "fileFormat": "tfrecord", "splits": declared}
+    write(FEATURES, json.dumps(features.to_json(), indent=2, sort_keys=True).encode())
+    write(INFO, json.dumps(info, indent=2).encode())
+
+
+class _Shards:
+    def __init__(self, name: str, split: str, write: Callable[[str, bytes], None]) -> None:
+        self._name, self._split, self._write = name, split, write
+        self._buffer = bytearray()
+        self._waiting, self._bytes = 0, 0
+        self._lengths: list[int] = []
+
+    def add(self, record: bytes) -> None:
+        self._buffer += frame(record)
+        self._waiting += 1
+        self._bytes += len(record)
+        if len(self._buffer) >= SHARD_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._waiting:
+            file = shard_name(_TEMPLATE, self._name, self._split, len(self._lengths), 0)
+            self._write(file, bytes(self._buffer))
+            self._lengths.append(self._waiting)
+            self._buffer, self._waiting = bytearray(), 0
+
+    def declaration(self) -> dict[str, Any]:
+        return {
+            "name": self._split,
+            "filepathTemplate": _TEMPLATE,
+            "numBytes": str(self._bytes),
+            "shardLengths": [str(length) for length in self._lengths],
+        }
+
+
+def _features_of(episode: Mapping[str, Any]) -> Any:
+    others = {name: _feature(value, 0) for name, value in episode.items() if name != "steps"}
+    return connectors.FeaturesDict(
+        others | {"steps": connectors.Dataset(_feature(episode["steps"], 1))}
+    )
+
+
+def _feature(value: Any, time_axes: int) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _feature(child, time_axes) for name, child in value.items()}
+    array = np.asarray(value)
+    shape = array.shape[time_axes:]
+    if array.dtype.kind in "OSU":
+        return connectors.Tensor(shape=shape, dtype=np.str_)
+    # A tf.train.Example has only int64 and float32 lists: pictures would swell, doubles be rounded.
+    as_bytes = array.dtype == np.float64 or (array.dtype == np.uint8 and len(shape) > 1)
+    return connectors.Tensor(
+        shape=shape, dtype=array.dtype, encoding="zlib" if as_bytes else "none"
+    )
+
+
+def _arrays(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _arrays(child) for name, child in value.items()}
+    array = np.asarray(value)
+    return array.astype(object) if array.dtype.kind in "SU" else array

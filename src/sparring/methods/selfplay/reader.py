@@ -1,0 +1,37 @@
+"""Go records from outside, stored as self-play stores its own games."""
+
+from collections.abc import Iterable
+
+from sparring.data.reader import Ingested, Reader
+from sparring.data.sgf import files as sgf
+from sparring.data.sources import SourceFile
+from sparring.methods.selfplay.games import ChunkWriter
+from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.store.store import Attempt
+
+_VERSION = 1  # raise it when files would turn into other records, and they are read again
+
+
+class SgfReader(Reader):
+    looks_for = sgf.LOOKS_FOR
+    recipe: SelfPlayRecipe
+
+    def identity(self) -> str:
+        return f"sgf-{_VERSION} size {self.recipe.env.size}"
+
+    def wants(self, name: str) -> bool:
+        return sgf.wants(name)
+
+    def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
+        found, writer = Ingested(), ChunkWriter(out)
+        for file in files:
+            for game in sgf.read_games(file, self.recipe.env.size):
+                if isinstance(game, sgf.Skipped):
+                    found.skipped.append({"file": game.file, "reason": game.reason})
+                    continue
+                found.usable[file.name] = found.usable.get(file.name, 0) + 1
+                for record in game.records:
+                    writer.add(record)
+        writer.close()
+        found.steps = writer.moves
+        return found
