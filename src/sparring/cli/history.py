@@ -1,5 +1,187 @@
-"""A line's history and upkeep: lineage, promote, rollback, pin, verify, prune."""
+"""A line's history and upkeep: lineage, history, promote, rollback, pin, verify, prune."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sparring.cli.common import (
+    JsonOption,
+    LineArgument,
+    ReferenceArgument,
+    StoreOption,
+    console,
+    emit,
+    open_store,
+)
+from sparring.errors import CorruptError
+
+if TYPE_CHECKING:
+
+    from sparring.store.history import Outcome
+    from sparring.store.line import Line
+    from sparring.store.registry import Registry
+
 commands = typer.Typer()
+
+ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Kept in the line's history.")]
+
+
+@commands.command()
+def lineage(
+    reference: ReferenceArgument, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
+    """Show where a checkpoint came from."""
+    from sparring.cli.history_text import print_lineage
+    from sparring.store.line import resolve
+    from sparring.store.lineage import trace
+
+    found = trace(*resolve(open_store(store), reference))
+    emit(as_json, asdict(found), lambda out: print_lineage(out, found))
+
+
+@commands.command()
+def history(line: LineArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Show who moved a line's champion, when and why."""
+    from sparring.cli.history_text import print_history
+
+    registry = _open(store, line).registry()
+    events = [event.model_dump() for event in registry.history]
+    result = _standing(line, registry) | {"history": events}
+    emit(as_json, result, lambda out: print_history(out, line, registry))
+
+
+@commands.command()
+def promote(
+    reference: ReferenceArgument,
+    reason: ReasonOption = "",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a generation the champion. Training goes on from where it was."""
+    from sparring.store.history import promote
+    from sparring.store.line import resolve
+
+    line, generation = resolve(open_store(store), reference)
+    _tell(as_json, line.name, promote(line, generation, reason))
+
+
+@commands.command()
+def rollback(
+    line: LineArgument,
+    reason: ReasonOption = "",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Restore the champion before, and train on from it."""
+    from sparring.store.history import rollback
+
+    _tell(as_json, line, rollback(_open(store, line), reason))
+
+
+@commands.command()
+def pin(
+    line: LineArgument,
+    reason: ReasonOption = "",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Keep the champion where it is. Training and evaluation go on."""
+    from sparring.store.history import set_pinned
+
+    _tell(as_json, line, set_pinned(_open(store, line), True, reason))
+
+
+@commands.command()
+def unpin(
+    line: LineArgument,
+    reason: ReasonOption = "",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Let the champion change again."""
+    from sparring.store.history import set_pinned
+
+    _tell(as_json, line, set_pinned(_open(store, line), False, reason))
+
+
+@commands.command()
+def verify(line: LineArgument, store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Check every checksum of a line. Exits 1 if an object is damaged or missing."""
+    from rich.progress import Progress
+
+    from sparring.cli.history_text import print_findings
+    from sparring.store.verify import verify
+
+    errors = console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+        task = bar.add_task("verify", total=None)
+        found = verify(_open(store, line), lambda n, of: bar.update(task, completed=n, total=of))
+    result = {
+        "line": line,
+        "ok": not found.problems,
+        "objects": found.objects,
+        "bytes": found.size,
+        "pruned": found.pruned,
+        "leftovers": found.leftovers,
+        "problems": [{"key": key, "problem": text} for key, text in found.problems.items()],
+    }
+    emit(as_json, result, lambda out: print_findings(out, found))
+    if count := len(found.problems):
+        raise CorruptError(f"'{line}' has {count} damaged or missing object{'s' * (count > 1)}.")
+
+
+@commands.command()
+def prune(
+    line: LineArgument,
+    keep: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="How many of the newest generations stay whole. Default: the recipe's "
+            "retention.keep_generations, or 10.",
+        ),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Delete. Without it, only show.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete old checkpoints and episodes. Champions, the replay and manifests stay."""
+    from sparring.cli.history_text import print_pruning
+    from sparring.store.prune import default_keep, prune
+
+    opened = _open(store, line)
+    keep = keep or default_keep(opened)
+    pruning = prune(opened, keep, apply=yes)
+    result = {
+        "line": line,
+        "keep": keep,
+        "applied": yes,
+        "bytes": pruning.size,
+        "deleted": [
+            {"id": each.id, "kind": each.kind, "objects": len(each.keys), "bytes": each.size}
+            for each in pruning.deletions
+        ],
+        "kept": [{"id": each, "reason": why} for each, why in pruning.kept.items()],
+    }
+    emit(as_json, result, lambda out: print_pruning(out, pruning, applied=yes))
+
+
+def _open(store: str | None, name: str) -> "Line":
+    from sparring.store.line import Line
+
+    return Line(open_store(store), name)
+
+
+def _standing(line: str, registry: "Registry") -> dict[str, Any]:
+    return {"line": line} | registry.model_dump(include={"champion", "head", "pinned"})
+
+
+def _tell(as_json: bool, line: str, outcome: "Outcome") -> None:
+    from sparring.cli.history_text import standing
+
+    registry, event = outcome
+    result = _standing(line, registry) | {"event": event and event.model_dump()}
+    text = standing(line, registry) if event else f"Nothing changed. {standing(line, registry)}"
+    emit(as_json, result, lambda out: out.print(text))

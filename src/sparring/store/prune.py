@@ -109,7 +109,7 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
     for manifest in _holding_blobs(line, inventory):
         if lost := list(inventory.unclaimed(manifest)):
             pruning.deletions.append(_deletion(manifest.id, "leftover", lost))
-        if manifest.stage == "report":
+        if manifest.stage == "outcome":
             reports.append(manifest)
         elif manifest.stage == "prune" and manifest.id != registry.pruned:
             records.append(manifest)
@@ -118,7 +118,7 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
         elif kind == "dataset" and _is_whole(manifest, inventory):
             # A prune was interrupted before it reached this dataset, and a run took it up again.
             record.pop(manifest.id, None)
-    for manifest in sorted(reports, key=lambda each: each.created)[:-keep]:
+    for manifest in sorted(reports, key=lambda each: each.id)[:-keep]:
         delete(manifest, "report", _bulk(manifest))
     # Each record repeats the ones before. Tidying them is not worth a new record by itself.
     for manifest in records:
@@ -162,6 +162,7 @@ def _is_whole(manifest: Manifest, inventory: Inventory) -> bool:
 
 def _scratch(inventory: Inventory) -> Iterator[Deletion]:
     """What killed steps left, once no step can be using it."""
+    long_ago = time.time() - _ABANDONED_SECONDS
     for manifest_id, blobs in inventory.blobs.items():
         committed = manifest_id in inventory.manifests
         if inventory.is_stale_snapshot(manifest_id):
@@ -169,9 +170,8 @@ def _scratch(inventory: Inventory) -> Iterator[Deletion]:
             # The manifest goes first, so that it never names a missing blob.
             keys = [manifest_key(manifest_id)] * committed + stale.keys
             yield Deletion(manifest_id, stale.kind, keys, stale.size)
-        elif not committed:
-            if time.time() - max(info.modified for info in blobs.values()) > _ABANDONED_SECONDS:
-                yield _deletion(manifest_id, "leftover", blobs.values())
+        elif not committed and all(info.modified < long_ago for info in blobs.values()):
+            yield _deletion(manifest_id, "leftover", blobs.values())
     for info in inventory.heartbeats:
         name = info.key.removeprefix(LINES)
         if f"{name.rpartition('/')[0]}/train" in inventory.manifests:

@@ -10,7 +10,7 @@ from sparring.store.inventory import Inventory, take_inventory
 from sparring.store.line import Line
 from sparring.store.manifests import Manifest
 from sparring.store.objects import MissingError
-from sparring.store.prune import read_record
+from sparring.store.prune import Record, read_record
 from sparring.store.registry import Registry
 from sparring.store.sealed import Document, unseal
 from sparring.store.store import blob_key, manifest_key
@@ -36,7 +36,7 @@ class Findings:
         self.size += other.size
         self.pruned += other.pruned
         self.leftovers += other.leftovers
-        self.problems = other.problems | self.problems if other.problems else self.problems
+        self.problems |= other.problems
 
 
 def verify(line: Line, progress: Callable[[int, int], None] = lambda *_: None) -> Findings:
@@ -92,7 +92,8 @@ class _Checker:
     def __init__(self, line: Line, inventory: Inventory) -> None:
         self._line, self._store, self._inventory = line, line.store, inventory
         self._is_stored = cache(self._look_for)
-        self._record = cache(lambda _: read_record(line, line.find_registry()))
+        self._record: Record = {}
+        self._lines = set(line.store.line_names())
 
     def check(self, manifest_id: str) -> Findings:
         findings = Findings()
@@ -106,7 +107,9 @@ class _Checker:
         findings.objects += 1
         findings.leftovers += sum(1 for _ in self._inventory.unclaimed(manifest))
         for needed in manifest.inputs:
-            self.require(needed, manifest_id, findings)
+            # A fork has its own copy of the checkpoint, so it may be moved without its origin.
+            if needed.partition("/")[0] in self._lines:
+                self.require(needed, manifest_id, findings)
         for name in manifest.blobs:
             self._check_blob(manifest, name, findings)
         return findings
@@ -130,7 +133,7 @@ class _Checker:
     def _check_blob(self, manifest: Manifest, name: str, findings: Findings) -> None:
         key = blob_key(manifest.id, manifest.blobs[name])
         listed = key in self._inventory.blobs.get(manifest.id, {})
-        if not listed and self._was_pruned(manifest, name, asked_for=None):
+        if not listed and self._was_pruned(manifest, name):
             findings.pruned += 1
             return
         try:
@@ -139,16 +142,17 @@ class _Checker:
         except CorruptError as error:
             if not isinstance(error.__cause__, MissingError):
                 findings.problems[key] = str(error)
-            elif self._was_pruned(manifest, name, asked_for=manifest.id):
+            elif self._was_pruned(manifest, name):
                 findings.pruned += 1
             elif self._look_for(manifest.id) and not self._inventory.is_stale_snapshot(manifest.id):
                 location = self._store.objects.location(key)
                 findings.problems[key] = f"{location} is missing. Restore it from a backup."
 
-    def _was_pruned(self, manifest: Manifest, name: str, asked_for: str | None) -> bool:
-        """A new `asked_for` reads the record afresh, since a prune may be running."""
+    def _was_pruned(self, manifest: Manifest, name: str) -> bool:
         try:
-            return name in self._record(asked_for).get(manifest.id, ())
+            if manifest.id not in self._record:  # A prune may have run since it was read.
+                self._record = read_record(self._line, self._line.find_registry())
+            return name in self._record.get(manifest.id, ())
         except CorruptError:
             # The damaged record is reported. Without it, every pruned blob would be as well.
             return any("/prunes/" in each for each in self._inventory.manifests)

@@ -1,0 +1,161 @@
+"""The history commands' output for a person."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any
+
+from rich.console import Console
+from rich.filesize import decimal
+from rich.table import Table
+
+from sparring.store.lineage import Lineage
+from sparring.store.prune import Deletion, Pruning
+from sparring.store.registry import Registry
+from sparring.store.verify import Findings
+
+
+def standing(line: str, registry: Registry) -> str:
+    return (
+        f"The champion is {line}@{registry.champion}{' (pinned)' * registry.pinned}. "
+        f"Training goes on from {line}@{registry.head}."
+    )
+
+
+def print_history(out: Console, line: str, registry: Registry) -> None:
+    rows = []
+    for event in registry.history:
+        moved = event.previous not in (None, event.champion)
+        champion = f"{event.previous} -> {event.champion}" if moved else event.champion
+        rows.append([event.when, event.action, champion, event.who, event.reason])
+    _table(out, ["when", "action", "champion", "who", "why"], rows)
+    out.print(standing(line, registry))
+
+
+def print_findings(out: Console, findings: Findings) -> None:
+    for problem in findings.problems.values():
+        out.print(problem, soft_wrap=True)
+    parts = [f"{findings.objects:,} objects ({decimal(findings.size)}) match their checksums."]
+    if findings.pruned:
+        parts.append(f"Pruned: {findings.pruned:,}.")
+    if findings.leftovers:
+        parts.append(f"Left by unfinished attempts, and harmless: {findings.leftovers:,}.")
+    out.print(" ".join(parts))
+
+
+def print_pruning(out: Console, pruning: Pruning, *, applied: bool) -> None:
+    kept, kinds = defaultdict(list), defaultdict(list)
+    for manifest_id, why in pruning.kept.items():
+        kept[why].append(int(manifest_id.split("/")[1]))
+    for deletion in pruning.deletions:
+        kinds[deletion.kind].append(deletion)
+    _table(out, ["checkpoints kept", "why"], [[_ranges(kept[why]), why] for why in kept])
+    out.print()
+    if not kinds:
+        out.print("There is nothing to delete.")
+        return
+    rows = [[kind, *_totals(deletions)] for kind, deletions in kinds.items()]
+    _table(out, ["deleted" if applied else "to delete", "generations", "objects", "size"], rows)
+    size = decimal(pruning.size)
+    out.print(f"\nFreed {size}." if applied else f"\nNothing was deleted. --yes frees {size}.")
+
+
+def _totals(deletions: Sequence[Deletion]) -> list[str]:
+    folders = (deletion.id.split("/")[1] for deletion in deletions)
+    return [
+        _ranges(int(folder) for folder in folders if folder.isdecimal()),
+        f"{sum(len(deletion.keys) for deletion in deletions):,}",
+        decimal(sum(deletion.size for deletion in deletions)),
+    ]
+
+
+def print_lineage(out: Console, lineage: Lineage) -> None:
+    own = lineage.checkpoints[0]
+    marks = " (champion)" * own["champion"] + " (pruned)" * own["pruned"]
+    out.print(own["reference"] + marks, style="bold")
+    _table(out, None, [fact for fact in _facts(own, lineage) if fact[1]])
+    out.print()
+    columns = ["id", "created", "run_id", "code_version", "image"]
+    steps = [*(lineage.datasets[each] for each in own["datasets"]), *own["steps"]]
+    rows = [[step[column] or "" for column in columns] for step in steps]
+    _table(out, ["step", "finished", "run", "code", "image"], rows)
+    if ancestors := lineage.checkpoints[1:]:
+        out.print()
+        header = ["ancestor", "verdict", "episodes", "datasets", "recipe", "trained in", "changed"]
+        _table(out, header, map(_ancestor, ancestors))
+    if lineage.missing:
+        out.print(f"\nThe trail ends at {lineage.missing}, which is not in this store.")
+
+
+def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
+    data = [lineage.datasets[each]["summary"] for each in own["datasets"]]
+    files, episodes = (sum(each[count] for each in data) for count in ("files", "episodes"))
+    replay = _ranges(own["replay"])
+    return [
+        ["parameters", own["params_sha256"]],
+        ["parent", own["parent"] or "none: untrained"],
+        ["verdict", f"{_verdict(own)}: {own['reason']}"],
+        ["scores", ", ".join(f"{name} {score:.3g}" for name, score in own["scores"].items())],
+        ["collected", own["collector"] and f"{own['episodes']:,} episodes by {own['collector']}"],
+        [
+            "replay",
+            replay and f"the episodes of generation{'s' * (len(own['replay']) > 1)} {replay}",
+        ],
+        ["data", f"{episodes:,} episodes from {files:,} files" if data else ""],
+        ["recipe", f"{own['recipe_sha256']}, seed {own['seed']}"],
+        ["changed", _changes(own)],
+        *(
+            [event["action"], f"{event['when']} by {event['who']}: {event['reason']}".rstrip(": ")]
+            for event in own["history"]
+        ),
+    ]
+
+
+def _ancestor(checkpoint: dict[str, Any]) -> list[object]:
+    return [
+        checkpoint["reference"],
+        _verdict(checkpoint),
+        f"{checkpoint['episodes']:,}",
+        len(checkpoint["datasets"]),
+        checkpoint["recipe_sha256"][:8],
+        next(step["run_id"] for step in checkpoint["steps"] if step["stage"] == "train"),
+        _changes(checkpoint),
+    ]
+
+
+def _verdict(checkpoint: dict[str, Any]) -> str:
+    if checkpoint["generation"] == 0:
+        return "forked" if checkpoint["parent"] else "untrained"
+    return "promoted" if checkpoint["promoted"] else "rejected"
+
+
+def _changes(checkpoint: dict[str, Any]) -> str:
+    return "\n".join(
+        f"{key}: {' -> '.join(json.dumps(value, ensure_ascii=False) for value in change)}"
+        for key, change in checkpoint["changed"].items()
+    )
+
+
+def _ranges(numbers: Iterable[int]) -> str:
+    """Such as `1-4, 7`."""
+    runs = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
+    spans = ([number for _, number in run] for _, run in runs)
+    return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
+
+
+def _table(out: Console, header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
+    """Columns that are empty throughout are left out, and no cell is ever cut."""
+    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    used = [index for index, column in enumerate(zip(*cells, strict=True)) if any(column)]
+    table = Table(box=None, pad_edge=False, show_header=header is not None)
+    for index in used:
+        table.add_column(header[index] if header else "", overflow="fold")
+    for row in cells:
+        table.add_row(*(row[index] for index in used))
+    out.print(table)
+
+
+def _printable(text: str) -> str:
+    """Someone else's reason must not send escape codes to this terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
