@@ -6,16 +6,29 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sparring.recipe.training import Train
+from sparring.recipe.training import Optimisation
 
 
-def build_optimiser(train: Train) -> optax.GradientTransformation:
-    """AdamW. Its state has the same structure for all settings, so they may change along a line."""
+def build_optimiser(
+    settings: Optimisation, *, differentiable: bool = False
+) -> optax.GradientTransformation:
+    """Its state's structure depends on `settings.optimiser_shape()` alone.
+
+    Ask for `differentiable` to take gradients through the update itself.
+    """
 
     def learning_rate(count: Any) -> jax.Array:
-        return train.learning_rate * jnp.minimum(1.0, (count + 1) / (train.warmup_steps + 1))
+        return settings.learning_rate * jnp.minimum(1.0, (count + 1) / (settings.warmup_steps + 1))
 
+    scaling = {
+        # A square root has no slope at zero, which is the second moment of any unused weight.
+        "adam": optax.scale_by_adam(eps_root=1e-8 if differentiable else 0.0),
+        "rmsprop": optax.scale_by_rms(decay=0.9, eps=1e-8, eps_in_sqrt=True),
+        "sgd": optax.identity(),
+    }
     return optax.chain(
-        optax.clip_by_global_norm(train.clip_norm) if train.clip_norm else optax.identity(),
-        optax.adamw(learning_rate, weight_decay=train.weight_decay),
+        optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity(),
+        scaling[settings.optimizer],
+        optax.add_decayed_weights(settings.weight_decay),
+        optax.scale_by_learning_rate(learning_rate),
     )
