@@ -2,10 +2,11 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sparring.learner.hosts.heartbeat import beating
+from sparring.learner.hosts.jobset import build_jobset
 from sparring.learner.hosts.processes import run_processes
 from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
@@ -24,18 +25,26 @@ def run_workers(
 
     Raises `SparringError` with the workers' own cause, or `TerminatedError` after SIGTERM.
     """
-    with _sigterm() as stop, beating(line, generation, run_id, 300):
-        run_processes(command, recipe.train.hosts, stop)
+    grace = recipe.cluster.workers.grace_seconds
+    with _sigterm() as stop, beating(line, generation, run_id, grace):
+        if not on_cluster:
+            run_processes(command, recipe.train.hosts, stop)
+            return
+        # The Kubernetes client is slow to import, and a local run has no use for it.
+        from sparring.learner.hosts.follow import run_jobset
+
+        manifest = build_jobset(recipe, line, generation, run_id, command)
+        run_jobset(manifest, grace, stop)
 
 
 @contextmanager
-def _sigterm() -> Iterator[threading.Event]:
-    received = threading.Event()
+def _sigterm() -> Iterator[Callable[[], bool]]:
+    received: list[int] = []  # Not an Event, whose lock the interrupted thread might hold.
     if threading.current_thread() is not threading.main_thread():
-        yield received
+        yield lambda: bool(received)
         return
-    before = signal.signal(signal.SIGTERM, lambda *_: received.set())
+    before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
-        yield received
+        yield lambda: bool(received)
     finally:
         signal.signal(signal.SIGTERM, before)

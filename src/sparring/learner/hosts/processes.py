@@ -5,21 +5,20 @@ import signal
 import socket
 import subprocess
 import tempfile
-import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from sparring.errors import SparringError, TerminatedError
 from sparring.learner.hosts import protocol
-from sparring.learner.hosts.protocol import Exit
+from sparring.learner.hosts.protocol import SAVE_SECONDS, Exit
 
 _POLL_SECONDS = 0.05
-_SAVE_SECONDS = 120
 _LAST_WORDS_SECONDS = 2
 
 
-def run_processes(command: list[str], count: int, stop: threading.Event) -> None:
-    """Runs `count` workers to their end. Setting `stop` tells them to save and exit."""
+def run_processes(command: list[str], count: int, stop: Callable[[], bool]) -> None:
+    """Runs `count` workers to their end. Once `stop()` is true, they are told to save and exit."""
     shared = {
         protocol.COORDINATOR: f"127.0.0.1:{_free_port()}",
         protocol.COUNT: str(count),
@@ -48,7 +47,7 @@ def run_processes(command: list[str], count: int, stop: threading.Event) -> None
     if failed:
         raise protocol.blame(failed)
     if len(codes) < count:
-        raise TerminatedError(f"The workers were told to stop, and had not in {_SAVE_SECONDS} s.")
+        raise TerminatedError(f"The workers were told to stop, and had not in {SAVE_SECONDS} s.")
 
 
 def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
@@ -61,16 +60,16 @@ def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[
         raise SparringError(f"Could not start the worker {command[0]}: {error}") from error
 
 
-def _wait(workers: list[subprocess.Popen[bytes]], stop: threading.Event) -> dict[int, int]:
+def _wait(workers: list[subprocess.Popen[bytes]], stop: Callable[[], bool]) -> dict[int, int]:
     """Exit codes by worker, in the order of their ends, without those that ran out of time."""
     codes: dict[int, int] = {}
     deadline = float("inf")
     told = False
     while len(codes) < len(workers) and time.monotonic() < deadline:
         time.sleep(_POLL_SECONDS)
-        if stop.is_set() and not told:
+        if stop() and not told:
             told = True
-            deadline = min(deadline, time.monotonic() + _SAVE_SECONDS)
+            deadline = min(deadline, time.monotonic() + SAVE_SECONDS)
             for worker in workers:
                 worker.send_signal(signal.SIGTERM)
         for index, worker in enumerate(workers):

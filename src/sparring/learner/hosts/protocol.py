@@ -14,6 +14,9 @@ LAST_WORDS = "SPARRING_LAST_WORDS"
 LAUNCHER = "SPARRING_LAUNCHER_PID"
 """Set for local workers alone."""
 
+SAVE_SECONDS = 120
+"""How long a worker that was told to stop has before it is killed."""
+
 CRASHED = 1
 BAD_INPUT = 2
 FAILED = 3

@@ -20,7 +20,6 @@ from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 
 _JOIN_SECONDS = 1800  # An autoscaler may have to make a peer's node first.
-_LEAVE_SECONDS = 120
 _LAST_WORDS_BYTES = 2000  # Kubernetes keeps 4,096 bytes of a termination message.
 _NOBODY_WAITS = "the train step has gone silent, so the run was cancelled or lost."
 
@@ -33,7 +32,7 @@ def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[],
     cause reported to the launcher: JAX's own exit would wait for peers that never come.
     `TerminatedError` must be raised by all workers together.
     """
-    watch = _Watch(Listener(line, generation), 300)
+    watch = _Watch(Listener(line, generation), recipe.cluster.workers.grace_seconds)
     try:
         watch.start()
         _join()
@@ -89,7 +88,7 @@ class _Watch:
         while not self.done.wait(0.5):
             if not self.abandoned():
                 wanted = time.monotonic()
-            elif not self.joined or time.monotonic() - wanted > _LEAVE_SECONDS:
+            elif not self.joined or time.monotonic() - wanted > protocol.SAVE_SECONDS:
                 _leave(protocol.ABANDONED, _NOBODY_WAITS)
 
 
@@ -112,7 +111,7 @@ def _join() -> None:
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if loopback else None,
         initialization_timeout=_JOIN_SECONDS,
-        shutdown_timeout_seconds=_LEAVE_SECONDS,
+        shutdown_timeout_seconds=protocol.SAVE_SECONDS,
     )
     if loopback:
         _keep_gloo_on_loopback()

@@ -1,0 +1,106 @@
+"""The overlays, applied to a real API server."""
+
+import pytest
+
+from tests.support import ROOT
+from tests.support.kube import api_server
+
+NAMESPACES = {"generic": "kubeflow", "gke": "kubeflow", "multi-user": "kubeflow-user-example-com"}
+ALLOWED = [
+    "create workflowtaskresults.argoproj.io",
+    "patch workflowtaskresults.argoproj.io",
+    "get configmaps/kfp-launcher",
+    "get secrets/mlpipeline-minio-artifact",
+    "get pods",
+    "list pods",
+    "get pods --subresource=log",
+    "get jobs.batch",
+    "create jobsets.jobset.x-k8s.io",
+    "get jobsets.jobset.x-k8s.io",
+    "delete jobsets.jobset.x-k8s.io",
+]
+REFUSED = [
+    "get secrets/mysql-secret",
+    "list secrets",
+    "update configmaps/kfp-launcher",
+    "create pods",
+    "delete pods",
+    "create pods --subresource=exec",
+    "create jobs.batch",
+    "create rolebindings",
+    "patch jobsets.jobset.x-k8s.io",
+    "create jobsets.jobset.x-k8s.io --namespace=default",
+    "list nodes",
+]
+# Enough of Argo's definition for kubectl to know the name.
+TASK_RESULTS = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "workflowtaskresults.argoproj.io"},
+    "spec": {
+        "group": "argoproj.io",
+        "scope": "Namespaced",
+        "names": {"plural": "workflowtaskresults", "kind": "WorkflowTaskResult"},
+        "versions": [
+            {
+                "name": "v1alpha1",
+                "served": True,
+                "storage": True,
+                "schema": {"openAPIV3Schema": {"type": "object"}},
+            }
+        ],
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def kube(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("kube")) as kube:
+        kube.kubectl("apply", "-f", "-", body=TASK_RESULTS)
+        kube.install_jobset_crd()
+        for namespace in set(NAMESPACES.values()):
+            kube.kubectl("create", "namespace", namespace)
+        yield kube
+
+
+def apply(kube, overlay):
+    return kube.kubectl("apply", "--validate=strict", "-k", ROOT / "k8s/overlays" / overlay)
+
+
+def allowed(kube, account, namespace, questions):
+    who = [f"--as=system:serviceaccount:{namespace}:{account}", f"--namespace={namespace}"]
+    answers = [kube.kubectl("auth", "can-i", *who, *q.split(), check=False) for q in questions]
+    assert all(answer.stdout.strip() in ("yes", "no") for answer in answers)
+    assert not any("doesn't have a resource type" in answer.stderr for answer in answers)
+    return [q for q, answer in zip(questions, answers, strict=True) if answer.returncode == 0]
+
+
+@pytest.mark.parametrize("overlay", sorted(path.name for path in ROOT.glob("k8s/overlays/*")))
+def test_an_overlay_applies_strictly_and_without_warnings(kube, overlay):
+    assert apply(kube, overlay).stderr == ""
+    kube.kubectl("get", "serviceaccount", "sparring-worker", "-n", NAMESPACES[overlay])
+
+
+def test_steps_may_do_what_they_need_and_no_more(kube):
+    apply(kube, "generic")
+    assert allowed(kube, "sparring", "kubeflow", ALLOWED + REFUSED) == ALLOWED
+
+
+def test_workers_may_do_nothing(kube):
+    apply(kube, "generic")
+    assert allowed(kube, "sparring-worker", "kubeflow", ALLOWED) == []
+
+
+def test_a_profiles_editor_gains_only_what_jobsets_need(kube):
+    apply(kube, "multi-user")
+    gained = allowed(kube, "default-editor", NAMESPACES["multi-user"], ALLOWED)
+    assert gained == ALLOWED[ALLOWED.index("list pods") :]
+
+
+def test_steps_and_workers_on_gke_have_the_same_google_account(kube):
+    apply(kube, "gke")
+    accounts = kube.request("GET", "/api/v1/namespaces/kubeflow/serviceaccounts")["items"]
+    google = [
+        item["metadata"]["annotations"]["iam.gke.io/gcp-service-account"] for item in accounts
+    ]
+    assert google == ["sparring@PROJECT.iam.gserviceaccount.com"] * 2
