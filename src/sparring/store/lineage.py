@@ -27,9 +27,10 @@ class Lineage:
     """An ancestor whose line is not in this store, where the trail ends early."""
 
 
-def trace(line: Line, generation: int) -> Lineage:
+def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
+    """With a `limit`, only that many checkpoints are followed and read."""
     store = line.store
-    plans, missing = _ancestry(store, line.manifest(generation, "plan"))
+    plans, missing = _ancestry(store, line.manifest(generation, "plan"), limit)
 
     @cache
     def state(name: str) -> tuple[Registry, set[str]]:
@@ -47,16 +48,16 @@ def trace(line: Line, generation: int) -> Lineage:
     return Lineage(checkpoints, datasets, recipes, missing)
 
 
-def _ancestry(store: Store, plan: Manifest) -> tuple[list[Manifest], str | None]:
+def _ancestry(store: Store, plan: Manifest, limit: int | None) -> tuple[list[Manifest], str | None]:
     plans = {plan.id: plan}
-    while parent := plan.summary["parent"]:
+    while (parent := plan.summary["parent"]) and len(plans) != limit:
         plan_id = f"{parent.rpartition('/')[0]}/plan"
         if parent.startswith(f"{plan.line}/"):
             found: Manifest | None = store.manifest(plan_id)
         else:
             found = store.find(plan_id)
             # The line may have been deleted, and its name used again by a younger one.
-            if found and (found.id in plans or found.created > plan.created):
+            if found and found.created > plan.created:
                 found = None
         if found is None or found.id in plans:
             return list(plans.values()), parent
