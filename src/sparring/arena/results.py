@@ -17,9 +17,9 @@ class FloorResult(Document):
 
 class Verdict(Document):
     passed: bool
-    gate: str | None
+    gate: str | None = None
     """The kind of gate; None for generation 0, which meets none."""
-    champion: int | None
+    champion: int | None = None
     """The generation that the challenger was compared with."""
     games: int = 0
     """Games at the gate, or episodes of both agents."""
@@ -50,7 +50,8 @@ class Tally(Document):
 
 
 class Evaluation(Document):
-    referee: RefereeKind
+    referee: RefereeKind | None = None
+    """None for a generation that was abandoned before it met one."""
     score: str | None = None
     """The score that the gate compares, except in two-player games."""
     scores: dict[str, float] = {}
