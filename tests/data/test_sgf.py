@@ -114,7 +114,7 @@ def test_one_game_in_many_spellings(tmp_path, text):
         ("euc_jp", "囲碁", "白半目勝ち"),
         ("iso2022_jp", "ぼぽ", "白中押し勝ち"),
         ("latin_1", "café", "Weiß gewinnt"),
-        ("cp1251", "го", "Белые выиграли"),
+        ("cp1251", "игры", "Белые выиграли"),
         *[(wide, "表", "白胜") for wide in ("utf-16", "utf-16-le", "utf-16-be", "utf-32")],
         ("utf-8-sig", "表", "白胜"),
     ],

@@ -10,6 +10,7 @@ from sparring.data.sgf.grammar import MOVES, SETUP, Node, Tree, scan
 from sparring.data.sgf.spellings import parse_komi, parse_result, plain
 from sparring.envs.go.host import COLUMNS, EMPTY, Board, IllegalMoveError, handicap_points, vertex
 from sparring.envs.go.record import BLACK, WHITE, Record
+from sparring.envs.go.table import Table
 from sparring.errors import InputError
 
 _COLOURS = {"B": BLACK, "W": WHITE, "AB": BLACK, "AW": WHITE, "AE": EMPTY}
@@ -31,6 +32,16 @@ class Game:
     board: Board
     """The last position."""
     to_play: int
+
+    def table(self) -> Table:
+        """The last position, with the moves that can be taken back from it."""
+        for record in self.records[-1:]:
+            table = Table(Board(self.size, record.setup), self.komi)
+            for colour, point in zip(record.colours.tolist(), record.moves.tolist(), strict=True):
+                table.play(colour, point)
+            if table.board.stones == self.board.stones:
+                return table
+        return Table(self.board, self.komi)
 
 
 def parse_game(text: str | bytes, *, stop_after: int | None = None) -> Game:
