@@ -68,7 +68,7 @@ def test_the_page_opens_cleanly_and_shows_users_text_as_text(games, browser, tmp
         assert HOSTILE in page.inner_text("#history")
         assert "last 4 challengers" in page.inner_text("#stall")
         assert re.findall(r"dial@\d", page.inner_text("#lineage")) == ["dial@2", "dial@1", "dial@0"]
-        assert page.locator(".large line.rollback").count() == 1
+        assert page.get_attribute(".large line.rollback", "x1") == "50.0%"  # between 3 and 4 of 7
         assert page.get_attribute(".large path.promoted", "d").count("M") == 4
         assert page.get_attribute(".large path.rejected", "d").count("M") == 2
         assert {"loss", "entropy", "discount"} < set(page.locator("h3").all_inner_texts())
@@ -168,7 +168,7 @@ def test_a_thousand_generations_make_a_small_page_quickly(tmp_path):
 
 def test_the_report_needs_neither_jax_nor_the_method(games):
     code = (
-        "import sys; from sparring.reporting.report import *; from sparring.store.store import Store;"
+        "import sys; from sparring.reporting.report import *; from sparring.store.store import *;"
         "render_report(Line(Store.open(sys.argv[1]), 'dial'));"
         "assert not {'jax', 'kfp', 'tests'} & set(sys.modules)"
     )

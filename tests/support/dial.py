@@ -1,4 +1,4 @@
-"""Lines whose checkpoints are one number, a strength, taken through the real evaluate and promote."""
+"""Lines whose checkpoints are one number, a strength, under the real evaluate and promote."""
 
 import json
 import math

@@ -84,7 +84,7 @@ class Chart:
         return round(100 * (high - value) / (high - low), 1)
 
     def x_ticks(self) -> list[tuple[float, str]]:
-        return [(self.x(at), f"{at:,.0f}") for at in ticks(0, max(self.latest, 1), 7, 1)]
+        return [(self.x(at), f"{at:,.0f}") for at in ticks(0, max(self.latest, 1), 6, 1)]
 
     def y_ticks(self) -> list[tuple[float, str]]:
         values = ticks(*self._range, 5)

@@ -10,7 +10,7 @@ from sparring.recipe.evaluation import CHAMPION
 from sparring.reporting.charts import Chart, Curve, Point
 from sparring.reporting.dossier import Dossier
 
-_CROSS_TABLE_ROWS = 12
+_CROSS_TABLE_ROWS = 11
 _GROUPS = {"hyper/": "Learned hyper-parameters", "time/": "Timers"}
 
 
@@ -98,7 +98,7 @@ def time_chart(dossier: Dossier) -> Chart | None:
     ]
     if not rows or not curves:
         return None
-    caption = "Seconds in each generation; collect shards are added up"
+    caption = "Seconds per generation, shards added up"
     return Chart("Time per stage", curves, dossier.registry.latest, caption, levels={"": 0.0})
 
 
@@ -136,10 +136,13 @@ def _with_reasons(dossier: Dossier, points: list[Point]) -> list[Point]:
 
 
 def _rollbacks(dossier: Dossier) -> list[float]:
-    """Each lies just after the last generation that had finished by then."""
-    finished = [row.finished for row in dossier.rows[1:]]
+    """Each lies just before the first generation whose plan had seen it."""
+    latest = dossier.registry.latest
+
+    def seen(generation: int) -> int:
+        return int(dossier.line.manifest(generation, "plan").summary["rollbacks"])
+
     return [
-        min(bisect_right(finished, event.when) + 0.5, dossier.registry.latest)
-        for event in dossier.registry.history
-        if event.action == "rollback"
+        min(bisect_right(range(latest + 1), earlier, key=seen) - 0.5, latest)
+        for earlier in range(dossier.registry.rollbacks())
     ]
