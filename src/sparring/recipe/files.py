@@ -59,7 +59,7 @@ def read_recipe(path: Path) -> Node:
 
 def with_profile(root: Node, profile: str | None) -> Node:
     """Puts the settings of `profile`, or else of `cluster.profile`, under the recipe's own."""
-    if profile is not None:
+    if profile is not None and isinstance((root.find("cluster") or root).value, dict):
         chosen = Node(profile, Origin("--profile", Path.cwd())).under(("cluster", "profile"))
         root = root.merged(with_absolute_paths(chosen))
     named = root.find("cluster", "profile")

@@ -37,7 +37,7 @@ def load_recipe(
     if not smoke:
         return recipe
     shrunk = [
-        assignment(key, value, Shape.of(model), Origin("--smoke"))
+        assignment(key, value, Shape.of(model, written=root), Origin("--smoke"))
         for key, value in recipe.smoke_overrides().items()
     ]
     resolved = Node.of(recipe.to_json(), Origin(str(path))).merged(root)
@@ -64,7 +64,11 @@ def _prepare(
     switches = [text for text in overrides if text.startswith("method=")]
     switched = root.merged(*(parse_override(text, Shape.of(Recipe), None) for text in switches))
     model = _recipe_class(switched, source)
-    changes = [parse_override(text, Shape.of(model), folder) for text in overrides]
+    changes: list[Node] = []
+    # Twice, since one override (`env.name`) may decide the type of another.
+    for _ in range(2):
+        shape = Shape.of(model, written=root.merged(*changes))
+        changes = [parse_override(text, shape, folder) for text in overrides]
     return model, [files.with_absolute_paths(change) for change in changes]
 
 

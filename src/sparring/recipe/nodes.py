@@ -26,6 +26,8 @@ class Node:
     line: int | None = None
     text: str | None = None
     """A scalar as it was spelled."""
+    outdated_by: str | None = None
+    """`name` or `kind`, if this value was inherited and that key beside it has changed since."""
 
     @classmethod
     def of(cls, value: Any, origin: Origin) -> "Node":
@@ -69,12 +71,22 @@ class Node:
         node = self
         for other in others:
             if isinstance(node.value, dict) and isinstance(other.value, dict):
-                items = dict(node.value)
+                items = node._inherited_by(other)
                 for key, item in other.value.items():
                     items[key] = items[key].merged(item) if key in items else item
                 other = replace(other, value=items)
             node = other
         return node
+
+    def _inherited_by(self, other: "Node") -> dict[str, "Node"]:
+        for selector in ("name", "kind"):
+            old, new = self.find(selector), other.find(selector)
+            if old and new and old.value != new.value:
+                return {
+                    key: item if item.origin.lenient else replace(item, outdated_by=selector)
+                    for key, item in self.value.items()
+                }
+        return dict(self.value)
 
 
 def dotted(key: Key) -> str:

@@ -1,6 +1,7 @@
 """`dotted.key=value` from a command line."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -23,6 +24,8 @@ def parse_override(override: str, recipe: Shape, folder: Path | None) -> Node:
         )
     name, text = match.groups()
     origin = Origin(f"override {name}", folder, lenient=True)
+    if re.search("[\ud800-\udfff]", override):
+        raise InputError(f"{origin.name}: this is not UTF-8 text. Check the terminal's encoding.")
     key, shape = _walk(name, recipe, origin)
     if key == ["extends"]:
         raise InputError(f"{origin.name}: only a file can extend a recipe.")
@@ -61,6 +64,11 @@ def _value(text: str, shape: Shape, origin: Origin) -> Node:
     if is_list and not shape.allows(str, int, float):
         return Node([_value(text, shape.child(0), origin)], origin)
     is_word = re.fullmatch(r"[-+]?[\w.][-+\w.]*", text) and shape.allows(int, float, bool)
-    if not shape.options or (shape.allows(str) and not is_word):
+    if shape.allows(str) and not is_word:
+        return Node(text, origin, text=text)
+    if not shape.options:
+        # The key is unknown so far, and that is a better complaint than one about its value.
+        with suppress(InputError):
+            return parse_yaml(text, origin)
         return Node(text, origin, text=text)
     return parse_yaml(text, origin)

@@ -1,12 +1,14 @@
 """What the schema's type annotations allow at a key, and fitting written values to them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from sparring.recipe.base import SettingError
 from sparring.recipe.nodes import Node
 
 
@@ -28,10 +30,24 @@ class Shape:
     """The types that one key may have. It has none where the schema has no such key."""
 
     options: tuple[Any, ...]
+    written: Node | None = field(default=None, compare=False)
+    selector: str | None = None
+    """The key that decides which other keys there are."""
+    is_chosen: bool = False
+    """Whether pydantic has already named one alternative of the union."""
 
     @classmethod
-    def of(cls, *annotations: Any) -> "Shape":
-        return cls(tuple(dict.fromkeys(o for each in annotations for o in _alternatives(each))))
+    def of(cls, *annotations: Any, written: Node | None = None) -> "Shape":
+        """A section with a class method `variant(name)` has the keys of the one written."""
+        options = tuple(dict.fromkeys(o for each in annotations for o in _alternatives(each)))
+        sections = cls(options).sections
+        name = written and written.find("name")
+        if len(sections) == 1 and hasattr(sections[0], "variant") and name:
+            # An unknown name is left for validation to explain.
+            with suppress(SettingError):
+                variant = sections[0].variant(name.text or str(name.value))
+                return cls(tuple(variant if o in sections else o for o in options), written, "name")
+        return cls(options, written, "kind" if len(sections) > 1 else None)
 
     @property
     def sections(self) -> list[type[BaseModel]]:
@@ -47,7 +63,7 @@ class Shape:
 
     @property
     def is_union(self) -> bool:
-        return sum(option is not NoneType for option in self.options) > 1
+        return not self.is_chosen and sum(option is not NoneType for option in self.options) > 1
 
     def allows(self, *kinds: Any) -> bool:
         found = [*map(_kind, self.options), *map(type, self.choices)]
@@ -64,7 +80,7 @@ class Shape:
             elif kind in (list, tuple) and isinstance(part, int):
                 repeats = kind is list or ... in arguments
                 found.extend(arguments[:1] if repeats else arguments[part : part + 1])
-        return Shape.of(*found)
+        return Shape.of(*found, written=self.written and self.written.find(part))
 
     def dotted_keys(self, seen: tuple["Shape", ...] = ()) -> Iterator[str]:
         for name in self.names if self not in seen else ():
@@ -106,8 +122,10 @@ class Shape:
             default = None
             section = self.sections[0] if len(self.sections) == 1 else None
         fields = section.model_fields if section else {}
-        usual = {name: field.default for name, field in fields.items()}
+        usual = {name: info.default for name, info in fields.items()}
         # A default such as `Train(steps=5)` must survive a mapping that sets other keys.
         kept = {name: value for name, value in default or () if value != usual.get(name, value)}
         defaults = usual | kept
+        if self.selector:
+            items = {k: item for k, item in items.items() if item.outdated_by != self.selector}
         return kept | {k: self.child(k).fit(item, defaults.get(k)) for k, item in items.items()}

@@ -4,6 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -12,6 +13,7 @@ from pydantic_core import ErrorDetails
 from sparring.errors import InputError
 from sparring.recipe.base import SettingError
 from sparring.recipe.nodes import Key, Node, dotted
+from sparring.recipe.schema import LINE_NAME
 from sparring.recipe.shapes import Shape
 
 M = TypeVar("M", bound=BaseModel)
@@ -22,20 +24,16 @@ _OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 def validate(model: type[M], root: Node, source: str) -> M:
     """`source` is blamed for keys that were written nowhere."""
-    shape = Shape.of(model)
+    shape = Shape.of(model, written=root)
     try:
         return model.model_validate(shape.fit(root))
     except ValidationError as invalid:
-        faults: dict[Key, list[ErrorDetails]] = {}
-        for error in invalid.errors():
-            faults.setdefault(_key_of(error, shape), []).append(error)
+        faults = dict(_meant(invalid.errors(), shape))
     lines = []
     for key in list(faults)[:_MOST_FAULTS]:
-        # In a union, the alternative that got furthest is the one that was meant.
-        if not any(other != key and other[: len(key)] == key for other in faults):
-            node = root.find(*key) or _nearest_written(root, key)
-            where = node.where if node and node is not root else source
-            lines.append(f"{where}: {_explain(key, faults[key], root.find(*key), shape)}")
+        node = root.find(*key) or _nearest_written(root, key)
+        where = node.where if node and node is not root else source
+        lines.append(f"{where}: {_explain(key, faults[key], root.find(*key), shape)}")
     if len(faults) > _MOST_FAULTS:
         lines.append(f"... and {len(faults) - _MOST_FAULTS} more.")
     raise InputError("\n".join(lines))
@@ -61,19 +59,42 @@ def _shortened(text: str) -> str:
     return text if len(text) <= 120 else f"{text[:117]}..."
 
 
-def _key_of(error: ErrorDetails, shape: Shape) -> Key:
-    key: list[str | int] = []
-    labelled = False
-    for part in error["loc"]:
+def _meant(
+    errors: list[ErrorDetails], shape: Shape, depth: int = 0
+) -> list[tuple[Key, ErrorDetails]]:
+    """Each error with its key, leaving out a union's alternatives that the user did not mean."""
+    found: list[tuple[Key, ErrorDetails]] = []
+    groups: dict[str | int, list[ErrorDetails]] = {}
+    for error in errors:
+        if len(error["loc"]) > depth and error["loc"][depth] != "[key]":
+            groups.setdefault(error["loc"][depth], []).append(error)
+        else:
+            found.append((_blamed(error), error))
+    if shape.is_union and groups:
         # Below a union, pydantic first names the alternative that it tried.
-        labelled = shape.is_union and not labelled
-        if not labelled and part != "[key]":
-            key.append(part)
-            shape = shape.child(part)
-    if isinstance(cause := error.get("ctx", {}).get("error"), SettingError):
-        parts = re.findall(r"[^.\[\]]+", cause.key)
-        key += [int(part) if part.isdecimal() else part for part in parts]
-    return tuple(key)
+        chosen = replace(shape, is_chosen=True)
+        return found + min((_meant(g, chosen, depth + 1) for g in groups.values()), key=_distance)
+    for part, group in groups.items():
+        found += [((part, *key), e) for key, e in _meant(group, shape.child(part), depth + 1)]
+    return found
+
+
+def _distance(faults: list[tuple[Key, ErrorDetails]]) -> tuple[bool, bool, int]:
+    """How badly an alternative fits: the wrong type, then the wrong `kind`, then more faults."""
+    wrong_type = any(not key and _is_mismatch(error) for key, error in faults)
+    wrong_kind = any(len(key) == 1 and error["type"] == "literal_error" for key, error in faults)
+    return wrong_type, wrong_kind, len(faults)
+
+
+def _blamed(error: ErrorDetails) -> Key:
+    """The key that an error names below the place where it was raised."""
+    context = error.get("ctx", {})
+    if error["type"].startswith("union_tag"):
+        return (context["discriminator"].strip("'"),)
+    if not isinstance(context.get("error"), SettingError):
+        return ()
+    parts = re.findall(r"[^.\[\]]+", context["error"].key)
+    return tuple(int(part) if part.isdecimal() else part for part in parts)
 
 
 def _nearest_written(root: Node, key: Key) -> Node | None:
@@ -89,18 +110,17 @@ def _shape_at(shape: Shape, key: Key) -> Shape:
 
 
 def _is_mismatch(error: ErrorDetails) -> bool:
-    return error["type"].endswith("_type") or error["type"] == "literal_error"
-
-
-def _explain(key: Key, errors: list[ErrorDetails], node: Node | None, recipe: Shape) -> str:
-    name, error, shape = (
-        _shortened(dotted(key)),
-        min(errors, key=_is_mismatch),
-        _shape_at(recipe, key),
+    return error["type"].endswith("_type") or error["type"] in (
+        "literal_error",
+        "union_tag_invalid",
     )
+
+
+def _explain(key: Key, error: ErrorDetails, node: Node | None, recipe: Shape) -> str:
+    name, shape = _shortened(dotted(key)) or "the recipe", _shape_at(recipe, key)
     if error["type"] == "extra_forbidden":
         return f"{name} is not a setting. {_nearest_key(key, recipe)}"
-    if error["type"] == "missing":
+    if error["type"] in ("missing", "union_tag_not_found"):
         return f"{name} is missing. Set it to {shape.describe()}."
     if cause := error.get("ctx", {}).get("error"):
         problem = str(cause) if str(cause).endswith((".", "?")) else f"{cause}."
@@ -108,6 +128,9 @@ def _explain(key: Key, errors: list[ErrorDetails], node: Node | None, recipe: Sh
     given = f", not {show(node)}" if node else ""
     if _is_mismatch(error):
         return f"{name} must be {shape.describe()}{given}. {_hint(node, shape)}".rstrip()
+    if LINE_NAME in error.get("ctx", {}).get("pattern", ""):
+        allowed = "up to 100 letters, digits, '.', '_' and '-', the first a letter or digit"
+        return f"{name} must be {allowed}{given}."
     rule, worded = re.subn(r"^\w+ should ", "must ", error["msg"].replace(" after validation", ""))
     if not worded:
         return f"{name}: {rule}."

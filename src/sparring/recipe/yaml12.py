@@ -1,5 +1,6 @@
 """YAML 1.2's core schema on top of PyYAML's parser, whose own loaders follow YAML 1.1."""
 
+import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -37,6 +38,7 @@ _ENCODINGS = [
 # These break lines in YAML 1.1 only, so they pass through the parser disguised as noncharacters.
 _OLD_BREAKS, _DISGUISES = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
 _UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_SURROGATE_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
 # Unlike the parser written in Python, libyaml takes a tab between a key and its value.
 _Parser = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
@@ -61,7 +63,7 @@ def read_yaml(path: Path) -> Node:
 
 
 def parse_yaml(text: str, origin: Origin) -> Node:
-    builder = _Builder(origin)
+    builder = _Builder(origin, disguised=any(character in text for character in _OLD_BREAKS))
     if found := _UNPRINTABLE.search(text):
         line = text.count("\n", 0, found.start()) + 1
         builder.refuse(line, f"YAML does not allow the character U+{ord(found[0]):04X}")
@@ -70,6 +72,10 @@ def parse_yaml(text: str, origin: Origin) -> Node:
         return builder.document(yaml.parse(disguised, _Parser))
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        if "Unicode character escape" in str(error.problem) and _SURROGATE_PAIR.search(text):
+            return parse_yaml(_SURROGATE_PAIR.sub(_one_escape, text), origin)
+        if "nesting depth" in str(error.problem):
+            builder.count(line, MAX_DEPTH + 1)
         problem = f"this is not valid YAML: {error.problem}"
         if error.context and error.context_mark and not origin.lenient:
             problem += f" ({error.context} on line {error.context_mark.line + 1})"
@@ -78,11 +84,18 @@ def parse_yaml(text: str, origin: Origin) -> Node:
         builder.refuse(line, problem)
 
 
+def _one_escape(pair: re.Match[str]) -> str:
+    """JSON spells an emoji as two escapes, which libyaml refuses."""
+    character = json.loads(f'"{pair[0]}"')
+    return f"\\U{ord(character):08x}"
+
+
 class _Builder:
     """Makes nodes from the parser's events, and stops at the first event that passes a limit."""
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: Origin, disguised: bool) -> None:
         self.origin = origin
+        self.restore = str.maketrans(_DISGUISES, _OLD_BREAKS) if disguised else {}
         self.anchors: dict[str, Node] = {}
         self.values = 0
 
@@ -149,7 +162,7 @@ class _Builder:
             name, line = self.build(event, events, (*key, "?")).text, _line(event)
             if name is None:
                 self.refuse(line, "a key must be text, not a list or a mapping")
-            if name == "<<":
+            if name == "<<" and not getattr(event, "style", None):
                 self.refuse(line, "YAML 1.2 has no merge key '<<'. Use 'extends', or an alias")
             if name in items:
                 first = f", first on line {items[name].line}" if items[name].line else ""
@@ -159,7 +172,7 @@ class _Builder:
         return items
 
     def scalar(self, event: Any) -> Node:
-        text, line = event.value.translate(str.maketrans(_DISGUISES, _OLD_BREAKS)), _line(event)
+        text, line = event.value.translate(self.restore), _line(event)
         if event.tag in ("!", _TAG + "str") or (event.tag is None and event.style):
             return self.node(text, line, text)
         for tag, pattern, convert in _SCALARS:

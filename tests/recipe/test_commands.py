@@ -1,0 +1,63 @@
+import re
+
+import pytest
+
+from sparring.recipe.loading import builtin_recipes, load_recipe, recipe_from_json
+from sparring.recipe.schema import Recipe
+from sparring.recipe.shapes import Shape
+from sparring.recipe.yaml12 import dump_yaml
+from tests.support import ROOT, sparring, sparring_json
+
+
+@pytest.mark.parametrize("name", builtin_recipes())
+@pytest.mark.parametrize("smoke", [False, True])
+def test_built_in_recipes_survive_json_and_yaml(write, name, smoke):
+    recipe = load_recipe(name, smoke=smoke)
+    assert recipe.name == name + "-smoke" * smoke
+    assert recipe_from_json(recipe.to_json()).sha256() == recipe.sha256()
+    assert load_recipe(write("again.yaml", dump_yaml(recipe.to_json()))).sha256() == recipe.sha256()
+
+
+def test_a_folder_does_not_hide_a_built_in_recipe(write):
+    write("go-small/README.md", "An export.")
+    assert load_recipe("go-small").method == "selfplay"
+    assert load_recipe(write("mine.yaml", "extends: go-small")).name == "mine"
+
+
+def test_recipes_lists_every_built_in():
+    recipes = [load_recipe(name) for name in builtin_recipes()]
+    assert sparring_json("recipes") == [
+        recipe.model_dump(include={"name", "method", "description"}) for recipe in recipes
+    ]
+    assert "go-small" in sparring("recipes").stdout
+
+
+def test_what_check_prints_loads_to_the_same_recipe(write):
+    write("r.yaml", "method: toy\ndata: {sources: games}")
+    arguments = ["check", "r.yaml", "name=1e3", f"description=[b]囲碁: {'long ' * 60}\n"]
+    write("elsewhere/printed.yaml", sparring(*arguments).stdout)
+    assert load_recipe("elsewhere/printed.yaml").to_json() == sparring_json(*arguments)
+
+
+def test_a_fault_exits_2_with_nothing_on_standard_output(write):
+    result = sparring("check", write("r.yaml", "method: toy\nsede: 1"), "--json", code=2)
+    assert result.stdout == ""
+    assert "r.yaml:2: sede is not a setting. Did you mean seed?" in result.stderr
+
+
+def test_no_methods_settings_import_anything_slow():
+    one_of_each = {load_recipe(name).method: name for name in builtin_recipes()}
+    for arguments in [["recipes"], *(["check", name] for name in one_of_each.values())]:
+        log = sparring(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        imported = set(re.findall(r"\| +(\w+)", log))
+        assert "yaml" in imported
+        assert not imported & {"jax", "kfp", "wandb", "tensorflow_datasets"}
+
+
+def test_the_manual_has_every_shared_key():
+    pages = "".join((ROOT / "docs" / page).read_text() for page in ("recipes.md", "operations.md"))
+    shape = Shape.of(Recipe)
+    keys = [name for name in shape.names if not shape.child(name).sections]
+    for section in ("data", "collect", "train", "retention", "notify", "wandb"):
+        keys += [f"{section}.{name}" for name in shape.child(section).names]
+    assert [key for key in keys if f"| `{key}` |" not in pages] == []
