@@ -5,6 +5,7 @@ import os
 import queue
 import threading
 import time
+from collections import defaultdict
 from typing import Any, NamedTuple
 
 import requests
@@ -15,7 +16,11 @@ from sparring.recipe.operations import Event, Notify, is_web_url
 
 _LONGEST_TEXT = 3000
 _LONGEST_PAUSE = 30
-_VERBS = {"failure": "failed", "stall": "has stalled", "promotion": "has a new champion"}
+_SENTENCES = {
+    "failure": "A run of {line} did not finish: {cause}",
+    "stall": "{line} has stalled: {rejections_in_a_row} challengers in a row were rejected.",
+    "promotion": "{line} has a new champion: generation {champion}.",
+}
 _CAUSES = [
     (requests.Timeout, "no answer in time"),
     (requests.exceptions.SSLError, "the TLS connection failed"),
@@ -66,13 +71,8 @@ def _address(settings: Notify) -> str | None:
 
 
 def _sentence(event: Event, payload: dict[str, Any]) -> str:
-    if "text" in payload:
-        return str(payload["text"])
-    sentence = f"{payload.get('line', 'A line')} {_VERBS[event]}"
-    if payload.get("generation") is not None:
-        sentence += f" at generation {payload['generation']}"
-    detail = payload.get("error") or payload.get("reason")
-    return f"{sentence}: {detail}" if detail else f"{sentence}."
+    known = defaultdict(lambda: "?", payload)
+    return str(payload.get("text") or _SENTENCES[event].format_map(known))
 
 
 def _post_in_time(url: str, body: bytes, seconds: float) -> _Failure | None:
