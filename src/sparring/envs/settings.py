@@ -21,8 +21,15 @@ class EnvSettings(Settings):
     """What the gate compares by default: `return`, or `success` if the environment reports it."""
     shape_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that change observations or actions, and so cannot change within a line."""
+    most_copies: ClassVar[int] = 512
+    """How many episodes evaluation and recording may play side by side."""
 
     name: str
+
+    @staticmethod
+    def variant(name: str) -> type["EnvSettings"]:
+        """The class that `name` picks, from which the recipe loader learns the section's keys."""
+        return settings_class(name)
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
         """The environment for training or, if `testing`, for evaluation.

@@ -61,3 +61,12 @@ class ActorCritic(nn.Module):
         observation = jax.tree.map(lambda leaf: leaf[None], observation)
         memory, policy, value = self(memory, observation, first[None])
         return memory, jax.tree.map(lambda leaf: leaf[0], policy), value[0]
+
+    @nn.nowrap
+    def act(
+        self, params: Any, memory: Memory, observation: Any, first: jax.Array | None = None
+    ) -> tuple[Memory, Distribution, jax.Array]:
+        """`step` with these parameters. Without `first`, every episode goes on."""
+        if first is None:
+            first = jnp.zeros(jax.tree.leaves(observation)[0].shape[0], bool)
+        return self.apply({"params": params}, memory, observation, first, method="step")  # type: ignore[return-value]

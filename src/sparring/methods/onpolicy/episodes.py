@@ -8,13 +8,10 @@ import jax
 import numpy as np
 
 from sparring.envs.base import Batch, Environment, Observation, Transition
-from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import Tree
 from sparring.methods.base import Policy
+from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.seeds import Seed
-
-_HOST_COPIES = 16
-_COMPILED_COPIES = 512
 
 
 class Moment(NamedTuple):
@@ -29,20 +26,19 @@ class Moment(NamedTuple):
 class Player:
     """A policy, compiled once, in an environment whose copies stay open until `close`."""
 
-    def __init__(self, policy: Policy, env: Environment, max_steps: int) -> None:
+    def __init__(self, policy: Policy, env: Environment, recipe: OnPolicyRecipe) -> None:
         def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array, step: int) -> Any:
             return policy.act(params, carry, observation, jax.random.fold_in(key, step))
 
         self._act = jax.jit(act)
         self._initial_carry = policy.initial_carry
         self._env = env
-        self._max_steps = max_steps
+        self._max_steps, self._most_copies = recipe.evaluate.max_steps, recipe.env.most_copies
         self._batches: dict[int, Batch] = {}
 
     def waves(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Iterator[Moment]]:
         """Plays the episodes in groups. Episode `i` starts from `seed` and `i` alone."""
-        most = _COMPILED_COPIES if isinstance(self._env, CompiledEnvironment) else _HOST_COPIES
-        waves = -(-episodes // most)
+        waves = -(-episodes // self._most_copies)
         for wave in range(waves):
             # All waves are one size, so that the policy is compiled once.
             copies = -(-episodes // waves)

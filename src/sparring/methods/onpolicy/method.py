@@ -12,7 +12,9 @@ import jax.numpy as jnp
 from sparring.envs.base import Environment
 from sparring.errors import InputError
 from sparring.learner.state import Tree
-from sparring.methods.base import Experience, Method, Policy
+from sparring.methods.base import Experience, Method, Policy, Shard
+from sparring.methods.onpolicy.episodes import Player
+from sparring.methods.onpolicy.recording import record
 from sparring.methods.onpolicy.referee import PolicyReferee
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.seeds import Seed
@@ -55,6 +57,12 @@ class OnPolicyMethod(Method[R]):
 
     def referee(self, experience: Experience) -> PolicyReferee:
         return PolicyReferee(self.recipe, self.test_env, self.acting)
+
+    def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
+        collect = self.recipe.collect
+        policy = self.acting(greedy=collect.actions == "greedy")
+        with closing(Player(policy, self.env, self.recipe)) as player:
+            return record(player, params, shard.share(collect.episodes, collect.shards), shard)
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
         if options:

@@ -26,10 +26,10 @@ class PolicyReferee(EpisodeReferee):
         """`policy(greedy)` is how a checkpoint acts."""
         self.score = recipe.env.score
         self._env = env
-        actions, limit = recipe.evaluate.actions, recipe.evaluate.max_steps
-        self._players = {"": Player(policy(actions != "sampled"), env, limit)}
+        actions = recipe.evaluate.actions
+        self._players = {"": Player(policy(actions != "sampled"), env, recipe)}
         if actions == "both":
-            self._players["sampled_"] = Player(policy(False), env, limit)
+            self._players["sampled_"] = Player(policy(False), env, recipe)
 
     def run(self, agent: Contestant, episodes: int, seed: Seed) -> dict[str, np.ndarray]:
         return {

@@ -16,6 +16,14 @@ class CollectEpisodes(Collect):
     player: Literal["challenger", "champion"] = "champion"
     actions: Literal["greedy", "sampled"] = "sampled"
 
+    @model_validator(mode="after")
+    def _no_shard_is_empty(self) -> Self:
+        if 0 < self.episodes < self.shards:
+            raise SettingError(
+                "shards", f"{self.shards} cannot share {self.episodes} episodes. Use fewer shards"
+            )
+        return self
+
 
 class EvaluateEpisodes(Evaluate):
     referee = "episode"
@@ -54,7 +62,7 @@ class OnPolicyRecipe(Recipe):
 
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {
-            "train.batch_size": 8,
+            "train.batch_size": min(self.env.most_copies, 8),
             "collect.episodes": min(self.collect.episodes, 2),
             "evaluate.max_steps": min(self.evaluate.max_steps, 100),
         }

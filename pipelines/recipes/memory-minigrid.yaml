@@ -1,0 +1,37 @@
+name: memory-minigrid
+description: AGaLiTe matches an object that it saw earlier, in MiniGrid's one-hot view. Runs on a laptop (extra minigrid).
+method: memory
+generations: 3
+
+env:
+  name: minigrid-onehot
+  id: MiniGrid-MemoryS7-v0
+  # With the usual view of 7, the cue can be seen from the junction and no memory is needed.
+  view: 3
+  moves_only: true
+
+model:
+  kind: agalite
+  width: 32
+  heads: 2
+  head_size: 16
+  expansion: 2
+  readout_width: 32
+
+algorithm:
+  kind: ppo
+  rollout: 32
+  epochs: 3
+  minibatches: 4
+  entropy: 0.03
+  anneal: {updates: 300, learning_rate: 0.0003, entropy: 0.01}
+
+train:
+  steps: 100
+  batch_size: 32
+  learning_rate: 0.002
+  log_every: 10
+
+evaluate:
+  pairs: 192
+  gate: {pairs: 192, batch: 96}

@@ -1,0 +1,36 @@
+name: memory-popgym
+description: AGaLiTe names the first card of a deck in POPGym. Runs on a laptop (extra popgym).
+method: memory
+generations: 2
+
+env:
+  name: popgym
+  id: popgym-RepeatFirstEasy-v0
+
+model:
+  kind: agalite
+  width: 32
+  heads: 2
+  head_size: 16
+  expansion: 2
+  readout_width: 32
+
+algorithm:
+  kind: ppo
+  rollout: 64
+  epochs: 2
+  minibatches: 4
+  # An answer is paid at once, so later rewards are only noise to it.
+  discount: 0.5
+  reward_scale: 10.0
+  anneal: {updates: 120, learning_rate: 0.0002}
+
+train:
+  steps: 60
+  batch_size: 16
+  learning_rate: 0.002
+  log_every: 5
+
+evaluate:
+  pairs: 96
+  gate: {pairs: 96, batch: 48}

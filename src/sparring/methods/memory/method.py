@@ -1,0 +1,48 @@
+"""The method `memory`: an actor-critic with interchangeable memory, trained by PPO or A2C."""
+
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sparring.envs.compiled import CompiledEnvironment
+from sparring.envs.spaces import Continuous
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Trainer
+from sparring.methods.base import Experience, Policy
+from sparring.methods.memory.learning import Learner
+from sparring.methods.memory.settings import MemoryRecipe
+from sparring.methods.memory.trainers import CompiledTrainer, HostTrainer
+from sparring.methods.onpolicy.method import OnPolicyMethod
+from sparring.networks.agent import ActorCritic
+from sparring.networks.encoders import check_encoder
+from sparring.seeds import Seed
+
+
+class MemoryMethod(OnPolicyMethod[MemoryRecipe]):
+    @cached_property
+    def network(self) -> ActorCritic:
+        check_encoder(self.recipe.model.encoder, self.env.observation)
+        return ActorCritic(self.recipe.model, self.env.actions, self.dtype)
+
+    def initial_state(self, key: jax.Array) -> State:
+        params = self.network.initial_params(key, self.env.observation)
+        return State(params, Learner(self.recipe, self.network).optimiser.init(params))
+
+    def trainer(self, experience: Experience, seed: Seed) -> Trainer:
+        if isinstance(self.env, CompiledEnvironment):
+            return CompiledTrainer(self.recipe, self.env, self.network)
+        return HostTrainer(self.recipe, self.env, self.network, seed)
+
+    def acting(self, greedy: bool) -> Policy:
+        network, actions = self.network, self.env.actions
+
+        def act(params: Tree, memory: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+            memory, policy, _ = network.act(params, memory, observation)
+            action = policy.mode() if greedy else policy.sample(key)
+            if isinstance(actions, Continuous):
+                action = jnp.clip(action, np.float32(actions.low), np.float32(actions.high))
+            return action, memory
+
+        return Policy(act, network.initial_memory, self.env.observation, self.describe())

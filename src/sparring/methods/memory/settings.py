@@ -1,0 +1,110 @@
+"""The recipe of the method `memory`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from sparring.methods.onpolicy.settings import OnPolicyRecipe
+from sparring.networks.settings import Model
+from sparring.recipe.base import SettingError, Settings, Share
+from sparring.recipe.training import Train
+
+
+class Anneal(Settings):
+    """Polynomial schedules from the starting values to these, over the line's first updates."""
+
+    updates: PositiveInt
+    power: PositiveFloat = 1.0
+    learning_rate: NonNegativeFloat | None = None
+    entropy: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.learning_rate is None and self.entropy is None:
+            raise SettingError("updates", "give the final learning_rate or entropy as well")
+        return self
+
+
+class Algorithm(Settings):
+    kind: Literal["ppo", "a2c"] = "ppo"
+    rollout: PositiveInt = 128
+    """Steps of each environment in one update."""
+    chunk: PositiveInt | None = None
+    """Steps that a gradient flows back through; by default, the whole rollout."""
+    discount: Share = 0.99
+    gae_lambda: Share = 0.95
+    entropy: NonNegativeFloat = 0.01
+    value_weight: NonNegativeFloat | None = None
+    """On the critic's squared error; by default 0.25 for PPO and 0.5 for A2C."""
+    reward_scale: PositiveFloat = 1.0
+    """Multiplies the rewards that are learned from, not those that are reported."""
+    anneal: Anneal | None = None
+    epochs: PositiveInt = 3
+    """This and the keys below are PPO's."""
+    minibatches: PositiveInt = 4
+    clip: PositiveFloat = 0.2
+    target_kl: PositiveFloat | None = None
+    """An update ends early once a minibatch finds the policy further than this from its start."""
+
+    @model_validator(mode="after")
+    def _chunks_fill_the_rollout(self) -> Self:
+        if self.rollout % self.chunk_steps:
+            fitting = max(n for n in range(1, self.chunk_steps) if self.rollout % n == 0)
+            raise SettingError(
+                "chunk",
+                f"{self.chunk} does not divide the rollout of {self.rollout}. Use {fitting}",
+            )
+        return self
+
+    @property
+    def chunk_steps(self) -> int:
+        return self.chunk or self.rollout
+
+    @property
+    def chunks(self) -> int:
+        return self.rollout // self.chunk_steps
+
+
+class MemoryTrain(Train):
+    batch_size: PositiveInt = 16
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat | None = 0.5
+
+
+class MemoryRecipe(OnPolicyRecipe):
+    implementation = "sparring.methods.memory.method:MemoryMethod"
+
+    model: Model = Model()
+    algorithm: Algorithm = Algorithm()
+    train: MemoryTrain = MemoryTrain()
+
+    @model_validator(mode="after")
+    def _minibatches_are_equal(self) -> Self:
+        algorithm, accumulate = self.algorithm, self.train.accumulate
+        sequences = self.train.batch_size * algorithm.chunks
+        if algorithm.kind == "ppo" and sequences % (algorithm.minibatches * accumulate):
+            parts = f" of train.accumulate={accumulate} parts" if accumulate > 1 else ""
+            raise SettingError(
+                "algorithm.minibatches",
+                f"{sequences} sequences (train.batch_size × chunks of a rollout) do not make "
+                f"{algorithm.minibatches} equal minibatches{parts}. Change one of these numbers",
+            )
+        return self
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        return super().checkpoint_shape() | self.model.checkpoint_shape()
+
+    def smoke_overrides(self) -> dict[str, Any]:
+        model = self.model
+        return super().smoke_overrides() | {
+            "algorithm.rollout": 8,
+            "algorithm.chunk": None,
+            "algorithm.epochs": 1,
+            "algorithm.minibatches": 2,
+            "model.layers": 1,
+            "model.width": min(model.width, 16),
+            "model.heads": min(model.heads, 2),
+            "model.head_size": min(model.head_size, 8),
+            "model.window": min(model.window, 8),
+            "model.readout_width": min(model.readout_width, 16),
+        }

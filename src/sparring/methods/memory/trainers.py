@@ -1,0 +1,135 @@
+"""Gathering rollouts: inside the compiled update, or on the host before it."""
+
+from functools import partial
+
+import jax
+import numpy as np
+
+from sparring.envs.base import Batch, Environment, Observation
+from sparring.envs.compiled import CompiledEnvironment
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Metrics, Step, Trainer
+from sparring.methods.memory.learning import Acted, Gathered, Learner, swap_leading
+from sparring.methods.memory.settings import MemoryRecipe
+from sparring.methods.onpolicy import rollouts
+from sparring.methods.onpolicy.rollouts import Actors, Rollout
+from sparring.networks.agent import ActorCritic
+from sparring.seeds import Seed
+
+
+def _act(
+    network: ActorCritic,
+    params: Tree,
+    memory: Tree,
+    observation: Observation,
+    first: jax.Array,
+    key: jax.Array,
+) -> tuple[jax.Array, Tree, Acted]:
+    memory, policy, value = network.act(params, memory, observation, first)
+    action = policy.sample(key)
+    return action, memory, Acted(policy.log_prob(action), value)
+
+
+def _value(
+    network: ActorCritic,
+    params: Tree,
+    memory: Tree,
+    observation: Observation,
+) -> jax.Array:
+    """Looks one observation ahead, and discards the memory of it."""
+    return network.act(params, memory, observation)[2]
+
+
+def _by_environment(chunks: Rollout, memories: Tree, last_value: Tree) -> Gathered:
+    """From rollouts [chunks, L, B, ...] and memories [chunks, B, ...]."""
+    whole = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), chunks)
+    return Gathered(swap_leading(whole), swap_leading(memories), last_value)
+
+
+class CompiledTrainer(Trainer):
+    def __init__(
+        self, recipe: MemoryRecipe, env: CompiledEnvironment, network: ActorCritic
+    ) -> None:
+        self.steps_per_row = recipe.algorithm.rollout
+        self._recipe, self._env, self._network = recipe, env, network
+        self._learner = Learner(recipe, network)
+
+    def begin(self, state: State, key: jax.Array) -> Actors:
+        count = self._recipe.train.batch_size
+        return rollouts.start_actors(self._env, self._network.initial_memory(count), key, count)
+
+    def gather(self, params: Tree, actors: Actors, key: jax.Array) -> tuple[Actors, Gathered]:
+        algorithm = self._recipe.algorithm
+        act, value = partial(_act, self._network, params), partial(_value, self._network, params)
+
+        def chunk(before: Actors, key: jax.Array) -> tuple[Actors, tuple[Rollout, Tree]]:
+            steps = algorithm.chunk_steps
+            after, rollout = rollouts.roll_out(self._env, act, before, key, steps, value)
+            return after, (rollout, before.memory)
+
+        keys = jax.random.split(key, algorithm.chunks)
+        actors, (chunks, memories) = jax.lax.scan(chunk, actors, keys)
+        last_value = value(actors.memory, actors.observation)
+        return actors, _by_environment(chunks, memories, last_value)
+
+    def update(
+        self, state: State, carry: Actors, batch: None, step: Step
+    ) -> tuple[State, Actors, Metrics]:
+        gather_key, learn_key = jax.random.split(step.key)
+        carry, gathered = self.gather(state.params, carry, gather_key)
+        state, metrics = self._learner.update(state, gathered, step._replace(key=learn_key))
+        return state, carry, metrics
+
+
+class HostTrainer(Trainer):
+    on_host = True
+
+    def __init__(
+        self, recipe: MemoryRecipe, env: Environment, network: ActorCritic, seed: Seed
+    ) -> None:
+        self.steps_per_row = recipe.algorithm.rollout
+        self._recipe, self._env, self._network, self._seed = recipe, env, network, seed
+        self._learner = Learner(recipe, network)
+        self._batch: Batch | None = None
+        self._value = jax.jit(partial(_value, network))
+
+        def act(params: Tree, memory: Tree, observation: Tree, first: Tree, words: Tree) -> Tree:
+            key = jax.random.wrap_key_data(words, impl="threefry2x32")
+            return _act(network, params, memory, observation, first, key)
+
+        self._act = jax.jit(act)
+
+    def batch(self, step: int, rows: range, state: State | None) -> Gathered:
+        assert state is not None
+        algorithm = self._recipe.algorithm
+        # One device acts: a step is too short to be worth spreading.
+        device = jax.local_devices()[0]
+        params = jax.device_put(state.params, device)
+        if self._batch is None:
+            self._batch = self._env.open(len(rows))
+            memory = jax.device_put(self._network.initial_memory(len(rows)), device)
+            seeds = [self._seed.child("environment", row).integer() for row in rows]
+            self._actors = rollouts.start_host_actors(self._batch, memory, seeds)
+        act, value = partial(self._act, params), partial(self._value, params)
+        generator = self._seed.child("actions", step, rows.start).numpy()
+        keys = generator.integers(2**32, size=(algorithm.chunks, algorithm.chunk_steps, 2))
+        pieces, actors = [], self._actors
+        for chunk_keys in keys.astype(np.uint32):
+            memory = actors.memory
+            actors, rollout = rollouts.roll_out_on_host(self._batch, act, actors, chunk_keys, value)
+            pieces.append((rollout, memory))
+        self._actors = actors
+        chunks, memories = jax.tree.map(lambda *leaves: np.stack(leaves), *pieces)
+        last_value = np.asarray(value(actors.memory, actors.observation))
+        return _by_environment(chunks, memories, last_value)
+
+    def update(
+        self, state: State, carry: None, batch: Gathered, step: Step
+    ) -> tuple[State, None, Metrics]:
+        state, metrics = self._learner.update(state, batch, step)
+        return state, None, metrics
+
+    def close(self) -> None:
+        if self._batch is not None:
+            self._batch.close()
+            self._batch = None
