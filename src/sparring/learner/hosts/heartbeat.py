@@ -11,7 +11,7 @@ from sparring.errors import StoreError
 from sparring.store.line import Line
 from sparring.store.manifests import timestamp
 from sparring.store.objects import MissingError
-from sparring.store.sealed import Document, seal
+from sparring.store.sealed import Document, seal, unseal
 from sparring.store.store import LINES
 
 BEATS_PER_GRACE = 10
@@ -24,6 +24,8 @@ class Heartbeat(Document):
     written: str
     """For people. Workers look only for a change, so that no two clocks have to agree."""
     beat: str
+    grace_seconds: float
+    """The launcher's setting, which may be newer than the one in the generation's plan."""
 
 
 def heartbeat_key(line: Line, generation: int) -> str:
@@ -37,7 +39,10 @@ def beating(line: Line, generation: int, run_id: str, grace: float) -> Iterator[
     done = threading.Event()
 
     def beat() -> None:
-        objects.put(key, seal(Heartbeat(run_id=run_id, written=timestamp(), beat=uuid.uuid4().hex)))
+        heartbeat = Heartbeat(
+            run_id=run_id, written=timestamp(), beat=uuid.uuid4().hex, grace_seconds=grace
+        )
+        objects.put(key, seal(heartbeat))
 
     def keep_beating() -> None:
         while not done.wait(grace / BEATS_PER_GRACE):
@@ -64,24 +69,27 @@ class Listener:
     """Measures, on its own clock, how long the heartbeat has not changed."""
 
     def __init__(
-        self, line: Line, generation: int, clock: Callable[[], float] = time.monotonic
+        self, line: Line, generation: int, grace: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
+        self.grace = grace
         self._objects = line.store.objects
         self._key = heartbeat_key(line, generation)
         self._clock = clock
-        self._last: bytes | None = None
+        self._last: str | None = None
         self._heard = clock()
 
     def listen(self) -> None:
         try:
-            beat, _ = self._objects.read(self._key)
+            data, _ = self._objects.read(self._key)
+            heartbeat = unseal(data, Heartbeat, self._objects.location(self._key))
         except MissingError:
             return
         except StoreError as error:
             log.warning("Could not read the heartbeat: %s", error)
             return
-        if beat != self._last:
-            self._last, self._heard = beat, self._clock()
+        if heartbeat.beat != self._last:
+            self._last, self._heard = heartbeat.beat, self._clock()
+            self.grace = heartbeat.grace_seconds
 
     def silence(self) -> float:
         return self._clock() - self._heard

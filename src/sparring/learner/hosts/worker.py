@@ -20,6 +20,7 @@ from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 
 _JOIN_SECONDS = 1800  # An autoscaler may have to make a peer's node first.
+_FAIL_TOGETHER_SECONDS = 20
 _LAST_WORDS_BYTES = 2000  # Kubernetes keeps 4,096 bytes of a termination message.
 _NOBODY_WAITS = "the train step has gone silent, so the run was cancelled or lost."
 
@@ -28,11 +29,10 @@ _NOBODY_WAITS = "the train step has gone silent, so the run was cancelled or los
 def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[], bool]]:
     """Joins the other workers, and yields a cheap test for "save and exit: nobody is waiting".
 
-    Enter it before any JAX computation. An exception inside ends the process at once, with its
-    cause reported to the launcher: JAX's own exit would wait for peers that never come.
-    `TerminatedError` must be raised by all workers together.
+    Enter it before any JAX computation. An exception inside ends the process, with its cause
+    reported to the launcher: JAX's own exit would wait for peers that never come.
     """
-    watch = _Watch(Listener(line, generation), recipe.cluster.workers.grace_seconds)
+    watch = _Watch(Listener(line, generation, recipe.cluster.workers.grace_seconds))
     try:
         watch.start()
         _join()
@@ -43,11 +43,10 @@ def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[],
         # Workers hear the last beat at different moments, and the first to lose patience stops all.
         abandoned = watch.abandoned(patience=0.5)
         cause = f"{_NOBODY_WAITS} {error}" if abandoned else str(error)
-        try:
-            jax.distributed.shutdown()  # A barrier: nobody leaves while process 0 is still saving.
-        finally:
-            _leave(protocol.ABANDONED if abandoned else protocol.TERMINATED, cause)
+        _wait_for_peers(protocol.SAVE_SECONDS)
+        _leave(protocol.ABANDONED if abandoned else protocol.TERMINATED, cause)
     except SparringError as error:
+        _wait_for_peers(_FAIL_TOGETHER_SECONDS)
         _leave(protocol.BAD_INPUT if isinstance(error, InputError) else protocol.FAILED, str(error))
     except KeyboardInterrupt:
         _leave(128 + signal.SIGINT, "interrupted.")
@@ -61,11 +60,10 @@ def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[],
 class _Watch:
     """Listens for the launcher, and ends a worker that was abandoned and cannot save."""
 
-    def __init__(self, listener: Listener, grace: float) -> None:
+    def __init__(self, listener: Listener) -> None:
         self.joined = False
         self.done = threading.Event()
         self._listener = listener
-        self._grace = grace
         self._launcher = os.environ.get(protocol.LAUNCHER)
 
     def start(self) -> None:
@@ -76,12 +74,12 @@ class _Watch:
     def abandoned(self, patience: float = 1.0) -> bool:
         if self._launcher is not None and os.getppid() != int(self._launcher):
             return True
-        return self._listener.silence() > patience * self._grace
+        return self._listener.silence() > patience * self._listener.grace
 
     def _listen(self) -> None:
         while not self.done.is_set():
             self._listener.listen()
-            self.done.wait(self._grace / BEATS_PER_GRACE)
+            self.done.wait(self._listener.grace / BEATS_PER_GRACE)
 
     def _enforce(self) -> None:
         wanted = time.monotonic()
@@ -128,6 +126,13 @@ def _keep_gloo_on_loopback() -> None:
     xla_bridge.register_backend_factory(
         "cpu", lambda: xla_bridge.make_cpu_client(collectives), fail_quietly=False
     )
+
+
+def _wait_for_peers(seconds: float) -> None:
+    """The first worker to exit ends them all, and process 0 may still be writing to the store."""
+    barrier = threading.Thread(target=jax.distributed.shutdown, daemon=True)
+    barrier.start()
+    barrier.join(seconds)
 
 
 def _leave(code: int, cause: str) -> NoReturn:

@@ -1,0 +1,83 @@
+"""The lock files, and `images/build` with a stand-in for the builder."""
+
+import os
+import subprocess
+import tomllib
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.support import ROOT
+
+DIGEST = "sha256:" + "ab" * 32
+# Says what the real ones say when they push, and keeps its arguments.
+BUILDER = f"""#!/bin/sh
+printf '%s\\n' "$@" >> "$0.calls"
+[ "$1" = "$FAIL" ] && exit 1
+if [ "$2" = --digestfile ]; then printf {DIGEST} > "$3"
+elif [ "$1" = push ]; then echo "1.0: digest: {DIGEST} size: 1573"
+else echo STEP 1/9; fi
+"""
+
+
+def pins(path):
+    lines = [Requirement(line) for line in (ROOT / path).read_text().splitlines()]
+    image = {"python_version": "3.11", "python_full_version": "3.11.13", "sys_platform": "linux"}
+    return {
+        canonicalize_name(line.name): next(iter(line.specifier)).version
+        for line in lines
+        if not line.marker or line.marker.evaluate(image)
+    }
+
+
+def test_the_images_have_the_versions_that_are_tested_and_no_tools():
+    stale = "images/*.lock are out of date: run images/lock"
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = project["optional-dependencies"]
+    cpu, tested = pins("images/cpu.lock"), pins("requirements.lock")
+    assert (cpu | pins("images/build.lock")).items() <= tested.items(), stale
+    for text in project["dependencies"] + extras["s3"] + extras["wandb"]:
+        assert canonicalize_name(Requirement(text).name) in cpu, stale
+    assert not {"pytest", "mypy", "ruff"} & set(cpu)
+    assert pins("images/cuda.lock")["jax-cuda12-plugin"] == cpu["jaxlib"], stale
+    assert "libtpu" in pins("images/tpu.lock")
+
+
+def build(tmp_path, builder="docker", **settings):
+    path = tmp_path / builder
+    path.write_text(BUILDER)
+    path.chmod(0o755)
+    environment = {"PATH": os.environ["PATH"], "BUILDER": str(path)} | settings
+    return subprocess.run([ROOT / "images/build"], env=environment, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("builder", ["docker", "podman"])
+def test_a_push_prints_each_name_with_its_digest(tmp_path, builder):
+    settings = {"REGISTRY": "example.com/team/", "TAG": "1.0", "VARIANTS": "cpu tpu", "PUSH": "1"}
+    result = build(tmp_path, builder, **settings, PACKAGES="a[b] c>=2")
+    assert result.stdout.splitlines() == [
+        f"example.com/team/sparring-{variant}:1.0@{DIGEST}" for variant in ("cpu", "tpu")
+    ]
+    assert "PACKAGES=a[b] c>=2" in (tmp_path / f"{builder}.calls").read_text().splitlines()
+
+
+@pytest.mark.parametrize("verb", ["build", "push"])
+def test_a_failure_prints_no_name(tmp_path, verb):
+    result = build(tmp_path, REGISTRY="example.com", PUSH="1", FAIL=verb)
+    assert (result.returncode, result.stdout) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"VARIANTS": "cpu gpu"}, "'gpu'. Use cpu, cuda or tpu"),
+        ({"PUSH": "1"}, "needs REGISTRY"),
+        ({"PUSH": "later"}, "Use 1 or 0"),
+    ],
+)
+def test_bad_settings_are_refused_before_any_build(tmp_path, settings, cause):
+    result = build(tmp_path, **settings)
+    assert result.returncode == 2
+    assert cause in result.stderr
+    assert not (tmp_path / "docker.calls").exists()
