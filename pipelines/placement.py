@@ -28,7 +28,10 @@ def place(task: PipelineTask, recipe: Recipe, stage: Stage) -> None:
         task.set_accelerator_limit(pod.accelerator.count)
     if pod.retries:
         task.set_retry(
-            pod.retries, backoff_duration=_FIRST_RETRY_AFTER, backoff_max_duration=_RETRY_WITHIN
+            pod.retries,
+            backoff_duration=_FIRST_RETRY_AFTER,
+            backoff_max_duration=_RETRY_WITHIN,
+            policy=cluster.retry_policy,
         )
     if pod.timeout_seconds:
         kubernetes.set_timeout(task, pod.timeout_seconds)

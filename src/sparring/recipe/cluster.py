@@ -1,7 +1,6 @@
 """The `cluster` section: where each stage runs on Kubeflow."""
 
 import re
-from importlib.metadata import version
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -24,6 +23,7 @@ from sparring.recipe.placement import (
     Provider,
     Toleration,
 )
+from sparring.version import release
 
 Stage = Literal["ingest", "collect", "train", "evaluate", "promote", "report"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -84,6 +84,8 @@ class Cluster(Settings):
     env: dict[Variable, Text] = {}
     secrets: dict[Variable, Secret] = {}
     """Variables whose values come from Secrets, and so appear in no pipeline or manifest."""
+    retry_policy: Literal["Always", "OnFailure", "OnError"] | None = None
+    """Which failures Argo retries. Unset, the cluster decides; older servers refuse the field."""
     defaults: Placement = Placement()
     ingest: Placement = Placement()
     collect: Placement = Placement()
@@ -176,7 +178,7 @@ class Cluster(Settings):
             key, value = SPOT_LABELS[self.provider]
             selector[key] = value
             tolerations.append(Toleration(key=key, value=value, effect="NoSchedule"))
-        image = wanted.image or self.image or f"sparring:{version('sparring')}"
+        image = wanted.image or self.image or f"sparring:{release()}"
         return Pod(
             image=image,
             cpu=wanted.cpu,

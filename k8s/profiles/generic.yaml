@@ -1,0 +1,16 @@
+# Any cluster, on CPUs, with the store on the S3 server that comes with Kubeflow Pipelines.
+# Goes with k8s/overlays/generic. Replace REGISTRY, and give --store s3://mlpipeline/sparring.
+host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
+service_account: sparring
+image: REGISTRY/sparring-cpu:0.1.0
+env:
+  # Where Kubeflow still ships MinIO: http://minio-service.kubeflow:9000
+  AWS_ENDPOINT_URL: http://seaweedfs.kubeflow:8333
+  AWS_DEFAULT_REGION: us-east-1
+secrets:
+  AWS_ACCESS_KEY_ID: {name: sparring-store, key: AWS_ACCESS_KEY_ID}
+  AWS_SECRET_ACCESS_KEY: {name: sparring-store, key: AWS_SECRET_ACCESS_KEY}
+defaults: {cpu: 500m, memory: 2Gi}
+collect: {cpu: 2, memory: 4Gi}
+train: {cpu: 2, memory: 4Gi}
+evaluate: {cpu: 2, memory: 4Gi}

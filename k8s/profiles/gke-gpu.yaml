@@ -1,0 +1,28 @@
+# GKE with NVIDIA L4 nodes. Pods reach the bucket through Workload Identity, so there is no key.
+# Goes with k8s/overlays/gke. Replace REGISTRY, and give --store gs://BUCKET/sparring.
+host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
+service_account: sparring
+provider: gke
+image: REGISTRY/sparring-cpu:0.1.0
+defaults: {cpu: 500m, memory: 2Gi}
+collect:
+  image: REGISTRY/sparring-cuda:0.1.0
+  cpu: 6
+  memory: 24Gi
+  accelerator: {kind: gpu, type: nvidia-l4, count: 1}
+  spot: true
+  retries: 5
+train:
+  image: REGISTRY/sparring-cuda:0.1.0
+  cpu: 6
+  memory: 24Gi
+  accelerator: {kind: gpu, type: nvidia-l4, count: 1}
+  spot: true
+  retries: 5
+evaluate:
+  image: REGISTRY/sparring-cuda:0.1.0
+  cpu: 6
+  memory: 24Gi
+  accelerator: {kind: gpu, type: nvidia-l4, count: 1}
+  spot: true
+  retries: 5

@@ -1,0 +1,28 @@
+# GKE with TPU v5e nodes. Pods reach the bucket through Workload Identity, so there is no key.
+# Goes with k8s/overlays/gke. Replace REGISTRY, and give --store gs://BUCKET/sparring.
+host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
+service_account: sparring
+provider: gke
+image: REGISTRY/sparring-cpu:0.1.0
+defaults: {cpu: 500m, memory: 2Gi}
+collect:
+  image: REGISTRY/sparring-tpu:0.1.0
+  cpu: 32
+  memory: 128Gi
+  accelerator: {kind: tpu, type: tpu-v5-lite-podslice, count: 4, topology: 2x2}
+  spot: true
+  retries: 5
+train:  # For a slice of four hosts, set topology to 4x4 and train.hosts to 4.
+  image: REGISTRY/sparring-tpu:0.1.0
+  cpu: 32
+  memory: 128Gi
+  accelerator: {kind: tpu, type: tpu-v5-lite-podslice, count: 4, topology: 2x2}
+  spot: true
+  retries: 5
+evaluate:
+  image: REGISTRY/sparring-tpu:0.1.0
+  cpu: 32
+  memory: 128Gi
+  accelerator: {kind: tpu, type: tpu-v5-lite-podslice, count: 4, topology: 2x2}
+  spot: true
+  retries: 5

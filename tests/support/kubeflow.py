@@ -1,0 +1,286 @@
+"""A stand-in for the Kubeflow Pipelines API on loopback. It stores things and runs nothing.
+
+Where KFP's swagger lies in ../shared, every request and answer is held to it.
+"""
+
+import email
+import json
+import re
+import threading
+import uuid
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
+
+import yaml
+from google.protobuf import json_format
+from kfp.pipeline_spec import pipeline_spec_pb2
+
+from tests.support import ROOT
+from tests.support.swagger import Swagger
+
+SWAGGER = "schemas/kfp_api_single_file.swagger.json"
+API = "/apis/v2beta1/"
+_PAGE_SIZE = 2
+# Each collection: the field that a list has it in, and the field of its id.
+_KINDS = {
+    "experiments": ("experiments", "experiment_id"),
+    "pipelines": ("pipelines", "pipeline_id"),
+    "versions": ("pipeline_versions", "pipeline_version_id"),
+    "runs": ("runs", "run_id"),
+    "recurringruns": ("recurringRuns", "recurring_run_id"),
+}
+_TYPES = {"STRING": str, "NUMBER_INTEGER": int}
+
+
+class RefusedError(Exception):
+    def __init__(self, status, message):
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass
+class Fault:
+    request: str
+    """A pattern for the whole of `METHOD path`, the path without its fixed start."""
+    status: int | None
+    """None hangs up without an answer."""
+    applied: bool = False
+    """Whether the request takes effect all the same."""
+    times: int = 10**6
+    after: int = 0
+    """How many such requests pass first."""
+    body: str | None = None
+
+
+@cache
+def _swagger():
+    path = ROOT.parent / "shared" / SWAGGER
+    return Swagger(path) if path.exists() else None
+
+
+@cache
+def documents(package):
+    """A compiled pipeline's specification and its platform's, parsed as strictly as KFP does."""
+    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    spec, platform, *_ = *yaml.load_all(package, loader), {}
+    json_format.ParseDict(spec, pipeline_spec_pb2.PipelineSpec())
+    json_format.ParseDict(platform, pipeline_spec_pb2.PlatformSpec())
+    return spec, platform
+
+
+class KubeflowServer(ThreadingHTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.namespaces = None
+        """Those that the caller may use, which makes the server multi-user."""
+        self.required = {}
+        """Headers without which a request gets 401."""
+        self.faults = []
+        self.states = ["SUCCEEDED"]
+        """What a run's state is each time it is asked for; the last stays."""
+        self.stored = {kind: [] for kind in _KINDS}
+        self.packages = {}
+        self.requests = []
+        self.headers = []
+        self.violations = []
+        self.lock = threading.Lock()
+        self._clock = datetime(2030, 1, 1, tzinfo=UTC)
+
+    def active(self):
+        """The cron expressions that would fire."""
+        return [
+            schedule["trigger"]["cron_schedule"]["cron"]
+            for schedule in self.stored["recurringruns"]
+            if schedule["status"] == "ENABLED"
+        ]
+
+    def firing(self, run):
+        """The package and the parameters that a run, or a schedule's run, would start with."""
+        version = run["pipeline_version_reference"]["pipeline_version_id"]
+        return self.packages[version], run["runtime_config"]["parameters"]
+
+    def add(self, kind, **fields):
+        self._clock += timedelta(seconds=1)
+        stamps = {_KINDS[kind][1]: str(uuid.uuid4()), "created_at": f"{self._clock:%FT%TZ}"}
+        self.stored[kind].append(fields | stamps)
+        return self.stored[kind][-1]
+
+    def answer(self, method, url, headers, data):
+        path, query = urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))
+        if not path.startswith(API):
+            return 200, "<!doctype html><title>Kubeflow Central Dashboard</title>"
+        request = f"{method} {path.removeprefix(API)}"
+        self.requests.append((request, query))
+        self.headers.append(headers)
+        fault = self._fault(request)
+        try:
+            if any(headers.get(name) != value for name, value in self.required.items()):
+                raise RefusedError(401, f"{headers.get('Authorization')} is not a known token")
+            if fault is None or fault.applied:
+                result = self._checked(method, path, query, headers, data)
+        except RefusedError as error:
+            return error.status, json.dumps({"message": str(error)})
+        if fault:
+            return fault.status, fault.body or json.dumps({"message": "injected fault"})
+        return 200, json.dumps(result)
+
+    def _fault(self, request):
+        for fault in self.faults:
+            if re.fullmatch(fault.request, request):
+                fault.after -= 1
+                if fault.after < 0 < fault.times:
+                    fault.times -= 1
+                    return fault
+        return None
+
+    def _checked(self, method, path, query, headers, data):
+        body, files = None, {}
+        if headers.get_content_type() == "multipart/form-data":
+            head = f"Content-Type: {headers['Content-Type']}\r\n\r\n".encode()
+            for part in email.message_from_bytes(head + data).get_payload():
+                name = part.get_param("name", header="Content-Disposition")
+                files[name] = part.get_payload(decode=True).decode()
+        elif data:
+            body = json.loads(data)
+        swagger = _swagger()
+        if swagger and (faults := swagger.request_faults(method, path, query, body, files)):
+            self.violations += faults
+            raise RefusedError(400, "; ".join(faults))
+        result = self._route(method, re.split("[/:]", path.removeprefix(API)), query, body, files)
+        # As protobuf's JSON does, leave out what is empty, zero or false.
+        result = {field: value for field, value in result.items() if value}
+        if swagger:
+            self.violations += swagger.answer_faults(method, path, result)
+        return result
+
+    def _route(self, method, parts, query, body, files):
+        match method, *parts:
+            case "GET", "healthz":
+                return {"multi_user": self.namespaces is not None, "pipeline_store": "database"}
+            case "GET", "pipelines", pipeline, "versions":
+                return self._page("versions", query, pipeline_id=pipeline)
+            case "GET", "runs", run:
+                state = self.states.pop(0) if len(self.states) > 1 else self.states[0]
+                tasks = [{"display_name": "ingest"}, {"display_name": "train", "state": state}]
+                details = {"state": state, "run_details": {"task_details": tasks}}
+                return self._one("runs", run) | details
+            case "GET", kind:
+                return self._page(kind, query, namespace=self._namespace(query.get("namespace")))
+            case "POST", "pipelines", "upload_version":
+                documents(files["uploadfile"])
+                pipeline = self._one("pipelines", query["pipelineid"])["pipeline_id"]
+                names = {"name": query["name"], "display_name": query["display_name"]}
+                version = self._unique("versions", names, pipeline_id=pipeline)
+                self.packages[version["pipeline_version_id"]] = files["uploadfile"]
+                return version
+            case "POST", ("experiments" | "pipelines") as kind:
+                return self._unique(kind, body, namespace=self._namespace(body.get("namespace")))
+            case "POST", ("runs" | "recurringruns") as kind:
+                return self._start(kind, body)
+            case "POST", "recurringruns", schedule, verb:
+                self._one("recurringruns", schedule)["status"] = f"{verb.upper()}D"
+                return {}
+            case "DELETE", "recurringruns", schedule:
+                self.stored["recurringruns"].remove(self._one("recurringruns", schedule))
+                return {}
+        raise RefusedError(501, "the stand-in lacks this call")
+
+    def _namespace(self, namespace):
+        if self.namespaces is None:
+            return None
+        if not namespace:
+            raise RefusedError(400, "a namespace is required in multi-user mode")
+        if namespace not in self.namespaces:
+            raise RefusedError(403, f"the user may not use the namespace {namespace}")
+        return namespace
+
+    def _one(self, kind, identifier):
+        for item in self.stored[kind]:
+            if item[_KINDS[kind][1]] == identifier:
+                return item
+        raise RefusedError(404, f"{identifier} not found")
+
+    def _within(self, kind, name, scope):
+        def holder(item):
+            return self._one("experiments", item["experiment_id"]) if kind == "runs" else item
+
+        return [
+            item
+            for item in self.stored[kind]
+            if all(holder(item).get(key) == value for key, value in scope.items())
+            and (name is None or item["display_name"].lower() == name.lower())  # as in MySQL
+        ]
+
+    def _page(self, kind, query, **scope):
+        name = None
+        if "filter" in query:
+            (predicate,) = json.loads(query["filter"])["predicates"]
+            assert (predicate["key"], predicate["operation"]) == ("display_name", "EQUALS")
+            name = predicate["string_value"]
+        items = self._within(kind, name, scope)
+        start = int(query.get("page_token", 0))
+        end = start + min(int(query.get("page_size", _PAGE_SIZE)), _PAGE_SIZE)
+        return {
+            _KINDS[kind][0]: items[start:end],
+            "total_size": len(items),
+            "next_page_token": str(end) if end < len(items) else "",
+        }
+
+    def _unique(self, kind, fields, **scope):
+        if self._within(kind, fields["display_name"], scope):
+            raise RefusedError(409, f"the name {fields['display_name']} already exists")
+        return self.add(kind, **fields | {key: value for key, value in scope.items() if value})
+
+    def _start(self, kind, body):
+        namespace = self._one("experiments", body["experiment_id"]).get("namespace")
+        package, parameters = self.firing(body)
+        declared = documents(package)[0]["root"]["inputDefinitions"]["parameters"]
+        for name, value in parameters.items():
+            if name not in declared or type(value) is not _TYPES[declared[name]["parameterType"]]:
+                raise RefusedError(400, f"the pipeline does not take {name}={value!r}")
+        fields = {"service_account": "pipeline-runner"} | body
+        if kind == "recurringruns":
+            fields["status"] = f"{body['mode']}D"
+            fields |= {"namespace": namespace} if namespace else {}
+        return self.add(kind, **fields)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        data = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        with self.server.lock:
+            status, text = self.server.answer(self.command, self.path, self.headers, data)
+        if status is None:
+            return
+        self.send_response(status)
+        if 300 <= status < 400:
+            self.send_header("Location", f"{self.server.url}{API}login")
+        self.send_header("Content-Length", str(len(text.encode())))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    do_POST = do_DELETE = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@contextmanager
+def kubeflow_server(tls=None):
+    with KubeflowServer() as server:
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
+        thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+        thread.start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+            thread.join()
+    assert server.violations == []
