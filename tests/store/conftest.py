@@ -7,8 +7,8 @@ from tests.support.s3 import s3_server
 
 
 @pytest.fixture(scope="session")
-def minio(tmp_path_factory):
-    with s3_server(tmp_path_factory.mktemp("minio")) as env:
+def s3_env(tmp_path_factory):
+    with s3_server(tmp_path_factory.mktemp("s3")) as env:
         yield env
 
 
@@ -25,8 +25,8 @@ def gs_uri(gcs):
 
 
 @pytest.fixture
-def s3_uri(minio, monkeypatch):
-    for name, value in minio.items():
+def s3_uri(s3_env, monkeypatch):
+    for name, value in s3_env.items():
         monkeypatch.setenv(name, value)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}/team a/störe"
 

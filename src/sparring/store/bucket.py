@@ -133,6 +133,10 @@ class Bucket(Objects):
         return version, writes.split(",") if writes else []
 
     def list(self, prefix: str = "") -> Iterator[ObjectInfo]:
+        # SeaweedFS lists folder by folder, which puts `a/z` before `a-1/z`.
+        return iter(sorted(self._objects(prefix), key=lambda info: info.key))
+
+    def _objects(self, prefix: str) -> Iterator[ObjectInfo]:
         for page in self._pages(prefix, delimiter=""):
             for info in page.objects:
                 if not info.key.endswith("/"):  # Web consoles make such markers for folders.
@@ -141,7 +145,9 @@ class Bucket(Objects):
 
     def folders(self, prefix: str = "") -> Iterator[str]:
         found = {name for page in self._pages(prefix, delimiter="/") for name in page.prefixes}
-        return iter(sorted(name[len(self._prefix + prefix) : -1] for name in found))
+        names = sorted(name[len(self._prefix + prefix) : -1] for name in found)
+        # SeaweedFS keeps a folder after its last object has gone.
+        return (name for name in names if any(self._objects(f"{prefix}{name}/")))
 
     def _pages(self, prefix: str, delimiter: str) -> Iterator[Page]:
         token: str | None = None
