@@ -30,12 +30,16 @@ class Seed:
 
         return np.random.default_rng(int.from_bytes(self._digest()[:16], "little"))
 
-    def key(self) -> "jax.Array":
-        import jax
+    def words(self) -> "np.ndarray":
+        """A JAX key's two words, which cost nothing to pass to a compiled function."""
         import numpy as np
 
-        words = np.frombuffer(self._digest()[:8], "<u4")
-        return jax.random.wrap_key_data(words, impl="threefry2x32")
+        return np.frombuffer(self._digest()[:8], "<u4")
+
+    def key(self) -> "jax.Array":
+        import jax
+
+        return jax.random.wrap_key_data(self.words(), impl="threefry2x32")
 
     def _digest(self) -> bytes:
         return hashlib.sha256(json.dumps(self.path).encode()).digest()

@@ -41,7 +41,8 @@ def local_mesh() -> Mesh:
 
 def training_mesh(train: Train) -> Mesh:
     """All devices of all hosts, if the batch divides over them."""
-    devices = jax.devices()
+    # On a TPU slice, ids follow chip coordinates, and a host must hold adjacent rows.
+    devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
     if train.fit_devices and jax.process_count() == 1:
         while train.batch_size % (len(devices) * train.accumulate) and len(devices) > 1:
             devices = devices[:-1]

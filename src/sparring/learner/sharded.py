@@ -22,9 +22,8 @@ class ShardedTrainer:
         self.metric_names: list[str] = []
         self._trainer = trainer
         # Keys are arguments, not constants, so one cached program serves every generation.
-        self._begin_key, self._update_key = (
-            np.asarray(jax.random.key_data(seed.child(name).key())) for name in ("begin", "update")
-        )
+        self._begin_key = seed.child("begin").words()
+        self._update_key = seed.child("update").words()
         everywhere = devices.replicated(mesh)
         self.carry_shapes = jax.eval_shape(self._begin, state, self._begin_key)
         self._shardings = (

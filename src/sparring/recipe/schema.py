@@ -70,7 +70,7 @@ class Recipe(Settings):
 
     def checkpoint_shape(self) -> dict[str, Any]:
         """The settings, by dotted key, that a stored checkpoint fits only while they are equal."""
-        return {"method": self.method}
+        return {"method": self.method, "train.optimizer": self.train.optimiser_shape()}
 
     def smoke_overrides(self) -> dict[str, Any]:
         """Values, by dotted key, that shrink one generation to seconds."""

@@ -1,0 +1,52 @@
+"""A game for the report, with the network's heat map and value, before any search, at each move."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+from sgfmill.sgf import Sgf_game
+
+from sparring.data.sgf.games import parse_game
+from sparring.data.sgf.writing import result_text
+from sparring.learner.state import Tree
+from sparring.methods.selfplay.network import Model
+from sparring.methods.selfplay.positions import replay_games
+from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.reporting import exhibits
+
+_AT_ONCE = 16
+
+
+def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any] | None:
+    game = parse_game(sgf)
+    if not game.records:
+        return None
+    played = game.records[0]
+    length = len(played.moves)
+    # One more pass gives the position after the last move.
+    moves, colours = np.append(played.moves, played.size**2), np.append(played.colours, 1)
+    boards = replay_games([replace(played, moves=moves, colours=colours)])[0].boards
+    stones = np.sign(boards.chains)
+
+    @jax.jit
+    def opinion(params: Tree, boards: Tree) -> tuple[jax.Array, jax.Array]:
+        logits, values = Model(recipe, np.dtype("float32")).assess(params, boards)
+        return jax.nn.softmax(logits), values
+
+    parts = [
+        opinion(
+            params, jax.tree.map(lambda leaf, rows=rows: leaf.take(rows, 0, mode="clip"), boards)
+        )
+        for rows in (np.arange(first, first + _AT_ONCE) for first in range(0, length, _AT_ONCE))
+    ]
+    heat, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
+    names = Sgf_game.from_string(sgf)
+    return exhibits.board_game(
+        played.size,
+        (exhibits.Ply(stones[i], colours[i], moves[i], heat[i], values[i]) for i in range(length)),
+        stones[length],
+        black=names.get_player_name("b"),
+        white=names.get_player_name("w"),
+        result=result_text(played.winner, played.margin),
+    )

@@ -1,0 +1,94 @@
+"""Go by self-play, as the loop sees it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from sparring.arena.referees import MatchReferee
+from sparring.envs.go import rules
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Trainer
+from sparring.methods.base import Experience, Method, Policy, Shard
+from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.seeds import Seed
+
+_DESCRIPTION = """\
+Go on a {size}×{size} board: area scoring, simple ko, no suicide. Point `row * {size} + column`
+counts from the top left, and action {points} is a pass. The action is always legal.
+
+| observation | meaning |
+| --- | --- |
+| `stones` | by row and column: 1 Black, -1 White, 0 empty |
+| `to_play` | 1 if Black is to move, -1 if White |
+| `komi` | the points that White gets; self-play used {komi:g} |
+| `ko` | the point that the ko rule bars, or -1 |
+| `last_move` | the previous action, or -1 |
+"""
+
+
+class SelfPlay(Method[SelfPlayRecipe]):
+    """Each stage imports its own part alone, since every step is a new process."""
+
+    def initial_state(self, key: jax.Array) -> State:
+        from sparring.learner.optimiser import build_optimiser
+        from sparring.methods.selfplay.network import Model
+
+        params = Model(self.recipe, jnp.float32).init(key)
+        return State(params, build_optimiser(self.recipe.train).init(params))
+
+    def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
+        from sparring.methods.selfplay.games import ChunkWriter
+        from sparring.methods.selfplay.selfplay import SelfPlayer
+
+        total = shard.share(self.recipe.collect.games, self.recipe.collect.shards)
+        writer, black_wins = ChunkWriter(shard.out), 0
+        for record in SelfPlayer(self.recipe).games(params, total, shard.seed):
+            writer.add(record)
+            black_wins += record.winner == 1
+            shard.progress(writer.games, total)
+        writer.close()
+        return {"episodes": writer.games, "steps": writer.moves, "black_wins": black_wins}
+
+    def trainer(self, experience: Experience, seed: Seed) -> Trainer:
+        from sparring.methods.selfplay.training import GoTrainer
+
+        return GoTrainer(self.recipe, experience, seed)
+
+    def policy(self) -> Policy:
+        from sparring.methods.selfplay.players import network_player
+
+        env = self.recipe.env
+        # In float32, so that an export plays the same wherever it runs.
+        search = self.recipe.match_search().model_copy(update={"precision": "float32"})
+        player = network_player(self.recipe, search, temperature=0)
+
+        def act(params: Tree, carry: Tree, seen: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+            stones = jnp.reshape(seen["stones"], (-1, env.size**2))
+            given = (jnp.asarray(seen[name]) for name in ("to_play", "komi", "ko", "last_move"))
+            return player(params, rules.from_stones(stones, *given), key).actions, carry
+
+        observation = {
+            "stones": jax.ShapeDtypeStruct((env.size, env.size), jnp.int8),
+            "to_play": jax.ShapeDtypeStruct((), jnp.int8),
+            "komi": jax.ShapeDtypeStruct((), jnp.float32),
+            "ko": jax.ShapeDtypeStruct((), jnp.int32),
+            "last_move": jax.ShapeDtypeStruct((), jnp.int32),
+        }
+        description = _DESCRIPTION.format(size=env.size, points=env.size**2, komi=env.komi)
+        return Policy(act, lambda _: (), observation, description)
+
+    def referee(self, experience: Experience) -> MatchReferee:
+        from sparring.methods.selfplay.referee import GoReferee
+
+        return GoReferee(self.recipe)
+
+    def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
+        from sparring.methods.selfplay.terminal import play_in_terminal
+
+        return play_in_terminal(self.recipe, params, seed, options)
+
+    def serve_gtp(self, params: Tree, name: str) -> None:
+        from sparring.methods.selfplay.engine import serve_gtp
+
+        serve_gtp(self.recipe, params, name)

@@ -1,0 +1,111 @@
+"""The three learners' networks, behind one interface."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from sparring.envs.go import rules
+from sparring.envs.go.rules import Boards
+from sparring.learner.state import Tree
+from sparring.methods.selfplay.layers import Trunk, pool
+from sparring.methods.selfplay.settings import SelfPlayRecipe
+
+CERTAIN = 100.0
+"""The logit of a result that the rules have settled."""
+ILLEGAL = -1e9
+_HIDDEN = 64
+
+
+class Output(NamedTuple):
+    """All for the player to move."""
+
+    value_logit: jax.Array  # [B]; the value is its tanh
+    ownership_logits: jax.Array  # [B, P]
+    logits: jax.Array | None  # [B, P + 1], unmasked; None if not asked for or not learned
+
+
+class Heads(nn.Module):
+    learner: str
+    trunk: Trunk
+
+    @nn.compact
+    def __call__(self, boards: Boards, with_policy: bool) -> Output:
+        x = self.trunk(boards)
+        by_point = nn.Dense(2, kernel_init=nn.initializers.zeros, name="points")(x)
+        by_point = by_point.reshape(-1, boards.points, 2)
+        hidden = nn.relu(nn.Dense(_HIDDEN, name="hidden")(pool(x)))
+        by_board = nn.Dense(2, kernel_init=nn.initializers.zeros, name="board")(hidden)
+        logits = None
+        if with_policy and self.learner == "actor-critic":
+            logits = jnp.concatenate([by_point[..., 0], by_board[:, 1:]], axis=-1)
+        elif with_policy and self.learner == "attention":
+            logits = MoveAttention(name="attention")(self.trunk(rules.children(boards)), boards)
+        return Output(by_board[:, 0], by_point[..., 1], logits)
+
+
+class MoveAttention(nn.Module):
+    """Embeds the position after each move; one transformer layer lets the moves see each other."""
+
+    @nn.compact
+    def __call__(self, successors: jax.Array, boards: Boards) -> jax.Array:
+        legal = rules.legal(boards)
+        reduced = nn.relu(nn.Dense(2, name="reduce")(successors)).reshape(-1, 2 * boards.points)
+        features = jnp.concatenate([reduced, pool(successors)], axis=-1)
+        x = nn.Dense(_HIDDEN, name="embed")(features).reshape(-1, boards.points + 1, _HIDDEN)
+        x = x * legal[..., None]
+        attend = nn.MultiHeadDotProductAttention(num_heads=2, name="attend")
+        x = nn.LayerNorm(name="norm_a")(x + attend(x, mask=legal[:, None, None, :]))
+        inner = nn.relu(nn.Dense(_HIDDEN, name="forward_a")(x))
+        x = nn.LayerNorm(name="norm_b")(x + nn.Dense(_HIDDEN, name="forward_b")(inner))
+        return nn.Dense(1, kernel_init=nn.initializers.zeros, name="logit")(x)[..., 0]
+
+
+def result_value(margin: jax.Array, winner: jax.Array, points: int, reward: str) -> jax.Array:
+    """What a finished game is worth to Black, from -1 to 1. A NaN margin was never counted."""
+    if reward == "win":
+        return winner
+    return jnp.where(jnp.isnan(margin), winner, (winner + jnp.clip(margin / points, -1, 1)) / 2)
+
+
+class Model:
+    def __init__(self, recipe: SelfPlayRecipe, dtype: Any, *, training: bool = False) -> None:
+        network = recipe.network
+        by_rows = not training and dtype == jnp.bfloat16 and jax.default_backend() == "cpu"
+        trunk = Trunk(network.channels, network.blocks, dtype, by_rows)
+        self._heads = Heads(network.learner, trunk)
+        self._env = recipe.env
+
+    def init(self, key: jax.Array) -> Tree:
+        boards = jax.tree.map(jnp.asarray, rules.empty(1, self._env.size, self._env.komi))
+        return self._heads.init(key, boards, True)["params"]
+
+    def apply(self, params: Tree, boards: Boards, with_policy: bool = True) -> Output:
+        output: Any = self._heads.apply({"params": params}, boards, with_policy)
+        return Output(*output)
+
+    def assess(self, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:
+        """Masked move logits [B, P + 1] and values [B], corrected by what the rules settle."""
+        output = self.apply(params, boards)
+        result, worth = self._settled(boards, boards.over | (boards.passes > 0))
+        if output.logits is None:
+            logits = self.lookahead(params, boards)
+        else:
+            # After a pass, a second one ends the game with the board as it stands.
+            logits = output.logits.at[:, -1].add(CERTAIN * result * (boards.passes > 0))
+            logits = jnp.where(rules.legal(boards), logits, ILLEGAL)
+        return logits, jnp.where(boards.over, worth, jnp.tanh(output.value_logit))
+
+    def lookahead(self, params: Tree, boards: Boards) -> jax.Array:  # [B, P + 1]
+        """Masked logits from the value of the position after each move."""
+        after = rules.children(boards)
+        value_logit = self.apply(params, after, with_policy=False).value_logit
+        theirs = jnp.where(after.over, CERTAIN * self._settled(after, after.over)[0], value_logit)
+        return jnp.where(rules.legal(boards), -theirs.reshape(-1, boards.points + 1), ILLEGAL)
+
+    def _settled(self, boards: Boards, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The mover's result and value if the game ended now; meaningless where not `wanted`."""
+        margin = rules.margin(boards, wanted)
+        worth = result_value(margin, jnp.sign(margin), boards.points, self._env.reward)
+        return jnp.sign(margin) * boards.to_play, worth * boards.to_play

@@ -1,0 +1,74 @@
+"""Self-play: a checkpoint against itself, with a new game on each board as soon as one ends."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+import numpy as np
+
+from sparring.envs.go.record import Record
+from sparring.learner.devices import local_mesh
+from sparring.learner.state import Tree
+from sparring.methods.selfplay import lanes
+from sparring.methods.selfplay.players import network_player, random_stone
+from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.seeds import Seed
+
+
+@dataclass
+class _Game:
+    opening: int
+    moves: list[int] = field(default_factory=list)
+    search: list[np.ndarray] = field(default_factory=list)
+    weights: list[bool] = field(default_factory=list)
+
+    @property
+    def order(self) -> int:
+        return lanes.RESTART * (not self.moves) | lanes.OPEN * (len(self.moves) < self.opening)
+
+
+class SelfPlayer:
+    def __init__(self, recipe: SelfPlayRecipe) -> None:
+        self._recipe = recipe
+        self._mesh = local_mesh()
+        quick = recipe.search.model_copy(update={"simulations": recipe.collect.quick_simulations})
+        self._full, self._quick = (
+            lanes.Mover(
+                network_player(recipe, search, recipe.collect.temperature, explores=True),
+                self._mesh,
+                random_stone,
+            )
+            for search in (recipe.search, quick)
+        )
+
+    def games(self, params: Tree, total: int, seed: Seed) -> Iterator[Record]:
+        """Every game that is begun is finished, or short ones would be over-represented."""
+        env, settings = self._recipe.env, self._recipe.collect
+        wanted = min(total, settings.parallel_games * self._mesh.size)
+        boards = lanes.empty_boards(self._mesh, wanted, env.size, env.komi)
+        params = lanes.on_devices(self._mesh, params)
+        random = seed.child("schedule").numpy()
+        waiting = iter([_Game(n) for n in random.integers(settings.opening_moves + 1, size=total)])
+        games = [next(waiting, None) for _ in range(len(boards.komi))]
+        for turn in count():
+            if not any(games):
+                return
+            # Playout-cap randomisation (Wu 2019): quick moves buy more games for the value head.
+            full = random.random() < settings.full_search
+            orders = np.array([game.order if game else 0 for game in games], np.int8)
+            mover = self._full if full else self._quick
+            boards, moved = mover(params, boards, seed.child(turn), orders)
+            search = moved.weights.astype(np.float16)
+            for lane, game in enumerate(games):
+                if game is None:
+                    continue
+                game.weights.append(full and not orders[lane] & lanes.OPEN)
+                game.moves.append(int(moved.actions[lane]))
+                game.search.append(search[lane])
+                if moved.over[lane]:
+                    margin = float(moved.margin[lane])
+                    record = lanes.played_record(env.size, env.komi, game.moves, margin)
+                    yield replace(
+                        record, search=np.stack(game.search), weights=np.array(game.weights)
+                    )
+                    games[lane] = next(waiting, None)

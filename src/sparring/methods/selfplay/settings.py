@@ -1,0 +1,150 @@
+"""The settings of Go by self-play. This module does not import JAX."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from sparring.recipe import evaluation, schema, training
+from sparring.recipe.base import SettingError, Settings, Share
+
+SearchKind = Literal["gumbel", "puct", "lookahead", "raw"]
+BUILT_IN_PLAYERS = ("random", "greedy", "smart-greedy")
+
+
+class Env(Settings):
+    size: int = Field(9, ge=5, le=19)
+    komi: float = Field(7.5, ge=-361, le=361)
+    reward: Literal["win", "area"] = "win"
+    """With `area`, half of the value target is the margin as a share of the board."""
+
+
+class Network(Settings):
+    learner: Literal["actor-critic", "value", "attention"] = "actor-critic"
+    channels: int = Field(32, ge=4, le=1024)
+    blocks: int = Field(3, ge=1, le=80)
+
+
+class Search(Settings):
+    kind: SearchKind = "gumbel"
+    simulations: int = Field(32, ge=1, le=10_000)
+    considered: int = Field(16, ge=2)
+    """Moves that Gumbel search samples at the root."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """What the network computes in when it plays; `auto` is bfloat16 where that is faster."""
+
+
+class Data(schema.Data):
+    share: Share = 0.5
+    """The part of each batch that comes from records, once there are self-play games too."""
+
+
+class Collect(schema.Collect):
+    games: NonNegativeInt = 256
+    """Per generation, over all shards. With 0, the line learns from records alone."""
+    parallel_games: PositiveInt = 32
+    """Per device."""
+    temperature: NonNegativeFloat = 1.0
+    opening_moves: NonNegativeInt = 2
+    """Each game starts with up to this many random moves, which are not trained on."""
+    full_search: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The share of moves that are searched in full and trained on; the rest get a quick search."""
+    quick_simulations: PositiveInt = 4
+
+
+class Train(training.Train):
+    window: PositiveInt = 8
+    """The replay holds the games of this many generations."""
+    balance_outcomes: bool = False
+    """Draw as many positions from games that Black won as from the rest."""
+    value_weight: NonNegativeFloat = 1.0
+    ownership_weight: NonNegativeFloat = 1.0
+
+
+class Evaluate(evaluation.Evaluate):
+    referee = "match"
+    players = (*BUILT_IN_PLAYERS, evaluation.ENGINE_PREFIX)
+
+    opponents: list[str] = ["random", "greedy"]
+    temperature: NonNegativeFloat = 0.25
+    opening_moves: NonNegativeInt = 2
+    """Random moves that both games of a pair start with."""
+    search: SearchKind | None = None
+    simulations: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    """These two replace `search.kind` and `search.simulations` outside self-play."""
+
+
+class SelfPlayRecipe(schema.Recipe):
+    implementation: ClassVar[str] = "sparring.methods.selfplay.method:SelfPlay"
+    reader: ClassVar[str] = "sparring.methods.selfplay.reader:SgfReader"
+
+    cpu_devices: PositiveInt | Literal["auto"] = "auto"
+    env: Env = Env()
+    network: Network = Network()
+    search: Search = Search()
+    data: Data = Data()
+    collect: Collect = Collect()
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
+
+    @model_validator(mode="after")
+    def _can_learn(self) -> Self:
+        collect, points = self.collect, self.env.size**2
+        if not collect.games and not self.data.sources:
+            raise SettingError(
+                "collect.games", "with 0 there is nothing to learn from; add data.sources"
+            )
+        if 0 < collect.games < collect.shards:
+            raise SettingError(
+                "collect.shards",
+                f"{collect.games} games cannot fill {collect.shards} shards; use fewer",
+            )
+        if abs(self.env.komi) > points:
+            raise SettingError(
+                "env.komi", f"it must be between -{points} and {points} on this board"
+            )
+        for key, moves in (
+            ("collect", collect.opening_moves),
+            ("evaluate", self.evaluate.opening_moves),
+        ):
+            if moves > points // 2:
+                raise SettingError(
+                    f"{key}.opening_moves", f"use at most {points // 2} on this board"
+                )
+        if self.network.learner == "actor-critic" and self.search.kind == "raw" and collect.games:
+            raise SettingError(
+                "search.kind",
+                "the actor-critic learner cannot improve by imitating its own raw policy; collect "
+                "with gumbel, puct or lookahead, and set evaluate.search to raw",
+            )
+        return self
+
+    @property
+    def collects(self) -> bool:
+        return self.collect.games > 0
+
+    @property
+    def replay_window(self) -> int:
+        return self.train.window
+
+    def match_search(self) -> Search:
+        """How a checkpoint plays outside self-play."""
+        changes = {"kind": self.evaluate.search, "simulations": self.evaluate.simulations}
+        return self.search.model_copy(update={k: v for k, v in changes.items() if v is not None})
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        network = {f"network.{key}": value for key, value in self.network.model_dump().items()}
+        return super().checkpoint_shape() | network | {"env.size": self.env.size}
+
+    def smoke_overrides(self) -> dict[str, Any]:
+        return super().smoke_overrides() | {
+            "network.channels": 8,
+            "network.blocks": 1,
+            "search.simulations": 2,
+            "collect.games": min(self.collect.games, 4),
+            "collect.parallel_games": 2,
+            "collect.full_search": 1.0,
+            "train.batch_size": 16,
+            "evaluate.simulations": None,
+            "evaluate.opponents": ["random"],
+            "evaluate.floors": [],
+        }
