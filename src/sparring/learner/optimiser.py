@@ -10,19 +10,19 @@ from sparring.recipe.training import Optimisation
 
 
 def build_optimiser(
-    settings: Optimisation, *, differentiable: bool = False
+    settings: Optimisation, *, root_epsilon: float = 0.0
 ) -> optax.GradientTransformation:
     """Its state's structure depends on `settings.optimiser_shape()` alone.
 
-    Ask for `differentiable` to take gradients through the update itself.
+    Adam adds `root_epsilon` inside its square root. Gradients through the update itself need
+    one: the root has no slope at zero, which is the second moment of any unused weight.
     """
 
     def learning_rate(count: Any) -> jax.Array:
         return settings.learning_rate * jnp.minimum(1.0, (count + 1) / (settings.warmup_steps + 1))
 
     scaling = {
-        # A square root has no slope at zero, which is the second moment of any unused weight.
-        "adam": optax.scale_by_adam(eps_root=1e-8 if differentiable else 0.0),
+        "adam": optax.scale_by_adam(eps_root=root_epsilon),
         "rmsprop": optax.scale_by_rms(decay=0.9, eps=1e-8, eps_in_sqrt=True),
         "sgd": optax.identity(),
     }
