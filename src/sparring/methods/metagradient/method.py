@@ -1,0 +1,56 @@
+"""The method `metagradient`."""
+
+from functools import cached_property
+
+import jax
+
+from sparring.envs.compiled import CompiledEnvironment
+from sparring.envs.spaces import Discrete
+from sparring.errors import InputError
+from sparring.learner.state import State, Tree
+from sparring.methods.base import Experience, Policy
+from sparring.methods.metagradient.agent import Agent
+from sparring.methods.metagradient.settings import MetaGradientRecipe
+from sparring.methods.metagradient.trainer import MetaGradientTrainer
+from sparring.methods.onpolicy.method import OnPolicyMethod
+from sparring.seeds import Seed
+
+
+class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
+    @cached_property
+    def agent(self) -> Agent:
+        return Agent(self.recipe, self._compiled_env(), self.dtype)
+
+    @cached_property
+    def updates(self) -> MetaGradientTrainer:
+        """The trainer, which is the same for every generation."""
+        return MetaGradientTrainer(self.recipe, self._compiled_env(), self.agent)
+
+    def initial_state(self, key: jax.Array) -> State:
+        return self.updates.initial_state(key)
+
+    def trainer(self, experience: Experience, seed: Seed) -> MetaGradientTrainer:
+        return self.updates
+
+    def acting(self, greedy: bool) -> Policy:
+        agent = self.agent
+
+        def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+            policy = agent.policy(params, observation, params.get("discount"))
+            return policy.mode() if greedy else policy.sample(key), carry
+
+        return Policy(act, lambda count: (), self.env.observation, self.describe())
+
+    def _compiled_env(self) -> CompiledEnvironment:
+        env = self.env
+        if not (
+            isinstance(env, CompiledEnvironment)
+            and isinstance(env.actions, Discrete)
+            and isinstance(env.observation, jax.ShapeDtypeStruct)
+        ):
+            raise InputError(
+                f"env.name={self.recipe.env.name} does not suit the method 'metagradient', which "
+                "needs an environment written in JAX, with one array as its observation and one "
+                "integer as its action. Use snake, discounting-chain, or the method 'memory'."
+            )
+        return env

@@ -1,0 +1,224 @@
+"""The recipe of the method `metagradient`. Its defaults are the published ones for Snake."""
+
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from sparring.envs.discounting_chain_settings import DiscountingChainSettings
+from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
+from sparring.recipe.base import SettingError, Settings, Share
+from sparring.recipe.training import Optimisation, Train
+
+HyperName = Literal["discount", "trace_decay", "policy_weight", "value_weight", "entropy_weight"]
+
+
+class InnerLoss(Settings):
+    """The A2C loss. For a hyper-parameter that is learned, this is where it starts."""
+
+    discount: Share = 0.8
+    trace_decay: Share = 0.95
+    """λ of the generalised advantage."""
+    policy_weight: NonNegativeFloat = 1.0
+    value_weight: NonNegativeFloat = 0.5
+    entropy_weight: NonNegativeFloat = 0.01
+    normalize_advantages: bool = False
+
+
+class OuterLoss(InnerLoss):
+    """The fixed loss that judges the learned hyper-parameters."""
+
+    discount: Share = 1.0
+    trace_decay: Share = 1.0
+    value_weight: NonNegativeFloat = 0.0
+    entropy_weight: NonNegativeFloat = 0.0
+
+
+class Mgrl(Settings):
+    kl_weight: NonNegativeFloat = 0.0
+    """Penalises the distance that the inner step moves the policy."""
+
+
+class Bmg(Settings):
+    steps: PositiveInt = 1
+    """Updates from the agent to its target: inner ones, then one on the outer loss."""
+    policy_weight: NonNegativeFloat = 1.0
+    value_weight: NonNegativeFloat = 0.0
+    match: Literal["fresh", "first"] = "fresh"
+    """Where agent and target are compared: on a fresh rollout of the target, or on the first
+    observations of the rollout that made it."""
+    target: Optimisation | None = None
+    """The optimiser of the step on the outer loss, if it is not the one of `train`."""
+
+
+class Meta(Optimisation):
+    """The optimiser keys here are those of the hyper-parameters."""
+
+    algorithm: Literal["a2c", "mgrl", "bmg"] = "mgrl"
+    """With `a2c` nothing is meta-learned, and the other keys of this section rest."""
+    learn: list[HyperName] = ["discount"]
+    outer_critic: bool = False
+    """Estimate outer advantages with a critic of their own, which removes the myopic bias."""
+    min_discount: float = Field(0.0, ge=0, lt=1)
+    """A learned discount stays between this and 1."""
+    learning_rate: NonNegativeFloat = 3e-3
+    """6e-3 by default with `bmg`."""
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat | None = 0.1
+    root_epsilon: NonNegativeFloat = 1e-8
+    """Added inside Adam's square root: meta-gradients well below its root have little effect."""
+    outer: OuterLoss = OuterLoss()
+    mgrl: Mgrl = Mgrl()
+    bmg: Bmg = Bmg()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_rate(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("algorithm") == "bmg":
+            return {"learning_rate": 6e-3} | given
+        return given
+
+    @model_validator(mode="after")
+    def _has_something_to_learn(self) -> Self:
+        if self.algorithm == "a2c":
+            return self
+        if not self.learn:
+            raise SettingError("learn", "it is empty. Name one, or set meta.algorithm=a2c")
+        for index, name in enumerate(self.learn):
+            if name in self.learn[:index]:
+                raise SettingError(f"learn.{index}", f"'{name}' is listed twice")
+        if self.algorithm == "bmg" and not (self.bmg.policy_weight or self.bmg.value_weight):
+            raise SettingError(
+                "bmg.policy_weight",
+                "it and value_weight are both 0, so nothing is matched. Raise one of them",
+            )
+        return self
+
+
+class Rollouts(Settings):
+    steps: PositiveInt = 5
+    count: PositiveInt = 1
+    """Consecutive rollouts in one batch, each bootstrapped at its own end."""
+    reward_scale: PositiveFloat = 1.0
+    """Multiplies the rewards that are learned from. Reported returns are not scaled."""
+
+
+class Actor(Settings):
+    hidden: list[PositiveInt] = [64, 64]
+    discount_embedding: NonNegativeInt = 0
+    """The width of a linear embedding of the current discount, given to the first dense layer."""
+
+
+class Critic(Actor):
+    hidden: list[PositiveInt] = [128, 128]
+    exact: bool = False
+    """Use the Discounting Chain's closed form instead of networks."""
+
+
+class Model(Settings):
+    channels: PositiveInt = 32
+    """Of the two convolutions that read an observation of three axes."""
+    actor: Actor = Actor()
+    critic: Critic = Critic()
+    """The outer critic has the same size."""
+
+
+class InnerTrain(Train):
+    optimizer: Literal["adam", "rmsprop", "sgd"] = "rmsprop"
+    learning_rate: PositiveFloat = 5e-4
+    weight_decay: NonNegativeFloat = 0.0
+    batch_size: PositiveInt = 512
+
+
+class EvaluateBoth(EvaluateEpisodes):
+    actions: Literal["greedy", "sampled", "both"] = "both"
+
+
+class MetaGradientRecipe(OnPolicyRecipe):
+    implementation = "sparring.methods.metagradient.method:MetaGradient"
+
+    model: Model = Model()
+    rollout: Rollouts = Rollouts()
+    loss: InnerLoss = InnerLoss()
+    meta: Meta = Meta()
+    train: InnerTrain = InnerTrain()
+    evaluate: EvaluateBoth = EvaluateBoth()
+
+    @property
+    def learned(self) -> list[HyperName]:
+        return [] if self.meta.algorithm == "a2c" else sorted(self.meta.learn)
+
+    @property
+    def has_outer_critic(self) -> bool:
+        return self.meta.outer_critic and self.meta.algorithm != "a2c"
+
+    @property
+    def target_optimisation(self) -> Optimisation:
+        return self.meta.bmg.target or self.train
+
+    @property
+    def steps_per_update(self) -> int:
+        """All environment steps, also those that only the meta-gradient reads."""
+        bmg = self.meta.bmg
+        batches = {"a2c": 1, "mgrl": 2, "bmg": 1 + bmg.steps + (bmg.match == "fresh")}
+        batch = self.train.batch_size * self.rollout.count * self.rollout.steps
+        return batches[self.meta.algorithm] * batch
+
+    def bounds(self, name: HyperName) -> tuple[float, float | None]:
+        """The open interval in which a learned hyper-parameter stays."""
+        if name == "discount":
+            return self.meta.min_discount, 1.0
+        return 0.0, 1.0 if name == "trace_decay" else None
+
+    @model_validator(mode="after")
+    def _can_be_trained(self) -> Self:
+        if self.train.accumulate > 1:
+            raise SettingError(
+                "train.accumulate",
+                "the meta-gradient needs the whole batch's activations at once, so parts would "
+                "save no memory. Use 1, and a smaller train.batch_size",
+            )
+        if self.model.critic.exact and not isinstance(self.env, DiscountingChainSettings):
+            raise SettingError(
+                "model.critic.exact",
+                f"only discounting-chain has a closed form, not {self.env.name}. Use false",
+            )
+        for name in self.learned:
+            value, (low, high) = getattr(self.loss, name), self.bounds(name)
+            if value <= low or (high is not None and value >= high):
+                inside = f"above {low:g}" + ("" if high is None else f" and below {high:g}")
+                raise SettingError(
+                    f"loss.{name}",
+                    f"{value:g} is not inside the range in which it can be learned. "
+                    f"Start it {inside}, or take it out of meta.learn",
+                )
+        return self
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        meta, model = self.meta, self.model
+        shape = super().checkpoint_shape() | {
+            "model.channels": model.channels,
+            "model.actor.hidden": model.actor.hidden,
+            "model.actor.discount_embedding": model.actor.discount_embedding,
+            "model.critic.hidden": model.critic.hidden,
+            "model.critic.discount_embedding": model.critic.discount_embedding,
+            "model.critic.exact": model.critic.exact,
+            "meta.algorithm": meta.algorithm,
+        }
+        if self.learned:
+            shape["meta.learn"] = self.learned
+            shape["meta.outer_critic"] = meta.outer_critic
+            shape["meta.optimizer"] = meta.optimiser_shape()
+            # The checkpoint's value goes on, so a new starting value would have no effect.
+            shape |= {f"loss.{name}": getattr(self.loss, name) for name in self.learned}
+        if "discount" in self.learned:
+            shape["meta.min_discount"] = meta.min_discount
+        if meta.algorithm == "bmg":
+            shape["meta.bmg.target.optimizer"] = self.target_optimisation.optimiser_shape()
+        return shape
