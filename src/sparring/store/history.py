@@ -9,7 +9,7 @@ from typing import Any
 from sparring.errors import InputError
 from sparring.store.line import Line
 from sparring.store.manifests import timestamp
-from sparring.store.prune import read_record
+from sparring.store.prune import require_checkpoint
 from sparring.store.registry import Event, Registry
 
 Outcome = tuple[Registry, Event | None]
@@ -33,7 +33,7 @@ def promote(line: Line, generation: int, reason: str) -> Outcome:
         if registry.champion == generation:
             return {}
         _require_unpinned(line, registry)
-        _require_usable(line, registry, generation)
+        _require_usable(line, generation)
         return {"champion": generation}
 
     return _record(line, "promote", reason, changes)
@@ -49,7 +49,7 @@ def rollback(line: Line, reason: str) -> Outcome:
                 f"to go back to. To choose another, run: sparring promote {line.name}@NUMBER"
             )
         _require_unpinned(line, registry)
-        _require_usable(line, registry, succession[-2])
+        _require_usable(line, succession[-2])
         return {"champion": succession[-2], "head": succession[-2]}
 
     return _record(line, "rollback", reason, changes)
@@ -102,13 +102,9 @@ def _require_unpinned(line: Line, registry: Registry) -> None:
         )
 
 
-def _require_usable(line: Line, registry: Registry, generation: int) -> None:
+def _require_usable(line: Line, generation: int) -> None:
     manifest, name = line.manifest(generation, "train"), f"{line.name}@{generation}"
-    if manifest.id in read_record(line, registry):
-        raise InputError(
-            f"The checkpoint of {name} was pruned. `sparring prune {line.name}` lists those that "
-            "are kept."
-        )
+    require_checkpoint(line, generation)
     if not manifest.summary["finite"]:
         raise InputError(f"{name} has weights that are not finite. Choose another generation.")
     for blob in manifest.blobs:

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from sparring.errors import ConflictError
+from sparring.errors import ConflictError, InputError
 from sparring.store.inventory import Inventory, take_inventory
 from sparring.store.line import Line
 from sparring.store.manifests import Manifest, Provenance
@@ -66,6 +66,15 @@ def read_record(line: Line, registry: Registry | None) -> Record:
 def pruned_ids(line: Line) -> set[str]:
     """The manifests whose bulk blobs are gone. Three reads, however old the line is."""
     return set(read_record(line, line.find_registry()))
+
+
+def require_checkpoint(line: Line, generation: int) -> None:
+    """Refuses a reference that a user gave, if its checkpoint has been pruned."""
+    if line.id(generation, "train") in pruned_ids(line):
+        raise InputError(
+            f"The checkpoint of {line.name}@{generation} was pruned. `sparring prune {line.name}` "
+            "lists those that are kept, and deletes nothing."
+        )
 
 
 def default_keep(line: Line) -> int:

@@ -48,7 +48,7 @@ def verify(line: Line, progress: Callable[[int, int], None] = lambda *_: None) -
     except CorruptError as error:
         findings.problems[line.registry_key] = str(error)
     inventory = take_inventory(line)
-    checker = _Checker(line, inventory)
+    checker = _Checker(line, inventory, registry)
     if registry:
         findings.objects += 1
         for manifest_id in _expected(line, registry):
@@ -89,7 +89,8 @@ def _explain_absent_registry(line: Line, inventory: Inventory, findings: Finding
 
 
 class _Checker:
-    def __init__(self, line: Line, inventory: Inventory) -> None:
+    def __init__(self, line: Line, inventory: Inventory, registry: Registry | None) -> None:
+        self._record_id = registry.pruned if registry else None
         self._line, self._store, self._inventory = line, line.store, inventory
         self._is_stored = cache(self._look_for)
         self._record: Record = {}
@@ -155,7 +156,8 @@ class _Checker:
             return name in self._record.get(manifest.id, ())
         except CorruptError:
             # The damaged record is reported. Without it, every pruned blob would be as well.
-            return any("/prunes/" in each for each in self._inventory.manifests)
+            ever_pruned = any("/prunes/" in each for each in self._inventory.manifests)
+            return manifest.id != self._record_id and (ever_pruned or bool(self._record_id))
 
     def _look_for(self, manifest_id: str) -> bool:
         try:

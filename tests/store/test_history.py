@@ -1,0 +1,146 @@
+"""promote, rollback, pin and history."""
+
+import json
+import subprocess
+import sys
+from datetime import UTC, datetime
+
+import pytest
+
+from sparring.errors import CorruptError, InputError
+from sparring.store import history
+from sparring.store.prune import prune
+from tests.support import sparring, sparring_json
+from tests.support.gcs import one_in_five
+from tests.support.stored_lines import files, grow, plan_next, start
+
+
+@pytest.fixture
+def line(tmp_path):
+    """Generations 1 and 3 were promoted; 2 and 4 were not."""
+    return grow(start(tmp_path), "+-+-")
+
+
+def test_the_commands_keep_who_when_and_why(line):
+    options = {"env": {"SPARRING_STORE": line.store.uri, "SPARRING_USER": "nightly-bot"}}
+    reason = "[bold]better[/bold] \x1b[2J 碁"
+    promoted = sparring_json("promote", "line@2", "--reason", reason, **options)
+    assert (promoted["champion"], promoted["head"]) == (2, 4)
+    assert sparring_json("pin", "line", **options)["pinned"]
+    assert "sparring unpin line" in sparring("rollback", "line", code=2, **options).stderr
+    assert "Training goes on from line@4" in sparring("unpin", "line", **options).stdout
+    assert sparring_json("rollback", "line", **options)["champion"] == 3
+
+    events = sparring_json("history", "line", **options)["history"]
+    assert [(event["action"], event["previous"], event["champion"]) for event in events[3:]] == [
+        ("promote", 3, 2),
+        ("pin", 2, 2),
+        ("unpin", 2, 2),
+        ("rollback", 2, 3),
+    ]
+    assert events[3] == promoted["event"]
+    assert (events[3]["who"], events[3]["reason"]) == ("nightly-bot", reason)
+    assert (datetime.now(UTC) - datetime.fromisoformat(events[3]["when"])).total_seconds() < 600
+    text = sparring("history", "line", **options).stdout
+    assert "3 -> 2" in text
+    assert r"[bold]better[/bold] \x1b[2J 碁" in text
+
+
+@pytest.mark.parametrize("command", ["lineage", "rollback", "verify", "prune"])
+def test_an_unknown_line_is_bad_input(line, command):
+    assert "it has: line" in sparring(command, "lime", "--store", line.store.uri, code=2).stderr
+
+
+def test_the_commands_do_not_import_jax(line):
+    code = (
+        "import sys; from sparring.cli import app\n"
+        "for command in ('lineage', 'history', 'promote', 'rollback', 'verify', 'prune'):\n"
+        "    app([command, 'line'], standalone_mode=False)\n"
+        "assert not {'jax', 'kfp'} & set(sys.modules)"
+    )
+    store = f"import os; os.environ['SPARRING_STORE'] = {line.store.uri!r}\n"
+    subprocess.run([sys.executable, "-c", store + code], check=True)
+
+
+def test_asking_for_what_is_so_changes_nothing(line):
+    history.set_pinned(line, True, "")
+    before = files(line)
+    assert history.promote(line, 3, "")[1] is None
+    assert history.set_pinned(line, True, "")[1] is None
+    assert files(line) == before
+
+
+def test_rollbacks_walk_back_through_the_succession(line):
+    history.promote(line, 2, "")
+    before = line.registry().history
+    restored = [history.rollback(line, "")[0] for _ in range(3)]
+    assert [(each.champion, each.head) for each in restored] == [(3, 3), (1, 1), (0, 0)]
+    assert line.registry().history[: len(before)] == before
+    with pytest.raises(InputError, match="first champion"):
+        history.rollback(line, "")
+
+
+def test_after_a_rollback_the_abandoned_generations_leave_ancestry_and_replay(line):
+    history.rollback(line, "")
+    plan = plan_next(line).plan
+    assert (plan.parent, plan.champion, plan.replay) == ("line/000001/train", 1, [1, 5])
+
+
+def test_a_pinned_champion_stays_while_training_goes_on(line):
+    history.set_pinned(line, True, "release 2")
+    with pytest.raises(InputError, match=r"line@3 was pinned by .+@.+ \(release 2\)"):
+        history.promote(line, 4, "")
+    assert (grow(line, "+").registry().champion, line.registry().head) == (3, 5)
+    history.set_pinned(line, False, "")
+    assert grow(line, "+").registry().champion == 6
+
+
+def test_a_checkpoint_that_cannot_serve_is_refused(line):
+    grow(line, "-", finite=False)
+    prune(line, 2, apply=True)
+    for path in files(line):
+        if path.match("00000[14]/train/*/state/d/*"):
+            path.write_bytes(b"rot")
+    before = line.registry()
+    with pytest.raises(InputError, match="line@2 was pruned"):
+        history.promote(line, 2, "")
+    with pytest.raises(InputError, match="not finite"):
+        history.promote(line, 5, "")
+    with pytest.raises(CorruptError, match="000004/train"):
+        history.promote(line, 4, "")
+    with pytest.raises(CorruptError, match="000001/train"):
+        history.rollback(line, "")
+    assert line.registry() == before
+
+
+def test_a_reason_that_is_not_utf8_stays_printable(line):
+    assert history.promote(line, 2, "caf\udce9")[1].reason == "caf\ufffd"
+
+
+def test_eight_processes_promoting_at_once_lose_no_entry(uri, request):
+    line = grow(start(uri), "-" * 8)
+    if uri.startswith("gs://"):
+        request.getfixturevalue("gcs").fault = one_in_five(seed=1)
+    # Each imports all it needs, then waits for the others, so that the writes do collide.
+    code = (
+        "import sys; from sparring.cli import main; from sparring.store import history, store;"
+        "store.Store.open(sys.argv[4]).line_names();"
+        "print(flush=True); sys.stdin.read(); main()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    racers = [
+        subprocess.Popen(
+            [sys.executable, "-c", code, "promote", f"line@{n}", "--store", uri, "--json"], **pipes
+        )
+        for n in range(1, 9)
+    ]
+    for racer in racers:
+        racer.stdout.readline()
+    for racer in racers:
+        racer.stdin.close()
+    told = [json.load(racer.stdout)["event"] for racer in racers]
+    assert [racer.wait() for racer in racers] == [0] * 8
+
+    events = line.registry().history
+    assert sorted((e.model_dump() for e in events[1:]), key=lambda e: e["champion"]) == told
+    assert [event.previous for event in events[1:]] == [event.champion for event in events[:-1]]

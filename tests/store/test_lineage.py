@@ -1,0 +1,79 @@
+import shutil
+import sys
+
+from sparring.store import history
+from sparring.store.lineage import trace
+from sparring.store.prune import prune
+from tests.support import sparring, sparring_json
+from tests.support.stored_lines import add_dataset, grow, recipe_of, start
+
+FASTER = "train.learning_rate=0.0123"
+
+
+def references(lineage):
+    return [checkpoint["reference"] for checkpoint in lineage.checkpoints]
+
+
+def test_lineage_follows_parents_past_a_rollback_and_across_a_fork(tmp_path, monkeypatch):
+    origin = grow(start(tmp_path, "origin"), "++-")
+    history.rollback(origin, "")
+    grow(origin, "-+")
+    fork = start(tmp_path, "fork", parent="origin/000004/train")
+    data = add_dataset(fork, "games")
+    monkeypatch.setenv("SPARRING_IMAGE", "example/sparring@sha256:abc")
+    grow(fork, "+", FASTER, datasets=[data])
+
+    found = sparring_json("lineage", "fork", "--store", tmp_path)
+    own, *ancestors = found["checkpoints"]
+    assert [each["reference"] for each in ancestors] == [
+        "fork@0",
+        "origin@4",
+        "origin@1",
+        "origin@0",
+    ]
+    assert [each["promoted"] for each in ancestors] == [True, False, True, True]
+    assert (own["champion"], own["episodes"], own["datasets"]) == (True, 10, [data])
+    assert own["verdict"] == {"passed": True, "reason": "the gate said +"}
+    assert own["changed"]["train.learning_rate"][1] == 0.0123
+    assert found["recipes"][own["recipe_sha256"]] == recipe_of("fork", FASTER).to_json()
+    assert [(step["stage"], step["run_id"]) for step in own["steps"]] == [
+        (stage, "run-1") for stage in ("plan", "collect", "collect", "train", "evaluate", "promote")
+    ]
+    assert found["datasets"][data]["run_id"] == "run-ingest"
+    assert found["missing"] is None
+
+    text = sparring("lineage", "fork@1", "--store", tmp_path).stdout
+    facts = ["fork@1 (champion)", own["params_sha256"], "-> 0.0123", "30 episodes from 3 files"]
+    facts += ["example/sparring@sha256:abc", own["steps"][0]["code_version"], "origin@4", "run-4"]
+    assert [fact for fact in facts if fact not in text] == []
+
+
+def test_the_trail_ends_at_a_deleted_line_even_if_its_name_is_used_again(tmp_path):
+    start(tmp_path, "a")
+    fork = start(tmp_path, "b", parent="a/000000/train")
+    shutil.rmtree(tmp_path / "lines/a")
+    assert (references(trace(fork, 0)), trace(fork, 0).missing) == (["b@0"], "a/000000/train")
+    again = trace(start(tmp_path, "a", parent="b/000000/train"), 0)
+    assert (references(again), again.missing) == (["a@0", "b@0"], "a/000000/train")
+
+
+def test_lineage_outlives_pruning_and_a_kill_before_the_promote_manifest(tmp_path):
+    line = grow(start(tmp_path), "--+")
+    prune(line, 1, apply=True)
+    (tmp_path / "lines/line/000003/promote.json").unlink()
+    found = trace(line, 3).checkpoints
+    assert [each["pruned"] for each in found] == [False, True, True, False]
+    assert (found[0]["promoted"], found[0]["reason"]) == (True, "the gate said +")
+
+
+def test_a_line_may_be_longer_than_the_stack_is_deep(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    line = grow(start(tmp_path), "-" * 130)
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(120)
+    try:
+        found = trace(line, 130)
+    finally:
+        sys.setrecursionlimit(limit)
+    assert references(found) == [f"line@{number}" for number in range(130, -1, -1)]
+    assert trace(line, 130, limit=3).checkpoints == found.checkpoints[:3]
