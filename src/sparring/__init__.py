@@ -11,7 +11,7 @@ from sparring.errors import InputError, SparringError
 
 if TYPE_CHECKING:
     from sparring.recipe.schema import Recipe
-    from sparring.stages.serving import LoadedPolicy
+    from sparring.stages.serving import Agent
 
 __all__ = ["InputError", "SparringError", "load_policy", "load_recipe", "run"]
 
@@ -36,7 +36,7 @@ def run(
     return run_recipe(recipe, None if store is None else os.fspath(store))
 
 
-def load_policy(reference: str, store: str | os.PathLike[str] | None = None) -> "LoadedPolicy":
+def load_policy(reference: str, store: str | os.PathLike[str] | None = None) -> "Agent":
     """The policy of `LINE`, `LINE@champion`, `LINE@latest` or `LINE@7`, ready to act."""
     from sparring.stages import serving
 

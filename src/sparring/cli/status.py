@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_store
-from sparring.cli.table import Table, duration
+from sparring.cli.table import Table
 from sparring.errors import InputError, SparringError
+from sparring.reporting.units import duration
 
 if TYPE_CHECKING:
     from rich.console import Console

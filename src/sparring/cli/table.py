@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from sparring.reporting.units import duration
+
 Row = dict[str, Any]
 _NARROWEST = 6
 
@@ -38,13 +40,6 @@ class Table:
     def _join(self, cells: Sequence[str], last: str) -> str:
         widths = [4, *(max(len(title), _NARROWEST) for title in self._titles[1:])]
         return "  ".join([*(c.rjust(w) for c, w in zip(cells, widths, strict=True)), last])
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:.1f}{unit}"
-    return f"{seconds:.0f}s"
 
 
 def _names(mappings: Iterable[dict[str, float]]) -> list[str]:

@@ -60,7 +60,9 @@ class Loop:
             saved = weights.unflatten(snapshot.arrays, like, "The stage's last checkpoint")
             state, carry = saved["state"], saved["carry"]
         self._first = snapshot.step if snapshot else 0
-        self._log = MetricsLog(snapshot.rows if snapshot else [], train.batch_size, hooks.log)
+        self._log = MetricsLog(
+            snapshot.rows if snapshot else [], train.batch_size * trainer.steps_per_row, hooks.log
+        )
         self.state, self.carry = self._sharded.place(state, carry)
         self._unread: deque[tuple[int, jax.Array]] = deque()
         self._saved_at = hooks.clock()

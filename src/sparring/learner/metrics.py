@@ -23,9 +23,9 @@ def is_loss(name: str) -> bool:
 class MetricsLog:
     """Averages updates into rows. Each row has `update`, the line's count at its end."""
 
-    def __init__(self, rows: list[Row], batch_size: int, sink: Callable[[Row], None]) -> None:
+    def __init__(self, rows: list[Row], steps_per_update: int, sink: Callable[[Row], None]) -> None:
         self.rows = list(rows)
-        self._batch_size = batch_size
+        self._steps_per_update = steps_per_update
         self._sink = sink
         self._restart()
 
@@ -58,7 +58,7 @@ class MetricsLog:
         row |= {f"time/{name}": seconds for name, seconds in self._seconds.items()}
         if self._updates:
             elapsed = time.perf_counter() - self._since
-            row["time/rows_per_second"] = self._updates * self._batch_size / elapsed
+            row["time/steps_per_second"] = self._updates * self._steps_per_update / elapsed
         self.rows.append(row)
         self._sink(row)
         self._restart()

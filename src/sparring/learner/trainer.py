@@ -30,6 +30,9 @@ class Trainer(ABC):
     replay_size = 0
     """How many transitions the batches are drawn from."""
 
+    steps_per_row = 1
+    """How many environment steps one row of a batch holds."""
+
     on_host = False
     """True if `batch` steps environments on the host with the current parameters.
 

@@ -14,7 +14,7 @@ Arrays = dict[str, np.ndarray]
 PARAMS_BLOB = "params.safetensors"
 
 
-def _name(path: jax.tree_util.KeyPath) -> str:
+def leaf_name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
@@ -27,7 +27,7 @@ def is_key(leaf: jax.Array) -> bool:
 def flatten(tree: Tree) -> Arrays:
     """Host copies by path, such as `params/stem/kernel`. Random keys become their words."""
     return {
-        _name(path): np.array(jax.random.key_data(leaf) if is_key(leaf) else leaf, order="C")
+        leaf_name(path): np.array(jax.random.key_data(leaf) if is_key(leaf) else leaf, order="C")
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
 
@@ -37,7 +37,7 @@ def unflatten(arrays: Arrays, like: Tree, source: str) -> Tree:
     unused = set(arrays)
 
     def fill(path: jax.tree_util.KeyPath, leaf: jax.Array) -> object:
-        name = _name(path)
+        name = leaf_name(path)
         unused.discard(name)
         if 0 in leaf.shape:
             return np.zeros(leaf.shape, leaf.dtype)

@@ -67,7 +67,7 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
         nothing = "The run ended before the line had a generation. See its first step's log."
         finished = Finished(f"<!doctype html><title>Sparring</title><p>{nothing}</p>", nothing)
     inputs = [line.id(row.generation, "train") for row in own]
-    outcome = out.commit(provenance(recipe, run_id), "outcome", None, inputs, dict(news))
+    outcome = out.commit(provenance(recipe, run_id), "report", None, inputs, dict(news))
     if blob := outcome.blobs.get(REPORT_BLOB):
         news["report"] = line.store.objects.location(blob_key(outcome.id, blob))
         events.emit("report", location=news["report"])

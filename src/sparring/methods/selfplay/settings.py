@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from sparring.recipe import evaluation, schema, training
 from sparring.recipe.base import SettingError, Settings, Share
@@ -68,6 +75,8 @@ class Evaluate(evaluation.Evaluate):
     temperature: NonNegativeFloat = 0.25
     opening_moves: NonNegativeInt = 2
     """Random moves that both games of a pair start with."""
+    engine_seconds: PositiveFloat = 60
+    """How long a `gtp:` opponent may take over one command."""
     search: SearchKind | None = None
     simulations: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """These two replace `search.kind` and `search.simulations` outside self-play."""
