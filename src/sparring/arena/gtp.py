@@ -12,8 +12,8 @@ from contextlib import suppress
 from typing import Self
 
 from sparring.errors import InputError, SparringError
+from sparring.recipe.evaluation import ENGINE_PREFIX
 
-PREFIX = "gtp:"
 _LONGEST_ANSWER = 1 << 20
 _LOG_KEPT = 2000
 _GOODBYE_SECONDS = 2
@@ -24,13 +24,13 @@ class EngineError(SparringError):
 
 
 def is_engine(name: str) -> bool:
-    return name.startswith(PREFIX)
+    return name.startswith(ENGINE_PREFIX)
 
 
 def engine_arguments(name: str) -> list[str]:
     """The words of `gtp:COMMAND`, split as a shell would. No shell runs them."""
     try:
-        words = shlex.split(name.removeprefix(PREFIX))
+        words = shlex.split(name.removeprefix(ENGINE_PREFIX))
     except ValueError as error:
         raise InputError(f"{name!r} cannot be split into words: {error}.") from error
     if not words:

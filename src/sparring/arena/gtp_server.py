@@ -15,14 +15,14 @@ from sparring.envs.go.host import (
     Board,
     IllegalMoveError,
     handicap_points,
+    parse_colour,
     parse_vertex,
     vertex,
 )
-from sparring.envs.go.record import BLACK, WHITE
+from sparring.envs.go.record import BLACK
 from sparring.envs.go.table import Mover, Table
 from sparring.seeds import Seed
 
-_COLOURS = {"b": BLACK, "black": BLACK, "w": WHITE, "white": WHITE}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ufeff]")
 
 
@@ -205,9 +205,9 @@ class GtpServer:
 
 
 def _colour(word: str) -> int:
-    if word.lower() not in _COLOURS:
+    if (colour := parse_colour(word)) is None:
         raise _RefusedError("syntax error")
-    return _COLOURS[word.lower()]
+    return colour
 
 
 def _integer(word: str) -> int:

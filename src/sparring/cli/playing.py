@@ -1,5 +1,157 @@
 """Playing: match, gtp, play."""
 
+import os
+import secrets
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from sparring.cli.common import (
+    JsonOption,
+    ReferenceArgument,
+    StoreOption,
+    emit,
+    open_store,
+)
+from sparring.errors import InputError
+from sparring.user_cache import compilation_cache
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
 commands = typer.Typer()
+
+_RULES_WITHOUT_A_CHECKPOINT = "go-small"
+_IN_PLAY = {"search.kind": "evaluate.search", "search.simulations": "evaluate.simulations"}
+_PLAYERS = "A reference, random, greedy, smart-greedy or 'gtp:COMMAND'."
+
+PlayerOverrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Such as search.simulations=200."),
+]
+
+
+@commands.command()
+def match(
+    a: Annotated[str, typer.Argument(metavar="A", help=_PLAYERS)],
+    b: Annotated[str, typer.Argument(metavar="B", help="The same.")],
+    overrides: PlayerOverrides = None,
+    games: Annotated[int, typer.Option(min=1, metavar="N", help="Colours alternate.")] = 100,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of the openings and players.")] = 0,
+    size: Annotated[
+        int | None, typer.Option(metavar="N", help="The board. Default: the checkpoint's, or 5.")
+    ] = None,
+    komi: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="Default: the first checkpoint's.")
+    ] = None,
+    sgf: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the games.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play games between two players, and count A's wins, losses and draws."""
+    if sgf and not _is_writable(sgf):
+        raise InputError(f"--sgf {sgf} cannot be written. Name a file in a folder that exists.")
+    _keep_compiled_programs()
+    from sparring.arena.samples import tally
+    from sparring.seeds import Seed
+    from sparring.stages.matches import line_up, play_match
+
+    rules = {"env.size": size, "env.komi": komi}
+    changes = [f"{key}={value}" for key, value in rules.items() if value is not None]
+    opened = open_store(store)
+    recipe, (first, second) = line_up(
+        opened, [a, b], changes + _for_play(overrides), _RULES_WITHOUT_A_CHECKPOINT
+    )
+    played = play_match(opened, recipe, first, second, games, Seed(seed, "match"))
+    if sgf:
+        text = "".join(f"{game.record.rstrip()}\n" for game in played)
+        sgf.write_text(text, encoding="utf-8", errors="replace")
+    counts = tally(second.name, played)
+    result = {
+        "a": first.name,
+        "b": second.name,
+        "games": len(played),
+        "wins": counts.wins,
+        "losses": counts.losses,
+        "draws": counts.draws,
+        "distinct_games": counts.distinct_games,
+    }
+    emit(as_json, result, lambda console: _show_match(console, result))
+
+
+@commands.command()
+def gtp(
+    reference: ReferenceArgument,
+    overrides: PlayerOverrides = None,
+    store: StoreOption = None,
+    as_json: Annotated[bool, typer.Option("--json", help="No effect: the output is GTP.")] = False,
+) -> None:
+    """Be a Go engine: answer the Go Text Protocol on standard input and output."""
+    _keep_compiled_programs()
+    from sparring.methods.base import build_method
+    from sparring.stages.matches import load_player
+
+    player = load_player(open_store(store), reference, _for_play(overrides))
+    build_method(player.recipe).serve_gtp(player.params, player.name)
+
+
+@commands.command()
+def play(
+    reference: ReferenceArgument,
+    overrides: PlayerOverrides = None,
+    colour: Annotated[
+        str | None,
+        typer.Option("--colour", "--color", metavar="black|white", help="Yours. Default: black."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: a new one.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play a game of Go against a checkpoint, or watch an agent's episode, in the terminal."""
+    _keep_compiled_programs()
+    from sparring.methods.base import build_method
+    from sparring.seeds import Seed
+    from sparring.stages.matches import load_player
+
+    player = load_player(open_store(store), reference, _for_play(overrides))
+    seed = secrets.randbelow(1 << 31) if seed is None else seed
+    options = {} if colour is None else {"colour": colour}
+    outcome = build_method(player.recipe).play(player.params, Seed(seed, "play"), options)
+    result = {"reference": player.name, "seed": seed, **outcome}
+    emit(as_json, result, lambda console: _show_outcome(console, result))
+
+
+def _keep_compiled_programs() -> None:
+    """JAX reads these when it is imported."""
+    os.environ.update(compilation_cache() | dict(os.environ))
+
+
+def _for_play(overrides: list[str] | None) -> list[str]:
+    """A recipe's `evaluate` keys would silently outrank the `search` keys that people reach for."""
+    changed = []
+    for override in overrides or []:
+        key, equals, value = override.partition("=")
+        if override == "search.simulations=0":
+            key, value = "search.kind", "lookahead"
+        changed.append(_IN_PLAY.get(key, key) + equals + value)
+    return changed
+
+
+def _is_writable(path: Path) -> bool:
+    if os.path.exists(path):  # noqa: PTH110 - it never raises
+        return not path.is_dir() and os.access(path, os.W_OK)
+    return os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)  # noqa: PTH112
+
+
+def _show_match(console: "Console", result: dict[str, Any]) -> None:
+    console.print(f"{result['a']} against {result['b']}", soft_wrap=True)
+    for name in ("wins", "losses", "draws"):
+        console.print(f"  {name:7}{result[name]:6,}  {result[name] / result['games']:6.1%}")
+    console.print(f"  {'games':7}{result['games']:6,}  {result['distinct_games']:,} distinct")
+
+
+def _show_outcome(console: "Console", result: dict[str, Any]) -> None:
+    """The game itself has been shown; a record of it is for --json."""
+    brief = {key: value for key, value in result.items() if "\n" not in str(value)}
+    console.print(", ".join(f"{key} {value}" for key, value in brief.items()), soft_wrap=True)

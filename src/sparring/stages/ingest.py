@@ -69,13 +69,13 @@ def ingest(
         return []
     reader: Reader = pkgutil.resolve_name(recipe.reader)(recipe)
     with tempfile.TemporaryDirectory(prefix="sparring-ingest-") as scratch:
-        sources = {
-            source: list_source(source, reader.wants, scratch=Path(scratch), exclude=line.store.uri)
-            for source in recipe.data.sources
-        }
-        for source, files in sources.items():
+        sources: dict[str, list[SourceFile]] = {}
+        by_name: dict[str, SourceFile] = {}  # sources may overlap
+        for source in recipe.data.sources:
+            files = list_source(source, reader.wants, scratch=Path(scratch), exclude=line.store.uri)
             if not files:
                 raise nothing_usable(source, reader.looks_for, [])
+            sources[source] = [by_name.setdefault(file.name, file) for file in files]
         return _Ingest(line, reader, provenance).run(sources, progress)
 
 

@@ -124,6 +124,10 @@ def vertex(point: int, size: int) -> str:
     return "pass" if row == size else f"{COLUMNS[column]}{size - row}"
 
 
+def parse_colour(text: str) -> int | None:
+    return {"b": BLACK, "black": BLACK, "w": WHITE, "white": WHITE}.get(text.lower())
+
+
 def parse_vertex(text: str, size: int) -> int | None:
     """The move that `vertex` names so, in either case; None if there is none."""
     return _points(size).get(text.upper())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sparring.envs.go.host import Board
-from sparring.envs.go.record import Record
+from sparring.envs.go.record import BLACK, Record
 from sparring.seeds import Seed
 
 
@@ -24,9 +24,10 @@ class Table:
     def is_over(self) -> bool:
         return [point for _, point in self.moves[-2:]] == [self.board.pass_move] * 2
 
-    def has_passed(self, colour: int) -> bool:
-        """Whether the last move was this colour's pass."""
-        return self.moves[-1:] == [(colour, self.board.pass_move)]
+    @property
+    def to_play(self) -> int:
+        """Whose turn it is if colours alternate."""
+        return -self.moves[-1][0] if self.moves else BLACK
 
     def play(self, colour: int, point: int) -> None:
         """Raises `IllegalMoveError`."""

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from sparring.arena.gtp import is_engine
 from sparring.arena.referees import Contestant, Game, MatchReferee
-from sparring.data.sgf.writing import to_sgf
+from sparring.data.sgf.writing import result_text, to_sgf
 from sparring.envs.go.record import BLACK, Record
 from sparring.errors import InputError
 from sparring.learner.devices import local_mesh
 from sparring.methods.selfplay import lanes
 from sparring.methods.selfplay.illustration import illustrate
+from sparring.methods.selfplay.outside import play_engine_games
 from sparring.methods.selfplay.players import Player, built_in_player, network_player, random_stone
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
@@ -36,8 +38,14 @@ class GoReferee(MatchReferee):
         return network_player(own, self.recipe.match_search(), self.recipe.evaluate.temperature)
 
     def play(self, first: Contestant, second: Contestant, pairs: int, seed: Seed) -> list[Game]:
-        records = self.play_records(first, second, pairs, seed)
-        return [as_game(record, first, second, i % 2 == 0) for i, record in enumerate(records)]
+        if is_engine(first.name) or is_engine(second.name):
+            games = play_engine_games(self.recipe, first, second, pairs, seed)
+        else:
+            games = [(record, "") for record in self.play_records(first, second, pairs, seed)]
+        return [
+            as_game(record, first, second, i % 2 == 0, comment)
+            for i, (record, comment) in enumerate(games)
+        ]
 
     def play_records(
         self, first: Contestant, second: Contestant, pairs: int, seed: Seed
@@ -91,12 +99,13 @@ def as_game(
     first: Contestant,
     second: Contestant,
     first_is_black: bool,
-    result: str | None = None,
+    comment: str = "",
 ) -> Game:
     assert record.winner is not None
     black, white = (first, second) if first_is_black else (second, first)
+    resigned = None if record.played_out else f"{result_text(record.winner, None)}R"
     return Game(
         points=(1 + record.winner * (BLACK if first_is_black else -BLACK)) / 2,
         fingerprint=hashlib.sha256(record.moves.tobytes()).hexdigest()[:16],
-        record=to_sgf(record, black.name, white.name, result=result),
+        record=to_sgf(record, black.name, white.name, result=resigned, comment=comment),
     )

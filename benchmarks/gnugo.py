@@ -1,0 +1,73 @@
+"""A checkpoint against GNU Go, with every game checked twice: python -m benchmarks.gnugo go-small
+
+The games are played by `sparring match`. sgfmill and a second GNU Go then replay its SGF file, and
+each counts the last position for itself.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from sgfmill import common, sgf, sgf_grammar, sgf_moves
+
+from sparring.arena.gtp import Engine
+
+
+def recount(game: sgf.Sgf_game, judge: Engine) -> tuple[float, float]:
+    """Black's margin by sgfmill and by GNU Go, which refuses any illegal move."""
+    board, moves = sgf_moves.get_setup_and_moves(game)
+    for command in (f"boardsize {board.side}", "clear_board", f"komi {game.get_komi()}"):
+        judge.ask(command)
+    for colour, point in moves:
+        judge.ask(f"play {colour} {common.format_vertex(point)}")
+        if point:
+            board.play(*point, colour)
+    return board.area_score() - game.get_komi(), margin(judge.ask("final_score"))
+
+
+def margin(result: str) -> float:
+    return float(result[2:] or 0) * (-1 if result.startswith("W") else 1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("reference")
+    parser.add_argument("--games", default="20")
+    parser.add_argument("--level", type=int, default=1)
+    arguments, for_match = parser.parse_known_args()
+    engine = (
+        f"gtp:gnugo --mode gtp --level {arguments.level} --seed 1 --chinese-rules "
+        "--capture-all-dead --never-resign"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "games.sgf")
+        command = [sys.executable, "-m", "sparring", "match", arguments.reference, engine, "--json"]
+        command += ["--games", arguments.games, "--sgf", str(path), *for_match]
+        played = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+        trees = sgf_grammar.parse_sgf_collection(path.read_bytes())
+
+    counts: Counter[str] = Counter()
+    with Engine(engine, 60) as judge:
+        for number, game in enumerate(map(sgf.Sgf_game.from_coarse_game_tree, trees), 1):
+            ours, (by_sgfmill, by_gnugo) = margin(game.root.get("RE")), recount(game, judge)
+            last_two = [node.get_move()[1] for node in game.get_main_sequence()[-2:]]
+            counts["Ended by two passes"] += last_two == [None, None]
+            counts["Won as Black"] += number % 2 == 1 and ours > 0
+            counts["Won as White"] += number % 2 == 0 and ours < 0
+            counts["Score equal to sgfmill's"] += ours == by_sgfmill
+            counts["Score equal to GNU Go's"] += ours == by_gnugo
+            if not ours == by_sgfmill == by_gnugo:
+                print(f"Game {number}: ours {ours:+}, sgfmill {by_sgfmill:+}, GNU Go {by_gnugo:+}")
+                print(judge.ask("showboard"))
+    print(f"| {played['a']} against GNU Go, level {arguments.level} | Games |\n| --- | --- |")
+    totals = {name.capitalize(): played[name] for name in ("games", "wins", "losses", "draws")}
+    for name, count in (totals | counts).items():
+        print(f"| {name} | {count} |")
+
+
+if __name__ == "__main__":
+    main()
