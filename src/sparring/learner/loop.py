@@ -68,6 +68,12 @@ class Loop:
         self._saved_at = hooks.clock()
 
     def run(self) -> Trained:
+        try:
+            return self._run()
+        finally:
+            self._hooks.snapshots.wait()  # After a failure too: it may be the last good state.
+
+    def _run(self) -> Trained:
         train, log = self._train, self._log
         profiler = Profiler(self._first, train.steps) if train.profile else None
         with closing(self._batches()) as batches:

@@ -1,0 +1,63 @@
+# A thin front for the `sparring` command. Every target first makes or refreshes .venv.
+
+PYTHON ?= python3
+RECIPE ?= go-small
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+# What the user gives reaches the command through the environment, so no shell reads it as code.
+given = $(if $(value $1),$2 "$$SPARRING_MAKE_$1")
+$(foreach name,RECIPE STORE HOST PROFILE CRON,$(eval export SPARRING_MAKE_$(name) := $$(value $(name))))
+unexport RECIPE STORE HOST PROFILE CRON
+recipe = $(call given,RECIPE) $(ARGS) $(call given,STORE,--store)
+cluster = $(call given,HOST,--host) $(call given,PROFILE,--profile)
+
+.DEFAULT_GOAL := help
+.PHONY: help install run test lint compile submit schedule images bench lock
+
+help: ## List the targets
+	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
+	@echo 'Variables: RECIPE=$(RECIPE) STORE= HOST= PROFILE= CRON= ARGS="key=value --flag"'
+
+install: $(INSTALLED) ## Only make .venv
+
+run: $(INSTALLED) ## Train here: add generations to RECIPE's line
+	@$(BIN)/sparring run $(recipe)
+
+compile: $(INSTALLED) ## Write RECIPE's pipeline to pipeline.yaml
+	@$(BIN)/sparring compile $(recipe) $(call given,PROFILE,--profile) -o pipeline.yaml
+
+submit: $(INSTALLED) ## Start a run on the Kubeflow at HOST
+	@$(BIN)/sparring submit $(recipe) $(cluster)
+
+schedule: $(INSTALLED) ## Retrain on HOST at the times in CRON
+	@$(BIN)/sparring schedule create $(recipe) $(cluster) $(call given,CRON,--cron)
+
+images: ## Build the component images (REGISTRY=, TAG=, VARIANTS=, PUSH=1)
+	@images/build
+
+bench: $(INSTALLED) ## Time self-play and the pipeline beside their peers
+	@$(BIN)/python -m benchmarks.speed $(ARGS)
+
+lint: $(INSTALLED) ## Check style, types and the order of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+test: lint ## Lint, then run the tests
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lock: ## Pin pyproject.toml's dependencies again (needs uv)
+	uv pip compile -q --universal --python-version 3.11 --extra dev --extra s3 --extra wandb \
+		--no-header --no-annotate pyproject.toml -o requirements.lock
+	images/lock
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"Sparring needs Python 3.11 or 3.12. Name one: make PYTHON=python3.11")'
+	@echo "Installing the pinned packages into .venv" >&2
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock >&2
+	@$(BIN)/python -m pip install --quiet --no-deps --editable . >&2
+	@touch $@

@@ -1,0 +1,18 @@
+"""Keeps every test, and each process that it starts, away from the user's own state."""
+
+import os
+
+from tests.support import ROOT
+
+# Set before JAX is imported. Tests compile the same few programs again and again.
+os.environ["XDG_CACHE_HOME"] = str(ROOT / ".pytest_cache" / "user")
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["NO_GCE_CHECK"] = "true"
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")  # Tests that want more say so.
+for name in ("SPARRING_STORE", "SPARRING_KFP_HOST", "KUBERNETES_SERVICE_HOST"):
+    os.environ.pop(name, None)
+
+from sparring.user_cache import compilation_cache  # noqa: E402
+
+os.environ.update(compilation_cache())
