@@ -74,6 +74,10 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n 
 REFUSED = {
     "doubled": ("a:\n  b: 1\n  b: 2\n", r":3: a\.b is set twice, first on line 2"),
     "tab": ("a:\n\tb: 1\n", ":2: .*spaces, not tabs"),
+    "no-break space": ("a:\xa01\nb: 2\n", ":2: .*line 1, replace the no-break space"),
+    "fence": ("```yaml\na: 1\n```", ":1: .*remove the Markdown fence"),
+    "no space": ("a: 1\nb:2\nc: 3", "On line 2, write 'key: value'"),
+    "colon in text": ("a: Go: small", ":1: .*in quotes"),
     "unclosed": ("a: [1\nb: 2\n", ":2: this is not valid YAML.*line 1"),
     "documents": ("a: 1\n---\nb: 2\n", ":2: a second document"),
     "python": ("a: !!python/object/apply:len [[]]", ":1: the tag"),

@@ -144,8 +144,8 @@ def _hint(node: Node | None, shape: Shape) -> str:
     if node is None or isinstance(node.value, dict | list):
         return ""
     text = node.text or str(node.value)
-    if shape.allows(bool) and text.lower() in _OLD_BOOLEANS:
-        return f"Write {_OLD_BOOLEANS[text.lower()]}."
+    if text.lower() in _OLD_BOOLEANS:
+        return f"Write {_OLD_BOOLEANS[text.lower()]}." if shape.allows(bool) else ""
     if near := difflib.get_close_matches(text.lower()[:100], list(map(str, shape.choices)), n=1):
         return f"Did you mean {near[0]}?"
     if node.value is None:

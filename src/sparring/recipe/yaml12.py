@@ -39,6 +39,13 @@ _ENCODINGS = [
 _OLD_BREAKS, _DISGUISES = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
 _UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
 _SURROGATE_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
+_SLIPS = {
+    r"^ *\t": "indent with spaces, not tabs",
+    r"(^ *|:)\xa0": "replace the no-break space with a plain one",
+    r"^```": "remove the Markdown fence",
+    r"^ *\w+[:=][^\s/]": "write 'key: value', with a colon and a space",
+    r"^ *\w+: +[^'\"\[{#\s][^#]*: ": "put the text that holds ': ' in quotes",
+}
 # Unlike the parser written in Python, libyaml takes a tab between a key and its value.
 _Parser = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
@@ -79,9 +86,16 @@ def parse_yaml(text: str, origin: Origin) -> Node:
         problem = f"this is not valid YAML: {error.problem}"
         if error.context and error.context_mark and not origin.lenient:
             problem += f" ({error.context} on line {error.context_mark.line + 1})"
-        if re.match(r" *\t", "".join(disguised.splitlines()[line - 1 : line])):
-            problem += ". Indent with spaces, not tabs"
-        builder.refuse(line, problem)
+        builder.refuse(line, problem + ("" if origin.lenient else _likely_slip(disguised, line)))
+
+
+def _likely_slip(text: str, line: int) -> str:
+    # The parser often notices a fault only on the line after it.
+    for number, content in list(enumerate(text.splitlines(), 1))[max(line - 2, 0) : line]:
+        for pattern, advice in _SLIPS.items():
+            if re.search(pattern, content):
+                return f". On line {number}, {advice}"
+    return ""
 
 
 def _one_escape(pair: re.Match[str]) -> str:
