@@ -21,11 +21,8 @@ def store(tmp_path):
 def publish(store):
     """Stores a line without training it: the champion 0, and 1 with its weights doubled."""
 
-    def publish_line(recipe):
+    def publish_line(recipe, params):
         line, origin = Line(store, recipe.name), provenance(recipe, "run-1")
-        params = jax.jit(lambda key: build_method(recipe).initial_state(key).params)(
-            jax.random.key(0)
-        )
         for number, weights in enumerate([params, jax.tree.map(lambda leaf: leaf + leaf, params)]):
             summaries = {
                 "plan": {"parent": line.id(0, "train") if number else None, "datasets": []},
@@ -54,4 +51,5 @@ def toy(publish, tmp_path, monkeypatch):
         "description": "<script>alert(1)</script>\n```python\n| {x}",
         "notify": {"url": "https://hooks.example/hunter2"},
     }
-    publish(recipe_from_json(recipe))
+    toy = recipe_from_json(recipe)
+    publish(toy, build_method(toy).initial_state(None).params)

@@ -9,6 +9,8 @@ import pytest
 
 from sparring.errors import InputError, SparringError
 from sparring.learner.weights import flatten
+from sparring.methods.base import build_method
+from sparring.recipe.files import read_recipe
 from sparring.recipe.loading import builtin_recipes, load_recipe
 from sparring.stages.export import export_policy
 from sparring.stages.serving import load_policy
@@ -19,22 +21,23 @@ import sys
 for name in ("sparring", "tests", "flax", "mctx", "optax", "jumanji", "kfp"):
     sys.modules[name] = None
 """
-# After the card's example: two more steps on other observations, in a batch of another size.
+# After the card's example: two more steps on other observations.
 FURTHER = """
 seen = dict(np.load(sys.argv[1]))
-carry = {name: array.repeat(3, axis=0) for name, array in first_carry.items()}
+carry = {name: array.repeat(int(sys.argv[2]), axis=0) for name, array in first_carry.items()}
 for step in range(2):
     action, carry = policy(params, carry, seen.get("", seen), np.array([7, step], "uint32"))
 np.savez(sys.argv[1], **(action if isinstance(action, dict) else {"": action}))
 """
 
 
-def assert_the_card_acts_like_load_policy(store, name, folder):
+def assert_the_card_acts_like_load_policy(store, name, folder, batch):
     agent, random = load_policy(name, store.uri), np.random.default_rng(0)
     seen = jax.tree.map(
-        lambda spec: random.integers(0, 2, (3, *spec.shape)).astype(spec.dtype), agent.observation
+        lambda spec: random.integers(0, 2, (batch, *spec.shape)).astype(spec.dtype),
+        agent.observation,
     )
-    carry = agent.initial_carry(3)
+    carry = agent.initial_carry(batch)
     for step in range(2):
         key = jax.random.wrap_key_data(np.array([7, step], "uint32"))
         action, carry = agent.step(carry, seen, key)
@@ -44,7 +47,9 @@ def assert_the_card_acts_like_load_policy(store, name, folder):
     card = (folder / "README.md").read_text()
     example = re.findall(r"(?ms)^```python\n(.*?)^```", card.partition("\n## Use\n")[2])[0]
     subprocess.run(
-        [sys.executable, "-c", BLOCKED + example + FURTHER, exchange], cwd=folder, check=True
+        [sys.executable, "-c", BLOCKED + example + FURTHER, exchange, str(batch)],
+        cwd=folder,
+        check=True,
     )
     exported = dict(np.load(exchange))
     assert exported.keys() == flatten(action).keys()
@@ -68,21 +73,34 @@ def test_the_command_exports_a_policy_that_runs_without_sparring(store, tmp_path
     written = b"".join(path.read_bytes() for path in folder.iterdir())
     assert b"hunter2" not in written
     assert bytes(ROOT) not in written
-    assert_the_card_acts_like_load_policy(store, "toy@latest", folder)
+    assert_the_card_acts_like_load_policy(store, "toy@latest", folder, batch=3)
 
 
 def one_recipe_of_each_method():
-    recipes = [load_recipe(name, smoke=True) for name in builtin_recipes()]
-    return {recipe.method: recipe for recipe in recipes}
+    files = builtin_recipes().items()
+    return {read_recipe(path).plain()["method"]: name for name, path in files}.values()
 
 
-@pytest.mark.parametrize("method", one_recipe_of_each_method())
-def test_every_built_in_method_exports(store, publish, tmp_path, method):
-    recipe = one_recipe_of_each_method()[method]
-    publish(recipe)
+def random_params(recipe):
+    """Unlike initial weights, these have no head of zeros that would hide a difference."""
+    random = np.random.default_rng(0)
+
+    def draw(leaf):
+        values = random.normal(0, 0.2, leaf.shape)
+        # A vector may be a variance.
+        return np.asarray(values if leaf.ndim > 1 else abs(values), leaf.dtype)
+
+    like = jax.eval_shape(build_method(recipe).initial_state, jax.random.key(0))
+    return jax.tree.map(draw, like.params)
+
+
+@pytest.mark.parametrize("name", one_recipe_of_each_method())
+def test_every_built_in_method_exports(store, publish, tmp_path, name):
+    recipe = load_recipe(name, smoke=True)
+    publish(recipe, random_params(recipe))
     result = export_policy(store, recipe.name, tmp_path / "export", force=False)
     assert result["platforms"] == ["cpu", "cuda", "tpu"]
-    assert_the_card_acts_like_load_policy(store, recipe.name, tmp_path / "export")
+    assert_the_card_acts_like_load_policy(store, recipe.name, tmp_path / "export", batch=2)
 
 
 @pytest.mark.usefixtures("toy")

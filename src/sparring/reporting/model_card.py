@@ -1,5 +1,6 @@
 """The README of an exported policy."""
 
+import json
 import re
 from typing import Any
 
@@ -112,7 +113,7 @@ def _stand_in(signature: dict[str, Any]) -> str:
     }
     if "" in code:
         return code[""]
-    return "{\n" + "".join(f"    {name!r}: {value},\n" for name, value in code.items()) + "}"
+    return "{\n" + "".join(f"    {json.dumps(name)}: {value},\n" for name, value in code.items()) + "}"
 
 
 def _listed(value: Any) -> str:

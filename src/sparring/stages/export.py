@@ -144,7 +144,8 @@ def _lower(policy: Policy, checkpoint: Checkpoint) -> export.Exported:
     except _NOT_EXPORTABLE as error:
         raise SparringError(
             f"The policy of the method '{checkpoint.recipe.method}' cannot be exported for every "
-            f"batch size: {_first_line(error)}\nsparring.load_policy can still serve it."
+            f"batch size: {_first_line(error)}\nThe method must read that size as x.shape[0], "
+            "never by len() or int(). sparring.load_policy can still serve the policy."
         ) from error
 
 
@@ -160,8 +161,8 @@ def _facts(store: Store, checkpoint: Checkpoint, exported: export.Exported) -> d
     train = checkpoint.manifest
     line, generation = Line(store, train.line), train.generation or 0
     plan, evaluation = line.manifest(generation, "plan"), line.find(generation, "evaluate")
-    (params, carry, observation, _), _ = exported.in_tree.unflatten(exported.in_avals)
-    action, _ = exported.out_tree.unflatten(exported.out_avals)
+    (params, carry, observation, _), _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+    action, _ = jax.tree.unflatten(exported.out_tree, exported.out_avals)
     return {
         "reference": checkpoint.name,
         "champion": line.registry().champion == generation,
