@@ -86,6 +86,8 @@ def test_inspect_names_what_it_skips_and_refuses_a_source_of_nothing(tmp_path):
         "(;SZ[9]RE[B+R](;B[ee];W[];B[cc])(;B[aa];W[",
         rf"(;SZ[9]RE[B+R]C[a \] (;B[aa\]) \\]{MOVES})",
         "(;SZ[9]RE[B+R];B[ee]C[ann [3k]: hi :)\nbob [2d]: (ok); bye\n];W[];B[cc])",
+        "(;SZ[9]RE[B+R];B[ee]C[try B[aa];W[bb] (or [1d]) here];W[];B[cc];W[resign])",
+        "(;SZ[9]RE[B+R]_X[1];B[ee](;W[]SZ[9];B[cc])(;W[aa]))",
         f"(;SZ[9]PB[ann [3k]]RE[B+R]{MOVES})",
         rf"(;SZ[9]\r\nRE[B+R]\r\n{MOVES}\r\n)",
         "> (;SZ[9]\n> RE[B+R]\n> ;B[ee]\n> ;W[];B[cc])",
@@ -263,7 +265,9 @@ def test_any_bytes_give_a_game_or_a_reason(pieces):
         assert sum(len(record.moves) for record in game.records) <= game.moves
 
 
-@pytest.mark.parametrize("piece", ["(", "(;C[", "(;A", "(;SZ[9]C[x]?", "(;SZ[9];B[aa]", "(; "])
+@pytest.mark.parametrize(
+    "piece", ["(", "(;C[", "(;A", "(;SZ[9]C[x]?", "(;SZ[9];B[aa]", "(; ", "[", "]("]
+)
 def test_hostile_text_takes_linear_time(tmp_path, piece):
     started = time.process_time()
     found = read(tmp_path, piece * (100_000 // len(piece)))

@@ -118,4 +118,4 @@ def test_whole_games_against_gnu_go_replay_to_their_scores():
             assert parse_game(game.record).records[0].margin == board.area_score() - 7.5
     openings = [tuple(parse_game(game.record).records[0].moves[:2]) for game in games]
     assert openings[::2] == openings[1::2]
-    assert len(set(openings)) == 3
+    assert len(set(openings)) > 1

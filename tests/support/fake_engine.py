@@ -45,6 +45,8 @@ def main(behaviour):
         elif command == "final_score":
             answer = "= W+99.5" if behaviour == "miscount" else "? cannot score"
         print(answer, end="\r\n\r\n", flush=True)
+        if command == "quit":
+            return
 
 
 if __name__ == "__main__":

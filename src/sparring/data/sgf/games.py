@@ -73,7 +73,7 @@ def replay(tree: Tree, stop_after: int | None = None) -> Game:
         for name, values in node:
             if name == "PL" and (player := plain(values[0])[:1]) in ("b", "w", "1", "2"):
                 stretches.to_play = BLACK if player in "b1" else WHITE
-            if name in MOVES:
+            if name in MOVES and values[0].lower() != b"resign":
                 if stretches.count == stop_after:
                     stretches.to_play = _COLOURS[name]
                     return stretches.game(komi or 0.0, winner, margin)

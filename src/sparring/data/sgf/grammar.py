@@ -24,21 +24,28 @@ class Tree:
     """Stray text, and values that seem to have swallowed the property after them."""
 
 
-def _token_pattern(lead_bytes: bytes) -> re.Pattern[bytes]:
-    pair = rb"|[%s][\x40-\xfe]?+" % lead_bytes if lead_bytes else b""
-    value = rb"\[((?:[^\\\]%s]++%s|\\(?:%s.))*+)\]" % (lead_bytes, pair, pair and pair[1:] + b"|")
-    return re.compile(rb"\s*+(?:([;()])|(?:([A-Za-z][A-Za-z0-9]*+)\s*+)?%s)" % value, re.DOTALL)
+def _tokens(value_part: bytes) -> re.Pattern[bytes]:
+    """Matches a delimiter, or a value with its property's name if it is the first."""
+    value = rb"\[((?:%s)*+)\]" % value_part
+    return re.compile(rb"\s*+(?:([;()])|(?:(%s)\s*+)?%s)" % (_NAME, value), re.DOTALL)
 
 
+def _double_byte(leads: bytes) -> bytes:
+    character = rb"[%s][\x40-\xfe]?+" % leads
+    return rb"[^\\\]%s]++|%s|\\(?:%s|.)" % (leads, character, character)
+
+
+_NAME = rb"[A-Za-z_]\w*+"
 _TOKENS = (
-    _token_pattern(b""),  # UTF-8, EUC, Latin-1: no byte of a character looks like ASCII
-    _token_pattern(rb"\x81-\x9f\xe0-\xfc"),  # Shift-JIS
-    _token_pattern(rb"\x81-\xfe"),  # GBK, Big5
+    _tokens(rb"[^\\\]]++|\\."),  # UTF-8, EUC, Latin-1: no byte of a character looks like ASCII
+    _tokens(_double_byte(rb"\x81-\x9f\xe0-\xfc")),  # Shift-JIS
+    _tokens(_double_byte(rb"\x81-\xfe")),  # GBK, Big5
+    _tokens(rb"[^\\\[\]]++|\\.|\[[^\\\[\]]*+\]|\["),  # pairs of brackets that nobody escaped
 )
 _START = re.compile(rb"\((?:\s*+;[^\w\[\]()]*+(?:[A-Za-z]\w*+\s*+\[|\()|\s*+[A-Z]{2}\[)")
-_ROOT = re.compile(rb"\(\s*+;?\s*+(?:[A-Z]{1,2}\[[^\]]{0,200}+\]\s*+){0,20}?(?:GM|FF|SZ)\[")
+_ROOT = re.compile(rb"\(\s*+;?\s*+(?:(?:C|[A-Z]{2})\[[^\]]{0,200}+\]\s*+){0,20}?(?:GM|FF|SZ)\[")
 _MOVE = re.compile(rb";\s*+[BW]\s*+\[[a-z]{0,2}\]")
-_UNFINISHED = re.compile(rb"\s*+\w*+\s*+(?:\[|\Z)")
+_UNFINISHED = re.compile(rb"\s*+(?:%s)?\s*+(?:\[|\Z)" % _NAME)
 _FILLER = re.compile(rb"(?:\\[rnt]|[^\w\[\]();])++")
 _WORDS = re.compile(rb"[^\[\]();]++(?=[();])")
 _VALUE_END = re.compile(rb"\](?=\s*+(?:[;()]|[A-Z]++\[))")
