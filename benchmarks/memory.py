@@ -1,0 +1,153 @@
+"""The memory agents side by side: python -m benchmarks.memory {tmaze,cost,popgym,minigrid}
+
+tmaze     every model learns `memory-tmaze`, through the stages in this process
+cost      every model at its published size: time to act, and numbers kept for each agent
+popgym    `sparring run` of the recipe, with its memory and without
+minigrid  the same
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import sparring
+from sparring.user_cache import compilation_cache
+
+KINDS = ["agalite", "galite", "gtrxl", "lstm", "gru", "none"]
+PUBLISHED = {
+    "AGaLiTe, η = 4, r = 2": [],
+    "GaLiTe, η = 2": ["model.kind=galite", "model.expansion=2"],
+    "GTrXL, M = 128": ["model.kind=gtrxl", "model.window=128"],
+    "GTrXL, M = 256": ["model.kind=gtrxl", "model.window=256"],
+    "LSTM, 600": ["model.kind=lstm", "model.layers=1", "model.width=600"],
+    "GRU, 680": ["model.kind=gru", "model.layers=1", "model.width=680"],
+}
+
+
+def row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def header(*cells: str) -> None:
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def listed(values: Iterable[float]) -> str:
+    return ", ".join(f"{value:.2f}" for value in values)
+
+
+def cpu_seconds(step: Callable[[Any], Any], carry: Any, calls: int) -> float:
+    """Of one call, after a first that compiles. Threads that work side by side are added up."""
+    import jax
+
+    carry = jax.block_until_ready(step(carry))
+    started = time.process_time()
+    for _ in range(calls):
+        carry = step(carry)
+    jax.block_until_ready(carry)
+    return (time.process_time() - started) / calls
+
+
+def count(tree: Any) -> str:
+    import jax
+
+    return f"{sum(leaf.size for leaf in jax.tree.leaves(tree)):,}"
+
+
+def tmaze(kinds: list[str], seeds: int) -> None:
+    import jax
+
+    from sparring.learner.trainer import Step
+    from sparring.methods.base import build_method
+    from sparring.store.generations import read_rows
+    from tests.support.loop import run_generations
+
+    def success(kind: str, seed: int) -> float:
+        recipe = sparring.load_recipe(
+            "memory-tmaze", [f"model.kind={kind}", f"seed={seed}", "train.steps=1200"]
+        )
+        with tempfile.TemporaryDirectory() as store:
+            line = run_generations(recipe, store)
+            return read_rows(line, line.registry())[-1].scores["success"]
+
+    def measure(kind: str) -> None:
+        method = build_method(sparring.load_recipe("memory-tmaze", [f"model.kind={kind}"]))
+        key = jax.random.key(0)
+        state, trainer = jax.jit(method.initial_state)(key), method.trainer(None, None)
+        update = jax.jit(lambda both: trainer.update(*both, None, Step(key, 0))[:2])
+        seconds = cpu_seconds(update, (state, trainer.begin(state, key)), 50)
+        steps = method.recipe.train.batch_size * method.recipe.algorithm.rollout
+        successes = listed(success(kind, seed) for seed in range(seeds))
+        memory = method.network.initial_memory(1)
+        row(
+            kind,
+            successes,
+            f"{round(steps / seconds, -3):,.0f}",
+            count(memory),
+            count(state.params),
+        )
+
+    header("Model", "Success, by seed", "Training steps a CPU second", "State size", "Parameters")
+    for kind in kinds:
+        measure(kind)
+
+
+def cost() -> None:
+    import jax
+    import numpy as np
+
+    from sparring.methods.base import build_method
+
+    def measure(name: str, overrides: list[str]) -> None:
+        method = build_method(sparring.load_recipe("memory-tmaze-long", overrides))
+        key, policy, agents = jax.random.key(0), method.policy(), method.recipe.train.batch_size
+        generator = np.random.default_rng(0)
+        params = jax.tree.map(
+            lambda leaf: jax.device_put(0.05 * generator.standard_normal(leaf.shape, np.float32)),
+            jax.eval_shape(method.initial_state, key).params,
+        )
+        act, seen = jax.jit(policy.act), np.ones((agents, *policy.observation.shape), np.float32)
+        start = policy.initial_carry(agents)
+        seconds = cpu_seconds(lambda carry: act(params, carry, seen, key)[1], start, 200)
+        row(name, f"{1000 * seconds:.1f}", count(policy.initial_carry(1)), count(params))
+
+    header("Model", "CPU milliseconds for a step of 8 agents", "State size", "Parameters")
+    for name, overrides in PUBLISHED.items():
+        measure(name, overrides)
+
+
+def compare(name: str, kinds: list[str] | None, seeds: int) -> None:
+    def final_score(kind: str, seed: int) -> float:
+        recipe = sparring.load_recipe(name, [f"model.kind={kind}", f"seed={seed}"])
+        with tempfile.TemporaryDirectory() as store:
+            return sparring.run(recipe, store)["generations"][-1]["scores"][recipe.env.score]
+
+    recipe = sparring.load_recipe(name)
+    header("Model", f"`{recipe.env.score}` in {recipe.env.id}, by seed")
+    for kind in kinds or [recipe.model.kind, "none"]:
+        row(kind, listed(final_score(kind, seed) for seed in range(seeds)))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("table", choices=["tmaze", "cost", "popgym", "minigrid"])
+    parser.add_argument("--models", nargs="+", choices=KINDS)
+    parser.add_argument("--seeds", type=int, default=3)
+    arguments = parser.parse_args()
+    os.environ.update(compilation_cache())
+    if arguments.table == "tmaze":
+        tmaze(arguments.models or KINDS, arguments.seeds)
+    elif arguments.table == "cost":
+        cost()
+    else:
+        compare(f"memory-{arguments.table}", arguments.models, arguments.seeds)
+
+
+if __name__ == "__main__":
+    main()
