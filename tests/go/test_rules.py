@@ -39,7 +39,7 @@ def sgfmill_legal(board, colour, ko):
     return [*allowed, True]
 
 
-@pytest.mark.parametrize(("size", "count", "every"), [(5, 48, 1), (9, 6, 3), (19, 1, 60)])
+@pytest.mark.parametrize(("size", "count", "every"), [(5, 48, 1), (9, 6, 3), (19, 4, 250)])
 def test_random_games_agree_with_sgfmill(size, count, every):
     kos = 0
     for game in random_games(size, count, seed=size):

@@ -20,7 +20,7 @@ def diagram(rows, to_play=1, komi=0.5, last=rules.NONE):
 
 @cache
 def random_games(size, count, seed):
-    """Whole games, each a list of (position as a dict, move). Passes are rare, so fights are not."""
+    """Whole games, each a list of (position as a dict, move). Passes are rare, so kos are not."""
     random = np.random.default_rng(seed)
     boards, games = rules.empty(count, size, 7.5), [[] for _ in range(count)]
     ended = np.zeros(count, bool)

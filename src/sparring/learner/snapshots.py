@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from sparring.errors import CorruptError
 from sparring.learner.checkpoint import read_arrays, write_arrays
 from sparring.learner.metrics import Row
 from sparring.learner.weights import Arrays
@@ -35,11 +36,15 @@ class Snapshots:
         self._writing: Future[None] | None = None
 
     def latest(self) -> Snapshot | None:
-        if not (ids := self._store.ids_under(self._prefix)):
-            return None
-        manifest = self._store.manifest(ids[-1])
-        rows = json.loads(self._store.read(manifest, "metrics.json"))
-        return Snapshot(manifest.summary["step"], read_arrays(self._store, manifest), rows)
+        while ids := self._store.ids_under(self._prefix):
+            try:
+                manifest = self._store.manifest(ids[-1])
+                rows = json.loads(self._store.read(manifest, "metrics.json"))
+                return Snapshot(manifest.summary["step"], read_arrays(self._store, manifest), rows)
+            except CorruptError:
+                if self._store.find(ids[-1]):  # Else another run has just replaced it.
+                    raise
+        return None
 
     def save(self, snapshot: Snapshot) -> None:
         """Starts to write in the background, once the snapshot before is whole."""
@@ -62,5 +67,10 @@ class Snapshots:
         out = self._store.attempt(f"{self._prefix}{snapshot.step:010d}")
         write_arrays(out, snapshot.arrays)
         out.write("metrics.json", json.dumps(snapshot.rows).encode())
-        self._commit(out, {"step": snapshot.step})
+        try:
+            self._commit(out, {"step": snapshot.step})
+        except CorruptError:
+            if self._store.find(out.id):  # Else another run's came first, and is gone again.
+                raise
+            out.discard()
         self.clear(before=out.id)

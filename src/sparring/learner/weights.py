@@ -69,6 +69,12 @@ def params_sha256(params: Tree) -> str:
     return digest.hexdigest()
 
 
+def shapes_sha256(tree: Tree) -> str:
+    """Equal for two trees if one's arrays fit the other."""
+    shapes = sorted((leaf_name(path), leaf.shape) for path, leaf in jax.tree.leaves_with_path(tree))
+    return hashlib.sha256(json.dumps(shapes).encode()).hexdigest()
+
+
 def dump_params(params: Tree) -> bytes:
     return safetensors.numpy.save(flatten(params))
 

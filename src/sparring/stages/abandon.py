@@ -39,7 +39,8 @@ def copy_checkpoint(work: Generation, extra: dict[str, Any]) -> Manifest:
         if name.startswith("state/") or name == "params.safetensors":
             out.write(name, work.store.read(parent, name))
     out.write("metrics.jsonl", b"")
-    summary = {key: parent.summary[key] for key in ("params_sha256", "finite", "updates")}
+    kept = ("params_sha256", "shapes_sha256", "finite", "updates")
+    summary = {key: value for key, value in parent.summary.items() if key in kept}
     summary |= {"losses": {}, "timers": {}, "replay_size": 0} | extra
     return work.commit(out, "train", [parent.id], summary)
 

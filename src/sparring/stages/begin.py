@@ -7,7 +7,7 @@ from sparring.errors import InputError
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
-from sparring.stages.generation import Generation, write_plan
+from sparring.stages.generation import Generation, recipe_changes, write_plan
 from sparring.stages.ingest import check_sources, ingest
 from sparring.stages.run import Run, provenance
 from sparring.store.backends import is_bucket
@@ -16,6 +16,7 @@ from sparring.store.generations import first_decision
 from sparring.store.line import Line, resolve
 from sparring.store.manifests import Manifest, timestamp
 from sparring.store.plan import Plan
+from sparring.store.prune import require_checkpoint
 from sparring.store.registry import Event, Registry
 from sparring.store.store import Store
 
@@ -43,6 +44,7 @@ def preflight(recipe: Recipe, store: Store) -> Manifest | None:
     if recipe.start_from is None:
         return None
     line, generation = resolve(store, recipe.start_from)
+    require_checkpoint(line, generation)
     source = line.manifest(generation, "train")
     _require_fit(recipe, source, f"start_from={recipe.start_from}", "Use its values")
     return source
@@ -59,6 +61,8 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     line = Line(store, recipe.name)
     source = preflight(recipe, store)
     require_conditional_writes(store.objects)
+    registry = line.find_registry()
+    _require_buildable(recipe, line.manifest(registry.head, "train") if registry else source)
     if not on_cluster():
         _require_devices(recipe)
     datasets = ingest(line, recipe, provenance(recipe, run_id), events.progress("ingest"))
@@ -80,6 +84,27 @@ def _require_fit(recipe: Recipe, stored: Manifest, what: str, advice: str) -> No
     if changes:
         raise InputError(
             f"The checkpoints of {what} do not fit this recipe: {'; '.join(changes)}. {advice}."
+        )
+
+
+def _require_buildable(recipe: Recipe, parent: Manifest | None) -> None:
+    """Some mistakes show only when the agent is built, and must not be frozen in a plan."""
+    changed = recipe_changes(parent, recipe) if parent else {}
+    if parent and not changed:
+        return
+
+    import jax
+
+    from sparring.learner import devices, weights
+    from sparring.methods.base import build_method
+
+    devices.configure(recipe, recipe.train.hosts)
+    state = jax.eval_shape(build_method(recipe).initial_state, jax.random.key(0))
+    if parent and parent.summary["shapes_sha256"] != weights.shapes_sha256(state):
+        raise InputError(
+            f"The checkpoint {parent.line}@{parent.generation} does not fit this recipe, which "
+            f"changes {', '.join(changed)}. Change back what sets the size of the network, its "
+            "input or its output, or train another line under a new name."
         )
 
 

@@ -9,6 +9,7 @@ from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.store.line import resolve
 from sparring.store.manifests import Manifest
+from sparring.store.prune import require_checkpoint
 from sparring.store.store import Store
 
 
@@ -34,4 +35,5 @@ def load_checkpoint(store: Store, manifest_id: str) -> Checkpoint:
 
 def load_reference(store: Store, reference: str) -> Checkpoint:
     line, generation = resolve(store, reference)
+    require_checkpoint(line, generation)
     return load_checkpoint(store, line.id(generation, "train"))

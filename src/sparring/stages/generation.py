@@ -102,13 +102,19 @@ def write_plan(line: Line, number: int, run: Run, plan: Plan) -> None:
     attempt.commit(provenance(run.recipe, run.id), "plan", number, inputs, plan.model_dump())
 
 
+def recipe_changes(stored: Manifest, recipe: Recipe) -> dict[str, list[Any]]:
+    """The keys in which a recipe differs from a manifest's, as `[before, after]`."""
+    # Through the schema, so that a key which a later release added is no change.
+    changed = changed_keys(recipe_from_json(stored.recipe).to_json(), recipe.to_json())
+    return {key: change for key, change in changed.items() if key not in _ABOUT_THE_RUN}
+
+
 def _next_plan(run: Run, number: int) -> Plan:
     line, recipe = run.line, run.recipe
     registry = line.registry()
     parent = line.manifest(registry.head, "plan")
     collector = registry.champion if recipe.collect.player == "champion" else registry.head
     ancestry = [*parent.summary["replay"], number]
-    changed = changed_keys(recipe_from_json(parent.recipe).to_json(), recipe.to_json())
     return Plan(
         parent=line.id(registry.head, "train"),
         champion=registry.champion,
@@ -116,5 +122,5 @@ def _next_plan(run: Run, number: int) -> Plan:
         datasets=run.datasets,
         replay=ancestry[-recipe.replay_window :] if recipe.replay_window else [],
         rollbacks=registry.rollbacks(),
-        changed={key: change for key, change in changed.items() if key not in _ABOUT_THE_RUN},
+        changed=recipe_changes(parent, recipe),
     )

@@ -109,6 +109,7 @@ def _write_checkpoint(
     out.write("metrics.jsonl", "".join(lines).encode())
     return {
         "params_sha256": weights.params_sha256(state.params),
+        "shapes_sha256": weights.shapes_sha256(state),
         "finite": weights.first_non_finite(state.params) is None,
         "losses": final_losses(rows),
         "timers": total_seconds(rows),

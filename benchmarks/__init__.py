@@ -1,0 +1,1 @@
+"""Long learning runs and timings: `python -m benchmarks.NAME`."""
