@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sparring.errors import ConflictError
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.loading import recipe_from_json
+from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.seeds import Seed
 from sparring.stages.run import Run, provenance
