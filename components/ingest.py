@@ -1,7 +1,7 @@
 """The first step."""
 
 from kfp import dsl
-from kfp.dsl import Artifact, Dataset, Model, Output
+from kfp.dsl import Artifact, Dataset, Markdown, Model, Output
 
 from sparring.components import IMAGE
 
@@ -17,10 +17,20 @@ def ingest(
     data: Output[Dataset],
     head: Output[Model],
     champion: Output[Model],
+    origins: Output[Markdown],
 ) -> None:
     """Reads new data into the store, and finds where the line stands."""
     from sparring.stages import steps
 
     steps.ingest(
-        recipe, store, seed, overrides, run_id, run=run, data=data, head=head, champion=champion
+        recipe,
+        store,
+        seed,
+        overrides,
+        run_id,
+        run=run,
+        data=data,
+        head=head,
+        champion=champion,
+        origins=origins,
     )

@@ -105,7 +105,7 @@ class Kubeflow:
         if self.multi_user:
             self.namespace = cluster.namespace
 
-    def scope(self) -> dict[str, str]:
+    def scope(self) -> dict[str, Any]:
         """The namespace, as a call's argument or a resource's field."""
         if self.multi_user and not self.namespace:
             raise InputError(

@@ -39,7 +39,7 @@ def reach(recipe: Recipe | None, store: str) -> Iterator[Finding]:
         yield Finding(
             "store",
             "failed",
-            f"The store {store} is not a bucket, so a cluster's pods cannot reach it.",
+            f"The store '{store}' is not a bucket, so a cluster's pods cannot reach it.",
             "Give --store (STORE= with make) as gs://BUCKET/PREFIX or s3://BUCKET/PREFIX.",
         )
     for source in recipe.data.sources if recipe else []:

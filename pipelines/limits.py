@@ -4,7 +4,7 @@ from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.stages.parameters import pack
 
-MOST_GENERATIONS = 50
+MOST_GENERATIONS = 30  # Go with a full placement takes about 16 kB for each.
 MOST_LOCAL_GENERATIONS = 200
 MOST_RECIPE_BYTES = 48_000  # It travels as one argument, and Linux takes 128 kB in one.
 MOST_SPEC_BYTES = 600_000  # Argo's workflows stop at about 700 kB.

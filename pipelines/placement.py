@@ -4,6 +4,7 @@ from kfp import kubernetes
 from kfp.dsl import PipelineTask
 
 from sparring.errors import InputError
+from sparring.recipe.batches import require_batch_fits_cluster
 from sparring.recipe.cluster import Stage
 from sparring.recipe.schema import Recipe
 
@@ -16,6 +17,7 @@ _RETRY_WITHIN = "30d"
 def place(task: PipelineTask, recipe: Recipe, stage: Stage) -> None:
     if stage == "train":
         _check_slice(recipe)
+        require_batch_fits_cluster(recipe)
     cluster = recipe.cluster
     pod = cluster.step(stage, recipe.train.hosts)
     task.set_container_image(pod.image)

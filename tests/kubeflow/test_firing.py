@@ -9,6 +9,7 @@ from sparring.errors import InputError
 from sparring.pipelines.local import execute
 from sparring.recipe.loading import load_recipe
 from sparring.stages import steps
+from sparring.stages.origins import origins_markdown
 from sparring.stages.parameters import pack
 from sparring.store.backends import open_objects
 from sparring.store.line import Line
@@ -43,9 +44,11 @@ def fire(cli, server, bucket, tmp_path):
 def test_two_firings_advance_the_line_twice_and_ingest_the_file_added_between(fire):
     games, line = open_objects(GAMES), Line(Store.open(STORE), "go-small")
 
+    def datasets(generation):
+        return line.store.manifests(line.manifest(generation, "plan").summary["datasets"])
+
     def ingested(generation):
-        datasets = line.store.manifests(line.manifest(generation, "plan").summary["datasets"])
-        return sorted(dataset.summary["steps"] for dataset in datasets)
+        return sorted(dataset.summary["steps"] for dataset in datasets(generation))
 
     games.put("monday.sgf", b"(;SZ[5]KM[7.5]RE[B+R];B[cc];W[bb];B[dd];W[bd])")
     first = fire()
@@ -59,11 +62,25 @@ def test_two_firings_advance_the_line_twice_and_ingest_the_file_added_between(fi
     assert [manifest.run_id for manifest in trained] == [first.run_id, second.run_id]
     assert first.run_id != second.run_id
     assert {(manifest.image, manifest.seed) for manifest in trained} == {("images.test/cpu:1", 5)}
+    # What the third night's first step would show.
+    rows = origins_markdown(line, datasets(2)).splitlines()[2:]
+    assert rows[0].startswith("| head `go-small@2`")
+    linked = [row.partition("(#/runs/details/")[2].removesuffix(") |") for row in rows]
+    assert [linked[0], *linked[2:]] == [second.run_id, second.run_id, first.run_id]
 
 
 def test_a_clone_cannot_change_the_shape_of_the_dag(fire):
     with pytest.raises(InputError, match=r"collect\.shards would change the pipeline's shape"):
         fire(overrides="train.steps=3 collect.shards=2")
+
+
+def test_on_a_cluster_a_clones_batch_is_checked_before_it_is_planned(monkeypatch, bucket):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    packed = pack(load_recipe("go-small", ["cluster.train.accelerator={kind: gpu, count: 8}"]))
+    outputs = dict.fromkeys(("run", "data", "head", "champion", "origins"))
+    with pytest.raises(InputError, match="96 or 104"):
+        steps.ingest(packed, STORE, 0, "train.batch_size=100", "run-1", **outputs)
+    assert Line(Store.open(STORE), "go-small").find(0, "plan") is None
 
 
 def test_artifacts_stay_small_however_many_files_and_points_there_are(tmp_path):
@@ -74,10 +91,10 @@ def test_artifacts_stay_small_however_many_files_and_points_there_are(tmp_path):
         (games / f"{number}.sgf").write_text(game if number % 2 else f"junk {number}")
     long_log = ["collect.games=0", "train.steps=300", "train.log_every=1"]
     recipe = load_recipe("go-small", [*TINY, *long_log, f"data.sources={games}"])
-    names = ("run", "data", "head", "champion", "checkpoint", "metrics")
+    names = ("run", "data", "head", "champion", "origins", "checkpoint", "metrics")
     made = {name: dsl.Artifact(uri=str(tmp_path / name)) for name in names}
 
-    outputs = {name: made[name] for name in names[:4]}
+    outputs = {name: made[name] for name in names[:5]}
     steps.ingest(pack(recipe), str(tmp_path / "store"), 0, "", "run-1", **outputs)
     steps.train(made["run"], 0, made["checkpoint"], made["metrics"])
 

@@ -62,7 +62,7 @@ def test_only_a_changed_pipeline_gets_a_new_version(send, server):
 @pytest.mark.parametrize(
     ("change", "cause", "fix"),
     [
-        (["--store", "/data/store"], "/data/store is not a bucket", "gs://BUCKET/PREFIX"),
+        (["--store", "/data/store"], "'/data/store' is not a bucket", "gs://BUCKET/PREFIX"),
         (["--store", "gs://"], "gs://", "BUCKET"),
         (["data.sources=/data/games"], "/data/games is not in a bucket", "Copy it"),
         (["cluster.image=null"], "No image is set", "make images"),
@@ -73,6 +73,8 @@ def test_only_a_changed_pipeline_gets_a_new_version(send, server):
         (["--host", "localhost:8080"], "host cannot be used", "http://localhost:8080"),
         (["--host", ""], "No Kubeflow host", "port-forward"),
         (["--namespace", "Team_A"], "cluster.namespace", "lower-case"),
+        (["train.hosts=3"], "does not divide over 3 devices", "126 or 129"),
+        (["cluster.train.accelerator={kind: gpu, count: 6}"], "over 6 devices", "126 or 132"),
         (["generations=1000"], "generations", "schedule"),
     ],
 )

@@ -200,7 +200,8 @@ def doctor(
 
     loaded = load_recipe(recipe, _with(overrides, namespace), profile=profile) if recipe else None
     cluster = loaded.cluster if loaded else _cluster(namespace, profile)
-    findings = list(examine(loaded, cluster, choose_store(store, loaded and loaded.store), host))
+    uri = choose_store(store, loaded.store if loaded else None)
+    findings = list(examine(loaded, cluster, uri, host))
     healthy = all(finding.status != "failed" for finding in findings)
 
     def show(console: "Console") -> None:

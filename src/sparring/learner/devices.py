@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sparring.errors import InputError
 from sparring.learner.state import Tree
+from sparring.recipe.batches import require_divisible
 from sparring.recipe.schema import Recipe
 from sparring.recipe.training import Train
 
@@ -55,17 +55,6 @@ def require_batch_fits(train: Train) -> None:
     if not train.fit_devices or train.hosts > 1:
         each = jax.local_device_count("cpu" if train.hosts > 1 else None)  # Local workers use CPUs.
         require_divisible(train, each * train.hosts)
-
-
-def require_divisible(train: Train, devices: int) -> None:
-    unit = devices * train.accumulate
-    if remainder := train.batch_size % unit:
-        below = train.batch_size - remainder
-        parts = f" in train.accumulate={train.accumulate} parts" if train.accumulate > 1 else ""
-        raise InputError(
-            f"train.batch_size={train.batch_size} does not divide over {devices} devices{parts}. "
-            f"Use a multiple of {unit}, such as {f'{below} or ' if below else ''}{below + unit}."
-        )
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

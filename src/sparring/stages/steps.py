@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sparring.errors import InputError
+from sparring.recipe.batches import require_batch_fits_cluster
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.stages import parameters
 from sparring.stages.generation import Generation, open_generation
+from sparring.stages.origins import origins_markdown
 from sparring.stages.run import Run, provenance
 from sparring.stages.supervision import end_with_the_run, supervised
 from sparring.store.line import Line
@@ -41,8 +43,9 @@ def ingest(
     data: Artifact,
     head: Artifact,
     champion: Artifact,
+    origins: Artifact,
 ) -> None:
-    from sparring.stages.begin import begin, require_run_id
+    from sparring.stages.begin import begin, on_cluster, require_run_id
 
     def record(step: str, cause: str) -> None:
         require_run_id(run_id)
@@ -52,12 +55,15 @@ def ingest(
     end_with_the_run()
     with supervised("ingest", record=record):
         recipe = parameters.unpack(packed, seed, overrides)
+        if on_cluster():  # A cloned run's overrides have not been through the compiler.
+            require_batch_fits_cluster(recipe)
         begun = begin(recipe, choose_store(store, recipe.store), run_id)
         Path(run.path).write_text(begun.dumps(), encoding="utf-8")
         run.metadata |= {"line": recipe.name, "store": begun.store, "first_generation": begun.first}
         datasets = begun.line.store.manifests(begun.datasets)
         totals = _describe_data(data, datasets, ("episodes", "steps", "skipped"))
         _describe_line(begun.line, head, champion)
+        Path(origins.path).write_text(origins_markdown(begun.line, datasets), encoding="utf-8")
         skipped = [entry for dataset in datasets for entry in dataset.summary["first_skipped"]]
         events.emit("begun", run_id=run_id, first=begun.first, data=totals, skipped=skipped[:5])
 
