@@ -23,10 +23,10 @@ def run_workers(
 ) -> None:
     """Runs `command` on `train.hosts` hosts, and returns when it has succeeded on all.
 
-    Raises `SparringError` with the workers' own cause, or `TerminatedError` after SIGTERM.
+    Raises `SparringError` with the workers' own cause, or `TerminatedError` after SIGTERM or Ctrl-C.
     """
     grace = recipe.cluster.workers.grace_seconds
-    with _sigterm() as stop, beating(line, generation, run_id, grace):
+    with _stop_signals() as stop, beating(line, generation, run_id, grace):
         if not on_cluster:
             run_processes(command, recipe.train.hosts, stop)
             return
@@ -38,13 +38,17 @@ def run_workers(
 
 
 @contextmanager
-def _sigterm() -> Iterator[Callable[[], bool]]:
+def _stop_signals() -> Iterator[Callable[[], bool]]:
     received: list[int] = []  # Not an Event, whose lock the interrupted thread might hold.
     if threading.current_thread() is not threading.main_thread():
         yield lambda: bool(received)
         return
-    before = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    before = {
+        number: signal.signal(number, lambda number, _: received.append(number))
+        for number in (signal.SIGTERM, signal.SIGINT)
+    }
     try:
         yield lambda: bool(received)
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
