@@ -23,11 +23,13 @@ CMD ["sparring", "--help"]
 # leaves the large layers as they are.
 FROM libraries AS application
 COPY . /source
+ARG EXTRAS=""
 ARG PACKAGES=""
 RUN own=$(find /source/images/packages -mindepth 1 -maxdepth 1 \( -type d -o -name '*.whl' \)) \
  && set -f \
  && PIP_CONSTRAINT=/source/images/build.lock pip install --prefix /application \
-    --no-warn-script-location -c /opt/locks/cpu.lock /source $own $PACKAGES
+    --no-warn-script-location -c /opt/locks/cpu.lock "/source[s3,wandb${EXTRAS:+,$EXTRAS}]" \
+    $own $PACKAGES
 
 
 FROM libraries AS cpu

@@ -55,11 +55,12 @@ def build(tmp_path, builder="docker", **settings):
 @pytest.mark.parametrize("builder", ["docker", "podman"])
 def test_a_push_prints_each_name_with_its_digest(tmp_path, builder):
     settings = {"REGISTRY": "example.com/team/", "TAG": "1.0", "VARIANTS": "cpu tpu", "PUSH": "1"}
-    result = build(tmp_path, builder, **settings, PACKAGES="a[b] c>=2")
+    result = build(tmp_path, builder, **settings, PACKAGES="a[b] c>=2", EXTRAS="popgym minigrid")
     assert result.stdout.splitlines() == [
         f"example.com/team/sparring-{variant}:1.0@{DIGEST}" for variant in ("cpu", "tpu")
     ]
-    assert "PACKAGES=a[b] c>=2" in (tmp_path / f"{builder}.calls").read_text().splitlines()
+    arguments = (tmp_path / f"{builder}.calls").read_text().splitlines()
+    assert {"PACKAGES=a[b] c>=2", "EXTRAS=popgym,minigrid"} <= set(arguments)
 
 
 @pytest.mark.parametrize("verb", ["build", "push"])
@@ -72,6 +73,7 @@ def test_a_failure_prints_no_name(tmp_path, verb):
     ("settings", "cause"),
     [
         ({"VARIANTS": "cpu gpu"}, "'gpu'. Use cpu, cuda or tpu"),
+        ({"EXTRAS": "popgym,popgim"}, "'popgim'. Use: s3 wandb"),
         ({"PUSH": "1"}, "needs REGISTRY"),
         ({"PUSH": "later"}, "Use 1 or 0"),
     ],
