@@ -14,12 +14,11 @@ from jax import export
 
 from sparring.errors import InputError, SparringError
 from sparring.learner.state import Tree
-from sparring.learner.weights import PARAMS_BLOB, flatten, is_key
+from sparring.learner.weights import PARAMS_BLOB, flatten, is_key, leaf_name
 from sparring.methods.base import Policy, build_method
 from sparring.reporting.events import warn
 from sparring.reporting.model_card import model_card
 from sparring.stages.checkpoints import Checkpoint, load_reference
-from sparring.stages.serving import leaf_name
 from sparring.store.line import Line
 from sparring.store.store import Store
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from sparring.errors import InputError
 from sparring.learner.state import Tree
+from sparring.learner.weights import leaf_name
 from sparring.methods.base import Policy, build_method
 from sparring.stages.checkpoints import Checkpoint, load_reference
 from sparring.store.store import Store, choose_store
@@ -112,10 +113,6 @@ class Agent:
             )
         axis = leading.pop()
         return batch, axis[0] if axis else 1, not axis
-
-
-def leaf_name(path: jax.tree_util.KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator="/")
 
 
 def _fits(value: np.ndarray, dtype: Any) -> bool:
