@@ -118,7 +118,7 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
     for manifest in _holding_blobs(line, inventory):
         if lost := list(inventory.unclaimed(manifest)):
             pruning.deletions.append(_deletion(manifest.id, "leftover", lost))
-        if manifest.stage == "outcome":
+        if manifest.id.startswith(f"{line.name}/outcomes/"):
             reports.append(manifest)
         elif manifest.stage == "prune" and manifest.id != registry.pruned:
             records.append(manifest)
