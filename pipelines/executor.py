@@ -12,10 +12,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from kfp import components, local
-
-from sparring.pipelines.dag import compile_pipeline
-from sparring.recipe.loading import recipe_from_json
+from sparring.pipelines.forking import forking_python
 
 
 def main(folder: Path) -> None:
@@ -23,20 +20,33 @@ def main(folder: Path) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)
     package = folder / "pipeline.yaml"
-    if not package.exists():
+    if package.exists():
+        # A cluster's pipeline may set variables that libraries read as they are imported.
+        _execute(package, shlex.quote(sys.executable))
+        return
+    # First, so that the steps' imports run beside this process's own.
+    with forking_python() as python:
+        from sparring.pipelines.dag import compile_pipeline
+        from sparring.recipe.loading import recipe_from_json
+
         recipe = recipe_from_json(json.loads((folder / "recipe.json").read_bytes()))
         package.write_text(compile_pipeline(recipe, "", local=True), encoding="utf-8")
+        _execute(package, python)
+
+
+def _execute(package: Path, python: str) -> None:
+    from kfp import components, local
+
     pipeline = components.load_component_from_file(str(package))
     warnings.filterwarnings("ignore", message=".*non-Python base image")
-    # kfp.local pastes this path into a shell script as it is.
-    sys.executable = shlex.quote(sys.executable)
+    sys.executable = python  # kfp.local pastes this into a shell script as it is.
     with tempfile.TemporaryDirectory(prefix="sparring-") as scratch:
         local.init(
             local.SubprocessRunner(use_venv=False),
             pipeline_root=f"{scratch}/artifacts",
             workspace_root=f"{scratch}/workspace",
         )
-        pipeline(**json.loads((folder / "parameters.json").read_bytes()))
+        pipeline(**json.loads(package.with_name("parameters.json").read_bytes()))
 
 
 if __name__ == "__main__":
