@@ -1,9 +1,11 @@
 """The memory agents side by side: python -m benchmarks.memory {tmaze,cost,popgym,minigrid}
 
-tmaze     every model learns `memory-tmaze`, through the stages in this process
+tmaze     every model learns `memory-tmaze`
 cost      every model at its published size: time to act, and numbers kept for each agent
-popgym    `sparring run` of the recipe, with its memory and without
+popgym    the recipe, with its memory and without
 minigrid  the same
+
+Learning goes through the real stages, called in this process.
 """
 
 import argparse
@@ -58,21 +60,26 @@ def count(tree: Any) -> str:
     return f"{sum(leaf.size for leaf in jax.tree.leaves(tree)):,}"
 
 
+def final_score(name: str, kind: str, seed: int) -> float:
+    """Of the last checkpoint, after all the recipe's updates in one generation."""
+    from sparring.store.generations import read_rows
+    from tests.support.loop import run_generations
+
+    whole = sparring.load_recipe(name)
+    updates = whole.generations * whole.train.steps
+    recipe = sparring.load_recipe(
+        name, [f"model.kind={kind}", f"seed={seed}", f"train.steps={updates}"]
+    )
+    with tempfile.TemporaryDirectory() as store:
+        line = run_generations(recipe, store)
+        return read_rows(line, line.registry())[-1].scores[recipe.env.score]
+
+
 def tmaze(kinds: list[str], seeds: int) -> None:
     import jax
 
     from sparring.learner.trainer import Step
     from sparring.methods.base import build_method
-    from sparring.store.generations import read_rows
-    from tests.support.loop import run_generations
-
-    def success(kind: str, seed: int) -> float:
-        recipe = sparring.load_recipe(
-            "memory-tmaze", [f"model.kind={kind}", f"seed={seed}", "train.steps=1200"]
-        )
-        with tempfile.TemporaryDirectory() as store:
-            line = run_generations(recipe, store)
-            return read_rows(line, line.registry())[-1].scores["success"]
 
     def measure(kind: str) -> None:
         method = build_method(sparring.load_recipe("memory-tmaze", [f"model.kind={kind}"]))
@@ -81,7 +88,7 @@ def tmaze(kinds: list[str], seeds: int) -> None:
         update = jax.jit(lambda both: trainer.update(*both, None, Step(key, 0))[:2])
         seconds = cpu_seconds(update, (state, trainer.begin(state, key)), 50)
         steps = method.recipe.train.batch_size * method.recipe.algorithm.rollout
-        successes = listed(success(kind, seed) for seed in range(seeds))
+        successes = listed(final_score("memory-tmaze", kind, seed) for seed in range(seeds))
         memory = method.network.initial_memory(1)
         row(
             kind,
@@ -121,15 +128,10 @@ def cost() -> None:
 
 
 def compare(name: str, kinds: list[str] | None, seeds: int) -> None:
-    def final_score(kind: str, seed: int) -> float:
-        recipe = sparring.load_recipe(name, [f"model.kind={kind}", f"seed={seed}"])
-        with tempfile.TemporaryDirectory() as store:
-            return sparring.run(recipe, store)["generations"][-1]["scores"][recipe.env.score]
-
     recipe = sparring.load_recipe(name)
     header("Model", f"`{recipe.env.score}` in {recipe.env.id}, by seed")
     for kind in kinds or [recipe.model.kind, "none"]:
-        row(kind, listed(final_score(kind, seed) for seed in range(seeds)))
+        row(kind, listed(final_score(name, kind, seed) for seed in range(seeds)))
 
 
 def main() -> None:

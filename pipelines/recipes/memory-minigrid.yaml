@@ -1,5 +1,5 @@
 name: memory-minigrid
-description: AGaLiTe matches an object that it saw earlier, in MiniGrid's one-hot view. Runs on a laptop (extra minigrid).
+description: A GRU matches an object that it saw earlier, in MiniGrid's one-hot view. Runs on a laptop (extra minigrid).
 method: memory
 generations: 3
 
@@ -7,11 +7,11 @@ env:
   name: minigrid-onehot
   id: MiniGrid-MemoryS7-v0
   # With the usual view of 7, the cue can be seen from the junction and no memory is needed.
-  view: 3
+  view: 5
   moves_only: true
 
 model:
-  kind: agalite
+  kind: gru
   width: 32
   heads: 2
   head_size: 16
@@ -21,10 +21,11 @@ model:
 algorithm:
   kind: ppo
   rollout: 32
-  epochs: 3
+  chunk: 16
+  epochs: 2
   minibatches: 4
   entropy: 0.03
-  anneal: {updates: 300, learning_rate: 0.0003, entropy: 0.01}
+  anneal: {updates: 300, learning_rate: 0.0001, entropy: 0.01}
 
 train:
   steps: 100

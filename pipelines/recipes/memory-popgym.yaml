@@ -1,11 +1,11 @@
 name: memory-popgym
-description: AGaLiTe names the first card of a deck in POPGym. Runs on a laptop (extra popgym).
+description: AGaLiTe balances POPGym's CartPole without seeing its speeds. Runs on a laptop (extra popgym).
 method: memory
 generations: 2
 
 env:
   name: popgym
-  id: popgym-RepeatFirstEasy-v0
+  id: popgym-PositionOnlyCartPoleEasy-v0
 
 model:
   kind: agalite
@@ -20,8 +20,6 @@ algorithm:
   rollout: 64
   epochs: 2
   minibatches: 4
-  # An answer is paid at once, so later rewards are only noise to it.
-  discount: 0.5
   reward_scale: 10.0
   anneal: {updates: 120, learning_rate: 0.0002}
 

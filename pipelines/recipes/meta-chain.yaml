@@ -8,7 +8,7 @@ model:
   actor: {hidden: []}
   critic: {exact: true}
 rollout: {steps: 100} # one whole episode
-loss: {discount: 0.95, trace_decay: 0.0, value_weight: 0.0, entropy_weight: 0.005}
+loss: {discount: 0.95, gae_lambda: 0.0, value_weight: 0.0, entropy_weight: 0.005}
 
 meta:
   algorithm: mgrl
@@ -17,7 +17,7 @@ meta:
   learning_rate: 0.1
   clip_norm: null
   root_epsilon: 0.0 # the meta-gradients here are about 1e-9
-  outer: {discount: 1.0, trace_decay: 0.0, entropy_weight: 0.005}
+  outer: {discount: 1.0, gae_lambda: 0.0, entropy_weight: 0.005}
   bmg: {match: first}
 
 train:

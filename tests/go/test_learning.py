@@ -157,7 +157,7 @@ def test_each_learner_learns_who_wins_and_which_move(learner, tmp_path):
     method = SelfPlay(recipe)
     trainer = method.trainer(Experience(store, [stored(store, "d", games)], [], 1), Seed(0))
     state, update = jax.jit(method.initial_state)(jax.random.key(0)), jax.jit(trainer.update)
-    for step in range(80):
+    for step in range(160):
         batch = trainer.batch(step, range(8), None)
         state, _, _ = update(state, None, batch, Step(jax.random.key(step), jnp.int32(step)))
     trainer.close()

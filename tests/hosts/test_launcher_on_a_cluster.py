@@ -10,8 +10,9 @@ from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support.jobsets import JOBSETS, NAMESPACE, PODS, jobset_cluster
-from tests.support.kube import eventually, free_port
+from tests.support.kube import eventually
 from tests.support.launcher import GENERATION, command, settings, started
+from tests.support.s3 import closed_port
 
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]
 
@@ -237,6 +238,7 @@ def test_missing_rights_and_a_dead_server_are_explained(cluster, step):
     powerless = cluster.kube.kubeconfig_of("sparring-worker", NAMESPACE)
     with step.attempt(kubeconfig=powerless) as launcher:
         assert "Apply an overlay from k8s/" in launcher.ends(1)
-    dead = cluster.kube.write_kubeconfig("dead", "none", url=f"https://127.0.0.1:{free_port()}")
-    with step.attempt(kubeconfig=dead) as launcher:
-        assert "SparringError: Kubernetes did not answer" in launcher.ends(1)
+    with closed_port() as port:
+        dead = cluster.kube.write_kubeconfig("dead", "none", url=f"https://127.0.0.1:{port}")
+        with step.attempt(kubeconfig=dead) as launcher:
+            assert "SparringError: Kubernetes did not answer" in launcher.ends(1)

@@ -1,4 +1,4 @@
-"""Each task family on its real package. The three large ones are tested where they are installed."""
+"""Each task family on its real package. The three large ones are tested only if installed."""
 
 import importlib.util
 import sys

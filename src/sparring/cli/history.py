@@ -17,7 +17,6 @@ from sparring.cli.common import (
 from sparring.errors import CorruptError
 
 if TYPE_CHECKING:
-
     from sparring.store.history import Outcome
     from sparring.store.line import Line
     from sparring.store.registry import Registry

@@ -15,7 +15,8 @@ class Table:
         self._losses = _names(row["losses"] for row in rows)
         if len(self._losses) > 1:
             self._losses.remove("loss")  # It is the sum of the others.
-        self._scores = _names(row["scores"] for row in rows)
+        # Generation 0 has no champion to meet, and the order must not depend on its being shown.
+        self._scores = sorted(_names(row["scores"] for row in rows), key="champion".__eq__)
         losses = [name.removesuffix("_loss") + " loss" * (name != "loss") for name in self._losses]
         self._titles = ["gen", "games", "replay", *losses, *self._scores, "time"]
 

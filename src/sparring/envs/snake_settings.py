@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 class SnakeSettings(EnvSettings):
     shape_keys = ("size",)
 
-    size: int = Field(6, ge=2, le=64)
+    size: int = Field(6, ge=2, le=32)
     """Cells along each side of the board."""
     time_limit: PositiveInt = 500
 

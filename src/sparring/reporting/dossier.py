@@ -7,7 +7,7 @@ from typing import Any
 
 from sparring.arena.ratings import Player, Rating, anchor_of, fit_ratings
 from sparring.arena.results import EXHIBIT_BLOB, Evaluation, Tally
-from sparring.arena.stall import rejections_in_a_row
+from sparring.arena.stall import rejections_in_a_row, stalled
 from sparring.errors import CorruptError
 from sparring.reporting.charts import Point
 from sparring.reporting.series import MAX_POINTS, METRICS_BLOB, evenly, read_series
@@ -37,8 +37,8 @@ class Dossier:
     @property
     def stall(self) -> int:
         """The rejections in a row, if they are enough to count as a stall; else 0."""
-        count = rejections_in_a_row(self.rows)
-        return count if count >= self.recipe["evaluate"]["stall_after"] else 0
+        is_stalled = stalled(self.rows, self.recipe["evaluate"]["stall_after"])
+        return rejections_in_a_row(self.rows) if is_stalled else 0
 
     @cached_property
     def ever_champion(self) -> frozenset[int]:

@@ -23,7 +23,7 @@ def run_workers(
 ) -> None:
     """Runs `command` on `train.hosts` hosts, and returns when it has succeeded on all.
 
-    Raises `SparringError` with the workers' own cause, or `TerminatedError` after SIGTERM or Ctrl-C.
+    Raises `SparringError` with the workers' own cause, or `TerminatedError` if told to stop.
     """
     grace = recipe.cluster.workers.grace_seconds
     with _stop_signals() as stop, beating(line, generation, run_id, grace):

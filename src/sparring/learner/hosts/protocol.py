@@ -28,7 +28,7 @@ TERMINATED = 128 + signal.SIGTERM
 class Exit(NamedTuple):
     """How a worker ended."""
 
-    index: int
+    worker: int
     code: int
     last_words: str
 
@@ -53,6 +53,6 @@ def blame(exits: Sequence[Exit]) -> SparringError:
 
     first = min(exits, key=suspicion)
     if first.code in (ABANDONED, TERMINATED):
-        return TerminatedError(f"Worker {first.index} stopped: {first.describe()}")
+        return TerminatedError(f"Worker {first.worker} stopped: {first.describe()}")
     kind = InputError if first.code == BAD_INPUT else SparringError
-    return kind(f"Worker {first.index} failed: {first.describe()}")
+    return kind(f"Worker {first.worker} failed: {first.describe()}")

@@ -16,7 +16,7 @@ class Hyper(NamedTuple):
     """Arrays where they are learned, and Python numbers where they are fixed."""
 
     discount: Any
-    trace_decay: Any
+    gae_lambda: Any
     policy_weight: Any
     value_weight: Any
     entropy_weight: Any

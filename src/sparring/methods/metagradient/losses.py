@@ -16,7 +16,7 @@ from sparring.methods.onpolicy.advantages import advantages, next_values
 
 
 class Estimate(NamedTuple):
-    """Both are differentiable in the discount and the trace decay."""
+    """Both are differentiable in the discount and λ."""
 
     advantage: jax.Array  # [T, N], constant in the parameters
     value_loss: jax.Array  # [], from the λ-return
@@ -77,7 +77,7 @@ class Losses:
             batch.terminated,
             batch.truncated,
             hyper.discount,
-            hyper.trace_decay,
+            hyper.gae_lambda,
         )
         return Estimate(advantage, jnp.mean((advantage + constant - values) ** 2))
 

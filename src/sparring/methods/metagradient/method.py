@@ -13,6 +13,7 @@ from sparring.methods.metagradient.agent import Agent
 from sparring.methods.metagradient.settings import MetaGradientRecipe
 from sparring.methods.metagradient.trainer import MetaGradientTrainer
 from sparring.methods.onpolicy.method import OnPolicyMethod
+from sparring.reporting import events
 from sparring.seeds import Seed
 
 
@@ -30,6 +31,14 @@ class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
         return self.updates.initial_state(key)
 
     def trainer(self, experience: Experience, seed: Seed) -> MetaGradientTrainer:
+        recipe, meta = self.recipe, self.recipe.meta
+        section, judge = ("bmg", meta.bmg) if meta.algorithm == "bmg" else ("outer", meta.outer)
+        # The critic shares no weights with the actor; only a clipped norm ties their steps.
+        if "value_weight" in recipe.learned and not (judge.value_weight or recipe.train.clip_norm):
+            events.warn(
+                "meta.learn has value_weight, but its meta-gradient is zero while "
+                f"meta.{section}.value_weight is 0."
+            )
         return self.updates
 
     def acting(self, greedy: bool) -> Policy:

@@ -12,19 +12,20 @@ from pydantic import (
 )
 
 from sparring.envs.discounting_chain_settings import DiscountingChainSettings
+from sparring.envs.host.settings import HostSettings
+from sparring.envs.snake_settings import SnakeSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings, Share
 from sparring.recipe.training import Optimisation, Train
 
-HyperName = Literal["discount", "trace_decay", "policy_weight", "value_weight", "entropy_weight"]
+HyperName = Literal["discount", "gae_lambda", "policy_weight", "value_weight", "entropy_weight"]
 
 
 class InnerLoss(Settings):
     """The A2C loss. For a hyper-parameter that is learned, this is where it starts."""
 
     discount: Share = 0.8
-    trace_decay: Share = 0.95
-    """λ of the generalised advantage."""
+    gae_lambda: Share = 0.95
     policy_weight: NonNegativeFloat = 1.0
     value_weight: NonNegativeFloat = 0.5
     entropy_weight: NonNegativeFloat = 0.01
@@ -35,7 +36,7 @@ class OuterLoss(InnerLoss):
     """The fixed loss that judges the learned hyper-parameters."""
 
     discount: Share = 1.0
-    trace_decay: Share = 1.0
+    gae_lambda: Share = 1.0
     value_weight: NonNegativeFloat = 0.0
     entropy_weight: NonNegativeFloat = 0.0
 
@@ -174,10 +175,16 @@ class MetaGradientRecipe(OnPolicyRecipe):
         """The open interval in which a learned hyper-parameter stays."""
         if name == "discount":
             return self.meta.min_discount, 1.0
-        return 0.0, 1.0 if name == "trace_decay" else None
+        return 0.0, 1.0 if name == "gae_lambda" else None
 
     @model_validator(mode="after")
     def _can_be_trained(self) -> Self:
+        if isinstance(self.env, HostSettings):
+            raise SettingError(
+                "env.name",
+                f"{self.env.name} is stepped on the host, but this method rolls out in the middle "
+                "of a compiled update. Use one written in JAX, such as snake or discounting-chain",
+            )
         if self.train.accumulate > 1:
             raise SettingError(
                 "train.accumulate",
@@ -222,3 +229,9 @@ class MetaGradientRecipe(OnPolicyRecipe):
         if meta.algorithm == "bmg":
             shape["meta.bmg.target.optimizer"] = self.target_optimisation.optimiser_shape()
         return shape
+
+    def smoke_overrides(self) -> dict[str, Any]:
+        overrides = super().smoke_overrides() | {"rollout.count": min(self.rollout.count, 2)}
+        if isinstance(self.env, SnakeSettings):
+            overrides["env.size"] = min(self.env.size, 4)  # Compiling takes longer for each cell.
+        return overrides

@@ -57,12 +57,13 @@ function drawBoard(size, step) {
   const heat = (step.heat ?? []).filter(([point]) => point < size * size);
   for (const [point, percent] of heat) {
     const { cx, cy } = at(point);
-    const opacity = 0.1 + 0.85 * Math.sqrt(percent / 100);
-    board.append(shape("circle", { cx, cy, r: 0.4, class: "heat", opacity }));
-    if (percent >= 5) board.append(shape("text", { x: cx, y: cy, class: "share" }, percent));
+    const width = 0.8 * Math.cbrt(percent / 100);
+    const square = { x: cx - width / 2, y: cy - width / 2, width, height: width, rx: width / 4 };
+    board.append(shape("rect", { ...square, class: "heat" }));
+    if (percent >= 10) board.append(shape("text", { x: cx, y: cy, class: "share" }, percent));
   }
   if (step.move < size * size) {
-    board.append(shape("circle", { ...at(step.move), r: 0.43, class: "next" }));
+    board.append(shape("circle", { ...at(step.move), r: 0.48, class: "next" }));
   }
   return board;
 }
