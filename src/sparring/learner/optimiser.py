@@ -1,34 +1,107 @@
 """The optimiser that a recipe asks for."""
 
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from sparring.recipe.training import Optimisation
+from sparring.learner.schedules import learning_rate, value_at
+from sparring.learner.state import Tree
+from sparring.learner.transforms import hold_stopped, require_selected, transform_gradients
+from sparring.learner.weights import leaf_name
+from sparring.recipe.links import TRANSFORMS, Transform
+from sparring.recipe.rules import Transforms, first_rule
+from sparring.recipe.training import Optimisation, Train
+
+_OPTAX = {name: getattr(optax, name) for name in TRANSFORMS}
+_WITH_A_ROOT = ("scale_by_adam", "scale_by_amsgrad")
 
 
 def build_optimiser(
-    settings: Optimisation, *, root_epsilon: float = 0.0
+    settings: Optimisation, *, root_epsilon: float = 0.0, steps_per_update: int = 1
 ) -> optax.GradientTransformation:
     """Its state's structure depends on `settings.optimiser_shape()` alone.
 
     Adam adds `root_epsilon` inside its square root. Gradients through the update itself need
     one: the root has no slope at zero, which is the second moment of any unused weight.
+    Schedules count updates, each of which may take several of the optimiser's steps.
     """
+    descent = partial(_descent, root_epsilon=root_epsilon, steps_per_update=steps_per_update)
+    clip = optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity()
+    if settings.groups:
+        each = {"rest": optax.chain(*descent(settings))}
+        for index, group in enumerate(settings.groups):
+            own = {k: v for k, v in group if v is not None and k in Optimisation.model_fields}
+            each[str(index)] = optax.chain(*descent(settings.model_copy(update=own)))
+        optimiser = optax.chain(clip, optax.partition(each, partial(_labels, settings)))
+    else:
+        optimiser = optax.chain(clip, *descent(settings))
+    rules = settings.transforms if isinstance(settings, Train) else Transforms()
 
-    def learning_rate(count: Any) -> jax.Array:
-        return settings.learning_rate * jnp.minimum(1.0, (count + 1) / (settings.warmup_steps + 1))
+    def init(params: Tree) -> Tree:
+        # Runs trace this before they plan anything, so a misspelt path costs no generation.
+        section = "train." if isinstance(settings, Train) else ""
+        require_selected(settings.groups, params, f"{section}groups")
+        require_selected(rules.gradients, params, "train.transforms.gradients")
+        require_selected(rules.parameters, params, "train.transforms.parameters")
+        return optimiser.init(params)
 
-    scaling = {
-        "adam": optax.scale_by_adam(eps_root=root_epsilon),
-        "rmsprop": optax.scale_by_rms(decay=0.9, eps=1e-8, eps_in_sqrt=True),
-        "sgd": optax.identity(),
-    }
-    return optax.chain(
-        optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity(),
-        scaling[settings.optimizer],
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        grads = transform_gradients(rules.gradients, updates)
+        updates, state = optimiser.update(grads, state, params)
+        return hold_stopped(rules.gradients, updates), state
+
+    return optax.GradientTransformation(init, update)
+
+
+def _labels(settings: Optimisation, params: Tree) -> Tree:
+    def label(path: jax.tree_util.KeyPath, _: object) -> str:
+        index = first_rule(settings.groups, leaf_name(path))
+        return "rest" if index is None else str(index)
+
+    return jax.tree.map_with_path(label, params)
+
+
+def _descent(
+    settings: Optimisation, root_epsilon: float, steps_per_update: int
+) -> list[optax.GradientTransformation]:
+    if isinstance(settings.optimizer, str):
+        scaling = {
+            "adam": optax.scale_by_adam(eps_root=root_epsilon),
+            "rmsprop": optax.scale_by_rms(decay=0.9, eps=1e-8, eps_in_sqrt=True),
+            "sgd": optax.identity(),
+        }[settings.optimizer]
+    else:
+        scaling = _chain(settings.optimizer, root_epsilon, steps_per_update)
+    return [
+        scaling,
         optax.add_decayed_weights(settings.weight_decay),
-        optax.scale_by_learning_rate(learning_rate),
-    )
+        optax.scale_by_learning_rate(lambda step: learning_rate(settings, step, steps_per_update)),
+    ]
+
+
+def _chain(
+    links: list[Transform], root_epsilon: float, steps_per_update: int
+) -> optax.GradientTransformation:
+    """Not `optax.inject_hyperparams`: it stores constants, which a later recipe may change."""
+
+    def at(step: Any) -> optax.GradientTransformation:
+        built = []
+        for link in links:
+            given = {k: value_at(v, step // steps_per_update) for k, v in link if k != "name"}
+            if link.name in _WITH_A_ROOT:
+                given["eps_root"] = root_epsilon
+            built.append(_OPTAX[link.name](**given))
+        return optax.chain(*built)
+
+    def init(params: Tree) -> Tree:
+        return jnp.zeros((), jnp.int32), at(0).init(params)
+
+    def update(updates: Tree, state: Tree, params: Tree = None) -> tuple[Tree, Tree]:
+        step, inner = state
+        updates, inner = at(step).update(updates, inner, params)
+        return updates, (optax.safe_increment(step), inner)
+
+    return optax.GradientTransformation(init, update)

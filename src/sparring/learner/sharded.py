@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 from sparring.learner import devices
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Step, Trainer
+from sparring.learner.transforms import transform_parameters
 from sparring.learner.weights import is_key
 from sparring.recipe.training import Train
 from sparring.seeds import Seed
@@ -21,6 +22,7 @@ class ShardedTrainer:
         self.rows = devices.local_rows(mesh, train.batch_size)
         self.metric_names: list[str] = []
         self._trainer = trainer
+        self._rules = train.transforms.parameters
         # Keys are arguments, not constants, so one cached program serves every generation.
         self._begin_key = seed.child("begin").words()
         self._update_key = seed.child("update").words()
@@ -41,7 +43,8 @@ class ShardedTrainer:
         self, state: State, carry: Tree, batch: Tree, step: int, count: int
     ) -> tuple[State, Tree, jax.Array]:
         """Consumes `state` and `carry`. The metrics come as one vector, as in `metric_names`."""
-        return self._compiled(state, carry, batch, self._update_key, np.int32([step, count]))
+        counts = np.array([step, count], np.int32)
+        return self._compiled(state, carry, batch, self._update_key, counts)
 
     def _begin(self, state: State, words: jax.Array) -> Tree:
         carry = self._trainer.begin(state, jax.random.wrap_key_data(words))
@@ -52,9 +55,15 @@ class ShardedTrainer:
         self, state: State, carry: Tree, batch: Tree, words: jax.Array, counts: jax.Array
     ) -> tuple[State, Tree, jax.Array]:
         key = jax.random.fold_in(jax.random.wrap_key_data(words), counts[0])
+        # Before the update too, or the first under a new rule would not follow it.
+        state = self._transformed(state, counts[1])
         state, carry, metrics = self._trainer.update(state, carry, batch, Step(key, counts[1]))
+        state = self._transformed(state, counts[1] + 1)
         self.metric_names = list(metrics)
         return state, carry, jnp.stack([jnp.float32(value) for value in metrics.values()])
+
+    def _transformed(self, state: State, count: jax.Array) -> State:
+        return state._replace(params=transform_parameters(self._rules, state.params, count))
 
     def place(self, state: State, carry: Tree | None) -> tuple[State, Tree]:
         """Spreads host arrays over the devices. Without a carry, the trainer begins one."""
@@ -91,5 +100,5 @@ def _spread(leaf: jax.Array, sharding: jax.sharding.Sharding) -> jax.Array:
 def _copy_out(leaf: jax.Array) -> object:
     # A copy, because the next update reuses the device's memory.
     if is_key(leaf):
-        return jax.random.wrap_key_data(np.array(jax.random.key_data(leaf)))
+        return jax.random.wrap_key_data(jnp.asarray(np.array(jax.random.key_data(leaf))))
     return np.array(leaf)

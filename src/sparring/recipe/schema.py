@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from sparring.recipe.base import Settings
+from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.evaluation import Evaluate
 from sparring.recipe.operations import Notify, Retention, Wandb
@@ -37,6 +37,8 @@ class Recipe(Settings):
     """`module:Class` of the `sparring.methods.base.Method` that trains this recipe."""
     reader: ClassVar[str | None] = None
     """`module:Class` of the `sparring.data.reader.Reader` for `data.sources`, if they are used."""
+    remembers: ClassVar[bool] = False
+    """Whether the agent has a memory, to which the trainer applies `train.transforms.state`."""
 
     name: str = Field(pattern=f"^{LINE_NAME}$")
     description: str = ""
@@ -57,6 +59,16 @@ class Recipe(Settings):
     notify: Notify = Notify()
     wandb: Wandb = Wandb()
     cluster: Cluster = Cluster()
+
+    @model_validator(mode="after")
+    def _has_state_to_transform(self) -> Self:
+        if not (self.remembers or all(rule.optional for rule in self.train.transforms.state)):
+            raise SettingError(
+                "train.transforms.state",
+                f"an agent of the method '{self.method}' remembers nothing from one update to "
+                "the next. Remove these rules",
+            )
+        return self
 
     @property
     def collects(self) -> bool:

@@ -54,8 +54,7 @@ class Learner:
         algorithm = recipe.algorithm
         # The optimiser counts its own steps, of which a PPO update makes many.
         each = algorithm.epochs * algorithm.minibatches if algorithm.kind == "ppo" else 1
-        warmup = {"warmup_steps": recipe.train.warmup_steps * each}
-        self.optimiser = build_optimiser(recipe.train.model_copy(update=warmup))
+        self.optimiser = build_optimiser(recipe.train, steps_per_update=each)
 
     def update(self, state: State, gathered: Gathered, step: Step) -> tuple[State, Metrics]:
         sequences = self.sequences(gathered)

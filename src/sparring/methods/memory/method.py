@@ -10,6 +10,7 @@ from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.spaces import Continuous
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
+from sparring.learner.transforms import require_selected
 from sparring.methods.base import Experience, Policy
 from sparring.methods.memory.learning import Learner
 from sparring.methods.memory.settings import MemoryRecipe
@@ -28,6 +29,8 @@ class MemoryMethod(OnPolicyMethod[MemoryRecipe]):
 
     def initial_state(self, key: jax.Array) -> State:
         params = self.network.initial_params(key, self.env.observation)
+        memory = {"memory": self.network.initial_memory(1)}
+        require_selected(self.recipe.train.transforms.state, memory, "train.transforms.state")
         return State(params, Learner(self.recipe, self.network).optimiser.init(params))
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:

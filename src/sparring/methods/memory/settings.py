@@ -73,6 +73,7 @@ class MemoryTrain(Train):
 
 class MemoryRecipe(OnPolicyRecipe):
     implementation = "sparring.methods.memory.method:MemoryMethod"
+    remembers = True
 
     model: Model = Model()
     algorithm: Algorithm = Algorithm()

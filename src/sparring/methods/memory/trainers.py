@@ -9,6 +9,7 @@ from sparring.envs.base import Batch, Environment, Observation
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
+from sparring.learner.transforms import transform_state
 from sparring.methods.memory.learning import Acted, Gathered, Learner, swap_leading
 from sparring.methods.memory.settings import MemoryRecipe
 from sparring.methods.onpolicy import rollouts
@@ -46,6 +47,14 @@ def _by_environment(chunks: Rollout, memories: Tree, last_value: Tree) -> Gather
     return Gathered(swap_leading(whole), swap_leading(memories), last_value)
 
 
+def _between_rollouts(recipe: MemoryRecipe, network: ActorCritic, actors: Actors) -> Actors:
+    if not (rules := recipe.train.transforms.state):
+        return actors
+    fresh = network.initial_memory(actors.first.shape[0])
+    named = transform_state(rules, {"memory": actors.memory}, {"memory": fresh}, fallback="keep")
+    return actors._replace(memory=named["memory"])
+
+
 class CompiledTrainer(Trainer):
     def __init__(
         self, recipe: MemoryRecipe, env: CompiledEnvironment, network: ActorCritic
@@ -78,7 +87,7 @@ class CompiledTrainer(Trainer):
         gather_key, learn_key = jax.random.split(step.key)
         carry, gathered = self.gather(state.params, carry, gather_key)
         state, metrics = self._learner.update(state, gathered, step._replace(key=learn_key))
-        return state, carry, metrics
+        return state, _between_rollouts(self._recipe, self._network, carry), metrics
 
 
 class HostTrainer(Trainer):
@@ -118,7 +127,7 @@ class HostTrainer(Trainer):
             memory = actors.memory
             actors, rollout = rollouts.roll_out_on_host(self._batch, act, actors, chunk_keys, value)
             pieces.append((rollout, memory))
-        self._actors = actors
+        self._actors = _between_rollouts(self._recipe, self._network, actors)
         chunks, memories = jax.tree.map(lambda *leaves: np.stack(leaves), *pieces)
         last_value = np.asarray(value(actors.memory, actors.observation))
         return _by_environment(chunks, memories, last_value)

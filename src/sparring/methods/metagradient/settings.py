@@ -16,7 +16,7 @@ from sparring.envs.host.settings import HostSettings
 from sparring.envs.snake_settings import SnakeSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.training import Optimisation, Train
+from sparring.recipe.training import Optimisation, Optimizer, Train
 
 HyperName = Literal["discount", "gae_lambda", "policy_weight", "value_weight", "entropy_weight"]
 
@@ -131,7 +131,7 @@ class Model(Settings):
 
 
 class InnerTrain(Train):
-    optimizer: Literal["adam", "rmsprop", "sgd"] = "rmsprop"
+    optimizer: Optimizer = "rmsprop"
     learning_rate: PositiveFloat = 5e-4
     weight_decay: NonNegativeFloat = 0.0
     batch_size: PositiveInt = 512

@@ -1,0 +1,44 @@
+"""Values that change with the number of updates that a line has made."""
+
+from collections.abc import Iterator
+from typing import Literal, Self
+
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from sparring.recipe.base import SettingError, Settings
+
+
+class Decay(Settings):
+    """A multiplier that stays 1 for `delay` updates, and is `factor` after `steps` more."""
+
+    kind: Literal["exponential", "linear", "cosine"]
+    """`exponential` goes on at the same pace; the others stay at `factor`."""
+    steps: PositiveInt
+    factor: NonNegativeFloat = 0.0
+    delay: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _has_a_pace(self) -> Self:
+        if self.kind == "exponential" and not 0 < self.factor <= 1:
+            raise SettingError(
+                "factor",
+                "an exponential decay needs the share that is left after each `steps` updates: "
+                "above 0 and at most 1, such as 0.9",
+            )
+        return self
+
+
+class Schedule(Decay):
+    start: NonNegativeFloat
+
+
+def schedules_in(value: object, key: str = "") -> Iterator[tuple[str, Schedule]]:
+    """Every schedule in a recipe or a part of one, with its dotted key."""
+    if isinstance(value, Schedule):
+        yield key.removeprefix("."), value
+    elif isinstance(value, Settings):
+        for name, inner in value:
+            yield from schedules_in(inner, f"{key}.{name}")
+    elif isinstance(value, list):
+        for index, inner in enumerate(value):
+            yield from schedules_in(inner, f"{key}[{index}]")
