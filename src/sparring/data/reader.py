@@ -3,9 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from sparring.data.sources import SourceFile
+from sparring.data.sources import SourceFile, list_source
 from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.store.store import Attempt
@@ -45,6 +46,16 @@ class Reader(ABC):
     @abstractmethod
     def wants(self, name: str) -> bool:
         """Whether a file found in a folder or under a prefix is of this reader's kind."""
+
+    def find(self, scratch: Path, exclude: str) -> dict[str, list[SourceFile]]:
+        """The files of each source. The arguments are for `list_source`."""
+        return {
+            source: list_source(source, self.wants, scratch=scratch, exclude=exclude)
+            for source in self.recipe.data.sources
+        }
+
+    def require_enough(self, summaries: Sequence[dict[str, Any]]) -> None:  # noqa: B027
+        """May refuse the datasets as a whole, by their summaries, before any is marked ingested."""
 
     @abstractmethod
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:

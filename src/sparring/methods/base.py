@@ -32,6 +32,8 @@ class Policy:
     """One observation, without the batch axis, as `jax.ShapeDtypeStruct`s."""
     description: str
     """What observations and actions mean, in Markdown, for the model card."""
+    appraise: Callable[[Tree, Tree, Tree], tuple[Any, jax.Array | None]] | None = None
+    """For `evaluate.metrics`. Pure: `(params, carry, observation) -> (distribution, value)`."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Shard:
     out: Attempt
     progress: Callable[[int, int], None]
     """Takes (done, total)."""
+    untrained: bool = False
+    """Whether the line has had no update yet."""
 
     def share(self, total: int, shards: int) -> int:
         """This shard's part of `total` episodes."""

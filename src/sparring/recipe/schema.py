@@ -76,6 +76,11 @@ class Recipe(Settings):
         return False
 
     @property
+    def ingests(self) -> bool:
+        """Whether a run starts by asking the reader for datasets."""
+        return bool(self.data.sources)
+
+    @property
     def replay_window(self) -> int:
         """How many of the newest generations' episodes training reads."""
         return 0

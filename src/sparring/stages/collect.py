@@ -22,9 +22,11 @@ def _shard(work: Generation, index: int) -> Manifest:
 
     devices.configure(work.recipe)
     assert work.plan.collector is not None
+    assert work.plan.parent is not None
     out = work.store.attempt(shard_id)
     collector = load_checkpoint(work.store, work.plan.collector)
     name = "collect" if work.recipe.collect.shards == 1 else f"collect {index}"
-    shard = Shard(index, work.seed("collect", index), out, work.progress(name))
+    untrained = not work.store.manifest(work.plan.parent).summary["updates"]
+    shard = Shard(index, work.seed("collect", index), out, work.progress(name), untrained)
     summary = build_method(work.recipe).collect(collector.params, shard)
     return work.commit(out, "collect", [work.plan.collector], summary)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.data.reader import Reader, nothing_usable
-from sparring.data.sources import SourceFile, check_source, list_source
+from sparring.data.sources import SourceFile, check_source
 from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
@@ -65,14 +65,13 @@ def ingest(
     `progress` takes (files read, files to read). A dataset of unusable files has no episodes.
     """
     check_sources(recipe)
-    if not recipe.data.sources or recipe.reader is None:
+    if not recipe.ingests or recipe.reader is None:
         return []
     reader: Reader = pkgutil.resolve_name(recipe.reader)(recipe)
     with tempfile.TemporaryDirectory(prefix="sparring-ingest-") as scratch:
         sources: dict[str, list[SourceFile]] = {}
         by_name: dict[str, SourceFile] = {}  # sources may overlap
-        for source in recipe.data.sources:
-            files = list_source(source, reader.wants, scratch=Path(scratch), exclude=line.store.uri)
+        for source, files in reader.find(Path(scratch), line.store.uri).items():
             if not files:
                 raise nothing_usable(source, reader.looks_for, [])
             sources[source] = [by_name.setdefault(file.name, file) for file in files]
@@ -95,6 +94,8 @@ class _Ingest:
         try:
             drafts = list(self._read(groups, attempts, progress))
             self._require_usable(sources, kept, drafts)
+            summaries = [dataset.manifest.summary for dataset in kept]
+            self.reader.require_enough(summaries + [draft.summary for draft in drafts])
         except BaseException:
             for attempt in attempts:
                 attempt.discard()

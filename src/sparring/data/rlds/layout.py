@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from sparring.data.sources import SourceFile, find_file, subfolders
@@ -59,6 +60,15 @@ def read_layout(source: str) -> Layout:
         raise InputError(f"{file.name} is damaged ({error!r}). Copy it again.") from error
 
 
+def newest_versions(folders: Iterable[str]) -> list[str]:
+    """Of the folders such as `1.0.0` that lie side by side the newest, and all others."""
+    newest: dict[str, str] = {}
+    for folder in sorted(folders, key=lambda folder: _version(folder.rpartition("/")[2])):
+        parent, _, name = folder.rpartition("/")
+        newest[f"{parent}/" if _version(name) else folder] = folder
+    return sorted(newest.values())
+
+
 def shard_name(template: str, dataset: str, split: str, index: int, count: int) -> str:
     fields = {
         "DATASET": dataset,
@@ -80,13 +90,16 @@ def _shards(dataset: str, split: dict[str, str]) -> list[Shard]:
     ]
 
 
+def _version(name: str) -> list[int]:
+    return list(map(int, name.split("."))) if re.fullmatch(r"[0-9]+(\.[0-9]+){2}", name) else []
+
+
 def _find_folder(source: str) -> str | None:
     source = source.removesuffix(INFO) or "." if source.split("/")[-1] == INFO else source
     source = source.rstrip("/") or source
     if find_file(source, INFO):
         return source
-    versions = [name for name in subfolders(source) if re.fullmatch(r"[0-9]+(\.[0-9]+){2}", name)]
-    for name in sorted(versions, key=lambda name: list(map(int, name.split("."))), reverse=True):
+    for name in sorted(filter(_version, subfolders(source)), key=_version, reverse=True):
         if find_file(f"{source}/{name}", INFO):
             return f"{source}/{name}"
     return None

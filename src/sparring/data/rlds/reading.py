@@ -1,7 +1,11 @@
 """Reading the episodes of a TFDS dataset, from a folder or a bucket."""
 
 import json
-from collections.abc import Iterator, Mapping
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -11,6 +15,7 @@ from tensorflow_datasets.proto import tf_example_pb2
 from sparring.data.rlds.features import connectors
 from sparring.data.rlds.layout import FEATURES, read_layout
 from sparring.data.rlds.tfrecord import DamagedShardError, read_frames
+from sparring.data.sources import SourceFile
 from sparring.errors import InputError
 
 Episode = dict[str, Any]
@@ -42,14 +47,45 @@ class RldsDataset:
         """In file order. An episode ends where its record ends, whatever `is_last` says."""
         for record, where in self._records(split):
             self._parse(record, where)
-            try:
-                episode = dict(self._features.deserialize_example_np(record))
-                steps = episode["steps"]
-                if not isinstance(steps, Mapping):
-                    episode["steps"] = _stacked([steps[index] for index in range(len(steps))])
-            except (ValueError, TypeError, KeyError, AttributeError, OSError) as error:
-                raise InputError(f"{where} does not fit {FEATURES}: {error}") from error
+            with _fitting(where):
+                episode = self._decode(record)
             yield episode
+
+    def step_features(self) -> dict[str, Any]:
+        """The `shape` and `np_dtype` of each value of a step, by its path below `steps`."""
+        return dict(_leaves(self._features["steps"].feature.get_tensor_info()))
+
+    def columns(
+        self, file: SourceFile, episodes: int, paths: Collection[str]
+    ) -> Iterator[dict[str, Any]]:
+        """Some step features of each episode of one shard, which is declared to hold `episodes`.
+
+        The other features are not decoded, and an image stays the bytes of its file.
+        """
+        for record, where in _shard_records(file, episodes):
+            values = self._parse(record, where)
+            with _fitting(where):
+                found = {path: self._column(record, values, path) for path in paths}
+                if len({len(column) for column in found.values()}) > 1:
+                    raise ValueError("its steps differ in number.")
+            yield found
+
+    def _column(self, record: bytes, values: dict[str, Any], path: str) -> Any:
+        if (stored := values.get(f"steps/{path}")) is None:  # It is ragged, or of several parts.
+            return reduce(getitem, path.split("/"), self._decode(record)["steps"])
+        connector = reduce(getitem, path.split("/"), self._features["steps"])
+        info = connector.get_tensor_info()
+        if isinstance(connector, connectors.Image) or np.dtype(info.np_dtype).kind in "OSU":
+            return list(stored)
+        if np.dtype(connector.get_serialized_info().np_dtype).kind == "O":
+            return np.array([connector.decode_example_np(step) for step in stored])
+        return np.array(stored, info.np_dtype).reshape(-1, *info.shape)
+
+    def _decode(self, record: bytes) -> Episode:
+        episode = dict(self._features.deserialize_example_np(record))
+        if not isinstance(steps := episode["steps"], Mapping):
+            episode["steps"] = _stacked([steps[index] for index in range(len(steps))])
+        return episode
 
     def lengths(self, split: str) -> Iterator[int]:
         """The steps of each episode. Checks what `episodes` does, short of decoding pictures."""
@@ -69,14 +105,7 @@ class RldsDataset:
         shards = self.layout.shards(split)
         files = [self.layout.file(shard.name) for shard in shards]
         for shard, file in zip(shards, files, strict=True):
-            count = 0
-            with file.open() as stream:
-                for count, record in enumerate(read_frames(stream, file.name), 1):
-                    yield record, f"Episode {count} of {file.name}"
-            if count != shard.episodes:
-                raise DamagedShardError(
-                    file.name, f"holds {count} episodes, where {shard.episodes} are declared"
-                )
+            yield from _shard_records(file, shard.episodes)
 
     def _parse(self, record: bytes, where: str) -> dict[str, Any]:
         """The flat list of values under each path. TFDS would fail obscurely on a missing one."""
@@ -91,6 +120,23 @@ class RldsDataset:
         return {
             path: getattr(stored[path], kind).value if kind else () for path, kind in kinds.items()
         }
+
+
+def _shard_records(file: SourceFile, declared: int) -> Iterator[tuple[bytes, str]]:
+    count = 0
+    with file.open() as stream:
+        for count, record in enumerate(read_frames(stream, file.name), 1):
+            yield record, f"Episode {count} of {file.name}"
+    if count != declared:
+        raise DamagedShardError(file.name, f"holds {count} episodes, where {declared} are declared")
+
+
+@contextmanager
+def _fitting(where: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, TypeError, KeyError, AttributeError, OSError, zlib.error) as error:
+        raise InputError(f"{where} does not fit {FEATURES}: {error}") from error
 
 
 def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

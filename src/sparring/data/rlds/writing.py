@@ -21,27 +21,44 @@ def write_rlds(
     splits: Mapping[str, Iterable[Mapping[str, Any]]],
     write: Callable[[str, bytes], None],
 ) -> None:
+    writer = RldsWriter(name, splits, write)
+    for split, episodes in splits.items():
+        for episode in episodes:
+            writer.add(split, episode)
+    writer.close()
+
+
+class RldsWriter:
     """Calls `write(file name, content)` for each file of the dataset, `dataset_info.json` last.
 
     An episode's `steps` is a nested dict of arrays with a leading time axis; its other keys, such
     as `episode_metadata`, are per episode. The first episode fixes the types and shapes. `name` is
     spelt as TFDS demands: `t-maze` becomes `t_maze`.
     """
-    name = re.sub(r"^(?![a-z])", "d", re.sub(r"[^a-z0-9]+", "_", name.lower()))
-    features, declared = None, []
-    for split, episodes in splits.items():
-        shards = _Shards(name, split, write)
-        for episode in episodes:
-            if features is None:
-                features = _features_of(episode)
-            shards.add(features.serialize_example(_arrays(episode)))
-        shards.flush()
-        declared.append(shards.declaration())
-    if features is None:
-        raise ValueError(f"The dataset '{name}' needs at least one episode.")
-    info = {"name": name, "version": "1.0.0", "fileFormat": "tfrecord", "splits": declared}
-    write(FEATURES, json.dumps(features.to_json(), indent=2, sort_keys=True).encode())
-    write(INFO, json.dumps(info, indent=2).encode())
+
+    def __init__(
+        self, name: str, splits: Iterable[str], write: Callable[[str, bytes], None]
+    ) -> None:
+        self._name = re.sub(r"^(?![a-z])", "d", re.sub(r"[^a-z0-9]+", "_", name.lower()))
+        self._splits = {split: _Shards(self._name, split, write) for split in splits}
+        self._write = write
+        self._features: Any = None
+
+    def add(self, split: str, episode: Mapping[str, Any]) -> None:
+        if self._features is None:
+            self._features = _features_of(episode)
+        self._splits[split].add(self._features.serialize_example(_arrays(episode)))
+
+    def close(self) -> None:
+        if self._features is None:
+            raise ValueError(f"The dataset '{self._name}' needs at least one episode.")
+        for shards in self._splits.values():
+            shards.flush()
+        info = {"name": self._name, "version": "1.0.0", "fileFormat": "tfrecord"}
+        splits = [shards.declaration() for shards in self._splits.values()]
+        features = self._features.to_json()
+        self._write(FEATURES, json.dumps(features, indent=2, sort_keys=True).encode())
+        self._write(INFO, json.dumps(info | {"splits": splits}, indent=2).encode())
 
 
 class _Shards:

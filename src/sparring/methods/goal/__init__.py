@@ -1,0 +1,1 @@
+"""Goal-conditioned behaviour cloning on RLDS datasets and on its own episodes (SOAR)."""

@@ -1,0 +1,125 @@
+"""From the features of one RLDS dataset, under whatever names, to a line's episodes."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from sparring.data.rlds.reading import RldsDataset
+from sparring.errors import InputError
+from sparring.methods.goal import pictures
+from sparring.methods.goal.actions import relabel
+from sparring.methods.goal.chunks import Episode
+from sparring.methods.goal.data_settings import FAILURE, Features
+from sparring.methods.goal.language import embed
+from sparring.methods.goal.settings import GoalRecipe
+from sparring.methods.goal.signature import Shape, Signature, is_picture
+
+
+class UnusableError(Exception):
+    """An episode that is skipped. The message is the reason."""
+
+
+class Mapped:
+    """A dataset whose features have been checked against the recipe."""
+
+    def __init__(self, folder: str, recipe: GoalRecipe, signature: Signature) -> None:
+        self.dataset, self._recipe, self._signature = RldsDataset(folder), recipe, signature
+        self.name = self.dataset.layout.name
+        self._offered = self.dataset.step_features()
+        names, shapes = recipe.data.features.get(self.name, Features()), signature.shapes
+        stored = recipe.language and recipe.language.encoder == "stored"
+        needed: dict[str, Shape | None] = {
+            "action": shapes["action"],
+            "image": shapes.get("image"),
+            "state": shapes.get("state"),
+            "achieved_goal": shapes.get("achieved"),
+            "embedding": shapes["language"] if stored else None,
+            "instruction": () if recipe.language or recipe.data.labelled_only else None,
+            "goal": shapes.get("goal")
+            if recipe.goals.commanded and names.goal in self._offered
+            else None,
+        }
+        if recipe.actions.motion == "state":
+            needed["state"] = (recipe.data.state_size,)
+        self._shapes = {role: shape for role, shape in needed.items() if shape is not None}
+        given = {role: getattr(names, role) for role in self._shapes}
+        self.roles = {role: [p] if isinstance(p, str) else p for role, p in given.items()}
+        for role in self.roles:
+            self._check(role)
+
+    def episodes(self, columns: dict[str, Any], split: str) -> Iterator[Episode]:
+        """What one record turns into: several episodes if steps are merged."""
+        recipe, length = self._recipe, len(next(iter(columns.values())))
+        if length <= recipe.actions.merge:
+            raise UnusableError(f"its {length} step(s) hold no transition")
+        if "instruction" in self.roles:
+            texts = [_text(text) for text in columns[self.roles["instruction"][0]]]
+            if not (first := next(filter(None, texts), None)):
+                raise UnusableError("it has no instruction")
+        found = {role: self._values(role, columns) for role in self.roles if role != "instruction"}
+        found["achieved"] = found.pop("achieved_goal", None)
+        found["language"] = found.pop("embedding", None)
+        if recipe.language and found["language"] is None:
+            found["language"] = np.stack([embed(recipe.language, text or first) for text in texts])
+        if split == FAILURE:  # A failure shows no way to the goal that it was given.
+            found["goal"] = None
+        kept = {n: found[n] for n in self._signature.shapes if found.get(n) is not None}
+        for frames, action in relabel(recipe.actions, found["action"], found.get("state")):
+            yield {n: [kept[n][frame] for frame in frames] for n in kept} | {"action": action}
+
+    def _values(self, role: str, columns: dict[str, Any]) -> Any:
+        shape, parts = self._shapes[role], [columns[path] for path in self.roles[role]]
+        if is_picture(shape):
+            try:
+                return [pictures.fit(frame, shape) for frame in parts[0]]
+            except (OSError, ValueError, TypeError) as error:
+                raise UnusableError(f"a frame of its {role} is no picture") from error
+        values = np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype="f4")
+        if not np.isfinite(values[:-1] if role == "action" else values).all():
+            raise UnusableError(f"its {role} is not finite")
+        return values
+
+    def _check(self, role: str) -> None:
+        paths, shape = self.roles[role], self._shapes[role]
+        where, key = self.dataset.layout.folder, f"data.features.{self.name}.{role}"
+        for path in paths:
+            if path not in self._offered:
+                other = " or choose another language.encoder" if role == "embedding" else ""
+                raise InputError(
+                    f"{where} has no feature '{path}' in its steps. It has: "
+                    f"{', '.join(self._offered)}. Name the right one in {key}{other}."
+                )
+        infos = [self._offered[path] for path in paths]
+        kinds = {np.dtype(info.np_dtype).kind for info in infos}
+        if role == "instruction":
+            # Some datasets spell their text as bytes or code points, padded with zeros.
+            kind, fits = "text", len(infos[0].shape) == (0 if kinds <= set("OSU") else 1)
+            fits &= kinds <= set("OSUiu")
+        elif is_picture(shape):
+            kind, fits = (
+                "uint8 picture",
+                is_picture(infos[0].shape) and infos[0].np_dtype == np.uint8,
+            )
+        else:
+            kind = "fixed number of numbers"
+            fits = kinds <= set("biuf") and all(None not in info.shape for info in infos)
+        if not fits:
+            raise InputError(f"In {where}, {' + '.join(paths)} is no {kind}. Change {key}.")
+        if len(shape) == 1 and (size := sum(math.prod(i.shape) for i in infos)) != shape[0]:
+            setting = "language.size" if role == "embedding" else f"data.{role}_size"
+            raise InputError(
+                f"The {role} of '{self.name}' ({where}) has {size} values, but that of "
+                f"{'the environment' if self._recipe.env else setting} has {shape[0]}. "
+                f"All data needs one size: choose the features in {key}, or change the size."
+            )
+
+
+def _text(value: bytes | np.ndarray) -> str:
+    if isinstance(value, np.ndarray):
+        fits_bytes = ((value >= 0) & (value < 256)).all()
+        value = (
+            value.astype(np.uint8).tobytes() if fits_bytes else "".join(map(chr, value)).encode()
+        )
+    return value.decode(errors="replace").strip("\0 \t\r\n")

@@ -1,0 +1,197 @@
+"""RLDS datasets from outside, and the scripted demonstrator's episodes, stored as chunks."""
+
+import io
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from sparring.data.reader import Ingested, Reader
+from sparring.data.rlds.layout import FEATURES, INFO, Layout, newest_versions, read_layout
+from sparring.data.sources import SourceFile, list_source
+from sparring.errors import InputError
+from sparring.methods.goal.chunks import ChunkWriter, Episode
+from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS, TRAIN, VAL
+from sparring.methods.goal.settings import GoalRecipe
+from sparring.methods.goal.signature import Signature, signature_of
+from sparring.reporting.events import warn
+from sparring.seeds import Seed
+from sparring.store.sealed import sha256
+from sparring.store.store import Attempt
+
+if TYPE_CHECKING:
+    from sparring.methods.goal.layouts import Mapped
+
+_VERSION = 1  # raise it when files would turn into other chunks, and they are read again
+
+
+class _Part(SourceFile):
+    """Some episodes of one split. They are read again when what `origin` says of them changes."""
+
+    def __init__(self, name: str, dataset: str, split: str, origin: list[Any]) -> None:
+        self.name, self.dataset, self.split = name, dataset, split
+        self._origin = json.dumps([dataset, split, *origin]).encode()
+
+    def open(self) -> BinaryIO:
+        return io.BytesIO(self._origin)
+
+
+class _Shard(_Part):
+    def __init__(
+        self, file: SourceFile, mapped: "Mapped", split: str, count: int, kind: str
+    ) -> None:
+        # A stamp spares the download of hundreds of gigabytes that have been read before.
+        origin = [file.stamp or file.fingerprint, count, kind, mapped.roles]
+        super().__init__(file.name, mapped.name, split, origin)
+        self.file, self.mapped, self.count = file, mapped, count
+
+
+class RldsReader(Reader):
+    files_per_dataset = 64
+    looks_for = f"TFDS dataset (a folder with {INFO})"
+    recipe: GoalRecipe
+
+    @cached_property
+    def _signature(self) -> Signature:
+        return signature_of(self.recipe)
+
+    def identity(self) -> str:
+        recipe, data = self.recipe, self.recipe.data
+        settings = [
+            self._signature.shapes,
+            recipe.actions.model_dump(include={"motion", "angles", "gripper", "merge"}),
+            recipe.language and recipe.language.encoder,
+            data.validation if isinstance(data.validation, float) else None,
+        ]
+        return f"rlds-{_VERSION} {sha256(json.dumps(settings, sort_keys=True).encode())[:16]}"
+
+    def wants(self, name: str) -> bool:
+        return name.rpartition("/")[2] == INFO or "tfrecord" in name
+
+    def find(self, scratch: Path, exclude: str) -> dict[str, list[SourceFile]]:
+        data = self.recipe.data
+        if not data.sources and not data.demonstrations:
+            raise InputError(
+                "There is nothing to learn from. Name a folder or prefix of RLDS datasets, as in "
+                f"data.sources=bridge_dataset{', or set collect.episodes' * bool(self.recipe.env)}."
+            )
+        # Without `scratch`, a bucket's shard is on this disk only while it is read.
+        listed = {s: list_source(s, self.wants, exclude=exclude) for s in data.sources}
+        layouts = {source: _layouts(source, files) for source, files in listed.items()}
+        offered = [
+            (one.name, split) for own in layouts.values() for one in own for split in one.splits
+        ]
+        demonstrated = [(DEMONSTRATIONS, TRAIN), (DEMONSTRATIONS, VAL)] * bool(data.demonstrations)
+        self._require_splits(sorted({*offered, *demonstrated}))
+        found: dict[str, list[SourceFile]] = {}
+        for source, own in layouts.items():
+            files = {file.name: file for file in listed[source]}
+            if shards := [shard for layout in own for shard in self._shards(layout, files)]:
+                found[source] = list(shards)
+            else:
+                warn(f"{source} has no episodes in a split of data.mixture or data.validation.")
+        origin = [self.recipe.to_json()["env"], self.recipe.seed, data.demonstrations]
+        for dataset, split in filter(lambda pair: self._uses(*pair), demonstrated):
+            found[f"{dataset}:{split}"] = [_Part(f"{dataset}:{split}", dataset, split, origin)]
+        return found
+
+    def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
+        found, writer = Ingested(), ChunkWriter(out)
+        splits: Counter[str] = Counter()
+        for part in files:
+            assert isinstance(part, _Part)
+            for episodes in self._records(part, found):
+                held_out = self._held_out(episodes[0])
+                for episode in episodes:
+                    writer.add(part.dataset, part.split, episode, held_out)
+                    found.steps += len(episode["action"])
+                found.usable[part.name] = found.usable.get(part.name, 0) + 1
+                splits["" if held_out else f"{part.dataset}:{part.split}"] += 1
+        writer.close()
+        held = splits.pop("", 0)
+        found.details = {"splits": dict(splits)} | ({"held_out": held} if held else {})
+        return found
+
+    def require_enough(self, summaries: Sequence[dict[str, Any]]) -> None:
+        data = self.recipe.data
+        filled = [key.rpartition(":")[::2] for summary in summaries for key in summary["splits"]]
+        if not any(data.entry(*pair) for pair in filled):
+            raise InputError(
+                "No usable episode is left to train on. Check data.mixture and data.validation "
+                "against what `sparring inspect` shows."
+            )
+        held_out = any("held_out" in summary for summary in summaries)
+        if not (self.recipe.env or held_out or any(data.validates(*pair) for pair in filled)):
+            raise InputError(
+                f"data.validation={data.validation} holds out no usable episode, so there is "
+                "nothing to judge by. Name another split, or a larger share."
+            )
+
+    def _uses(self, dataset: str, split: str) -> bool:
+        data = self.recipe.data
+        return data.validates(dataset, split) or data.entry(dataset, split) is not None
+
+    def _require_splits(self, offered: list[tuple[str, str]]) -> None:
+        data, names = self.recipe.data, [":".join(pair) for pair in offered]
+        wanted = {key: "data.mixture" for key, weight in data.mixture.items() if weight}
+        if isinstance(data.validation, str):
+            wanted[data.validation] = "data.validation"
+        for key, setting in wanted.items():
+            # A line's own episodes, and a robot's, come later.
+            later = key in (SUCCESS, FAILURE) or (self.recipe.env and key.startswith("collected:"))
+            if not (later or key in names or key in (split for _, split in offered)):
+                way_out = "a weight of 0" if setting == "data.mixture" else "a share such as 0.05"
+                raise InputError(
+                    f"{setting} names the split '{key}', but the data has: {', '.join(names)}. "
+                    f"Use one of those, or {way_out}."
+                )
+
+    def _shards(self, layout: Layout, files: dict[str, SourceFile]) -> Iterator[_Shard]:
+        from sparring.methods.goal.layouts import Mapped
+
+        if splits := [split for split in layout.splits if self._uses(layout.name, split)]:
+            mapped = Mapped(layout.folder, self.recipe, self._signature)
+            kind = layout.file(FEATURES).fingerprint
+            for split in splits:
+                for shard in layout.shards(split):
+                    file = files.get(f"{layout.folder}/{shard.name}") or layout.file(shard.name)
+                    yield _Shard(file, mapped, split, shard.episodes, kind)
+
+    def _records(self, part: _Part, found: Ingested) -> Iterator[list[Episode]]:
+        if not isinstance(part, _Shard):
+            from sparring.methods.goal.collecting import demonstrations
+
+            seed = Seed(self.recipe.seed, part.name)
+            yield from (
+                [e] for e in demonstrations(self.recipe, self.recipe.data.demonstrations, seed)
+            )
+            return
+
+        from sparring.methods.goal.layouts import UnusableError
+
+        paths = {path for own in part.mapped.roles.values() for path in own}
+        for number, columns in enumerate(
+            part.mapped.dataset.columns(part.file, part.count, paths), 1
+        ):
+            try:
+                yield list(part.mapped.episodes(columns, part.split))
+            except UnusableError as error:
+                found.skipped.append({"file": part.name, "reason": f"episode {number}: {error}"})
+
+    def _held_out(self, episode: Episode) -> bool:
+        """By content, so that an episode stays on its side as data is added or copied."""
+        share = self.recipe.data.validation
+        if not isinstance(share, float):
+            return False
+        start = episode["image" if "image" in episode else "state"][0]
+        digest = sha256(episode["action"].tobytes() + bytes(start))
+        return int(digest[:8], 16) < share * 16**8
+
+
+def _layouts(source: str, files: Sequence[SourceFile]) -> list[Layout]:
+    names = (file.name.rpartition("/") for file in files)
+    folders = newest_versions(folder or "." for folder, _, name in names if name == INFO)
+    # If there is none, reading the source itself says what is missing.
+    return [read_layout(folder) for folder in folders or [source]]

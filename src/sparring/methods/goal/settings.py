@@ -1,0 +1,190 @@
+"""The settings of goal-conditioned behaviour cloning. This module does not import JAX."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from sparring.envs.settings import Env
+from sparring.methods.goal.data_settings import Actions, Augment, Data, Goals, Language
+from sparring.methods.onpolicy.settings import EvaluateEpisodes
+from sparring.recipe import schema, training
+from sparring.recipe.base import SettingError, Settings
+
+ResNetName = Literal["resnet-18", "resnet-18-deeper", "resnet-18-deepest", "resnet-34", "resnet-50"]
+VALIDATION_SCORES = ("validation_error", "validation_loss", "validation_mean_action")
+# All else in these sections may change along a line.
+_SHAPE_KEYS = {
+    "data": ("image_size", "state_size", "action_size"),
+    "actions": ("motion", "angles", "gripper", "merge", "chunk", "normalise"),
+}
+
+
+class Model(Settings):
+    encoder: ResNetName | Annotated[list[NonNegativeInt], Field(min_length=1)] = "resnet-34"
+    """A ResNet's name, or the number of blocks in each of its stages."""
+    width: int = Field(64, ge=4, multiple_of=4)
+    """The first stage's channels. Each later stage has twice as many."""
+    stem: Literal["standard", "patches"] = "standard"
+    norm: Literal["group", "layer"] = "group"
+    activation: Literal["swish", "relu"] = "swish"
+    coordinates: bool = True
+    pooling: Literal["mean", "max", "flatten", "spatial-softmax", "learned"] = "mean"
+    fusion: Literal["early", "late", "late-separate"] = "early"
+    """Whether the goal image is stacked on the observation, or encoded apart from it."""
+    proprioception: bool = False
+    history: PositiveInt = 1
+    """Observations that the policy sees, the present one included."""
+    freeze_encoder: bool = False
+    hidden: list[PositiveInt] = [256, 256, 256]
+    dropout: float = Field(0.1, ge=0, lt=1)
+    std: Literal["learned", "exp", "softplus"] | PositiveFloat | list[PositiveFloat] = 1.0
+    """σ of the normalised action: fixed numbers, a learned vector, or a prediction."""
+    squash: bool = False
+
+
+class Collect(schema.Collect):
+    episodes: NonNegativeInt = 0
+    player: Literal["challenger", "champion"] = "champion"
+    temperature: NonNegativeFloat = 1.0
+    """Scales the variance of the actions; 0 takes the mode."""
+    pretrain: bool = True
+    """A line that has data trains on it for one generation before it collects."""
+
+
+class Train(training.Train):
+    window: PositiveInt = 8
+    """The mixture holds the collected episodes of this many generations."""
+
+
+class Evaluate(EvaluateEpisodes):
+    referee = None  # type: ignore[assignment]
+
+    actions: Literal["greedy", "sampled", "both"] = "greedy"
+    validation_batches: PositiveInt = 8
+
+
+class GoalRecipe(schema.Recipe):
+    implementation = "sparring.methods.goal.method:Goal"
+    reader = "sparring.methods.goal.reader:RldsReader"
+
+    env: Env | None = None
+    """Where the policy collects and is judged. Without one, held-out data judges it."""
+    data: Data = Data()
+    actions: Actions = Actions()
+    goals: Goals = Goals()
+    augment: Augment | None = Augment()
+    language: Language | None = None
+    """If set, the policy is told what to do instead of being shown a goal."""
+    model: Model = Model()
+    collect: Collect = Collect()
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        if self.env:
+            self._check_with_environment()
+        else:
+            self._check_with_data_alone()
+        if self.model.squash and (self.actions.normalise in ("normal", "none")):
+            raise SettingError(
+                "model.squash",
+                f"a squashed head cannot reach the targets of actions.normalise="
+                f"{self.actions.normalise}. Use tanh, tanh-normal or bounds",
+            )
+        if self.model.squash and self.actions.margin < 1e-6:
+            raise SettingError(
+                "actions.margin", "a squashed head never reaches -1 or 1. Use a margin such as 0.01"
+            )
+        return self
+
+    def _check_with_environment(self) -> None:
+        scores = ["success", "return", "length"]
+        if self.evaluate.actions == "both":
+            scores += [f"sampled_{name}" for name in scores]
+        self._check_gate("episode", scores)
+        if self.language:
+            raise SettingError("language", "an environment gives goals, not instructions")
+        for key in ("motion", "gripper", "merge"):
+            if getattr(self.actions, key) != getattr(Actions(), key):
+                raise SettingError(
+                    f"actions.{key}", "an environment takes actions as it recorded them. Remove it"
+                )
+        if self.data.demonstrations and not getattr(self.env, "demonstrates", False):
+            raise SettingError("data.demonstrations", "this environment has no demonstrator. Use 0")
+        if 0 < self.collect.episodes < self.collect.shards:
+            raise SettingError(
+                "collect.shards",
+                f"{self.collect.shards} cannot share {self.collect.episodes} episodes. Use fewer",
+            )
+
+    def _check_with_data_alone(self) -> None:
+        self._check_gate("metric", list(VALIDATION_SCORES))
+        if self.collect.episodes or self.data.demonstrations:
+            key = "collect.episodes" if self.collect.episodes else "data.demonstrations"
+            raise SettingError(key, "there is no environment to act in. Set env, or use 0")
+        if self.data.validation is None:
+            raise SettingError(
+                "data.validation", "without an environment the gate needs it. Name a split or share"
+            )
+        motion = self.data.action_size - self.actions.gripper
+        if self.actions.motion == "state" and motion > self.data.state_size:
+            raise SettingError(
+                "actions.motion",
+                f"{self.data.state_size} values of state cannot give {motion} of motion",
+            )
+        if any(index >= self.data.state_size for index in self.actions.angles):
+            raise SettingError(
+                "actions.angles", f"the state's entries are 0 to {self.data.state_size - 1}"
+            )
+
+    def _check_gate(self, referee: Literal["episode", "metric"], scores: list[str]) -> None:
+        try:
+            self.evaluate.check(referee, scores)
+        except SettingError as error:
+            raise SettingError(f"evaluate.{error.key}", str(error)) from error
+
+    @property
+    def collects(self) -> bool:
+        return self.collect.episodes > 0
+
+    @property
+    def ingests(self) -> bool:
+        # With no episodes from anywhere, it is the reader that says what is missing.
+        return bool(self.data.sources or self.data.demonstrations or not self.collects)
+
+    @property
+    def replay_window(self) -> int:
+        return self.train.window if self.env else 0
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        values = self.to_json()
+        model = values["model"].keys() - {"freeze_encoder", "dropout", "std"}
+        sections = _SHAPE_KEYS | {"model": tuple(sorted(model))}
+        shape = {f"{name}.{key}": values[name][key] for name in sections for key in sections[name]}
+        shape["model.std"] = self.model.std if isinstance(self.model.std, str) else "fixed"
+        shape["language"] = values["language"]
+        return (
+            super().checkpoint_shape() | shape | (self.env.checkpoint_shape() if self.env else {})
+        )
+
+    def smoke_overrides(self) -> dict[str, Any]:
+        return super().smoke_overrides() | {
+            "data.demonstrations": min(self.data.demonstrations, 4),
+            "data.image_size": min(self.data.image_size, 32),
+            "data.shuffle": min(self.data.shuffle, 1000),
+            "model.encoder": [1],
+            "model.width": 8,
+            "collect.episodes": min(self.collect.episodes, 4),
+            "collect.pretrain": False,
+            "train.batch_size": 8,
+            "evaluate.max_steps": min(self.evaluate.max_steps, 100),
+            "evaluate.validation_batches": 2,
+        }

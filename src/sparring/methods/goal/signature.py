@@ -1,0 +1,48 @@
+"""What a line's policy sees and does, which all its episodes must fit."""
+
+from dataclasses import dataclass
+
+from sparring.methods.goal.settings import GoalRecipe
+
+Shape = tuple[int, ...]
+
+
+def is_picture(shape: Shape) -> bool:
+    return len(shape) == 3
+
+
+@dataclass(frozen=True)
+class Signature:
+    shapes: dict[str, Shape]
+    """Of one step's `action`, and of those of `image`, `state`, `achieved`, `goal` and `language`
+    that are used. Pictures are uint8, and all else float32 vectors."""
+
+    @property
+    def seen(self) -> list[str]:
+        """The parts of an observation, of which the policy keeps a history."""
+        return [name for name in ("image", "state") if name in self.shapes]
+
+    @property
+    def task(self) -> str:
+        """The input that says what to do."""
+        return "language" if "language" in self.shapes else "goal"
+
+    @property
+    def achieved(self) -> str:
+        """What a step shows of the goals that it has reached."""
+        return "achieved" if "achieved" in self.shapes else "image"
+
+
+def signature_of(recipe: GoalRecipe) -> Signature:
+    if recipe.env:
+        from sparring.methods.goal.task import Task
+
+        return Task.build(recipe, testing=False).signature(recipe.model.proprioception)
+    data = recipe.data
+    image = (data.image_size, data.image_size, 3)
+    shapes: dict[str, Shape] = {"image": image, "action": (data.action_size,)}
+    if recipe.model.proprioception:
+        shapes["state"] = (data.state_size,)
+    if recipe.language:
+        return Signature(shapes | {"language": (recipe.language.size,)})
+    return Signature(shapes | {"goal": image})

@@ -1,0 +1,127 @@
+"""A goal environment, with its observations and actions in the form that the policy has."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sparring.envs.base import Batch, Environment, Observation, Transition
+from sparring.envs.spaces import Continuous, Discrete
+from sparring.errors import InputError
+from sparring.methods.goal.settings import GoalRecipe
+from sparring.methods.goal.signature import Signature, is_picture
+from sparring.seeds import Seed
+
+
+class Task(Environment):
+    """Takes Gymnasium's `observation`, `achieved_goal` and `desired_goal`, and gives `image`,
+    `state`, `achieved` and `goal`. Without an `achieved_goal`, a goal is a later image."""
+
+    def __init__(self, env: Environment, name: str) -> None:
+        self.env, self.name = env, name
+        self.actions, self.description = env.actions, env.description
+        given = env.observation
+        if not isinstance(given, dict) or not {"observation", "desired_goal"} <= given.keys():
+            found = ", ".join(given) if isinstance(given, dict) else "one array"
+            raise InputError(
+                f"{name} is not a goal environment: its observation needs the keys observation, "
+                f"achieved_goal and desired_goal, but has {found}."
+            )
+        seen = self.observation
+        reached = seen.get("achieved", seen.get("image"))
+        if reached is None or reached.shape != seen["goal"].shape:
+            raise InputError(f"{name} has no achieved_goal of the shape of its desired_goal.")
+
+    @classmethod
+    def build(cls, recipe: GoalRecipe, testing: bool) -> "Task":
+        assert recipe.env is not None
+        # The first use may come while `initial_state` is traced; the environment outlives that.
+        with jax.ensure_compile_time_eval():
+            env = recipe.env.build(Seed(recipe.seed, "environment"), testing)
+        return cls(env, getattr(recipe.env, "label", recipe.env.name))
+
+    @cached_property
+    def observation(self) -> Any:
+        one = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), self.env.observation)
+        return {n: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for n, x in self.convert(one).items()}
+
+    def signature(self, proprioception: bool) -> Signature:
+        shapes = {name: spec.shape for name, spec in self.observation.items()}
+        if "image" in shapes and not proprioception:
+            shapes.pop("state", None)
+        size = len(self.actions.low) if isinstance(self.actions, Continuous) else sum(self._counts)
+        return Signature(shapes | {"action": (size,)})
+
+    def open(self, count: int, *, render: bool = False) -> Batch:
+        return _TaskBatch(self, self.env.open(count, render=render))
+
+    def convert(self, observation: Observation) -> dict[str, np.ndarray]:
+        image, state = self._parts(observation["observation"])
+        found = {"image": image, "state": state}
+        for name, key in (("achieved", "achieved_goal"), ("goal", "desired_goal")):
+            picture, vector = self._parts(observation.get(key))
+            found[name] = vector if picture is None else picture
+        found["advice"] = observation.get("advice")
+        return {name: value for name, value in found.items() if value is not None}
+
+    def encode(self, actions: np.ndarray) -> np.ndarray:  # [T, ...] -> [T, A]
+        """Choices are learnt as one-hot vectors, whose mean is each option's probability."""
+        if isinstance(self.actions, Continuous):
+            return actions
+        choices = actions.reshape(len(actions), -1).astype(int)
+        hot = [np.eye(n, dtype=np.float32)[choices[:, i]] for i, n in enumerate(self._counts)]
+        return np.concatenate(hot, axis=1)
+
+    def decode(self, vectors: jax.Array) -> jax.Array:  # [..., A] -> the environment's actions
+        if isinstance(self.actions, Continuous):
+            return jnp.clip(vectors, np.float32(self.actions.low), np.float32(self.actions.high))
+        parts = jnp.split(vectors, np.cumsum(self._counts)[:-1], axis=-1)
+        choices = jnp.stack([part.argmax(axis=-1) for part in parts], axis=-1)
+        return choices[..., 0] if isinstance(self.actions, Discrete) else choices
+
+    @property
+    def _counts(self) -> tuple[int, ...]:
+        assert not isinstance(self.actions, Continuous)
+        return (self.actions.count,) if isinstance(self.actions, Discrete) else self.actions.counts
+
+    def _parts(self, tree: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """Its pictures, stacked as channels, and all else as one vector."""
+        pictures, vectors = [], []
+        for leaf in jax.tree.leaves(tree):
+            if leaf.dtype == np.uint8 and is_picture(leaf.shape[1:]):
+                pictures.append(leaf)
+            else:
+                vectors.append(leaf.reshape(len(leaf), -1).astype(np.float32))
+        if len({picture.shape[:-1] for picture in pictures}) > 1:
+            raise InputError(f"The pictures of {self.name} differ in size. Resize them to one.")
+        image, vector = (np.concatenate(p, axis=-1) if p else None for p in (pictures, vectors))
+        return image, vector
+
+
+class _TaskBatch(Batch):
+    def __init__(self, task: Task, batch: Batch) -> None:
+        self._convert, self._batch = task.convert, batch
+
+    def reset(self, seeds: Sequence[int]) -> Observation:
+        return self._convert(self._batch.reset(seeds))
+
+    def step(self, actions: np.ndarray) -> Transition:
+        step = self._batch.step(actions)
+        return step._replace(
+            observation=self._convert(step.observation),
+            final_observation=self._convert(step.final_observation),
+            # A goal environment that reports no success ends early by reaching its goal.
+            success=np.where(np.isnan(step.success), step.terminated, step.success),
+        )
+
+    def picture(self) -> np.ndarray | None:
+        return self._batch.picture()
+
+    def text(self) -> str | None:
+        return self._batch.text()
+
+    def close(self) -> None:
+        self._batch.close()
