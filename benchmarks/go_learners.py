@@ -46,10 +46,8 @@ def main(learners: list[str]) -> None:
                 recipe, players = line_up(store, ["go-small", opponent], [], "go-small")
                 games = play_match(store, recipe, players[0], players[1], GAMES, Seed("benchmark"))
                 shares.append(sum(game.points == 1 for game in games) / GAMES)
-        print(
-            f"{learner:13}  {status['champion']:8}  {shares[0]:26.1%}  {shares[1]:20.1%}  {seconds:7.0f}",
-            flush=True,
-        )
+        wins = f"{shares[0]:26.1%}  {shares[1]:20.1%}"
+        print(f"{learner:13}  {status['champion']:8}  {wins}  {seconds:7.0f}", flush=True)
 
 
 if __name__ == "__main__":

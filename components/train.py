@@ -14,7 +14,7 @@ def train(
     data: Input[Dataset],
     checkpoint: Output[Model],
     metrics: Output[Metrics],
-    episodes: Input[list[Dataset]] = None,  # type: ignore[assignment]
+    episodes: Input[list[Dataset]] = None,  # type: ignore[assignment, unused-ignore]
 ) -> None:
     """Trains the head further."""
     from sparring.stages import steps

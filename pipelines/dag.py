@@ -20,7 +20,7 @@ from sparring.stages.parameters import pack
 
 
 def compile_pipeline(recipe: Recipe, store: str, *, local: bool = False) -> str:
-    """The pipeline as YAML. A local one is the same DAG without placement, and so without retries."""
+    """The pipeline as YAML. A local one is the same DAG without placement or retries."""
     require_within_limits(recipe, local=local)
     default_store, default_seed = store, recipe.seed
 

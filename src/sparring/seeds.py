@@ -39,7 +39,7 @@ class Seed:
     def key(self) -> "jax.Array":
         import jax
 
-        return jax.random.wrap_key_data(self.words(), impl="threefry2x32")
+        return jax.random.wrap_key_data(jax.numpy.asarray(self.words()), impl="threefry2x32")
 
     def _digest(self) -> bytes:
         return hashlib.sha256(json.dumps(self.path).encode()).digest()

@@ -45,5 +45,7 @@ def missing(what):
 
 def program(name):
     """The path of a program that the test needs."""
-    path = os.pathsep.join([os.environ["PATH"], str(ROOT / ".tools/bin"), "/usr/games", "/usr/sbin"])
+    path = os.pathsep.join(
+        [os.environ["PATH"], str(ROOT / ".tools/bin"), "/usr/games", "/usr/sbin"]
+    )
     return shutil.which(name, path=path) or missing(f"the program {name}")

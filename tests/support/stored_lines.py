@@ -30,7 +30,13 @@ def start(store, name="line", parent=None):
     line = Line(Store.open(str(store)), name)
     run = Run("run-0", line.store.uri, recipe_of(name), 0, [])
     plan = Plan(
-        parent=parent, champion=None, collector=None, datasets=[], replay=[], rollbacks=0, changed={}
+        parent=parent,
+        champion=None,
+        collector=None,
+        datasets=[],
+        replay=[],
+        rollbacks=0,
+        changed={},
     )
     write_plan(line, 0, run, plan)
     train(Generation(line, 0, run.id))

@@ -1,12 +1,16 @@
 """The three ways in which a method lets its checkpoints be compared."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from sparring.seeds import Seed
+
+Records = dict[str, np.ndarray]
+"""What `evaluate.metrics` reads: by the name of a field, one value for each record."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,10 @@ class EpisodeReferee(ABC):
         Equal seeds give every agent the same starts, in an environment apart from training's.
         """
 
+    def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
+        """Batches for `evaluate.metrics`; unless overridden, a record is an episode's scores."""
+        yield self.run(agent, episodes, seed)
+
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any] | None:
         """An episode for the report (see `reporting/exhibits.py`)."""
         return None
@@ -74,6 +82,10 @@ class MetricReferee(ABC):
 
     @abstractmethod
     def measure(self, agent: Contestant) -> dict[str, float]: ...
+
+    def records(self, agent: Contestant) -> Iterator[Records]:
+        """Batches for `evaluate.metrics`; unless overridden, the one record is the measures."""
+        yield {name: np.array([value]) for name, value in self.measure(agent).items()}
 
     def close(self) -> None:  # noqa: B027 - most hold nothing
         """Releases the data."""

@@ -5,6 +5,7 @@ from sparring.store.sealed import Document
 
 Interval = tuple[float, float]
 EXHIBIT_BLOB = "exhibit.json"
+CHAIN_BLOB = "metrics.json"
 
 
 class FloorResult(Document):
@@ -57,6 +58,8 @@ class Evaluation(Document):
     scores: dict[str, float] = {}
     intervals: dict[str, Interval] = {}
     """95% intervals of the scores that come from a sample."""
+    metrics: dict[str, float] = {}
+    """The first single numbers of `evaluate.metrics`. All its results are in `CHAIN_BLOB`."""
     matches: list[Tally] = []
     """The gate's match comes first."""
     failures: dict[str, str] = {}

@@ -23,6 +23,14 @@ class Transition(NamedTuple):
     success: Any  # [B], from 0 to 1 where an episode ends; NaN if the task has no such notion
 
 
+class Question(NamedTuple):
+    """For `evaluate.metrics`; no agent sees it. Scalars for one copy, [B] for a batch."""
+
+    asked: Any  # whether the next action counts
+    target: Any  # the right action
+    context: Any  # an integer by which metrics can be grouped
+
+
 class Batch(ABC):
     """Copies of an environment, stepped together with NumPy arrays."""
 
@@ -39,6 +47,10 @@ class Batch(ABC):
 
     def text(self) -> str | None:
         """The first copy for a terminal, if it can be written."""
+        return None
+
+    def question(self) -> Question | None:
+        """What each copy's current observation asks, if the task has right answers."""
         return None
 
     def close(self) -> None:  # noqa: B027 - compiled environments hold nothing

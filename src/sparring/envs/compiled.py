@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.envs.base import Batch, Environment, Observation, Transition
+from sparring.envs.base import Batch, Environment, Observation, Question, Transition
 from sparring.envs.spaces import Continuous
 
 
@@ -49,6 +49,10 @@ class CompiledEnvironment(Environment):
 
     def text(self, state: Any) -> str | None:
         """A state, in NumPy arrays, for a terminal."""
+        return None
+
+    def question(self, state: Any) -> Question | None:
+        """What a state asks, if the task has right answers. Pure."""
         return None
 
     @cached_property
@@ -101,6 +105,10 @@ class CompiledEnvironment(Environment):
 
         return jax.jit(advance)
 
+    @cached_property
+    def _questions(self) -> Any:
+        return jax.jit(jax.vmap(self.question))
+
 
 class _CompiledBatch(Batch):
     def __init__(self, environment: CompiledEnvironment) -> None:
@@ -122,6 +130,10 @@ class _CompiledBatch(Batch):
 
     def text(self) -> str | None:
         return self._environment.text(self._first())
+
+    def question(self) -> Question | None:
+        on_host: Question | None = jax.device_get(self._environment._questions(self._states))
+        return on_host
 
     def _first(self) -> Any:
         return jax.device_get(jax.tree.map(lambda leaf: leaf[0], self._states))

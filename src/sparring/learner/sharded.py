@@ -10,6 +10,7 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Step, Trainer
 from sparring.learner.transforms import transform_parameters
 from sparring.learner.weights import is_key
+from sparring.recipe.rules import ParameterRule
 from sparring.recipe.training import Train
 from sparring.seeds import Seed
 
@@ -22,7 +23,8 @@ class ShardedTrainer:
         self.rows = devices.local_rows(mesh, train.batch_size)
         self.metric_names: list[str] = []
         self._trainer = trainer
-        self._rules = train.transforms.parameters
+        spared = [ParameterRule(path=name, name="keep") for name in trainer.untrained]
+        self._rules = [*spared, *train.transforms.parameters]
         # Keys are arguments, not constants, so one cached program serves every generation.
         self._begin_key = seed.child("begin").words()
         self._update_key = seed.child("update").words()

@@ -16,7 +16,8 @@ class Step(NamedTuple):
     """What an update knows besides its data."""
 
     key: jax.Array
-    count: jax.Array  # [], updates that the line has made before this one
+    count: jax.Array  # type: ignore[assignment]
+    """[], the updates that the line has made before this one."""
 
 
 class Trainer(ABC):
@@ -32,6 +33,9 @@ class Trainer(ABC):
 
     steps_per_row = 1
     """How many environment steps one row of a batch holds."""
+
+    untrained: tuple[str, ...] = ()
+    """Entries of `State.params`, such as statistics, that parameter transforms leave alone."""
 
     on_host = False
     """True if `batch` steps environments on the host with the current parameters.

@@ -43,7 +43,8 @@ def unflatten(arrays: Arrays, like: Tree, source: str) -> Tree:
             return np.zeros(leaf.shape, leaf.dtype)
         if name not in arrays:
             raise InputError(f"{source} does not fit the recipe: it has no {name}.")
-        value = jax.random.wrap_key_data(arrays[name]) if is_key(leaf) else arrays[name]
+        stored: Tree = arrays[name]
+        value = jax.random.wrap_key_data(stored) if is_key(leaf) else stored
         if value.shape != leaf.shape:
             raise InputError(
                 f"{source} does not fit the recipe: {name} is {value.shape}, not {leaf.shape}."

@@ -76,7 +76,7 @@ class GTrXL(SequenceModel):
         window = settings.window
         reach = jnp.minimum(earlier_steps(memory["filled"], first), window)  # [T, B]
         distance = window + np.arange(steps)[:, None] - np.arange(window + steps)
-        visible = (distance >= 0) & (distance <= reach.T[..., None])
+        visible = (reach.T[..., None] >= distance) & (distance >= 0)
         biases = self.param(
             "biases", nn.initializers.zeros, (2, settings.heads, settings.head_size)
         )

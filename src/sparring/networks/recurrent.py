@@ -1,5 +1,7 @@
 """The baselines: stacked LSTM and GRU cells, and a network without memory."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -81,3 +83,27 @@ class GRU(_Cells):
             dtype=self.dtype,
             name=name,
         )
+
+
+class _PeepholeCell(nn.RNNCellBase):
+    """An LSTM whose gates also see the cell (Gers, Schraudolph and Schmidhuber 2002)."""
+
+    width: int
+    dtype: Any
+
+    @nn.compact
+    def __call__(self, carry: Memory, x: jax.Array) -> tuple[Memory, jax.Array]:
+        cell, hidden = carry
+        gates = nn.Dense(4 * self.width, dtype=self.dtype, kernel_init=orthogonal, name="gates")
+        admit, keep, new, show = jnp.split(gates(jnp.concatenate([x, hidden], -1)), 4, axis=-1)
+        peep = self.param("peepholes", nn.initializers.zeros, (3, self.width))
+        admit, keep = nn.sigmoid(admit + peep[0] * cell), nn.sigmoid(keep + peep[1] * cell)
+        cell = keep * cell + admit * nn.tanh(new)
+        hidden = nn.sigmoid(show + peep[2] * cell) * nn.tanh(cell)
+        return (cell, hidden), hidden
+
+
+class PeepholeLSTM(LSTM):
+    @nn.nowrap
+    def cell(self, name: str) -> nn.RNNCellBase:
+        return _PeepholeCell(self.settings.width, self.dtype, name=name)

@@ -5,18 +5,20 @@ Each kind of memory reads the keys that concern it, so `model.kind=gru` alone sw
 
 from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from sparring.recipe.base import Settings
 
-Kind = Literal["agalite", "galite", "gtrxl", "lstm", "gru", "none"]
+Kind = Literal["agalite", "galite", "gtrxl", "lstm", "peephole-lstm", "gru", "plastic", "none"]
 
 KINDS: dict[Kind, str] = {
     "agalite": "sparring.networks.linear_transformers:AGaLiTe",
     "galite": "sparring.networks.linear_transformers:GaLiTe",
     "gtrxl": "sparring.networks.gtrxl:GTrXL",
     "lstm": "sparring.networks.recurrent:LSTM",
+    "peephole-lstm": "sparring.networks.recurrent:PeepholeLSTM",
     "gru": "sparring.networks.recurrent:GRU",
+    "plastic": "sparring.networks.plastic:Plastic",
     "none": "sparring.networks.recurrent:FeedForward",
 }
 
@@ -26,7 +28,9 @@ _SHAPE_KEYS: dict[Kind, tuple[str, ...]] = {
     "galite": (*_TRANSFORMER, "expansion", "galite"),
     "gtrxl": _TRANSFORMER,
     "lstm": ("layers", "width"),
+    "peephole-lstm": ("layers", "width"),
     "gru": ("layers", "width"),
+    "plastic": ("layers", "width", "plastic"),
     "none": ("layers", "width"),
 }
 
@@ -36,6 +40,22 @@ class GaLiTeVariant(Settings):
     """What the memory matrix keeps: (1 − β)⊗(1 − γ), which AGaLiTe approximates, or 1 − β⊗γ."""
     gates: Literal["factored", "unfactored", "scalar", "learned", "delta"] = "factored"
     features: Literal["factored-relu", "factored-elu", "relu", "elu", "dpfp"] = "factored-relu"
+
+
+class PlasticVariant(Settings):
+    rule: Literal["reversed-oja", "oja", "hebbian"] = "reversed-oja"
+    """What wears a strength down: k², v², or every step alike."""
+    memory: Literal["vector", "matrix"] = "vector"
+    gamma_plus: NonNegativeFloat = 0.01
+    gamma_minus: NonNegativeFloat = 0.01
+    """Both rates are stored in the checkpoint. `train.transforms.parameters` changes them."""
+    spread: float = Field(1.0, ge=1)
+    """The neurons' rates are log-spaced, down to γ divided by this."""
+    h_max: PositiveFloat = 1.0
+    recurrent: bool = False
+    """The apical branch also reads the previous output."""
+    drive: Literal["product", "sum", "modulated", "previous-key"] = "product"
+    """What is written: kv, k + v, kv times 1 + the previous output, or v under the previous k."""
 
 
 class Model(Settings):
@@ -54,6 +74,7 @@ class Model(Settings):
     window: PositiveInt = 128
     """M: how many earlier steps each GTrXL layer attends to."""
     galite: GaLiTeVariant = GaLiTeVariant()
+    plastic: PlasticVariant = PlasticVariant()
     readout_width: NonNegativeInt = 128
     """The hidden layer of the actor, and of the critic; with 0 they are linear."""
     reset: Literal["episode", "never", "step"] = "episode"

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.metrics import GAME_FIELDS, Metric
 
 RefereeKind = Literal["match", "episode", "metric"]
 GateKind = Literal["auto", "sequential", "paired", "metric", "threshold", "always"]
@@ -69,9 +70,13 @@ class Evaluate(Settings):
     """What an episode or metric referee reports; None if only running it can tell."""
     players: ClassVar[tuple[str, ...] | None] = None
     """A match referee's built-in opponents. With `gtp:` among them, engines may play too."""
+    record_fields: ClassVar[tuple[str, ...] | None] = None
+    """What the referee's records can hold, if it overrides `records`."""
 
     gate: Gate = Gate()
     floors: list[Floor] = []
+    metrics: list[Metric] = []
+    """Measurements that are stored with each evaluation. No gate reads them."""
     opponents: list[str] = []
     """Fixed opponents in two-player games."""
     pairs: PositiveInt = 20
@@ -87,6 +92,20 @@ class Evaluate(Settings):
                 raise SettingError(f"opponents.{index}", f"'{name}' is listed twice")
         if self.referee is not None:
             self.check(self.referee, self.scores)
+        return self
+
+    @model_validator(mode="after")
+    def _metrics_can_be_taken(self) -> Self:
+        known = GAME_FIELDS if self.referee == "match" else self.record_fields or self.scores
+        for index, metric in enumerate(self.metrics):
+            if metric in self.metrics[:index]:
+                raise SettingError(f"metrics.{index}", f"'{metric.label}' is listed twice")
+            if known and (unknown := [name for name in metric.reads if name not in known]):
+                raise SettingError(
+                    f"metrics.{index}",
+                    f"this method's records have no field '{unknown[0]}'. "
+                    f"They have: {', '.join(known)}",
+                )
         return self
 
     def gate_kind(self, referee: RefereeKind) -> GateKind:

@@ -17,7 +17,7 @@ MAX_EXTENDS = 16
 
 # Found by its place, since importing `sparring.pipelines` would be an import upwards.
 _BUILTINS = Path(__file__).parents[1] / "pipelines" / "recipes"
-_PATH_KEYS = [("store",), ("data", "sources"), ("cluster", "profile")]
+_PATH_KEYS = [("store",), ("data", "sources"), ("cluster", "profile"), ("env", "embeddings")]
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 

@@ -66,7 +66,15 @@ def verdict_charts(dossier: Dossier) -> list[Chart]:
         charts.append(Chart("Win rates", curves, latest, "Games won against fixed opponents", True))
     elif not is_match:
         charts += [Chart(curve.name, [curve], latest, "In evaluation") for curve in curves]
-    return charts
+    measured: dict[str, list[Point]] = {}
+    for number, found in dossier.evaluations.items():
+        for metric, value in found.metrics.items():
+            measured.setdefault(metric, []).append(Point(number, value))
+    return charts + [
+        Chart(metric, [Curve(metric, points)], latest, "From evaluate.metrics")
+        for metric, points in measured.items()
+        if metric in newest.metrics
+    ]
 
 
 def training_charts(dossier: Dossier) -> dict[str, list[Chart]]:

@@ -113,7 +113,9 @@ def _stand_in(signature: dict[str, Any]) -> str:
     }
     if "" in code:
         return code[""]
-    return "{\n" + "".join(f"    {json.dumps(name)}: {value},\n" for name, value in code.items()) + "}"
+    return (
+        "{\n" + "".join(f"    {json.dumps(name)}: {value},\n" for name, value in code.items()) + "}"
+    )
 
 
 def _listed(value: Any) -> str:

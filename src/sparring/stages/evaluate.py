@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from sparring.arena.referees import Contestant, EpisodeReferee, Game, MatchReferee, Referee
-from sparring.arena.results import EXHIBIT_BLOB
+from sparring.arena.results import CHAIN_BLOB, EXHIBIT_BLOB
 from sparring.arena.tournament import Tournament
 from sparring.errors import InputError
 from sparring.learner.devices import configure
@@ -14,7 +14,10 @@ from sparring.methods.base import build_method
 from sparring.reporting import events
 from sparring.stages.checkpoints import load_checkpoint
 from sparring.stages.generation import Generation
+from sparring.stages.measure import measure
 from sparring.store.manifests import Manifest
+
+_MOST_SUMMARISED = 50
 
 
 def evaluate(work: Generation) -> Manifest:
@@ -48,6 +51,11 @@ def _evaluate(work: Generation, referee: Referee) -> tuple[Manifest, str | None]
                 attempt.write(name + referee.record_suffix, text.encode())
         if evaluation.scores and (exhibit := _exhibit(work, tournament, challenger)):
             attempt.write(EXHIBIT_BLOB, json.dumps(exhibit, allow_nan=False).encode())
+        if evaluation.scores and work.recipe.evaluate.metrics:
+            results = measure(work, tournament, challenger)
+            attempt.write(CHAIN_BLOB, json.dumps(results, allow_nan=False).encode())
+            numbers = [pair for pair in results.items() if isinstance(pair[1], float)]
+            evaluation = evaluation.model_copy(update={"metrics": dict(numbers[:_MOST_SUMMARISED])})
     else:
         evaluation = tournament.forfeit("training diverged: a weight or a loss is not finite")
     for opponent, failure in evaluation.failures.items():

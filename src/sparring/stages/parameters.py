@@ -46,8 +46,8 @@ def unpack(packed: str, seed: int, overrides: str) -> Recipe:
         refused += [key for key in changed if key.startswith("collect.")]
     if refused:
         raise InputError(
-            f"{', '.join(dict.fromkeys(refused))} would change the pipeline's shape, which is fixed "
-            "when it is compiled. Give that override to `sparring submit` instead."
+            f"{', '.join(dict.fromkeys(refused))} would change the pipeline's shape, which is "
+            "fixed when it is compiled. Give that override to `sparring submit` instead."
         )
     return recipe
 

@@ -66,8 +66,12 @@ def first_decision(run_id: str) -> Decision:
 def read_rows(line: Line, registry: Registry, first: int = 0) -> list[Row]:
     """The rows from generation `first` to the latest."""
     latest = registry.latest
-    manifests = line.store.manifests([line.id(number, "promote") for number in range(first, latest)])
+    manifests = line.store.manifests(
+        [line.id(number, "promote") for number in range(first, latest)]
+    )
     rows = [Row.model_validate(manifest.summary) for manifest in manifests]
     newest = line.find(latest, "promote")
-    rows.append(Row.model_validate(newest.summary) if newest else build_row(line, registry.decision))
+    rows.append(
+        Row.model_validate(newest.summary) if newest else build_row(line, registry.decision)
+    )
     return rows

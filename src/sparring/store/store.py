@@ -113,7 +113,7 @@ class Store:
 
 
 class Attempt:
-    """One try at a piece of work. It writes under a prefix of its own, and counts once committed."""
+    """One try at a piece of work. It writes under its own prefix, and counts once committed."""
 
     def __init__(self, store: Store, manifest_id: str) -> None:
         self.store = store

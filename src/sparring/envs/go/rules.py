@@ -83,7 +83,8 @@ def from_stones(
         return labels, (labels != before).any()
 
     labels = jnp.abs(stones) * jnp.arange(1, points + 1, dtype=jnp.int16)
-    chains = stones * jax.lax.while_loop(lambda state: state[1], spread, (labels, True))[0]
+    start = (labels, jnp.asarray(True))
+    chains = stones * jax.lax.while_loop(lambda state: state[1], spread, start)[0]
     last = jnp.broadcast_to(last, (count,)).astype(jnp.int16)
     return Boards(
         chains=chains,

@@ -32,7 +32,9 @@ def _package(module: str, family: str, extra: str, then: str = "") -> ModuleType
 
 def _make(env_id: str, render: bool, options: dict[str, Any]) -> Env:
     # The checker warns about spaces that the adapter copes with, and would do so for each copy.
-    fixed = {"disable_env_checker": True} | ({"render_mode": "rgb_array"} if render else {})
+    fixed: dict[str, Any] = {"disable_env_checker": True}
+    if render:
+        fixed["render_mode"] = "rgb_array"
     try:
         return gym.make(env_id, **options | fixed)
     except (gym.error.Error, ImportError) as error:
@@ -206,7 +208,8 @@ class _Procgen(_Reseeded):
         return np.asarray(self.simulator.reset()[0][0])
 
     def step(self, action: Any) -> Stepped:
-        observation, reward, terminated, truncated, _ = self.simulator.step(np.int32([action]))
+        actions = np.array([action], np.int32)
+        observation, reward, terminated, truncated, _ = self.simulator.step(actions)
         return observation[0], reward[0], terminated[0], truncated[0], {}
 
 

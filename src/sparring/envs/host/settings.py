@@ -41,7 +41,7 @@ class HostSettings(EnvSettings):
 
 class GymnasiumSettings(HostSettings):
     maker = "sparring.envs.host.families:make_gymnasium"
-    shape_keys = ("id",)
+    shape_keys: ClassVar[tuple[str, ...]] = ("id",)
 
     id: str = Field(min_length=1)
     """As `gymnasium.make` takes it; `package:Name-v0` imports the package that registers it."""

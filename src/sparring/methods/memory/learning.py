@@ -75,8 +75,10 @@ class Learner:
             return jnp.asarray(schedule(count))
 
         return {
-            "learning_rate": at(self._train.learning_rate, anneal and anneal.learning_rate),
-            "entropy_weight": at(self._algorithm.entropy, anneal and anneal.entropy),
+            "learning_rate": at(
+                self._train.learning_rate, anneal.learning_rate if anneal else None
+            ),
+            "entropy_weight": at(self._algorithm.entropy, anneal.entropy if anneal else None),
         }
 
     def sequences(self, gathered: Gathered) -> Sequences:
@@ -107,9 +109,8 @@ class Learner:
     ) -> tuple[State, Metrics]:
         def loss(params: Tree, part: Sequences) -> tuple[jax.Array, Metrics]:
             observation, first, targets = swap_leading(part[1:])
-            _, policy, value = self._network.apply(
-                {"params": params}, part.memory, observation, first
-            )
+            outputs: Any = self._network.apply({"params": params}, part.memory, observation, first)
+            _, policy, value = outputs
             return actor_critic_loss(
                 policy, value, targets, self._algorithm, weights["entropy_weight"]
             )

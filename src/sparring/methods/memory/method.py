@@ -45,7 +45,10 @@ class MemoryMethod(OnPolicyMethod[MemoryRecipe]):
             memory, policy, _ = network.act(params, memory, observation)
             action = policy.mode() if greedy else policy.sample(key)
             if isinstance(actions, Continuous):
-                action = jnp.clip(action, np.float32(actions.low), np.float32(actions.high))
+                action = jnp.clip(action, *np.array([actions.low, actions.high], np.float32))
             return action, memory
 
-        return Policy(act, network.initial_memory, self.env.observation, self.describe())
+        def appraise(params: Tree, memory: Tree, observation: Tree) -> tuple[Tree, jax.Array]:
+            return network.act(params, memory, observation)[1:]
+
+        return Policy(act, network.initial_memory, self.env.observation, self.describe(), appraise)

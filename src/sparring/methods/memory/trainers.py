@@ -77,7 +77,8 @@ class CompiledTrainer(Trainer):
             return after, (rollout, before.memory)
 
         keys = jax.random.split(key, algorithm.chunks)
-        actors, (chunks, memories) = jax.lax.scan(chunk, actors, keys)
+        actors, stacked = jax.lax.scan(chunk, actors, keys)
+        chunks, memories = stacked
         last_value = value(actors.memory, actors.observation)
         return actors, _by_environment(chunks, memories, last_value)
 

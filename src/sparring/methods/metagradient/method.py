@@ -48,7 +48,18 @@ class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
             policy = agent.policy(params, observation, params.get("discount"))
             return policy.mode() if greedy else policy.sample(key), carry
 
-        return Policy(act, lambda count: (), self.env.observation, self.describe())
+        def appraise(params: Tree, carry: Tree, observation: Tree) -> tuple[Tree, Tree]:
+            # Only an actor that reads the learned discount has it among its parameters.
+            discount = params.get("discount")
+            policy = agent.policy(params, observation, discount)
+            critic = self.recipe.model.critic
+            if discount is None and (critic.exact or critic.discount_embedding):
+                if "discount" in self.recipe.learned:
+                    return policy, None
+                discount = self.recipe.loss.discount
+            return policy, agent.value("critic", params, observation, discount)
+
+        return Policy(act, lambda count: (), self.env.observation, self.describe(), appraise)
 
     def _compiled_env(self) -> CompiledEnvironment:
         env = self.env

@@ -39,6 +39,8 @@ class Progress(NamedTuple):
 
 
 class MetaGradientTrainer(Trainer):
+    untrained = ("discount",)
+
     def __init__(self, recipe: MetaGradientRecipe, env: CompiledEnvironment, agent: Agent) -> None:
         self._recipe, self._env, self._agent = recipe, env, agent
         self._losses = Losses(recipe, agent)

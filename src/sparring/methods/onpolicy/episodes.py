@@ -5,9 +5,11 @@ from contextlib import closing
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from sparring.envs.base import Batch, Environment, Observation, Transition
+from sparring.arena.referees import Records
+from sparring.envs.base import Batch, Environment, Observation, Question, Transition
 from sparring.learner.state import Tree
 from sparring.methods.base import Policy
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
@@ -21,6 +23,7 @@ class Moment(NamedTuple):
     action: np.ndarray  # [B, ...]
     transition: Transition
     live: np.ndarray  # [B], False once the episode is over
+    carry: Tree  # [B, ...], before the action
 
 
 class Player:
@@ -30,7 +33,14 @@ class Player:
         def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array, step: int) -> Any:
             return policy.act(params, carry, observation, jax.random.fold_in(key, step))
 
-        self._act = jax.jit(act)
+        def appraise(params: Tree, carry: Tree, observation: Tree, action: Tree) -> Any:
+            if policy.appraise is None:
+                return {}
+            distribution, value = policy.appraise(params, carry, observation)
+            fields = {"probability": jnp.exp(distribution.log_prob(action))}
+            return fields if value is None else fields | {"value": value}
+
+        self._act, self._appraise = jax.jit(act), jax.jit(appraise)
         self._initial_carry = policy.initial_carry
         self._env = env
         self._max_steps, self._most_copies = recipe.evaluate.max_steps, recipe.env.most_copies
@@ -38,6 +48,31 @@ class Player:
 
     def waves(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Iterator[Moment]]:
         """Plays the episodes in groups. Episode `i` starts from `seed` and `i` alone."""
+        for batch, numbers in self._groups(episodes):
+            yield self._play(batch, params, numbers, numbers < episodes, seed)
+
+    def decisions(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Records]:
+        """A record of each step on which the action counts."""
+        questions: list[Question | None] = []
+
+        def look(batch: Batch, moment: None = None) -> None:
+            questions.append(batch.question())
+
+        params = jax.device_put(params)
+        for batch, numbers in self._groups(episodes):
+            moments = self._play(batch, params, numbers, numbers < episodes, seed, look)
+            for step, (observation, action, transition, live, carry) in enumerate(moments):
+                fields = {"step": np.full(len(live), step), "action": action}
+                fields |= {"reward": transition.reward}
+                fields |= self._appraise(params, carry, observation, action)
+                if question := questions.pop():
+                    live = live & question.asked
+                    fields |= {"target": question.target, "context": question.context}
+                yield {name: np.asarray(values)[live] for name, values in fields.items()}
+                look(batch)
+
+    def _groups(self, episodes: int) -> Iterator[tuple[Batch, np.ndarray]]:
+        """Open copies, and the numbers of the episodes that they play next."""
         waves = -(-episodes // self._most_copies)
         for wave in range(waves):
             # All waves are one size, so that the policy is compiled once.
@@ -45,8 +80,7 @@ class Player:
             if copies not in self._batches:
                 self.close()
                 self._batches[copies] = self._env.open(copies)
-            numbers = np.arange(copies) + wave * copies
-            yield self._play(self._batches[copies], params, numbers, numbers < episodes, seed)
+            yield self._batches[copies], np.arange(copies) + wave * copies
 
     def score(self, params: Tree, episodes: int, seed: Seed) -> dict[str, np.ndarray]:
         """`return` and `length` of each episode, and `success` if the environment reports it."""
@@ -88,24 +122,24 @@ class Player:
         carry = self._initial_carry(len(numbers))
         key = seed.child("actions", int(numbers[0])).key()
         for step in range(self._max_steps):
-            action, carry = self._act(params, carry, observation, key, step)
+            action, next_carry = self._act(params, carry, observation, key, step)
             action = np.asarray(action)
             transition = batch.step(action)
             if step + 1 == self._max_steps:
                 transition = transition._replace(truncated=~transition.terminated)
-            yield Moment(observation, action, transition, live)
+            yield Moment(observation, action, transition, live, carry)
             live = live & ~(transition.terminated | transition.truncated)
             if not live.any():
                 return
-            observation = transition.observation
+            observation, carry = transition.observation, next_carry
 
 
 def tally(moments: Iterator[Moment]) -> dict[str, np.ndarray]:
-    total, length, success = np.float64(0), np.float64(0), np.float64(np.nan)
-    for _, _, transition, live in moments:
+    total, length, success = np.array(0.0), np.array(0.0), np.array(np.nan)
+    for _, _, transition, live, _ in moments:
         total = total + np.where(live, transition.reward, 0)
         length = length + live
-        success = np.where(live, transition.success, success)  # type: ignore[assignment]
+        success = np.where(live, transition.success, success)
     return {
         "return": np.asarray(total),
         "length": np.asarray(length),

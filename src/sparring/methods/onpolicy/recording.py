@@ -32,7 +32,7 @@ def record(player: Player, params: Tree, episodes: int, shard: Shard) -> dict[st
 def _split(wave: Iterator[Moment]) -> Iterator[dict[str, Any]]:
     """Each episode's steps, as soon as it ends."""
     taken: dict[int, list[dict[str, Any]]] = {}
-    for observation, action, transition, live in wave:
+    for observation, action, transition, live, _ in wave:
         for row in np.flatnonzero(live).tolist():
             seen, final, ended = _row(
                 (observation, transition.final_observation, transition.terminated), row

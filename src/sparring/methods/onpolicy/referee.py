@@ -1,12 +1,12 @@
 """Judges any policy by episodes in a test environment."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import numpy as np
 
-from sparring.arena.referees import Contestant, EpisodeReferee
+from sparring.arena.referees import Contestant, EpisodeReferee, Records
 from sparring.envs.base import Batch, Environment, Observation
 from sparring.learner.state import Tree
 from sparring.methods.base import Policy
@@ -37,6 +37,9 @@ class PolicyReferee(EpisodeReferee):
             for prefix, player in self._players.items()
             for name, values in player.score(agent.params, episodes, seed).items()
         }
+
+    def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
+        return self._players[""].decisions(agent.params, episodes, seed)
 
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any]:
         steps: list[exhibits.Step] = []

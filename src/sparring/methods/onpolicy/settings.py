@@ -7,6 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 from sparring.envs.settings import Env
 from sparring.recipe.base import SettingError
 from sparring.recipe.evaluation import Evaluate
+from sparring.recipe.metrics import STEP_FIELDS
 from sparring.recipe.schema import Collect, Recipe
 
 
@@ -27,6 +28,7 @@ class CollectEpisodes(Collect):
 
 class EvaluateEpisodes(Evaluate):
     referee = "episode"
+    record_fields = STEP_FIELDS
 
     actions: Literal["greedy", "sampled", "both"] = "sampled"
     """How the agent acts when it is judged, played or exported. With `both` it is greedy, and the

@@ -61,7 +61,7 @@ class SelfPlay(Method[SelfPlayRecipe]):
         env = self.recipe.env
         # In float32, so that an export plays the same wherever it runs.
         search = self.recipe.match_search().model_copy(update={"precision": "float32"})
-        player = network_player(self.recipe, search, temperature=0)
+        player = network_player(self.recipe, search, temperature=0, portable=True)
 
         def act(params: Tree, carry: Tree, seen: Tree, key: jax.Array) -> tuple[Tree, Tree]:
             stones = jnp.reshape(seen["stones"], (-1, env.size**2))

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from sparring.envs.go import rules
 from sparring.envs.go.rules import Boards
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.layers import Trunk, pool
+from sparring.methods.selfplay import toom
+from sparring.methods.selfplay.layers import SAMPLED, Trunk, pool
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 
 CERTAIN = 100.0
@@ -26,6 +27,16 @@ class Output(NamedTuple):
     logits: jax.Array | None  # [B, P + 1], unmasked; None if not asked for or not learned
 
 
+class Prepared(NamedTuple):
+    """Parameters with what is worth computing once for many positions. Stands in for them."""
+
+    variables: Tree
+
+
+def _by_board(x: jax.Array) -> jax.Array:  # [N, N, B, C] -> [B, P, C]
+    return x.reshape(-1, *x.shape[2:]).swapaxes(0, 1)
+
+
 class Heads(nn.Module):
     learner: str
     trunk: Trunk
@@ -34,7 +45,7 @@ class Heads(nn.Module):
     def __call__(self, boards: Boards, with_policy: bool) -> Output:
         x = self.trunk(boards)
         by_point = nn.Dense(2, kernel_init=nn.initializers.zeros, name="points")(x)
-        by_point = by_point.reshape(-1, boards.points, 2)
+        by_point = _by_board(by_point)
         hidden = nn.relu(nn.Dense(_HIDDEN, name="hidden")(pool(x)))
         by_board = nn.Dense(2, kernel_init=nn.initializers.zeros, name="board")(hidden)
         logits = None
@@ -51,8 +62,8 @@ class MoveAttention(nn.Module):
     @nn.compact
     def __call__(self, successors: jax.Array, boards: Boards) -> jax.Array:
         legal = rules.legal(boards)
-        reduced = nn.relu(nn.Dense(2, name="reduce")(successors)).reshape(-1, 2 * boards.points)
-        features = jnp.concatenate([reduced, pool(successors)], axis=-1)
+        reduced = _by_board(nn.relu(nn.Dense(2, name="reduce")(successors)))
+        features = jnp.concatenate([reduced.reshape(-1, 2 * boards.points), pool(successors)], -1)
         x = nn.Dense(_HIDDEN, name="embed")(features).reshape(-1, boards.points + 1, _HIDDEN)
         x = x * legal[..., None]
         attend = nn.MultiHeadDotProductAttention(num_heads=2, name="attend")
@@ -70,19 +81,30 @@ def result_value(margin: jax.Array, winner: jax.Array, points: int, reward: str)
 
 
 class Model:
-    def __init__(self, recipe: SelfPlayRecipe, dtype: Any, *, training: bool = False) -> None:
+    def __init__(self, recipe: SelfPlayRecipe, dtype: Any, *, portable: bool = False) -> None:
+        """A `portable` model does not depend on the kind of device that traces it."""
         network = recipe.network
-        by_rows = not training and dtype == jnp.bfloat16 and jax.default_backend() == "cpu"
-        trunk = Trunk(network.channels, network.blocks, dtype, by_rows)
-        self._heads = Heads(network.learner, trunk)
+        self._heads = Heads(network.learner, Trunk(network.channels, network.blocks, dtype))
         self._env = recipe.env
+        suits = dtype == jnp.float32 and recipe.env.size <= toom.LARGEST_BOARD
+        self._uses_toom = suits and not portable and jax.default_backend() == "cpu"
 
     def init(self, key: jax.Array) -> Tree:
         boards = jax.tree.map(jnp.asarray, rules.empty(1, self._env.size, self._env.komi))
         return self._heads.init(key, boards, True)["params"]
 
+    def prepare(self, params: Tree) -> Prepared:
+        if isinstance(params, Prepared):
+            return params
+        sampled = {
+            name: {"kernel": toom.sample_kernel(layer["kernel"], self._env.size)}
+            for name, layer in params["trunk"].items()
+            if self._uses_toom and layer["kernel"].ndim == 4
+        }
+        return Prepared({"params": params, SAMPLED: {"trunk": sampled}})
+
     def apply(self, params: Tree, boards: Boards, with_policy: bool = True) -> Output:
-        output: Any = self._heads.apply({"params": params}, boards, with_policy)
+        output: Any = self._heads.apply(self.prepare(params).variables, boards, with_policy)
         return Output(*output)
 
     def assess(self, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:

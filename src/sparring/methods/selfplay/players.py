@@ -30,12 +30,18 @@ Player = Callable[[Tree, Boards, jax.Array], Choice]
 
 
 def network_player(
-    recipe: SelfPlayRecipe, search: Search, temperature: float, *, explores: bool = False
+    recipe: SelfPlayRecipe,
+    search: Search,
+    temperature: float,
+    *,
+    explores: bool = False,
+    portable: bool = False,
 ) -> Player:
     """`explores` adds self-play's noise to PUCT's root; Gumbel search has the temperature alone."""
-    model = Model(recipe, playing_dtype(search.precision))
+    model = Model(recipe, playing_dtype(search.precision), portable=portable)
 
     def choose(params: Tree, boards: Boards, key: jax.Array) -> Choice:
+        params = model.prepare(params)
         if search.kind == "raw":
             return _sample(model.assess(params, boards)[0], temperature, key)
         if search.kind == "lookahead":

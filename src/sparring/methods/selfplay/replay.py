@@ -1,8 +1,8 @@
 """Drawing batches from the replay window and the records, in memory that does not grow with them.
 
-A batch's rows are divided into slots. For a block of steps, each slot draws from one chunk of games,
-chosen in proportion to its moves. Every choice follows from the seed and the step, so a resumed
-stage sees the same batches, and a host reads only the chunks of the slots that hold its rows.
+A batch's rows are divided into slots. For a block of steps, each slot draws from one chunk of
+games, chosen in proportion to its moves. Every choice follows from the seed and the step, so a
+resumed stage sees the same batches, and a host reads only the chunks of its own rows' slots.
 """
 
 from collections import OrderedDict

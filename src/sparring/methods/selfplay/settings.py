@@ -37,7 +37,7 @@ class Search(Settings):
     considered: int = Field(16, ge=2)
     """Moves that Gumbel search samples at the root."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """What the network computes in when it plays; `auto` is bfloat16 where that is faster."""
+    """What the network computes in when it plays; `auto` is bfloat16 on accelerators."""
 
 
 class Data(schema.Data):

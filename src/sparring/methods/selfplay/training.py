@@ -85,7 +85,7 @@ def loss(
 class GoTrainer(Trainer):
     def __init__(self, recipe: SelfPlayRecipe, experience: Experience, seed: Seed) -> None:
         self._recipe = recipe
-        self._model = Model(recipe, jnp.dtype(recipe.train.precision), training=True)
+        self._model = Model(recipe, jnp.dtype(recipe.train.precision))
         self._optimiser = build_optimiser(recipe.train)
         self._replay = Replay(recipe, experience, seed)
         self.replay_size = self._replay.size

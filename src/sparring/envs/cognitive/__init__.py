@@ -1,0 +1,1 @@
+"""Memory tasks from animal experiments: pair association, match-to-sample and the radial maze."""

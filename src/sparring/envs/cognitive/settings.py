@@ -1,0 +1,106 @@
+"""The settings of the three memory tasks."""
+
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from sparring.envs.settings import EnvSettings
+from sparring.recipe.base import SettingError, Share
+from sparring.seeds import Seed
+
+if TYPE_CHECKING:
+    from sparring.envs.base import Environment
+
+
+class TaskSettings(EnvSettings):
+    score = "success"
+
+    stimuli: Literal["uniform", "one-hot", "embeddings"] = "uniform"
+    size: PositiveInt = 20
+    """The dimensions of a uniform stimulus."""
+    embeddings: str | None = None
+    """A `.npy` file of numbers [classes, drawings, dimensions]."""
+    drawings: Literal["fixed", "sampled"] = "fixed"
+    """Always a class's first drawing, or any; the last ones are then held out for testing."""
+    test_stimuli: Literal["shared", "own"] = "shared"
+
+    @model_validator(mode="after")
+    def _stimuli_have_a_source(self) -> Self:
+        if self.stimuli == "embeddings":
+            if self.embeddings is None:
+                raise SettingError(
+                    "embeddings", "name a .npy file of numbers [classes, drawings, dimensions]"
+                )
+        elif self.embeddings is not None:
+            raise SettingError("embeddings", "it is read only with env.stimuli=embeddings")
+        elif self.drawings == "sampled":
+            raise SettingError(
+                "drawings", f"a {self.stimuli} stimulus has one drawing. Use env.stimuli=embeddings"
+            )
+        return self
+
+    @property
+    def episode_steps(self) -> int:
+        """Of the longest episode."""
+        raise NotImplementedError
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        size = {"env.size": self.size} if self.stimuli == "uniform" else {}
+        return super().checkpoint_shape() | {"env.stimuli": self.stimuli} | size
+
+
+class PairAssociationSettings(TaskSettings):
+    shape_keys = ("pairs",)
+
+    pairs: int = Field(5, ge=2)
+    hops: PositiveInt = 2
+    """How many times the question is asked."""
+
+    @property
+    def episode_steps(self) -> int:
+        return self.pairs + self.hops
+
+    def build(self, seed: Seed, testing: bool) -> "Environment":
+        from sparring.envs.cognitive.pairs import PairAssociation
+
+        return PairAssociation(self, seed, testing)
+
+
+class MatchToSampleSettings(TaskSettings):
+    shape_keys = ("samples",)
+
+    samples: int = Field(5, ge=2)
+    delay: NonNegativeInt = 8
+    """Steps of noise between sample and probe."""
+    random_delay: bool = False
+    """In training alone, draw each episode's delay from 0 to `delay`."""
+    first_rule: Share = 1.0
+    """How often a match asks for action 1; under the other rule it asks for 0."""
+
+    @property
+    def episode_steps(self) -> int:
+        return self.delay + 2
+
+    def build(self, seed: Seed, testing: bool) -> "Environment":
+        from sparring.envs.cognitive.matching import MatchToSample
+
+        return MatchToSample(self, seed, testing)
+
+
+class RadialMazeSettings(TaskSettings):
+    shape_keys = ("pairs",)
+
+    pairs: PositiveInt = 4
+    """Pairs of arms."""
+    trials: PositiveInt = 40
+    order: Literal["uniform", "cyclic"] = "uniform"
+    bait: Literal["stay", "switch-on-visit", "switch-on-reward"] = "stay"
+
+    @property
+    def episode_steps(self) -> int:
+        return 2 * self.trials
+
+    def build(self, seed: Seed, testing: bool) -> "Environment":
+        from sparring.envs.cognitive.radial import RadialMaze
+
+        return RadialMaze(self, seed, testing)

@@ -1,0 +1,1 @@
+"""Plastic networks, trained by an actor-critic online or from whole episodes."""

@@ -1,0 +1,58 @@
+"""The 3×3 convolution of a whole small board by the Toom-Cook method, for CPUs.
+
+A row of N values convolved with 3 taps is a product of polynomials, which N + 2 samples determine.
+So both are sampled, multiplied sample by sample, and interpolated, along both axes. On 9×9 that
+takes 121 products of channel matrices instead of 729, and all of it is plain matrix multiplication.
+
+Interpolation magnifies rounding, the more the longer the row: to about 5e-5 of the result on 9×9
+in float32. So larger boards, and accelerators, whose products have fewer bits, do not use it.
+"""
+
+from functools import cache, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+LARGEST_BOARD = 9
+
+
+def sample_kernel(kernel: jax.Array, size: int) -> jax.Array:
+    """[3, 3, I, O] -> [N + 2, N + 2, I, O]"""
+    taps = _matrices(size)[1]
+    return _along_both_axes(taps, kernel)
+
+
+def convolve(x: jax.Array, sampled_kernel: jax.Array) -> jax.Array:
+    """[N, N, B, I] -> [N, N, B, O], padded with zeros."""
+    sample, _, interpolate = _matrices(x.shape[0])
+    return _along_both_axes(interpolate, _along_both_axes(sample, x) @ sampled_kernel)
+
+
+def _along_both_axes(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    # Written, and its gradient too, so that XLA has nothing to transpose.
+    linear = jax.custom_vjp(partial(_multiply, matrix))
+    linear.defvjp(lambda x: (linear(x), None), lambda _, grad: (_multiply(matrix.T, grad),))
+    result: jax.Array = linear(x)
+    return result
+
+
+def _multiply(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+    rows = jnp.tensordot(matrix, x, axes=1)
+    each = jnp.broadcast_to(matrix, (len(matrix), *matrix.shape))
+    return jax.lax.dot_general(each, rows, (((2,), (1,)), ((0,), (0,))))
+
+
+@cache
+def _matrices(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """To sample a row, to sample the taps, and to interpolate all but the overhanging ends."""
+    # Homogeneous polynomials at even angles are far better conditioned than 0, ±1, ±2, ...
+    angles = np.pi * np.arange(size + 2)[:, None] / (size + 2)
+
+    def powers(count: int) -> np.ndarray:
+        exponents = np.arange(count)
+        return np.sin(angles) ** exponents * np.cos(angles) ** exponents[::-1]
+
+    matrices = powers(size), powers(3)[:, ::-1], np.linalg.inv(powers(size + 2))[1:-1]
+    sample, taps, interpolate = (matrix.astype(np.float32) for matrix in matrices)
+    return sample, taps, interpolate
