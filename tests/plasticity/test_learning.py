@@ -11,6 +11,7 @@ from jax.lax import stop_gradient
 
 from sparring.arena.referees import Contestant
 from sparring.arena.results import CHAIN_BLOB
+from sparring.envs.cognitive.task import RECALL, STORE
 from sparring.errors import InputError
 from sparring.learner.trainer import Step
 from sparring.methods.base import build_method
@@ -26,9 +27,9 @@ BATCH, STEPS, DISCOUNT, ENTROPY, LAMBDA = 6, 4, 0.9, 0.3, 0.6
 KEY = jax.random.key(3)
 
 
-def small(*overrides):
+def small(*overrides, env="{delay: 3, random_delay: true, size: 3}"):
     """Episodes of two to five steps, so some are padded and some are cut off."""
-    fixed = ["env={delay: 3, random_delay: true, size: 3}", f"algorithm.horizon={STEPS}"]
+    fixed = [f"env={env}", f"algorithm.horizon={STEPS}"]
     fixed += ["model.width=8", f"train.batch_size={BATCH}"]
     return build_method(load_recipe("plasticity-match", [*fixed, *overrides]))
 
@@ -109,6 +110,19 @@ def test_padding_changes_nothing_and_only_statistics_outlive_an_episode():
     np.testing.assert_equal(jax.device_get(restored), after)
 
 
+def test_with_writes_on_store_steps_a_recall_only_reads():
+    agent, weights = small("model.writes=store").agent, by_hand()[0]
+    x = np.random.default_rng(0).normal(size=(BATCH, 5)).astype(np.float32)
+    types = np.int32([STORE, RECALL] * (BATCH // 2))
+    memory = jax.tree.map(
+        lambda leaf: np.full(leaf.shape, 0.5, np.float32), agent.empty_memory(BATCH)
+    )
+    after, policy, _ = jax.jit(agent.step)(weights, memory, {"input": x, "type": types})
+    changed = (np.array(after["memory"]["layer_0"]["strength"]) != 0.5).any(axis=1)
+    assert changed.tolist() == (types == STORE).tolist()
+    assert (np.array(policy.logits) != weights["actor"]["bias"]).all()
+
+
 @pytest.fixture(scope="module")
 def line(tmp_path_factory):
     recipe = load_recipe("plasticity-online", ["train.steps=300", "evaluate.pairs=800"])
@@ -160,6 +174,7 @@ def test_the_memory_method_trains_a_plastic_network_and_follows_state_rules():
     assert (one == other).all()
 
 
+BFLOAT16 = "train.precision=bfloat16"
 GRAPH = (
     "model.graph=[{kind: dense, width: 7}, {kind: normalizer}, {kind: memory, width: 5}, "
     "{kind: actor}, {kind: memory, name: second, inputs: [input, memory]}, {kind: critic}]"
@@ -167,16 +182,16 @@ GRAPH = (
 
 
 @pytest.mark.parametrize(
-    "overrides",
+    ("env", "overrides"),
     [
-        ["model={layers: 2, plastic: {recurrent: true}, feedback: separate, writes: store}"],
-        ["model.kind=agalite", "algorithm.mode=episodic", "train.precision=bfloat16"],
-        ["model.kind=peephole-lstm", "env.name=tmazev2"],
+        ("radial-maze", ["model={layers: 2, plastic: {recurrent: true}, feedback: separate}"]),
+        ("match-to-sample", ["model.kind=agalite", "algorithm.mode=episodic", BFLOAT16]),
+        ("tmazev2", ["model.kind=peephole-lstm"]),
     ],
     ids=["plastic", "agalite", "peephole-lstm"],
 )
-def test_any_memory_fits_a_graph_of_layers(overrides):
-    method = small(GRAPH, *overrides)
+def test_any_memory_fits_a_graph_of_layers(env, overrides):
+    method = small(GRAPH, *overrides, env=f"{{name: {env}}}")
     state = jax.eval_shape(method.initial_state, KEY)
     assert state.params["actor"]["kernel"].shape[0] == 5
     assert state.params["critic"]["kernel"].shape[0] == 8

@@ -67,7 +67,7 @@ def test_every_step_in_a_host_environment_is_a_record():
     assert (results["store/step"], results["mean/reward"]) == ([0, 0, 1, 1, 2, 2], 1)
     seen, memory = np.float32([[0], [1], [2]]), ()
     values = method.policy().appraise(agent.params, memory, seen)[1]
-    assert results["mean/value"] == pytest.approx(np.mean(values), abs=1e-5)
+    assert results["mean/value"] == pytest.approx(float(values.mean()), abs=1e-5)
 
 
 def test_games_and_held_out_measures_are_records_too():
