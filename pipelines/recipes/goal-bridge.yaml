@@ -21,8 +21,10 @@ model:
 train:
   steps: 25000
   batch_size: 512
+  optimizer: [{name: scale_by_adam, b2: 0.98}]
   learning_rate: 3e-4
   warmup_steps: 2000
+  decay: {kind: cosine, delay: 2000, steps: 1998000}
   weight_decay: 0.001
   clip_norm: 1
   log_every: 1000

@@ -59,8 +59,8 @@ def play(
                 )
 
 
-def to_episode(played: Played, task: Task, signature: Signature) -> Episode:
-    columns = played.seen | {"action": task.encode(played.action).astype(np.float32)}
+def to_episode(played: Played, signature: Signature) -> Episode:
+    columns = played.seen | {"action": signature.encode(played.action)}
     return {
         name: [pictures.fit(x, shape) for x in columns[name]]
         if is_picture(shape)
@@ -85,7 +85,7 @@ def collect(
     for done, played in enumerate(play(recipe, task, policy, params, count, shard.seed), 1):
         split = SUCCESS if played.success else FAILURE
         rlds.add(split, _as_rlds(played))
-        chunks.add(COLLECTED, split, to_episode(played, task, signature))
+        chunks.add(COLLECTED, split, to_episode(played, signature))
         steps, successes = steps + len(played.action), successes + played.success
         shard.progress(done, count)
     rlds.close()
@@ -116,7 +116,7 @@ def demonstrations(recipe: GoalRecipe, count: int, seed: Seed) -> Iterator[Episo
     policy = Policy(lambda _, carry, seen, key: (seen["advice"], carry), lambda _: (), None, "")
     for played in play(recipe, Task(advised, task.name), policy, (), count, seed):
         if played.success:
-            yield to_episode(played, task, signature)
+            yield to_episode(played, signature)
 
 
 class _Advised(CompiledEnvironment):

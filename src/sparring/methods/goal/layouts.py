@@ -31,7 +31,7 @@ class Mapped:
         names, shapes = recipe.data.features.get(self.name, Features()), signature.shapes
         stored = recipe.language and recipe.language.encoder == "stored"
         needed: dict[str, Shape | None] = {
-            "action": shapes["action"],
+            "action": (len(signature.choices),) if signature.choices else shapes["action"],
             "image": shapes.get("image"),
             "state": shapes.get("state"),
             "achieved_goal": shapes.get("achieved"),
@@ -79,6 +79,10 @@ class Mapped:
         values = np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype="f4")
         if not np.isfinite(values[:-1] if role == "action" else values).all():
             raise UnusableError(f"its {role} is not finite")
+        if role == "action" and (choices := self._signature.choices):
+            values = self._signature.encode(values)
+            if (values[:-1].sum(axis=1) < len(choices)).any():
+                raise UnusableError("an action is not one of the environment's choices")
         return values
 
     def _check(self, role: str) -> None:

@@ -8,12 +8,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+import numpy as np
+
 from sparring.data.reader import Ingested, Reader
 from sparring.data.rlds.layout import FEATURES, INFO, Layout, newest_versions, read_layout
 from sparring.data.sources import SourceFile, list_source
 from sparring.errors import InputError
 from sparring.methods.goal.chunks import ChunkWriter, Episode
 from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS, TRAIN, VAL
+from sparring.methods.goal.goals import usable
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, signature_of
 from sparring.reporting.events import warn
@@ -24,7 +27,8 @@ from sparring.store.store import Attempt
 if TYPE_CHECKING:
     from sparring.methods.goal.layouts import Mapped
 
-_VERSION = 1  # raise it when files would turn into other chunks, and they are read again
+_HELD_OUT = "held out"
+_VERSION = 2  # raise it when files would turn into other chunks, and they are read again
 
 
 class _Part(SourceFile):
@@ -100,6 +104,7 @@ class RldsReader(Reader):
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
         found, writer = Ingested(), ChunkWriter(out)
         splits: Counter[str] = Counter()
+        longest: Counter[str] = Counter()
         for part in files:
             assert isinstance(part, _Part)
             for episodes in self._records(part, found):
@@ -108,25 +113,38 @@ class RldsReader(Reader):
                     writer.add(part.dataset, part.split, episode, held_out)
                     found.steps += len(episode["action"])
                 found.usable[part.name] = found.usable.get(part.name, 0) + 1
-                splits["" if held_out else f"{part.dataset}:{part.split}"] += 1
+                key = _HELD_OUT if held_out else f"{part.dataset}:{part.split}"
+                splits[key] += 1
+                longest[key] = max(longest[key], len(episodes[0]["action"]))
         writer.close()
-        held = splits.pop("", 0)
-        found.details = {"splits": dict(splits)} | ({"held_out": held} if held else {})
+        found.details = {"splits": dict(splits), "longest": dict(longest)}
         return found
 
     def require_enough(self, summaries: Sequence[dict[str, Any]]) -> None:
-        data = self.recipe.data
-        filled = [key.rpartition(":")[::2] for summary in summaries for key in summary["splits"]]
-        if not any(data.entry(*pair) for pair in filled):
+        data, goals = self.recipe.data, self.recipe.goals
+        trained: list[int] = []
+        judged: list[int] = []
+        for key, frames in (pair for summary in summaries for pair in summary["longest"].items()):
+            dataset, _, split = key.rpartition(":")
+            if key == _HELD_OUT or data.validates(dataset, split):
+                judged.append(frames)
+            elif data.entry(dataset, split):
+                trained.append(frames)
+        if not trained:
             raise InputError(
                 "No usable episode is left to train on. Check data.mixture and data.validation "
                 "against what `sparring inspect` shows."
             )
-        held_out = any("held_out" in summary for summary in summaries)
-        if not (self.recipe.env or held_out or any(data.validates(*pair) for pair in filled)):
+        if not (judged or self.recipe.env):
             raise InputError(
                 f"data.validation={data.validation} holds out no usable episode, so there is "
                 "nothing to judge by. Name another split, or a larger share."
+            )
+        frames = min(max(own) for own in (trained, judged) if own)
+        if not (self.recipe.language or usable(goals, np.array(frames))):
+            raise InputError(
+                f"goals.delta={list(goals.delta)} leaves no transition in episodes of at most "
+                f"{frames} steps. Start it at {frames - 2} or less."
             )
 
     def _uses(self, dataset: str, split: str) -> bool:

@@ -12,7 +12,16 @@ from pydantic import (
 )
 
 from sparring.envs.settings import Env
-from sparring.methods.goal.data_settings import Actions, Augment, Data, Goals, Language
+from sparring.methods.goal.data_settings import (
+    COLLECTED,
+    FAILURE,
+    SUCCESS,
+    Actions,
+    Augment,
+    Data,
+    Goals,
+    Language,
+)
 from sparring.methods.onpolicy.settings import EvaluateEpisodes
 from sparring.recipe import schema, training
 from sparring.recipe.base import SettingError, Settings
@@ -119,6 +128,15 @@ class GoalRecipe(schema.Recipe):
                 )
         if self.data.demonstrations and not getattr(self.env, "demonstrates", False):
             raise SettingError("data.demonstrations", "this environment has no demonstrator. Use 0")
+        if not self.ingests:
+            # A generation with nothing to draw could never be finished, as its plan is frozen.
+            for split in (FAILURE, SUCCESS):
+                if not self.data.entry(COLLECTED, split):
+                    raise SettingError(
+                        "data.mixture",
+                        f"without data to start from, every episode may end in {split}. "
+                        f"Give '{split}' a weight above 0",
+                    )
         if 0 < self.collect.episodes < self.collect.shards:
             raise SettingError(
                 "collect.shards",

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from sparring.methods.goal.settings import GoalRecipe
 
 Shape = tuple[int, ...]
@@ -16,6 +18,16 @@ class Signature:
     shapes: dict[str, Shape]
     """Of one step's `action`, and of those of `image`, `state`, `achieved`, `goal` and `language`
     that are used. Pictures are uint8, and all else float32 vectors."""
+    choices: tuple[int, ...] = ()
+    """For discrete actions, the number of options in each entry."""
+
+    def encode(self, actions: np.ndarray) -> np.ndarray:  # [T, ...] -> [T, A]
+        """Choices are learnt as one-hot vectors, whose mean is each option's probability."""
+        if not self.choices:
+            return actions.astype(np.float32)
+        entries = actions.reshape(len(actions), -1).T
+        hot = [e[:, None] == np.arange(n) for e, n in zip(entries, self.choices, strict=True)]
+        return np.concatenate(hot, axis=1, dtype=np.float32)
 
     @property
     def seen(self) -> list[str]:

@@ -52,8 +52,9 @@ class Task(Environment):
         shapes = {name: spec.shape for name, spec in self.observation.items()}
         if "image" in shapes and not proprioception:
             shapes.pop("state", None)
-        size = len(self.actions.low) if isinstance(self.actions, Continuous) else sum(self._counts)
-        return Signature(shapes | {"action": (size,)})
+        if isinstance(self.actions, Continuous):
+            return Signature(shapes | {"action": (len(self.actions.low),)})
+        return Signature(shapes | {"action": (sum(self._counts),)}, self._counts)
 
     def open(self, count: int, *, render: bool = False) -> Batch:
         return _TaskBatch(self, self.env.open(count, render=render))
@@ -66,14 +67,6 @@ class Task(Environment):
             found[name] = vector if picture is None else picture
         found["advice"] = observation.get("advice")
         return {name: value for name, value in found.items() if value is not None}
-
-    def encode(self, actions: np.ndarray) -> np.ndarray:  # [T, ...] -> [T, A]
-        """Choices are learnt as one-hot vectors, whose mean is each option's probability."""
-        if isinstance(self.actions, Continuous):
-            return actions
-        choices = actions.reshape(len(actions), -1).astype(int)
-        hot = [np.eye(n, dtype=np.float32)[choices[:, i]] for i, n in enumerate(self._counts)]
-        return np.concatenate(hot, axis=1)
 
     def decode(self, vectors: jax.Array) -> jax.Array:  # [..., A] -> the environment's actions
         if isinstance(self.actions, Continuous):

@@ -75,6 +75,8 @@ class Validation(MetricReferee):
 
 
 class GoalTrainer(Trainer):
+    untrained = ("statistics",)
+
     def __init__(self, agent: Agent, experience: Experience, seed: Seed) -> None:
         self._agent, self._recipe = agent, agent.recipe
         self._optimiser = build_optimiser(self._recipe.train)
