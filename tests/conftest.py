@@ -10,6 +10,10 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["NO_GCE_CHECK"] = "true"
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")  # Tests that want more say so.
+# Tests compile much and compute little, and unoptimised programs compile in a third of the time.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+)
 for name in ("SPARRING_STORE", "SPARRING_KFP_HOST", "KUBERNETES_SERVICE_HOST"):
     os.environ.pop(name, None)
 

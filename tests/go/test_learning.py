@@ -67,7 +67,7 @@ def test_the_area_reward_shapes_the_target_where_the_game_was_counted():
 
 def test_the_network_is_told_the_komi_from_the_movers_side():
     seen = planes(positions_of("(;SZ[5]KM[5];B[cc];W[bb])").boards)
-    np.testing.assert_allclose(seen[:, 0, 0, 7], [-0.5, 0.5])
+    np.testing.assert_allclose(seen[0, 0, :, 7], [-0.5, 0.5])
 
 
 def test_targets_turn_with_the_board():

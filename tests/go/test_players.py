@@ -10,9 +10,11 @@ import pytest
 from sparring.arena.referees import Contestant
 from sparring.data.sgf.games import parse_game
 from sparring.envs.go import rules
+from sparring.learner.devices import local_mesh
+from sparring.methods.selfplay import lanes, toom
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.network import ILLEGAL, Model
-from sparring.methods.selfplay.players import network_player, tree_search
+from sparring.methods.selfplay.players import Choice, network_player, random_stone, tree_search
 from sparring.methods.selfplay.referee import GoReferee
 from sparring.methods.selfplay.settings import Search
 from sparring.seeds import Seed
@@ -71,15 +73,59 @@ def test_after_a_pass_the_leader_passes_and_the_other_plays_on(kind, params):
     assert (jax.jit(player)(params, boards, KEY).actions == 25).tolist() == [1, 0, 0, 1]
 
 
-def test_the_fast_playing_network_is_the_trained_one(params):
+@pytest.mark.parametrize(("dtype", "tolerance"), [(jnp.float32, 1e-4), (jnp.bfloat16, 0.03)])
+def test_the_fast_networks_are_the_plain_one(params, dtype, tolerance):
     random = np.random.default_rng(0)
     noisy = jax.tree.map(lambda p: p + 0.2 * random.standard_normal(p.shape, np.float32), params)
     plies = random_games(5, 48, seed=5)[0]
     boards = rules.Boards(*(np.stack([p[name] for p, _ in plies]) for name in rules.Boards._fields))
-    trained = jax.jit(Model(RECIPE, jnp.float32, training=True).apply)(noisy, boards)
-    playing = jax.jit(Model(RECIPE, jnp.bfloat16).apply)(noisy, boards)
-    for exact, fast in zip(trained, playing, strict=True):
-        assert 0 < np.abs(exact - fast).max() < 0.03 * np.abs(exact).max()
+    plain = jax.jit(Model(RECIPE, jnp.float32, portable=True).apply)(noisy, boards)
+    for exact, fast in zip(plain, jax.jit(Model(RECIPE, dtype).apply)(noisy, boards), strict=True):
+        assert 0 < np.abs(exact - fast).max() < tolerance * np.abs(exact).max()
+
+
+@pytest.mark.parametrize("size", [5, 6, toom.LARGEST_BOARD])
+def test_toom_cook_and_its_gradients_are_those_of_a_convolution(size):
+    random = np.random.default_rng(size)
+    shapes = (size, size, 2, 3), (3, 3, 3, 4), (size, size, 2, 4)
+    x, kernel, cotangent = (random.standard_normal(shape, np.float32) for shape in shapes)
+
+    def plain(x, kernel):
+        layout = ("HWNC", "HWIO", "HWNC")
+        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout)
+
+    def fast(x, kernel):
+        return toom.convolve(x, toom.sample_kernel(kernel, size))
+
+    @partial(jax.jit, static_argnums=0)
+    def with_gradients(convolve):
+        y, pull_back = jax.vjp(convolve, x, kernel)
+        return y, *pull_back(cotangent)
+
+    for exact, found in zip(with_gradients(plain), with_gradients(fast), strict=True):
+        assert np.abs(exact - found).max() < 2e-4 * np.abs(exact).max()
+
+
+def test_only_live_boards_past_their_opening_are_searched():
+    asked = []
+
+    def player(_, boards, key):
+        jax.debug.callback(lambda komi: asked.append(komi.tolist()), boards.komi)
+        actions = boards.komi.astype(jnp.int32) % 25
+        return Choice(actions, jax.nn.one_hot(actions, 26))
+
+    # A board's komi is its number. A third of the games are over, and a third are opening.
+    number = np.arange(60)
+    boards = rules.empty(60, 5, 0)._replace(
+        komi=number.astype(np.float32), passes=(2 * (number % 3 == 0)).astype(np.int8)
+    )
+    orders = (lanes.OPEN * (number % 3 == 1)).astype(np.int8)
+    after, moved = lanes.Mover(player, local_mesh(), random_stone)(None, boards, Seed(0), orders)
+    jax.effects_barrier()
+    assert [len(group) for group in asked] == [lanes.CPU_GROUP] * 2
+    assert set(np.ravel(asked)) == set(number[2::3])
+    assert moved.actions[2::3].tolist() == (number[2::3] % 25).tolist()
+    assert np.abs(after.stones).sum(axis=1).tolist() == [0, 1, 1] * 20
 
 
 @pytest.mark.parametrize("name", ["greedy", "smart-greedy"])

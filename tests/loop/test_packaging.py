@@ -11,7 +11,9 @@ from tests.support import ROOT
 
 def build(kind, source, out):
     command = [sys.executable, "-m", "hatchling", "build", "-t", kind, "-d", out]
-    return source / subprocess.check_output(command, cwd=source, text=True).strip()
+    subprocess.run(command, cwd=source, check=True)
+    (built,) = out.glob("*.whl" if kind == "wheel" else "*.tar.gz")
+    return built
 
 
 def test_a_wheel_built_from_the_sdist_runs_a_smoke_test(tmp_path):

@@ -1,5 +1,6 @@
-"""Running the DAG: run, compile, abandon."""
+"""Running the DAG: run, compile, bench, abandon."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -80,6 +81,46 @@ def compile_recipe(
     except OSError as error:
         raise InputError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from error
     emit(as_json, {"file": str(output), "bytes": len(spec)}, lambda c: c.print(f"wrote {output}"))
+
+
+@commands.command()
+def bench(
+    source: RecipeArgument,
+    overrides: OverridesArgument = None,
+    seconds: Annotated[float, typer.Option(help="About how long to sample for.")] = 20,
+    smoke: Annotated[bool, typer.Option("--smoke", help="Time what `run --smoke` runs.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Time the recipe on this machine and estimate a generation's duration. Nothing is kept."""
+    from sparring.recipe.loading import load_recipe
+    from sparring.reporting.units import duration, number
+    from sparring.user_cache import compilation_cache
+
+    recipe = load_recipe(source, overrides or (), smoke=smoke)
+    os.environ.update(compilation_cache() | dict(os.environ))
+
+    from sparring.stages.bench import bench
+
+    found = bench(recipe, seconds)
+
+    def show(console: "Console") -> None:
+        console.print(f"{recipe.name} on {found['devices']} × {found['device']}")
+        notes = {
+            "collect": f"{number(found['moves_per_s'])} searched moves a second"
+            if "moves_per_s" in found
+            else "",
+            "train": f"{number(found['updates_per_s'])} updates a second",
+            "evaluate": "if the gate runs to its end",
+        }
+        for stage, took in found["seconds"].items():
+            console.print(f"  {stage:9}{duration(took):>6}  {notes[stage]}".rstrip())
+        console.print(
+            f"a generation: about {duration(found['generation_seconds'])}, "
+            f"besides compiling ({duration(found['compile_seconds'])} here)"
+        )
+
+    emit(as_json, found, show)
 
 
 @commands.command()

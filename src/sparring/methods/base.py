@@ -3,7 +3,7 @@
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import jax
@@ -11,6 +11,7 @@ import jax
 from sparring.arena.referees import Referee
 from sparring.errors import InputError
 from sparring.learner.state import State, Tree
+from sparring.learner.stopwatch import Stopwatch
 from sparring.learner.trainer import Trainer
 from sparring.recipe.schema import Recipe
 from sparring.seeds import Seed
@@ -18,6 +19,8 @@ from sparring.store.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
 R = TypeVar("R", bound=Recipe)
+
+_SAMPLED_EPISODES = 64
 
 
 @dataclass(frozen=True)
@@ -58,10 +61,25 @@ class Shard:
     """Takes (done, total)."""
     untrained: bool = False
     """Whether the line has had no update yet."""
+    sampled: Callable[[int, int], int] | None = None
+    """For `sparring bench`: from (total, this shard's part), how many episodes to play."""
 
     def share(self, total: int, shards: int) -> int:
         """This shard's part of `total` episodes."""
-        return total // shards + (self.index < total % shards)
+        part = total // shards + (self.index < total % shards)
+        return self.sampled(total, part) if self.sampled else part
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What `sparring bench` learns from a sample of collection."""
+
+    summary: dict[str, Any] = field(default_factory=dict)
+    """Of the episodes that were written, as from `collect`."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """For a whole generation's `collect` and, if the method can tell, its `evaluate`."""
+    figures: dict[str, Any] = field(default_factory=dict)
+    """Printed as they are."""
 
 
 class Method(ABC, Generic[R]):
@@ -79,6 +97,19 @@ class Method(ABC, Generic[R]):
     def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
         """Writes episodes to `shard.out`; the summary has at least `episodes` and `steps`."""
         raise InputError(f"The method '{self.recipe.method}' does not collect episodes.")
+
+    def estimate(self, params: Tree, shard: Shard, seconds: float) -> Estimate:
+        """Collects a sample, if it can in about `seconds`, and scales its cost to all shards."""
+        scale = float(self.recipe.collect.shards)
+
+        def sampled(total: int, part: int) -> int:
+            nonlocal scale
+            scale = total / min(part, _SAMPLED_EPISODES)
+            return min(part, _SAMPLED_EPISODES)
+
+        with Stopwatch() as watch:
+            summary = self.collect(params, replace(shard, sampled=sampled))
+        return Estimate(summary, {"collect": scale * watch.working})
 
     @abstractmethod
     def trainer(self, experience: Experience, seed: Seed) -> Trainer: ...

@@ -36,7 +36,7 @@ def train(work: Generation, run: Run | None = None) -> Manifest:
             train_here(work)
         else:
             _train_on_workers(work, run)
-    _snapshots(work).clear()
+    snapshots_of(work).clear()
     return require_not_abandoned(work.manifest("train"))
 
 
@@ -55,7 +55,7 @@ def train_here(work: Generation, abandoned: Callable[[], bool] = lambda: False) 
         count = parent.summary["updates"]
         trainer = method.trainer(work.experience, work.seed("train", "data"))
         hooks = Hooks(
-            snapshots=_snapshots(work),
+            snapshots=snapshots_of(work),
             should_stop=lambda: signalled.is_set() or abandoned(),
             log=lambda row: log(row | {"generation": work.number}),
             progress=work.progress("train") if leads else lambda done, total: None,
@@ -127,7 +127,7 @@ def _train_on_workers(work: Generation, run: Run | None) -> None:
     run_workers(recipe, work.line, work.number, work.run_id, command, on_cluster=on_cluster)
 
 
-def _snapshots(work: Generation) -> Snapshots:
+def snapshots_of(work: Generation) -> Snapshots:
     def commit(out: Attempt, summary: dict[str, Any]) -> Manifest:
         return work.commit(out, "snapshot", [], summary)
 

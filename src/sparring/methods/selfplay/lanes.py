@@ -13,8 +13,11 @@ from sparring.envs.go.record import BLACK, Record
 from sparring.envs.go.rules import Boards
 from sparring.learner.devices import DATA, by_rows, replicated
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.players import Player
+from sparring.methods.selfplay.players import Choice, Player
 from sparring.seeds import Seed
+
+CPU_GROUP = 16
+"""Boards that a CPU searches at once: more would push the network's work out of its cache."""
 
 
 class Moved(NamedTuple):
@@ -34,10 +37,10 @@ class Mover:
             key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
             start = rules.empty(len(orders), boards.size, 0)._replace(komi=boards.komi)
             boards = rules.select(orders & RESTART > 0, start, boards)
-            actions, weights = player(params, boards, key)
-            if opener:
-                at_random = opener(None, boards, jax.random.fold_in(key, 1)).actions
-                actions = jnp.where(orders & OPEN > 0, at_random, actions)
+            opener_key, key = jax.random.split(key)
+            otherwise = (opener or _passer)(None, boards, opener_key)
+            wanted = ~boards.over & (orders & OPEN == 0)
+            actions, weights = _choose_where(wanted, player, params, boards, key, otherwise)
             after = rules.select(boards.over, boards, rules.play(boards, actions))
             return after, (actions, weights, after.over, rules.margin(after, after.over))
 
@@ -65,6 +68,36 @@ class Mover:
 
 RESTART, OPEN = 1, 2
 """Bits of a board's order: begin a new game first; play the opener's move, not the player's."""
+
+
+def _choose_where(
+    wanted: jax.Array,  # [B]
+    player: Player,
+    params: Tree,
+    boards: Boards,
+    key: jax.Array,
+    otherwise: Choice,
+) -> Choice:
+    """Asks the player about the wanted boards alone, a group at a time."""
+    total = len(wanted)
+    size = min(total, CPU_GROUP) if jax.default_backend() == "cpu" else total
+    queue = jnp.flatnonzero(wanted, size=math.ceil(total / size) * size, fill_value=total)
+
+    def group(number: jax.Array, chosen: Choice) -> Choice:
+        rows = jax.lax.dynamic_slice_in_dim(queue, number * size, size)
+        some = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), boards)
+        found = player(params, some, jax.random.fold_in(key, number))
+        return Choice(
+            *(old.at[rows].set(new, mode="drop") for old, new in zip(chosen, found, strict=True))
+        )
+
+    chosen: Choice = jax.lax.fori_loop(0, -(-wanted.sum() // size), group, otherwise)
+    return chosen
+
+
+def _passer(_: Tree, boards: Boards, key: jax.Array) -> Choice:
+    actions = jnp.full(len(boards.komi), boards.points, jnp.int32)
+    return Choice(actions, jax.nn.one_hot(actions, boards.points + 1))
 
 
 def empty_boards(mesh: Mesh, at_least: int, size: int, komi: float) -> Boards:

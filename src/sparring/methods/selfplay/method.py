@@ -9,7 +9,7 @@ from sparring.arena.referees import MatchReferee
 from sparring.envs.go import rules
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
-from sparring.methods.base import Experience, Method, Policy, Shard
+from sparring.methods.base import Estimate, Experience, Method, Policy, Shard
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
 
@@ -38,17 +38,15 @@ class SelfPlay(Method[SelfPlayRecipe]):
         return State(params, build_optimiser(self.recipe.train).init(params))
 
     def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
-        from sparring.methods.selfplay.games import ChunkWriter
-        from sparring.methods.selfplay.selfplay import SelfPlayer
+        from sparring.methods.selfplay.selfplay import collect_games
 
         total = shard.share(self.recipe.collect.games, self.recipe.collect.shards)
-        writer, black_wins = ChunkWriter(shard.out), 0
-        for record in SelfPlayer(self.recipe).games(params, total, shard.seed):
-            writer.add(record)
-            black_wins += record.winner == 1
-            shard.progress(writer.games, total)
-        writer.close()
-        return {"episodes": writer.games, "steps": writer.moves, "black_wins": black_wins}
+        return collect_games(self.recipe, params, total, shard)
+
+    def estimate(self, params: Tree, shard: Shard, seconds: float) -> Estimate:
+        from sparring.methods.selfplay.costs import estimate
+
+        return estimate(self.recipe, params, shard, seconds)
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
         from sparring.methods.selfplay.training import GoTrainer

@@ -1,17 +1,22 @@
 """Self-play: a checkpoint against itself, with a new game on each board as soon as one ends."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import count
+from typing import Any
 
 import numpy as np
 
-from sparring.envs.go.record import Record
+from sparring.envs.go.record import BLACK, Record
 from sparring.learner.devices import local_mesh
 from sparring.learner.state import Tree
+from sparring.learner.stopwatch import Stopwatch
+from sparring.methods.base import Shard
 from sparring.methods.selfplay import lanes
+from sparring.methods.selfplay.games import ChunkWriter, move_weights
 from sparring.methods.selfplay.players import network_player, random_stone
-from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.methods.selfplay.settings import Env, SelfPlayRecipe
 from sparring.seeds import Seed
 
 
@@ -25,6 +30,37 @@ class _Game:
     @property
     def order(self) -> int:
         return lanes.RESTART * (not self.moves) | lanes.OPEN * (len(self.moves) < self.opening)
+
+    def record(self, env: Env, margin: float | None) -> Record:
+        """Without a margin, the game was cut short."""
+        record = lanes.played_record(env.size, env.komi, self.moves, margin or 0.0)
+        if margin is None:
+            record = replace(record, winner=None, margin=None, played_out=False)
+        return replace(record, search=np.stack(self.search), weights=np.array(self.weights))
+
+
+def collect_games(
+    recipe: SelfPlayRecipe, params: Tree, total: int, shard: Shard, seconds: float = math.inf
+) -> dict[str, Any]:
+    """Plays and stores a shard's games. `moves_per_s` counts stored moves with a full search."""
+    writer, black_wins, searched = ChunkWriter(shard.out), 0, 0
+    with Stopwatch() as watch:
+        stop = (lambda: watch.working > seconds) if seconds < math.inf else None
+        for record in SelfPlayer(recipe).games(params, total, shard.seed, stop):
+            writer.add(record)
+            black_wins += record.winner == BLACK
+            searched += int(move_weights(record).sum())
+            shard.progress(writer.games, total)
+        writer.close()
+    return {
+        "episodes": writer.games,
+        "steps": writer.moves,
+        "black_wins": black_wins,
+        "searched_moves": searched,
+        "seconds": watch.working,
+        "compile_seconds": watch.compiling,
+        "moves_per_s": searched / watch.working,
+    }
 
 
 class SelfPlayer:
@@ -41,8 +77,10 @@ class SelfPlayer:
             for search in (recipe.search, quick)
         )
 
-    def games(self, params: Tree, total: int, seed: Seed) -> Iterator[Record]:
-        """Every game that is begun is finished, or short ones would be over-represented."""
+    def games(
+        self, params: Tree, total: int, seed: Seed, stop: Callable[[], bool] | None = None
+    ) -> Iterator[Record]:
+        """Unless told to `stop`, it finishes every game, or short ones would be over-represented."""
         env, settings = self._recipe.env, self._recipe.collect
         wanted = min(total, settings.parallel_games * self._mesh.size)
         boards = lanes.empty_boards(self._mesh, wanted, env.size, env.komi)
@@ -52,6 +90,9 @@ class SelfPlayer:
         games = [next(waiting, None) for _ in range(len(boards.komi))]
         for turn in count():
             if not any(games):
+                return
+            if stop and turn > settings.opening_moves and stop():
+                yield from (game.record(env, None) for game in games if game and game.moves)
                 return
             # Playout-cap randomisation (Wu 2019): quick moves buy more games for the value head.
             full = random.random() < settings.full_search
@@ -66,9 +107,5 @@ class SelfPlayer:
                 game.moves.append(int(moved.actions[lane]))
                 game.search.append(search[lane])
                 if moved.over[lane]:
-                    margin = float(moved.margin[lane])
-                    record = lanes.played_record(env.size, env.komi, game.moves, margin)
-                    yield replace(
-                        record, search=np.stack(game.search), weights=np.array(game.weights)
-                    )
+                    yield game.record(env, float(moved.margin[lane]))
                     games[lane] = next(waiting, None)

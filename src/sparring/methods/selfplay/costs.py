@@ -1,0 +1,52 @@
+"""What self-play and matches will cost, from a few seconds of real self-play."""
+
+import jax
+
+from sparring.learner.state import Tree
+from sparring.methods.base import Estimate, Shard
+from sparring.methods.selfplay.lanes import CPU_GROUP
+from sparring.methods.selfplay.selfplay import collect_games
+from sparring.methods.selfplay.settings import Search, SelfPlayRecipe
+
+_MOVES_PER_POINT = 1.5  # Games are played until nothing is left to capture.
+
+
+def estimate(recipe: SelfPlayRecipe, params: Tree, shard: Shard, seconds: float) -> Estimate:
+    collect, evaluate, points = recipe.collect, recipe.evaluate, recipe.env.size**2
+    changes: dict[str, float] = {"full_search": 1.0}
+    if jax.default_backend() == "cpu":  # More boards would be no faster, only slower to stop.
+        changes["parallel_games"] = min(collect.parallel_games, 2 * CPU_GROUP)
+    sampled = recipe.model_copy(update={"collect": collect.model_copy(update=changes)})
+    summary = collect_games(
+        sampled, params, shard.share(collect.games, collect.shards), shard, seconds
+    )
+
+    def game_seconds(search: Search) -> float:
+        relative = _evaluations(search, points) / _evaluations(recipe.search, points)
+        return float(_MOVES_PER_POINT * points * relative / summary["moves_per_s"])
+
+    quick = recipe.search.model_copy(update={"simulations": collect.quick_simulations})
+    own = collect.full_search * game_seconds(recipe.search)
+    own += (1 - collect.full_search) * game_seconds(quick)
+    # A built-in opponent's half of a game costs next to nothing.
+    others = evaluate.past_champions + len(evaluate.opponents) / 2
+    match_games = 2 * (evaluate.gate.pairs + evaluate.pairs * others)
+    return Estimate(
+        summary,
+        {
+            "collect": collect.games * own,
+            "evaluate": match_games * game_seconds(recipe.match_search()),
+        },
+        {
+            "size": recipe.env.size,
+            "channels": recipe.network.channels,
+            "blocks": recipe.network.blocks,
+            "simulations": recipe.search.simulations,
+            "moves_per_s": summary["moves_per_s"],
+        },
+    )
+
+
+def _evaluations(search: Search, points: int) -> int:
+    """Positions that are put to the network for one move."""
+    return {"raw": 1, "lookahead": points + 1}.get(search.kind, search.simulations + 1)
