@@ -4,6 +4,7 @@ PYTHON ?= python3
 RECIPE ?= go-small
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PEERS := .venv/peers
 
 # What the user gives reaches the command through the environment, so no shell reads it as code.
 given = $(if $(value $1),$2 "$$SPARRING_MAKE_$1")
@@ -36,8 +37,8 @@ schedule: $(INSTALLED) ## Retrain on HOST at the times in CRON
 images: ## Build the component images (REGISTRY=, TAG=, VARIANTS=, PUSH=1)
 	@images/build
 
-bench: $(INSTALLED) ## Time self-play and the pipeline beside their peers
-	@$(BIN)/python -m benchmarks.speed $(ARGS)
+bench: $(INSTALLED) $(PEERS)/installed ## Time Sparring beside its peers
+	@PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and the order of imports
 	$(BIN)/ruff check .
@@ -52,6 +53,10 @@ lock: ## Pin pyproject.toml's dependencies again (needs uv)
 	uv pip compile -q --universal --python-version 3.11 --extra dev --extra s3 --extra wandb \
 		--no-header --no-annotate pyproject.toml -o requirements.lock
 	images/lock
+
+$(PEERS)/installed: benchmarks/speed/peers.txt | $(INSTALLED)
+	@$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(PEERS) --requirement $< >&2
+	@touch $@
 
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \

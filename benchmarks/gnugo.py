@@ -17,8 +17,11 @@ from sgfmill import common, sgf, sgf_grammar, sgf_moves
 from sparring.arena.gtp import Engine
 
 
-def recount(game: sgf.Sgf_game, judge: Engine) -> tuple[float, float]:
-    """Black's margin by sgfmill and by GNU Go, which refuses any illegal move."""
+def recount(game: sgf.Sgf_game, judge: Engine) -> tuple[float, float, float]:
+    """Black's margin by sgfmill, by GNU Go, and by sgfmill without the stones GNU Go calls dead.
+
+    GNU Go refuses any illegal move.
+    """
     board, moves = sgf_moves.get_setup_and_moves(game)
     for command in (f"boardsize {board.side}", "clear_board", f"komi {game.get_komi()}"):
         judge.ask(command)
@@ -26,7 +29,11 @@ def recount(game: sgf.Sgf_game, judge: Engine) -> tuple[float, float]:
         judge.ask(f"play {colour} {common.format_vertex(point)}")
         if point:
             board.play(*point, colour)
-    return board.area_score() - game.get_komi(), margin(judge.ask("final_score"))
+    as_it_stands, by_gnugo = board.area_score(), margin(judge.ask("final_score"))
+    for vertex in judge.ask("final_status_list dead").split():
+        row, column = common.move_from_vertex(vertex, board.side)
+        board.board[row][column] = None
+    return as_it_stands - game.get_komi(), by_gnugo, board.area_score() - game.get_komi()
 
 
 def margin(result: str) -> float:
@@ -53,14 +60,17 @@ def main() -> None:
     counts: Counter[str] = Counter()
     with Engine(engine, 60) as judge:
         for number, game in enumerate(map(sgf.Sgf_game.from_coarse_game_tree, trees), 1):
-            ours, (by_sgfmill, by_gnugo) = margin(game.root.get("RE")), recount(game, judge)
+            ours = margin(game.root.get("RE"))
+            by_sgfmill, by_gnugo, cleared = recount(game, judge)
             last_two = [node.get_move()[1] for node in game.get_main_sequence()[-2:]]
             counts["Ended by two passes"] += last_two == [None, None]
             counts["Won as Black"] += number % 2 == 1 and ours > 0
             counts["Won as White"] += number % 2 == 0 and ours < 0
             counts["Score equal to sgfmill's"] += ours == by_sgfmill
             counts["Score equal to GNU Go's"] += ours == by_gnugo
-            if not ours == by_sgfmill == by_gnugo:
+            counts["The same, once its dead stones are taken off"] += cleared == by_gnugo
+            counts["Winner the same as GNU Go's"] += (ours > 0) == (by_gnugo > 0)
+            if ours != by_sgfmill or cleared != by_gnugo:
                 print(f"Game {number}: ours {ours:+}, sgfmill {by_sgfmill:+}, GNU Go {by_gnugo:+}")
                 print(judge.ask("showboard"))
     print(f"| {played['a']} against GNU Go, level {arguments.level} | Games |\n| --- | --- |")

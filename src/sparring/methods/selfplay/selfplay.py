@@ -80,7 +80,7 @@ class SelfPlayer:
     def games(
         self, params: Tree, total: int, seed: Seed, stop: Callable[[], bool] | None = None
     ) -> Iterator[Record]:
-        """Unless told to `stop`, it finishes every game, or short ones would be over-represented."""
+        """Finishes every game unless told to `stop`, or short ones would be over-represented."""
         env, settings = self._recipe.env, self._recipe.collect
         wanted = min(total, settings.parallel_games * self._mesh.size)
         boards = lanes.empty_boards(self._mesh, wanted, env.size, env.komi)
