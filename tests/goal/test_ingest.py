@@ -1,11 +1,13 @@
 """From RLDS in its various layouts to what training draws, and what is refused on the way."""
 
 import json
+from hashlib import sha256
 
 import jax
 import numpy as np
 import pytest
 
+from sparring.data.rlds.reading import RldsDataset
 from sparring.errors import InputError
 from sparring.methods.base import build_method
 from sparring.methods.goal.batches import training_sources, validation_chunks
@@ -81,10 +83,12 @@ def test_the_real_sample_is_drawn_as_tensorflow_read_it(tmp_path):
     assert (dataset.summary["episodes"], dataset.summary["steps"]) == (50, 500)
     batch = draw(settings, experience, [0])
     assert batch["image"].mean() == pytest.approx(answers["image_0_mean"], abs=2)
-    # The answers count each episode's last action too, which starts no transition.
-    distance = np.abs(batch["action"][:, 0].mean(0) - answers["action_mean"])
-    assert (distance < 0.1 * np.array(answers["action_std"])).all()
-    assert batch["action"].min() == pytest.approx(min(answers["action_min"]), abs=0.05)
+    episodes = RldsDataset(settings.data.sources[0]).episodes("train")
+    actions = [episode["steps"]["action"] for episode in episodes]
+    assert [sha256(each).hexdigest() for each in actions] == answers["action_sha256_per_episode"]
+    # An episode's last action starts no transition.
+    expected = np.concatenate([each[:-1] for each in actions])
+    assert sorted(batch["action"][:, 0].tolist()) == sorted(expected.tolist())
 
 
 def test_statistics_are_those_of_the_training_transitions_alone(tmp_path):

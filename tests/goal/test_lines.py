@@ -107,6 +107,7 @@ def tabletop(*overrides):
     small = ["data.demonstrations=48", "collect.episodes=48", "collect.shards=1"]
     small += ["collect.pretrain=true", "train.steps=250", "train.batch_size=32"]
     small += ["model.encoder=[0]", "env.image_size=12", "evaluate.gate.kind=always"]
+    small += ["evaluate.pairs=48", "evaluate.gate={pairs: 48, batch: 48}"]  # one size to compile
     return load_recipe("goal-tabletop", [*small, *overrides], smoke=True)
 
 

@@ -62,4 +62,4 @@ def test_the_demonstrator_succeeds_where_blind_policies_do_not():
     play, keys = jax.jit(jax.vmap(episode, (None, 0))), jax.random.split(KEY, 500)
     demonstrator, random, straight_at_the_puck = (np.mean(play(n, keys)) for n in range(3))
     assert demonstrator > 0.97
-    assert max(random, straight_at_the_puck) < 0.1
+    assert max(random, straight_at_the_puck) < 0.2

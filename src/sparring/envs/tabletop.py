@@ -48,13 +48,12 @@ class Tabletop(CompiledEnvironment):
         self._size, self._time_limit = image_size, time_limit
 
     def reset(self, key: jax.Array) -> tuple[Table, Any]:
-        pair, hands = jax.random.split(key)
         # The first of many draws that fits; the chance that none does is under 1e-11.
-        pucks, goals = jax.random.uniform(pair, (2, 48, 2), minval=-_INNER, maxval=_INNER)
+        draws = jax.random.uniform(key, (3, 48, 2), minval=-1)
+        pucks, goals, places = draws * np.float32([_INNER, _INNER, 1 - HAND])[:, None, None]
         apart = _length(goals - pucks)
         chosen = jnp.argmax((apart > NEAREST) & (apart < FARTHEST))
         puck, goal = pucks[chosen], goals[chosen]
-        places = jax.random.uniform(hands, (16, 2), minval=HAND - 1, maxval=1 - HAND)
         hand = places[jnp.argmax(_length(places - puck) > TOUCH)]
         # The goal's picture is that of a finished push.
         table = Table(hand, puck, goal, goal - TOUCH * _unit(goal - puck), jnp.int32(0))
