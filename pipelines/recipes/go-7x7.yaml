@@ -4,9 +4,9 @@ generations: 10
 
 env: {size: 7, komi: 8.5}
 network: {channels: 32, blocks: 3}
-search: {simulations: 16, considered: 8}
-collect: {games: 96}
-train: {steps: 150, batch_size: 128, learning_rate: 2e-3, window: 4}
+search: {simulations: 6, considered: 4}
+collect: {games: 128}
+train: {steps: 150, batch_size: 128, learning_rate: 2e-3, window: 2}
 evaluate:
   gate: {pairs: 60}
   simulations: 8
