@@ -34,9 +34,12 @@ def configure(recipe: Recipe, processes: int = 1) -> None:
             raise
 
 
-def local_mesh() -> Mesh:
-    """All devices of this host, for collection and evaluation."""
-    return Mesh(np.array(jax.local_devices()), (DATA,))
+def local_mesh(rows: int = 0) -> Mesh:
+    """All devices of this host, for collection and evaluation; or the most that divide `rows`."""
+    devices = jax.local_devices()
+    while rows % len(devices):
+        devices = devices[:-1]
+    return Mesh(np.array(devices), (DATA,))
 
 
 def training_mesh(train: Train) -> Mesh:

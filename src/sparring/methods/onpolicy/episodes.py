@@ -10,6 +10,7 @@ import numpy as np
 
 from sparring.arena.referees import Records
 from sparring.envs.base import Batch, Environment, Observation, Question, Transition
+from sparring.learner import devices
 from sparring.learner.state import Tree
 from sparring.methods.base import Policy
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
@@ -118,11 +119,16 @@ class Player:
         observation = batch.reset([seed.child("episode", n).integer() for n in numbers.tolist()])
         if look:
             look(batch, None)
-        params = jax.device_put(params)
-        carry = self._initial_carry(len(numbers))
+        mesh = devices.local_mesh(len(numbers))
+
+        def spread(tree: Tree) -> Tree:
+            return jax.device_put(tree, devices.by_rows(mesh, tree)) if mesh.size > 1 else tree
+
+        params = jax.device_put(params, devices.replicated(mesh) if mesh.size > 1 else None)
+        carry = spread(self._initial_carry(len(numbers)))
         key = seed.child("actions", int(numbers[0])).key()
         for step in range(self._max_steps):
-            action, next_carry = self._act(params, carry, observation, key, step)
+            action, next_carry = self._act(params, carry, spread(observation), key, step)
             action = np.asarray(action)
             transition = batch.step(action)
             if step + 1 == self._max_steps:
