@@ -1,14 +1,16 @@
 """The input pipeline, on episodes whose every value says where it came from."""
 
+import io
 from collections import Counter
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from sparring.methods.goal import chunks
+from sparring.methods.goal import chunks, pictures
 from sparring.methods.goal.language import embed
 from tests.support.goal import draw, ingested, recipe
-from tests.support.rlds import numbered, write_dataset
+from tests.support.rlds import numbered, picture_file, write_dataset
 
 # Episode numbers. Episode n has 2 + n % 7 frames.
 SPLITS = {"train": range(40), "success": range(100, 103), "failure": range(150, 160), "val": [200]}
@@ -37,9 +39,9 @@ def stream(source, tmp_path, monkeypatch):
     return batches
 
 
-def marks(pictures):
+def marks(images):
     """(episode, step) of each picture."""
-    return np.moveaxis(pictures[..., 0, 0, :2].astype(int), -1, 0)
+    return np.moveaxis(images[..., 0, 0, :2].astype(int), -1, 0)
 
 
 @pytest.mark.parametrize("weights", [(0.8, 0.2, 0), (1, 6, 3), (0.97, 0.003, 0.027)])
@@ -124,3 +126,15 @@ def test_commanded_goals_are_kept_for_successes_but_not_for_failures(stream):
     commanded, failed = step == 200, np.isin(episode, SPLITS["failure"])
     assert commanded[~failed].mean() == pytest.approx(0.3, abs=0.04)
     assert not commanded[failed].any()
+
+
+def test_files_decode_as_pillow_opens_them_and_another_size_is_an_error():
+    noise = np.random.default_rng(0).integers(0, 256, (5, 20, 30, 3), np.uint8)
+    progressive = io.BytesIO()
+    Image.fromarray(noise[4]).save(progressive, "JPEG", progressive=True, subsampling=0)
+    files = [*map(picture_file, noise, ["JPEG", "JPEG", "PNG", "JPEG"]), progressive.getvalue()]
+    out = np.zeros_like(noise)
+    pictures.decode(np.array(files, object), out)
+    np.testing.assert_array_equal(out, [Image.open(io.BytesIO(file)) for file in files])
+    with pytest.raises(ValueError, match="shape"):
+        pictures.decode(np.array([files[0], picture_file(np.tile(noise[0], (2, 1)))], object), out)

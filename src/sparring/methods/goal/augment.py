@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from sparring.methods.goal.data_settings import Augment
+from sparring.methods.goal.resampling import resample
 
 
 def augment(settings: Augment, image: jax.Array, key: jax.Array) -> jax.Array:
@@ -14,14 +15,15 @@ def augment(settings: Augment, image: jax.Array, key: jax.Array) -> jax.Array:
     area, aspect, top, left, brightness, contrast, saturation, hue, flip = jax.random.uniform(
         key, (9,), minval=-1
     )
-    x = jnp.moveaxis(image, -1, 0).astype(jnp.float32) / 255
     if settings.crop or settings.aspect:
         low, high = math.log(1 - settings.aspect), math.log(1 + settings.aspect)
         ratio = jnp.exp(low + (high - low) * (aspect + 1) / 2)
         kept = 1 - settings.crop * (area + 1) / 2
-        rows = _resampling(x.shape[1], jnp.sqrt(kept / ratio), (top + 1) / 2)
-        columns = _resampling(x.shape[2], jnp.sqrt(kept * ratio), (left + 1) / 2)
-        x = rows @ x @ columns.T
+        rows = _stretched(image.shape[0], jnp.sqrt(kept / ratio), (top + 1) / 2)
+        columns = _stretched(image.shape[1], jnp.sqrt(kept * ratio), (left + 1) / 2)
+        x = resample(image, rows, columns) / 255
+    else:
+        x = jnp.moveaxis(image, -1, 0).astype(jnp.float32) / 255
     if settings.brightness:
         x = jnp.clip(x + settings.brightness * brightness, 0, 1)
     if settings.contrast:
@@ -49,9 +51,7 @@ def recolour(x: jax.Array, saturation: jax.Array, hue: jax.Array) -> jax.Array: 
     return value - jnp.minimum(chroma * saturation, value) * jnp.clip(jnp.minimum(k, 4 - k), 0, 1)
 
 
-def _resampling(size: int, share: jax.Array, offset: jax.Array) -> jax.Array:  # [size, size]
-    """Stretches a share of an axis over all of it. A matrix, since gathers are slow on a TPU."""
+def _stretched(size: int, share: jax.Array, offset: jax.Array) -> jax.Array:  # [size]
+    """Where each pixel comes from when a share of an axis is stretched over all of it."""
     share = jnp.minimum(share, 1)
-    pixels = jnp.arange(size, dtype=jnp.float32)
-    source = offset * (1 - share) * (size - 1) + share * pixels
-    return jnp.maximum(1 - jnp.abs(source[:, None] - pixels), 0)
+    return offset * (1 - share) * (size - 1) + share * jnp.arange(size, dtype=jnp.float32)

@@ -39,5 +39,15 @@ def fit(frame: bytes | np.ndarray, shape: Shape) -> bytes | np.ndarray:
 
 
 def decode(files: np.ndarray, out: np.ndarray) -> None:  # [N] bytes, [N, H, W, 3]
+    # Opening and loading each file would spend a quarter of the time on its header and on memory.
+    canvas, header = Image.new("RGB", (out.shape[2], out.shape[1])), None
     for row, file in enumerate(files):
-        out[row] = Image.open(io.BytesIO(file))
+        if header is None or not file.startswith(header):
+            stream = io.BytesIO(file)
+            image = Image.open(stream)
+            if (image.format, image.mode, image.size) != ("JPEG", canvas.mode, canvas.size):
+                out[row] = image
+                continue
+            header = file[: stream.tell()]  # up to the pixels, so it holds the size
+        canvas.frombytes(file, "jpeg", "RGB", "")
+        out[row] = canvas
