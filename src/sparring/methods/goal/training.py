@@ -1,5 +1,6 @@
 """Behaviour cloning: one generation's updates, and the error on held-out data."""
 
+from collections.abc import Callable
 from contextlib import closing
 
 import jax
@@ -31,10 +32,17 @@ def augmented(settings: Augment | None, batch: Tree, key: jax.Array) -> Tree:
         return augment(settings, image, key)
 
     if "image" in batch:
-        batch["image"] = jax.vmap(jax.vmap(change, (0, None)))(batch["image"], keys[0])
+        batch["image"] = _by_row(jax.vmap(change, (0, None)), batch["image"], keys[0])
     if "goal" in batch and is_picture(batch["goal"].shape[1:]):
-        batch["goal"] = jax.vmap(change)(batch["goal"], keys[0 if settings.shared else 1])
+        batch["goal"] = _by_row(change, batch["goal"], keys[0 if settings.shared else 1])
     return batch
+
+
+def _by_row(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array:
+    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+        # One picture stays in the cache from the crop to the hue; a batch of them does not.
+        return jax.lax.map(lambda row: function(*row), arrays)
+    return jax.vmap(function)(*arrays)
 
 
 def measure(agent: Agent, params: Tree, batch: Tree, key: jax.Array | None = None) -> Metrics:
