@@ -26,7 +26,11 @@ from sparring.pipelines import forking_client
 _IMPORTS = (
     "kfp.dsl.executor_main",
     "flax.linen",
+    "jax.export",
+    "mctx",
     "optax",
+    "scipy.linalg",
+    "scipy.special",
     *(f"sparring.stages.{name}" for name in ("steps", "begin", "train", "evaluate", "promote")),
 )
 

@@ -9,6 +9,7 @@ from sgfmill.sgf import Sgf_game
 
 from sparring.data.sgf.games import parse_game
 from sparring.data.sgf.writing import result_text
+from sparring.learner.programs import kept
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.network import Model
 from sparring.methods.selfplay.positions import replay_games
@@ -29,11 +30,11 @@ def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any]
     boards = replay_games([replace(played, moves=moves, colours=colours)])[0].boards
     stones = np.sign(boards.chains)
 
-    @jax.jit
-    def opinion(params: Tree, boards: Tree) -> tuple[jax.Array, jax.Array]:
+    def assess(params: Tree, boards: Tree) -> tuple[jax.Array, jax.Array]:
         logits, values = Model(recipe, np.dtype("float32")).assess(params, boards)
         return jax.nn.softmax(logits), values
 
+    opinion = jax.jit(kept(f"opinion {recipe.network} {recipe.env}", assess))
     parts = [
         opinion(
             params, jax.tree.map(lambda leaf, rows=rows: leaf.take(rows, 0, mode="clip"), boards)

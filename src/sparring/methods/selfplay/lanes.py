@@ -12,6 +12,7 @@ from sparring.envs.go import rules
 from sparring.envs.go.record import BLACK, Record
 from sparring.envs.go.rules import Boards
 from sparring.learner.devices import DATA, by_rows, replicated
+from sparring.learner.programs import Arrays, kept
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.players import Choice, Player
 from sparring.seeds import Seed
@@ -30,25 +31,33 @@ class Moved(NamedTuple):
 class Mover:
     """A player, compiled to move on every board. Devices never wait for each other's searches."""
 
-    def __init__(self, player: Player, mesh: Mesh, opener: Player | None = None) -> None:
-        def move(
-            params: Tree, boards: Boards, orders: jax.Array, words: jax.Array
-        ) -> tuple[Boards, tuple[jax.Array, ...]]:
-            key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
+    def __init__(
+        self, player: Player, mesh: Mesh, opener: Player | None = None, *, name: str | None = None
+    ) -> None:
+        """Movers of one `name` must play alike: they share a traced program across processes."""
+
+        def move(params: Tree, boards: Boards, orders: jax.Array, words: jax.Array) -> Arrays:
             start = rules.empty(len(orders), boards.size, 0)._replace(komi=boards.komi)
             boards = rules.select(orders & RESTART > 0, start, boards)
-            opener_key, key = jax.random.split(key)
+            opener_key, key = jax.random.split(jax.random.wrap_key_data(words))
             otherwise = (opener or _passer)(None, boards, opener_key)
             wanted = ~boards.over & (orders & OPEN == 0)
             actions, weights = _choose_where(wanted, player, params, boards, key, otherwise)
             after = rules.select(boards.over, boards, rules.play(boards, actions))
-            return after, (actions, weights, after.over, rules.margin(after, after.over))
+            return *after, actions, weights, after.over, rules.margin(after, after.over)
+
+        def on_a_device(
+            params: Tree, boards: Boards, orders: jax.Array, words: jax.Array
+        ) -> tuple[Boards, Arrays]:
+            key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
+            program = kept(name, move) if name else move
+            results = program(params, boards, orders, jax.random.key_data(key))
+            return Boards(*results[: len(boards)]), results[len(boards) :]
 
         rows, whole = PartitionSpec(DATA), PartitionSpec()
-        self._mesh = mesh
         self._move = jax.jit(
             jax.shard_map(
-                move,
+                on_a_device,
                 mesh=mesh,
                 in_specs=(whole, rows, rows, whole),
                 out_specs=rows,

@@ -1,5 +1,6 @@
 """Replaying stored games into the positions that training sees."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from sparring.envs.go import rules
 from sparring.envs.go.record import Record
 from sparring.envs.go.rules import Boards
+from sparring.learner.programs import Arrays, kept
 from sparring.methods.selfplay.games import GAMES_PER_CHUNK, move_weights, search_targets
 
 _PLIES = 16  # Replayed per call, so that one compiled program serves games of every length.
@@ -27,15 +29,18 @@ class Positions(NamedTuple):
 
 
 @jax.jit
-def _start(setup: jax.Array, komi: jax.Array) -> Boards:
-    return rules.from_stones(setup, jnp.ones_like(komi), komi)
+@partial(kept, "start a replay")
+def _start(setup: jax.Array, komi: jax.Array) -> Arrays:
+    return tuple(rules.from_stones(setup, jnp.ones_like(komi), komi))
 
 
 @jax.jit
-def _replay(
-    boards: Boards, moves: jax.Array, colours: jax.Array
-) -> tuple[Boards, Boards, jax.Array]:
-    """`moves` and `colours` are [T, B]; past a game's end they are passes."""
+@partial(kept, "replay")
+def _replay(boards: Boards, moves: jax.Array, colours: jax.Array) -> Arrays:
+    """The last boards' fields, those of all before them, and the ownership at the end.
+
+    `moves` and `colours` are [T, B]; past a game's end they are passes.
+    """
 
     def ply(boards: Boards, given: tuple[jax.Array, jax.Array]) -> tuple[Boards, Boards]:
         move, colour = given
@@ -49,7 +54,7 @@ def _replay(
         return rules.play(before, move), before
 
     boards, history = jax.lax.scan(ply, boards, (moves, colours))
-    return boards, history, rules.ownership(boards)
+    return *boards, *history, rules.ownership(boards)
 
 
 def replay_games(games: list[Record]) -> tuple[Positions, np.ndarray]:
@@ -75,11 +80,12 @@ def replay_games(games: list[Record]) -> tuple[Positions, np.ndarray]:
     parts = []
     # On the host's CPU: accelerators are busy with the updates.
     with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        boards = _start(setup, komi)
+        boards = Boards(*_start(setup, komi))
         for first in range(0, plies, _PLIES):
             part = slice(first, first + _PLIES)
-            boards, history, ownership = _replay(boards, moves[part], colours[part])
-            parts.append(history)
+            *fields, ownership = _replay(boards, moves[part], colours[part])
+            boards = Boards(*fields[: len(boards)])
+            parts.append(Boards(*fields[len(boards) :]))
 
     positions = Positions(
         boards=jax.tree.map(lambda *leaves: np.concatenate(leaves)[ply_of, game_of], *parts),

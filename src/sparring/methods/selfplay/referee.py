@@ -27,7 +27,7 @@ class GoReferee(MatchReferee):
         self.recipe = recipe
         self._mesh = local_mesh()
         self._movers: dict[str, lanes.Mover] = {}
-        self._opener = lanes.Mover(random_stone, self._mesh)
+        self._opener = lanes.Mover(random_stone, self._mesh, name="opener")
 
     def player(self, contestant: Contestant) -> Player:
         if contestant.params is None:
@@ -88,9 +88,10 @@ class GoReferee(MatchReferee):
         """Checkpoints with the same network share one compiled program."""
         player = self.player(contestant)
         own = contestant.recipe or self.recipe
-        kind = contestant.name if contestant.params is None else f"{own.network} {own.env.reward}"
+        style = f"{self.recipe.match_search()} {self.recipe.evaluate.temperature}"
+        kind = contestant.name if contestant.params is None else f"{own.network} {own.env} {style}"
         if kind not in self._movers:
-            self._movers[kind] = lanes.Mover(player, self._mesh)
+            self._movers[kind] = lanes.Mover(player, self._mesh, name=f"match {kind}")
         return self._movers[kind]
 
 

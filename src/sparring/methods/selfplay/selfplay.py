@@ -68,11 +68,13 @@ class SelfPlayer:
         self._recipe = recipe
         self._mesh = local_mesh()
         quick = recipe.search.model_copy(update={"simulations": recipe.collect.quick_simulations})
+        temperature = recipe.collect.temperature
         self._full, self._quick = (
             lanes.Mover(
-                network_player(recipe, search, recipe.collect.temperature, explores=True),
+                network_player(recipe, search, temperature, explores=True),
                 self._mesh,
                 random_stone,
+                name=f"self-play {recipe.network} {recipe.env} {search} {temperature}",
             )
             for search in (recipe.search, quick)
         )
