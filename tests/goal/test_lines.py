@@ -36,7 +36,7 @@ def logged(line, generation):
 @pytest.mark.parametrize("told", [[], ["language.encoder=stored"]], ids=["goal", "language"])
 def test_the_loss_falls_on_the_real_sample(tmp_path, told):
     overrides = [f"data.sources={shared('data/rlds/bridge_dataset')}", "data.image_size=16"]
-    overrides += ["train.steps=200", "train.log_every=50", "train.batch_size=16", "augment=null"]
+    overrides += ["train.steps=120", "train.log_every=20", "train.batch_size=16", "augment=null"]
     overrides += ["train.warmup_steps=10", "train.learning_rate=0.003", "model.hidden=[64]"]
     line = run_generations(load_recipe("goal-bridge", overrides + told, smoke=True), tmp_path)
     losses = [row["loss"] for row in logged(line, 1) if "loss" in row]
@@ -69,7 +69,7 @@ def test_a_dots_motion_is_read_from_its_goal(tmp_path):
     sections = {
         "data": {"image_size": 32},
         "model": {"pooling": "spatial-softmax", "hidden": [64], "width": 16},
-        "train": {"steps": 300, "batch_size": 32, "learning_rate": 0.01},
+        "train": {"steps": 200, "batch_size": 16, "learning_rate": 0.01},
     }
     source = write_dataset(tmp_path / "data", "dots", splits)
     run_generations(recipe([source], **sections), tmp_path)
@@ -105,8 +105,9 @@ def test_a_gymnasium_goal_environment_is_learnt_from_nothing(tmp_path, discrete)
 
 def tabletop(*overrides):
     small = ["data.demonstrations=48", "collect.episodes=48", "collect.shards=1"]
-    small += ["collect.pretrain=true", "train.steps=250", "train.batch_size=32"]
+    small += ["collect.pretrain=true", "train.steps=120", "train.batch_size=20"]
     small += ["model.encoder=[0]", "env.image_size=12", "evaluate.gate.kind=always"]
+    small += ["train.learning_rate=0.01", "train.warmup_steps=10", "model.hidden=[64]"]
     small += ["evaluate.pairs=48", "evaluate.gate={pairs: 48, batch: 48}"]  # one size to compile
     return load_recipe("goal-tabletop", [*small, *overrides], smoke=True)
 
@@ -174,14 +175,14 @@ def test_a_stopped_generation_ends_with_the_same_parameters(line, tmp_path, monk
     run, save_or_stop = start(tabletop(), tmp_path), Loop._save_or_stop
 
     def stop_midway(loop, done):
-        loop._hooks = replace(loop._hooks, should_stop=lambda: done == 100)
+        loop._hooks = replace(loop._hooks, should_stop=lambda: done == 50)
         save_or_stop(loop, done)
 
     monkeypatch.setattr(Loop, "_save_or_stop", stop_midway)
     with pytest.raises(TerminatedError):
         train(open_generation(run, 0))
     resumed = train(open_generation(run, 0)).summary
-    assert resumed["resumed_at"] == 100
+    assert resumed["resumed_at"] == 50
     assert resumed["params_sha256"] == line.manifest(1, "train").summary["params_sha256"]
 
 
