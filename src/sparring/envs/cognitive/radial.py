@@ -66,7 +66,8 @@ class RadialMaze(Task):
     def text(self, state: RadialState) -> str:
         if state.time % 2:
             return f"store: the outcome in pair {state.pair}"
-        return f"recall: pair {state.pair}, baited on the {self.actions.names[state.baits[state.pair]]}"
+        side = self.actions.names[state.baits[state.pair]]
+        return f"recall: pair {state.pair}, baited on the {side}"
 
     def _trial(self, number: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         pair_key, drawing_key = jax.random.split(key)
