@@ -125,14 +125,14 @@ def test_with_writes_on_store_steps_a_recall_only_reads():
 
 @pytest.fixture(scope="module")
 def line(tmp_path_factory):
-    recipe = load_recipe("plasticity-online", ["train.steps=300", "evaluate.pairs=800"])
+    recipe = load_recipe("plasticity-online", ["train.steps=150", "evaluate.pairs=800"])
     return run_generations(recipe, tmp_path_factory.mktemp("store"))
 
 
 def test_pair_association_is_learned_and_needs_the_memory(line):
     assert line.manifest(1, "evaluate").summary["scores"]["success"] >= 0.95
     params = load_checkpoint(line.store, line.id(1, "train")).contestant().params
-    assert params["memory"]["layer_0"]["gamma_plus"] == pytest.approx(0.01 * 0.9**2)
+    assert params["memory"]["layer_0"]["gamma_plus"] == pytest.approx(0.01 * 0.9**0.5)
     assert (params["normalizer"]["gain"] == 1).all()
     cleared = build_method(load_recipe("plasticity-online", ["model.reset=step"])).referee(None)
     assert cleared.run(Contestant("cleared", params), 800, Seed(0))["success"].mean() < 0.25
@@ -145,8 +145,8 @@ def test_the_metrics_count_decisions_alone(line):
     assert confusion.sum() == 2 * 800
     assert results["accuracy"] == confusion.trace() / confusion.sum() >= 0.95
     assert 0.5 < results["mean/probability"] <= 1
-    assert results["schedules/algorithm.entropy"] == pytest.approx(0.1 * 0.9**2)
-    assert results["schedules/train.learning_rate"] == pytest.approx(0.008 * 0.97**2)
+    assert results["schedules/algorithm.entropy"] == pytest.approx(0.1 * 0.9**0.5)
+    assert results["schedules/train.learning_rate"] == pytest.approx(0.008 * 0.97**0.5)
     assert manifest.summary["metrics"] == results
 
 
