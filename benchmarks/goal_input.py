@@ -3,7 +3,7 @@
 Both mix two splits of made-up episodes in Bridge V2's layout 0.8 to 0.2, relabel actions and goals,
 shuffle, and decode two JPEG files of 256×256 pixels for each sample. Each measurement has a process
 of its own, and counts the CPU time of all its threads. DIR is a folder into which TensorFlow was
-installed (see docs/methods/goal.md); without it, only Sparring is measured.
+installed (see docs/methods/goal.md); without it, only the first table is measured.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from importlib.util import find_spec
 from itertools import count, islice
 from pathlib import Path
 from statistics import median
@@ -22,10 +23,11 @@ from typing import Any
 import numpy as np
 
 import sparring
-from benchmarks.memory import header, row
+from benchmarks.memory import header, listed, row
 
 EPISODES, FRAMES, SIZE, BATCH, SHUFFLE = 100, 40, 256, 64, 1000
 WEIGHTS = {"train": 0.8, "success": 0.2}
+PLAIN, FAST, PEER = "Sparring", "Sparring with simplejpeg", "tf.data"
 WORK = {"Up to decoded batches": (False, 60), "With augmentation": (True, 12)}  # timed batches
 
 
@@ -161,9 +163,14 @@ def rate(batches: Iterator[Any], timed: int) -> float:
     return samples / (time.process_time() - started)
 
 
-def rates(folder: Path, tensorflow: str | None) -> list[float]:
-    sys.path += [tensorflow] if tensorflow else []
-    pipeline = theirs if tensorflow else ours
+def rates(folder: Path, name: str, tensorflow: str) -> list[float]:
+    if name == PEER:
+        sys.path.append(tensorflow)
+    elif name == PLAIN:
+        from sparring.methods.goal import pictures
+
+        pictures.simplejpeg = None
+    pipeline = theirs if name == PEER else ours
     return [rate(pipeline(folder, augment), timed) for augment, timed in WORK.values()]
 
 
@@ -172,12 +179,16 @@ def one_pass(folder: Path, episodes: int) -> tuple[float, float]:
 
 
 def speed(folder: Path, tensorflow: str, rounds: int) -> None:
-    """The two take turns, so that a busy machine slows both."""
-    found = np.array([[apart(rates, folder, t) for t in (None, tensorflow)] for _ in range(rounds)])
-    header("Samples a CPU second", "Sparring", "tf.data", "Ratio, by round")
-    for name, (first, second) in zip(WORK, found.T, strict=True):
-        ratios = ", ".join(f"{ratio:.2f}" for ratio in first / second)
-        row(name, f"{median(first):,.0f}", f"{median(second):,.0f}", ratios)
+    """The pipelines take turns, so that a busy machine slows them all."""
+    names = [PLAIN, PEER, *([FAST] if find_spec("simplejpeg") else [])]
+    found = np.array([[apart(rates, folder, n, tensorflow) for n in names] for _ in range(rounds)])
+    header("Samples a CPU second (against tf.data, by round)", *WORK)
+    for name, own in zip(names, found.swapaxes(0, 1), strict=True):
+        cells = [f"{median(each):,.0f}" for each in own.T]
+        if name != PEER:
+            ratios = (own / found[:, names.index(PEER)]).T
+            cells = [f"{cell} ({listed(each)})" for cell, each in zip(cells, ratios, strict=True)]
+        row(name, *cells)
 
 
 def main() -> None:

@@ -7,6 +7,11 @@ from PIL import Image
 
 from sparring.methods.goal.signature import Shape, is_picture
 
+try:
+    import simplejpeg  # Pillow's pixels, written straight into the batch
+except ModuleNotFoundError:
+    simplejpeg = None
+
 _MOST_RAW_PIXELS = 64 * 64
 
 
@@ -49,5 +54,8 @@ def decode(files: np.ndarray, out: np.ndarray) -> None:  # [N] bytes, [N, H, W, 
                 out[row] = image
                 continue
             header = file[: stream.tell()]  # up to the pixels, so it holds the size
-        canvas.frombytes(file, "jpeg", "RGB", "")
-        out[row] = canvas
+        if simplejpeg:
+            simplejpeg.decode_jpeg(file, buffer=out[row], strict=False)
+        else:
+            canvas.frombytes(file, "jpeg", "RGB", "")
+            out[row] = canvas
