@@ -23,7 +23,7 @@ def needs(package):
 @pytest.mark.parametrize(
     ("name", "shape", "actions"),
     [
-        ("memory-minigrid", (3 * 3 * 20,), 3),
+        ("memory-minigrid", (5 * 5 * 20,), 3),
         ("memory-minigrid-pixel", (56, 56, 3), 7),
         pytest.param("memory-gym", (84, 84, 3), 4, marks=needs("memory_gym")),
         pytest.param("memory-gym-easy", (84, 84, 3), 9, marks=needs("memory_gym")),
