@@ -113,7 +113,7 @@ def test_a_held_out_share_keeps_its_episodes_as_data_is_added(tmp_path):
             validation_chunks(settings.data, found),
         )
         actions = (own.read(experience.store).columns["action"] for (own,) in both)
-        return [{int(n) for n in each.table[each.index[::2], 0]} for each in actions]
+        return [{int(n) for n in each.table[each.rows[::2], 0]} for each in actions]
 
     (trained, held), (more_trained, more_held) = sides(40), sides(120)
     assert trained | held == set(range(40))

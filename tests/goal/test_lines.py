@@ -87,7 +87,7 @@ def test_a_dots_motion_is_read_from_its_goal(tmp_path):
 
 
 @pytest.mark.parametrize("discrete", [False, True])
-def test_a_gymnasium_goal_environment_is_learnt_from_nothing(tmp_path, discrete):
+def test_a_gymnasium_goal_environment_is_learnt_from_nothing(tmp_path, capsys, discrete):
     settings = recipe(
         env=reach(discrete=discrete),
         data={"mixture": {"success": 1, "failure": 3}},
@@ -101,6 +101,7 @@ def test_a_gymnasium_goal_environment_is_learnt_from_nothing(tmp_path, discrete)
     assert before.scores["success"] < 0.2
     assert after.scores["success"] > 0.7
     assert (after.promoted, after.verdict["gate"]) == (True, "paired")
+    assert capsys.readouterr().err.count("no display") == 1
 
 
 def tabletop(*overrides):

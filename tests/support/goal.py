@@ -48,14 +48,19 @@ def reach(**options):
 
 
 class Reach(gym.Env):
-    """A point on a 7×7 grid has 10 steps to get to a goal that is 3 to 6 cells away."""
+    """A point on a 7×7 grid has 10 steps to get to a goal that is 3 to 6 cells away.
 
+    Like a robot simulator on a server, it offers pictures but cannot draw them.
+    """
+
+    metadata = {"render_modes": ["rgb_array"]}
     MOVES = np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
     observation_space = spaces.Dict(
         dict.fromkeys(("observation", "achieved_goal", "desired_goal"), spaces.Box(-1, 1, (2,)))
     )
 
-    def __init__(self, discrete=False):
+    def __init__(self, discrete=False, render_mode=None):
+        self.render_mode = render_mode
         self.action_space = spaces.Discrete(4) if discrete else spaces.Box(-1, 1, (2,))
 
     def reset(self, *, seed=None, options=None):
@@ -71,6 +76,9 @@ class Reach(gym.Env):
         self.steps, self.place = self.steps + 1, np.clip(self.place + move, -3, 3)
         there = bool(np.abs(self.place - self.goal).max() < 0.5)
         return self._observe(), float(there), there, self.steps == 10, {"is_success": there}
+
+    def render(self):
+        raise RuntimeError("no display")
 
     def _observe(self):
         place, goal = np.float32(self.place / 3), np.float32(self.goal / 3)

@@ -8,12 +8,13 @@ import numpy as np
 
 from sparring.arena.referees import Contestant, EpisodeReferee, Records
 from sparring.envs.base import Batch, Environment, Observation
+from sparring.errors import SparringError
 from sparring.learner.state import Tree
 from sparring.methods.base import Policy
 from sparring.methods.onpolicy.episodes import Moment, Player
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.networks.encoders import is_image
-from sparring.reporting import exhibits
+from sparring.reporting import events, exhibits
 from sparring.seeds import Seed
 
 _SHOWN_STEPS = 1000
@@ -26,6 +27,7 @@ class PolicyReferee(EpisodeReferee):
         """`policy(greedy)` is how a checkpoint acts."""
         self.score = recipe.env.score
         self._env = env
+        self._drawable = True
         actions = recipe.evaluate.actions
         self._players = {"": Player(policy(actions != "sampled"), env, recipe)}
         if actions == "both":
@@ -52,10 +54,7 @@ class PolicyReferee(EpisodeReferee):
                     view = _plain_view(moment.observation) if len(steps) < _SHOWN_STEPS else ""
                 action = self._env.actions.name(moment.action[0])
                 steps.append(exhibits.Step(view, action, float(moment.transition.reward[0])))
-            if len(steps) >= _SHOWN_STEPS:
-                drawn.append(None)
-            else:
-                drawn.append(batch.text() if (picture := batch.picture()) is None else picture)
+            drawn.append(self._draw(batch) if len(steps) < _SHOWN_STEPS else None)
 
         self._players[""].watch(agent.params, seed, look, render=True)
         return exhibits.episode(steps, caption=agent.name)
@@ -79,6 +78,17 @@ class PolicyReferee(EpisodeReferee):
     def close(self) -> None:
         for player in self._players.values():
             player.close()
+
+    def _draw(self, batch: Batch) -> np.ndarray | str | None:
+        if not self._drawable:
+            return None
+        try:
+            return batch.text() if (picture := batch.picture()) is None else picture
+        except SparringError as error:
+            # Without a display MuJoCo fails here, and aborts the process if it is asked again.
+            self._drawable = False
+            events.warn(f"The report shows observations instead of pictures. {error}")
+            return None
 
 
 def _plain_view(observation: Observation) -> np.ndarray | str:
