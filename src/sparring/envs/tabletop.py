@@ -50,7 +50,7 @@ class Tabletop(CompiledEnvironment):
     def reset(self, key: jax.Array) -> tuple[Table, Any]:
         # The first of many draws that fits; the chance that none does is under 1e-11.
         draws = jax.random.uniform(key, (3, 48, 2), minval=-1)
-        pucks, goals, places = draws * np.float32([_INNER, _INNER, 1 - HAND])[:, None, None]
+        pucks, goals, places = draws * jnp.array([_INNER, _INNER, 1 - HAND])[:, None, None]
         apart = _length(goals - pucks)
         chosen = jnp.argmax((apart > NEAREST) & (apart < FARTHEST))
         puck, goal = pucks[chosen], goals[chosen]

@@ -134,7 +134,7 @@ class Mixture:
             batch["goal"] = columns[self._signature.achieved].at(first + ends)
             commanded = random.random(len(steps)) < self._goals.commanded
             if "goal" in columns:
-                commanded &= columns["goal"].index[first + steps] >= 0
+                commanded &= columns["goal"].rows[first + steps] >= 0
                 batch["goal"][commanded] = columns["goal"].at((first + steps)[commanded])
                 ends = np.where(commanded, lengths - 1, ends)
         action = columns["action"].at(first[:, None] + np.minimum(ahead, ends[:, None] - 1))

@@ -24,10 +24,10 @@ class Column(NamedTuple):
     """A goal or an instruction is the same for many frames, so equal values are kept once."""
 
     table: np.ndarray  # [U, ...], or [U] of bytes
-    index: np.ndarray  # [N], the row of each frame, or -1 if its episode lacks this column
+    rows: np.ndarray  # [N], the row of each frame, or -1 if its episode lacks this column
 
     def at(self, frames: np.ndarray) -> np.ndarray:
-        return self.table[self.index[frames]]
+        return self.table[self.rows[frames]]
 
 
 class Episodes(NamedTuple):
@@ -74,7 +74,7 @@ def join(parts: Sequence[Episodes]) -> Episodes:
                 indices.append(np.full(part.lengths.sum(), -1, np.int32))
                 continue
             tables.append(column.table)
-            indices.append(np.where(column.index < 0, -1, column.index + rows))
+            indices.append(np.where(column.rows < 0, -1, column.rows + rows))
             rows += len(column.table)
         columns[name] = Column(np.concatenate(tables), np.concatenate(indices))
     return Episodes(np.concatenate([part.lengths for part in parts]), columns)
@@ -151,8 +151,13 @@ class _Draft:
                 # An episode's last frame starts no transition.
                 index = np.delete(arrays[f"{name}/index"], np.cumsum(self.lengths) - 1)
                 values = table[index].astype(np.float64)
-                measures = {"mean": np.mean, "variance": np.var, "min": np.min, "max": np.max}
+                measures: dict[str, Any] = {
+                    "mean": np.mean,
+                    "variance": np.var,
+                    "min": np.min,
+                    "max": np.max,
+                }
                 found[name] = {"count": len(values)} | {
-                    key: np.apply_along_axis(f, 0, values).tolist() for key, f in measures.items()
+                    key: f(values, axis=0).tolist() for key, f in measures.items()
                 }
         return found

@@ -1,16 +1,16 @@
 """How frames are kept: small ones as pixels, large ones compressed until they are drawn."""
 
 import io
+from importlib import import_module
+from importlib.util import find_spec
 
 import numpy as np
 from PIL import Image
 
 from sparring.methods.goal.signature import Shape, is_picture
 
-try:
-    import simplejpeg  # Pillow's pixels, written straight into the batch
-except ModuleNotFoundError:
-    simplejpeg = None
+# It gives Pillow's pixels, but writes them straight into the batch.
+simplejpeg = import_module("simplejpeg") if find_spec("simplejpeg") else None
 
 _MOST_RAW_PIXELS = 64 * 64
 

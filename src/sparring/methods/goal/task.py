@@ -70,7 +70,7 @@ class Task(Environment):
 
     def decode(self, vectors: jax.Array) -> jax.Array:  # [..., A] -> the environment's actions
         if isinstance(self.actions, Continuous):
-            return jnp.clip(vectors, np.float32(self.actions.low), np.float32(self.actions.high))
+            return jnp.clip(vectors, jnp.array(self.actions.low), jnp.array(self.actions.high))
         parts = jnp.split(vectors, np.cumsum(self._counts)[:-1], axis=-1)
         choices = jnp.stack([part.argmax(axis=-1) for part in parts], axis=-1)
         return choices[..., 0] if isinstance(self.actions, Discrete) else choices
