@@ -1,11 +1,13 @@
 """Encoders and action distributions."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 from scipy import special, stats
 
 from sparring.errors import InputError
+from sparring.networks.dense import dense
 from sparring.networks.distributions import Categorical, Gaussian, MultiCategorical
 from sparring.networks.encoders import Encoder, check_encoder
 
@@ -69,3 +71,16 @@ def test_a_continuous_policy_is_a_normal_distribution():
     assert entropy == pytest.approx(normal.entropy().sum(), rel=1e-5)
     assert mode.tolist() == mean.tolist()
     np.testing.assert_allclose(np.std(samples, axis=0), deviation, rtol=0.03)
+
+
+def test_the_quick_dense_layer_has_flaxs_gradients():
+    x = np.random.default_rng(0).standard_normal((3, 5, 4), np.float32)
+    params = nn.Dense(2).init(jax.random.key(0), x)
+
+    def gradients(layer):
+        return jax.grad(lambda params, x: (layer.apply(params, x) ** 3).sum(), (0, 1))(params, x)
+
+    for ours, flaxs in zip(
+        *(jax.tree.leaves(gradients(f(2))) for f in (dense, nn.Dense)), strict=True
+    ):
+        np.testing.assert_allclose(ours, flaxs, rtol=1e-5, atol=1e-6)

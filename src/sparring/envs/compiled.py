@@ -65,16 +65,25 @@ class CompiledEnvironment(Environment):
         return jax.vmap(self.reset)(keys)
 
     def step_all(self, states: Any, actions: jax.Array, keys: jax.Array) -> tuple[Any, Transition]:
-        """Steps B environments, and resets those whose episode ends."""
+        """Steps B environments, and resets those whose episode ends.
+
+        `keys` [B] may come already split, as [B, 2].
+        """
         if isinstance(self.actions, Continuous):
             actions = jnp.clip(actions, np.array(self.actions.low), np.array(self.actions.high))
-        step_keys, reset_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
+        step_keys, reset_keys = (keys if keys.ndim == 2 else jax.vmap(jax.random.split)(keys)).T
         states, outcome = jax.vmap(self.step)(states, actions, step_keys)
         terminated = outcome.terminated.astype(bool)
         truncated = outcome.truncated.astype(bool) & ~terminated
-        states, observation = where_rows(
-            terminated | truncated, self.reset_all(reset_keys), (states, outcome.observation)
-        )
+        ended, stepped = terminated | truncated, (states, outcome.observation)
+
+        def restart() -> Any:
+            return where_rows(ended, self.reset_all(reset_keys), stepped)
+
+        if jax.default_backend() == "cpu":  # An accelerator would wait longer for the branch.
+            states, observation = jax.lax.cond(ended.any(), restart, lambda: stepped)
+        else:
+            states, observation = restart()
         return states, Transition(
             observation=observation,
             final_observation=outcome.observation,

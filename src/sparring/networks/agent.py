@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from sparring.envs.spaces import ActionSpace
+from sparring.networks.dense import dense
 from sparring.networks.distributions import ActionHead, Distribution
 from sparring.networks.encoders import Encoder
 from sparring.networks.sequence import Memory, build_sequence_model, orthogonal
@@ -47,11 +48,11 @@ class ActorCritic(nn.Module):
         def hidden(name: str) -> jax.Array:
             if not (width := self.settings.readout_width):
                 return outputs
-            layer = nn.Dense(width, dtype=self.dtype, kernel_init=orthogonal, name=name)
+            layer = dense(width, dtype=self.dtype, kernel_init=orthogonal, name=name)
             return nn.tanh(layer(outputs))
 
         policy = ActionHead(self.actions, self.dtype, name="actor")(hidden("actor_hidden"))
-        critic = nn.Dense(1, dtype=self.dtype, kernel_init=orthogonal, name="critic")
+        critic = dense(1, dtype=self.dtype, kernel_init=orthogonal, name="critic")
         return memory, policy, critic(hidden("critic_hidden"))[..., 0].astype(jnp.float32)
 
     def step(

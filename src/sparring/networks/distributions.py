@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.envs.spaces import ActionSpace, Continuous, Discrete
+from sparring.networks.dense import dense
 
 
 class Categorical(NamedTuple):
@@ -84,7 +85,7 @@ class ActionHead(nn.Module):
     def __call__(self, features: jax.Array) -> Distribution:
         def linear(size: int) -> jax.Array:
             # A small gain starts the policy near uniform, whatever the features' scale.
-            layer = nn.Dense(size, dtype=self.dtype, kernel_init=nn.initializers.orthogonal(0.01))
+            layer = dense(size, dtype=self.dtype, kernel_init=nn.initializers.orthogonal(0.01))
             return layer(features).astype(jnp.float32)
 
         if isinstance(self.actions, Discrete):

@@ -6,6 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from sparring.networks.dense import dense
 from sparring.networks.sequence import Memory, SequenceModel, forget, orthogonal
 
 
@@ -19,7 +20,7 @@ class FeedForward(SequenceModel):
         self, memory: Memory, inputs: jax.Array, first: jax.Array
     ) -> tuple[Memory, jax.Array]:
         for _ in range(self.settings.layers):
-            inputs = nn.relu(nn.Dense(self.settings.width, dtype=self.dtype)(inputs))
+            inputs = nn.relu(dense(self.settings.width, dtype=self.dtype)(inputs))
         return memory, inputs
 
 

@@ -129,9 +129,8 @@ class Learner:
         algorithm, count = self._algorithm, sequences.first.shape[0]
         size = count // algorithm.minibatches
         mesh = devices.training_mesh(self._train)
-        orders = jax.vmap(lambda key: jax.random.permutation(key, count))(
-            jax.random.split(key, algorithm.epochs)
-        )
+        # `jax.random.permutation` sorts twice, against ties too rare to matter to a minibatch.
+        orders = jnp.argsort(jax.random.bits(key, (algorithm.epochs, count)), stable=False)
 
         def step(
             carry: tuple[State, jax.Array], chosen: jax.Array

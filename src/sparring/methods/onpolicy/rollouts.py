@@ -107,10 +107,13 @@ def roll_out(
     """Pure. Fields of the rollout that the caller does not use cost nothing once compiled."""
     count = actors.first.shape[0]
 
-    def step(actors: Actors, key: jax.Array) -> tuple[Actors, Rollout]:
+    def split(key: jax.Array) -> tuple[jax.Array, jax.Array]:
         act_key, env_key = jax.random.split(key)
+        return act_key, jax.vmap(jax.random.split)(jax.random.split(env_key, count))
+
+    def step(actors: Actors, keys: tuple[jax.Array, jax.Array]) -> tuple[Actors, Rollout]:
+        act_key, env_keys = keys
         action, memory, _ = acted = act(actors.memory, actors.observation, actors.first, act_key)
-        env_keys = jax.random.split(env_key, count)
         env_state, transition = env.step_all(actors.env_state, action, env_keys)
         final_value = zeros = jnp.zeros_like(transition.reward)
         if appraise is not None:
@@ -122,7 +125,8 @@ def roll_out(
             )
         return _advance(actors, acted, env_state, transition, final_value, jnp.where)
 
-    return jax.lax.scan(step, actors, jax.random.split(key, steps))
+    # All at once: for a few small environments, splitting keys costs more than stepping.
+    return jax.lax.scan(step, actors, jax.vmap(split)(jax.random.split(key, steps)))
 
 
 def roll_out_on_host(

@@ -1,0 +1,34 @@
+"""A dense layer whose weight gradient is quick on a CPU.
+
+XLA gives a product with a transposed left side to a kernel that is five times slower than its best.
+So the inputs are transposed first, as a copy.
+"""
+
+from functools import partial
+from typing import Any
+
+import flax.linen as nn
+import jax
+
+
+@jax.custom_vjp
+def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+    return x @ kernel
+
+
+def _backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    x, kernel = saved
+    columns = x.reshape(-1, x.shape[-1]).T
+    if jax.default_backend() == "cpu":
+        columns = jax.lax.optimization_barrier(columns)
+    return grad @ kernel.T, columns @ grad.reshape(-1, grad.shape[-1])
+
+
+_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)
+
+
+def _dot_general(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    return _product(x, kernel)
+
+
+dense = partial(nn.Dense, dot_general=_dot_general)
