@@ -14,7 +14,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from importlib.util import find_spec
 from itertools import count, islice
 from pathlib import Path
 from statistics import median
@@ -27,7 +26,7 @@ from benchmarks.memory import header, listed, row
 
 EPISODES, FRAMES, SIZE, BATCH, SHUFFLE = 100, 40, 256, 64, 1000
 WEIGHTS = {"train": 0.8, "success": 0.2}
-PLAIN, FAST, PEER = "Sparring", "Sparring with simplejpeg", "tf.data"
+OURS, PEER = "Sparring", "tf.data"
 WORK = {"Up to decoded batches": (False, 60), "With augmentation": (True, 12)}  # timed batches
 
 
@@ -166,10 +165,6 @@ def rate(batches: Iterator[Any], timed: int) -> float:
 def rates(folder: Path, name: str, tensorflow: str) -> list[float]:
     if name == PEER:
         sys.path.append(tensorflow)
-    elif name == PLAIN:
-        from sparring.methods.goal import pictures
-
-        pictures.simplejpeg = None
     pipeline = theirs if name == PEER else ours
     return [rate(pipeline(folder, augment), timed) for augment, timed in WORK.values()]
 
@@ -180,7 +175,7 @@ def one_pass(folder: Path, episodes: int) -> tuple[float, float]:
 
 def speed(folder: Path, tensorflow: str, rounds: int) -> None:
     """The pipelines take turns, so that a busy machine slows them all."""
-    names = [PLAIN, PEER, *([FAST] if find_spec("simplejpeg") else [])]
+    names = [OURS, PEER]
     found = np.array([[apart(rates, folder, n, tensorflow) for n in names] for _ in range(rounds)])
     header("Samples a CPU second (against tf.data, by round)", *WORK)
     for name, own in zip(names, found.swapaxes(0, 1), strict=True):

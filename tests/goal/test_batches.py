@@ -128,9 +128,7 @@ def test_commanded_goals_are_kept_for_successes_but_not_for_failures(stream):
     assert not commanded[failed].any()
 
 
-@pytest.mark.parametrize("fast", [False, True], ids=["pillow", "simplejpeg"])
-def test_files_decode_as_pillow_opens_them_and_another_size_is_an_error(fast, monkeypatch):
-    monkeypatch.setattr(pictures, "simplejpeg", pytest.importorskip("simplejpeg") if fast else None)
+def test_files_decode_as_pillow_opens_them_and_another_size_is_an_error():
     noise = np.random.default_rng(0).integers(0, 256, (5, 20, 30, 3), np.uint8)
     progressive = io.BytesIO()
     Image.fromarray(noise[4]).save(progressive, "JPEG", progressive=True, subsampling=0)

@@ -1,16 +1,12 @@
 """How frames are kept: small ones as pixels, large ones compressed until they are drawn."""
 
 import io
-from importlib import import_module
-from importlib.util import find_spec
 
 import numpy as np
+import simplejpeg
 from PIL import Image
 
 from sparring.methods.goal.signature import Shape, is_picture
-
-# It gives Pillow's pixels, but writes them straight into the batch.
-simplejpeg = import_module("simplejpeg") if find_spec("simplejpeg") else None
 
 _MOST_RAW_PIXELS = 64 * 64
 
@@ -45,17 +41,14 @@ def fit(frame: bytes | np.ndarray, shape: Shape) -> bytes | np.ndarray:
 
 def decode(files: np.ndarray, out: np.ndarray) -> None:  # [N] bytes, [N, H, W, 3]
     # Opening and loading each file would spend a quarter of the time on its header and on memory.
-    canvas, header = Image.new("RGB", (out.shape[2], out.shape[1])), None
+    size, header = (out.shape[2], out.shape[1]), None
     for row, file in enumerate(files):
         if header is None or not file.startswith(header):
             stream = io.BytesIO(file)
             image = Image.open(stream)
-            if (image.format, image.mode, image.size) != ("JPEG", canvas.mode, canvas.size):
+            if (image.format, image.mode, image.size) != ("JPEG", "RGB", size):
                 out[row] = image
                 continue
             header = file[: stream.tell()]  # up to the pixels, so it holds the size
-        if simplejpeg:
-            simplejpeg.decode_jpeg(file, buffer=out[row], strict=False)
-        else:
-            canvas.frombytes(file, "jpeg", "RGB", "")
-            out[row] = canvas
+        # It gives Pillow's pixels, but writes them straight into the batch.
+        simplejpeg.decode_jpeg(file, buffer=out[row], strict=False)

@@ -58,9 +58,11 @@ class Conv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
         if self.has_variable(SAMPLED, "kernel"):
             return toom.convolve(x, self.get_variable(SAMPLED, "kernel")) + bias
-        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
-        layout = ("HWNC", "HWIO", "HWNC")
-        return jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout) + bias
+        # Batch first: inside a loop, a CPU is 50 times slower in any other layout.
+        x, kernel = jnp.moveaxis(x.astype(self.dtype), 2, 0), kernel.astype(self.dtype)
+        layout = ("NHWC", "HWIO", "NHWC")
+        y = jax.lax.conv_general_dilated(x, kernel, (1, 1), "SAME", None, None, layout)
+        return jnp.moveaxis(y, 0, 2) + bias
 
 
 class Trunk(nn.Module):
