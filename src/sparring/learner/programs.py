@@ -37,7 +37,7 @@ def kept(description: str, function: Callable[..., Arrays]) -> Callable[..., Arr
     """
 
     def call(*arguments: Any) -> Arrays:
-        root = jax.config.jax_compilation_cache_dir
+        root = jax.config.values["jax_compilation_cache_dir"]
         # Beside an accelerator, a program may be meant for either kind of device.
         if not root or "://" in root or jax.default_backend() != "cpu":
             return function(*arguments)
@@ -48,7 +48,7 @@ def kept(description: str, function: Callable[..., Arrays]) -> Callable[..., Arr
         name = hashlib.sha256(repr([_code(), settings, devices, inputs]).encode()).hexdigest()
         path = Path(root, f"traced-{name}")
         if (program := _read(path)) is None:
-            flat = jax.jit(lambda *leaves: function(*tree.unflatten(leaves)))
+            flat = jax.jit(lambda *leaves: function(*jax.tree.unflatten(tree, leaves)))
             shapes = (jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
             program = bytes(jax.export.export(flat)(*shapes).serialize())
             _write(path, program)
