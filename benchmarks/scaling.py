@@ -1,0 +1,101 @@
+"""Self-play's cost as board, batch, devices and shards grow: `python -m benchmarks.scaling`.
+
+Each row changes one thing in `go-9x9` on one core, and samples the real collection.
+"""
+
+import os
+import tempfile
+import time
+from contextlib import ExitStack
+from typing import Any
+
+from benchmarks.memory import header, row
+from benchmarks.speed.harness import cores, process, together
+from sparring.recipe.loading import load_recipe
+from sparring.user_cache import compilation_cache
+
+SECONDS = 4
+FULL_SIZE = ["env.size=19", "network={channels: 128, blocks: 10}", "collect.parallel_games=4"]
+
+
+def _model(overrides: list[str]) -> tuple[Any, Any, Any]:
+    import jax
+    import jax.numpy as jnp
+    import numpy as np
+
+    from sparring.learner import devices
+    from sparring.methods.selfplay.network import Model
+
+    recipe = load_recipe("go-9x9", overrides)
+    devices.configure(recipe)
+    model, random = Model(recipe, jnp.float32), np.random.default_rng(0)
+    shapes = jax.eval_shape(model.init, jax.random.key(0))
+    params = jax.tree.map(lambda s: 0.02 * random.standard_normal(s.shape, np.float32), shapes)
+    return recipe, model, params
+
+
+def moves_per_s(overrides: list[str], seconds: float) -> float:
+    from sparring.methods.base import Shard
+    from sparring.methods.selfplay.selfplay import collect_games
+    from sparring.seeds import Seed
+    from sparring.store.store import Store
+
+    recipe, _, params = _model([*overrides, "collect.opening_moves=0"])
+    with tempfile.TemporaryDirectory() as folder:
+        shard = Shard(0, Seed(0), Store.open(folder).attempt("sample"), lambda done, total: None)
+        return collect_games(recipe, params, 10_000, shard, seconds)["moves_per_s"]
+
+
+def network_limit(overrides: list[str]) -> float:
+    """Moves a second if the rules and the tree cost nothing."""
+    import jax
+
+    from sparring.envs.go import rules
+    from sparring.methods.selfplay.lanes import CPU_GROUP
+
+    recipe, model, params = _model(overrides)
+    count = min(recipe.collect.parallel_games, CPU_GROUP)
+
+    @jax.jit
+    def one_move(params: Any, boards: Any) -> Any:
+        prepared = model.prepare(params)
+
+        def evaluate(boards: Any, _: None) -> tuple[Any, Any]:
+            output = model.apply(prepared, boards)
+            # Or the compiler would see that every evaluation is the same.
+            chains = boards.chains + (output.value_logit[:, None] > 1e30)
+            return boards._replace(chains=chains), output.logits
+
+        return jax.lax.scan(evaluate, boards, length=recipe.search.simulations + 1)
+
+    arguments = jax.device_put((params, rules.empty(count, recipe.env.size, recipe.env.komi)))
+    compiled = one_move.lower(*arguments).compile()
+    started, turns = time.perf_counter(), 0
+    while time.perf_counter() - started < SECONDS / 2:
+        jax.block_until_ready(compiled(*arguments))
+        turns += 1
+    return turns * count / (time.perf_counter() - started)
+
+
+def main() -> None:
+    os.environ.update(compilation_cache())
+    one, each = [cores()[:1]], [[core] for core in cores()]
+    cases = {
+        "none": ([], one),
+        **{f"{n}×{n}": ([f"env.size={n}"], one) for n in (5, 13, 19)},
+        "19×19, 128 channels, 10 blocks": (FULL_SIZE, one),
+        **{f"{n} games at once": ([f"collect.parallel_games={n}"], one) for n in (4, 64)},
+        f"{len(each)} cores as the devices of one shard": ([], [cores()]),
+        f"{len(each)} shards, a core each": ([], each),
+    }
+    header("Change", "Searched moves a second", "Share of the network-only limit")
+    for name, (overrides, places) in cases.items():
+        with ExitStack() as stack:
+            pools = [stack.enter_context(process(place)) for place in places]
+            pace = sum(together(pools, moves_per_s, overrides, SECONDS))
+            share = pace / together(pools, network_limit, overrides)[0] if places == one else None
+        row(name, f"{pace:,.0f}" if pace > 10 else f"{pace:.2f}", f"{share:.0%}" if share else "")
+
+
+if __name__ == "__main__":
+    main()
