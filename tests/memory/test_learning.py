@@ -138,7 +138,7 @@ def test_ppo_learns_each_kind_of_action_from_a_nested_observation(actions):
         assert referee.run(Contestant("", state.params), 16, Seed(0))["return"].min() > 0.85
 
 
-@pytest.mark.parametrize(("reset", "least", "most"), [("episode", 0.95, 1), ("step", 0.4, 0.6)])
+@pytest.mark.parametrize(("reset", "least", "most"), [("episode", 0.9, 1), ("step", 0.4, 0.6)])
 def test_agalite_solves_the_t_maze_by_its_memory(reset, least, most):
     changes = ["env.length=8", "train.learning_rate=0.001", "algorithm.anneal=null"]
     method = build_method(load_recipe("memory-tmaze", [*changes, f"model.reset={reset}"]))

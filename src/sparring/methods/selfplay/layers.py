@@ -39,9 +39,23 @@ def playing_dtype(precision: str) -> Any:
     return jnp.dtype("float32" if jax.default_backend() == "cpu" else "bfloat16")
 
 
+@jax.custom_jvp
+def _highest(x: jax.Array) -> jax.Array:  # [N, N, B, C] -> [B, C]
+    return x.max(axis=(0, 1))
+
+
+@_highest.defjvp
+def _shared_among_ties(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """Points in like surroundings tie. Rounding, which varies with the devices, must not choose."""
+    (x,), (change,) = primals, tangents
+    highest = _highest(x)
+    tied = x >= highest - 1e-3 * jnp.abs(highest)
+    return highest, (change * (tied / tied.sum(axis=(0, 1)))).sum(axis=(0, 1))
+
+
 def pool(x: jax.Array) -> jax.Array:  # [N, N, B, C] -> [B, 2C]
     x = x.astype(jnp.float32)
-    return jnp.concatenate([x.mean(axis=(0, 1)), x.max(axis=(0, 1))], axis=-1)
+    return jnp.concatenate([x.mean(axis=(0, 1)), _highest(x)], axis=-1)
 
 
 class Conv(nn.Module):
