@@ -1,7 +1,7 @@
 name: memory-minigrid
 description: A GRU matches an object that it saw earlier, in MiniGrid's one-hot view. Runs on a laptop (extra minigrid).
 method: memory
-generations: 3
+generations: 4
 
 env:
   name: minigrid-onehot
@@ -12,20 +12,20 @@ env:
 
 model:
   kind: gru
-  width: 32
+  width: 64
   heads: 2
   head_size: 16
   expansion: 2
-  readout_width: 32
+  readout_width: 64
 
 algorithm:
   kind: ppo
   rollout: 32
   chunk: 16
-  epochs: 2
+  epochs: 4
   minibatches: 4
   entropy: 0.03
-  anneal: {updates: 300, learning_rate: 0.0001, entropy: 0.01}
+  anneal: {updates: 800, learning_rate: 0.0001, entropy: 0.01}
 
 train:
   steps: 100

@@ -58,7 +58,8 @@ def test_a_weight_of_one_can_be_learned_through_adam_and_unused_weights():
     np.testing.assert_array_equal(*unused)
     assert metrics["hyper/policy_weight"] == pytest.approx(1)
     # Adam's first step has the same length whatever the weight, so the second one shows it.
-    later, _, second = once(method.updates.update)(after, actors, None, Step(KEY, 1))
+    update = once(method.updates.update)
+    later, _, second = jax.device_get(update(after, actors, None, Step(KEY, 1)))
     moved = later.extra.hyper["policy_weight"] - before.extra.hyper["policy_weight"]
     assert abs(moved) > 1e-4
     assert moved == pytest.approx(-1000 * second["meta_gradient/policy_weight"], rel=1e-2)
