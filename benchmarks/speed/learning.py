@@ -1,5 +1,6 @@
 """Seconds until the raw policy beats `random` 95% of the time on 7×7, each side on one core."""
 
+import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -52,6 +53,7 @@ def _time_to_goal(progress: Progress, logits: Callable[..., Any]) -> dict[str, A
         seconds += took
         share = wins(env, partial(greedy, params), at_random, PAIRS, len(curve)) / (2 * PAIRS)
         curve.append([round(seconds, 1), round(share, 3)])
+        print(f"{seconds:.0f} s: {share:.1%}", file=sys.stderr, flush=True)
         if share >= GOAL or seconds > _GIVE_UP:
             break
     return {"seconds": seconds, "curve": curve}

@@ -30,7 +30,8 @@ class ResNet(nn.Module):
         x = nn.relu(conv(observation.astype(jnp.float32), self.channels, 3))
         for _ in range(self.blocks):
             x = nn.relu(x + conv(nn.relu(conv(x, self.channels, 3)), self.channels, 3))
-        policy, value = (nn.relu(conv(x, width, 1)).reshape(len(x), -1) for width in (2, 1))
+        widths = (2, 1) if self.batch_norm else (8, 8)  # Without it, narrow heads' ReLUs die.
+        policy, value = (nn.relu(conv(x, width, 1)).reshape(len(x), -1) for width in widths)
         value = nn.Dense(1)(nn.relu(nn.Dense(self.channels)(value)))
         return nn.Dense(x.shape[1] ** 2 + 1)(policy), jnp.tanh(value[:, 0])
 

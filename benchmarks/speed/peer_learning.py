@@ -15,7 +15,7 @@ from benchmarks.speed import peer_go
 
 GAMES, TURNS, UPDATES, BATCH = 64, 8, 12, 128
 _REPLAY = 20_000
-_LEARNING_RATE = 2e-3
+_LEARNING_RATE = 1e-3
 
 
 def _turned(planes: np.ndarray, which: int) -> np.ndarray:

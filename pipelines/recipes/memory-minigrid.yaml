@@ -1,7 +1,7 @@
 name: memory-minigrid
 description: A GRU matches an object that it saw earlier, in MiniGrid's one-hot view. Runs on a laptop (extra minigrid).
 method: memory
-generations: 4
+generations: 3
 
 env:
   name: minigrid-onehot
@@ -25,6 +25,8 @@ algorithm:
   epochs: 4
   minibatches: 4
   entropy: 0.03
+  # Or the untrained critic promises more than any ending pays, and the agent learns to dither.
+  reward_scale: 4
   anneal: {updates: 800, learning_rate: 0.0001, entropy: 0.01}
 
 train:
