@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import mctx
 import numpy as np
 import pytest
 
@@ -14,7 +15,13 @@ from sparring.learner.devices import local_mesh
 from sparring.methods.selfplay import lanes, toom
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.network import ILLEGAL, Model
-from sparring.methods.selfplay.players import Choice, network_player, random_stone, tree_search
+from sparring.methods.selfplay.players import (
+    Choice,
+    expand_for_mctx,
+    network_player,
+    random_stone,
+    tree_search,
+)
 from sparring.methods.selfplay.referee import GoReferee
 from sparring.methods.selfplay.settings import Search
 from sparring.seeds import Seed
@@ -55,10 +62,44 @@ def test_search_takes_the_stones_and_spends_every_simulation(kind):
     boards = stacked(diagram(rows), diagram(rows.translate(str.maketrans("XO", "OX")), to_play=-1))
     search = Search(kind=kind, simulations=104, considered=26)
     found = jax.jit(partial(tree_search, CountsStones(), search, 0.0, False))(None, boards, KEY)
-    visits = np.asarray(found.search_tree.summary().visit_counts)
-    assert found.action.tolist() == [7, 7]
+    visits = np.asarray(found.visits)
+    assert found.actions.tolist() == [7, 7]
     assert visits.sum(axis=1).tolist() == [104, 104]
     assert not visits[~np.asarray(rules.legal(boards))].any()
+
+
+class Opinionated:
+    """Sharp, arbitrary opinions of each position, so that trees are deep and nothing ties."""
+
+    def assess(self, _, boards):
+        table = np.random.default_rng(0).standard_normal((27, 27), np.float32)
+        seen = jnp.column_stack([boards.stones, boards.to_play, boards.moves / 7]) @ table
+        logits = jnp.where(rules.legal(boards), 3 * jnp.sin(seen[:, :26]), ILLEGAL)
+        return logits, jnp.sin(seen[:, 26])
+
+
+@pytest.mark.parametrize(("simulations", "considered"), [(1, 16), (32, 16), (70, 3), (40, 26)])
+def test_gumbel_search_is_mctxs(simulations, considered):
+    plies = [ply for game in random_games(5, 48, seed=5)[:5] for ply, _ in game]
+    boards = rules.Boards(*(np.stack([p[name] for p in plies]) for name in rules.Boards._fields))
+    model, search = Opinionated(), Search(simulations=simulations, considered=considered)
+
+    @jax.jit
+    def both(boards):
+        logits, value = model.assess(None, boards)
+        root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=boards)
+        step, illegal = partial(expand_for_mctx, model), ~rules.legal(boards)
+        theirs = mctx.gumbel_muzero_policy(
+            None, KEY, root, step, simulations, illegal, max_num_considered_actions=considered
+        )
+        return tree_search(model, search, 1.0, True, None, boards, KEY), theirs
+
+    ours, theirs = jax.device_get(both(boards))
+    same = (ours.visits == theirs.search_tree.children_visits[:, 0]).all(axis=1)
+    same &= ours.actions == theirs.action
+    same &= np.abs(ours.weights - theirs.action_weights).max(axis=1) < 1e-3
+    assert len(same) > 150
+    assert same.mean() > 0.98  # Rounding may part the two where choices are all but equal.
 
 
 @pytest.mark.parametrize("kind", ["gumbel", "puct", "lookahead", "raw"])

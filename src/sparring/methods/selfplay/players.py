@@ -13,6 +13,7 @@ from sparring.envs.go.record import BLACK, WHITE
 from sparring.envs.go.rules import Boards
 from sparring.errors import InputError
 from sparring.learner.state import Tree
+from sparring.methods.selfplay import gumbel
 from sparring.methods.selfplay.layers import playing_dtype
 from sparring.methods.selfplay.network import CERTAIN, ILLEGAL, Model
 from sparring.methods.selfplay.settings import BUILT_IN_PLAYERS, Search, SelfPlayRecipe
@@ -47,7 +48,7 @@ def network_player(
         if search.kind == "lookahead":
             return _sample(model.lookahead(params, boards), temperature, key)
         found = tree_search(model, search, temperature, explores, params, boards, key)
-        return Choice(found.action, found.action_weights)
+        return Choice(found.actions, found.weights)
 
     return choose
 
@@ -60,40 +61,53 @@ def tree_search(
     params: Tree,
     boards: Boards,
     key: jax.Array,
-) -> mctx.PolicyOutput:
-    def expand(
-        params: Tree, _: jax.Array, actions: jax.Array, before: Boards
-    ) -> tuple[mctx.RecurrentFnOutput, Boards]:
-        # Past the end of a game the sides only take turns, so its value alternates as ever.
-        ended = before._replace(to_play=-before.to_play)
-        after = rules.select(before.over, ended, rules.play(before, actions))
-        logits, value = model.assess(params, after)
-        # The discount of -1 is the sign flip: one player's gain is the other's loss.
-        step = mctx.RecurrentFnOutput(
-            reward=jnp.zeros_like(value),
-            discount=-jnp.ones_like(value),
-            prior_logits=logits,
-            value=value,
-        )
-        return step, after
-
+) -> gumbel.Found:
     logits, value = model.assess(params, boards)
-    root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=boards)
-    arguments = (params, key, root, expand, search.simulations, ~rules.legal(boards))
+    legal = rules.legal(boards)
     if search.kind == "gumbel":
-        return mctx.gumbel_muzero_policy(
-            *arguments,
-            max_num_considered_actions=min(search.considered, boards.points + 1),
-            gumbel_scale=temperature,
+        noise = temperature * jax.random.gumbel(jax.random.split(key)[1], logits.shape)
+        considered = min(search.considered, boards.points + 1)
+        step = partial(expand, model, params)
+        return gumbel.search(
+            step, boards, logits, value, legal, noise, search.simulations, considered
         )
-    return mctx.muzero_policy(
-        *arguments,
+    found = mctx.muzero_policy(
+        params,
+        key,
+        mctx.RootFnOutput(prior_logits=logits, value=value, embedding=boards),
+        partial(expand_for_mctx, model),
+        search.simulations,
+        ~legal,
         qtransform=_mean_or_zero,
         dirichlet_fraction=0.25 if explores else 0.0,
         dirichlet_alpha=10 / boards.points,
         pb_c_init=_PUCT_CONSTANT,
         temperature=max(temperature, 1e-3),
     )
+    return gumbel.Found(found.action, found.action_weights, found.search_tree.children_visits[:, 0])
+
+
+def expand(
+    model: Model, params: Tree, before: Boards, actions: jax.Array
+) -> tuple[Boards, jax.Array, jax.Array]:
+    # Past the end of a game the sides only take turns, so its value alternates as ever.
+    ended = before._replace(to_play=-before.to_play)
+    after = rules.select(before.over, ended, rules.play(before, actions))
+    return after, *model.assess(params, after)
+
+
+def expand_for_mctx(
+    model: Model, params: Tree, _: jax.Array, actions: jax.Array, before: Boards
+) -> tuple[mctx.RecurrentFnOutput, Boards]:
+    after, logits, value = expand(model, params, before, actions)
+    # The discount of -1 is the sign flip: one player's gain is the other's loss.
+    step = mctx.RecurrentFnOutput(
+        reward=jnp.zeros_like(value),
+        discount=-jnp.ones_like(value),
+        prior_logits=logits,
+        value=value,
+    )
+    return step, after
 
 
 def _mean_or_zero(tree: mctx.Tree, node: jax.Array) -> jax.Array:
