@@ -155,7 +155,7 @@ def _of_parent(tree: _Tree, values: jax.Array) -> jax.Array:
 
 
 def _completed_values(tree: _Tree) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Each node's bonus to its own logit, that to its untried actions, and its children's visits."""
+    """By node: the bonus to its own logit, that to its untried ones, and its children's visits."""
     q = -tree.total / jnp.maximum(tree.visits, 1)
     chance = jnp.maximum(jnp.exp(tree.prior), jnp.finfo(q.dtype).tiny)
     mass = _children(tree, 0).add(chance)
