@@ -54,7 +54,7 @@ def search(
     simulations: int,
     considered: int,
 ) -> Found:
-    lanes, priors = jnp.arange(len(value)), jax.nn.log_softmax(logits)
+    lanes, priors = jnp.arange(value.shape[0]), jax.nn.log_softmax(logits)
     schedules = np.array([_halving(count, simulations) for count in range(considered + 1)])
     due = jnp.asarray(schedules)[jnp.minimum(legal.sum(axis=1), considered)]  # [B, simulations]
 
