@@ -10,6 +10,7 @@ from benchmarks.speed.harness import Row, cores, process, together
 from sparring.recipe.loading import load_recipe
 
 RECIPE = "go-9x9"
+GAMES_PER_CORE = 96
 PEER_BATCHES = (16, 64, 256)
 _MIDDLE_GAME = 30
 
@@ -19,10 +20,10 @@ def collect_stage(seed: int) -> dict[str, float]:
     from sparring.stages.generation import open_generation
     from tests.support.loop import start
 
+    overrides = [f"collect.games={GAMES_PER_CORE * len(cores())}", "collect.shards=1"]
     with tempfile.TemporaryDirectory() as store:
-        run = start(load_recipe(RECIPE, [f"seed={seed}"]), store)
-        (first_shard,) = collect(open_generation(run, 0), 0, run.recipe.collect.shards)
-        return first_shard.summary
+        run = start(load_recipe(RECIPE, [*overrides, f"seed={seed}"]), store)
+        return collect(open_generation(run, 0))[0].summary
 
 
 @cache
