@@ -39,6 +39,13 @@ class EnvSettings(Settings):
         """
         raise NotImplementedError(f"{type(self).__name__} must define build().")
 
+    def build_for_line(self, recipe_seed: int, testing: bool) -> "Environment":
+        import jax
+
+        # The first use may come while `initial_state` is traced; the environment outlives that.
+        with jax.ensure_compile_time_eval():
+            return self.build(Seed(recipe_seed, "environment"), testing)
+
     def checkpoint_shape(self) -> dict[str, Any]:
         values = self.model_dump(mode="json")
         return {f"env.{key}": values[key] for key in ("name", *self.shape_keys)}

@@ -15,6 +15,11 @@ DATA = "data"
 _MOST_CPU_DEVICES = 8
 
 
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def configure(recipe: Recipe, processes: int = 1) -> None:
     """Call before the first computation. A device count in the environment wins over the recipe."""
     if "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", ""):
@@ -22,8 +27,7 @@ def configure(recipe: Recipe, processes: int = 1) -> None:
     count = recipe.cpu_devices
     if count == "auto":
         # One XLA device gains little from a second core. A power of two divides usual batches.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        count = min(1 << (max((cores or 1) // processes, 1).bit_length() - 1), _MOST_CPU_DEVICES)
+        count = min(1 << (max(core_count() // processes, 1).bit_length() - 1), _MOST_CPU_DEVICES)
         while recipe.train.batch_size % (count * processes * recipe.train.accumulate) and count > 1:
             count //= 2
     try:

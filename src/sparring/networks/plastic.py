@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
 
+from sparring.envs.compiled import where_rows
 from sparring.networks.sequence import Memory, SequenceModel, forget, orthogonal
 from sparring.networks.settings import PlasticVariant
 
@@ -91,7 +92,7 @@ class _Layer(nn.Module):
             v = nn.relu(currents["basal"])
             if variant.drive == "modulated":
                 v *= 1 + before["output"]
-            return _where(write & real, strengthen(variant, h, k, v, *rates), h)
+            return where_rows(write & real, strengthen(variant, h, k, v, *rates), h)
 
         h = before["strength"]
         after: Memory = {}
@@ -111,7 +112,7 @@ class _Layer(nn.Module):
         y = jnp.einsum("bi,bij->bj", k, h) if variant.memory == "matrix" else k * h
         for name, value in (("output", y), ("key", k)):
             if name in before:
-                after[name] = _where(real, value, before[name])
+                after[name] = where_rows(real, value, before[name])
         return after, forget(~real, y)
 
     def _rate(self, name: str) -> jax.Array:
@@ -119,10 +120,6 @@ class _Layer(nn.Module):
         start = nn.initializers.constant(getattr(self.variant, name))
         profile = np.geomspace(1, 1 / self.variant.spread, self.width, dtype=np.float32)
         return stop_gradient(self.param(name, start, (self.width,), jnp.float32)) * profile
-
-
-def _where(rows: jax.Array, these: jax.Array, others: jax.Array) -> jax.Array:
-    return jnp.where(jnp.expand_dims(rows, tuple(range(1, these.ndim))), these, others)
 
 
 class Plastic(SequenceModel):

@@ -5,7 +5,6 @@ windows whose transitions are shuffled. How much of each stream the steps before
 arithmetic, so a batch follows from the seed and its step, and a resumed stage sees the same ones.
 """
 
-import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from fractions import Fraction
@@ -14,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sparring.errors import InputError
+from sparring.learner.devices import core_count
 from sparring.methods.goal import pictures
 from sparring.methods.goal.chunks import Chunk, Episodes, join
 from sparring.methods.goal.data_settings import Data, Goals
@@ -80,8 +80,7 @@ class Mixture:
         self._weights = [weight for weight, _ in self._sources.values()]
         self._lane_rows = recipe.train.batch_size // lanes
         self._streams: dict[int, list[_Stream]] = {}
-        affinity = getattr(os, "sched_getaffinity", None)
-        self._cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+        self._cores = core_count()
         self._loader = ThreadPoolExecutor(1, "windows")
         self._decoders = ThreadPoolExecutor(self._cores, "decode")
 

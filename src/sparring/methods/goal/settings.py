@@ -115,10 +115,7 @@ class GoalRecipe(schema.Recipe):
         return self
 
     def _check_with_environment(self) -> None:
-        scores = ["success", "return", "length"]
-        if self.evaluate.actions == "both":
-            scores += [f"sampled_{name}" for name in scores]
-        self._check_gate("episode", scores)
+        self.evaluate.check_in_recipe("episode", ["success", "return", "length"])
         if self.language:
             raise SettingError("language", "an environment gives goals, not instructions")
         for key in ("motion", "gripper", "merge"):
@@ -144,7 +141,7 @@ class GoalRecipe(schema.Recipe):
             )
 
     def _check_with_data_alone(self) -> None:
-        self._check_gate("metric", list(VALIDATION_SCORES))
+        self.evaluate.check_in_recipe("metric", list(VALIDATION_SCORES))
         if self.collect.episodes or self.data.demonstrations:
             key = "collect.episodes" if self.collect.episodes else "data.demonstrations"
             raise SettingError(key, "there is no environment to act in. Set env, or use 0")
@@ -162,12 +159,6 @@ class GoalRecipe(schema.Recipe):
             raise SettingError(
                 "actions.angles", f"the state's entries are 0 to {self.data.state_size - 1}"
             )
-
-    def _check_gate(self, referee: Literal["episode", "metric"], scores: list[str]) -> None:
-        try:
-            self.evaluate.check(referee, scores)
-        except SettingError as error:
-            raise SettingError(f"evaluate.{error.key}", str(error)) from error
 
     @property
     def collects(self) -> bool:

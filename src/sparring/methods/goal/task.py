@@ -13,7 +13,6 @@ from sparring.envs.spaces import Continuous, Discrete
 from sparring.errors import InputError
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, is_picture
-from sparring.seeds import Seed
 
 
 class Task(Environment):
@@ -38,9 +37,7 @@ class Task(Environment):
     @classmethod
     def build(cls, recipe: GoalRecipe, testing: bool) -> "Task":
         assert recipe.env is not None
-        # The first use may come while `initial_state` is traced; the environment outlives that.
-        with jax.ensure_compile_time_eval():
-            env = recipe.env.build(Seed(recipe.seed, "environment"), testing)
+        env = recipe.env.build_for_line(recipe.seed, testing)
         return cls(env, getattr(recipe.env, "label", recipe.env.name))
 
     @cached_property

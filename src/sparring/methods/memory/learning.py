@@ -15,7 +15,7 @@ from sparring.learner.trainer import Metrics, Step
 from sparring.methods.memory.losses import Targets, actor_critic_loss, standardise
 from sparring.methods.memory.settings import MemoryRecipe
 from sparring.methods.onpolicy.advantages import advantages, next_values
-from sparring.methods.onpolicy.rollouts import Rollout, episode_metrics
+from sparring.methods.onpolicy.rollouts import Rollout, episode_metrics, swap_leading
 from sparring.networks.agent import ActorCritic
 
 
@@ -41,11 +41,6 @@ class Sequences(NamedTuple):
     observation: Observation  # [N, L, ...]
     first: jax.Array  # [N, L]
     targets: Targets  # [N, L, ...]
-
-
-def swap_leading(tree: Tree) -> Tree:
-    """From [T, B, ...] to [B, T, ...], or back."""
-    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)
 
 
 class Learner:

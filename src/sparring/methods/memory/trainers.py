@@ -10,10 +10,10 @@ from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.learner.transforms import transform_state
-from sparring.methods.memory.learning import Acted, Gathered, Learner, swap_leading
+from sparring.methods.memory.learning import Acted, Gathered, Learner
 from sparring.methods.memory.settings import MemoryRecipe
 from sparring.methods.onpolicy import rollouts
-from sparring.methods.onpolicy.rollouts import Actors, Rollout
+from sparring.methods.onpolicy.rollouts import Actors, Rollout, swap_leading
 from sparring.networks.agent import ActorCritic
 from sparring.seeds import Seed
 

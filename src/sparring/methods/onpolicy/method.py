@@ -6,7 +6,6 @@ from contextlib import closing
 from functools import cached_property
 from typing import Any, TypeVar
 
-import jax
 import jax.numpy as jnp
 
 from sparring.envs.base import Environment
@@ -74,6 +73,4 @@ class OnPolicyMethod(Method[R]):
             return referee.play(params, seed, lambda text: print(text, file=sys.stderr))
 
     def _build_env(self, testing: bool) -> Environment:
-        # The first use may come while `initial_state` is traced; the environment outlives that.
-        with jax.ensure_compile_time_eval():
-            return self.recipe.env.build(Seed(self.recipe.seed, "environment"), testing)
+        return self.recipe.env.build_for_line(self.recipe.seed, testing)

@@ -149,6 +149,11 @@ def roll_out_on_host(
     return actors, jax.tree.map(lambda *leaves: np.stack(leaves), *steps)
 
 
+def swap_leading(tree: Tree) -> Tree:
+    """From [T, B, ...] to [B, T, ...], or back."""
+    return jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), tree)
+
+
 def episode_metrics(rollout: Rollout) -> Metrics:
     """Means over the episodes that ended in the rollout; NaN if none did."""
     return {name: jnp.nanmean(scores) for name, scores in rollout.episodes.items()}

@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from sparring.envs.settings import Env
 from sparring.recipe.base import SettingError
-from sparring.recipe.evaluation import Evaluate
+from sparring.recipe.evaluation import Evaluate, RefereeKind
 from sparring.recipe.metrics import STEP_FIELDS
 from sparring.recipe.schema import Collect, Recipe
 
@@ -36,6 +36,15 @@ class EvaluateEpisodes(Evaluate):
     max_steps: PositiveInt = 10_000
     """Where an episode outside training is cut off, if its environment has not ended it."""
 
+    def check_in_recipe(self, referee: RefereeKind, scores: list[str]) -> None:
+        """`check`, with the sampled policy's scores added, and keys named from the recipe's top."""
+        if referee == "episode" and self.actions == "both":
+            scores = [*scores, *(f"sampled_{name}" for name in scores)]
+        try:
+            self.check(referee, scores)
+        except SettingError as error:
+            raise SettingError(f"evaluate.{error.key}", str(error)) from error
+
 
 class OnPolicyRecipe(Recipe):
     """`train.batch_size` is the number of environments, and an update is one rollout."""
@@ -46,13 +55,7 @@ class OnPolicyRecipe(Recipe):
 
     @model_validator(mode="after")
     def _gate_names_a_score(self) -> Self:
-        scores = ["return", "length", "success"]
-        if self.evaluate.actions == "both":
-            scores += [f"sampled_{name}" for name in scores]
-        try:
-            self.evaluate.check("episode", scores)
-        except SettingError as error:
-            raise SettingError(f"evaluate.{error.key}", str(error)) from error
+        self.evaluate.check_in_recipe("episode", ["return", "length", "success"])
         return self
 
     @property

@@ -16,6 +16,7 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.learner.transforms import require_selected
 from sparring.methods.onpolicy.advantages import advantages
+from sparring.methods.onpolicy.rollouts import swap_leading
 from sparring.methods.plasticity.agent import Agent, trainable
 from sparring.methods.plasticity.episodes import Steps, Walk, advance, episode_means, start
 from sparring.methods.plasticity.settings import AVERAGED, PlasticityRecipe
@@ -122,13 +123,13 @@ class PlasticityTrainer(Trainer):
         last, played = jax.lax.scan(
             lambda walk, key: advance(self._env, self._agent, weights, walk, key)[:2], first, keys
         )
-        rows = (first.memory, first.observation, _swap_leading(played))
+        rows = (first.memory, first.observation, swap_leading(played))
         if self._algorithm.replay:
             drawn = jax.random.permutation(draw_key, train.batch_size)[: self._algorithm.replay]
             rows = jax.tree.map(lambda leaf: leaf[drawn], rows)
 
         def loss(weights: Tree, part: Tree) -> tuple[jax.Array, Metrics]:
-            sums = self._replay(weights, part[0], part[1], _swap_leading(part[2]))
+            sums = self._replay(weights, part[0], part[1], swap_leading(part[2]))
             # Dividing by the whole batch's counts keeps parts with short episodes in proportion.
             means = _means(optax.tree.scale(train.accumulate, sums), rows[2])
             return _total(means, entropy_weight), means
@@ -160,8 +161,3 @@ class PlasticityTrainer(Trainer):
 
         target = values[:-1] + surprise(algorithm.td_lambda)
         return loss_terms(Categorical(logits[:-1]), values[:-1], target, surprise(0), steps)
-
-
-def _swap_leading(steps: Steps) -> Steps:
-    swapped: Steps = jax.tree.map(lambda leaf: leaf.swapaxes(0, 1), steps)
-    return swapped
