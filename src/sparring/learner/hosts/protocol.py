@@ -1,5 +1,6 @@
 """What a launcher and its workers agree on: environment variables, exit codes and last words."""
 
+import re
 import signal
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,6 +25,10 @@ FAILED = 3
 ABANDONED = 4
 TERMINATED = 128 + signal.SIGTERM
 
+_LOST_A_PEER = re.compile(
+    r"\bgloo\b|\bnccl|coordination ?service|connection (reset|closed|refused)", re.IGNORECASE
+)
+
 
 class Exit(NamedTuple):
     """How a worker ended."""
@@ -31,6 +36,11 @@ class Exit(NamedTuple):
     worker: int
     code: int
     last_words: str
+
+    @property
+    def stranded(self) -> bool:
+        """It ended as the peers of a dead worker do: a collective broke, or JAX aborted it."""
+        return self.code == 128 + signal.SIGABRT or bool(_LOST_A_PEER.search(self.last_words))
 
     def describe(self) -> str:
         if self.last_words.strip():
@@ -44,12 +54,15 @@ def blame(exits: Sequence[Exit]) -> SparringError:
     """The error for failed workers, given in the order in which they ended.
 
     A worker that dies takes its peers with it, and all they can say is that a connection broke.
+    They may well be seen to end first, so the order only decides between equal suspects.
     """
 
     def suspicion(ended: Exit) -> int:
         if ended.code in (BAD_INPUT, FAILED):
             return 0
-        return 1 if ended.code in (ABANDONED, TERMINATED, 128 + signal.SIGKILL) else 2
+        if ended.code in (ABANDONED, TERMINATED, 128 + signal.SIGKILL):
+            return 1
+        return 3 if ended.stranded else 2
 
     first = min(exits, key=suspicion)
     if first.code in (ABANDONED, TERMINATED):
