@@ -17,7 +17,7 @@ from statistics import mean
 from typing import Any
 
 import sparring
-from benchmarks.memory import header, row
+from benchmarks.tables import header, row
 from sparring.user_cache import compilation_cache
 
 EPISODES = 1000

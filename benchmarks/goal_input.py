@@ -22,7 +22,7 @@ from typing import Any
 import numpy as np
 
 import sparring
-from benchmarks.memory import header, listed, row
+from benchmarks.tables import header, listed, row
 
 EPISODES, FRAMES, SIZE, BATCH, SHUFFLE = 100, 40, 256, 64, 1000
 WEIGHTS = {"train": 0.8, "success": 0.2}

@@ -12,10 +12,11 @@ import argparse
 import os
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import sparring
+from benchmarks.tables import header, listed, row
 from sparring.user_cache import compilation_cache
 
 KINDS = ["agalite", "galite", "gtrxl", "lstm", "gru", "none"]
@@ -27,19 +28,6 @@ PUBLISHED = {
     "LSTM, 600": ["model.kind=lstm", "model.layers=1", "model.width=600"],
     "GRU, 680": ["model.kind=gru", "model.layers=1", "model.width=680"],
 }
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def header(*cells: str) -> None:
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
-def listed(values: Iterable[float]) -> str:
-    return ", ".join(f"{value:.2f}" for value in values)
 
 
 def cpu_seconds(step: Callable[[Any], Any], carry: Any, calls: int) -> float:

@@ -10,7 +10,7 @@ import os
 import time
 
 import sparring
-from benchmarks.memory import header, listed, row
+from benchmarks.tables import header, listed, row
 from sparring.seeds import Seed
 from sparring.user_cache import compilation_cache
 

@@ -9,8 +9,8 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from benchmarks.memory import header, row
 from benchmarks.speed.harness import cores, process, together
+from benchmarks.tables import header, row
 from sparring.recipe.loading import load_recipe
 from sparring.user_cache import compilation_cache
 

@@ -20,9 +20,10 @@ from sparring.errors import InputError, SparringError, TerminatedError
 from sparring.pipelines.limits import require_within_limits
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.signals import handling_stop_signals
 from sparring.stages.begin import preflight
 from sparring.stages.status import line_status
-from sparring.stages.supervision import LIFELINE, handling_stop_signals
+from sparring.stages.supervision import LIFELINE
 from sparring.store.line import Line
 from sparring.store.store import Store, choose_store
 from sparring.user_cache import cache_folder, compilation_cache

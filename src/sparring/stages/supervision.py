@@ -48,16 +48,3 @@ def end_with_the_run() -> None:
         os.kill(os.getpid(), signal.SIGTERM)
 
     threading.Thread(target=watch, name="lifeline", daemon=True).start()
-
-
-@contextmanager
-def handling_stop_signals(handler: Callable[[int, object], None]) -> Iterator[None]:
-    """Gives SIGTERM and Ctrl-C to `handler`. Python allows that in the main thread alone."""
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if in_main_thread else ()
-    before = {number: signal.signal(number, handler) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, old in before.items():
-            signal.signal(number, old)

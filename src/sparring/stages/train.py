@@ -18,11 +18,11 @@ from sparring.learner.snapshots import Snapshots
 from sparring.learner.state import State
 from sparring.methods.base import Method, build_method
 from sparring.reporting.wandb_sink import wandb_log
+from sparring.signals import handling_stop_signals
 from sparring.stages.abandon import abandon, copy_checkpoint, require_not_abandoned
 from sparring.stages.collect import collect
 from sparring.stages.generation import Generation
 from sparring.stages.run import Run
-from sparring.stages.supervision import handling_stop_signals
 from sparring.store.manifests import Manifest
 from sparring.store.store import Attempt
 
