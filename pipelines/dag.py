@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kfp import compiler, dsl
@@ -24,13 +25,16 @@ def compile_pipeline(recipe: Recipe, store: str, *, local: bool = False) -> str:
     require_within_limits(recipe, local=local)
     default_store, default_seed = store, recipe.seed
 
-    @dsl.pipeline(name=pipeline_name(recipe), description=recipe.description or None)
     def pipeline(store: str = default_store, seed: int = default_seed, overrides: str = "") -> None:
         _Builder(recipe, local).add_run(store=store, seed=seed, overrides=overrides)
 
+    build = dsl.pipeline(name=pipeline_name(recipe), description=recipe.description or None)
+    # kfp looks up the source of every frame on the stack for each setting; a new thread has few.
+    with ThreadPoolExecutor(1) as thread:
+        built = thread.submit(build, pipeline).result()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "pipeline.yaml")
-        compiler.Compiler().compile(pipeline, str(path))
+        compiler.Compiler().compile(built, str(path))
         text = path.read_text(encoding="utf-8")
     if not local:
         require_spec_fits(recipe, text)

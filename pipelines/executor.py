@@ -12,6 +12,7 @@ import tempfile
 import warnings
 from pathlib import Path
 
+from sparring.garbage import collect_less_often
 from sparring.pipelines.forking import forking_python
 
 
@@ -50,4 +51,5 @@ def _execute(package: Path, python: str) -> None:
 
 
 if __name__ == "__main__":
+    collect_less_often()
     main(Path(sys.argv[1]))

@@ -20,6 +20,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from sparring.garbage import collect_less_often
 from sparring.pipelines import forking_client
 
 # No method is among them: a user's own may compute as it is imported.
@@ -102,4 +103,5 @@ def main(descriptor: int) -> None:
 
 
 if __name__ == "__main__":
+    collect_less_often()
     main(int(sys.argv[1]))

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sparring.errors import InputError, SparringError, TerminatedError
+from sparring.garbage import collect_less_often
 from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -106,6 +107,7 @@ def _work(recipe, line, behaviour):
 
 
 if __name__ == "__main__":
+    collect_less_often()
     role, store, text, *rest = sys.argv[1:]
     recipe = Recipe.model_validate_json(text)
     {"launch": _launch, "work": _work}[role](recipe, Line(Store.open(store), recipe.name), *rest)

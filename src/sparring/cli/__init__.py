@@ -7,6 +7,7 @@ import typer
 
 from sparring.cli import data, export, history, kubeflow, playing, recipes, report, running, status
 from sparring.errors import SparringError
+from sparring.garbage import collect_less_often
 
 app = typer.Typer(
     help="Continuous reinforcement-learning training on Kubeflow Pipelines.",
@@ -20,6 +21,7 @@ for module in (recipes, running, status, data, playing, history, report, export,
 
 
 def main() -> None:
+    collect_less_often()
     try:
         app(prog_name="sparring")
     except SparringError as error:
