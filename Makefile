@@ -47,7 +47,7 @@ lint: $(INSTALLED) ## Check style, types and the order of imports
 	$(BIN)/mypy
 
 test: lint ## Lint, then run the tests
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lock: ## Pin pyproject.toml's dependencies again (needs uv)
 	uv pip compile -q --universal --python-version 3.11 --extra dev --extra s3 --extra wandb \
@@ -63,6 +63,6 @@ $(INSTALLED): pyproject.toml requirements.lock
 		"Sparring needs Python 3.11 or 3.12. Name one: make PYTHON=python3.11")'
 	@echo "Installing the pinned packages into .venv" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock >&2
+	@$(BIN)/python -m pip install --quiet --no-deps $(PIP_OPTIONS) --requirement requirements.lock >&2
 	@$(BIN)/python -m pip install --quiet --no-deps --editable . >&2
 	@touch $@

@@ -1,6 +1,7 @@
 """Keeps every test, and each process that it starts, away from the user's own state."""
 
 import os
+import sys
 
 from tests.support import ROOT
 
@@ -16,7 +17,12 @@ os.environ.setdefault(
 )
 for name in ("SPARRING_STORE", "SPARRING_KFP_HOST", "KUBERNETES_SERVICE_HOST"):
     os.environ.pop(name, None)
+# Hundreds of processes are started, and none should have to compile the sources again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
+from sparring.garbage import collect_less_often  # noqa: E402
 from sparring.user_cache import compilation_cache  # noqa: E402
 
 os.environ.update(compilation_cache())
+collect_less_often()

@@ -35,9 +35,8 @@ def run(*command, **options):
 
 def make_base(rootfs):
     """Debian with Python, which reaches packages in the way that this machine does."""
-    packages = "--include=python3,python3-venv,ca-certificates"
-    run(program("debootstrap"), "--variant=minbase", packages, "bookworm", rootfs)
-    shutil.rmtree(rootfs / "var/cache/apt/archives")
+    packages = "--include=python3,python3-venv,passwd"
+    run(program("mmdebstrap"), "--mode=root", "--variant=essential", packages, "bookworm", rootfs)
     # Byte-compiling every library would take most of the test's time.
     settings = {"compile": "no", "cert": "/etc/ssl/machine.pem"}
     if index := os.environ.get("PIP_INDEX_URL"):
@@ -79,7 +78,7 @@ class Container:
 def container(tmp_path_factory):
     builder = program("buildah")
     if os.geteuid() != 0:
-        missing("root, for debootstrap and buildah's chroot")
+        missing("root, for mmdebstrap and buildah's chroot")
     folder = tmp_path_factory.mktemp("image")
     environment = os.environ | {
         "BUILDAH_ISOLATION": "chroot",

@@ -97,7 +97,8 @@ def test_the_train_stage_of_go_is_the_same_on_eight(folder, eight):
 
 
 def test_three_devices_run_a_smoke_test_but_refuse_the_real_batch(tmp_path):
-    three = {"XLA_FLAGS": "--xla_force_host_platform_device_count=3", "JAX_NUM_CPU_DEVICES": "3"}
+    flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count=3"
+    three = {"XLA_FLAGS": flags, "JAX_NUM_CPU_DEVICES": "3"}
     refused = sparring("run", "go-small", "--store", tmp_path, env=three, code=2)
     assert "126 or 129" in refused.stderr
     assert not list(tmp_path.rglob("plan.json"))

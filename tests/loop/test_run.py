@@ -127,7 +127,7 @@ def test_make_passes_values_as_text(tmp_path):
     program.write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))\n")
     program.chmod(0o755)
     command = ["make", "-s", "-f", ROOT / "Makefile", f"BIN={tmp_path}", "INSTALLED=x", "-o", "x"]
-    environment = {name: value for name, value in os.environ.items() if "MAKE" not in name}
+    environment = {"PATH": os.environ["PATH"]}  # Without what `make test` was given.
     printed = subprocess.check_output(
         [*command, "schedule", f"CRON={nasty}", "HOST=http://h", "RECIPE=my recipe.yaml"],
         cwd=tmp_path,

@@ -1,6 +1,8 @@
 """PPO and A2C: their losses, their targets, and that they learn."""
 
 from contextlib import closing
+from functools import partial
+from itertools import islice
 
 import jax
 import numpy as np
@@ -16,6 +18,7 @@ from sparring.methods.memory.settings import Algorithm
 from sparring.networks.distributions import Categorical
 from sparring.recipe.loading import load_recipe
 from sparring.seeds import Seed
+from tests.support import OPTIMISED
 from tests.support.agents import gymnasium, random_params, recipe
 
 MAZE = {"name": "tmazev2", "length": 2, "time_limit": 3}
@@ -26,13 +29,13 @@ def start(method):
     return State(params, jax.jit(Learner(method.recipe, method.network).optimiser.init)(params))
 
 
-def train(method, state, updates):
+def train(method, state, updates, options=None):
     """Yields the state and the metrics after each update."""
     with closing(method.trainer(None, Seed(0))) as trainer:
         key = jax.random.key(0)
         carry = jax.jit(trainer.begin)(state, key)
 
-        @jax.jit
+        @partial(jax.jit, compiler_options=options)
         def update(state, carry, batch, count):
             return trainer.update(state, carry, batch, Step(jax.random.fold_in(key, count), count))
 
@@ -138,13 +141,19 @@ def test_ppo_learns_each_kind_of_action_from_a_nested_observation(actions):
         assert referee.run(Contestant("", state.params), 16, Seed(0))["return"].min() > 0.85
 
 
-@pytest.mark.parametrize(("reset", "least", "most"), [("episode", 0.9, 1), ("step", 0.4, 0.6)])
-def test_agalite_solves_the_t_maze_by_its_memory(reset, least, most):
+def t_maze_successes(reset, stretches):
+    """Yields the success of each 30 updates, which are about 1,700 episodes."""
     changes = ["env.length=8", "train.learning_rate=0.001", "algorithm.anneal=null"]
     method = build_method(load_recipe("memory-tmaze", [*changes, f"model.reset={reset}"]))
     state = jax.jit(method.initial_state)(jax.random.key(0))
-    updates = 300_000 // (16 * 32)
-    successes = [metrics["success"] for _, metrics in train(method, state, updates)]
-    # The best stretch of 30 updates, or about 1,700 episodes: a gate would keep that agent.
-    best = np.nanmean(np.reshape(successes[-300:], (10, 30)), axis=1).max()
-    assert least <= best <= most
+    updates = train(method, state, 30 * stretches, OPTIMISED)
+    for _ in range(stretches):
+        yield np.nanmean([metrics["success"] for _, metrics in islice(updates, 30)])
+
+
+def test_agalite_solves_the_t_maze_by_its_memory():
+    # When it finds the cue depends on rounding, and so on the processor.
+    found = (n for n, success in enumerate(t_maze_successes("episode", 60), 1) if success >= 0.95)
+    stretches = next(found, None)
+    assert stretches
+    assert 0.4 < max(t_maze_successes("step", stretches)) < 0.6

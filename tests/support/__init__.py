@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+OPTIMISED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+"""Compiler options that undo conftest's, for the few programs that run longer than they compile."""
 
 
 def sparring(*arguments, code=0, env=None, **options):

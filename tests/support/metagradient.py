@@ -10,6 +10,7 @@ from sparring.methods.base import build_method
 from sparring.methods.metagradient.hyper import current
 from sparring.recipe.loading import load_recipe
 from sparring.seeds import Seed
+from tests.support import OPTIMISED
 
 
 def method_of(recipe, *overrides):
@@ -62,4 +63,4 @@ def chain_curves(overrides, seeds, updates, every):
         return jax.tree.map(jnp.append, curves, measure(state))
 
     keys = jnp.stack([Seed(seed).key() for seed in seeds])
-    return jax.device_get(jax.jit(jax.vmap(train))(keys))
+    return jax.device_get(jax.jit(jax.vmap(train), compiler_options=OPTIMISED)(keys))
