@@ -27,7 +27,9 @@ algorithm:
   entropy: 0.03
   # Or the untrained critic promises more than any ending pays, and the agent learns to dither.
   reward_scale: 4
-  anneal: {updates: 800, learning_rate: 0.0001, entropy: 0.01}
+  # Without these two, one large late update can undo what was learned.
+  target_kl: 0.05
+  anneal: {updates: 300, learning_rate: 0.0002, entropy: 0.01}
 
 train:
   steps: 100
