@@ -12,7 +12,7 @@ from sparring.data.sgf.games import parse_game
 from sparring.learner.trainer import Step
 from sparring.methods.base import Experience
 from sparring.methods.selfplay.games import ChunkWriter, chunks_of
-from sparring.methods.selfplay.lanes import played_record
+from sparring.methods.selfplay.lanes import CPU_GROUP, played_record
 from sparring.methods.selfplay.layers import planes
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.positions import replay_games
@@ -85,13 +85,16 @@ def test_targets_turn_with_the_board():
 
 
 def test_self_play_stores_whole_games_that_sgfmill_scores_alike(tmp_path):
-    recipe = tiny_go("collect.full_search=0.5", "collect.quick_simulations=2", "collect.games=9")
+    recipe = tiny_go("collect.full_search=0.5", "collect.quick_simulations=2")
+    # More boards than a group, so that some wait; fewer than games, so that some begin again.
+    collect = recipe.collect.model_copy(update={"parallel_games": CPU_GROUP + 4})
+    recipe = recipe.model_copy(update={"collect": collect})
     params = jax.jit(SelfPlay(recipe).initial_state)(jax.random.key(0)).params
-    played = list(SelfPlayer(recipe).games(params, 9, Seed(0)))
+    played = list(SelfPlayer(recipe).games(params, 30, Seed(0)))
     store = Store.open(str(tmp_path))
     (chunk,) = chunks_of(store, stored(store, "own", played))
     read = chunk.read(store)
-    assert len({record.moves.tobytes() for record in read}) == 9
+    assert len({record.moves.tobytes() for record in read}) == 30
     for before, record in zip(played, read, strict=True):
         np.testing.assert_array_equal(before.search, record.search)
         board = Board(5)

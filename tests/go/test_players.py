@@ -169,6 +169,27 @@ def test_only_live_boards_past_their_opening_are_searched():
     assert np.abs(after.stones).sum(axis=1).tolist() == [0, 1, 1] * 20
 
 
+def test_a_board_that_waits_is_left_as_it_is():
+    orders = np.array([lanes.WAIT, 0, lanes.WAIT | lanes.OPEN, lanes.OPEN], np.int8)
+    mover = lanes.Mover(random_stone, local_mesh(), random_stone)
+    after, _ = mover(None, rules.empty(4, 5, 0), Seed(0), orders)
+    assert after.moves.tolist() == np.abs(after.stones).sum(axis=1).tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("live", "searched"), [((64, 64), (64, 64)), ((63, 40), (32, 32)), ((50, 5), (16, 5))]
+)
+def test_devices_search_equally_many_full_groups_of_their_youngest_games(live, searched):
+    random = np.random.default_rng(0)
+    moves = np.stack([random.permutation(64) for _ in live])
+    idle = np.stack([random.permutation(64) >= count for count in live])
+    before = (idle * random.choice([lanes.OPEN, lanes.WAIT], idle.shape)).astype(np.int8)
+    orders = lanes.in_full_groups(before.ravel(), moves.ravel(), devices=2).reshape(2, 64)
+    assert (orders[idle] == before[idle]).all()
+    for own, told, unwanted, count in zip(moves, orders, idle, searched, strict=True):
+        assert sorted(own[told == 0]) == sorted(own[~unwanted])[:count]
+
+
 @pytest.mark.parametrize("name", ["greedy", "smart-greedy"])
 def test_greedy_players_beat_random(name, referee):
     games = referee.play(Contestant(name), Contestant("random"), 128, Seed(0))

@@ -41,9 +41,10 @@ class Mover:
             boards = rules.select(orders & RESTART > 0, start, boards)
             opener_key, key = jax.random.split(jax.random.wrap_key_data(words))
             otherwise = (opener or _passer)(None, boards, opener_key)
-            wanted = ~boards.over & (orders & OPEN == 0)
+            still = boards.over | (orders & WAIT > 0)
+            wanted = ~still & (orders & OPEN == 0)
             actions, weights = _choose_where(wanted, player, params, boards, key, otherwise)
-            after = rules.select(boards.over, boards, rules.play(boards, actions))
+            after = rules.select(still, boards, rules.play(boards, actions))
             return *after, actions, weights, after.over, rules.margin(after, after.over)
 
         def on_a_device(
@@ -75,8 +76,27 @@ class Mover:
         return boards, Moved(*map(np.asarray, moved))
 
 
-RESTART, OPEN = 1, 2
-"""Bits of a board's order: begin a new game first; play the opener's move, not the player's."""
+RESTART, OPEN, WAIT = 1, 2, 4
+"""Bits of a board's order: begin a new game first; play the opener's move, not the player's;
+make no move."""
+
+
+def in_full_groups(
+    orders: np.ndarray,  # [B]
+    moves: np.ndarray,  # [B], made so far
+    devices: int,
+) -> np.ndarray:
+    """Tells boards to wait until each CPU has as many groups to search as the others, all full.
+
+    The games that are furthest on wait, so that the last ones of a shard end together.
+    """
+    if jax.default_backend() != "cpu":
+        return orders
+    searched = (orders & (OPEN | WAIT) == 0).reshape(devices, -1)
+    room = max(searched.sum(axis=1).min() // CPU_GROUP, 1) * CPU_GROUP
+    urgency = np.where(searched, moves.reshape(devices, -1), np.inf)
+    place = urgency.argsort(axis=1, kind="stable").argsort(axis=1)
+    return np.where((searched & (place >= room)).ravel(), orders | WAIT, orders)
 
 
 def _choose_where(

@@ -98,12 +98,16 @@ class SelfPlayer:
                 return
             # Playout-cap randomisation (Wu 2019): quick moves buy more games for the value head.
             full = random.random() < settings.full_search
-            orders = np.array([game.order if game else 0 for game in games], np.int8)
+            orders = lanes.in_full_groups(
+                np.array([game.order if game else lanes.WAIT for game in games], np.int8),
+                np.array([len(game.moves) if game else 0 for game in games]),
+                self._mesh.size,
+            )
             mover = self._full if full else self._quick
             boards, moved = mover(params, boards, seed.child(turn), orders)
             search = moved.weights.astype(np.float16)
             for lane, game in enumerate(games):
-                if game is None:
+                if game is None or orders[lane] & lanes.WAIT:
                     continue
                 game.weights.append(full and not orders[lane] & lanes.OPEN)
                 game.moves.append(int(moved.actions[lane]))

@@ -48,7 +48,7 @@ class Data(schema.Data):
 class Collect(schema.Collect):
     games: NonNegativeInt = 256
     """Per generation, over all shards. With 0, the line learns from records alone."""
-    parallel_games: PositiveInt = 32
+    parallel_games: PositiveInt = 128
     """Per device."""
     temperature: NonNegativeFloat = 1.0
     opening_moves: NonNegativeInt = 2
