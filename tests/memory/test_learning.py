@@ -12,7 +12,7 @@ from sparring.arena.referees import Contestant
 from sparring.learner.state import State
 from sparring.learner.trainer import Step
 from sparring.methods.base import build_method
-from sparring.methods.memory.learning import Learner
+from sparring.methods.memory.learning import Learner, shuffles
 from sparring.methods.memory.losses import Targets, actor_critic_loss
 from sparring.methods.memory.settings import Algorithm
 from sparring.networks.distributions import Categorical
@@ -100,6 +100,15 @@ def test_a_time_limit_bootstraps_with_the_memory_of_its_own_episode(ending):
     ]
     following = np.asarray(values)[[1, 2, 3, 1], 0] * [1, 1, ending == "truncated", 1]
     np.testing.assert_allclose(targets, 1 + 0.9 * following, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [6, 2**16, 2**16 + 1])
+def test_shuffles_are_permutations_that_favour_no_place(count):
+    orders = np.asarray(shuffles(jax.random.key(0), max(120_000 // count, 1), count))
+    assert (np.sort(orders) == np.arange(count)).all()
+    thirds = np.broadcast_arrays(3 * orders // count, 3 * np.arange(count) // count)
+    shares = np.histogram2d(*map(np.ravel, thirds), bins=3)[0] / orders.size
+    np.testing.assert_allclose(shares, 1 / 9, atol=0.005)
 
 
 def test_target_kl_ends_an_update_and_annealing_reaches_its_final_values():

@@ -1,4 +1,7 @@
-"""Distributions over actions. Leading axes are batch axes; all are trees of arrays."""
+"""Distributions over actions. Leading axes are batch axes; all are trees of arrays.
+
+`sample(key)` is `perturbed(noise(key))`. `noise` reads shapes alone, so a loop can draw it ahead.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -16,7 +19,13 @@ class Categorical(NamedTuple):
     logits: jax.Array  # [..., A]
 
     def sample(self, key: jax.Array) -> jax.Array:
-        return jax.random.categorical(key, self.logits).astype(jnp.int32)
+        return self.perturbed(self.noise(key))
+
+    def noise(self, key: jax.Array) -> Any:
+        return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
+
+    def perturbed(self, noise: Any) -> jax.Array:
+        return jnp.argmax(self.logits + noise, axis=-1).astype(jnp.int32)
 
     def mode(self) -> jax.Array:
         return jnp.argmax(self.logits, axis=-1).astype(jnp.int32)
@@ -39,8 +48,14 @@ class MultiCategorical(NamedTuple):
     parts: tuple[Categorical, ...]
 
     def sample(self, key: jax.Array) -> jax.Array:
+        return self.perturbed(self.noise(key))
+
+    def noise(self, key: jax.Array) -> Any:
         keys = jax.random.split(key, len(self.parts))
-        return jnp.stack([part.sample(keys[i]) for i, part in enumerate(self.parts)], axis=-1)
+        return [part.noise(keys[i]) for i, part in enumerate(self.parts)]
+
+    def perturbed(self, noise: Any) -> jax.Array:
+        return jnp.stack([part.perturbed(noise[i]) for i, part in enumerate(self.parts)], axis=-1)
 
     def mode(self) -> jax.Array:
         return jnp.stack([part.mode() for part in self.parts], axis=-1)
@@ -58,7 +73,12 @@ class Gaussian(NamedTuple):
     log_std: jax.Array  # [..., N]
 
     def sample(self, key: jax.Array) -> jax.Array:
-        noise = jax.random.normal(key, self.mean.shape, self.mean.dtype)
+        return self.perturbed(self.noise(key))
+
+    def noise(self, key: jax.Array) -> Any:
+        return jax.random.normal(key, self.mean.shape, self.mean.dtype)
+
+    def perturbed(self, noise: Any) -> jax.Array:
         return self.mean + jnp.exp(self.log_std) * noise
 
     def mode(self) -> jax.Array:

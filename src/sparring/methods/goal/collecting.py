@@ -43,7 +43,7 @@ def play(
 ) -> Iterator[Played]:
     with closing(Player(policy, task, for_playing(recipe))) as player:
         for wave in player.waves(params, count, seed):
-            moments = list(wave)
+            moments = [moment._replace(carry=None) for moment in wave]  # It may hold images.
             steps = np.sum([moment.live for moment in moments], axis=0)
             for row in np.flatnonzero(steps):
                 own = moments[: steps[row]]

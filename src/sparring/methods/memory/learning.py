@@ -43,6 +43,18 @@ class Sequences(NamedTuple):
     targets: Targets  # [N, L, ...]
 
 
+def shuffles(key: jax.Array, times: int, count: int) -> jax.Array:  # [times, count]
+    """Orders of `range(count)`. `jax.random.permutation` sorts pairs, twice, which is far slower.
+
+    It does so against ties, which are too rare here to matter to a minibatch.
+    """
+    bits = jax.random.bits(key, (times, count), jnp.uint32)
+    if count > 2**16:
+        return jnp.argsort(bits, stable=False)
+    # The number rides in the low half of its own sort key.
+    return jnp.sort(bits << 16 | jnp.arange(count, dtype=jnp.uint32), stable=False) & 0xFFFF
+
+
 class Learner:
     def __init__(self, recipe: MemoryRecipe, network: ActorCritic) -> None:
         self._train, self._algorithm, self._network = recipe.train, recipe.algorithm, network
@@ -124,8 +136,7 @@ class Learner:
         algorithm, count = self._algorithm, sequences.first.shape[0]
         size = count // algorithm.minibatches
         mesh = devices.training_mesh(self._train)
-        # `jax.random.permutation` sorts twice, against ties too rare to matter to a minibatch.
-        orders = jnp.argsort(jax.random.bits(key, (algorithm.epochs, count)), stable=False)
+        orders = shuffles(key, algorithm.epochs, count)
 
         def step(
             carry: tuple[State, jax.Array], chosen: jax.Array

@@ -13,22 +13,9 @@ from sparring.learner.transforms import transform_state
 from sparring.methods.memory.learning import Acted, Gathered, Learner
 from sparring.methods.memory.settings import MemoryRecipe
 from sparring.methods.onpolicy import rollouts
-from sparring.methods.onpolicy.rollouts import Actors, Rollout, swap_leading
+from sparring.methods.onpolicy.rollouts import Actors, Rollout, StepKeys, swap_leading
 from sparring.networks.agent import ActorCritic
 from sparring.seeds import Seed
-
-
-def _act(
-    network: ActorCritic,
-    params: Tree,
-    memory: Tree,
-    observation: Observation,
-    first: jax.Array,
-    key: jax.Array,
-) -> tuple[jax.Array, Tree, Acted]:
-    memory, policy, value = network.act(params, memory, observation, first)
-    action = policy.sample(key)
-    return action, memory, Acted(policy.log_prob(action), value)
 
 
 def _value(
@@ -69,16 +56,28 @@ class CompiledTrainer(Trainer):
 
     def gather(self, params: Tree, actors: Actors, key: jax.Array) -> tuple[Actors, Gathered]:
         algorithm = self._recipe.algorithm
-        act, value = partial(_act, self._network, params), partial(_value, self._network, params)
+        forward, value = partial(self._network.act, params), partial(_value, self._network, params)
 
-        def chunk(before: Actors, key: jax.Array) -> tuple[Actors, tuple[Rollout, Tree]]:
-            steps = algorithm.chunk_steps
-            after, rollout = rollouts.roll_out(self._env, act, before, key, steps, value)
+        # A step of a few environments costs little more than its number of operations. So random
+        # numbers are drawn before the loop, and log-probabilities are taken after it.
+        def act(memory: Tree, observation: Observation, first: jax.Array, noise: Tree) -> Tree:
+            memory, policy, value = forward(memory, observation, first)
+            return policy.perturbed(noise), memory, (policy, value)
+
+        def draw(key: jax.Array) -> StepKeys:
+            act_keys, env_keys = rollouts.step_keys(key, algorithm.chunk_steps, len(actors.first))
+            policy = jax.eval_shape(forward, actors.memory, actors.observation, actors.first)[1]
+            return jax.vmap(policy.noise)(act_keys), env_keys
+
+        def chunk(before: Actors, keys: StepKeys) -> tuple[Actors, tuple[Rollout, Tree]]:
+            after, rollout = rollouts.roll_out_with_keys(self._env, act, before, keys, value)
             return after, (rollout, before.memory)
 
-        keys = jax.random.split(key, algorithm.chunks)
+        keys = jax.vmap(draw)(jax.random.split(key, algorithm.chunks))
         actors, stacked = jax.lax.scan(chunk, actors, keys)
         chunks, memories = stacked
+        policies, values = chunks.extras
+        chunks = chunks._replace(extras=Acted(policies.log_prob(chunks.action), values))
         last_value = value(actors.memory, actors.observation)
         return actors, _by_environment(chunks, memories, last_value)
 
@@ -104,8 +103,9 @@ class HostTrainer(Trainer):
         self._value = jax.jit(partial(_value, network))
 
         def act(params: Tree, memory: Tree, observation: Tree, first: Tree, words: Tree) -> Tree:
-            key = jax.random.wrap_key_data(words, impl="threefry2x32")
-            return _act(network, params, memory, observation, first, key)
+            memory, policy, value = network.act(params, memory, observation, first)
+            action = policy.sample(jax.random.wrap_key_data(words, impl="threefry2x32"))
+            return action, memory, Acted(policy.log_prob(action), value)
 
         self._act = jax.jit(act)
 

@@ -20,6 +20,8 @@ as values and log-probabilities, are kept in the rollout.
 """
 Appraise = Callable[[Tree, Observation], jax.Array]
 """`(memory, observation) -> value` [B] of one more observation of the same episode."""
+StepKeys = tuple[Tree, jax.Array]
+"""What `act` is given as its key [T, ...], and the environments' keys [T, B, 2]."""
 
 
 class Actors(NamedTuple):
@@ -105,13 +107,24 @@ def roll_out(
     appraise: Appraise | None = None,
 ) -> tuple[Actors, Rollout]:
     """Pure. Fields of the rollout that the caller does not use cost nothing once compiled."""
-    count = actors.first.shape[0]
+    keys = step_keys(key, steps, actors.first.shape[0])
+    return roll_out_with_keys(env, act, actors, keys, appraise)
 
-    def split(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+
+def step_keys(key: jax.Array, steps: int, count: int) -> StepKeys:
+    """All at once: for a few small environments, splitting keys costs more than stepping."""
+
+    def split(key: jax.Array) -> StepKeys:
         act_key, env_key = jax.random.split(key)
         return act_key, jax.vmap(jax.random.split)(jax.random.split(env_key, count))
 
-    def step(actors: Actors, keys: tuple[jax.Array, jax.Array]) -> tuple[Actors, Rollout]:
+    return jax.vmap(split)(jax.random.split(key, steps))
+
+
+def roll_out_with_keys(
+    env: CompiledEnvironment, act: Act, actors: Actors, keys: StepKeys, appraise: Appraise | None
+) -> tuple[Actors, Rollout]:
+    def step(actors: Actors, keys: StepKeys) -> tuple[Actors, Rollout]:
         act_key, env_keys = keys
         action, memory, _ = acted = act(actors.memory, actors.observation, actors.first, act_key)
         env_state, transition = env.step_all(actors.env_state, action, env_keys)
@@ -125,8 +138,7 @@ def roll_out(
             )
         return _advance(actors, acted, env_state, transition, final_value, jnp.where)
 
-    # All at once: for a few small environments, splitting keys costs more than stepping.
-    return jax.lax.scan(step, actors, jax.vmap(split)(jax.random.split(key, steps)))
+    return jax.lax.scan(step, actors, keys)
 
 
 def roll_out_on_host(
