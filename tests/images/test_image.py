@@ -35,7 +35,7 @@ def run(*command, **options):
 
 def make_base(rootfs):
     """Debian with Python, which reaches packages in the way that this machine does."""
-    packages = "--include=python3,python3-venv,passwd"
+    packages = "--include=python3,python3-venv,passwd,libstdc++6"
     run(program("mmdebstrap"), "--mode=root", "--variant=essential", packages, "bookworm", rootfs)
     # Byte-compiling every library would take most of the test's time.
     settings = {"compile": "no", "cert": "/etc/ssl/machine.pem"}
