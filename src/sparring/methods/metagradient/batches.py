@@ -12,7 +12,12 @@ from sparring.learner.state import Tree
 from sparring.learner.trainer import Metrics
 from sparring.methods.metagradient.agent import Agent
 from sparring.methods.metagradient.settings import Rollouts
-from sparring.methods.onpolicy.rollouts import Actors, episode_metrics, roll_out
+from sparring.methods.onpolicy.rollouts import (
+    Actors,
+    episode_metrics,
+    roll_out_with_keys,
+    step_keys,
+)
 
 
 class Batch(NamedTuple):
@@ -54,16 +59,17 @@ def sample_batch(
     action_key, env_key = jax.random.split(key)
     # Drawn at once: on a CPU, a draw in every step costs more than a small policy does.
     draws = jax.random.uniform(action_key, (length, len(actors.first)))
+    _, env_keys = step_keys(env_key, length, len(actors.first))
 
-    def act(step: jax.Array, observation: jax.Array, first: jax.Array, key: jax.Array) -> Any:
-        return pick(agent.policy(params, observation, discount).logits, draws[step]), step + 1, ()
+    def act(memory: Tree, observation: jax.Array, first: jax.Array, draw: jax.Array) -> Any:
+        return pick(agent.policy(params, observation, discount).logits, draw), memory, ()
 
     def side_by_side(leaf: jax.Array) -> jax.Array:
         rollouts = leaf.reshape(settings.count, settings.steps, *leaf.shape[1:])
         return jnp.moveaxis(rollouts, 0, 2).reshape(settings.steps, -1, *leaf.shape[2:])
 
-    actors, rollout = roll_out(env, act, actors._replace(memory=0), env_key, length)
-    return actors._replace(memory=()), Batch(
+    actors, rollout = roll_out_with_keys(env, act, actors, (draws, env_keys), None)
+    return actors, Batch(
         observation=side_by_side(rollout.observation),
         action=side_by_side(rollout.action),
         reward=side_by_side(rollout.reward) * settings.reward_scale,
