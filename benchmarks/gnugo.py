@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sgfmill import common, sgf, sgf_grammar, sgf_moves
 
-from sparring.arena.gtp import Engine
+from sparring.games.go.gtp.client import Engine
 
 
 def recount(game: sgf.Sgf_game, judge: Engine) -> tuple[float, float, float]:

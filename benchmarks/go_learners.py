@@ -6,8 +6,8 @@ import time
 
 import sparring
 from sparring.seeds import Seed
-from sparring.stages.matches import line_up, play_match
 from sparring.store.store import Store
+from sparring.tools.match import line_up, play_match
 
 GAMES = 400
 COMMON = ["evaluate.opponents=[random]", "evaluate.past_champions=0", "network.channels=16"]

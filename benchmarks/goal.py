@@ -49,11 +49,11 @@ def misled(policy: Any) -> Any:
 
 def successes(seed: int) -> dict[str, float]:
     """All on the same episodes, which no stage has played."""
+    from sparring.loop.checkpoints import load_reference
     from sparring.methods.goal.collecting import for_playing
     from sparring.methods.goal.method import Goal
     from sparring.methods.onpolicy.episodes import Player
     from sparring.seeds import Seed
-    from sparring.stages.checkpoints import load_reference
 
     recipe = sparring.load_recipe("goal-tabletop", [f"seed={seed}"])
     method = Goal(recipe)

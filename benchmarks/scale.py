@@ -12,18 +12,18 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from sparring import load_recipe
-from sparring.envs.go.record import Record
+from sparring.games.go.record import Record
+from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.generation import Generation, open_generation
+from sparring.loop.run import provenance
+from sparring.loop.stages.evaluate import evaluate
+from sparring.loop.stages.ingest import begin
+from sparring.loop.stages.promote import promote
+from sparring.loop.stages.train import train
 from sparring.methods.selfplay.games import ChunkWriter
 from sparring.methods.selfplay.selfplay import SelfPlayer
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
-from sparring.stages.begin import begin
-from sparring.stages.checkpoints import load_checkpoint
-from sparring.stages.evaluate import evaluate
-from sparring.stages.generation import Generation, open_generation
-from sparring.stages.promote import promote
-from sparring.stages.run import provenance
-from sparring.stages.train import train
 from sparring.store.line import Line
 from sparring.store.store import Store
 

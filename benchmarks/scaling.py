@@ -50,8 +50,8 @@ def network_limit(overrides: list[str]) -> float:
     """Moves a second if the rules and the tree cost nothing."""
     import jax
 
-    from sparring.envs.go import rules
-    from sparring.methods.selfplay.lanes import CPU_GROUP
+    from sparring.games.go import rules
+    from sparring.methods.selfplay.batched_play import CPU_GROUP
 
     recipe, model, params = _model(overrides)
     count = min(recipe.collect.parallel_games, CPU_GROUP)

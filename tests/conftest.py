@@ -3,6 +3,8 @@
 import os
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 # Set before JAX is imported. Tests compile the same few programs again and again.
@@ -21,8 +23,17 @@ for name in ("SPARRING_STORE", "SPARRING_KFP_HOST", "KUBERNETES_SERVICE_HOST"):
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-from sparring.garbage import collect_less_often  # noqa: E402
+from sparring.gc_tuning import collect_less_often  # noqa: E402
 from sparring.user_cache import compilation_cache  # noqa: E402
 
 os.environ.update(compilation_cache())
 collect_less_often()
+
+
+@pytest.fixture(scope="module")
+def dial_method(tmp_path_factory):
+    from tests.support import dial
+
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        dial.install(tmp_path_factory.mktemp("plugin"), monkeypatch)
+        yield

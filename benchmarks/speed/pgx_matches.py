@@ -11,7 +11,7 @@ import numpy as np
 from pgx.go import Go
 
 from benchmarks.speed.peer_go import masked, start
-from sparring.envs.go import rules
+from sparring.games.go import rules
 
 Choose = Callable[[Any, jax.Array, jax.Array], jax.Array]
 """`(pgx states, last actions, key) -> actions`"""

@@ -16,8 +16,8 @@ def ours(environments: int) -> dict[str, float]:
     import json
 
     from sparring.learner.stopwatch import Stopwatch
-    from sparring.stages.generation import open_generation
-    from sparring.stages.train import train
+    from sparring.loop.generation import open_generation
+    from sparring.loop.stages.train import train
     from tests.support.loop import start
 
     recipe = {

@@ -16,8 +16,8 @@ _MIDDLE_GAME = 30
 
 
 def collect_stage(seed: int) -> dict[str, float]:
-    from sparring.stages.collect import collect
-    from sparring.stages.generation import open_generation
+    from sparring.loop.generation import open_generation
+    from sparring.loop.stages.collect import collect
     from tests.support.loop import start
 
     overrides = [f"collect.games={GAMES_PER_CORE * len(cores())}", "collect.shards=1"]

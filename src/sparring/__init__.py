@@ -4,16 +4,20 @@ The public API is what this module exports. Each function imports what it needs 
 """
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sparring.errors import InputError, SparringError
+from sparring.released import MovedModules
 
 if TYPE_CHECKING:
     from sparring.recipe.schema import Recipe
-    from sparring.stages.serving import Agent
+    from sparring.tools.serving import Agent
 
 __all__ = ["InputError", "SparringError", "load_policy", "load_recipe", "run"]
+
+sys.meta_path.append(MovedModules())
 
 
 def load_recipe(
@@ -29,7 +33,7 @@ def run(
     recipe: "Recipe | str | os.PathLike[str]", store: str | os.PathLike[str] | None = None
 ) -> dict[str, Any]:
     """Runs the pipeline on this machine. Returns what `sparring run --json` prints."""
-    from sparring.pipelines.local import run_recipe
+    from sparring.backends.local.runner import run_recipe
 
     if isinstance(recipe, str | os.PathLike):
         recipe = load_recipe(recipe)
@@ -38,6 +42,6 @@ def run(
 
 def load_policy(reference: str, store: str | os.PathLike[str] | None = None) -> "Agent":
     """The policy of `LINE`, `LINE@champion`, `LINE@latest` or `LINE@7`, ready to act."""
-    from sparring.stages import serving
+    from sparring.tools import serving
 
     return serving.load_policy(reference, None if store is None else os.fspath(store))

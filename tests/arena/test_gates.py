@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 from sparring.arena.intervals import mean_interval, share_interval
-from sparring.arena.sequential import look
-from sparring.recipe.evaluation import Gate
+from sparring.arena.sequential_test import look
+from sparring.recipe.sections.evaluation import Gate
 from tests.support.referees import (
     EloReferee,
     ErrorReferee,

@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from sparring.recipe.evaluation import Evaluate
+from sparring.recipe.sections.evaluation import Evaluate
 
 
 class Games(Evaluate):

@@ -12,8 +12,8 @@ import pytest
 
 from sparring.data import archives
 from sparring.data.archives import ArchiveError, unpack
-from sparring.data.sgf.files import inspect_sgf
 from sparring.data.sources import LocalFile
+from sparring.games.go.sgf.files import inspect_sgf
 
 GAME = b"(;SZ[9];B[ee];W[cc])"
 MEMBERS = {"a.sgf": GAME, "碁/b.SGF": GAME + random.Random(0).randbytes(3000)}

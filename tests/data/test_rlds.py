@@ -14,7 +14,7 @@ from sparring.data.rlds.layout import is_rlds
 from sparring.data.rlds.reading import RldsDataset
 from sparring.data.rlds.tfrecord import frame, read_frames
 from sparring.errors import InputError
-from sparring.store.backends import open_objects
+from sparring.store.objects.uris import open_objects
 from tests.support import gcs, shared, sparring_json
 
 SHARD = "t_maze-train.tfrecord-00000"

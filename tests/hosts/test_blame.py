@@ -5,8 +5,8 @@ from itertools import permutations
 
 import pytest
 
-from sparring.learner.hosts import protocol
-from sparring.learner.hosts.protocol import Exit, blame
+from sparring.hosts import protocol
+from sparring.hosts.protocol import Exit, blame
 
 STRANDED = [
     Exit(0, protocol.CRASHED, "JaxRuntimeError: UNKNOWN: Gloo AllGather failed: Read error"),

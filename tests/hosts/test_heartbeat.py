@@ -1,9 +1,9 @@
 import pytest
 
 from sparring.errors import StoreError
-from sparring.learner.hosts.heartbeat import Heartbeat, Listener, beating, heartbeat_key
+from sparring.hosts.heartbeat import Heartbeat, Listener, beating, heartbeat_key
 from sparring.store.line import Line
-from sparring.store.sealed import seal
+from sparring.store.records.checksummed_json import seal
 from sparring.store.store import Store
 from tests.support.kube import eventually
 

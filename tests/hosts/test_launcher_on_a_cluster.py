@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from sparring.learner.hosts import protocol
-from sparring.learner.hosts.jobset import build_jobset, jobset_name
+from sparring.hosts import protocol
+from sparring.hosts.jobset import build_jobset, jobset_name
 from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
 from sparring.store.store import Store

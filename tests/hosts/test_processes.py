@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from sparring.learner.hosts import protocol
-from sparring.learner.hosts.heartbeat import beating
+from sparring.hosts import protocol
+from sparring.hosts.heartbeat import beating
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support.kube import eventually, free_port

@@ -5,10 +5,10 @@ import pytest
 
 from benchmarks.chaos import RECIPE
 from sparring.learner.checkpoint import read_arrays
+from sparring.loop.generation import open_generation
+from sparring.loop.stages.ingest import begin
+from sparring.loop.stages.train import train
 from sparring.recipe.loading import load_recipe
-from sparring.stages.begin import begin
-from sparring.stages.generation import open_generation
-from sparring.stages.train import train
 
 SMALL = ["collect.games=4", "collect.shards=1", "train.steps=4"]
 # Adam would hide a gradient of the wrong size, such as a sum over hosts for their mean.

@@ -11,9 +11,9 @@ import pytest
 
 from sparring.errors import TerminatedError
 from sparring.learner.checkpoint import read_arrays
-from sparring.recipe.training import Train
-from sparring.stages.generation import open_generation
-from sparring.stages.train import train
+from sparring.loop.generation import open_generation
+from sparring.loop.stages.train import train
+from sparring.recipe.sections.training import Train
 from tests.support import ROOT, sparring, sparring_json
 from tests.support.loop import start, tiny_go
 from tests.support.regression import Regression, loop_in

@@ -10,7 +10,7 @@ from sparring.errors import InputError, StoreError, TerminatedError
 from sparring.learner import weights
 from sparring.learner.devices import require_divisible
 from sparring.learner.metrics import DivergedError
-from sparring.recipe.training import Train
+from sparring.recipe.sections.training import Train
 from sparring.store.store import Store
 from tests.support.regression import WIDTH, Regression, examples, loop_in
 

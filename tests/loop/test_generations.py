@@ -7,17 +7,17 @@ import pytest
 
 from sparring.errors import ConflictError, InputError, SparringError
 from sparring.learner.checkpoint import read_arrays
-from sparring.stages.abandon import abandon_unfinished
-from sparring.stages.begin import begin
-from sparring.stages.collect import collect
-from sparring.stages.generation import open_generation
-from sparring.stages.promote import promote
-from sparring.stages.status import line_status
-from sparring.stages.train import train
-from sparring.store import history
+from sparring.loop.abandon import abandon_unfinished
+from sparring.loop.generation import open_generation
+from sparring.loop.stages.collect import collect
+from sparring.loop.stages.ingest import begin
+from sparring.loop.stages.promote import promote
+from sparring.loop.stages.train import train
 from sparring.store.line import Line
 from sparring.store.store import Store
-from sparring.store.verify import verify
+from sparring.store.upkeep import history
+from sparring.store.upkeep.verify import verify
+from sparring.tools.status import line_status
 from tests.support.loop import run_generations, start, tiny_go, up_to_the_verdict
 
 

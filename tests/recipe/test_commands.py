@@ -3,9 +3,9 @@ import re
 import pytest
 
 from sparring.recipe.loading import builtin_recipes, load_recipe, recipe_from_json
+from sparring.recipe.loading.field_types import Shape
+from sparring.recipe.loading.yaml12 import dump_yaml
 from sparring.recipe.schema import Recipe
-from sparring.recipe.shapes import Shape
-from sparring.recipe.yaml12 import dump_yaml
 from tests.support import ROOT, sparring, sparring_json
 
 

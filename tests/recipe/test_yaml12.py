@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from sparring.errors import InputError
-from sparring.recipe.nodes import Origin
-from sparring.recipe.yaml12 import MAX_BYTES, dump_yaml, parse_yaml, read_yaml
+from sparring.recipe.loading.nodes import Origin
+from sparring.recipe.loading.yaml12 import MAX_BYTES, dump_yaml, parse_yaml, read_yaml
 
 seeded = settings(derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 scalars = (

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from sparring.recipe.schema import Recipe
-from sparring.reporting.wandb_sink import wandb_log
+from sparring.reporting.trackers.wandb import wandb_log
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 

@@ -10,7 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from sparring.errors import SparringError
-from sparring.recipe.operations import Notify
+from sparring.recipe.sections.operations import Notify
 from sparring.reporting import webhook
 from sparring.reporting.webhook import notify
 

@@ -10,9 +10,9 @@ from threading import Event
 import pytest
 
 from sparring.errors import InputError, StoreError
-from sparring.store.backends import open_objects
-from sparring.store.conditions import require_conditional_writes
 from sparring.store.objects import MissingError, PreconditionError
+from sparring.store.objects.conditions import require_conditional_writes
+from sparring.store.objects.uris import open_objects
 from tests.support.gcs import BUCKET, Fault, one_in_five
 from tests.support.s3 import closed_port
 
@@ -73,7 +73,7 @@ def test_a_write_that_never_arrived_loses_to_a_rival_with_equal_bytes(gcs, gs_ur
 
 
 def test_an_outcome_that_cannot_be_known_is_not_guessed(gcs, gs_uri, objects, monkeypatch):
-    monkeypatch.setattr("sparring.store.bucket._WRITES_KEPT", 3)
+    monkeypatch.setattr("sparring.store.objects.bucket._WRITES_KEPT", 3)
     objects.create("log", b"")
     rival = open_objects(gs_uri)
     fail_next_write(
@@ -124,7 +124,7 @@ def test_a_refusal_is_not_repeated_and_names_the_fix(gcs, objects, status, fix):
 
 
 def test_a_server_that_hangs_times_out(gcs, objects, pauses, monkeypatch):
-    from sparring.store.gcs import _ONCE
+    from sparring.store.objects.gcs import _ONCE
 
     monkeypatch.setitem(_ONCE, "timeout", (10, 0.5))
     done = Event()
@@ -216,7 +216,7 @@ def test_s3_conflicts_and_lost_answers_are_repeated(s3_uri, pauses):
 
 
 def test_a_large_s3_object_goes_up_in_parts(s3_uri, monkeypatch):
-    monkeypatch.setattr("sparring.store.s3._MULTIPART_BYTES", 2**20)
+    monkeypatch.setattr("sparring.store.objects.s3._MULTIPART_BYTES", 2**20)
     objects, data = open_objects(s3_uri), os.urandom(9 * 2**20)
     objects.put("large", data)
     stored, version = objects.read("large")

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sparring.errors import StoreError
-from sparring.store.backends import open_objects
-from sparring.store.conditions import require_conditional_writes
 from sparring.store.objects import MissingError, PreconditionError
+from sparring.store.objects.conditions import require_conditional_writes
+from sparring.store.objects.uris import open_objects
 
 
 @pytest.fixture

@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sparring.errors import CorruptError, InputError, StoreError
-from sparring.store import history
 from sparring.store.line import Line, resolve
-from sparring.store.manifests import Provenance
-from sparring.store.registry import Decision
-from sparring.store.sealed import seal, unseal
+from sparring.store.records.checksummed_json import seal, unseal
+from sparring.store.records.manifests import Provenance
+from sparring.store.records.registry import Decision
 from sparring.store.store import Store, choose_store
+from sparring.store.upkeep import history
 from tests.support.gcs import Fault
 from tests.support.stored_lines import grow, start
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from sparring.errors import InputError, StoreError
-from sparring.store.backends import open_objects
+from sparring.store.objects.uris import open_objects
 
 
 def test_every_spelling_of_a_folder_gives_its_absolute_path(tmp_path, monkeypatch):
@@ -55,7 +55,7 @@ def test_a_writer_killed_inside_the_lock_leaves_the_old_object_and_no_lock(tmp_p
     objects = open_objects(str(tmp_path))
     objects.put("line/key", b"old")
     code = (
-        "import os; from sparring.store.backends import open_objects;"
+        "import os; from sparring.store.objects.uris import open_objects;"
         "os.utime = lambda *_, **__: os.kill(os.getpid(), 9);"
         "open_objects('.').put('line/key', b'new')"
     )

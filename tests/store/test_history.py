@@ -8,8 +8,8 @@ from datetime import UTC, datetime
 import pytest
 
 from sparring.errors import CorruptError, InputError
-from sparring.store import history
-from sparring.store.prune import prune
+from sparring.store.upkeep import history
+from sparring.store.upkeep.prune import prune
 from tests.support import sparring, sparring_json
 from tests.support.gcs import one_in_five
 from tests.support.stored_lines import files, grow, plan_next, start

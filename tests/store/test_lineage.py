@@ -1,9 +1,9 @@
 import shutil
 import sys
 
-from sparring.store import history
 from sparring.store.lineage import trace
-from sparring.store.prune import prune
+from sparring.store.upkeep import history
+from sparring.store.upkeep.prune import prune
 from tests.support import sparring, sparring_json
 from tests.support.stored_lines import add_dataset, grow, recipe_of, start
 

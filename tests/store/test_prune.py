@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 from sparring.errors import InputError, StoreError
-from sparring.learner.hosts.heartbeat import heartbeat_key
-from sparring.store import history
+from sparring.hosts.heartbeat import heartbeat_key
 from sparring.store.generations import read_rows
 from sparring.store.line import Line
-from sparring.store.prune import prune, pruned_ids
 from sparring.store.store import Store
-from sparring.store.verify import verify
+from sparring.store.upkeep import history
+from sparring.store.upkeep.prune import prune, pruned_ids
+from sparring.store.upkeep.verify import verify
 from tests.support import sparring, sparring_json
 from tests.support.stored_lines import add_dataset, files, grow, plan_next, start, train
 
@@ -103,7 +103,7 @@ def test_only_datasets_that_no_plan_will_read_go(tmp_path, monkeypatch):
     grow(line, "-", datasets=[current])
     add_dataset(line, "unplanned")
     with monkeypatch.context() as patch:
-        patch.setattr("sparring.store.prune._delete", lambda *_: None)
+        patch.setattr("sparring.store.upkeep.prune._delete", lambda *_: None)
         prune(line, 1, apply=True)
     assert old in pruned_ids(line)
 

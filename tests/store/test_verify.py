@@ -4,14 +4,14 @@ import shutil
 import pytest
 
 from sparring.errors import InputError
-from sparring.learner.hosts.heartbeat import heartbeat_key
-from sparring.store.folder import Folder
-from sparring.store.inventory import take_inventory
+from sparring.hosts.heartbeat import heartbeat_key
 from sparring.store.line import Line
-from sparring.store.prune import prune
-from sparring.store.sealed import Document, seal
+from sparring.store.objects.folder import Folder
+from sparring.store.records.checksummed_json import Document, seal
 from sparring.store.store import Store
-from sparring.store.verify import verify
+from sparring.store.upkeep.inventory import take_inventory
+from sparring.store.upkeep.prune import prune
+from sparring.store.upkeep.verify import verify
 from tests.support import sparring, sparring_json
 from tests.support.stored_lines import add_dataset, files, grow, plan_next, start
 
@@ -95,7 +95,7 @@ def test_a_prune_beside_verify_is_no_damage(line, monkeypatch):
         return inventory
 
     grow(line, "---")
-    monkeypatch.setattr("sparring.store.verify.take_inventory", list_then_prune)
+    monkeypatch.setattr("sparring.store.upkeep.verify.take_inventory", list_then_prune)
     assert verify(line).problems == {}
 
 

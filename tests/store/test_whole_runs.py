@@ -9,7 +9,7 @@ import pytest
 from sparring.errors import CorruptError
 from sparring.store.line import Line
 from sparring.store.store import Store
-from sparring.store.verify import verify
+from sparring.store.upkeep.verify import verify
 from tests.support import sparring, sparring_json
 from tests.support.gcs import BUCKET, Fault, one_in_five
 from tests.support.stored_lines import files
@@ -87,7 +87,7 @@ def test_a_store_copied_through_both_buckets_opens_whole(s3_uri, gcs, original, 
 
 def test_one_flipped_byte_in_any_object_is_named_by_verify_and_refused_on_load(original, tmp_path):
     from sparring.learner.checkpoint import read_arrays
-    from sparring.stages.checkpoints import load_reference
+    from sparring.loop.checkpoints import load_reference
 
     store = Store.open(str(shutil.copytree(original[0].store.uri, tmp_path / "copy")))
     line, rng = Line(store, LINE), random.Random(0)

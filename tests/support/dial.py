@@ -9,17 +9,17 @@ import numpy as np
 import safetensors.numpy
 
 from sparring.errors import SparringError
+from sparring.loop.generation import Generation, open_generation, write_plan
+from sparring.loop.run import Run
+from sparring.loop.stages.evaluate import evaluate
+from sparring.loop.stages.promote import promote
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
-from sparring.reporting import exhibits
-from sparring.stages.evaluate import evaluate
-from sparring.stages.generation import Generation, open_generation, write_plan
-from sparring.stages.promote import promote
-from sparring.stages.run import Run
+from sparring.reporting.page import replays
 from sparring.store.generations import first_decision
-from sparring.store.manifests import timestamp
-from sparring.store.plan import Plan
-from sparring.store.registry import Event, Registry
+from sparring.store.records.manifests import timestamp
+from sparring.store.records.plan import Plan
+from sparring.store.records.registry import Event, Registry
 from tests.support.referees import EloReferee, ErrorReferee, NoisyReferee
 
 MOVES = [12, 7, 25, 11]
@@ -35,19 +35,17 @@ class Board(EloReferee):
         stones, plies = np.zeros(26, int), []
         for index, move in enumerate(MOVES):
             colour, chances = (-1) ** index, 0.7 * np.eye(26)[move] + 0.3 * np.eye(26)[17]
-            plies.append(exhibits.Ply(stones[:25].copy(), colour, move, chances, 0.25))
+            plies.append(replays.Ply(stones[:25].copy(), colour, move, chances, 0.25))
             stones[move] = colour
-        return exhibits.board_game(
-            5, plies, stones[:25], black=player.name, white="x", result="B+1"
-        )
+        return replays.board_game(5, plies, stones[:25], black=player.name, white="x", result="B+1")
 
 
 class Corridor(NoisyReferee):
     def illustrate(self, agent, seed):
         frame = seed.numpy().random((4, 6, 3))
         text = agent.recipe.description
-        steps = [exhibits.Step(frame, "left", 1.0), exhibits.Step(text, text, 0.5)]
-        return exhibits.episode(steps, caption=text)
+        steps = [replays.Step(frame, "left", 1.0), replays.Step(text, text, 0.5)]
+        return replays.episode(steps, caption=text)
 
 
 class DialRecipe(Recipe):

@@ -5,7 +5,7 @@ from functools import cache
 import jax
 import numpy as np
 
-from sparring.envs.go import rules
+from sparring.games.go import rules
 
 _from_stones = jax.jit(rules.from_stones)
 _look = jax.jit(lambda boards: (rules.legal(boards), rules.margin(boards), boards.over))

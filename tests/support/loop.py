@@ -2,13 +2,13 @@
 
 import uuid
 
+from sparring.loop.generation import open_generation
+from sparring.loop.stages.collect import collect
+from sparring.loop.stages.evaluate import evaluate
+from sparring.loop.stages.ingest import begin
+from sparring.loop.stages.promote import promote
+from sparring.loop.stages.train import train
 from sparring.recipe.loading import load_recipe
-from sparring.stages.begin import begin
-from sparring.stages.collect import collect
-from sparring.stages.evaluate import evaluate
-from sparring.stages.generation import open_generation
-from sparring.stages.promote import promote
-from sparring.stages.train import train
 
 
 def tiny_go(*overrides):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.envs.discounting_chain import REWARDS
+from sparring.envs.discounting_chain.environment import REWARDS
 from sparring.learner.trainer import Step
 from sparring.methods.base import build_method
 from sparring.methods.metagradient.hyper import current

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, SerializeAsAny, model_
 
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.schema import Recipe
-from sparring.recipe.training import Train
+from sparring.recipe.sections.training import Train
 from tests.support import ROOT
 
 ENTRY_POINTS = """\

@@ -4,7 +4,7 @@ import numpy as np
 
 from sparring.arena.referees import Contestant, EpisodeReferee, Game, MatchReferee, MetricReferee
 from sparring.arena.tournament import Tournament
-from sparring.recipe.evaluation import Evaluate
+from sparring.recipe.sections.evaluation import Evaluate
 from sparring.seeds import Seed
 
 FIXED_ELO = {"random": 0.0, "greedy": 300.0}

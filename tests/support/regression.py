@@ -10,8 +10,8 @@ from sparring.learner.optimiser import build_optimiser
 from sparring.learner.snapshots import Snapshots
 from sparring.learner.state import State
 from sparring.learner.trainer import Trainer
+from sparring.loop.run import provenance
 from sparring.seeds import Seed
-from sparring.stages.run import provenance
 from sparring.store.store import Store
 from tests.support.loop import tiny_go
 

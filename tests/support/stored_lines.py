@@ -3,17 +3,17 @@
 from functools import cache
 from pathlib import Path
 
+from sparring.loop.generation import Generation, open_generation, write_plan
+from sparring.loop.run import Run, provenance
+from sparring.loop.stages.promote import promote
 from sparring.recipe.loading import load_recipe
-from sparring.stages.generation import Generation, open_generation, write_plan
-from sparring.stages.promote import promote
-from sparring.stages.run import Run, provenance
 from sparring.store.generations import first_decision
 from sparring.store.line import Line
-from sparring.store.manifests import timestamp
 from sparring.store.outcomes import REPORT_BLOB, outcome_id
-from sparring.store.plan import Plan
-from sparring.store.registry import Event, Registry
-from sparring.store.sealed import sha256
+from sparring.store.records.checksummed_json import sha256
+from sparring.store.records.manifests import timestamp
+from sparring.store.records.plan import Plan
+from sparring.store.records.registry import Event, Registry
 from sparring.store.store import Store
 
 WINDOW = 2

@@ -12,8 +12,8 @@ from sparring.arena.intervals import mean_interval, points_interval
 from sparring.arena.referees import Game
 from sparring.arena.results import FloorResult, Interval
 from sparring.arena.samples import Episodes, distinct_pairs
-from sparring.arena.sequential import look
-from sparring.recipe.evaluation import Floor, Gate, GateKind
+from sparring.arena.sequential_test import look
+from sparring.recipe.sections.evaluation import Floor, Gate, GateKind
 
 _ALWAYS = "the gate is 'always'"
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparring.arena.referees import Records
-from sparring.recipe.metrics import Metric
+from sparring.recipe.sections.metrics import Metric
 
 MOST_STORED = 10_000
 

@@ -1,7 +1,7 @@
 """What an evaluation leaves in the store: the summary of an `evaluate` manifest."""
 
-from sparring.recipe.evaluation import RefereeKind
-from sparring.store.sealed import Document
+from sparring.recipe.sections.evaluation import RefereeKind
+from sparring.store.records.checksummed_json import Document
 
 Interval = tuple[float, float]
 EXHIBIT_BLOB = "exhibit.json"

@@ -17,7 +17,7 @@ from sparring.arena.referees import (
 from sparring.arena.results import Evaluation, Interval, Verdict
 from sparring.errors import SparringError
 from sparring.recipe.base import SettingError
-from sparring.recipe.evaluation import CHAMPION, ENGINE_PREFIX, Evaluate, RefereeKind
+from sparring.recipe.sections.evaluation import CHAMPION, ENGINE_PREFIX, Evaluate, RefereeKind
 from sparring.seeds import Seed
 
 _MAX_FAILURE = 500

@@ -7,7 +7,7 @@ import typer
 
 from sparring.cli import data, export, history, kubeflow, playing, recipes, report, running, status
 from sparring.errors import SparringError
-from sparring.garbage import collect_less_often
+from sparring.gc_tuning import collect_less_often
 
 app = typer.Typer(
     help="Continuous reinforcement-learning training on Kubeflow Pipelines.",

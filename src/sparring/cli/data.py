@@ -32,7 +32,7 @@ def inspect(
         found = inspect_rlds(path)
         emit(as_json, found, lambda console: _show_rlds(console, found))
     else:
-        from sparring.data.sgf.files import inspect_sgf
+        from sparring.games.go.sgf.files import inspect_sgf
 
         found = inspect_sgf(path)
         emit(as_json, found, lambda console: _show_sgf(console, found))

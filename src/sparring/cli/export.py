@@ -21,7 +21,7 @@ def export(
     as_json: JsonOption = False,
 ) -> None:
     """Write a policy as safetensors, StableHLO and a model card, for use without Sparring."""
-    from sparring.stages.export import export_policy
+    from sparring.tools.export import export_policy
 
     result = export_policy(open_store(store), reference, output.expanduser(), force)
     message = (

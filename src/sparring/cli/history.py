@@ -17,9 +17,9 @@ from sparring.cli.common import (
 from sparring.errors import CorruptError
 
 if TYPE_CHECKING:
-    from sparring.store.history import Outcome
     from sparring.store.line import Line
-    from sparring.store.registry import Registry
+    from sparring.store.records.registry import Registry
+    from sparring.store.upkeep.history import Outcome
 
 commands = typer.Typer()
 
@@ -58,8 +58,8 @@ def promote(
     as_json: JsonOption = False,
 ) -> None:
     """Make a generation the champion. Training goes on from where it was."""
-    from sparring.store.history import promote
     from sparring.store.line import resolve
+    from sparring.store.upkeep.history import promote
 
     line, generation = resolve(open_store(store), reference)
     _tell(as_json, line.name, promote(line, generation, reason))
@@ -73,7 +73,7 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Restore the champion before, and train on from it."""
-    from sparring.store.history import rollback
+    from sparring.store.upkeep.history import rollback
 
     _tell(as_json, line, rollback(_open(store, line), reason))
 
@@ -86,7 +86,7 @@ def pin(
     as_json: JsonOption = False,
 ) -> None:
     """Keep the champion where it is. Training and evaluation go on."""
-    from sparring.store.history import set_pinned
+    from sparring.store.upkeep.history import set_pinned
 
     _tell(as_json, line, set_pinned(_open(store, line), True, reason))
 
@@ -99,7 +99,7 @@ def unpin(
     as_json: JsonOption = False,
 ) -> None:
     """Let the champion change again."""
-    from sparring.store.history import set_pinned
+    from sparring.store.upkeep.history import set_pinned
 
     _tell(as_json, line, set_pinned(_open(store, line), False, reason))
 
@@ -110,7 +110,7 @@ def verify(line: LineArgument, store: StoreOption = None, as_json: JsonOption = 
     from rich.progress import Progress
 
     from sparring.cli.history_text import print_findings
-    from sparring.store.verify import verify
+    from sparring.store.upkeep.verify import verify
 
     errors = console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
@@ -148,7 +148,7 @@ def prune(
 ) -> None:
     """Delete old checkpoints and episodes. Champions, the replay and manifests stay."""
     from sparring.cli.history_text import print_pruning
-    from sparring.store.prune import default_keep, prune
+    from sparring.store.upkeep.prune import default_keep, prune
 
     opened = _open(store, line)
     keep = keep or default_keep(opened)

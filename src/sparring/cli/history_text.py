@@ -11,9 +11,9 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from sparring.store.lineage import Lineage
-from sparring.store.prune import Deletion, Pruning
-from sparring.store.registry import Registry
-from sparring.store.verify import Findings
+from sparring.store.records.registry import Registry
+from sparring.store.upkeep.prune import Deletion, Pruning
+from sparring.store.upkeep.verify import Findings
 
 
 def standing(line: str, registry: Registry) -> str:

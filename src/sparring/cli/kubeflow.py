@@ -21,9 +21,9 @@ from sparring.errors import SparringError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from sparring.pipelines.client import Kubeflow
-    from sparring.pipelines.schedule import Schedule
-    from sparring.pipelines.submit import Package
+    from sparring.backends.kubeflow.client import Kubeflow
+    from sparring.backends.kubeflow.schedule import Schedule
+    from sparring.backends.kubeflow.submit import Package
     from sparring.recipe.cluster import Cluster
 
 commands = typer.Typer()
@@ -58,7 +58,7 @@ def submit(
     as_json: JsonOption = False,
 ) -> None:
     """Start one run of a recipe on Kubeflow."""
-    from sparring.pipelines import submit as runs
+    from sparring.backends.kubeflow import submit as runs
 
     kubeflow, package = _prepare(recipe, overrides, host, namespace, profile, store)
     submission = runs.submit(kubeflow, package)
@@ -98,10 +98,10 @@ def create(
     as_json: JsonOption = False,
 ) -> None:
     """Run a recipe on a schedule, in place of its line's present one."""
-    from sparring.pipelines.cron import to_kubeflow
+    from sparring.backends.kubeflow.cron import to_kubeflow
 
     expression = to_kubeflow(cron)
-    from sparring.pipelines import schedule as recurring
+    from sparring.backends.kubeflow import schedule as recurring
 
     kubeflow, package = _prepare(recipe, overrides, host, namespace, profile, store)
     created, outcome = recurring.create(kubeflow, package, expression)
@@ -126,7 +126,7 @@ def list_schedules(
     as_json: JsonOption = False,
 ) -> None:
     """List the schedules; with --store, only that store's."""
-    from sparring.pipelines.schedule import schedules
+    from sparring.backends.kubeflow.schedule import schedules
 
     kubeflow = _connect(host, namespace, profile)
     _show(kubeflow, [found for found in schedules(kubeflow) if found.uses(store)], as_json)
@@ -142,7 +142,7 @@ def pause(
     as_json: JsonOption = False,
 ) -> None:
     """Start no more runs of a line until it is resumed."""
-    from sparring.pipelines import schedule as recurring
+    from sparring.backends.kubeflow import schedule as recurring
 
     kubeflow = _connect(host, namespace, profile)
     _show(kubeflow, recurring.pause(kubeflow, line, store), as_json)
@@ -158,7 +158,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Let a paused schedule fire again."""
-    from sparring.pipelines import schedule as recurring
+    from sparring.backends.kubeflow import schedule as recurring
 
     kubeflow = _connect(host, namespace, profile)
     _show(kubeflow, recurring.resume(kubeflow, line, store), as_json)
@@ -174,7 +174,7 @@ def delete(
     as_json: JsonOption = False,
 ) -> None:
     """Remove a line's schedule. The line itself stays."""
-    from sparring.pipelines import schedule as recurring
+    from sparring.backends.kubeflow import schedule as recurring
 
     deleted = recurring.delete(_connect(host, namespace, profile), line, store)
     result = {"line": line, "deleted": [gone.id for gone in deleted]}
@@ -194,7 +194,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the store, the cluster and the image settings; exit 1 if a check fails."""
-    from sparring.pipelines.doctor import examine
+    from sparring.backends.doctor import examine
     from sparring.recipe.loading import load_recipe
     from sparring.store.store import choose_store
 
@@ -239,8 +239,8 @@ def _prepare(
     store: str | None,
 ) -> tuple["Kubeflow", "Package"]:
     """Everything that can be refused here is refused before the server is contacted."""
-    from sparring.pipelines.client import Kubeflow, choose_host
-    from sparring.pipelines.submit import Package
+    from sparring.backends.kubeflow.client import Kubeflow, choose_host
+    from sparring.backends.kubeflow.submit import Package
     from sparring.recipe.loading import load_recipe
     from sparring.store.store import choose_store
 
@@ -252,10 +252,10 @@ def _prepare(
 
 def _cluster(namespace: str | None, profile: str | None) -> "Cluster":
     """The cluster settings of a command that takes no recipe."""
-    from sparring.recipe.files import with_profile
-    from sparring.recipe.nodes import Node, Origin
+    from sparring.recipe.loading.files import with_profile
+    from sparring.recipe.loading.nodes import Node, Origin
+    from sparring.recipe.loading.validation import validate
     from sparring.recipe.schema import Recipe
-    from sparring.recipe.validation import validate
 
     given = {"namespace": namespace} if namespace else {}
     blank = Node.of({"name": "none", "method": "none", "cluster": given}, Origin("--namespace"))
@@ -263,14 +263,14 @@ def _cluster(namespace: str | None, profile: str | None) -> "Cluster":
 
 
 def _connect(host: str | None, namespace: str | None, profile: str | None) -> "Kubeflow":
-    from sparring.pipelines.client import Kubeflow, choose_host
+    from sparring.backends.kubeflow.client import Kubeflow, choose_host
 
     cluster = _cluster(namespace, profile)
     return Kubeflow(choose_host(host, cluster), cluster)
 
 
 def _row(kubeflow: "Kubeflow", found: "Schedule") -> dict[str, Any]:
-    from sparring.pipelines.cron import next_times, to_crontab
+    from sparring.backends.kubeflow.cron import next_times, to_crontab
 
     times = next_times(found.cron, datetime.now(UTC)) if found.active else []
     return {

@@ -55,7 +55,7 @@ def match(
     _keep_compiled_programs()
     from sparring.arena.samples import tally
     from sparring.seeds import Seed
-    from sparring.stages.matches import line_up, play_match
+    from sparring.tools.match import line_up, play_match
 
     rules = {"env.size": size, "env.komi": komi}
     changes = [f"{key}={value}" for key, value in rules.items() if value is not None]
@@ -90,7 +90,7 @@ def gtp(
     """Be a Go engine: answer the Go Text Protocol on standard input and output."""
     _keep_compiled_programs()
     from sparring.methods.base import build_method
-    from sparring.stages.matches import load_player
+    from sparring.tools.match import load_player
 
     player = load_player(open_store(store), reference, _for_play(overrides))
     build_method(player.recipe).serve_gtp(player.params, player.name)
@@ -112,7 +112,7 @@ def play(
     _keep_compiled_programs()
     from sparring.methods.base import build_method
     from sparring.seeds import Seed
-    from sparring.stages.matches import load_player
+    from sparring.tools.match import load_player
 
     player = load_player(open_store(store), reference, _for_play(overrides))
     seed = secrets.randbelow(1 << 31) if seed is None else seed

@@ -22,7 +22,7 @@ commands = typer.Typer()
 @commands.command()
 def recipes(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List the built-in recipes."""
-    from sparring.recipe.files import builtin_recipes, read_recipe
+    from sparring.recipe.loading.files import builtin_recipes, read_recipe
 
     rows = []
     for path in builtin_recipes().values():
@@ -51,7 +51,7 @@ def check(
 ) -> None:
     """Validate a recipe and print it with every setting resolved."""
     from sparring.recipe.loading import load_recipe
-    from sparring.recipe.yaml12 import dump_yaml
+    from sparring.recipe.loading.yaml12 import dump_yaml
 
     resolved = load_recipe(recipe, overrides or (), smoke=smoke, profile=profile).to_json()
     # Past the console, which would wrap long lines and so change their meaning.

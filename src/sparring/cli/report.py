@@ -23,7 +23,7 @@ def report(
     as_json: JsonOption = False,
 ) -> None:
     """Write a line's progress, games and history as one self-contained HTML page."""
-    from sparring.reporting.report import render_report
+    from sparring.reporting.page.render import render_report
     from sparring.store.line import Line
 
     page = render_report(Line(open_store(store), line))

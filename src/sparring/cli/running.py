@@ -39,8 +39,8 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Run the pipeline on this machine, adding generations to the recipe's line."""
+    from sparring.backends.local.runner import run_recipe
     from sparring.cli.live import LiveRun
-    from sparring.pipelines.local import run_recipe
     from sparring.recipe.loading import load_recipe
 
     recipe = load_recipe(source, overrides or (), smoke=smoke)
@@ -72,7 +72,7 @@ def compile_recipe(
     if output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the recipe itself. Name another file with -o.")
 
-    from sparring.pipelines.dag import compile_pipeline
+    from sparring.backends.kubeflow.dag import compile_pipeline
 
     spec = compile_pipeline(recipe, choose_store(store, recipe.store)).encode()
     try:
@@ -100,7 +100,7 @@ def bench(
     recipe = load_recipe(source, overrides or (), smoke=smoke)
     os.environ.update(compilation_cache() | dict(os.environ))
 
-    from sparring.stages.bench import bench
+    from sparring.tools.bench import bench
 
     found = bench(recipe, seconds)
 
@@ -131,7 +131,7 @@ def abandon(
     as_json: JsonOption = False,
 ) -> None:
     """Give up a line's unfinished generation, so that the next run plans afresh."""
-    from sparring.stages.abandon import abandon_unfinished
+    from sparring.loop.abandon import abandon_unfinished
     from sparring.store.line import Line
 
     number = abandon_unfinished(Line(open_store(store), line), reason)

@@ -30,8 +30,8 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show a line's generations and its champion."""
-    from sparring.stages.status import line_status
     from sparring.store.line import Line
+    from sparring.tools.status import line_status
 
     limit = None if max_age is None else _seconds(max_age)
     result = line_status(Line(open_store(store), line))

@@ -12,8 +12,8 @@ from typing import BinaryIO
 from urllib.parse import unquote
 
 from sparring.errors import InputError
-from sparring.store.backends import is_bucket, open_objects
 from sparring.store.objects import MissingError, ObjectInfo, Objects
+from sparring.store.objects.uris import is_bucket, open_objects
 
 
 class SourceFile(ABC):

@@ -12,7 +12,7 @@ import orbax.checkpoint as ocp
 
 from sparring.errors import CorruptError, StoreError
 from sparring.learner.weights import Arrays
-from sparring.store.manifests import Manifest
+from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
 _FOLDER = "state"

@@ -7,9 +7,9 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sparring.learner.state import Tree
-from sparring.recipe.batches import require_divisible
+from sparring.recipe.batch_checks import require_divisible
 from sparring.recipe.schema import Recipe
-from sparring.recipe.training import Train
+from sparring.recipe.sections.training import Train
 
 DATA = "data"
 _MOST_CPU_DEVICES = 8

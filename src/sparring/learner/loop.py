@@ -19,7 +19,7 @@ from sparring.learner.sharded import ShardedTrainer
 from sparring.learner.snapshots import Snapshot, Snapshots
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
-from sparring.recipe.training import Train
+from sparring.recipe.sections.training import Train
 from sparring.seeds import Seed
 
 _PREFETCH = 4

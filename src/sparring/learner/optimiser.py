@@ -11,9 +11,9 @@ from sparring.learner.schedules import learning_rate, value_at
 from sparring.learner.state import Tree
 from sparring.learner.transforms import hold_stopped, require_selected, transform_gradients
 from sparring.learner.weights import leaf_name
-from sparring.recipe.links import TRANSFORMS, Transform
-from sparring.recipe.rules import Transforms, first_rule
-from sparring.recipe.training import Optimisation, Train
+from sparring.recipe.sections.optax_chain import TRANSFORMS, Transform
+from sparring.recipe.sections.rules import Transforms, first_rule
+from sparring.recipe.sections.training import Optimisation, Train
 
 _OPTAX = {name: getattr(optax, name) for name in TRANSFORMS}
 _WITH_A_ROOT = ("scale_by_adam", "scale_by_amsgrad")

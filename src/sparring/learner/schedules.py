@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sparring.recipe.schedules import Decay, Schedule
-from sparring.recipe.training import Optimisation
+from sparring.recipe.sections.schedules import Decay, Schedule
+from sparring.recipe.sections.training import Optimisation
 
 
 def multiplier(decay: Decay, count: Any) -> jax.Array:

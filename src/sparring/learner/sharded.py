@@ -10,8 +10,8 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Step, Trainer
 from sparring.learner.transforms import transform_parameters
 from sparring.learner.weights import is_key
-from sparring.recipe.rules import ParameterRule
-from sparring.recipe.training import Train
+from sparring.recipe.sections.rules import ParameterRule
+from sparring.recipe.sections.training import Train
 from sparring.seeds import Seed
 
 

@@ -10,7 +10,7 @@ from sparring.errors import CorruptError
 from sparring.learner.checkpoint import read_arrays, write_arrays
 from sparring.learner.metrics import Row
 from sparring.learner.weights import Arrays
-from sparring.store.manifests import Manifest
+from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
 

@@ -10,7 +10,7 @@ from sparring.errors import InputError
 from sparring.learner.schedules import value_at
 from sparring.learner.state import Tree
 from sparring.learner.weights import leaf_name
-from sparring.recipe.rules import GradientRule, ParameterRule, Rule, StateRule, first_rule
+from sparring.recipe.sections.rules import GradientRule, ParameterRule, Rule, StateRule, first_rule
 
 R = TypeVar("R", bound=Rule)
 _MOST_NAMED = 40

@@ -15,7 +15,7 @@ from sparring.learner.stopwatch import Stopwatch
 from sparring.learner.trainer import Trainer
 from sparring.recipe.schema import Recipe
 from sparring.seeds import Seed
-from sparring.store.manifests import Manifest
+from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
 R = TypeVar("R", bound=Recipe)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from sparring.envs.spaces import ActionSpace
-from sparring.networks.dense import dense
+from sparring.networks.cpu.dense import dense
 from sparring.networks.distributions import ActionHead, Distribution
 from sparring.networks.encoders import Encoder
 from sparring.networks.sequence import Memory, build_sequence_model, orthogonal

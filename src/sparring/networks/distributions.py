@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.envs.spaces import ActionSpace, Continuous, Discrete
-from sparring.networks.dense import dense
+from sparring.networks.cpu.dense import dense
 
 
 class Categorical(NamedTuple):

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sparring.networks.dense import dense
+from sparring.networks.cpu.dense import dense
 from sparring.networks.sequence import Memory, SequenceModel, forget, orthogonal
 
 

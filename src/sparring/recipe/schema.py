@@ -8,9 +8,9 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.cluster import Cluster
-from sparring.recipe.evaluation import Evaluate
-from sparring.recipe.operations import Notify, Retention, Wandb
-from sparring.recipe.training import Train
+from sparring.recipe.sections.evaluation import Evaluate
+from sparring.recipe.sections.operations import Notify, Retention, Wandb
+from sparring.recipe.sections.training import Train
 
 LINE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
 

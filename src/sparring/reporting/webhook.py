@@ -12,7 +12,7 @@ import requests
 from pydantic_core import to_json
 
 from sparring.errors import SparringError
-from sparring.recipe.operations import Event, Notify, is_web_url
+from sparring.recipe.sections.operations import Event, Notify, is_web_url
 
 _LONGEST_TEXT = 3000
 _LONGEST_PAUSE = 30

@@ -3,8 +3,8 @@
 from typing import Any
 
 from sparring.store.line import Line
-from sparring.store.registry import Decision, Registry
-from sparring.store.sealed import Document
+from sparring.store.records.checksummed_json import Document
+from sparring.store.records.registry import Decision, Registry
 
 
 class Row(Document):

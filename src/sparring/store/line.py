@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from sparring.errors import ConflictError, InputError
 from sparring.recipe.schema import LINE_NAME
-from sparring.store.manifests import Manifest
 from sparring.store.objects import MissingError, PreconditionError
-from sparring.store.registry import Registry
-from sparring.store.sealed import seal, unseal
+from sparring.store.records.checksummed_json import seal, unseal
+from sparring.store.records.manifests import Manifest
+from sparring.store.records.registry import Registry
 from sparring.store.store import Store, manifest_key
 
 _SWAP_SECONDS = 120

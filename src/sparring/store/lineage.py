@@ -6,11 +6,11 @@ from functools import cache
 from typing import Any
 
 from sparring.store.line import Line
-from sparring.store.manifests import Manifest
-from sparring.store.plan import Plan
-from sparring.store.prune import pruned_ids
-from sparring.store.registry import Registry
+from sparring.store.records.manifests import Manifest
+from sparring.store.records.plan import Plan
+from sparring.store.records.registry import Registry
 from sparring.store.store import Store
+from sparring.store.upkeep.prune import pruned_ids
 
 _PARALLEL_READS = 16
 _STEP = {"id", "stage", "created", "seconds", "run_id", "code_version", "image"}

@@ -4,7 +4,7 @@ import uuid
 from datetime import UTC, datetime
 
 from sparring.store.line import Line
-from sparring.store.manifests import Manifest, Provenance
+from sparring.store.records.manifests import Manifest, Provenance
 
 REPORT_BLOB = "report.html"
 _LONGEST_CAUSE = 2000

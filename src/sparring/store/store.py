@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from sparring.errors import CorruptError
-from sparring.store.backends import is_bucket, open_objects
-from sparring.store.manifests import Blob, Manifest, Provenance, timestamp
 from sparring.store.objects import MissingError, Objects, PreconditionError
-from sparring.store.sealed import seal, sha256, unseal
+from sparring.store.objects.uris import is_bucket, open_objects
+from sparring.store.records.checksummed_json import seal, sha256, unseal
+from sparring.store.records.manifests import Blob, Manifest, Provenance, timestamp
 
 LINES = "lines/"
 _PARALLEL_READS = 16

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
-from sparring.store.manifests import Manifest
+from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
 INDEX = "chunks.json"

@@ -21,7 +21,7 @@ from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, signature_of
 from sparring.reporting.events import warn
 from sparring.seeds import Seed
-from sparring.store.sealed import sha256
+from sparring.store.records.checksummed_json import sha256
 from sparring.store.store import Attempt
 
 if TYPE_CHECKING:

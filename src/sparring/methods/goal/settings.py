@@ -23,8 +23,9 @@ from sparring.methods.goal.data_settings import (
     Language,
 )
 from sparring.methods.onpolicy.settings import EvaluateEpisodes
-from sparring.recipe import schema, training
+from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.sections import training
 
 ResNetName = Literal["resnet-18", "resnet-18-deeper", "resnet-18-deepest", "resnet-34", "resnet-50"]
 VALIDATION_SCORES = ("validation_error", "validation_loss", "validation_mean_action")

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from sparring.acting.rollouts import Rollout, episode_metrics, swap_leading
 from sparring.envs.base import Observation
 from sparring.learner import devices
 from sparring.learner.gradients import gradients
@@ -15,7 +16,6 @@ from sparring.learner.trainer import Metrics, Step
 from sparring.methods.memory.losses import Targets, actor_critic_loss, standardise
 from sparring.methods.memory.settings import MemoryRecipe
 from sparring.methods.onpolicy.advantages import advantages, next_values
-from sparring.methods.onpolicy.rollouts import Rollout, episode_metrics, swap_leading
 from sparring.networks.agent import ActorCritic
 
 

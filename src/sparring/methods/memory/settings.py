@@ -7,7 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.networks.settings import Model
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.training import Train
+from sparring.recipe.sections.training import Train
 
 
 class Anneal(Settings):

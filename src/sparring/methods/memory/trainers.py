@@ -5,6 +5,8 @@ from functools import partial
 import jax
 import numpy as np
 
+from sparring.acting import rollouts
+from sparring.acting.rollouts import Actors, Rollout, StepKeys, swap_leading
 from sparring.envs.base import Batch, Environment, Observation
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import State, Tree
@@ -12,8 +14,6 @@ from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.learner.transforms import transform_state
 from sparring.methods.memory.learning import Acted, Gathered, Learner
 from sparring.methods.memory.settings import MemoryRecipe
-from sparring.methods.onpolicy import rollouts
-from sparring.methods.onpolicy.rollouts import Actors, Rollout, StepKeys, swap_leading
 from sparring.networks.agent import ActorCritic
 from sparring.seeds import Seed
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.lax import stop_gradient
 
 from sparring.envs.compiled import CompiledEnvironment
-from sparring.envs.discounting_chain import DiscountingChain
+from sparring.envs.discounting_chain.environment import DiscountingChain
 from sparring.envs.spaces import Discrete
 from sparring.learner.state import Tree
 from sparring.methods.metagradient.network import Network

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sparring.envs.compiled import CompiledEnvironment
-from sparring.learner.state import Tree
-from sparring.learner.trainer import Metrics
-from sparring.methods.metagradient.agent import Agent
-from sparring.methods.metagradient.settings import Rollouts
-from sparring.methods.onpolicy.rollouts import (
+from sparring.acting.rollouts import (
     Actors,
     episode_metrics,
     roll_out_with_keys,
     step_keys,
 )
+from sparring.envs.compiled import CompiledEnvironment
+from sparring.learner.state import Tree
+from sparring.learner.trainer import Metrics
+from sparring.methods.metagradient.agent import Agent
+from sparring.methods.metagradient.settings import Rollouts
 
 
 class Batch(NamedTuple):

@@ -11,12 +11,12 @@ from pydantic import (
     model_validator,
 )
 
-from sparring.envs.discounting_chain_settings import DiscountingChainSettings
+from sparring.envs.discounting_chain.settings import DiscountingChainSettings
 from sparring.envs.host.settings import HostSettings
-from sparring.envs.snake_settings import SnakeSettings
+from sparring.envs.snake.settings import SnakeSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.training import Optimisation, Optimizer, Train
+from sparring.recipe.sections.training import Optimisation, Optimizer, Train
 
 HyperName = Literal["discount", "gae_lambda", "policy_weight", "value_weight", "entropy_weight"]
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
+from sparring.acting.rollouts import Actors, start_actors
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
@@ -18,7 +19,6 @@ from sparring.methods.metagradient.batches import Batch, sample_batch
 from sparring.methods.metagradient.hyper import Hyper, Raw, current, initial_raw
 from sparring.methods.metagradient.losses import Losses
 from sparring.methods.metagradient.settings import MetaGradientRecipe
-from sparring.methods.onpolicy.rollouts import Actors, start_actors
 
 
 class Extra(NamedTuple):

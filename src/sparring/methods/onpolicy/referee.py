@@ -14,7 +14,8 @@ from sparring.methods.base import Policy
 from sparring.methods.onpolicy.episodes import Moment, Player
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.networks.encoders import is_image
-from sparring.reporting import events, exhibits
+from sparring.reporting import events
+from sparring.reporting.page import replays
 from sparring.seeds import Seed
 
 _SHOWN_STEPS = 1000
@@ -44,7 +45,7 @@ class PolicyReferee(EpisodeReferee):
         return self._players[""].decisions(agent.params, episodes, seed)
 
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any]:
-        steps: list[exhibits.Step] = []
+        steps: list[replays.Step] = []
         drawn: list[np.ndarray | str | None] = []
 
         def look(batch: Batch, moment: Moment | None) -> None:
@@ -53,11 +54,11 @@ class PolicyReferee(EpisodeReferee):
                 if view is None:
                     view = _plain_view(moment.observation) if len(steps) < _SHOWN_STEPS else ""
                 action = self._env.actions.name(moment.action[0])
-                steps.append(exhibits.Step(view, action, float(moment.transition.reward[0])))
+                steps.append(replays.Step(view, action, float(moment.transition.reward[0])))
             drawn.append(self._draw(batch) if len(steps) < _SHOWN_STEPS else None)
 
         self._players[""].watch(agent.params, seed, look, render=True)
-        return exhibits.episode(steps, caption=agent.name)
+        return replays.episode(steps, caption=agent.name)
 
     def play(self, params: Tree, seed: Seed, show: Callable[[str], None]) -> dict[str, float]:
         """Shows one episode as text, step by step, and scores it."""

@@ -6,9 +6,9 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from sparring.envs.settings import Env
 from sparring.recipe.base import SettingError
-from sparring.recipe.evaluation import Evaluate, RefereeKind
-from sparring.recipe.metrics import STEP_FIELDS
 from sparring.recipe.schema import Collect, Recipe
+from sparring.recipe.sections.evaluation import Evaluate, RefereeKind
+from sparring.recipe.sections.metrics import STEP_FIELDS
 
 
 class CollectEpisodes(Collect):

@@ -18,9 +18,9 @@ from sparring.envs.host.settings import HostSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.networks.settings import Kind, Model
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.rules import GradientRule, StateRule, Transforms
-from sparring.recipe.schedules import Schedule
-from sparring.recipe.training import Train
+from sparring.recipe.sections.rules import GradientRule, StateRule, Transforms
+from sparring.recipe.sections.schedules import Schedule
+from sparring.recipe.sections.training import Train
 
 INPUT = "input"
 AVERAGED = "averaged"

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
+from sparring.acting.rollouts import swap_leading
 from sparring.envs.base import Observation
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.gradients import apply_gradients, gradients
@@ -16,7 +17,6 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.learner.transforms import require_selected
 from sparring.methods.onpolicy.advantages import advantages
-from sparring.methods.onpolicy.rollouts import swap_leading
 from sparring.methods.plasticity.agent import Agent, trainable
 from sparring.methods.plasticity.episodes import Steps, Walk, advance, episode_means, start
 from sparring.methods.plasticity.settings import AVERAGED, PlasticityRecipe

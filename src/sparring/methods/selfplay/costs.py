@@ -4,7 +4,7 @@ import jax
 
 from sparring.learner.state import Tree
 from sparring.methods.base import Estimate, Shard
-from sparring.methods.selfplay.lanes import CPU_GROUP
+from sparring.methods.selfplay.batched_play import CPU_GROUP
 from sparring.methods.selfplay.selfplay import collect_games
 from sparring.methods.selfplay.settings import Search, SelfPlayRecipe
 

@@ -2,10 +2,10 @@
 
 import sys
 
-from sparring.arena.gtp_server import GtpServer
 from sparring.arena.referees import Contestant
+from sparring.games.go.gtp.server import GtpServer
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.movers import build_mover
+from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
 

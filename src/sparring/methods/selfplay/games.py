@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparring.envs.go.record import BLACK, Record
-from sparring.store.manifests import Blob, Manifest
+from sparring.games.go.record import BLACK, Record
+from sparring.store.records.manifests import Blob, Manifest
 from sparring.store.store import Attempt, Store
 
 GAMES_PER_CHUNK = 128

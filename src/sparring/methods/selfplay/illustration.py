@@ -7,14 +7,14 @@ import jax
 import numpy as np
 from sgfmill.sgf import Sgf_game
 
-from sparring.data.sgf.games import parse_game
-from sparring.data.sgf.writing import result_text
+from sparring.games.go.sgf.games import parse_game
+from sparring.games.go.sgf.writing import result_text
 from sparring.learner.programs import kept
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.network import Model
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.reporting import exhibits
+from sparring.reporting.page import replays
 
 _AT_ONCE = 16
 
@@ -43,9 +43,9 @@ def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any]
     ]
     heat, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     names = Sgf_game.from_string(sgf)
-    return exhibits.board_game(
+    return replays.board_game(
         played.size,
-        (exhibits.Ply(stones[i], colours[i], moves[i], heat[i], values[i]) for i in range(length)),
+        (replays.Ply(stones[i], colours[i], moves[i], heat[i], values[i]) for i in range(length)),
         stones[length],
         black=names.get_player_name("b"),
         white=names.get_player_name("w"),

@@ -6,9 +6,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sparring.envs.go import rules
-from sparring.envs.go.rules import Boards
-from sparring.methods.selfplay import toom
+from sparring.games.go import rules
+from sparring.games.go.rules import Boards
+from sparring.networks.cpu import fast_conv
 
 SAMPLED = "sampled"
 """The variable collection that, where it is given, holds kernels made ready for `toom`."""
@@ -71,7 +71,7 @@ class Conv(nn.Module):
         kernel = self.param("kernel", start, (3, 3, x.shape[-1], self.channels))
         bias = self.param("bias", nn.initializers.zeros, (self.channels,))
         if self.has_variable(SAMPLED, "kernel"):
-            return toom.convolve(x, self.get_variable(SAMPLED, "kernel")) + bias
+            return fast_conv.convolve(x, self.get_variable(SAMPLED, "kernel")) + bias
         # Batch first: inside a loop, a CPU is 50 times slower in any other layout.
         x, kernel = jnp.moveaxis(x.astype(self.dtype), 2, 0), kernel.astype(self.dtype)
         layout = ("NHWC", "HWIO", "NHWC")

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from sparring.arena.referees import MatchReferee
-from sparring.envs.go import rules
+from sparring.games.go import rules
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.methods.base import Estimate, Experience, Method, Policy, Shard

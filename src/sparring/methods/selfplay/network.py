@@ -6,12 +6,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sparring.envs.go import rules
-from sparring.envs.go.rules import Boards
+from sparring.games.go import rules
+from sparring.games.go.rules import Boards
 from sparring.learner.state import Tree
-from sparring.methods.selfplay import toom
 from sparring.methods.selfplay.layers import SAMPLED, Trunk, pool
 from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.networks.cpu import fast_conv
 
 CERTAIN = 100.0
 """The logit of a result that the rules have settled."""
@@ -86,7 +86,7 @@ class Model:
         network = recipe.network
         self._heads = Heads(network.learner, Trunk(network.channels, network.blocks, dtype))
         self._env = recipe.env
-        suits = dtype == jnp.float32 and recipe.env.size <= toom.LARGEST_BOARD
+        suits = dtype == jnp.float32 and recipe.env.size <= fast_conv.LARGEST_BOARD
         self._uses_toom = suits and not portable and jax.default_backend() == "cpu"
 
     def init(self, key: jax.Array) -> Tree:
@@ -97,7 +97,7 @@ class Model:
         if isinstance(params, Prepared):
             return params
         sampled = {
-            name: {"kernel": toom.sample_kernel(layer["kernel"], self._env.size)}
+            name: {"kernel": fast_conv.sample_kernel(layer["kernel"], self._env.size)}
             for name, layer in params["trunk"].items()
             if self._uses_toom and layer["kernel"].ndim == 4
         }

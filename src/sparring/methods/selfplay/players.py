@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import mctx
 
-from sparring.envs.go import rules
-from sparring.envs.go.record import BLACK, WHITE
-from sparring.envs.go.rules import Boards
+from sparring.acting import search as gumbel
 from sparring.errors import InputError
+from sparring.games.go import rules
+from sparring.games.go.record import BLACK, WHITE
+from sparring.games.go.rules import Boards
 from sparring.learner.state import Tree
-from sparring.methods.selfplay import gumbel
 from sparring.methods.selfplay.layers import playing_dtype
 from sparring.methods.selfplay.network import CERTAIN, ILLEGAL, Model
 from sparring.methods.selfplay.settings import BUILT_IN_PLAYERS, Search, SelfPlayRecipe

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.envs.go import rules
-from sparring.envs.go.record import Record
-from sparring.envs.go.rules import Boards
+from sparring.games.go import rules
+from sparring.games.go.record import Record
+from sparring.games.go.rules import Boards
 from sparring.learner.programs import Arrays, kept
 from sparring.methods.selfplay.games import GAMES_PER_CHUNK, move_weights, search_targets
 

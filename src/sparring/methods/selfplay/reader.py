@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from sparring.data.reader import Ingested, Reader
-from sparring.data.sgf import files as sgf
 from sparring.data.sources import SourceFile
+from sparring.games.go.sgf import files as sgf
 from sparring.methods.selfplay.games import ChunkWriter
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.store.store import Attempt

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from sparring.arena.gtp import is_engine
 from sparring.arena.referees import Contestant, Game, MatchReferee
-from sparring.data.sgf.writing import result_text, to_sgf
-from sparring.envs.go.record import BLACK, Record
 from sparring.errors import InputError
+from sparring.games.go.gtp.client import is_engine
+from sparring.games.go.record import BLACK, Record
+from sparring.games.go.sgf.writing import result_text, to_sgf
 from sparring.learner.devices import local_mesh
-from sparring.methods.selfplay import lanes
+from sparring.methods.selfplay import batched_play
+from sparring.methods.selfplay.engine_matches import play_engine_games
 from sparring.methods.selfplay.illustration import illustrate
-from sparring.methods.selfplay.outside import play_engine_games
 from sparring.methods.selfplay.players import Player, built_in_player, network_player, random_stone
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
@@ -26,8 +26,8 @@ class GoReferee(MatchReferee):
     def __init__(self, recipe: SelfPlayRecipe) -> None:
         self.recipe = recipe
         self._mesh = local_mesh()
-        self._movers: dict[str, lanes.Mover] = {}
-        self._opener = lanes.Mover(random_stone, self._mesh, name="opener")
+        self._movers: dict[str, batched_play.Mover] = {}
+        self._opener = batched_play.Mover(random_stone, self._mesh, name="opener")
 
     def player(self, contestant: Contestant) -> Player:
         if contestant.params is None:
@@ -52,12 +52,14 @@ class GoReferee(MatchReferee):
     ) -> list[Record]:
         """In the even games, `first` is Black."""
         env = self.recipe.env
-        start = lanes.empty_boards(self._mesh, pairs, env.size, env.komi)
+        start = batched_play.empty_boards(self._mesh, pairs, env.size, env.komi)
         opening = []
         for ply in range(self.recipe.evaluate.opening_moves):
             start, moved = self._opener(None, start, seed.child("opening", ply))
             opening.append(moved)
-        sides = [(self._mover(c), lanes.on_devices(self._mesh, c.params)) for c in (first, second)]
+        sides = [
+            (self._mover(c), batched_play.on_devices(self._mesh, c.params)) for c in (first, second)
+        ]
 
         halves = []
         for half in range(2):
@@ -73,7 +75,7 @@ class GoReferee(MatchReferee):
             lengths = np.stack([moved.over for moved in history], axis=1).argmax(axis=1) + 1
             halves.append(
                 [
-                    lanes.played_record(
+                    batched_play.played_record(
                         env.size, env.komi, actions[i, : lengths[i]].tolist(), margin
                     )
                     for i, margin in enumerate(moved.margin[:pairs].tolist())
@@ -84,14 +86,14 @@ class GoReferee(MatchReferee):
     def illustrate(self, player: Contestant, record: str) -> dict[str, Any] | None:
         return illustrate(player.recipe or self.recipe, player.params, record)
 
-    def _mover(self, contestant: Contestant) -> lanes.Mover:
+    def _mover(self, contestant: Contestant) -> batched_play.Mover:
         """Checkpoints with the same network share one compiled program."""
         player = self.player(contestant)
         own = contestant.recipe or self.recipe
         style = f"{self.recipe.match_search()} {self.recipe.evaluate.temperature}"
         kind = contestant.name if contestant.params is None else f"{own.network} {own.env} {style}"
         if kind not in self._movers:
-            self._movers[kind] = lanes.Mover(player, self._mesh, name=f"match {kind}")
+            self._movers[kind] = batched_play.Mover(player, self._mesh, name=f"match {kind}")
         return self._movers[kind]
 
 

@@ -11,8 +11,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import jax
 import numpy as np
 
-from sparring.envs.go.record import BLACK
 from sparring.errors import InputError
+from sparring.games.go.record import BLACK
 from sparring.methods.base import Experience
 from sparring.methods.selfplay.games import Chunk, chunks_of
 from sparring.methods.selfplay.positions import Positions, replay_games

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from sparring.envs.go.record import BLACK, Record
+from sparring.games.go.record import BLACK, Record
 from sparring.learner.devices import local_mesh
 from sparring.learner.state import Tree
 from sparring.learner.stopwatch import Stopwatch
 from sparring.methods.base import Shard
-from sparring.methods.selfplay import lanes
+from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.games import ChunkWriter, move_weights
 from sparring.methods.selfplay.players import network_player, random_stone
 from sparring.methods.selfplay.settings import Env, SelfPlayRecipe
@@ -29,11 +29,13 @@ class _Game:
 
     @property
     def order(self) -> int:
-        return lanes.RESTART * (not self.moves) | lanes.OPEN * (len(self.moves) < self.opening)
+        return batched_play.RESTART * (not self.moves) | batched_play.OPEN * (
+            len(self.moves) < self.opening
+        )
 
     def record(self, env: Env, margin: float | None) -> Record:
         """Without a margin, the game was cut short."""
-        record = lanes.played_record(env.size, env.komi, self.moves, margin or 0.0)
+        record = batched_play.played_record(env.size, env.komi, self.moves, margin or 0.0)
         if margin is None:
             record = replace(record, winner=None, margin=None, played_out=False)
         return replace(record, search=np.stack(self.search), weights=np.array(self.weights))
@@ -70,7 +72,7 @@ class SelfPlayer:
         quick = recipe.search.model_copy(update={"simulations": recipe.collect.quick_simulations})
         temperature = recipe.collect.temperature
         self._full, self._quick = (
-            lanes.Mover(
+            batched_play.Mover(
                 network_player(recipe, search, temperature, explores=True),
                 self._mesh,
                 random_stone,
@@ -85,8 +87,8 @@ class SelfPlayer:
         """Finishes every game unless told to `stop`, or short ones would be over-represented."""
         env, settings = self._recipe.env, self._recipe.collect
         wanted = min(total, settings.parallel_games * self._mesh.size)
-        boards = lanes.empty_boards(self._mesh, wanted, env.size, env.komi)
-        params = lanes.on_devices(self._mesh, params)
+        boards = batched_play.empty_boards(self._mesh, wanted, env.size, env.komi)
+        params = batched_play.on_devices(self._mesh, params)
         random = seed.child("schedule").numpy()
         waiting = iter([_Game(n) for n in random.integers(settings.opening_moves + 1, size=total)])
         games = [next(waiting, None) for _ in range(len(boards.komi))]
@@ -98,8 +100,8 @@ class SelfPlayer:
                 return
             # Playout-cap randomisation (Wu 2019): quick moves buy more games for the value head.
             full = random.random() < settings.full_search
-            orders = lanes.in_full_groups(
-                np.array([game.order if game else lanes.WAIT for game in games], np.int8),
+            orders = batched_play.in_full_groups(
+                np.array([game.order if game else batched_play.WAIT for game in games], np.int8),
                 np.array([len(game.moves) if game else 0 for game in games]),
                 self._mesh.size,
             )
@@ -107,9 +109,9 @@ class SelfPlayer:
             boards, moved = mover(params, boards, seed.child(turn), orders)
             search = moved.weights.astype(np.float16)
             for lane, game in enumerate(games):
-                if game is None or orders[lane] & lanes.WAIT:
+                if game is None or orders[lane] & batched_play.WAIT:
                     continue
-                game.weights.append(full and not orders[lane] & lanes.OPEN)
+                game.weights.append(full and not orders[lane] & batched_play.OPEN)
                 game.moves.append(int(moved.actions[lane]))
                 game.search.append(search[lane])
                 if moved.over[lane]:

@@ -11,8 +11,9 @@ from pydantic import (
     model_validator,
 )
 
-from sparring.recipe import evaluation, schema, training
+from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings, Share
+from sparring.recipe.sections import evaluation, training
 
 SearchKind = Literal["gumbel", "puct", "lookahead", "raw"]
 BUILT_IN_PLAYERS = ("random", "greedy", "smart-greedy")

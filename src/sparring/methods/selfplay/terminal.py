@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from sparring.arena.referees import Contestant
-from sparring.data.sgf.writing import result_text, to_sgf
-from sparring.envs.go.host import (
+from sparring.errors import InputError
+from sparring.games.go.host import (
     COLOUR_NAMES,
     Board,
     IllegalMoveError,
@@ -15,11 +15,11 @@ from sparring.envs.go.host import (
     parse_vertex,
     vertex,
 )
-from sparring.envs.go.record import BLACK
-from sparring.envs.go.table import Mover, Table
-from sparring.errors import InputError
+from sparring.games.go.record import BLACK
+from sparring.games.go.sgf.writing import result_text, to_sgf
+from sparring.games.go.table import Mover, Table
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.movers import build_mover
+from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
 

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from sparring.envs.go import rules, symmetry
+from sparring.games.go import rules, symmetry
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree

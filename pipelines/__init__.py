@@ -1,1 +1,0 @@
-"""The DAG, and running it here or on Kubeflow."""

@@ -1,0 +1,1 @@
+"""Policies in environments and games: rollouts, whole episodes, search."""

@@ -1,0 +1,25 @@
+"""The stopping rule that games and single agents share."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from sparring.recipe.sections.evaluation import Gate
+
+Outcome = Literal["promote", "reject", "continue"]
+
+
+def look(differences: np.ndarray, played: int, gate: Gate) -> Outcome:
+    """One look at the challenger's lead in each independent pair, after `played` pairs.
+
+    z = Σd / √Σd² needs no variance and no reward scale. It must cross an O'Brien–Fleming boundary,
+    which holds the error to about `gate.alpha` however often one looks. Where repeated pairs were
+    left out, `played` is the larger number, and the boundary errs on the strict side.
+    """
+    spread = math.hypot(*differences)
+    z = float(differences.sum()) / spread if spread else 0.0
+    r = math.sqrt(played / gate.pairs)
+    if z * r >= gate.boundary:
+        return "promote"
+    return "reject" if z <= 3 * r - 2 or played >= gate.pairs else "continue"

@@ -1,0 +1,1 @@
+"""Kubeflow Pipelines: the graph as a KFP pipeline, and the server's API."""

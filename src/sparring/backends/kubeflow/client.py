@@ -1,0 +1,262 @@
+"""Calls to Kubeflow Pipelines, with time limits, paging, and failures that name their fix."""
+
+import json
+import os
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from http import HTTPStatus
+from pathlib import Path
+from typing import Any
+
+import kfp
+import kfp_server_api
+import urllib3
+
+from sparring.backends.kubeflow.credentials import CA_FILE, COOKIE, TOKEN, TOKEN_FILE, Credentials
+from sparring.errors import InputError, SparringError
+from sparring.recipe.cluster import Cluster, check_host
+
+HOST_VARIABLE = "SPARRING_KFP_HOST"
+PAUSES = (0.5, 1.0, 2.0)
+"""Seconds between the tries of a call that is safe to repeat."""
+
+_CONNECT_SECONDS = 10
+_HEALTH_SECONDS = 10
+_ANSWER_SECONDS = 120
+_PAGE_SIZE = 100
+_PORT_FORWARD = "kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80"
+_ADDRESS_ADVICE = (
+    "Give the address of the Pipelines UI or API; behind Kubeflow's gateway it ends in /pipeline."
+)
+
+Resource = dict[str, Any]
+"""An experiment, pipeline, version, run or recurring run, as the API's JSON."""
+
+
+class ClusterError(SparringError):
+    """Kubeflow Pipelines refused a call, or did not answer."""
+
+    def __init__(self, problem: str, fix: str, status: int | None = None) -> None:
+        super().__init__(f"{problem} {fix}")
+        self.problem, self.fix, self.status = problem, fix, status
+
+    @property
+    def passing(self) -> bool:
+        """Whether the same call may succeed later. If it was a write, it may have been applied."""
+        return self.status is None or self.status >= 500 or self.status == 429
+
+
+def choose_host(given: str | None, cluster: Cluster) -> str:
+    """The address to use: the one given, else $SPARRING_KFP_HOST, else `cluster.host`."""
+    host = given or os.environ.get(HOST_VARIABLE) or cluster.host
+    if not host:
+        raise InputError(
+            f"No Kubeflow host is set. Give --host (HOST= with make), ${HOST_VARIABLE} or "
+            f"cluster.host; after `{_PORT_FORWARD}` it is http://localhost:8080."
+        )
+    try:
+        return check_host(host)
+    except ValueError as error:
+        raise InputError(f"The Kubeflow host cannot be used: {error}.") from error
+
+
+class _Client(kfp.Client):
+    """KFP's client without its guesses: no kubeconfig, Google login or ~/.config/kfp."""
+
+    def __init__(self, host: str, credentials: Credentials) -> None:
+        self._credentials = credentials
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            super().__init__(host=host, cookies=credentials.cookie)
+
+    def _load_context_setting_or_default(self) -> None:
+        # Without a namespace here the constructor calls the server and saves what it finds.
+        self._context_setting = {"namespace": "given with each call"}
+
+    def _load_config(self, host: str, *_: Any) -> kfp_server_api.Configuration:
+        config = kfp_server_api.Configuration(host=host)
+        config.ssl_ca_cert = os.environ.get(CA_FILE) or None
+        if config.ssl_ca_cert and not Path(config.ssl_ca_cert).is_file():
+            raise InputError(f"${CA_FILE} names no file: {config.ssl_ca_cert}")
+        # Only the caller knows what is safe to repeat, and a redirect leads to a login page.
+        config.retries = urllib3.Retry(total=0, redirect=False, respect_retry_after_header=False)
+        if self._credentials.token():
+            config.api_key["authorization"] = "read before each request"
+            config.api_key_prefix["authorization"] = "Bearer"
+            config.refresh_api_key_hook = lambda current: current.api_key.update(
+                authorization=self._credentials.token()
+            )
+        return config
+
+
+class Kubeflow:
+    """One namespace of one server. Connecting checks that the server is there."""
+
+    def __init__(self, host: str, cluster: Cluster) -> None:
+        self.host = host
+        self.credentials = Credentials.for_host(host)
+        self.api: Any = _Client(host, self.credentials)
+        self.namespace: str | None = None
+        health = self.call(
+            "check the server", self.api.healthzs.healthz_service_get_healthz, _HEALTH_SECONDS
+        )
+        self.multi_user = bool(health.get("multi_user"))
+        # A single-user server runs everything in its own namespace.
+        if self.multi_user:
+            self.namespace = cluster.namespace
+
+    def scope(self) -> dict[str, Any]:
+        """The namespace, as a call's argument or a resource's field."""
+        if self.multi_user and not self.namespace:
+            raise InputError(
+                f"{self.host} serves several users and needs a namespace. Set cluster.namespace "
+                "to your Kubeflow profile's, in the recipe or its cluster profile."
+            )
+        return {"namespace": self.namespace} if self.namespace else {}
+
+    def url(self, page: str) -> str:
+        """A page of the UI, which has an address of its own where `host` is the bare API."""
+        return f"{(os.environ.get('KF_PIPELINES_UI_ENDPOINT') or self.host).rstrip('/')}/#/{page}"
+
+    def call(
+        self, purpose: str, method: Any, seconds: int = _ANSWER_SECONDS, **arguments: Any
+    ) -> Resource:
+        """Makes a call that is safe to repeat, again if the server has a passing fault."""
+        for pause in PAUSES:
+            try:
+                return self.call_once(purpose, method, seconds, **arguments)
+            except ClusterError as error:
+                # A host that is down or silent (to urllib3, both time-outs) is reported at once.
+                absent = isinstance(error.__cause__, urllib3.exceptions.TimeoutError)
+                if absent or not error.passing:
+                    raise
+            time.sleep(pause)
+        return self.call_once(purpose, method, seconds, **arguments)
+
+    def call_once(
+        self, purpose: str, method: Any, seconds: int = _ANSWER_SECONDS, **arguments: Any
+    ) -> Resource:
+        try:
+            # Left to itself, the client turns a login page into an empty answer.
+            answer = method(
+                **arguments, _preload_content=False, _request_timeout=(_CONNECT_SECONDS, seconds)
+            )
+            body = answer.data
+        except kfp_server_api.ApiException as error:
+            raise self._refusal(purpose, error.status, error.body) from None
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", None) or error
+            raise self._silence(purpose, cause) from cause
+        if (resource := _json_object(body)) is None:
+            raise ClusterError(
+                f"Could not {purpose}: {self.host} answered with a page, not as Kubeflow "
+                "Pipelines does.",
+                f"{_ADDRESS_ADVICE} If it is a login page, set ${COOKIE} or ${TOKEN}.",
+                answer.status,
+            )
+        return resource
+
+    def every(self, kind: str, method: Any, **arguments: Any) -> Iterator[Resource]:
+        """The items on all pages of a list, which the answer holds under `kind`."""
+        purpose = "list " + kind.replace("_", " ").replace("Runs", " runs")
+        token = None
+        while True:
+            page = self.call(purpose, method, page_size=_PAGE_SIZE, page_token=token, **arguments)
+            yield from page.get(kind) or []
+            if not (token := page.get("next_page_token")):
+                return
+
+    def named(self, name: str, kind: str, method: Any, **arguments: Any) -> Resource | None:
+        predicate = {"key": "display_name", "operation": "EQUALS", "string_value": name}
+        found = self.every(
+            kind, method, filter=json.dumps({"predicates": [predicate]}), **arguments
+        )
+        # Like the server's own test for a name that is taken, this ignores case.
+        return next((item for item in found if item["display_name"].lower() == name.lower()), None)
+
+    def create(
+        self, purpose: str, method: Any, find: Callable[[], Resource | None], **arguments: Any
+    ) -> Resource:
+        """Sends a creation once. If the answer leaves its fate open, `find` tells it.
+
+        The API has no idempotency key, so a second try could start the same work twice.
+        """
+        try:
+            return self.call_once(purpose, method, **arguments)
+        except ClusterError as error:
+            if not (error.passing or error.status == HTTPStatus.CONFLICT):
+                raise
+            failure = error
+        try:
+            for pause in (0, *PAUSES):
+                time.sleep(pause)
+                if found := find():
+                    return found
+        except ClusterError as error:
+            raise ClusterError(
+                failure.problem,
+                f"Whether it took effect could not be checked: look at {self.url('runs')} before "
+                "you try again.",
+                failure.status,
+            ) from error
+        raise ClusterError(
+            failure.problem, f"The server does not list it. {failure.fix}", failure.status
+        )
+
+    def _refusal(self, purpose: str, status: int, body: str | None) -> ClusterError:
+        details = _json_object(body or "") or {}
+        said = str(details.get("message") or details.get("error_message") or "")
+        if not details and "<" not in (body or ""):
+            said = body or ""
+        said = " ".join(self.credentials.hidden(said).split())[:500].rstrip(".")
+        problem = f"Could not {purpose}: {self.host} answered {status}"
+        return ClusterError(
+            f"{problem} ({said})." if said else f"{problem}.", self._fix(status), status
+        )
+
+    def _fix(self, status: int) -> str:
+        source = self.credentials.source
+        sign_in = f"Sign in by setting ${TOKEN}, ${TOKEN_FILE} or ${COOKIE}."
+        if source:
+            sign_in = f"The credentials in {source} were not accepted: renew them."
+        if status == HTTPStatus.UNAUTHORIZED:
+            return sign_in
+        if 300 <= status < 400:
+            return f"A redirect usually leads to a login page. {sign_in} {_ADDRESS_ADVICE}"
+        if status == HTTPStatus.FORBIDDEN:
+            where = f"the namespace {self.namespace}" if self.namespace else "Kubeflow Pipelines"
+            rights = "Check cluster.namespace and cluster.service_account, or ask for access to "
+            rights += f"{where}."
+            return rights if source else f"{sign_in} {rights}"
+        if status == HTTPStatus.NOT_FOUND:
+            return _ADDRESS_ADVICE
+        if status == HTTPStatus.CONFLICT:
+            return "Something of that name exists, or was changed at the same time. Try again."
+        if status >= 500 or status == HTTPStatus.TOO_MANY_REQUESTS:
+            return "Try again; if it lasts, read `kubectl logs -n kubeflow deploy/ml-pipeline`."
+        return "Mend what the server names; `sparring doctor` checks the settings."
+
+    def _silence(self, purpose: str, cause: Exception) -> ClusterError:
+        if isinstance(cause, urllib3.exceptions.SSLError):
+            return ClusterError(
+                f"Could not {purpose}: the TLS connection to {self.host} failed ({cause}).",
+                f"For a private certificate authority set ${CA_FILE}; a port-forward is http://.",
+            )
+        if isinstance(cause, urllib3.exceptions.NewConnectionError):
+            reason = f"is unreachable ({getattr(cause.__cause__, 'strerror', None) or cause})"
+        elif isinstance(cause, urllib3.exceptions.TimeoutError):
+            reason = "did not answer in time"
+        else:
+            reason = "closed the connection"
+        return ClusterError(
+            f"Could not {purpose}: {self.host} {reason}.",
+            f"Check the address, or open one with `{_PORT_FORWARD}`.",
+        )
+
+
+def _json_object(text: str | bytes) -> Resource | None:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None

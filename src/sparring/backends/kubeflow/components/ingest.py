@@ -1,0 +1,36 @@
+"""The first step."""
+
+from kfp import dsl
+from kfp.dsl import Artifact, Dataset, Markdown, Model, Output
+
+from sparring.backends.kubeflow.components import IMAGE
+
+
+@dsl.component(base_image=IMAGE, install_kfp_package=False)
+def ingest(
+    recipe: str,
+    store: str,
+    seed: int,
+    overrides: str,
+    run_id: str,
+    run: Output[Artifact],
+    data: Output[Dataset],
+    head: Output[Model],
+    champion: Output[Model],
+    origins: Output[Markdown],
+) -> None:
+    """Reads new data into the store, and finds where the line stands."""
+    from sparring.backends.kubeflow import steps
+
+    steps.ingest(
+        recipe,
+        store,
+        seed,
+        overrides,
+        run_id,
+        run=run,
+        data=data,
+        head=head,
+        champion=champion,
+        origins=origins,
+    )

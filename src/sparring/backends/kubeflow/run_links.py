@@ -1,0 +1,34 @@
+"""A run's way back to earlier runs in the Kubeflow UI.
+
+Links, because KFP joins two runs' graphs only through an importer, and the step that takes an
+imported artifact fails when the launcher cannot download it, say after old artifacts have expired.
+"""
+
+from collections.abc import Sequence
+
+from sparring.store.line import Line
+from sparring.store.records.manifests import Manifest
+
+_DATASETS_SHOWN = 10
+
+
+def origins_markdown(line: Line, datasets: Sequence[Manifest]) -> str:
+    """Which runs made the head, the champion and the newest data that this run starts from."""
+    registry = line.registry()
+    rows = [
+        (f"{role} `{line.name}@{generation}`", line.manifest(generation, "train"))
+        for role, generation in (("head", registry.head), ("champion", registry.champion))
+    ]
+    newest = sorted(datasets, key=lambda dataset: dataset.created)[::-1][:_DATASETS_SHOWN]
+    rows += [(f"data, {dataset.summary['episodes']} episodes", dataset) for dataset in newest]
+    lines = ["| This run starts from | Made | In run |", "| --- | --- | --- |"]
+    lines += [f"| {what} | {made.created} | {_run_link(made)} |" for what, made in rows]
+    if older := len(datasets) - len(newest):
+        lines.append(f"\n`sparring lineage {line.name}@latest` also covers {older} older datasets.")
+    return "\n".join(lines) + "\n"
+
+
+def _run_link(manifest: Manifest) -> str:
+    if manifest.image is None:
+        return f"`{manifest.run_id}`, a local run"
+    return f"[{manifest.run_id}](#/runs/details/{manifest.run_id})"

@@ -1,0 +1,24 @@
+"""The settings of Snake."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field, PositiveInt
+
+from sparring.envs.settings import EnvSettings
+from sparring.seeds import Seed
+
+if TYPE_CHECKING:
+    from sparring.envs.base import Environment
+
+
+class SnakeSettings(EnvSettings):
+    shape_keys = ("size",)
+
+    size: int = Field(6, ge=2, le=32)
+    """Cells along each side of the board."""
+    time_limit: PositiveInt = 500
+
+    def build(self, seed: Seed, testing: bool) -> "Environment":
+        from sparring.envs.snake.environment import Snake
+
+        return Snake(self.size, self.time_limit)

@@ -1,0 +1,46 @@
+"""The settings of the two T-Mazes."""
+
+from typing import TYPE_CHECKING, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from sparring.envs.settings import EnvSettings
+from sparring.recipe.base import SettingError
+from sparring.seeds import Seed
+
+if TYPE_CHECKING:
+    from sparring.envs.base import Environment
+
+
+class TMazeV1Settings(EnvSettings):
+    score = "success"
+
+    length: int = Field(10, ge=2)
+    """Cells from the start to the junction, both included."""
+    time_limit: PositiveInt = 5000
+
+    @model_validator(mode="after")
+    def _can_be_solved(self) -> Self:
+        if self.time_limit < self.length:
+            raise SettingError(
+                "time_limit",
+                f"{self.time_limit} steps cannot solve a maze of length {self.length}. "
+                f"Use at least {self.length}",
+            )
+        return self
+
+    def build(self, seed: Seed, testing: bool) -> "Environment":
+        from sparring.envs.tmaze.environment import TMazeV1
+
+        return TMazeV1(self.length, self.time_limit)
+
+
+class TMazeV2Settings(TMazeV1Settings):
+    length: int = Field(10, ge=2, le=256)
+    """At most 256, which is all that the observation's eight bits can tell apart."""
+    time_limit: PositiveInt = 1000
+
+    def build(self, seed: Seed, testing: bool) -> "Environment":
+        from sparring.envs.tmaze.environment import TMazeV2
+
+        return TMazeV2(self.length, self.time_limit)

@@ -1,0 +1,1 @@
+"""The Go Text Protocol, as a client and as a server."""

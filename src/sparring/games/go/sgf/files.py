@@ -1,0 +1,94 @@
+"""The games in files and archives, and what `sparring inspect` says of them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any
+
+from sparring.data.archives import ArchiveError, may_hold, unpack
+from sparring.data.reader import nothing_usable
+from sparring.data.sources import SourceFile, list_source
+from sparring.games.go.record import BLACK, WHITE
+from sparring.games.go.sgf.games import Game, UnusableError, replay
+from sparring.games.go.sgf.grammar import Tree, scan
+
+LOOKS_FOR = ".sgf file, nor an archive of any"
+_SUFFIXES = (".sgf", ".sgfs", ".mgt")
+_RESULTS = {BLACK: "black", WHITE: "white", 0: "draw", None: "unknown"}
+
+
+@dataclass(frozen=True)
+class Skipped:
+    file: str
+    reason: str
+
+
+def wants(name: str) -> bool:
+    return may_hold(name, _SUFFIXES)
+
+
+def read_games(file: SourceFile, size: int | None = None) -> Iterator[Game | Skipped]:
+    """Each game of a file or archive, or why it cannot be used (on a board of `size`, if given)."""
+    is_empty = True
+    try:
+        for name, data in unpack(file, _SUFFIXES):
+            is_empty = False
+            yield from _games_in(name, data, size)
+    except ArchiveError as error:
+        yield Skipped(file.name, str(error))
+    else:
+        if is_empty:
+            yield Skipped(file.name, "the archive holds no .sgf file")
+
+
+def _games_in(name: str, data: bytes, size: int | None) -> Iterator[Game | Skipped]:
+    trees = scan(data)
+    first = list(islice(trees, 2))
+    if not first:
+        yield Skipped(name, "it holds no SGF game" if data.strip() else "it is empty")
+    for number, tree in enumerate(chain(first, trees), 1):
+        try:
+            yield _usable(tree, size)
+        except UnusableError as error:
+            yield Skipped(name, f"game {number}: {error}" if len(first) > 1 else str(error))
+
+
+def _usable(tree: Tree, size: int | None) -> Game:
+    game = replay(tree)
+    if size not in (None, game.size):
+        raise UnusableError(f"its board is {game.size}×{game.size}, and env.size is {size}")
+    if not game.moves:
+        raise UnusableError("it has no moves")
+    if not game.records:
+        raise UnusableError("none of its moves is a legal move in a legal position")
+    return game
+
+
+def inspect_sgf(source: str) -> dict[str, Any]:
+    """Counts of what a source holds, with no regard to a recipe. Copies of a file count too."""
+    files = list_source(source, wants)
+    moves, skipped = 0, []
+    sizes: Counter[int] = Counter()
+    komi: Counter[float] = Counter()
+    results = dict.fromkeys(_RESULTS.values(), 0)
+    for found in chain.from_iterable(map(read_games, files)):
+        if isinstance(found, Skipped):
+            skipped.append({"file": found.file, "reason": found.reason})
+            continue
+        moves += found.moves
+        sizes[found.size] += 1
+        komi[found.komi] += 1
+        results[_RESULTS[found.winner]] += 1
+    if not sizes:
+        raise nothing_usable(source, LOOKS_FOR, skipped)
+    return {
+        "format": "sgf",
+        "files": len(files),
+        "games": sizes.total(),
+        "moves": moves,
+        "sizes": {str(size): count for size, count in sizes.most_common()},
+        "komi": {f"{value:g}": count for value, count in komi.most_common()},
+        "results": results,
+        "skipped": skipped,
+    }

@@ -1,0 +1,192 @@
+"""From a main line to records in which every move is legal by our rules."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparring.errors import InputError
+from sparring.games.go.host import COLUMNS, EMPTY, Board, IllegalMoveError, handicap_points, vertex
+from sparring.games.go.record import BLACK, WHITE, Record
+from sparring.games.go.sgf.grammar import MOVES, SETUP, Node, Tree, scan
+from sparring.games.go.sgf.spellings import parse_komi, parse_result, plain
+from sparring.games.go.table import Table
+
+_COLOURS = {"B": BLACK, "W": WHITE, "AB": BLACK, "AW": WHITE, "AE": EMPTY}
+
+
+class UnusableError(InputError):
+    """Its message says why a game cannot be used."""
+
+
+@dataclass(frozen=True)
+class Game:
+    size: int
+    komi: float
+    winner: int | None
+    moves: int
+    """On the main line, passes included."""
+    records: list[Record]
+    """One, unless setup in mid-game, a suicide or an immediate ko retake starts another."""
+    board: Board
+    """The last position."""
+    to_play: int
+
+    def table(self) -> Table:
+        """The last position, with the moves that can be taken back from it."""
+        for record in self.records[-1:]:
+            table = Table(Board(self.size, record.setup), self.komi)
+            for colour, point in zip(record.colours.tolist(), record.moves.tolist(), strict=True):
+                table.play(colour, point)
+            if table.board.stones == self.board.stones:
+                return table
+        return Table(self.board, self.komi)
+
+
+def parse_game(text: str | bytes, *, stop_after: int | None = None) -> Game:
+    """The first game in an SGF text, up to move `stop_after`. Raises `UnusableError`."""
+    for tree in scan(text.encode() if isinstance(text, str) else text):
+        return replay(tree, stop_after)
+    raise UnusableError("it holds no SGF game")
+
+
+def replay(tree: Tree, stop_after: int | None = None) -> Game:
+    if tree.problem:
+        raise UnusableError(tree.problem)
+    # Game information may stand in any node; its first appearance counts.
+    info = {name: values[0] for node in reversed(tree.nodes) for name, values in reversed(node)}
+    if plain(info.get("GM", b"")) not in ("", "1", "go"):
+        raise UnusableError(f"it is not Go: {_quoted('GM', info['GM'])}")
+    size = _size(info.get("SZ", b""))
+    komi = parse_komi(info.get("KM", b""))
+    if "KM" not in info:  # Japanese editors keep it in KO
+        komi = parse_komi(info.get("KO", b"")) or 0.0
+    # Under an unknown komi, the result would teach a wrong value.
+    winner, margin = (None, None) if komi is None else parse_result(info.get("RE", b""))
+
+    stretches = _Stretches(size)
+    stretches.set_up(_implied_handicap(tree.nodes, info, size))
+    for node in tree.nodes:
+        if setup := [(name, values) for name, values in node if name in SETUP]:
+            stretches.set_up(dict(_setup_stones(setup, size)))
+        for name, values in node:
+            if name == "PL" and (player := plain(values[0])[:1]) in ("b", "w", "1", "2"):
+                stretches.to_play = BLACK if player in "b1" else WHITE
+            if name in MOVES and values[0].lower() != b"resign":
+                if stretches.count == stop_after:
+                    stretches.to_play = _COLOURS[name]
+                    return stretches.game(komi or 0.0, winner, margin)
+                stretches.play(_COLOURS[name], _move(name, values, size, stretches.count + 1))
+    return stretches.game(komi or 0.0, winner, margin)
+
+
+class _Stretches:
+    """A game as runs of legal moves, each from its own starting position."""
+
+    def __init__(self, size: int) -> None:
+        self.board = Board(size)
+        self.count = 0
+        self.to_play = BLACK
+        self._runs: list[tuple[Board, list[tuple[int, int]]]] = []
+        self._broken = True
+
+    def set_up(self, stones: dict[int, int]) -> None:
+        for point, colour in stones.items():
+            if self.board.stones[point] != colour:
+                self.board.stones[point], self.board.ko, self._broken = colour, None, True
+        if not self.count and set(self.board.stones) == {EMPTY, BLACK}:
+            self.to_play = WHITE
+
+    def play(self, colour: int, point: int) -> None:
+        if self._broken:
+            self._runs.append((self.board.copy(), []))
+        self.count, self.to_play, self._broken = self.count + 1, -colour, False
+        try:
+            self.board.play(colour, point)
+        except IllegalMoveError as error:
+            if self.board.stones[point]:
+                where = vertex(point, self.board.size)
+                raise UnusableError(f"move {self.count}, {where}, is on a stone") from error
+            self.board.force(colour, point)
+            self._broken = True
+        else:
+            self._runs[-1][1].append((colour, point))
+
+    def game(self, komi: float, winner: int | None, margin: float | None) -> Game:
+        records = [
+            Record(
+                size=start.size,
+                komi=komi,
+                setup=np.array(start.stones, np.int8),
+                moves=np.array([point for _, point in moves], np.int16),
+                colours=np.array([colour for colour, _ in moves], np.int8),
+                winner=winner,
+                margin=margin,
+            )
+            for start, moves in self._runs
+            if moves and not start.has_stones_without_liberties()
+        ]
+        return Game(self.board.size, komi, winner, self.count, records, self.board, self.to_play)
+
+
+def _size(value: bytes) -> int:
+    found = re.fullmatch(
+        r"([0-9]{1,3})(?:\.0*|\s*路|\s*[:x×*]\s*([0-9]{1,3}))?", plain(value) or "19"
+    )
+    if not found or not 2 <= int(found[1]) <= len(COLUMNS):
+        raise UnusableError(f"{_quoted('SZ', value)} is not a board size from 2 to {len(COLUMNS)}")
+    if found[2] and int(found[2]) != int(found[1]):
+        raise UnusableError(f"its board is not square: {_quoted('SZ', value)}")
+    return int(found[1])
+
+
+def _implied_handicap(nodes: list[Node], info: dict[str, bytes], size: int) -> dict[int, int]:
+    """Old servers write `HA` alone, meaning the standard points, and White moves first."""
+    stones = plain(info.get("HA", b""))
+    if not re.fullmatch("[0-9]{1,3}", stones) or int(stones) < 2:
+        return {}
+    first = next((name for node in nodes for name, _ in node if name in (*MOVES, "AB")), None)
+    if first != "W" or any(name == "AB" for name, _ in next(n for n in nodes if "W" in dict(n))):
+        return {}
+    if (points := handicap_points(int(stones), size)) is None:
+        raise UnusableError(f"HA[{stones}] has no stones and no standard placement")
+    return dict.fromkeys(points, BLACK)
+
+
+def _setup_stones(setup: Node, size: int) -> Iterator[tuple[int, int]]:
+    for name, values in sorted(setup, key=lambda item: SETUP.index(item[0])):
+        for value in filter(bytes.strip, values):
+            first, _, last = value.partition(b":")
+            corners = _point(first, size), _point(last or first, size)
+            if corners[0] is None or corners[1] is None:
+                raise UnusableError(f"{_quoted(name, value)} is not on a {size}×{size} board")
+            rows, columns = map(sorted, zip(corners[0], corners[1], strict=True))
+            for row in range(rows[0], rows[1] + 1):
+                for column in range(columns[0], columns[1] + 1):
+                    yield row * size + column, _COLOURS[name]
+
+
+def _move(name: str, values: list[bytes], size: int, number: int) -> int:
+    if len(values) > 1:
+        raise UnusableError(f"move {number} names {len(values)} points")
+    if point := _point(values[0], size):
+        return point[0] * size + point[1]
+    if values[0].strip().lower() in (b"", b"tt", b"pass"):
+        return size * size
+    raise UnusableError(
+        f"move {number}, {_quoted(name, values[0])}, is not on a {size}×{size} board"
+    )
+
+
+def _point(value: bytes, size: int) -> tuple[int, int] | None:
+    """Row and column. Capitals name points only on boards past 26×26, so here they are folded."""
+    letters = b"".join(value.lower().split())
+    if len(letters) != 2:
+        return None
+    column, row = letters[0] - ord("a"), letters[1] - ord("a")
+    return (row, column) if 0 <= row < size and 0 <= column < size else None
+
+
+def _quoted(name: str, value: bytes) -> str:
+    return f"{name}[{repr(value[:20])[2:-1]}]"

@@ -1,0 +1,1 @@
+"""The loop: a run's graph of steps, and what each step does."""

@@ -1,0 +1,52 @@
+"""Giving up a generation whose plan cannot be carried out, so that the line can go on."""
+
+import uuid
+from typing import Any
+
+from sparring.errors import InputError, SparringError
+from sparring.loop.generation import Generation
+from sparring.loop.stages.promote import promote
+from sparring.store.line import Line
+from sparring.store.records.manifests import Manifest
+
+
+def abandon(work: Generation, reason: str) -> Manifest:
+    """Closes the generation as rejected. If it was not trained, it is a copy of its parent."""
+    reason = f"abandoned: {reason}"
+    checkpoint = work.find("train") or copy_checkpoint(work, {"abandoned": reason})
+    if not work.find("evaluate"):
+        summary = {"scores": {}, "verdict": {"passed": False, "reason": reason}}
+        work.commit(work.attempt("evaluate"), "evaluate", [checkpoint.id], summary)
+    return promote(work)
+
+
+def abandon_unfinished(line: Line, reason: str) -> int:
+    number = line.registry().latest + 1
+    if not line.find(number, "plan"):
+        raise InputError(
+            f"'{line.name}' has no unfinished generation; there is nothing to give up."
+        )
+    abandon(Generation(line, number, f"by-hand-{uuid.uuid4().hex[:8]}"), reason)
+    return number
+
+
+def copy_checkpoint(work: Generation, extra: dict[str, Any]) -> Manifest:
+    """Makes the parent's checkpoint this generation's own, so that pruning one spares the other."""
+    assert work.plan.parent is not None
+    parent = work.store.manifest(work.plan.parent)
+    out = work.attempt("train")
+    for name in parent.blobs:
+        if name.startswith("state/") or name == "params.safetensors":
+            out.write(name, work.store.read(parent, name))
+    out.write("metrics.jsonl", b"")
+    kept = ("params_sha256", "shapes_sha256", "finite", "updates")
+    summary = {key: value for key, value in parent.summary.items() if key in kept}
+    summary |= {"losses": {}, "timers": {}, "replay_size": 0} | extra
+    return work.commit(out, "train", [parent.id], summary)
+
+
+def require_not_abandoned(checkpoint: Manifest) -> Manifest:
+    """A retry of the step that gave up must fail as it did."""
+    if reason := checkpoint.summary.get("abandoned"):
+        raise SparringError(f"Generation {checkpoint.generation} was {reason}. Run again.")
+    return checkpoint

@@ -1,0 +1,245 @@
+"""Ingest: brings the recipe's data sources into the store, reading only what is new.
+
+A dataset holds the content of a set of files, known by their fingerprints. It serves for as long
+as the sources still hold every one of them, under any name.
+"""
+
+import json
+import pkgutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sparring.data.reader import Reader, nothing_usable
+from sparring.data.sources import SourceFile, check_source
+from sparring.errors import InputError
+from sparring.recipe.schema import Recipe
+from sparring.store.line import Line
+from sparring.store.records.checksummed_json import sha256
+from sparring.store.records.manifests import Manifest, Provenance
+from sparring.store.store import LINES, Attempt, blob_key
+
+FILES, SKIPPED, STAMPS = "files.json", "skipped.json", "stamps.json"
+_PARALLEL_DOWNLOADS = 16
+_REASONS_IN_SUMMARY = 5
+_CHARACTERS_IN_SUMMARY = 200
+
+Progress = Callable[[int, int], None]
+Index = dict[str, dict[str, Any]]
+"""`{name, episodes}` by fingerprint. The name is the one that the file had when it was read."""
+
+
+@dataclass(frozen=True)
+class _Stored:
+    manifest: Manifest
+    index: Index
+
+
+@dataclass(frozen=True)
+class _Draft:
+    attempt: Attempt
+    index: Index
+    skipped: list[dict[str, str]]
+    summary: dict[str, Any]
+
+
+def check_sources(recipe: Recipe) -> None:
+    """Stops a run, before any work, if a source is not there."""
+    if recipe.data.sources and recipe.reader is None:
+        raise InputError(f"The method '{recipe.method}' reads no data. Remove data.sources.")
+    for source in recipe.data.sources:
+        try:
+            check_source(source)
+        except InputError as error:
+            raise InputError(f"data.sources: {error}") from error
+
+
+def ingest(
+    line: Line, recipe: Recipe, provenance: Provenance, progress: Progress
+) -> list[Manifest]:
+    """The datasets that together hold exactly what the sources hold now, sorted by id.
+
+    `progress` takes (files read, files to read). A dataset of unusable files has no episodes.
+    """
+    check_sources(recipe)
+    if not recipe.ingests or recipe.reader is None:
+        return []
+    reader: Reader = pkgutil.resolve_name(recipe.reader)(recipe)
+    with tempfile.TemporaryDirectory(prefix="sparring-ingest-") as scratch:
+        sources: dict[str, list[SourceFile]] = {}
+        by_name: dict[str, SourceFile] = {}  # sources may overlap
+        for source, files in reader.find(Path(scratch), line.store.uri).items():
+            if not files:
+                raise nothing_usable(source, reader.looks_for, [])
+            sources[source] = [by_name.setdefault(file.name, file) for file in files]
+        return _Ingest(line, reader, provenance).run(sources, progress)
+
+
+class _Ingest:
+    def __init__(self, line: Line, reader: Reader, provenance: Provenance) -> None:
+        self.line, self.store, self.reader, self.provenance = line, line.store, reader, provenance
+        self.identity = reader.identity()
+
+    def run(self, sources: dict[str, list[SourceFile]], progress: Progress) -> list[Manifest]:
+        files = [file for listed in sources.values() for file in listed]
+        stamps = self._fingerprint(files)
+        present = {file.fingerprint: file for file in reversed(files)}
+        stored = self._stored()
+        kept = _cover(stored, set(present))
+        groups = self._groups(present, stored, kept)
+        attempts = [self.store.attempt(self._free_id(group)) for group in groups]
+        try:
+            drafts = list(self._read(groups, attempts, progress))
+            self._require_usable(sources, kept, drafts)
+            summaries = [dataset.manifest.summary for dataset in kept]
+            self.reader.require_enough(summaries + [draft.summary for draft in drafts])
+        except BaseException:
+            for attempt in attempts:
+                attempt.discard()
+            raise
+        fresh = [d.attempt.commit(self.provenance, "ingest", None, [], d.summary) for d in drafts]
+        self._remember(stamps)
+        return sorted([*(dataset.manifest for dataset in kept), *fresh], key=lambda m: m.id)
+
+    def _fingerprint(self, files: Sequence[SourceFile]) -> dict[str, str]:
+        """Gives the bucket objects their fingerprints; returns those that took a download."""
+        if not (stamped := [(file.stamp, file) for file in files if file.stamp]):
+            return {}
+        known: dict[str, str] = {}
+        for manifest in self._whole("listings"):
+            known |= json.loads(self.store.read(manifest, STAMPS))
+        new = {stamp: file for stamp, file in stamped if stamp not in known}
+        # Before Python 3.12 a cached property holds one lock for all instances, so download first.
+        with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
+            list(pool.map(lambda file: file.open().close(), new.values()))
+        learnt = {stamp: file.fingerprint for stamp, file in new.items()}
+        known |= learnt
+        for stamp, file in stamped:
+            file.fingerprint = known[stamp]
+        return learnt
+
+    def _remember(self, stamps: dict[str, str]) -> None:
+        if stamps:
+            data = json.dumps(stamps, sort_keys=True).encode()
+            attempt = self.store.attempt(self._unused(f"listings/{sha256(data)[:16]}"))
+            attempt.write(STAMPS, data)
+            attempt.commit(self.provenance, "ingest", None, [], {"files": len(stamps)})
+
+    def _whole(self, folder: str) -> list[Manifest]:
+        """The manifests in one of the line's folders whose blobs have not been pruned."""
+        prefix = f"{self.line.name}/{folder}/"
+        keys = {info.key for info in self.store.objects.list(LINES + prefix)}
+        return [
+            manifest
+            for manifest in self.store.manifests(self.store.ids_under(prefix))
+            if all(blob_key(manifest.id, blob) in keys for blob in manifest.blobs.values())
+        ]
+
+    def _stored(self) -> list[_Stored]:
+        return [
+            _Stored(manifest, json.loads(self.store.read(manifest, FILES)))
+            for manifest in self._whole("datasets")
+            if manifest.summary["reader"] == self.identity
+        ]
+
+    def _groups(
+        self, present: dict[str, SourceFile], stored: list[_Stored], kept: list[_Stored]
+    ) -> list[list[SourceFile]]:
+        """The files to read, a list for each new dataset.
+
+        Files that have outlasted a dataset stay apart from new ones, so a file that changes every
+        night is soon alone.
+        """
+        wanted = set(present).difference(*(dataset.index for dataset in kept))
+        new = wanted.difference(*(dataset.index for dataset in stored))
+        most = self.reader.files_per_dataset
+        groups = []
+        for fingerprints in (wanted - new, new):
+            files = sorted((present[each] for each in fingerprints), key=lambda file: file.name)
+            groups += [files[start : start + most] for start in range(0, len(files), most)]
+        return groups
+
+    def _free_id(self, files: list[SourceFile]) -> str:
+        content = json.dumps([self.identity, sorted(file.fingerprint for file in files)])
+        return self._unused(f"datasets/{sha256(content.encode())[:16]}")
+
+    def _unused(self, name: str) -> str:
+        """The id of some content. A manifest outlives its pruned blobs, and then blocks its id."""
+        manifest_id, copy = f"{self.line.name}/{name}", 1
+        while (manifest := self.store.find(manifest_id)) and not self._has_blobs(manifest):
+            copy += 1
+            manifest_id = f"{self.line.name}/{name}-{copy}"
+        return manifest_id
+
+    def _has_blobs(self, manifest: Manifest) -> bool:
+        keys = {info.key for info in self.store.objects.list(f"{LINES}{manifest.id}/")}
+        return all(blob_key(manifest.id, blob) in keys for blob in manifest.blobs.values())
+
+    def _read(
+        self, groups: list[list[SourceFile]], attempts: list[Attempt], progress: Progress
+    ) -> Iterator[_Draft]:
+        done, total = 0, sum(map(len, groups))
+
+        def counted(files: list[SourceFile]) -> Iterator[SourceFile]:
+            nonlocal done
+            for file in files:
+                yield file
+                done += 1
+                progress(done, total)
+
+        for files, attempt in zip(groups, attempts, strict=True):
+            found = self.reader.ingest(counted(files), attempt)
+            index: Index = {
+                file.fingerprint: {"name": file.name, "episodes": found.usable.get(file.name, 0)}
+                for file in files
+            }
+            attempt.write(FILES, json.dumps(index).encode())
+            attempt.write(SKIPPED, json.dumps(found.skipped).encode())
+            summary = found.details | {
+                "reader": self.identity,
+                "episodes": sum(found.usable.values()),
+                "steps": found.steps,
+                "files": len(files),
+                "skipped": len(found.skipped),
+                "first_skipped": [
+                    {key: _shortened(text) for key, text in entry.items()}
+                    for entry in found.skipped[:_REASONS_IN_SUMMARY]
+                ],
+            }
+            yield _Draft(attempt, index, found.skipped, summary)
+
+    def _require_usable(
+        self, sources: dict[str, list[SourceFile]], kept: list[_Stored], drafts: list[_Draft]
+    ) -> None:
+        index: Index = {}
+        for part in [*(dataset.index for dataset in kept), *(draft.index for draft in drafts)]:
+            index |= part
+        for source, files in sources.items():
+            entries = [index[file.fingerprint] for file in files]
+            if any(entry["episodes"] for entry in entries):
+                continue
+            skipped = [entry for draft in drafts for entry in draft.skipped]
+            for dataset in kept:
+                skipped += json.loads(self.store.read(dataset.manifest, SKIPPED))
+            names = {entry["name"] for entry in entries}
+            archives = tuple(f"{name}/" for name in names)
+            own = [e for e in skipped if e["file"] in names or e["file"].startswith(archives)]
+            raise nothing_usable(source, self.reader.looks_for, own)
+
+
+def _cover(stored: list[_Stored], present: set[str]) -> list[_Stored]:
+    """Datasets that share no file and hold none that has gone; the largest are tried first."""
+    kept, free = [], set(present)
+    for dataset in sorted(stored, key=lambda each: (-len(each.index), each.manifest.id)):
+        if free.issuperset(dataset.index):
+            kept.append(dataset)
+            free.difference_update(dataset.index)
+    return kept
+
+
+def _shortened(text: str) -> str:
+    half = _CHARACTERS_IN_SUMMARY // 2
+    return text if len(text) <= _CHARACTERS_IN_SUMMARY else f"{text[:half]}…{text[-half:]}"

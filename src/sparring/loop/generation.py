@@ -1,0 +1,127 @@
+"""A generation as its stages see it, and the plan that fixes it when it starts."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sparring.errors import ConflictError
+from sparring.loop.run import Run, provenance
+from sparring.recipe.changes import changed_keys
+from sparring.recipe.loading import recipe_from_json
+from sparring.recipe.schema import Recipe
+from sparring.reporting import events
+from sparring.seeds import Seed
+from sparring.store.line import Line
+from sparring.store.records.manifests import Manifest
+from sparring.store.records.plan import Plan
+from sparring.store.store import Attempt
+from sparring.store.upkeep.prune import pruned_ids
+
+if TYPE_CHECKING:
+    from sparring.methods.base import Experience
+
+_ABOUT_THE_RUN = ("generations", "store", "start_from")
+
+
+class Generation:
+    """A planned generation. Its recipe is the plan's, which may be older than the run's."""
+
+    def __init__(self, line: Line, number: int, run_id: str) -> None:
+        self.line = line
+        self.store = line.store
+        self.number = number
+        self.run_id = run_id
+        manifest = line.manifest(number, "plan")
+        self.plan = Plan.model_validate(manifest.summary)
+        self.recipe = recipe_from_json(manifest.recipe)
+
+    def other(self, number: int) -> "Generation":
+        return Generation(self.line, number, self.run_id)
+
+    def id(self, step: str) -> str:
+        return self.line.id(self.number, step)
+
+    def find(self, step: str) -> Manifest | None:
+        return self.line.find(self.number, step)
+
+    def manifest(self, step: str) -> Manifest:
+        return self.line.manifest(self.number, step)
+
+    def seed(self, *stage: int | str) -> Seed:
+        return Seed(self.recipe.seed, self.number, *stage)
+
+    def progress(self, step: str) -> Callable[[int, int], None]:
+        return events.progress(step, self.number)
+
+    def attempt(self, step: str) -> Attempt:
+        return self.store.attempt(self.id(step))
+
+    def commit(
+        self, attempt: Attempt, stage: str, inputs: Iterable[str], summary: dict[str, Any]
+    ) -> Manifest:
+        """Publishes a stage's work, which always has the plan among its inputs."""
+        origin = provenance(self.recipe, self.run_id)
+        return attempt.commit(origin, stage, self.number, [self.id("plan"), *inputs], summary)
+
+    @cached_property
+    def experience(self) -> "Experience":
+        """The datasets of the plan, and the replay window less what has been pruned."""
+        from sparring.methods.base import Experience
+
+        gone = pruned_ids(self.line) if self.plan.replay else set()
+        shards = [
+            shard
+            for number in self.plan.replay
+            for shard in self.store.ids_under(self.line.id(number, "collect-"))
+            if shard not in gone
+        ]
+        read = self.store.manifests
+        return Experience(self.store, read(self.plan.datasets), read(shards), self.number)
+
+
+def open_generation(run: Run, offset: int) -> Generation:
+    """The run's `offset`-th generation, planned by whichever step asks first."""
+    line, number = run.line, run.first + offset
+    if finished := line.find(number, "promote"):
+        require_own(finished, run.id)
+    elif not line.find(number, "plan"):
+        write_plan(line, number, run, _next_plan(run, number))
+    return Generation(line, number, run.id)
+
+
+def require_own(finished: Manifest, run_id: str) -> None:
+    if finished.run_id != run_id:
+        raise ConflictError(
+            f"Another run ({finished.run_id}) finished generation {finished.generation} of "
+            f"'{finished.line}' first, so this one stops. Nothing is lost; run one at a time."
+        )
+
+
+def write_plan(line: Line, number: int, run: Run, plan: Plan) -> None:
+    inputs = [*filter(None, [plan.parent, plan.collector]), *plan.datasets]
+    attempt = line.store.attempt(line.id(number, "plan"))
+    attempt.commit(provenance(run.recipe, run.id), "plan", number, inputs, plan.model_dump())
+
+
+def recipe_changes(stored: Manifest, recipe: Recipe) -> dict[str, list[Any]]:
+    """The keys in which a recipe differs from a manifest's, as `[before, after]`."""
+    # Through the schema, so that a key which a later release added is no change.
+    changed = changed_keys(recipe_from_json(stored.recipe).to_json(), recipe.to_json())
+    return {key: change for key, change in changed.items() if key not in _ABOUT_THE_RUN}
+
+
+def _next_plan(run: Run, number: int) -> Plan:
+    line, recipe = run.line, run.recipe
+    registry = line.registry()
+    parent = line.manifest(registry.head, "plan")
+    collector = registry.champion if recipe.collect.player == "champion" else registry.head
+    ancestry = [*parent.summary["replay"], number]
+    return Plan(
+        parent=line.id(registry.head, "train"),
+        champion=registry.champion,
+        collector=line.id(collector, "train") if recipe.collects else None,
+        datasets=run.datasets,
+        replay=ancestry[-recipe.replay_window :] if recipe.replay_window else [],
+        rollbacks=registry.rollbacks(),
+        changed=recipe_changes(parent, recipe),
+    )

@@ -1,0 +1,32 @@
+"""The collect stage: a shard of a generation's episodes."""
+
+from sparring.loop.generation import Generation
+from sparring.store.records.manifests import Manifest
+
+
+def collect(work: Generation, task: int = 0, tasks: int = 1) -> list[Manifest]:
+    """The shards that fall to one of `tasks` steps: one each, unless the plan is an older run's."""
+    if not work.recipe.collects:
+        return []
+    return [_shard(work, index) for index in range(task, work.recipe.collect.shards, tasks)]
+
+
+def _shard(work: Generation, index: int) -> Manifest:
+    shard_id = work.line.shard_id(work.number, index)
+    if done := work.store.find(shard_id):
+        return done
+
+    from sparring.learner import devices
+    from sparring.loop.checkpoints import load_checkpoint
+    from sparring.methods.base import Shard, build_method
+
+    devices.configure(work.recipe)
+    assert work.plan.collector is not None
+    assert work.plan.parent is not None
+    out = work.store.attempt(shard_id)
+    collector = load_checkpoint(work.store, work.plan.collector)
+    name = "collect" if work.recipe.collect.shards == 1 else f"collect {index}"
+    untrained = not work.store.manifest(work.plan.parent).summary["updates"]
+    shard = Shard(index, work.seed("collect", index), out, work.progress(name), untrained)
+    summary = build_method(work.recipe).collect(collector.params, shard)
+    return work.commit(out, "collect", [work.plan.collector], summary)

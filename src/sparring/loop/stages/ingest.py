@@ -1,0 +1,144 @@
+"""The start of a run: refuse what cannot work, ingest the data, find where the line stands."""
+
+import os
+import re
+
+from sparring.errors import InputError
+from sparring.loop.datasets import check_sources, ingest
+from sparring.loop.generation import Generation, recipe_changes, write_plan
+from sparring.loop.run import Run, provenance
+from sparring.recipe.loading import recipe_from_json
+from sparring.recipe.schema import Recipe
+from sparring.reporting import events
+from sparring.store.generations import first_decision
+from sparring.store.line import Line, resolve
+from sparring.store.objects.conditions import require_conditional_writes
+from sparring.store.objects.uris import is_bucket
+from sparring.store.records.manifests import Manifest, timestamp
+from sparring.store.records.plan import Plan
+from sparring.store.records.registry import Event, Registry
+from sparring.store.store import Store
+from sparring.store.upkeep.prune import require_checkpoint
+
+
+def on_cluster() -> bool:
+    """False in a local run, even one that was started in a notebook's pod."""
+    return "KUBERNETES_SERVICE_HOST" in os.environ and events.VARIABLE not in os.environ
+
+
+def require_run_id(run_id: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", run_id):
+        raise InputError(
+            f"{run_id!r} is not a run id; it looks like a macro that nothing has expanded. "
+            "Use the pipeline that `sparring compile` writes, unchanged."
+        )
+
+
+def preflight(recipe: Recipe, store: Store) -> Manifest | None:
+    """Quick checks that write nothing. Returns the checkpoint that a new line is forked from."""
+    check_sources(recipe)
+    if first := Line(store, recipe.name).find(0, "plan"):
+        advice = f"Change them back, or train another line: name={recipe.name}-2"
+        _require_fit(recipe, first, f"the line '{recipe.name}'", advice)
+        return None
+    if recipe.start_from is None:
+        return None
+    line, generation = resolve(store, recipe.start_from)
+    require_checkpoint(line, generation)
+    source = line.manifest(generation, "train")
+    _require_fit(recipe, source, f"start_from={recipe.start_from}", "Use its values")
+    return source
+
+
+def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
+    require_run_id(run_id)
+    if on_cluster() and not is_bucket(store_uri):
+        raise InputError(
+            f"The store {store_uri!r} is a folder, which would be lost with this step's pod. "
+            "Set the pipeline's `store` to a gs:// or s3:// prefix."
+        )
+    store = Store.open(store_uri)
+    line = Line(store, recipe.name)
+    source = preflight(recipe, store)
+    require_conditional_writes(store.objects)
+    registry = line.find_registry()
+    _require_buildable(recipe, line.manifest(registry.head, "train") if registry else source)
+    if not on_cluster():
+        _require_devices(recipe)
+    datasets = ingest(line, recipe, provenance(recipe, run_id), events.progress("ingest"))
+    run = Run(run_id, store.uri, recipe, 0, [dataset.id for dataset in datasets], on_cluster())
+    registry = line.find_registry() or _start_line(run, source)
+    # A run that was killed between its decision and that decision's manifest is finished first.
+    unfinished = registry.latest > 0 and not line.find(registry.latest, "promote")
+    return run.starting_at(registry.latest if unfinished else registry.latest + 1)
+
+
+def _require_fit(recipe: Recipe, stored: Manifest, what: str, advice: str) -> None:
+    before, after = recipe_from_json(stored.recipe).checkpoint_shape(), recipe.checkpoint_shape()
+    keys = ["method"] if before["method"] != after["method"] else sorted(before | after)
+    changes = [
+        f"{key} is {after.get(key)!r}, not {before.get(key)!r}"
+        for key in keys
+        if before.get(key) != after.get(key)
+    ]
+    if changes:
+        raise InputError(
+            f"The checkpoints of {what} do not fit this recipe: {'; '.join(changes)}. {advice}."
+        )
+
+
+def _require_buildable(recipe: Recipe, parent: Manifest | None) -> None:
+    """Some mistakes show only when the agent is built, and must not be frozen in a plan."""
+    changed = recipe_changes(parent, recipe) if parent else {}
+    if parent and not changed:
+        return
+
+    import jax
+
+    from sparring.learner import devices, weights
+    from sparring.methods.base import build_method
+
+    devices.configure(recipe, recipe.train.hosts)
+    state = jax.eval_shape(build_method(recipe).initial_state, jax.random.key(0))
+    if parent and parent.summary["shapes_sha256"] != weights.shapes_sha256(state):
+        raise InputError(
+            f"The checkpoint {parent.line}@{parent.generation} does not fit this recipe, which "
+            f"changes {', '.join(changed)}. Change back what sets the size of the network, its "
+            "input or its output, or train another line under a new name."
+        )
+
+
+def _require_devices(recipe: Recipe) -> None:
+    """All steps of a local run see the same devices, so a batch is refused before it is planned."""
+    from sparring.learner import devices
+
+    devices.configure(recipe, recipe.train.hosts)
+    devices.require_batch_fits(recipe.train)
+
+
+def _start_line(run: Run, source: Manifest | None) -> Registry:
+    from sparring.loop.stages.train import create_first_checkpoint
+
+    plan = Plan(
+        parent=source.id if source else None,
+        champion=None,
+        collector=None,
+        datasets=run.datasets,
+        replay=[],
+        rollbacks=0,
+        changed={},
+    )
+    write_plan(run.line, 0, run, plan)
+    create_first_checkpoint(Generation(run.line, 0, run.id))
+    decision = first_decision(run.id)
+    event = Event(
+        action="start",
+        champion=0,
+        previous=None,
+        who=f"run {run.id}",
+        when=timestamp(),
+        reason=f"forked from {source.line}@{source.generation}" if source else "untrained",
+    )
+    return run.line.start(
+        Registry(revision=0, champion=0, head=0, decision=decision, history=[event])
+    )

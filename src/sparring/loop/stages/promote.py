@@ -1,0 +1,75 @@
+"""The promote stage: the verdict becomes the registry's decision, then the generation's row."""
+
+from typing import Any
+
+from sparring.errors import ConflictError
+from sparring.loop.generation import Generation, require_own
+from sparring.reporting.trackers.wandb import wandb_log
+from sparring.store.generations import build_row, first_decision
+from sparring.store.records.manifests import Manifest, timestamp
+from sparring.store.records.registry import Decision, Event, Registry
+
+
+def promote(work: Generation) -> Manifest:
+    if not work.line.find(0, "promote"):
+        first = work.other(0)
+        _record(first, first_decision(first.manifest("train").run_id))
+    if not (finished := work.find("promote")):
+        decision = work.line.update(lambda registry: _decide(work, registry)).decision
+        finished = _record(work, decision)
+    require_own(finished, work.run_id)
+    return finished
+
+
+def publish(work: Generation, row: dict[str, Any]) -> None:
+    """Sends the generation's scores to wandb, if that is on."""
+    with wandb_log(work.recipe, work.line.identity()) as log:
+        scores = {f"score/{name}": value for name, value in row["scores"].items()}
+        position = {"update": row["updates"], "generation": work.number}
+        log(position | scores | {"promoted": float(row["promoted"])})
+
+
+def _decide(work: Generation, registry: Registry) -> Registry:
+    if registry.latest == work.number:
+        return registry
+    if registry.latest > work.number:
+        raise ConflictError(
+            f"Another run has taken '{work.line.name}' on to generation {registry.latest}, so this "
+            "one stops. Nothing is lost; run one at a time."
+        )
+    verdict = work.manifest("evaluate").summary["verdict"]
+    trained = "abandoned" not in work.manifest("train").summary
+    rolled_back = registry.rollbacks() != work.plan.rollbacks
+    promoted, reason = False, verdict["reason"]
+    if rolled_back:
+        reason = "the line was rolled back while this generation was under way"
+    elif verdict["passed"] and registry.champion != work.plan.champion:
+        reason = f"it beat generation {work.plan.champion}, which is no longer champion"
+    elif verdict["passed"] and registry.pinned:
+        reason = f"it passed the gate, but generation {registry.champion} is pinned"
+    else:
+        promoted = verdict["passed"]
+
+    decision = Decision(
+        generation=work.number, promoted=promoted, reason=reason, run_id=work.run_id
+    )
+    changes: dict[str, object] = {"decision": decision}
+    if trained and not rolled_back:
+        changes["head"] = work.number
+    if promoted:
+        event = Event(
+            action="promote",
+            champion=work.number,
+            previous=registry.champion,
+            who=f"run {work.run_id}",
+            when=timestamp(),
+            reason=reason,
+        )
+        changes |= {"champion": work.number, "history": [*registry.history, event]}
+    return registry.model_copy(update=changes)
+
+
+def _record(work: Generation, decision: Decision) -> Manifest:
+    inputs = [work.id(step) for step in ("train", "evaluate") if work.find(step)]
+    row = build_row(work.line, decision)
+    return work.commit(work.attempt("promote"), "promote", inputs, row.model_dump())

@@ -1,0 +1,153 @@
+"""Many games at once, spread over this host's devices."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, PartitionSpec
+
+from sparring.games.go import rules
+from sparring.games.go.record import BLACK, Record
+from sparring.games.go.rules import Boards
+from sparring.learner.devices import DATA, by_rows, replicated
+from sparring.learner.programs import Arrays, kept
+from sparring.learner.state import Tree
+from sparring.methods.selfplay.players import Choice, Player
+from sparring.seeds import Seed
+
+CPU_GROUP = 16
+"""Boards that a CPU searches at once: more would push the network's work out of its cache."""
+
+
+class Moved(NamedTuple):
+    actions: np.ndarray  # [B]
+    weights: np.ndarray  # [B, P + 1]
+    over: np.ndarray  # [B], after the move
+    margin: np.ndarray  # [B], Black's, where the game is over
+
+
+class Mover:
+    """A player, compiled to move on every board. Devices never wait for each other's searches."""
+
+    def __init__(
+        self, player: Player, mesh: Mesh, opener: Player | None = None, *, name: str | None = None
+    ) -> None:
+        """Movers of one `name` must play alike: they share a traced program across processes."""
+
+        def move(params: Tree, boards: Boards, orders: jax.Array, words: jax.Array) -> Arrays:
+            start = rules.empty(len(orders), boards.size, 0)._replace(komi=boards.komi)
+            boards = rules.select(orders & RESTART > 0, start, boards)
+            opener_key, key = jax.random.split(jax.random.wrap_key_data(words))
+            otherwise = (opener or _passer)(None, boards, opener_key)
+            still = boards.over | (orders & WAIT > 0)
+            wanted = ~still & (orders & OPEN == 0)
+            actions, weights = _choose_where(wanted, player, params, boards, key, otherwise)
+            after = rules.select(still, boards, rules.play(boards, actions))
+            return *after, actions, weights, after.over, rules.margin(after, after.over)
+
+        def on_a_device(
+            params: Tree, boards: Boards, orders: jax.Array, words: jax.Array
+        ) -> tuple[Boards, Arrays]:
+            key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
+            program = kept(name, move) if name else move
+            results = program(params, boards, orders, jax.random.key_data(key))
+            return Boards(*results[: len(boards)]), results[len(boards) :]
+
+        rows, whole = PartitionSpec(DATA), PartitionSpec()
+        self._move = jax.jit(
+            jax.shard_map(
+                on_a_device,
+                mesh=mesh,
+                in_specs=(whole, rows, rows, whole),
+                out_specs=rows,
+                check_vma=False,
+            )
+        )
+
+    def __call__(
+        self, params: Tree, boards: Boards, seed: Seed, orders: np.ndarray | None = None
+    ) -> tuple[Boards, Moved]:
+        """A finished game stays as it is, unless its order has `RESTART`."""
+        if orders is None:
+            orders = np.zeros(len(boards.komi), np.int8)
+        boards, moved = self._move(params, boards, orders, seed.words())
+        return boards, Moved(*map(np.asarray, moved))
+
+
+RESTART, OPEN, WAIT = 1, 2, 4
+"""Bits of a board's order: begin a new game first; play the opener's move, not the player's;
+make no move."""
+
+
+def in_full_groups(
+    orders: np.ndarray,  # [B]
+    moves: np.ndarray,  # [B], made so far
+    devices: int,
+) -> np.ndarray:
+    """Tells boards to wait until each CPU has as many groups to search as the others, all full.
+
+    The games that are furthest on wait, so that the last ones of a shard end together.
+    """
+    if jax.default_backend() != "cpu":
+        return orders
+    searched = (orders & (OPEN | WAIT) == 0).reshape(devices, -1)
+    room = max(searched.sum(axis=1).min() // CPU_GROUP, 1) * CPU_GROUP
+    urgency = np.where(searched, moves.reshape(devices, -1), np.inf)
+    place = urgency.argsort(axis=1, kind="stable").argsort(axis=1)
+    return np.where((searched & (place >= room)).ravel(), orders | WAIT, orders)
+
+
+def _choose_where(
+    wanted: jax.Array,  # [B]
+    player: Player,
+    params: Tree,
+    boards: Boards,
+    key: jax.Array,
+    otherwise: Choice,
+) -> Choice:
+    """Asks the player about the wanted boards alone, a group at a time."""
+    total = len(wanted)
+    size = min(total, CPU_GROUP) if jax.default_backend() == "cpu" else total
+    queue = jnp.flatnonzero(wanted, size=math.ceil(total / size) * size, fill_value=total)
+
+    def group(number: jax.Array, chosen: Choice) -> Choice:
+        rows = jax.lax.dynamic_slice_in_dim(queue, number * size, size)
+        some = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), boards)
+        found = player(params, some, jax.random.fold_in(key, number))
+        return Choice(
+            *(old.at[rows].set(new, mode="drop") for old, new in zip(chosen, found, strict=True))
+        )
+
+    chosen: Choice = jax.lax.fori_loop(0, -(-wanted.sum() // size), group, otherwise)
+    return chosen
+
+
+def _passer(_: Tree, boards: Boards, key: jax.Array) -> Choice:
+    actions = jnp.full(len(boards.komi), boards.points, jnp.int32)
+    return Choice(actions, jax.nn.one_hot(actions, boards.points + 1))
+
+
+def empty_boards(mesh: Mesh, at_least: int, size: int, komi: float) -> Boards:
+    boards = rules.empty(math.ceil(at_least / mesh.size) * mesh.size, size, komi)
+    placed: Boards = jax.device_put(boards, by_rows(mesh, boards))
+    return placed
+
+
+def on_devices(mesh: Mesh, params: Tree) -> Tree:
+    return jax.device_put(params, replicated(mesh))
+
+
+def played_record(size: int, komi: float, moves: list[int], margin: float) -> Record:
+    """A game from the empty board that was counted as it ended."""
+    return Record(
+        size=size,
+        komi=komi,
+        setup=np.zeros(size * size, np.int8),
+        moves=np.array(moves, np.int16),
+        colours=(BLACK * (-1) ** np.arange(len(moves))).astype(np.int8),
+        winner=int(np.sign(margin)),
+        margin=round(margin, 3),
+        played_out=True,
+    )

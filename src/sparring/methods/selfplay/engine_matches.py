@@ -1,0 +1,107 @@
+"""Games in which an outside engine takes part, refereed on the host."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+
+from sparring.arena.referees import Contestant
+from sparring.games.go.gtp.client import Engine, is_engine
+from sparring.games.go.host import Board, IllegalMoveError, parse_vertex, vertex
+from sparring.games.go.record import BLACK, WHITE, Record
+from sparring.games.go.sgf.writing import result_text
+from sparring.games.go.table import Mover, Table
+from sparring.methods.selfplay.host_player import build_mover
+from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.reporting import events
+from sparring.seeds import Seed
+
+MOVES_PER_POINT = 4
+"""Without superko a game can go round for ever. An engine does not know when ours would be
+counted, so it gets twice as long to take the dead stones off."""
+
+_LETTERS = {BLACK: "b", WHITE: "w"}
+
+Side = Engine | Mover
+
+
+def play_engine_games(
+    recipe: SelfPlayRecipe, first: Contestant, second: Contestant, pairs: int, seed: Seed
+) -> list[tuple[Record, str]]:
+    """Each game, and any objection of an engine's to its result. `first` is Black in the even ones.
+
+    Any fault of an engine is an `EngineError`, and then no game counts.
+    """
+    games = []
+    with ExitStack() as stack:
+        sides: list[Side] = [
+            stack.enter_context(Engine(player.name, recipe.evaluate.engine_seconds))
+            if is_engine(player.name)
+            else build_mover(recipe, player)
+            for player in (first, second)
+        ]
+        for number in range(2 * pairs):
+            table = _opening(recipe, seed.child("opening", number // 2))
+            by_colour = {BLACK: sides[number % 2], WHITE: sides[1 - number % 2]}
+            record = _play_out(table, by_colour, seed.child("game", number))
+            games.append((record, _dispute(sides, record) if record.played_out else ""))
+    if disputes := [dispute for _, dispute in games if dispute]:
+        events.warn(
+            f"An engine disputes the winner of {len(disputes)} of {len(games)} games. "
+            f"{disputes[0]} Every stone on the board counts here, so tell the engine to capture "
+            "dead stones (GNU Go: --chinese-rules --capture-all-dead)."
+        )
+    return games
+
+
+def _opening(recipe: SelfPlayRecipe, seed: Seed) -> Table:
+    table, rng = Table(Board(recipe.env.size), recipe.env.komi), seed.numpy()
+    for _ in range(recipe.evaluate.opening_moves):
+        board, colour = table.board, table.to_play
+        legal = [point for point in range(board.pass_move) if board.is_legal(colour, point)]
+        table.play(colour, int(rng.choice(legal or [board.pass_move])))
+    return table
+
+
+def _play_out(table: Table, sides: dict[int, Side], seed: Seed) -> Record:
+    size = table.board.size
+    engines = [side for side in sides.values() if isinstance(side, Engine)]
+    for engine in engines:
+        for command in (f"boardsize {size}", "clear_board", f"komi {table.komi:g}"):
+            engine.ask(command)
+        for colour, point in table.moves:
+            engine.ask(f"play {_LETTERS[colour]} {vertex(point, size)}")
+    while not table.is_over and len(table.moves) < MOVES_PER_POINT * size * size:
+        colour = table.to_play
+        side = sides[colour]
+        if not isinstance(side, Engine):
+            table.play(colour, side(table, colour, seed.child(len(table.moves))))
+        elif not _engine_moves(side, table, colour):
+            return replace(table.counted(), winner=-colour, margin=None, played_out=False)
+        if isinstance(other := sides[-colour], Engine):
+            other.ask(f"play {_LETTERS[colour]} {vertex(table.moves[-1][1], size)}")
+    return table.counted()
+
+
+def _engine_moves(engine: Engine, table: Table, colour: int) -> bool:
+    """False if it resigns."""
+    answer = engine.ask(f"genmove {_LETTERS[colour]}")
+    if answer.lower() == "resign":
+        return False
+    size = table.board.size
+    if (point := parse_vertex(answer, size)) is None:
+        raise engine.failure(f"played {answer[:40]!r}, which is no move on a {size}×{size} board")
+    try:
+        table.play(colour, point)
+    except IllegalMoveError as error:
+        what = f"played the illegal move {answer} ({error}) as move {len(table.moves) + 1}"
+        raise engine.failure(what) from error
+    return True
+
+
+def _dispute(sides: list[Side], record: Record) -> str:
+    """Words for an engine's naming another winner than our count does, if one does."""
+    result = result_text(record.winner, record.margin)
+    for engine in (side for side in sides if isinstance(side, Engine)):
+        scored, theirs = engine.attempt("final_score")
+        if scored and theirs[:1].upper() in {"B", "W", "0"} - {result[0]}:
+            return f"{engine.name!r} counts {theirs[:20]}, not {result}."
+    return ""

@@ -1,0 +1,121 @@
+"""What a stage asks of the cluster, and the node labels and taints that this comes to."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.cluster.names import Cpu, Image, LabelKey, LabelValue, Memory
+
+Provider = Literal["generic", "gke", "eks", "aks"]
+
+_RESOURCES = {"gpu": "nvidia.com/gpu", "tpu": "google.com/tpu"}
+_GKE_GPU = "cloud.google.com/gke-accelerator"
+_NVIDIA_GPU = "nvidia.com/gpu.product"
+_TPU = "cloud.google.com/gke-tpu-accelerator"
+_TPU_TOPOLOGY = "cloud.google.com/gke-tpu-topology"
+
+ACCELERATOR_KEYS = frozenset({*_RESOURCES.values(), _GKE_GPU, _NVIDIA_GPU, _TPU, _TPU_TOPOLOGY})
+"""The labels and taints that mark a pool of accelerators."""
+SPOT_LABELS = {
+    "gke": ("cloud.google.com/gke-spot", "true"),
+    "eks": ("eks.amazonaws.com/capacityType", "SPOT"),
+    "aks": ("kubernetes.azure.com/scalesetpriority", "spot"),
+}
+
+
+class Toleration(Settings):
+    key: LabelKey
+    value: LabelValue | None = None
+    """Without one, the taint is tolerated whatever its value."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+
+    def to_kubernetes(self) -> dict[str, str]:
+        operator = "Exists" if self.value is None else "Equal"
+        return {**self.model_dump(exclude_none=True), "operator": operator}
+
+
+class Accelerator(Settings):
+    kind: Literal["gpu", "tpu"]
+    type: LabelValue | None = None
+    """The model, as the nodes' label names it: `nvidia-l4`, `tpu-v5-lite-podslice`."""
+    count: PositiveInt = 1
+    """GPUs or TPU chips of one pod."""
+    topology: str | None = Field(None, pattern=r"^[1-9][0-9]*(x[1-9][0-9]*){1,2}$")
+    """The shape of the whole TPU slice, such as `2x4`."""
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if self.kind == "gpu" and self.topology:
+            raise SettingError("topology", "only TPUs have a topology; remove it")
+        if self.kind == "tpu" and not self.type:
+            raise SettingError("type", "a TPU needs its type, such as tpu-v5-lite-podslice")
+        if self.kind == "tpu" and not self.topology:
+            raise SettingError("topology", "a TPU needs the shape of its slice, such as 2x2")
+        if self.chips % self.count:
+            raise SettingError(
+                "count",
+                f"the {self.chips} chips of a {self.topology} slice do not split into hosts of "
+                f"{self.count}; give the number of chips on one node",
+            )
+        return self
+
+    @property
+    def chips(self) -> int:
+        """The accelerators that must be taken together."""
+        return math.prod(map(int, self.topology.split("x"))) if self.topology else self.count
+
+    @property
+    def resource(self) -> str:
+        return _RESOURCES[self.kind]
+
+    def node_selector(self, provider: Provider) -> dict[str, str]:
+        if self.type is None:
+            return {}
+        if self.topology:
+            return {_TPU: self.type, _TPU_TOPOLOGY: self.topology}
+        return {_GKE_GPU if provider == "gke" else _NVIDIA_GPU: self.type}
+
+
+class Placement(Settings):
+    """One stage's wishes. A key that is left out takes its value from `cluster.defaults`."""
+
+    image: Image | None = None
+    cpu: Cpu | None = None
+    """The request. There is no limit, so that a step may use a node's idle cores."""
+    memory: Memory | None = None
+    """The request and the limit."""
+    accelerator: Accelerator | None = None
+    node_selector: dict[LabelKey, LabelValue] | None = None
+    tolerations: list[Toleration] | None = None
+    spot: bool | None = None
+    retries: NonNegativeInt | None = None
+    timeout_seconds: PositiveInt | None = None
+    """How long one attempt may take."""
+
+    def over(self, defaults: "Placement") -> "Placement":
+        return defaults.model_copy(update={key: value for key, value in self if value is not None})
+
+
+@dataclass(frozen=True)
+class Pod:
+    """A placement with the defaults filled in, in the terms of a pod's specification."""
+
+    image: str
+    cpu: str | None
+    memory: str | None
+    accelerator: Accelerator | None
+    node_selector: dict[str, str]
+    tolerations: list[dict[str, str]]
+    env: dict[str, str]
+    retries: int
+    timeout_seconds: int | None
+
+    def resources(self) -> dict[str, dict[str, str]]:
+        """A container's `resources`."""
+        limits = {"memory": self.memory} if self.memory else {}
+        if self.accelerator:
+            limits[self.accelerator.resource] = str(self.accelerator.count)
+        return {"requests": ({"cpu": self.cpu} if self.cpu else {}) | limits, "limits": limits}

@@ -1,0 +1,192 @@
+"""The `cluster` section: where each stage runs on Kubeflow."""
+
+import re
+from typing import Annotated, Literal, Self, get_args
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.cluster.names import Image, Namespace, ObjectName, SecretKey, Text, Variable
+from sparring.recipe.cluster.placement import (
+    ACCELERATOR_KEYS,
+    SPOT_LABELS,
+    Placement,
+    Pod,
+    Provider,
+    Toleration,
+)
+from sparring.version import release
+
+Stage = Literal["ingest", "collect", "train", "evaluate", "promote", "report"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
+IMAGE_VARIABLE = "SPARRING_IMAGE"
+
+_DEFAULT_RETRIES = 2
+_CREDENTIAL = re.compile(r"(^|_)(API_KEY|ACCESS_KEY|SECRET|SECRET_KEY|TOKEN|PASSWORD)$")
+
+
+def check_host(host: str) -> str:
+    """The address of Kubeflow Pipelines without a trailing slash. Raises `ValueError`."""
+    parts = urlsplit(host)
+    if "@" in parts.netloc:
+        raise ValueError("an address must not hold credentials; set $SPARRING_KFP_TOKEN instead")
+    if (
+        parts.scheme not in ("http", "https")
+        or not parts.hostname
+        or parts.port == 0
+        or re.search(r"[\s?#]", host)
+    ):
+        raise ValueError(
+            "expected an address such as http://localhost:8080 or https://example.com/pipeline"
+        )
+    return host.rstrip("/")
+
+
+class Secret(Settings):
+    """One key of a Kubernetes Secret in the run's namespace."""
+
+    name: ObjectName
+    key: SecretKey
+    optional: bool = False
+
+
+class Workers(Settings):
+    """The workers of a train step on many hosts, which are placed as `cluster.train` says."""
+
+    service_account: ObjectName = "sparring-worker"
+    grace_seconds: PositiveFloat = 600
+    """Workers save and exit when the step that started them has been silent for this long."""
+    deadline_seconds: PositiveInt = 24 * 3600
+    """Kubernetes ends the workers after this long, whatever they are doing."""
+    ttl_seconds: NonNegativeInt = 3600
+    """How long a finished JobSet is kept when no step is left to delete it."""
+
+
+class Cluster(Settings):
+    profile: str | None = None
+    """A YAML file of `cluster` settings that many recipes share; the recipe's own keys win."""
+    host: Annotated[str, AfterValidator(check_host)] | None = None
+    namespace: Namespace | None = None
+    service_account: ObjectName | None = None
+    experiment: str = Field("sparring", min_length=1, max_length=128)
+    provider: Provider = "generic"
+    """Whose node labels mark GPU models and spot nodes."""
+    image: Image | None = None
+    pull_secrets: list[ObjectName] = []
+    env: dict[Variable, Text] = {}
+    secrets: dict[Variable, Secret] = {}
+    """Variables whose values come from Secrets, and so appear in no pipeline or manifest."""
+    retry_policy: Literal["Always", "OnFailure", "OnError"] | None = None
+    """Which failures Argo retries. Unset, the cluster decides; older servers refuse the field."""
+    defaults: Placement = Placement()
+    ingest: Placement = Placement()
+    collect: Placement = Placement()
+    train: Placement = Placement()
+    evaluate: Placement = Placement()
+    promote: Placement = Placement()
+    report: Placement = Placement()
+    workers: Workers = Workers()
+
+    @model_validator(mode="after")
+    def _keeps_cheap_steps_off_accelerators(self) -> Self:
+        advice = "set it under cluster.collect, cluster.train or cluster.evaluate"
+        for name in ("defaults", "ingest", "promote", "report"):
+            placement: Placement = getattr(self, name)
+            if placement.accelerator:
+                raise SettingError(
+                    f"{name}.accelerator", f"cheap steps never hold an accelerator; {advice}"
+                )
+            for key, marks in (
+                ("node_selector", list(placement.node_selector or {})),
+                ("tolerations", [toleration.key for toleration in placement.tolerations or []]),
+            ):
+                if found := ACCELERATOR_KEYS.intersection(marks):
+                    raise SettingError(
+                        f"{name}.{key}",
+                        f"{min(found)} would put cheap steps on accelerator nodes; {advice}",
+                    )
+        return self
+
+    @model_validator(mode="after")
+    def _can_be_scheduled(self) -> Self:
+        for name in ("defaults", *STAGES):
+            placement: Placement = getattr(self, name)
+            if placement.spot and self.provider not in SPOT_LABELS:
+                raise SettingError(
+                    f"{name}.spot",
+                    f"set cluster.provider to one of {', '.join(SPOT_LABELS)}, or name your "
+                    "spot nodes with node_selector and tolerations",
+                )
+            accelerator = placement.accelerator
+            if name != "train" and accelerator and accelerator.chips != accelerator.count:
+                raise SettingError(
+                    f"{name}.accelerator.topology",
+                    f"a step of {name} is one pod, but {accelerator.topology} has "
+                    f"{accelerator.chips} chips and count is {accelerator.count}; choose a "
+                    "slice of one host",
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _has_sound_variables(self) -> Self:
+        for name in self.env:
+            if name in self.secrets:
+                raise SettingError("env", f"{name} is in cluster.secrets too; keep one")
+            if _CREDENTIAL.search(name):
+                raise SettingError(
+                    "env",
+                    f"{name} would be readable in every pipeline and manifest; put it in a "
+                    f"Secret and set cluster.secrets.{name} to {{name: SECRET, key: KEY}}",
+                )
+        for key in ("env", "secrets"):
+            if IMAGE_VARIABLE in getattr(self, key):
+                raise SettingError(key, f"{IMAGE_VARIABLE} is set from the step's image; remove it")
+        return self
+
+    def image_of(self, stage: Stage) -> str | None:
+        return getattr(self, stage).image or self.defaults.image or self.image
+
+    def placement(self, stage: Stage) -> Pod:
+        """The pod that does a stage's work. On many hosts, `train` gives each worker's."""
+        return self._pod(getattr(self, stage))
+
+    def step(self, stage: Stage, hosts: int) -> Pod:
+        """The pod of a pipeline step, when training takes `hosts` hosts."""
+        if stage != "train" or hosts == 1:
+            return self.placement(stage)
+        # This step only starts the workers and waits for them.
+        return self._pod(
+            Placement(retries=self.train.retries, timeout_seconds=self.train.timeout_seconds)
+        )
+
+    def _pod(self, own: Placement) -> Pod:
+        wanted = own.over(self.defaults)
+        selector: dict[str, str] = {}
+        tolerations = list(wanted.tolerations or [])
+        if wanted.accelerator:
+            selector |= wanted.accelerator.node_selector(self.provider)
+            tolerations.append(Toleration(key=wanted.accelerator.resource, effect="NoSchedule"))
+        if wanted.spot:
+            key, value = SPOT_LABELS[self.provider]
+            selector[key] = value
+            tolerations.append(Toleration(key=key, value=value, effect="NoSchedule"))
+        image = wanted.image or self.image or f"sparring:{release()}"
+        return Pod(
+            image=image,
+            cpu=wanted.cpu,
+            memory=wanted.memory,
+            accelerator=wanted.accelerator,
+            node_selector=selector | (wanted.node_selector or {}),
+            tolerations=[toleration.to_kubernetes() for toleration in dict.fromkeys(tolerations)],
+            env=self.env | {IMAGE_VARIABLE: image},
+            retries=_DEFAULT_RETRIES if wanted.retries is None else wanted.retries,
+            timeout_seconds=wanted.timeout_seconds,
+        )

@@ -1,0 +1,126 @@
+"""Recipe files: finding them, following `extends`, cluster profiles, and paths written in them."""
+
+import hashlib
+import os
+import re
+import unicodedata
+from dataclasses import replace
+from pathlib import Path
+
+from sparring.errors import InputError
+from sparring.recipe.loading.nodes import Node, Origin, dotted
+from sparring.recipe.loading.validation import show, suggest
+from sparring.recipe.loading.yaml12 import read_yaml
+from sparring.recipe.schema import LINE_NAME
+
+MAX_EXTENDS = 16
+
+_BUILTINS = Path(__file__).parents[2] / "recipes"
+_PATH_KEYS = [("store",), ("data", "sources"), ("cluster", "profile"), ("env", "embeddings")]
+_URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
+
+
+def builtin_recipes() -> dict[str, Path]:
+    """The file of each built-in recipe, by name."""
+    return {path.stem: path for path in sorted(_BUILTINS.glob("*.yaml"), key=lambda p: p.stem)}
+
+
+def find_recipe(source: str | Path, folder: Path = Path(), blame: str = "") -> Path:
+    """A built-in name wins over a file of that name, which can be given as `./NAME`."""
+    builtins = builtin_recipes()
+    if isinstance(source, str) and source in builtins:
+        return builtins[source]
+    path = folder / _expanded(str(source))
+    if str(source) and os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a long name)
+        return path
+    neighbours = [] if len(path.name) > 255 else _yaml_files(path.parent)
+    known = [str(Path(source).with_name(name)) for name in neighbours if Path(source).name]
+    hint = suggest(str(source), [*builtins, *known[:50]], "recipes here")
+    raise InputError(f"{blame}'{source}' is neither a file nor a built-in recipe. {hint}")
+
+
+def read_recipe(path: Path) -> Node:
+    """The file's settings over those that it extends, with its own name and absolute paths."""
+    chain, layers = [path], [_read_mapping(path, "extends: go-small")]
+    while parent := layers[-1].find("extends"):
+        blame = f"{parent.where}: extends "
+        if not isinstance(parent.value, str):
+            raise InputError(f"{blame}must be one recipe's name or path, not {show(parent)}.")
+        chain.append(find_recipe(parent.value, parent.origin.folder or Path(), blame))
+        if any(chain[-1].samefile(earlier) for earlier in chain[:-1]):
+            raise InputError(f"{blame}makes a cycle: {' -> '.join(map(str, chain))}.")
+        if len(layers) > MAX_EXTENDS:
+            raise InputError(f"{blame}passes the limit of {MAX_EXTENDS} recipes extended in a row.")
+        layers.append(_read_mapping(chain[-1], "extends: go-small").without("name"))
+    named = Node.of({"name": _default_name(path.stem)}, layers[0].origin)
+    return named.merged(*map(with_absolute_paths, reversed(layers))).without("extends")
+
+
+def with_profile(root: Node, profile: str | None) -> Node:
+    """Puts the settings of `profile`, or else of `cluster.profile`, under the recipe's own."""
+    if profile is not None and isinstance((root.find("cluster") or root).value, dict):
+        chosen = Node(profile, Origin("--profile", Path.cwd())).under(("cluster", "profile"))
+        root = root.merged(with_absolute_paths(chosen))
+    named = root.find("cluster", "profile")
+    if named is None or not isinstance(named.value, str):
+        return root
+    if not os.path.exists(named.value):  # noqa: PTH110
+        raise InputError(f"{named.where}: cluster.profile names no file: {named.value}")
+    settings = _read_mapping(Path(named.value), "namespace: team-a")
+    if list(settings.value) == ["cluster"]:
+        settings = settings.value["cluster"]
+        if not isinstance(settings.value, dict):
+            raise InputError(f"{settings.where}: cluster must be a mapping, not {show(settings)}.")
+    if nested := settings.find("profile"):
+        raise InputError(f"{nested.where}: a profile cannot name another profile.")
+    return settings.under(("cluster",)).merged(root)
+
+
+def with_absolute_paths(root: Node) -> Node:
+    for key in _PATH_KEYS:
+        if node := root.find(*key):
+            root = root.merged(_absolute(node, dotted(key)).under(key))
+    return root
+
+
+def _absolute(node: Node, name: str) -> Node:
+    if isinstance(node.value, list):
+        return replace(node, value=[_absolute(item, name) for item in node.value])
+    text = node.text if node.origin.lenient and node.value is not None else node.value
+    if node.origin.folder is None or not isinstance(text, str) or _URL.match(text):
+        return node
+    if not text or "\0" in text:
+        raise InputError(f"{node.where}: {name} must be a path, not {show(node)}.")
+    path = node.origin.folder / _expanded(text)
+    # `link/..` is not the folder that holds the link, so only the file system can remove `..`.
+    return replace(node, value=os.path.realpath(path) if ".." in path.parts else str(path))
+
+
+def _expanded(text: str) -> str:
+    return os.path.expanduser(text) if "\0" not in text else text  # noqa: PTH111 (`~x` may be a file)
+
+
+def _yaml_files(folder: Path) -> list[str]:
+    if not os.path.isdir(folder):  # noqa: PTH112
+        return []
+    return sorted(path.name for path in folder.glob("*.y*ml"))
+
+
+def _read_mapping(path: Path, example: str) -> Node:
+    node = read_yaml(path)
+    if not isinstance(node.value, dict):
+        raise InputError(
+            f"{node.where}: the file must be a mapping of settings, such as '{example}', "
+            f"not {show(node)}."
+        )
+    return node
+
+
+def _default_name(stem: str) -> str:
+    """The stem; if it is no line name, its usable part and a hash that keeps such files apart."""
+    if re.fullmatch(LINE_NAME, stem):
+        return stem
+    decomposed = unicodedata.normalize("NFKD", stem)
+    words = re.findall(r"[A-Za-z0-9]+", decomposed.encode("ascii", "ignore").decode())
+    digest = hashlib.sha256(os.fsencode(unicodedata.normalize("NFC", stem))).hexdigest()[:6]
+    return f"{'-'.join(words)[:60] or 'recipe'}-{digest}"

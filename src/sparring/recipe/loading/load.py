@@ -1,0 +1,97 @@
+"""From a file, a built-in name or stored JSON, with overrides, to a validated recipe."""
+
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from sparring.errors import InputError
+from sparring.recipe.loading import files
+from sparring.recipe.loading.field_types import Shape
+from sparring.recipe.loading.nodes import Node, Origin
+from sparring.recipe.loading.overrides import assignment, parse_override
+from sparring.recipe.loading.validation import show, suggest, validate
+from sparring.recipe.schema import Recipe
+
+
+def load_recipe(
+    source: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    smoke: bool = False,
+    profile: str | None = None,
+) -> Recipe:
+    """Loads a YAML file or a built-in recipe, and applies `dotted.key=value` overrides.
+
+    `smoke` shrinks it to one tiny generation of the line `NAME-smoke`. `profile` is a file of
+    cluster settings that takes the place of `cluster.profile`.
+    """
+    path = files.find_recipe(source)
+    written = files.read_recipe(path)
+    model, changes = _prepare(written, overrides, Path.cwd(), str(path))
+    root = files.with_profile(written.merged(*changes), profile)
+    recipe = validate(model, root, str(path))
+    if not smoke:
+        return recipe
+    shrunk = [
+        assignment(key, value, Shape.of(model, written=root), Origin("--smoke"))
+        for key, value in recipe.smoke_overrides().items()
+    ]
+    resolved = Node.of(recipe.to_json(), Origin(str(path))).merged(root)
+    again = [change.without("name") for change in changes]
+    return validate(model, resolved.merged(*shrunk, *again), str(path))
+
+
+def recipe_from_json(data: dict[str, Any], overrides: Sequence[str] = ()) -> Recipe:
+    """The recipe whose `to_json()` was stored or sent. Reads no file and changes no path."""
+    source = "the stored recipe"
+    stored = Node.of(data, Origin(source))
+    if not isinstance(data, dict):
+        raise InputError(f"A recipe must be a mapping of settings, not {show(stored)}.")
+    model, changes = _prepare(stored, overrides, None, source)
+    return validate(model, stored.merged(*changes), source)
+
+
+def _prepare(
+    root: Node, overrides: Sequence[str], folder: Path | None, source: str
+) -> tuple[type[Recipe], list[Node]]:
+    """The method's recipe class, and the overrides as that class reads them."""
+    if isinstance(overrides, str):
+        raise InputError(f"Overrides are a list of KEY=VALUE texts: write [{overrides!r}].")
+    switches = [text for text in overrides if text.startswith("method=")]
+    switched = root.merged(*(parse_override(text, Shape.of(Recipe), None) for text in switches))
+    model = _recipe_class(switched, source)
+    changes: list[Node] = []
+    # Twice, since one override (`env.name`) may decide the type of another.
+    for _ in range(2):
+        shape = Shape.of(model, written=root.merged(*changes))
+        changes = [parse_override(text, shape, folder) for text in overrides]
+    return model, [files.with_absolute_paths(change) for change in changes]
+
+
+def _recipe_class(root: Node, source: str) -> type[Recipe]:
+    methods = entry_points(group="sparring.methods")
+    names = sorted(methods.names)
+    method = root.find("method")
+    if method is None:
+        for key, node in root.value.items():
+            if (hint := suggest(key, ["method", "extends"], "keys")).endswith("?"):
+                raise InputError(f"{node.where}: {key} is not a setting. {hint}")
+        raise InputError(
+            f"{source}: method is missing. Set it to one of {', '.join(names)}, "
+            "or start from a built-in recipe, as in 'extends: go-small'."
+        )
+    if method.value not in names:
+        hint = suggest(method.text or str(method.value), names, "installed methods")
+        raise InputError(f"{method.where}: method must name a method, not {show(method)}. {hint}")
+    entry = methods[method.value]
+    try:
+        model = entry.load()
+    except (ImportError, AttributeError) as error:
+        raise InputError(
+            f"{method.where}: method '{entry.name}' cannot be loaded from {entry.value}: {error}. "
+            "Reinstall the package that offers it."
+        ) from error
+    if not (isinstance(model, type) and issubclass(model, Recipe)):
+        raise InputError(f"{method.where}: method '{entry.name}' is {entry.value}, not a Recipe.")
+    return model

@@ -1,0 +1,178 @@
+"""Validates a recipe's nodes, and words each fault with its file, line, key and way out."""
+
+import difflib
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from sparring.errors import InputError
+from sparring.recipe.base import SettingError
+from sparring.recipe.loading.field_types import Shape
+from sparring.recipe.loading.nodes import Key, Node, dotted
+from sparring.recipe.schema import LINE_NAME
+
+M = TypeVar("M", bound=BaseModel)
+
+_MOST_FAULTS = 10
+_OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
+
+
+def validate(model: type[M], root: Node, source: str) -> M:
+    """`source` is blamed for keys that were written nowhere."""
+    shape = Shape.of(model, written=root)
+    try:
+        return model.model_validate(shape.fit(root))
+    except ValidationError as invalid:
+        faults = dict(_meant(invalid.errors(), shape))
+    lines = []
+    for key in list(faults)[:_MOST_FAULTS]:
+        node = root.find(*key) or _nearest_written(root, key)
+        where = node.where if node and node is not root else source
+        lines.append(f"{where}: {_explain(key, faults[key], root.find(*key), shape)}")
+    if len(faults) > _MOST_FAULTS:
+        lines.append(f"... and {len(faults) - _MOST_FAULTS} more.")
+    raise InputError("\n".join(lines))
+
+
+def suggest(word: str, known: Iterable[str], what: str) -> str:
+    """The end of an error about a misspelt word: the nearest known one, or else all of them."""
+    spellings = {name.lower(): name for name in known}
+    if near := difflib.get_close_matches(word.lower()[:100], spellings, n=1):
+        return f"Did you mean {spellings[near[0]]}?"
+    return f"The {what} are: {', '.join(spellings.values()) or 'none'}."
+
+
+def show(node: Node) -> str:
+    if isinstance(node.value, dict | list):
+        return "a mapping" if isinstance(node.value, dict) else "a list"
+    if isinstance(node.value, str):
+        return repr(_shortened(node.value))
+    return _shortened(json.dumps(node.value) if node.text is None else node.text or "empty")
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 120 else f"{text[:117]}..."
+
+
+def _meant(
+    errors: list[ErrorDetails], shape: Shape, depth: int = 0
+) -> list[tuple[Key, ErrorDetails]]:
+    """Each error with its key, leaving out a union's alternatives that the user did not mean."""
+    found: list[tuple[Key, ErrorDetails]] = []
+    groups: dict[str | int, list[ErrorDetails]] = {}
+    for error in errors:
+        if len(error["loc"]) > depth and error["loc"][depth] != "[key]":
+            groups.setdefault(error["loc"][depth], []).append(error)
+        else:
+            found.append((_blamed(error), error))
+    if shape.is_union and groups:
+        # Below a union, pydantic first names the alternative that it tried.
+        chosen = replace(shape, is_chosen=True)
+        return found + min((_meant(g, chosen, depth + 1) for g in groups.values()), key=_distance)
+    for part, group in groups.items():
+        found += [((part, *key), e) for key, e in _meant(group, shape.child(part), depth + 1)]
+    return found
+
+
+def _distance(faults: list[tuple[Key, ErrorDetails]]) -> tuple[bool, bool, int]:
+    """How badly an alternative fits: the wrong type, then the wrong `kind`, then more faults."""
+    wrong_type = any(not key and _is_mismatch(error) for key, error in faults)
+    wrong_kind = any(len(key) == 1 and error["type"] == "literal_error" for key, error in faults)
+    return wrong_type, wrong_kind, len(faults)
+
+
+def _blamed(error: ErrorDetails) -> Key:
+    """The key that an error names below the place where it was raised."""
+    context = error.get("ctx", {})
+    if error["type"].startswith("union_tag"):
+        return (context["discriminator"].strip("'"),)
+    if not isinstance(context.get("error"), SettingError):
+        return ()
+    parts = re.findall(r"[^.\[\]]+", context["error"].key)
+    return tuple(int(part) if part.isdecimal() else part for part in parts)
+
+
+def _nearest_written(root: Node, key: Key) -> Node | None:
+    """For a key left at its default or dotted by a validator, the mapping that holds it."""
+    for length in reversed(range(len(key))):
+        if node := root.find(*key[:length]):
+            return node.find(".".join(map(str, key[length:]))) or node
+    return None
+
+
+def _shape_at(shape: Shape, key: Key) -> Shape:
+    return _shape_at(shape.child(key[0]), key[1:]) if key else shape
+
+
+def _is_mismatch(error: ErrorDetails) -> bool:
+    return error["type"].endswith("_type") or error["type"] in (
+        "literal_error",
+        "union_tag_invalid",
+    )
+
+
+def _explain(key: Key, error: ErrorDetails, node: Node | None, recipe: Shape) -> str:
+    name, shape = _shortened(dotted(key)) or "the recipe", _shape_at(recipe, key)
+    if error["type"] == "extra_forbidden":
+        return f"{name} is not a setting. {_nearest_key(key, recipe)}"
+    if error["type"] in ("missing", "union_tag_not_found"):
+        return f"{name} is missing. Set it to {shape.describe()}."
+    if cause := error.get("ctx", {}).get("error"):
+        problem = str(cause) if str(cause).endswith((".", "?")) else f"{cause}."
+        return problem if problem.startswith(name) else f"{name}: {problem}"
+    given = f", not {show(node)}" if node else ""
+    if _is_mismatch(error):
+        return f"{name} must be {shape.describe()}{given}. {_hint(node, shape)}".rstrip()
+    if LINE_NAME in error.get("ctx", {}).get("pattern", ""):
+        allowed = "up to 100 letters, digits, '.', '_' and '-', the first a letter or digit"
+        return f"{name} must be {allowed}{given}."
+    rule, worded = re.subn(r"^\w+ should ", "must ", error["msg"].replace(" after validation", ""))
+    if not worded:
+        return f"{name}: {rule}."
+    if error["type"] in ("too_short", "too_long"):
+        given = ""
+    words = "".join(f" or {choice!r}" for choice in shape.choices)
+    return f"{name} {rule}{words}{given}."
+
+
+def _hint(node: Node | None, shape: Shape) -> str:
+    if node is None or isinstance(node.value, dict | list):
+        return ""
+    text = node.text or str(node.value)
+    if text.lower() in _OLD_BOOLEANS:
+        return f"Write {_OLD_BOOLEANS[text.lower()]}." if shape.allows(bool) else ""
+    if near := difflib.get_close_matches(text.lower()[:100], list(map(str, shape.choices)), n=1):
+        return f"Did you mean {near[0]}?"
+    if node.value is None:
+        return "Give it a value, or leave the key out."
+    if str in shape.options:
+        return "Put it in quotes."
+    if shape.allows(list, tuple):
+        return "Put it in [brackets]."
+    return ""
+
+
+def _nearest_key(key: Key, recipe: Shape) -> str:
+    word = str(key[-1])
+    everywhere = list(recipe.dotted_keys())
+    if "." in word and dotted(key) in everywhere:
+        return f"In a file, {dotted(key)} is written as nested mappings, without dots."
+    beside = _shape_at(recipe, key[:-1]).names + ["extends"] * (len(key) == 1)
+    beside = [name for name in beside if name != word]
+    elsewhere = [known for known in everywhere if known.endswith(f".{word}") or known == word]
+    near = difflib.get_close_matches(
+        word.lower()[:100], beside, n=1, cutoff=0.8 if elsewhere else 0.6
+    )
+    # An abbreviation: `lr` for `learning_rate`, `batch` for `batch_size`.
+    near += [n for n in beside if word in ("".join(p[:1] for p in n.split("_")), *n.split("_"))]
+    if found := [dotted((*key[:-1], name)) for name in near[:1]] or elsewhere[:3]:
+        return f"Did you mean {' or '.join(found)}?"
+    names = sorted({known.rpartition(".")[2] for known in everywhere} - {word})
+    for name in difflib.get_close_matches(word[:100], names, n=1, cutoff=0.8):
+        return f"Did you mean {next(k for k in everywhere if f'.{k}'.endswith(f'.{name}'))}?"
+    return f"The keys here are: {', '.join(beside) or 'none'}."

@@ -1,0 +1,1 @@
+"""A line's report, as HTML and as Markdown."""

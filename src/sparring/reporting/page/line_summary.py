@@ -1,0 +1,112 @@
+"""What the store knows about a line, read once for the page and for the Markdown summary."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+from sparring.arena.ratings import Player, Rating, anchor_of, fit_ratings
+from sparring.arena.results import EXHIBIT_BLOB, Evaluation, Tally
+from sparring.arena.stall import rejections_in_a_row, stalled
+from sparring.errors import CorruptError
+from sparring.reporting.page.charts import Point
+from sparring.reporting.page.series import MAX_POINTS, METRICS_BLOB, evenly, read_series
+from sparring.store.generations import read_rows
+from sparring.store.line import Line
+from sparring.store.records.manifests import Manifest
+from sparring.store.records.registry import Event
+
+_LOG_BYTES = 8 << 20
+_PARALLEL_READS = 16
+
+
+class Dossier:
+    def __init__(self, line: Line) -> None:
+        self.line = line
+        self.registry = line.registry()
+        self.rows = read_rows(line, self.registry)
+        self.recipe = line.manifest(self.registry.latest, "plan").recipe
+        self.damaged: list[str] = []
+        """Blobs that were left out, being lost or altered. `prune` deletes none of these."""
+
+    @property
+    def crowning(self) -> Event:
+        """The event that gave the champion its place."""
+        return next(e for e in reversed(self.registry.history) if e.action not in ("pin", "unpin"))
+
+    @property
+    def stall(self) -> int:
+        """The rejections in a row, if they are enough to count as a stall; else 0."""
+        is_stalled = stalled(self.rows, self.recipe["evaluate"]["stall_after"])
+        return rejections_in_a_row(self.rows) if is_stalled else 0
+
+    @cached_property
+    def ever_champion(self) -> frozenset[int]:
+        return frozenset(event.champion for event in self.registry.history)
+
+    @cached_property
+    def score_names(self) -> list[str]:
+        """Those of the newest generations first."""
+        return list(dict.fromkeys(name for row in reversed(self.rows) for name in row.scores))
+
+    @cached_property
+    def evaluations(self) -> dict[int, Evaluation]:
+        return {
+            number: Evaluation.model_validate(manifest.summary)
+            for number, manifest in self._evaluate_manifests.items()
+        }
+
+    @cached_property
+    def matches(self) -> dict[int, list[Tally]]:
+        return {
+            number: found.matches for number, found in self.evaluations.items() if found.matches
+        }
+
+    @cached_property
+    def ratings(self) -> dict[Player, Rating]:
+        return fit_ratings(self.matches)
+
+    @property
+    def anchor(self) -> Player:
+        return anchor_of(self.matches)
+
+    def series(self) -> dict[str, list[Point]]:
+        """What training logged; of a long line, in generations spread over its length."""
+        numbers = evenly(range(1, self.registry.latest + 1), MAX_POINTS)
+        trained = self.line.store.manifests([self.line.id(number, "train") for number in numbers])
+        logged = [
+            (number, manifest)
+            for number, manifest in zip(numbers, trained, strict=True)
+            if METRICS_BLOB in manifest.blobs
+        ]
+        if size := sum(manifest.blobs[METRICS_BLOB].size for _, manifest in logged):
+            logged = evenly(logged, max(2, len(logged) * _LOG_BYTES // size))
+        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+            logs = pool.map(lambda entry: (entry[0], self._read(entry[1], METRICS_BLOB)), logged)
+            return read_series({number: log for number, log in logs if log})
+
+    def exhibit(self) -> dict[str, Any] | None:
+        """The champion's game or episode, or else the newest generation's."""
+        for number in dict.fromkeys([self.registry.champion, self.registry.latest]):
+            manifest = self._evaluate_manifests.get(number)
+            if manifest and (data := self._read(manifest, EXHIBIT_BLOB)):
+                exhibit = {**json.loads(data), "generation": number}
+                return exhibit if exhibit["steps"] else None
+        return None
+
+    @cached_property
+    def _evaluate_manifests(self) -> dict[int, Manifest]:
+        numbers = [row.generation for row in self.rows[1:] if row.verdict]
+        found = self.line.store.manifests([self.line.id(number, "evaluate") for number in numbers])
+        first = self.line.find(0, "evaluate")
+        return ({0: first} if first else {}) | dict(zip(numbers, found, strict=True))
+
+    def _read(self, manifest: Manifest, name: str) -> bytes | None:
+        if name not in manifest.blobs:
+            return None
+        try:
+            return self.line.store.read(manifest, name)
+        except CorruptError:
+            # The page is most needed when something is wrong, so it names the damage and goes on.
+            self.damaged.append(f"{manifest.id}/{name}")
+            return None

@@ -1,0 +1,80 @@
+"""A line as one self-contained HTML page."""
+
+import base64
+import hashlib
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from sparring.recipe.loading.yaml12 import dump_yaml
+from sparring.reporting import units
+from sparring.reporting.page import figures
+from sparring.reporting.page.line_summary import Dossier
+from sparring.store.line import Line
+from sparring.store.lineage import trace
+
+_ANCESTORS = 30
+_HIDDEN = "(hidden)"
+
+
+def render_report(line: Line) -> str:
+    dossier = Dossier(line)
+    style, script = _asset("report.css"), _asset("report.js")
+    return (
+        _environment()
+        .get_template("report.html")
+        .render(
+            dossier=dossier,
+            progress=figures.progress_chart(dossier),
+            verdicts=figures.verdict_charts(dossier),
+            training=figures.training_charts(dossier),
+            cross=figures.cross_table(dossier),
+            times=figures.time_chart(dossier),
+            seconds=figures.stage_seconds(dossier),
+            exhibit=dossier.exhibit(),
+            lineage=trace(line, dossier.registry.champion, limit=_ANCESTORS),
+            recipe=dump_yaml(_shareable(dossier.recipe)),
+            style=style,
+            script=script,
+            policy=(
+                "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
+                f"style-src '{_digest(style)}'; script-src '{_digest(script)}'"
+            ),
+        )
+    )
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("sparring.reporting.page"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "number": units.number,
+        "percent": units.percent,
+        "duration": units.duration,
+        "moment": lambda stamp: f"{stamp[:10]} {stamp[11:16]} UTC",
+    }
+    return environment
+
+
+def _asset(name: str) -> Markup:
+    return Markup(
+        (files("sparring.reporting.page") / "templates" / name).read_text(encoding="utf-8")
+    )
+
+
+def _digest(text: str) -> str:
+    return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+def _shareable(recipe: dict[str, Any]) -> dict[str, Any]:
+    """Pages are passed around, and a webhook's address is often its password."""
+    if not recipe["notify"].get("url"):
+        return recipe
+    return recipe | {"notify": recipe["notify"] | {"url": _HIDDEN}}

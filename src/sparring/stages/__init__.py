@@ -1,1 +1,0 @@
-"""The stages of the loop, as plain functions that need no Kubeflow."""

@@ -1,0 +1,1 @@
+"""The stored documents: manifests, plans and the registry."""

@@ -1,0 +1,19 @@
+"""A generation's plan: what it trains from, frozen when it starts. Its manifest has the recipe."""
+
+from sparring.store.records.checksummed_json import Document
+
+
+class Plan(Document):
+    parent: str | None
+    """The checkpoint that training goes on from; None for an untrained generation 0."""
+    champion: int | None
+    """The generation to beat; None for generation 0."""
+    collector: str | None
+    """The checkpoint that collects."""
+    datasets: list[str]
+    replay: list[int]
+    """The generations whose episodes are trained on, this one last: a stretch of its ancestry."""
+    rollbacks: int
+    """How many the line had seen. One more before the promote stage abandons this generation."""
+    changed: dict[str, list[object]]
+    """Recipe keys that differ from the parent's, as `[before, after]`."""

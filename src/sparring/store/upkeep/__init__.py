@@ -1,0 +1,1 @@
+"""Looking after a line: moving its champion, verifying it, pruning it."""

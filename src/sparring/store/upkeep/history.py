@@ -1,0 +1,111 @@
+"""Moving and pinning the champion by hand. Each change appends to the registry's history."""
+
+import getpass
+import os
+import socket
+from collections.abc import Callable
+from typing import Any
+
+from sparring.errors import InputError
+from sparring.store.line import Line
+from sparring.store.records.manifests import timestamp
+from sparring.store.records.registry import Event, Registry
+from sparring.store.upkeep.prune import require_checkpoint
+
+Outcome = tuple[Registry, Event | None]
+"""The registry afterwards, and the new entry unless things were already as asked."""
+
+
+def whoami() -> str:
+    if name := os.environ.get("SPARRING_USER"):
+        return name
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        user = f"uid{os.getuid()}"
+    return f"{user}@{socket.gethostname()}"
+
+
+def promote(line: Line, generation: int, reason: str) -> Outcome:
+    """Makes a generation champion. Training still goes on from the head."""
+
+    def changes(registry: Registry) -> dict[str, Any]:
+        if registry.champion == generation:
+            return {}
+        _require_unpinned(line, registry)
+        _require_usable(line, generation)
+        return {"champion": generation}
+
+    return _record(line, "promote", reason, changes)
+
+
+def rollback(line: Line, reason: str) -> Outcome:
+    """Restores the champion before, and has training go on from it."""
+
+    def changes(registry: Registry) -> dict[str, Any]:
+        if len(succession := registry.champions()) < 2:
+            raise InputError(
+                f"{line.name}@{registry.champion} is the line's first champion, so there is none "
+                f"to go back to. To choose another, run: sparring promote {line.name}@NUMBER"
+            )
+        _require_unpinned(line, registry)
+        _require_usable(line, succession[-2])
+        return {"champion": succession[-2], "head": succession[-2]}
+
+    return _record(line, "rollback", reason, changes)
+
+
+def set_pinned(line: Line, pinned: bool, reason: str) -> Outcome:
+    def changes(registry: Registry) -> dict[str, Any]:
+        return {} if registry.pinned == pinned else {"pinned": pinned}
+
+    return _record(line, "pin" if pinned else "unpin", reason, changes)
+
+
+def _record(
+    line: Line, action: str, reason: str, changes: Callable[[Registry], dict[str, Any]]
+) -> Outcome:
+    event = None
+
+    def change(registry: Registry) -> Registry:
+        nonlocal event
+        if not (update := changes(registry)):
+            event = None
+            return registry
+        event = Event.model_validate(
+            {
+                "action": action,
+                "champion": update.get("champion", registry.champion),
+                "previous": registry.champion,
+                "who": _storable(whoami()),
+                "when": timestamp(),
+                "reason": _storable(reason),
+            }
+        )
+        return registry.model_copy(update=update | {"history": [*registry.history, event]})
+
+    return line.update(change), event
+
+
+def _storable(text: str) -> str:
+    """Bytes of a command line that are not UTF-8 would make the history unprintable."""
+    return os.fsencode(text).decode(errors="replace")
+
+
+def _require_unpinned(line: Line, registry: Registry) -> None:
+    if registry.pinned:
+        pin = next(event for event in reversed(registry.history) if event.action == "pin")
+        why = f" ({pin.reason})" if pin.reason else ""
+        raise InputError(
+            f"{line.name}@{registry.champion} was pinned by {pin.who} at {pin.when}{why}. "
+            f"To move the champion, first run: sparring unpin {line.name}"
+        )
+
+
+def _require_usable(line: Line, generation: int) -> None:
+    manifest, name = line.manifest(generation, "train"), f"{line.name}@{generation}"
+    require_checkpoint(line, generation)
+    if not manifest.summary["finite"]:
+        raise InputError(f"{name} has weights that are not finite. Choose another generation.")
+    for blob in manifest.blobs:
+        line.store.read(manifest, blob)

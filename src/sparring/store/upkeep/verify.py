@@ -1,0 +1,167 @@
+"""Checking every checksum of a line. It may run beside a run, or after one was killed."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cache
+
+from sparring.errors import CorruptError
+from sparring.store.line import Line
+from sparring.store.objects import MissingError
+from sparring.store.records.checksummed_json import Document, unseal
+from sparring.store.records.manifests import Manifest
+from sparring.store.records.registry import Registry
+from sparring.store.store import blob_key, manifest_key
+from sparring.store.upkeep.inventory import Inventory, take_inventory
+from sparring.store.upkeep.prune import Record, read_record
+
+# Each reader holds one blob in memory.
+_PARALLEL_READS = 8
+
+
+@dataclass
+class Findings:
+    objects: int = 0
+    """How many were read and found whole."""
+    size: int = 0
+    """Of the blobs among them."""
+    pruned: int = 0
+    leftovers: int = 0
+    """Objects of attempts that never committed. Nothing reads them."""
+    problems: dict[str, str] = field(default_factory=dict)
+    """What is wrong, by key."""
+
+    def add(self, other: "Findings") -> None:
+        self.objects += other.objects
+        self.size += other.size
+        self.pruned += other.pruned
+        self.leftovers += other.leftovers
+        self.problems |= other.problems
+
+
+def verify(line: Line, progress: Callable[[int, int], None] = lambda *_: None) -> Findings:
+    """`progress` takes (manifests checked, manifests to check)."""
+    findings, registry = Findings(), None
+    # The registry comes before the listing, which then holds all that it speaks of.
+    try:
+        registry = line.find_registry()
+    except CorruptError as error:
+        findings.problems[line.registry_key] = str(error)
+    inventory = take_inventory(line)
+    checker = _Checker(line, inventory, registry)
+    if registry:
+        findings.objects += 1
+        for manifest_id in _expected(line, registry):
+            checker.require(manifest_id, "the registry", findings)
+    elif not findings.problems and not line.find_registry():
+        _explain_absent_registry(line, inventory, findings)
+    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+        for done, found in enumerate(pool.map(checker.check, sorted(inventory.manifests)), 1):
+            findings.add(found)
+            progress(done, len(inventory.manifests))
+    for manifest_id in inventory.blobs.keys() - inventory.manifests:
+        findings.leftovers += len(inventory.blobs[manifest_id])
+    for info in inventory.heartbeats:
+        findings.add(checker.check_heartbeat(info.key))
+    findings.problems = dict(sorted(findings.problems.items()))
+    return findings
+
+
+def _expected(line: Line, registry: Registry) -> Iterator[str]:
+    for number in range(registry.latest + 1):
+        yield from (line.id(number, step) for step in ("plan", "train"))
+        if number > 0:
+            yield line.id(number, "evaluate")
+        # The newest decision stands in the registry before its manifest is written.
+        if number < registry.latest:
+            yield line.id(number, "promote")
+    if registry.pruned:
+        yield registry.pruned
+
+
+def _explain_absent_registry(line: Line, inventory: Inventory, findings: Findings) -> None:
+    """A line has none only if its first run was killed before it planned generation 1."""
+    if line.id(1, "plan") in inventory.manifests:
+        location = line.store.objects.location(line.registry_key)
+        findings.problems[line.registry_key] = f"{location} is missing. Restore it from a backup."
+    elif not inventory.manifests and not inventory.blobs:
+        line.registry()  # Raises, naming the lines that there are.
+
+
+class _Checker:
+    def __init__(self, line: Line, inventory: Inventory, registry: Registry | None) -> None:
+        self._record_id = registry.pruned if registry else None
+        self._line, self._store, self._inventory = line, line.store, inventory
+        self._is_stored = cache(self._look_for)
+        self._record: Record = {}
+        self._lines = set(line.store.line_names())
+
+    def check(self, manifest_id: str) -> Findings:
+        findings = Findings()
+        try:
+            manifest = self._store.find(manifest_id)
+        except CorruptError as error:
+            findings.problems[manifest_key(manifest_id)] = str(error)
+            return findings
+        if manifest is None:  # A snapshot that a running train step has superseded.
+            return findings
+        findings.objects += 1
+        findings.leftovers += sum(1 for _ in self._inventory.unclaimed(manifest))
+        for needed in manifest.inputs:
+            # A fork has its own copy of the checkpoint, so it may be moved without its origin.
+            if needed.partition("/")[0] in self._lines:
+                self.require(needed, manifest_id, findings)
+        for name in manifest.blobs:
+            self._check_blob(manifest, name, findings)
+        return findings
+
+    def require(self, manifest_id: str, by: str, findings: Findings) -> None:
+        if manifest_id not in self._inventory.manifests and not self._is_stored(manifest_id):
+            key = manifest_key(manifest_id)
+            location = self._store.objects.location(key)
+            problem = f"{location} is missing, and {by} names it. Restore it from a backup."
+            findings.problems.setdefault(key, problem)
+
+    def check_heartbeat(self, key: str) -> Findings:
+        try:
+            unseal(self._store.objects.read(key)[0], Document, self._store.objects.location(key))
+        except MissingError:
+            return Findings()
+        except CorruptError as error:
+            return Findings(problems={key: str(error)})
+        return Findings(objects=1)
+
+    def _check_blob(self, manifest: Manifest, name: str, findings: Findings) -> None:
+        key = blob_key(manifest.id, manifest.blobs[name])
+        listed = key in self._inventory.blobs.get(manifest.id, {})
+        if not listed and self._was_pruned(manifest, name):
+            findings.pruned += 1
+            return
+        try:
+            findings.size += len(self._store.read(manifest, name))
+            findings.objects += 1
+        except CorruptError as error:
+            if not isinstance(error.__cause__, MissingError):
+                findings.problems[key] = str(error)
+            elif self._was_pruned(manifest, name):
+                findings.pruned += 1
+            elif self._look_for(manifest.id) and not self._inventory.is_stale_snapshot(manifest.id):
+                location = self._store.objects.location(key)
+                findings.problems[key] = f"{location} is missing. Restore it from a backup."
+
+    def _was_pruned(self, manifest: Manifest, name: str) -> bool:
+        try:
+            if manifest.id not in self._record:  # A prune may have run since it was read.
+                self._record = read_record(self._line, self._line.find_registry())
+            return name in self._record.get(manifest.id, ())
+        except CorruptError:
+            # The damaged record is reported. Without it, every pruned blob would be as well.
+            ever_pruned = any("/prunes/" in each for each in self._inventory.manifests)
+            return manifest.id != self._record_id and (ever_pruned or bool(self._record_id))
+
+    def _look_for(self, manifest_id: str) -> bool:
+        try:
+            self._store.objects.read(manifest_key(manifest_id))
+        except MissingError:
+            return False
+        return True

@@ -1,0 +1,1 @@
+"""What is done with a trained line: status, matches, timing, export and serving."""

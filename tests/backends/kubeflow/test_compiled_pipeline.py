@@ -1,0 +1,180 @@
+"""What a cluster is given, read from the compiled YAML."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+
+from sparring.backends.kubeflow.dag import compile_pipeline
+from sparring.errors import InputError
+from sparring.recipe.loading import builtin_recipes, load_recipe
+from tests.support import ROOT
+from tests.support.kubeflow import documents
+
+CHEAP = ["ingest", "promote 1 of 2", "promote 2 of 2", "report"]
+
+
+@dataclass
+class Step:
+    task: dict
+    component: dict
+    container: dict
+    pod: dict
+    siblings: dict
+
+    @property
+    def outputs(self):
+        artifacts = self.component["outputDefinitions"]["artifacts"]
+        return {name: kind["artifactType"]["schemaTitle"] for name, kind in artifacts.items()}
+
+    @property
+    def edges(self):
+        """The step and output that each input artifact comes from, within one DAG."""
+        return {
+            name: (
+                self.siblings[made["producerTask"]]["taskInfo"]["name"],
+                made["outputArtifactKey"],
+            )
+            for name, source in self.task["inputs"]["artifacts"].items()
+            if (made := source.get("taskOutputArtifact"))
+        }
+
+
+def compiled(*overrides, profile=None):
+    path = profile and str(ROOT / f"k8s/profiles/{profile}.yaml")
+    recipe = load_recipe("go-small", ["generations=2", *overrides], profile=path)
+    return compile_pipeline(recipe, "gs://b/s")
+
+
+def steps_of(package):
+    """Every task that starts a pod, with its name in the UI."""
+    spec, platform = documents(package)
+    pods = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"] if platform else {}
+    for owner in (spec["root"], *spec["components"].values()):
+        tasks = owner.get("dag", {}).get("tasks", {})
+        for task in tasks.values():
+            component = spec["components"][task["componentRef"]["name"]]
+            if label := component.get("executorLabel"):
+                container = spec["deploymentSpec"]["executors"][label]["container"]
+                step = Step(task, component, container, pods.get(label, {}), tasks)
+                yield task["taskInfo"]["name"], step
+
+
+@pytest.fixture(scope="module")
+def on_gpus():
+    package = compiled(
+        "cluster.train.timeout_seconds=7200",
+        "cluster.retry_policy=Always",
+        "cluster.pull_secrets=[registry]",
+        "cluster.env.XLA_FLAGS=--flag",
+        "cluster.secrets.WANDB_API_KEY={name: wandb, key: key}",
+        profile="gke-gpu",
+    )
+    return dict(steps_of(package))
+
+
+def test_steps_have_readable_names(on_gpus):
+    numbered = [f"{stage} {n} of 2" for stage in ("train", "evaluate") for n in (1, 2)]
+    assert sorted(on_gpus) == sorted([*CHEAP, *numbered, "collect shard"])
+
+
+def test_artifacts_are_typed_and_their_edges_show_the_lineage(on_gpus):
+    assert on_gpus["ingest"].outputs["data"] == "system.Dataset"
+    assert on_gpus["collect shard"].outputs == {"episodes": "system.Dataset"}
+    assert on_gpus["train 1 of 2"].outputs["checkpoint"] == "system.Model"
+    assert on_gpus["evaluate 1 of 2"].outputs["verdict"] == "system.Metrics"
+    assert on_gpus["promote 1 of 2"].outputs["champion"] == "system.Model"
+    assert set(on_gpus["report"].outputs.values()) == {"system.HTML", "system.Markdown"}
+
+    train = on_gpus["train 2 of 2"].edges
+    assert train["data"] == ("ingest", "data")
+    assert train["episodes"][0] == "collect 2 of 2"
+    assert train["parent"] == ("promote 1 of 2", "head")
+    assert on_gpus["evaluate 2 of 2"].edges["challenger"] == ("train 2 of 2", "checkpoint")
+    assert on_gpus["evaluate 2 of 2"].edges["champion"] == ("promote 1 of 2", "champion")
+    assert on_gpus["promote 2 of 2"].edges["verdict"] == ("evaluate 2 of 2", "verdict")
+
+
+def test_a_gpu_step_gets_its_resources_nodes_and_limits(on_gpus):
+    train = on_gpus["train 2 of 2"]
+    resources = train.container["resources"]
+    assert train.container["image"] == "REGISTRY/sparring-cuda:0.1.0"
+    assert resources["accelerator"]["resourceType"] == "nvidia.com/gpu"
+    assert resources["accelerator"]["resourceCount"] == "1"
+    assert (resources["resourceCpuRequest"], resources["resourceMemoryLimit"]) == ("6", "24Gi")
+    assert train.pod["nodeSelector"]["labels"] == {
+        "cloud.google.com/gke-accelerator": "nvidia-l4",
+        "cloud.google.com/gke-spot": "true",
+    }
+    tolerated = [toleration["key"] for toleration in train.pod["tolerations"]]
+    assert tolerated == ["nvidia.com/gpu", "cloud.google.com/gke-spot"]
+    assert train.pod["activeDeadlineSeconds"] == "7200"
+    retry = train.task["retryPolicy"]
+    assert (retry["maxRetryCount"], retry["policy"]) == (5, "POLICY_ALWAYS")
+    assert int(retry["backoffMaxDuration"].removesuffix("s")) > 6 * 7200
+
+
+def assert_cheap(step):
+    assert "accelerator" not in step.container["resources"]
+    assert step.container["image"] == "REGISTRY/sparring-cpu:0.1.0"
+    assert not step.pod.keys() & {"nodeSelector", "tolerations"}
+
+
+@pytest.mark.parametrize("name", CHEAP)
+def test_a_cheap_step_stays_off_the_accelerators(on_gpus, name):
+    assert_cheap(on_gpus[name])
+
+
+def test_every_step_gets_variables_and_secrets_and_knows_its_image(on_gpus):
+    for step in on_gpus.values():
+        variables = {variable["name"]: variable["value"] for variable in step.container["env"]}
+        assert variables == {"SPARRING_IMAGE": step.container["image"], "XLA_FLAGS": "--flag"}
+        (secret,) = step.pod["secretAsEnv"]
+        assert secret["secretName"] == "wandb"
+        assert secret["keyToEnv"] == [{"secretKey": "key", "envVar": "WANDB_API_KEY"}]
+        assert step.pod["imagePullSecret"][0]["secretName"] == "registry"
+
+
+def test_the_step_that_starts_a_tpu_slice_holds_no_chip():
+    whole_slice = "cluster.train.accelerator.topology=4x4"
+    steps = dict(steps_of(compiled(whole_slice, "train.hosts=4", profile="gke-tpu")))
+    assert_cheap(steps["train 1 of 2"])
+    assert steps["train 1 of 2"].task["retryPolicy"]["maxRetryCount"] == 5
+    collect = steps["collect shard"]
+    assert collect.container["resources"]["accelerator"]["resourceType"] == "google.com/tpu"
+    assert collect.pod["nodeSelector"]["labels"]["cloud.google.com/gke-tpu-topology"] == "2x2"
+    with pytest.raises(InputError, match=r"Set train\.hosts=4"):
+        compiled(whole_slice, profile="gke-tpu")
+
+
+def test_the_run_id_is_a_whole_placeholder_and_no_macro_is_used():
+    package = compiled()
+    for name in ("ingest", "report"):
+        run_id = dict(steps_of(package))[name].task["inputs"]["parameters"]["run_id"]
+        assert run_id == {"runtimeValue": {"constant": "{{$.pipeline_job_uuid}}"}}
+    assert "[[" not in package
+
+
+@pytest.mark.parametrize("name", builtin_recipes())
+def test_a_built_in_recipe_fits_kfps_limits_and_caches_nothing(name):
+    package = compile_pipeline(load_recipe(name), "gs://b/s")
+    assert len(package.encode()) < 700_000
+    parameters = documents(package)[0]["root"]["inputDefinitions"]["parameters"]
+    assert parameters.keys() == {"store", "seed", "overrides"}
+    assert len(json.dumps(parameters)) < 10_000
+    steps = list(steps_of(package))
+    assert len(steps) >= 5
+    assert not any(step.task["cachingOptions"].get("enableCache") for _, step in steps)
+
+
+def test_too_many_generations_are_refused_with_the_advice_to_schedule():
+    with pytest.raises(InputError, match=r"generations=1000 .* schedule"):
+        compiled("generations=1000")
+
+
+def test_a_pipeline_made_too_large_by_its_settings_is_refused_with_a_number_that_fits():
+    bulky = f"cluster.env.FLAGS={'x' * 30_000}"
+    with pytest.raises(InputError, match="schedule") as refusal:
+        compiled(bulky, "generations=6")
+    advised = str(refusal.value).split("at most ")[1].partition(",")[0]
+    assert len(compiled(bulky, f"generations={advised}").encode()) < 700_000

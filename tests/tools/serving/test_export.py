@@ -1,0 +1,134 @@
+import json
+import re
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+from sparring.errors import InputError, SparringError
+from sparring.learner.weights import flatten
+from sparring.methods.base import build_method
+from sparring.recipe.loading import builtin_recipes, load_recipe
+from sparring.recipe.loading.files import read_recipe
+from sparring.tools.export import export_policy
+from sparring.tools.serving import load_policy
+from tests.support import ROOT, plugin_method, sparring_json
+
+BLOCKED = """\
+import sys
+for name in ("sparring", "tests", "flax", "mctx", "optax", "jumanji", "kfp"):
+    sys.modules[name] = None
+"""
+# After the card's example: two more steps on other observations.
+FURTHER = """
+seen = dict(np.load(sys.argv[1]))
+carry = {name: array.repeat(int(sys.argv[2]), axis=0) for name, array in first_carry.items()}
+for step in range(2):
+    action, carry = policy(params, carry, seen.get("", seen), np.array([7, step], "uint32"))
+np.savez(sys.argv[1], **(action if isinstance(action, dict) else {"": action}))
+"""
+
+
+def assert_the_card_acts_like_load_policy(store, name, folder, batch):
+    agent, random = load_policy(name, store.uri), np.random.default_rng(0)
+    seen = jax.tree.map(
+        lambda spec: random.integers(0, 2, (batch, *spec.shape)).astype(spec.dtype),
+        agent.observation,
+    )
+    carry = agent.initial_carry(batch)
+    for step in range(2):
+        key = jax.random.wrap_key_data(np.array([7, step], "uint32"))
+        action, carry = agent.step(carry, seen, key)
+
+    exchange = folder.parent / "exchange.npz"
+    np.savez(exchange, **flatten(seen))
+    card = (folder / "README.md").read_text()
+    example = re.findall(r"(?ms)^```python\n(.*?)^```", card.partition("\n## Use\n")[2])[0]
+    subprocess.run(
+        [sys.executable, "-c", BLOCKED + example + FURTHER, exchange, str(batch)],
+        cwd=folder,
+        check=True,
+    )
+    exported = dict(np.load(exchange))
+    assert exported.keys() == flatten(action).keys()
+    for part, expected in flatten(action).items():
+        np.testing.assert_allclose(exported[part], expected, rtol=1e-6, atol=1e-6)
+
+
+@pytest.mark.usefixtures("toy")
+def test_the_command_exports_a_policy_that_runs_without_sparring(store, tmp_path):
+    folder = tmp_path / "new/export é"
+    result = sparring_json("export", "toy@latest", "-o", folder, "--store", store.uri)
+    assert result["files"] == sorted(path.name for path in folder.iterdir())
+    assert (result["reference"], result["champion"]) == ("toy@1", False)
+    assert result["platforms"] == ["cpu", "cuda", "tpu"]
+    assert result["observation"]["pixels"] == {"shape": [2, 2], "dtype": "uint8"}
+    assert json.loads((folder / "policy.json").read_text()).items() < result.items()
+    card = (folder / "README.md").read_text()
+    for shown in ["| return | 1.25 |", "| parent | toy/000000/train |", "*sees*", r"\<script\>"]:
+        assert shown in card
+    assert card.count("```") == 2
+    written = b"".join(path.read_bytes() for path in folder.iterdir())
+    assert b"hunter2" not in written
+    assert bytes(ROOT) not in written
+    assert_the_card_acts_like_load_policy(store, "toy@latest", folder, batch=3)
+
+
+def one_recipe_of_each_method():
+    files = builtin_recipes().items()
+    return {read_recipe(path).plain()["method"]: name for name, path in files}.values()
+
+
+def random_params(recipe):
+    """Unlike initial weights, these have no head of zeros that would hide a difference."""
+    random = np.random.default_rng(0)
+
+    def draw(leaf):
+        values = random.normal(0, 0.2, leaf.shape)
+        # A vector may be a variance.
+        return np.asarray(values if leaf.ndim > 1 else abs(values), leaf.dtype)
+
+    like = jax.eval_shape(build_method(recipe).initial_state, jax.random.key(0))
+    return jax.tree.map(draw, like.params)
+
+
+@pytest.mark.parametrize("name", one_recipe_of_each_method())
+def test_every_built_in_method_exports(store, publish, tmp_path, name):
+    recipe = load_recipe(name, smoke=True)
+    publish(recipe, random_params(recipe))
+    result = export_policy(store, recipe.name, tmp_path / "export", force=False)
+    assert result["platforms"] == ["cpu", "cuda", "tpu"]
+    assert_the_card_acts_like_load_policy(store, recipe.name, tmp_path / "export", batch=2)
+
+
+@pytest.mark.usefixtures("toy")
+def test_nothing_is_overwritten_without_force(store, tmp_path):
+    folder = tmp_path / "mine"
+    folder.mkdir()
+    for name in ("README.md", "notes.txt"):
+        (folder / name).write_text("mine")
+    with pytest.raises(InputError, match=r"not empty.*--force"):
+        export_policy(store, "toy", folder, force=False)
+    with pytest.raises(InputError, match="is a file"):
+        export_policy(store, "toy", folder / "notes.txt", force=True)
+    with pytest.raises(InputError, match="Cannot write"):
+        export_policy(store, "toy", folder / "notes.txt/below", force=True)
+    assert (folder / "README.md").read_text() == "mine"
+    export_policy(store, "toy", folder, force=True)
+    assert (folder / "README.md").read_text().startswith("# toy@0")
+    assert (folder / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.usefixtures("toy")
+def test_a_policy_that_needs_its_batch_size_is_refused_and_leaves_nothing(
+    store, tmp_path, monkeypatch
+):
+    def act(params, carry, observation, key):
+        return np.zeros(int(observation.pixels.shape[0])), carry
+
+    monkeypatch.setattr(plugin_method, "act", act)
+    with pytest.raises(SparringError, match="method 'toy' cannot be exported"):
+        export_policy(store, "toy", tmp_path / "export", force=False)
+    assert not (tmp_path / "export").exists()
