@@ -9,6 +9,8 @@ import pytest
 from benchmarks.chaos import RECIPE, Kill, Subject, survive
 from tests.support.launcher import started
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):

@@ -1,11 +1,16 @@
 """The launcher, with only the rights that k8s/ gives it, against a real API server."""
 
 import signal
+import time
 
 import pytest
 
+from sparring.errors import SparringError
 from sparring.hosts import protocol
+from sparring.hosts.api import JobSetApi
 from sparring.hosts.jobset import build_jobset, jobset_name
+from sparring.hosts.pods import CannotStartError, Pods
+from sparring.kube import Kubernetes
 from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -13,6 +18,8 @@ from tests.support.jobsets import JOBSETS, NAMESPACE, PODS, jobset_cluster
 from tests.support.kube import eventually
 from tests.support.launcher import GENERATION, command, settings, started
 from tests.support.s3 import closed_port
+
+pytestmark = pytest.mark.slow
 
 DISRUPTED = [{"type": "DisruptionTarget", "status": "True"}]
 
@@ -102,21 +109,22 @@ def test_names_differ_where_their_readable_part_does_not(tmp_path):
     assert len(names) == 20
 
 
-def test_success_relays_each_line_once_and_leaves_nothing(cluster, step):
+def test_success_relays_each_line_of_the_leader_once_and_leaves_nothing(cluster, step):
+    """The leader is the second pod, as it may be on a TPU slice."""
+    texts = ["early", protocol.LEADS, "update 1", "update 2", "update 2", "done"]
     with step.attempt() as launcher:
-        first, second = step.start_workers()
-        for text in ("update 1", "update 2", "update 2"):
-            said = launcher.said("[worker 0]")
-            cluster.write_log(first, text)
-            eventually(lambda said=said: launcher.said("[worker 0]") > said)
-        cluster.write_log(first, "done")
-        cluster.end(first, 0)
-        cluster.end(second, 0)
+        other, leader = step.start_workers()
+        cluster.write_log(other, "chatter")
+        cluster.write_log(leader, texts[0])
+        for count, text in enumerate(texts[1:-1], 2):
+            cluster.write_log(leader, text)
+            eventually(lambda count=count: launcher.said("[worker 1]") == count)
+        cluster.write_log(leader, "done")
+        cluster.end(other, 0)
+        cluster.end(leader, 0)
         step.finish("Completed")
         relayed = [line for line in launcher.ends(0).splitlines() if line.startswith("[worker")]
-    assert relayed == [
-        f"[worker 0] {text}" for text in ("update 1", "update 2", "update 2", "done")
-    ]
+    assert relayed == [f"[worker 1] {text}" for text in texts]
     assert step.leaves_nothing()
 
 
@@ -165,8 +173,8 @@ def test_the_deadline_is_named(cluster, step):
 def test_a_retry_re_attaches_to_running_workers(cluster, step, how):
     with step.attempt() as launcher:
         pods, uid = step.start_workers(), step.uid()
-        cluster.write_log(pods[0], "update 1")
-        eventually(lambda: launcher.said("update 1"))
+        cluster.write_log(pods[0], protocol.LEADS)
+        eventually(lambda: launcher.said(protocol.LEADS))
         launcher.process.send_signal(how)
         launcher.ends(-how if how == signal.SIGKILL else 1)
     with step.attempt() as retry:
@@ -230,8 +238,88 @@ def test_an_image_that_cannot_be_pulled_does_not_hold_the_nodes(cluster, step):
     with step.attempt() as launcher:
         cluster.set_state(cluster.create_job(step.jobset())[1], "Pending", {"waiting": waiting})
         last = launcher.ends(1).splitlines()[-1]
-    assert "Worker 1 cannot start. ImagePullBackOff: sparring-tpu:typo not found" in last
+    assert "ImagePullBackOff: sparring-tpu:typo not found. Check cluster.train.image" in last
     assert step.leaves_nothing()
+
+
+class Watched:
+    """A JobSet whose pods are followed in this process, which is quicker than a launcher."""
+
+    def __init__(self, step):
+        recipe = load_recipe("go-small", ["train.hosts=2", "cluster.workers.grace_seconds=0.01"])
+        self.manifest = build_jobset(recipe, step.line, GENERATION, "run", ["python"])
+        self.api = JobSetApi(Kubernetes(), step.name)
+        self.pods = Pods(self.api, recipe.cluster)
+
+    def cause(self):
+        for _ in range(4):
+            try:
+                self.pods.look()
+            except CannotStartError as error:
+                return str(error)
+            time.sleep(0.02)
+        return "it still waits"
+
+
+@pytest.fixture
+def watched(cluster, step, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
+    monkeypatch.setattr("sparring.hosts.pods.PENDING_SECONDS", 0.01)
+    return Watched(step)
+
+
+@pytest.mark.parametrize(
+    ("message", "key"),
+    [
+        ('secret "store" not found', "cluster.secrets"),
+        ("container has runAsNonRoot and image will run as root", "cluster.train.image"),
+        ("0/3 nodes are available: 3 Insufficient google.com/tpu.", "accelerator, node_selector"),
+    ],
+)
+def test_a_wait_ends_and_names_the_key_to_change(cluster, watched, message, key):
+    pod = cluster.create_job(watched.api.create(watched.manifest))[1]
+    assert watched.cause() == "it still waits"
+    if "nodes" in message:
+        unschedulable = {"type": "PodScheduled", "status": "False", "message": message}
+        cluster.set_state(pod, "Pending", {"waiting": {}}, [unschedulable])
+    else:
+        waiting = {"reason": "CreateContainerConfigError", "message": message}
+        cluster.set_state(pod, "Pending", {"waiting": waiting})
+    cause = watched.cause()
+    assert message in cause
+    assert key in cause
+
+
+def test_a_jobset_that_gets_no_pods_says_why(cluster, watched):
+    jobset = watched.api.create(watched.manifest)
+    assert "controller running?" in watched.cause()
+    template = jobset["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]
+    template["spec"]["serviceAccountName"] = "missing"
+    cluster.create_job(jobset, wait=False)
+    assert "cluster.workers.service_account" in watched.cause()
+
+
+def test_a_worker_out_of_memory_names_the_key(cluster, watched):
+    first, second = cluster.create_job(watched.api.create(watched.manifest))
+    cluster.end(first, protocol.CRASHED, "Gloo AllGather failed")
+    cluster.end(second, 137, reason="OOMKilled")
+    watched.pods.look()
+    cause = str(protocol.root_cause(watched.pods.failures(0)))
+    assert cause == "Worker 1 failed: it ran out of memory. Raise cluster.train.memory."
+
+
+def test_a_jobset_that_is_too_old_is_named_with_the_least_version(cluster, watched):
+    def refusal():
+        try:
+            if created := watched.api.create(watched.manifest):
+                watched.api.delete(created)
+        except SparringError as error:
+            return str(error)
+
+    with cluster.without_rule_field("onJobFailureMessagePatterns"):
+        cause = eventually(refusal)
+    assert cause.startswith("This cluster's JobSet is too old. Install JobSet 0.10.0 or newer")
+    eventually(lambda: not refusal())
 
 
 def test_missing_rights_and_a_dead_server_are_explained(cluster, step):
@@ -241,4 +329,4 @@ def test_missing_rights_and_a_dead_server_are_explained(cluster, step):
     with closed_port() as port:
         dead = cluster.kube.write_kubeconfig("dead", "none", url=f"https://127.0.0.1:{port}")
         with step.attempt(kubeconfig=dead) as launcher:
-            assert "SparringError: Kubernetes did not answer" in launcher.ends(1)
+            assert "KubernetesError: Kubernetes did not answer" in launcher.ends(1)

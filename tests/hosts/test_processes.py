@@ -12,6 +12,8 @@ from sparring.store.store import Store
 from tests.support.kube import eventually, free_port
 from tests.support.launcher import GENERATION, command, settings, started
 
+pytestmark = pytest.mark.slow
+
 JOINED = "joined [0, 1] on ['127.0.0.1']"
 
 
@@ -24,6 +26,7 @@ def launched(tmp_path, behaviour):
 def test_workers_meet_on_loopback_and_leave_nothing_in_the_store(tmp_path):
     with launched(tmp_path, "succeed") as launcher:
         assert launcher.ends(0).count(JOINED) == 2
+        assert launcher.said(protocol.LEADS) == 1
     assert list(Store.open(str(tmp_path / "store")).objects.list()) == []
 
 
@@ -59,7 +62,7 @@ def test_the_workers_of_a_killed_launcher_save_and_exit_at_once(tmp_path):
     with launched(tmp_path, "train") as launcher:
         eventually(lambda: launcher.said(JOINED) == 2)
         launcher.process.kill()
-        eventually(lambda: launcher.said("gone silent") == 2, seconds=60)
+        eventually(lambda: launcher.said("heartbeat has stopped") == 2, seconds=60)
     assert (tmp_path / "store/saved").exists()
 
 
@@ -70,7 +73,7 @@ def pod(tmp_path, index, port, grace):
         protocol.COORDINATOR: f"127.0.0.1:{port}",
         protocol.COUNT: 2,
         protocol.INDEX: index,
-        protocol.LAST_WORDS: tmp_path / f"words-{index}",
+        protocol.TERMINATION_MESSAGE: tmp_path / f"words-{index}",
     }
     return started(words, tmp_path / f"log-{index}", **environment)
 
@@ -82,11 +85,11 @@ def test_workers_go_on_while_it_beats_then_save_and_exit_for_good(tmp_path):
             workers = [stack.enter_context(pod(tmp_path, index, port, grace)) for index in (0, 1)]
             eventually(lambda: all(worker.said(JOINED) for worker in workers))
             with pytest.raises(AssertionError):
-                eventually(lambda: workers[1].process.poll() is not None, seconds=2.5 * grace)
+                eventually(lambda: workers[1].process.poll() is not None, seconds=1.5 * grace)
         for worker in workers:
             worker.ends(protocol.ABANDONED)
     assert (tmp_path / "store/saved").exists()
-    assert "gone silent" in (tmp_path / "words-1").read_text()
+    assert "heartbeat has stopped" in (tmp_path / "words-1").read_text()
 
 
 def test_an_abandoned_worker_does_not_wait_for_a_peer_that_never_comes(tmp_path):

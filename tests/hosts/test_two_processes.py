@@ -25,6 +25,7 @@ def trained(store, *overrides):
     return manifest, np.concatenate([(after[name] - before[name]).ravel() for name in names])
 
 
+@pytest.mark.slow
 def test_two_processes_make_the_update_of_one_device(tmp_path):
     alone, expected = trained(tmp_path / "one")
     together, update = trained(tmp_path / "two", "train.hosts=2", "train.shard_parameters=true")

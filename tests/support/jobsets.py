@@ -33,7 +33,7 @@ class Cluster:
     def set_status(self, name, **status):
         self.kube.request("PATCH", f"{JOBSETS}/{name}/status", {"status": status})
 
-    def create_job(self, jobset):
+    def create_job(self, jobset, wait=True):
         """Makes the JobSet's Job, and returns its pods in the order of their indices."""
         metadata, [replicated] = jobset["metadata"], jobset["spec"]["replicatedJobs"]
         spec = replicated["template"]["spec"]
@@ -43,8 +43,23 @@ class Cluster:
         name = f"{metadata['name']}-{replicated['name']}-0"
         job = {"metadata": {"name": name, "ownerReferences": [owner]}, "spec": spec}
         self.kube.request("POST", f"{JOBS}?fieldValidation=Strict", job)
-        eventually(lambda: len(self.pods(metadata["name"])) == spec["completions"])
+        eventually(lambda: not wait or len(self.pods(metadata["name"])) == spec["completions"])
         return self.pods(metadata["name"])
+
+    @contextmanager
+    def without_rule_field(self, name):
+        """The CRD of a release whose failure rules lack a field."""
+        path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/jobsets.jobset.x-k8s.io"
+        versions = self.kube.request("GET", path)["spec"]["versions"]
+        spec = versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+        fields = spec["failurePolicy"]["properties"]["rules"]["items"]["properties"]
+        removed = fields.pop(name)
+        self.kube.request("PATCH", path, {"spec": {"versions": versions}})
+        try:
+            yield
+        finally:
+            fields[name] = removed
+            self.kube.request("PATCH", path, {"spec": {"versions": versions}})
 
     def pods(self, name):
         pods = self.kube.request("GET", f"{PODS}?labelSelector={NAME_LABEL}%3D{name}")["items"]

@@ -5,32 +5,44 @@ from collections.abc import Callable
 
 from sparring.errors import ConflictError, SparringError, TerminatedError
 from sparring.hosts import protocol
-from sparring.hosts.api import Api, Object
+from sparring.hosts.api import JobSetApi
 from sparring.hosts.heartbeat import BEATS_PER_GRACE
 from sparring.hosts.jobset import FINGERPRINT
 from sparring.hosts.pods import CannotStartError, Pods, say
+from sparring.kube import Kubernetes, KubernetesError, Object
+from sparring.recipe.cluster.section import Cluster
 
 _POLL_SECONDS = 5
 _REMOVAL_SECONDS = 5 * protocol.SAVE_SECONDS
 
 
-def run_jobset(manifest: Object, grace: float, stop: Callable[[], bool]) -> None:
+def run_jobset(manifest: Object, cluster: Cluster, stop: Callable[[], bool]) -> None:
     """Returns when the JobSet has completed. Only running workers outlive this call."""
-    _Launcher(manifest, grace, stop).run()
+    try:
+        _Launcher(manifest, cluster, stop).run()
+    except KubernetesError as error:
+        if error.status not in (401, 403):
+            raise
+        raise SparringError(
+            f"{str(error).rstrip('.')}. Apply an overlay from k8s/ to this namespace, and set "
+            "cluster.service_account to the account that it names."
+        ) from error
 
 
 class _Launcher:
-    def __init__(self, manifest: Object, grace: float, stop: Callable[[], bool]) -> None:
+    def __init__(self, manifest: Object, cluster: Cluster, stop: Callable[[], bool]) -> None:
         self._manifest = manifest
         self._name = manifest["metadata"]["name"]
-        self._grace = grace
+        self._cluster = cluster
+        self._grace = cluster.workers.grace_seconds
         self._stop = stop
-        self._api = Api(grace, stop)
+        kube = Kubernetes(patience=self._grace, on_retry=self._give_up_if_stopped)
+        self._api = JobSetApi(kube, self._name)
 
     def run(self) -> None:
         while True:
             jobset, inherited = self._take()
-            pods = Pods(self._api, self._name, self._grace)
+            pods = Pods(self._api, self._cluster)
             try:
                 status = self._follow(jobset, pods)
             except CannotStartError:
@@ -50,7 +62,7 @@ class _Launcher:
         """The JobSet to follow, and whether an earlier attempt of this step made it."""
         deadline = time.monotonic() + _REMOVAL_SECONDS
         while time.monotonic() < deadline:
-            found = self._api.jobset(self._name)
+            found = self._api.jobset()
             if found is None:
                 if created := self._api.create(self._manifest):
                     say(f"Started the JobSet {self._name} in {self._api.namespace}.")
@@ -74,7 +86,7 @@ class _Launcher:
         """The JobSet's final status."""
         restarts = 0
         while True:
-            current = self._api.jobset(self._name)
+            current = self._api.jobset()
             if (
                 current is None
                 or current["metadata"]["uid"] != jobset["metadata"]["uid"]
@@ -97,7 +109,7 @@ class _Launcher:
 
     def _leave(self, jobset: Object, pods: Pods) -> TerminatedError:
         if not pods.running:
-            # Pods that wait for nodes cannot hear the silence, and have nothing to lose.
+            # Pending pods do not watch the heartbeat, and have nothing to save.
             self._api.delete(jobset)
             return TerminatedError("Told to stop while no worker was running.")
         return TerminatedError(
@@ -106,16 +118,20 @@ class _Launcher:
         )
 
     def _explain(self, status: Object, failures: list[protocol.Exit]) -> SparringError:
-        job = _failure((self._api.job(self._name) or {}).get("status", {}))
+        job = _failure((self._api.job() or {}).get("status", {}))
         if job.get("reason") == "DeadlineExceeded":
             return SparringError(
                 "The workers reached cluster.workers.deadline_seconds, which counts the wait for "
                 "nodes too. The next run goes on from what they saved."
             )
         if failures:
-            return protocol.blame(failures)
+            return protocol.root_cause(failures)
         messages = [found["message"] for found in (_failure(status), job) if found.get("message")]
         return SparringError(f"The JobSet {self._name} failed. {' '.join(messages)}".strip())
+
+    def _give_up_if_stopped(self, error: BaseException) -> None:
+        if self._stop():
+            raise TerminatedError(f"Told to stop. {error}")
 
     def _pause(self) -> None:
         until = time.monotonic() + min(_POLL_SECONDS, self._grace / BEATS_PER_GRACE)

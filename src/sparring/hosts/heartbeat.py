@@ -1,4 +1,4 @@
-"""The launcher's sign of life, by which workers tell a cancelled run from a preempted launcher."""
+"""The launcher's heartbeat, by which workers tell a cancelled run from a preempted launcher."""
 
 import logging
 import threading

@@ -10,13 +10,15 @@ from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 
 GROUP, VERSION = "jobset.x-k8s.io", "v1alpha2"
+LEAST_VERSION = "0.10.0"
+"""The first JobSet with `onJobFailureMessagePatterns`."""
 JOB = "workers"
 CONTAINER = "worker"
 INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 FINGERPRINT = "sparring/fingerprint"
 
 _PORT = 8476
-_LAST_WORDS = "/dev/termination-log"
+_TERMINATION_LOG = "/dev/termination-log"
 _LONGEST_NAME = 63 - len(f"-{JOB}-0-1023-abcde")  # What the controllers add to name a pod.
 
 
@@ -111,7 +113,7 @@ def _pod(recipe: Recipe, name: str, command: list[str]) -> dict[str, Any]:
     values = placement.env | {
         protocol.COORDINATOR: f"{name}-{JOB}-0-0.{name}:{_PORT}",
         protocol.COUNT: str(recipe.train.hosts),
-        protocol.LAST_WORDS: _LAST_WORDS,
+        protocol.TERMINATION_MESSAGE: _TERMINATION_LOG,
     }
     sources: dict[str, Any] = {
         variable: {"secretKeyRef": secret.model_dump()}
@@ -130,7 +132,7 @@ def _pod(recipe: Recipe, name: str, command: list[str]) -> dict[str, Any]:
         ],
         "ports": [{"name": "coordinator", "containerPort": _PORT}],
         "resources": placement.resources(),
-        "terminationMessagePath": _LAST_WORDS,
+        "terminationMessagePath": _TERMINATION_LOG,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         # NCCL needs more shared memory than a container's 64 MiB.

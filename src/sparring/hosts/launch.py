@@ -38,4 +38,4 @@ def run_workers(
         from sparring.hosts.follow import run_jobset
 
         manifest = build_jobset(recipe, line, generation, run_id, command)
-        run_jobset(manifest, grace, stop)
+        run_jobset(manifest, recipe.cluster, stop)

@@ -4,22 +4,28 @@ import sys
 import time
 
 from sparring.errors import SparringError
-from sparring.hosts.api import Api, Object
+from sparring.hosts.api import JobSetApi
 from sparring.hosts.jobset import CONTAINER, INDEX_ANNOTATION
-from sparring.hosts.protocol import Exit
+from sparring.hosts.protocol import LEADS, PENDING_SECONDS, Exit
+from sparring.kube import KubernetesError, Object
+from sparring.recipe.cluster.section import Cluster
 
 _ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
 _TAIL_LINES = 50
-_CANNOT_START = (
-    "ErrImagePull",
-    "ImagePullBackOff",
-    "InvalidImageName",
-    "CreateContainerConfigError",
-)
+_OVERLAP_SECONDS = 60  # Longer than a request can take, so that no line falls between two.
+_OUT_OF_MEMORY = "it ran out of memory. Raise cluster.train.memory."
+_IMAGE = "Check cluster.train.image (or cluster.image) and cluster.pull_secrets."
+_CANNOT_START = {
+    "ErrImagePull": _IMAGE,
+    "ImagePullBackOff": _IMAGE,
+    "ErrImageNeverPull": _IMAGE,
+    "InvalidImageName": _IMAGE,
+    "CreateContainerConfigError": "Create the Secret, or correct cluster.secrets.",
+}
 
 
 class CannotStartError(SparringError):
-    """A worker's image or Secret is missing."""
+    """The workers have waited too long for a node, an image or a Secret."""
 
 
 def say(text: str) -> None:
@@ -29,78 +35,108 @@ def say(text: str) -> None:
 class Pods:
     """Follows one JobSet's pods. It remembers their ends, since controllers delete them."""
 
-    def __init__(self, api: Api, name: str, patience: float) -> None:
+    def __init__(self, api: JobSetApi, cluster: Cluster) -> None:
         self.running = False
         self._api = api
-        self._name = name
-        self._patience = patience
-        self._started = time.monotonic()
+        self._grace = cluster.workers.grace_seconds
+        self._pending = PENDING_SECONDS
         self._exits: dict[str, tuple[int, str, Exit]] = {}
-        self._relayed: dict[str, str] = {}
-        self._stuck_since: dict[str, float] = {}
+        self._leader: str | None = None
+        self._relayed: dict[str, tuple[str, float]] = {}  # a pod's last line's time, and ours
+        self._waiting_since: dict[str, float] = {}
         self._said: set[str] = set()
 
     def look(self) -> None:
-        pods = self._api.pods(self._name)
-        self.running = any("running" in _state(pod) for pod in pods)
-        if not pods and not self._exits and time.monotonic() - self._started > self._patience:
-            self._say_once(
-                f"The JobSet {self._name} has no pods yet. Is its controller running? See also: "
-                f"kubectl get events -n {self._api.namespace}"
-            )
-        for pod in pods:
-            state, uid = _state(pod), pod["metadata"]["uid"]
+        pods = {pod["metadata"]["uid"]: pod for pod in self._api.pods()}
+        self.running = any("running" in _state(pod) for pod in pods.values())
+        if pods:
+            self._waiting_since.pop("pods", None)
+        elif self._waited("pods") > self._grace:
+            self._wait("pods", self._pending, self._why_no_pods())
+        for uid, pod in pods.items():
+            state = _state(pod)
             if uid in self._exits:
                 continue
             if ended := state.get("terminated"):
-                # A pod that was removed, as the peers of a failed one are, is not the cause.
-                code = 0 if "deletionTimestamp" in pod["metadata"] else ended["exitCode"]
-                if code or _index(pod) == 0:
-                    self._relay(pod)
-                words = "out of memory." if ended.get("reason") == "OOMKilled" else None
-                ending = Exit(_index(pod), code, words or ended.get("message", ""))
-                attempt = int(pod["metadata"]["labels"].get(_ATTEMPT_LABEL, 0))
-                self._exits[uid] = (attempt, ended.get("finishedAt") or "", ending)
+                self._record(pod, ended)
             elif "running" not in state:
                 self._explain_wait(pod)
-            elif _index(pod) == 0:
-                self._relay(pod)
+                continue
+            failed = bool(ended and self._exits[uid][2].code)
+            if failed or uid == self._leader or self._leader not in pods:
+                self._relay(pod, failed)
 
     def failures(self, attempt: int) -> list[Exit]:
         """The workers that failed after `attempt` restarts, in the order of their ends."""
         endings = sorted(self._exits.values())
         return [ending for during, _, ending in endings if during == attempt and ending.code]
 
-    def _relay(self, pod: Object) -> None:
-        """Worker 0's log in full, as it reports for all; of the others, the end."""
-        uid, index = pod["metadata"]["uid"], _index(pod)
-        seen = self._relayed.get(uid, "")
-        query = {"tailLines": str(_TAIL_LINES)} if index else {"sinceTime": seen} if seen else {}
+    def _record(self, pod: Object, ended: Object) -> None:
+        metadata = pod["metadata"]
+        # A pod that was removed, as the peers of a failed one are, is not the cause.
+        code = 0 if "deletionTimestamp" in metadata else ended["exitCode"]
+        message = _OUT_OF_MEMORY if ended.get("reason") == "OOMKilled" else ended.get("message", "")
+        attempt, moment = int(metadata["labels"].get(_ATTEMPT_LABEL, 0)), ended.get("finishedAt")
+        self._exits[metadata["uid"]] = (attempt, moment or "", Exit(_index(pod), code, message))
+
+    def _relay(self, pod: Object, failed: bool) -> None:
+        """Prints what is new in the leader's log, or the end of a failed worker's.
+
+        On a TPU slice JAX numbers processes by their chips, so any pod may be the one that leads.
+        """
+        uid, index, now = pod["metadata"]["uid"], _index(pod), time.monotonic()
+        seen, read_at = self._relayed.get(uid, ("", 0))
+        limits = {"since_seconds": int(now - read_at) + _OVERLAP_SECONDS} if seen else {}
         try:
-            text = self._api.log(pod["metadata"]["name"], query)
-        except SparringError as error:
+            text = self._api.log(pod["metadata"]["name"], **limits)
+        except KubernetesError as error:
             self._say_once(f"Could not read the log of worker {index}: {error}")
             return
-        # `sinceTime` counts whole seconds, so lines come twice. The times sort as text.
-        for entry in text.split("\n"):
-            moment, _, words = entry.partition(" ")
-            if moment > seen:
+        lines = [line.partition(" ") for line in text.split("\n") if line]
+        if LEADS in text:
+            self._leader = uid
+        elif uid != self._leader:
+            lines = lines[-_TAIL_LINES:] if failed else []
+        for moment, _, words in lines:
+            if moment > seen:  # The times sort as text.
                 say(f"[worker {index}] {words}")
-                self._relayed[uid] = max(moment, self._relayed.get(uid, ""))
+        if lines:
+            self._relayed[uid] = (max(seen, *(line[0] for line in lines)), now)
+
+    def _why_no_pods(self) -> str:
+        if self._api.job() is None:
+            return "The JobSet has no Job. Is the JobSet controller running?"
+        return (
+            "Kubernetes creates no pod for the workers. Check the namespace's quotas and that the "
+            "account in cluster.workers.service_account exists: kubectl get events -n "
+            f"{self._api.namespace}"
+        )
 
     def _explain_wait(self, pod: Object) -> None:
+        uid, waiting = pod["metadata"]["uid"], _state(pod).get("waiting", {})
         for condition in pod["status"].get("conditions", []):
             if condition["type"] == "PodScheduled" and condition["status"] == "False":
-                self._say_once(f"Workers wait for nodes: {condition.get('message', '')}")
-        waiting = _state(pod).get("waiting", {})
-        if waiting.get("reason") not in _CANNOT_START:
-            return
-        cause = f"{waiting['reason']}: {waiting.get('message', '')}"
-        self._say_once(f"Workers cannot start yet. {cause}")
-        since = self._stuck_since.setdefault(pod["metadata"]["uid"], time.monotonic())
-        # Such a pod holds its accelerators, and Kubernetes would try until the deadline.
-        if time.monotonic() - since > self._patience:
-            raise CannotStartError(f"Worker {_index(pod)} cannot start. {cause}")
+                cause = (
+                    f"No node fits a worker: {condition.get('message', '').rstrip('.')}. Check "
+                    "train.hosts and the cpu, memory, accelerator, node_selector and tolerations "
+                    "of cluster.train."
+                )
+                self._wait(f"node for {uid}", self._pending, cause)
+        if advice := _CANNOT_START.get(waiting.get("reason", "")):
+            message = waiting.get("message", "").rstrip(".")
+            if "runAsNonRoot" in message:
+                advice = "Give cluster.train.image a numeric user other than root."
+            # Such a pod holds its accelerators, so it gets less time.
+            cause = f"A worker cannot start: {waiting['reason']}: {message}. {advice}"
+            self._wait(uid, self._grace, cause)
+
+    def _waited(self, what: str) -> float:
+        return time.monotonic() - self._waiting_since.setdefault(what, time.monotonic())
+
+    def _wait(self, what: str, seconds: float, cause: str) -> None:
+        if self._waited(what) > seconds:
+            raise CannotStartError(f"{cause} Gave up after {seconds:g} s.")
+        self._say_once(f"Waiting for up to {seconds:g} s. {cause}")
 
     def _say_once(self, text: str) -> None:
         if text not in self._said:

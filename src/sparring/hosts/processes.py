@@ -14,7 +14,7 @@ from sparring.hosts import protocol
 from sparring.hosts.protocol import SAVE_SECONDS, Exit
 
 _POLL_SECONDS = 0.05
-_LAST_WORDS_SECONDS = 2
+_PEERS_SECONDS = 2
 
 
 def run_processes(command: list[str], count: int, stop: Callable[[], bool]) -> None:
@@ -32,7 +32,7 @@ def run_processes(command: list[str], count: int, stop: Callable[[], bool]) -> N
         try:
             for index, note in enumerate(notes):
                 note.touch()
-                own = {protocol.INDEX: str(index), protocol.LAST_WORDS: str(note)}
+                own = {protocol.INDEX: str(index), protocol.TERMINATION_MESSAGE: str(note)}
                 workers.append(_start(command, os.environ | shared | own))
             codes = _wait(workers, stop)
         finally:
@@ -45,7 +45,7 @@ def run_processes(command: list[str], count: int, stop: Callable[[], bool]) -> N
             if code
         ]
     if failed:
-        raise protocol.blame(failed)
+        raise protocol.root_cause(failed)
     if len(codes) < count:
         raise TerminatedError(f"The workers were told to stop, and had not in {SAVE_SECONDS} s.")
 
@@ -77,7 +77,7 @@ def _wait(workers: list[subprocess.Popen[bytes]], stop: Callable[[], bool]) -> d
                 codes[index] = code if code >= 0 else 128 - code
                 if code:
                     # Workers that save leave together. Any others would wait for this one in vain.
-                    deadline = min(deadline, time.monotonic() + _LAST_WORDS_SECONDS)
+                    deadline = min(deadline, time.monotonic() + _PEERS_SECONDS)
     return codes
 
 

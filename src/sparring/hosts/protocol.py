@@ -1,4 +1,4 @@
-"""What a launcher and its workers agree on: environment variables, exit codes and last words."""
+"""What a launcher and its workers agree on: environment variables, exit codes and messages."""
 
 import re
 import signal
@@ -10,11 +10,15 @@ from sparring.errors import InputError, SparringError, TerminatedError
 COORDINATOR = "JAX_COORDINATOR_ADDRESS"
 COUNT = "JAX_NUM_PROCESSES"
 INDEX = "JAX_PROCESS_ID"
-LAST_WORDS = "SPARRING_LAST_WORDS"
+TERMINATION_MESSAGE = "SPARRING_TERMINATION_MESSAGE"
 """The file in which a worker says why it failed: on a cluster, the pod's termination message."""
 LAUNCHER = "SPARRING_LAUNCHER_PID"
 """Set for local workers alone."""
 
+LEADS = "This worker is JAX process 0: it writes the metrics and manifests."
+"""By this line of its log, the launcher finds the pod whose log is worth relaying."""
+
+PENDING_SECONDS = 3600
 SAVE_SECONDS = 120
 """How long a worker that was told to stop has before it is killed."""
 
@@ -35,36 +39,38 @@ class Exit(NamedTuple):
 
     worker: int
     code: int
-    last_words: str
+    message: str
 
     @property
-    def stranded(self) -> bool:
+    def lost_a_peer(self) -> bool:
         """It ended as the peers of a dead worker do: a collective broke, or JAX aborted it."""
-        return self.code == 128 + signal.SIGABRT or bool(_LOST_A_PEER.search(self.last_words))
+        return self.code == 128 + signal.SIGABRT or bool(_LOST_A_PEER.search(self.message))
 
     def describe(self) -> str:
-        if self.last_words.strip():
-            return self.last_words.strip()
+        if "RESOURCE_EXHAUSTED" in self.message:
+            return f"{self.message.strip()} Raise train.accumulate or lower train.batch_size."
+        if self.message.strip():
+            return self.message.strip()
         if self.code == 128 + signal.SIGKILL:
             return "it was killed, perhaps for lack of memory."
         return f"it exited with status {self.code}; its log is above."
 
 
-def blame(exits: Sequence[Exit]) -> SparringError:
+def root_cause(exits: Sequence[Exit]) -> SparringError:
     """The error for failed workers, given in the order in which they ended.
 
     A worker that dies takes its peers with it, and all they can say is that a connection broke.
-    They may well be seen to end first, so the order only decides between equal suspects.
+    They may well be seen to end first, so the order only decides between equal ranks.
     """
 
-    def suspicion(ended: Exit) -> int:
+    def rank(ended: Exit) -> int:
         if ended.code in (BAD_INPUT, FAILED):
             return 0
         if ended.code in (ABANDONED, TERMINATED, 128 + signal.SIGKILL):
             return 1
-        return 3 if ended.stranded else 2
+        return 3 if ended.lost_a_peer else 2
 
-    first = min(exits, key=suspicion)
+    first = min(exits, key=rank)
     if first.code in (ABANDONED, TERMINATED):
         return TerminatedError(f"Worker {first.worker} stopped: {first.describe()}")
     kind = InputError if first.code == BAD_INPUT else SparringError

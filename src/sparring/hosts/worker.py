@@ -19,15 +19,15 @@ from sparring.hosts.heartbeat import BEATS_PER_GRACE, Listener
 from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 
-_JOIN_SECONDS = 1800  # An autoscaler may have to make a peer's node first.
+_START_SECONDS = 1800  # From a peer's getting a node to its joining: images are large.
 _FAIL_TOGETHER_SECONDS = 20
-_LAST_WORDS_BYTES = 2000  # Kubernetes keeps 4,096 bytes of a termination message.
-_NOBODY_WAITS = "the train step has gone silent, so the run was cancelled or lost."
+_MESSAGE_BYTES = 2000  # Kubernetes keeps 4,096 bytes of a termination message.
+_ABANDONED = "the train step's heartbeat has stopped, so the run was cancelled or lost."
 
 
 @contextmanager
 def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[], bool]]:
-    """Joins the other workers, and yields a cheap test for "save and exit: nobody is waiting".
+    """Joins the other workers, and yields a cheap test for "the launcher is gone: save and exit".
 
     Enter it before any JAX computation. An exception inside ends the process, with its cause
     reported to the launcher: JAX's own exit would wait for peers that never come.
@@ -35,14 +35,17 @@ def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[],
     watch = _Watch(Listener(line, generation, recipe.cluster.workers.grace_seconds))
     try:
         watch.start()
-        _join()
+        # The launcher gives up on a peer without a node first, since it can name the cause.
+        _join(protocol.PENDING_SECONDS + _START_SECONDS)
         watch.joined = True
+        if jax.process_index() == 0:
+            print(protocol.LEADS, file=sys.stderr, flush=True)
         yield watch.abandoned
         jax.distributed.shutdown()
     except TerminatedError as error:
-        # Workers hear the last beat at different moments, and the first to lose patience stops all.
+        # Workers read the last beat at different moments, and the first to time out stops all.
         abandoned = watch.abandoned(patience=0.5)
-        cause = f"{_NOBODY_WAITS} {error}" if abandoned else str(error)
+        cause = f"{_ABANDONED} {error}" if abandoned else str(error)
         _wait_for_peers(protocol.SAVE_SECONDS)
         _leave(protocol.ABANDONED if abandoned else protocol.TERMINATED, cause)
     except SparringError as error:
@@ -87,10 +90,10 @@ class _Watch:
             if not self.abandoned():
                 wanted = time.monotonic()
             elif not self.joined or time.monotonic() - wanted > protocol.SAVE_SECONDS:
-                _leave(protocol.ABANDONED, _NOBODY_WAITS)
+                _leave(protocol.ABANDONED, _ABANDONED)
 
 
-def _join() -> None:
+def _join(seconds: int) -> None:
     try:
         coordinator = os.environ[protocol.COORDINATOR]
         count, index = int(os.environ[protocol.COUNT]), int(os.environ[protocol.INDEX])
@@ -108,7 +111,7 @@ def _join() -> None:
         index,
         cluster_detection_method="deactivate",
         coordinator_bind_address=coordinator if loopback else None,
-        initialization_timeout=_JOIN_SECONDS,
+        initialization_timeout=seconds,
         shutdown_timeout_seconds=protocol.SAVE_SECONDS,
     )
     if loopback:
@@ -116,7 +119,11 @@ def _join() -> None:
 
 
 def _keep_gloo_on_loopback() -> None:
-    """Gloo listens, unauthenticated, on the host name's address. JAX has no setting for it."""
+    """Gloo listens, unauthenticated, on the host name's address.
+
+    JAX has no setting for that, hence its private API. tests/hosts/test_processes.py checks the
+    addresses of real workers' sockets, so it fails if this breaks or stops having an effect.
+    """
     from jax._src import distributed, xla_bridge
     from jax._src.lib import _jax
 
@@ -137,8 +144,8 @@ def _wait_for_peers(seconds: float) -> None:
 
 def _leave(code: int, cause: str) -> NoReturn:
     try:
-        if path := os.environ.get(protocol.LAST_WORDS):
-            Path(path).write_bytes(cause.encode(errors="replace")[:_LAST_WORDS_BYTES])
+        if path := os.environ.get(protocol.TERMINATION_MESSAGE):
+            Path(path).write_bytes(cause.encode(errors="replace")[:_MESSAGE_BYTES])
         print(f"worker {os.environ.get(protocol.INDEX, '?')}: {cause}", file=sys.stderr, flush=True)
         sys.stdout.flush()
     finally:

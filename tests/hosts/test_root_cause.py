@@ -6,7 +6,7 @@ from itertools import permutations
 import pytest
 
 from sparring.hosts import protocol
-from sparring.hosts.protocol import Exit, blame
+from sparring.hosts.protocol import Exit, root_cause
 
 STRANDED = [
     Exit(0, protocol.CRASHED, "JaxRuntimeError: UNKNOWN: Gloo AllGather failed: Read error"),
@@ -16,19 +16,20 @@ STRANDED = [
 
 
 @pytest.mark.parametrize(
-    ("code", "last_words", "cause"),
+    ("code", "message", "cause"),
     [
         (protocol.CRASHED, "ZeroDivisionError: no games", "failed: ZeroDivisionError: no games"),
+        (protocol.CRASHED, "RESOURCE_EXHAUSTED.", "failed: RESOURCE_EXHAUSTED. Raise train.accum"),
         (protocol.FAILED, "the store: connection refused", "failed: the store"),
         (protocol.TERMINATED, "saved at step 12.", "stopped: saved at step 12."),
         (128 + signal.SIGKILL, "", "failed: it was killed"),
         (128 + signal.SIGSEGV, "", "failed: it exited with status 139"),
     ],
 )
-def test_the_cause_is_blamed_and_not_those_that_it_strands(code, last_words, cause):
-    for order in permutations([Exit(1, code, last_words), *STRANDED]):
-        assert str(blame(order)).startswith(f"Worker 1 {cause}")
+def test_the_cause_is_blamed_and_not_those_that_it_strands(code, message, cause):
+    for order in permutations([Exit(1, code, message), *STRANDED]):
+        assert str(root_cause(order)).startswith(f"Worker 1 {cause}")
 
 
 def test_of_workers_that_all_lost_their_peers_the_first_is_named():
-    assert str(blame(STRANDED)).startswith("Worker 0 failed: JaxRuntimeError")
+    assert str(root_cause(STRANDED)).startswith("Worker 0 failed: JaxRuntimeError")
