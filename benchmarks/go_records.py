@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 import sparring
+from sparring.acting.search import ILLEGAL
 from sparring.games.go import rules
 from sparring.games.go.sgf.games import parse_game
 from sparring.loop.checkpoints import load_reference
 from sparring.methods.selfplay.games import GAMES_PER_CHUNK
-from sparring.methods.selfplay.network import ILLEGAL, Model
+from sparring.methods.selfplay.network import Model
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.methods.selfplay.training import value_targets

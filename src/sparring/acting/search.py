@@ -18,6 +18,9 @@ import numpy as np
 Expand = Callable[[Any, jax.Array], tuple[Any, jax.Array, jax.Array]]
 """`(positions, actions) -> (positions, masked logits, values for the player to move)`"""
 
+ILLEGAL = -1e9
+"""The logit of a masked action."""
+
 _VISIT_OFFSET, _VALUE_SCALE = 50.0, 0.1
 _UNTRIED = 0  # In place of a child: the root is nobody's.
 

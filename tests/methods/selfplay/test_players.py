@@ -8,16 +8,18 @@ import mctx
 import numpy as np
 import pytest
 
+from sparring.acting.puct import recurrent_fn
+from sparring.acting.search import ILLEGAL
 from sparring.arena.referees import Contestant
 from sparring.games.go import rules
 from sparring.games.go.sgf.games import parse_game
 from sparring.learner.devices import local_mesh
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.method import SelfPlay
-from sparring.methods.selfplay.network import ILLEGAL, Model
+from sparring.methods.selfplay.network import Model
 from sparring.methods.selfplay.players import (
     Choice,
-    expand_for_mctx,
+    expand,
     network_player,
     random_stone,
     tree_search,
@@ -89,7 +91,7 @@ def test_gumbel_search_is_mctxs(simulations, considered):
     def both(boards):
         logits, value = model.assess(None, boards)
         root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=boards)
-        step, illegal = partial(expand_for_mctx, model), ~rules.legal(boards)
+        step, illegal = partial(recurrent_fn, partial(expand, model, None)), ~rules.legal(boards)
         theirs = mctx.gumbel_muzero_policy(
             None, KEY, root, step, simulations, illegal, max_num_considered_actions=considered
         )

@@ -1,6 +1,8 @@
 """Many games at once, spread over this host's devices."""
 
 import math
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,7 +14,6 @@ from sparring.games.go import rules
 from sparring.games.go.record import BLACK, Record
 from sparring.games.go.rules import Boards
 from sparring.learner.devices import DATA, by_rows, replicated
-from sparring.learner.programs import Arrays, kept
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.players import Choice, Player
 from sparring.seeds import Seed
@@ -28,43 +29,16 @@ class Moved(NamedTuple):
     margin: np.ndarray  # [B], Black's, where the game is over
 
 
+@dataclass(frozen=True)
 class Mover:
-    """A player, compiled to move on every board. Devices never wait for each other's searches."""
+    """A player, compiled to move on every board. Devices never wait for each other's searches.
 
-    def __init__(
-        self, player: Player, mesh: Mesh, opener: Player | None = None, *, name: str | None = None
-    ) -> None:
-        """Movers of one `name` must play alike: they share a traced program across processes."""
+    Equal movers share one program, so a process traces it once for all its generations.
+    """
 
-        def move(params: Tree, boards: Boards, orders: jax.Array, words: jax.Array) -> Arrays:
-            start = rules.empty(len(orders), boards.size, 0)._replace(komi=boards.komi)
-            boards = rules.select(orders & RESTART > 0, start, boards)
-            opener_key, key = jax.random.split(jax.random.wrap_key_data(words))
-            otherwise = (opener or _passer)(None, boards, opener_key)
-            still = boards.over | (orders & WAIT > 0)
-            wanted = ~still & (orders & OPEN == 0)
-            actions, weights = _choose_where(wanted, player, params, boards, key, otherwise)
-            after = rules.select(still, boards, rules.play(boards, actions))
-            return *after, actions, weights, after.over, rules.margin(after, after.over)
-
-        def on_a_device(
-            params: Tree, boards: Boards, orders: jax.Array, words: jax.Array
-        ) -> tuple[Boards, Arrays]:
-            key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
-            program = kept(name, move) if name else move
-            results = program(params, boards, orders, jax.random.key_data(key))
-            return Boards(*results[: len(boards)]), results[len(boards) :]
-
-        rows, whole = PartitionSpec(DATA), PartitionSpec()
-        self._move = jax.jit(
-            jax.shard_map(
-                on_a_device,
-                mesh=mesh,
-                in_specs=(whole, rows, rows, whole),
-                out_specs=rows,
-                check_vma=False,
-            )
-        )
+    player: Player
+    mesh: Mesh
+    opener: Player | None = None
 
     def __call__(
         self, params: Tree, boards: Boards, seed: Seed, orders: np.ndarray | None = None
@@ -74,6 +48,31 @@ class Mover:
             orders = np.zeros(len(boards.komi), np.int8)
         boards, moved = self._move(params, boards, orders, seed.words())
         return boards, Moved(*map(np.asarray, moved))
+
+    @partial(jax.jit, static_argnums=0)
+    def _move(self, *arguments: Tree) -> Tree:
+        rows, whole = PartitionSpec(DATA), PartitionSpec()
+        return jax.shard_map(
+            self._on_a_device,
+            mesh=self.mesh,
+            in_specs=(whole, rows, rows, whole),
+            out_specs=rows,
+            check_vma=False,
+        )(*arguments)
+
+    def _on_a_device(
+        self, params: Tree, boards: Boards, orders: jax.Array, words: jax.Array
+    ) -> tuple[Boards, tuple[jax.Array, ...]]:
+        key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
+        opener_key, key = jax.random.split(key)
+        start = rules.empty(len(orders), boards.size, 0)._replace(komi=boards.komi)
+        boards = rules.select(orders & RESTART > 0, start, boards)
+        otherwise = (self.opener or _passer)(None, boards, opener_key)
+        still = boards.over | (orders & WAIT > 0)
+        wanted = ~still & (orders & OPEN == 0)
+        actions, weights = _choose_where(wanted, self.player, params, boards, key, otherwise)
+        after = rules.select(still, boards, rules.play(boards, actions))
+        return after, (actions, weights, after.over, rules.margin(after, after.over))
 
 
 RESTART, OPEN, WAIT = 1, 2, 4

@@ -1,15 +1,16 @@
 """A game for the report, with the network's heat map and value, before any search, at each move."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 from sgfmill.sgf import Sgf_game
 
+from sparring.games.go.rules import Boards
 from sparring.games.go.sgf.games import parse_game
 from sparring.games.go.sgf.writing import result_text
-from sparring.learner.programs import kept
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.network import Model
 from sparring.methods.selfplay.positions import replay_games
@@ -17,6 +18,12 @@ from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.reporting.page import replays
 
 _AT_ONCE = 16
+
+
+@partial(jax.jit, static_argnums=0)
+def _opinion(model: Model, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:
+    logits, values = model.assess(params, boards)
+    return jax.nn.softmax(logits), values
 
 
 def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any] | None:
@@ -29,18 +36,11 @@ def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any]
     moves, colours = np.append(played.moves, played.size**2), np.append(played.colours, 1)
     boards = replay_games([replace(played, moves=moves, colours=colours)])[0].boards
     stones = np.sign(boards.chains)
-
-    def assess(params: Tree, boards: Tree) -> tuple[jax.Array, jax.Array]:
-        logits, values = Model(recipe, np.dtype("float32")).assess(params, boards)
-        return jax.nn.softmax(logits), values
-
-    opinion = jax.jit(kept(f"opinion {recipe.network} {recipe.env}", assess))
-    parts = [
-        opinion(
-            params, jax.tree.map(lambda leaf, rows=rows: leaf.take(rows, 0, mode="clip"), boards)
-        )
-        for rows in (np.arange(first, first + _AT_ONCE) for first in range(0, length, _AT_ONCE))
-    ]
+    model, parts = Model(recipe, np.dtype("float32")), []
+    for first in range(0, length, _AT_ONCE):
+        rows = np.arange(first, first + _AT_ONCE)
+        some = Boards(*(field.take(rows, 0, mode="clip") for field in boards))
+        parts.append(_opinion(model, params, some))
     heat, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     names = Sgf_game.from_string(sgf)
     return replays.board_game(

@@ -1,21 +1,23 @@
 """The three learners' networks, behind one interface."""
 
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from sparring.acting.search import ILLEGAL
 from sparring.games.go import rules
 from sparring.games.go.rules import Boards
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.layers import SAMPLED, Trunk, pool
-from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.methods.selfplay.settings import Env, Network, SelfPlayRecipe
 from sparring.networks.cpu import fast_conv
 
 CERTAIN = 100.0
 """The logit of a result that the rules have settled."""
-ILLEGAL = -1e9
 _HIDDEN = 64
 
 
@@ -80,14 +82,25 @@ def result_value(margin: jax.Array, winner: jax.Array, points: int, reward: str)
     return jnp.where(jnp.isnan(margin), winner, (winner + jnp.clip(margin / points, -1, 1)) / 2)
 
 
+@dataclass(unsafe_hash=True)
 class Model:
+    """Compared by value, so that equal models share what JAX has traced."""
+
+    _network: Network
+    _env: Env
+    _dtype: Any
+    _fast_conv: bool
+
     def __init__(self, recipe: SelfPlayRecipe, dtype: Any, *, portable: bool = False) -> None:
         """A `portable` model does not depend on the kind of device that traces it."""
-        network = recipe.network
-        self._heads = Heads(network.learner, Trunk(network.channels, network.blocks, dtype))
-        self._env = recipe.env
+        self._network, self._env, self._dtype = recipe.network, recipe.env, jnp.dtype(dtype)
         suits = dtype == jnp.float32 and recipe.env.size <= fast_conv.LARGEST_BOARD
-        self._uses_toom = suits and not portable and jax.default_backend() == "cpu"
+        self._fast_conv = suits and not portable and jax.default_backend() == "cpu"
+
+    @property
+    def _heads(self) -> Heads:
+        network = self._network
+        return Heads(network.learner, Trunk(network.channels, network.blocks, self._dtype))
 
     def init(self, key: jax.Array) -> Tree:
         boards = jax.tree.map(jnp.asarray, rules.empty(1, self._env.size, self._env.komi))
@@ -99,7 +112,7 @@ class Model:
         sampled = {
             name: {"kernel": fast_conv.sample_kernel(layer["kernel"], self._env.size)}
             for name, layer in params["trunk"].items()
-            if self._uses_toom and layer["kernel"].ndim == 4
+            if self._fast_conv and layer["kernel"].ndim == 4
         }
         return Prepared({"params": params, SAMPLED: {"trunk": sampled}})
 
@@ -107,6 +120,7 @@ class Model:
         output: Any = self._heads.apply(self.prepare(params).variables, boards, with_policy)
         return Output(*output)
 
+    @partial(jax.jit, static_argnums=0)  # A search traces it for the root and for the leaves.
     def assess(self, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:
         """Masked move logits [B, P + 1] and values [B], corrected by what the rules settle."""
         output = self.apply(params, boards)

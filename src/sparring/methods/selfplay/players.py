@@ -1,24 +1,23 @@
 """Ways to choose a move: tree search, lookahead, the raw policy, and the fixed opponents."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import mctx
 
 from sparring.acting import search as gumbel
+from sparring.acting.search import ILLEGAL
 from sparring.errors import InputError
 from sparring.games.go import rules
 from sparring.games.go.record import BLACK, WHITE
 from sparring.games.go.rules import Boards
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.layers import playing_dtype
-from sparring.methods.selfplay.network import CERTAIN, ILLEGAL, Model
+from sparring.methods.selfplay.network import CERTAIN, Model
 from sparring.methods.selfplay.settings import BUILT_IN_PLAYERS, Search, SelfPlayRecipe
-
-_PUCT_CONSTANT = 1.5
 
 
 class Choice(NamedTuple):
@@ -27,7 +26,7 @@ class Choice(NamedTuple):
 
 
 Player = Callable[[Tree, Boards, jax.Array], Choice]
-"""Pure: `(params, boards, key)`."""
+"""Pure: `(params, boards, key)`. Players that compare equal share a compiled program."""
 
 
 def network_player(
@@ -40,17 +39,25 @@ def network_player(
 ) -> Player:
     """`explores` adds self-play's noise to PUCT's root; Gumbel search has the temperature alone."""
     model = Model(recipe, playing_dtype(search.precision), portable=portable)
+    return _NetworkPlayer(model, search, temperature, explores)
 
-    def choose(params: Tree, boards: Boards, key: jax.Array) -> Choice:
+
+@dataclass(frozen=True)
+class _NetworkPlayer:
+    model: Model
+    search: Search
+    temperature: float
+    explores: bool
+
+    def __call__(self, params: Tree, boards: Boards, key: jax.Array) -> Choice:
+        model, search, temperature = self.model, self.search, self.temperature
         params = model.prepare(params)
         if search.kind == "raw":
             return _sample(model.assess(params, boards)[0], temperature, key)
         if search.kind == "lookahead":
             return _sample(model.lookahead(params, boards), temperature, key)
-        found = tree_search(model, search, temperature, explores, params, boards, key)
+        found = tree_search(model, search, temperature, self.explores, params, boards, key)
         return Choice(found.actions, found.weights)
-
-    return choose
 
 
 def tree_search(
@@ -63,28 +70,17 @@ def tree_search(
     key: jax.Array,
 ) -> gumbel.Found:
     logits, value = model.assess(params, boards)
-    legal = rules.legal(boards)
-    if search.kind == "gumbel":
-        noise = temperature * jax.random.gumbel(jax.random.split(key)[1], logits.shape)
-        considered = min(search.considered, boards.points + 1)
-        step = partial(expand, model, params)
-        return gumbel.search(
-            step, boards, logits, value, legal, noise, search.simulations, considered
+    legal, step = rules.legal(boards), partial(expand, model, params)
+    if search.kind == "puct":
+        from sparring.acting import puct  # Importing mctx takes a tenth of a second.
+
+        alpha = 10 / boards.points if explores else None
+        return puct.search(
+            step, boards, logits, value, legal, key, search.simulations, temperature, alpha
         )
-    found = mctx.muzero_policy(
-        params,
-        key,
-        mctx.RootFnOutput(prior_logits=logits, value=value, embedding=boards),
-        partial(expand_for_mctx, model),
-        search.simulations,
-        ~legal,
-        qtransform=_mean_or_zero,
-        dirichlet_fraction=0.25 if explores else 0.0,
-        dirichlet_alpha=10 / boards.points,
-        pb_c_init=_PUCT_CONSTANT,
-        temperature=max(temperature, 1e-3),
-    )
-    return gumbel.Found(found.action, found.action_weights, found.search_tree.children_visits[:, 0])
+    noise = temperature * jax.random.gumbel(jax.random.split(key)[1], logits.shape)
+    considered = min(search.considered, boards.points + 1)
+    return gumbel.search(step, boards, logits, value, legal, noise, search.simulations, considered)
 
 
 def expand(
@@ -94,26 +90,6 @@ def expand(
     ended = before._replace(to_play=-before.to_play)
     after = rules.select(before.over, ended, rules.play(before, actions))
     return after, *model.assess(params, after)
-
-
-def expand_for_mctx(
-    model: Model, params: Tree, _: jax.Array, actions: jax.Array, before: Boards
-) -> tuple[mctx.RecurrentFnOutput, Boards]:
-    after, logits, value = expand(model, params, before, actions)
-    # The discount of -1 is the sign flip: one player's gain is the other's loss.
-    step = mctx.RecurrentFnOutput(
-        reward=jnp.zeros_like(value),
-        discount=-jnp.ones_like(value),
-        prior_logits=logits,
-        value=value,
-    )
-    return step, after
-
-
-def _mean_or_zero(tree: mctx.Tree, node: jax.Array) -> jax.Array:
-    """PUCT's Q: 0 for an unvisited move. mctx masks the root alone, so illegal moves sink here."""
-    q = jnp.where(tree.children_visits[node] > 0, tree.qvalues(node), 0.0)
-    return jnp.where(tree.children_prior_logits[node] > ILLEGAL / 2, q, ILLEGAL)
 
 
 def _sample(logits: jax.Array, temperature: float, key: jax.Array) -> Choice:
@@ -148,7 +124,14 @@ def _greedy(_: Tree, boards: Boards, key: jax.Array, *, smart: bool) -> Choice:
     )
 
 
+_BUILT_IN: dict[str, Player] = {
+    "random": _random,
+    "greedy": partial(_greedy, smart=False),
+    "smart-greedy": partial(_greedy, smart=True),
+}
+
+
 def built_in_player(name: str) -> Player:
     if name not in BUILT_IN_PLAYERS:
         raise InputError(f"There is no player '{name}'. Use one of: {', '.join(BUILT_IN_PLAYERS)}.")
-    return _random if name == "random" else partial(_greedy, smart=name == "smart-greedy")
+    return _BUILT_IN[name]

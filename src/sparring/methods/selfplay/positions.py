@@ -1,6 +1,5 @@
 """Replaying stored games into the positions that training sees."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,7 +9,6 @@ import numpy as np
 from sparring.games.go import rules
 from sparring.games.go.record import Record
 from sparring.games.go.rules import Boards
-from sparring.learner.programs import Arrays, kept
 from sparring.methods.selfplay.games import GAMES_PER_CHUNK, move_weights, search_targets
 
 _PLIES = 16  # Replayed per call, so that one compiled program serves games of every length.
@@ -29,15 +27,15 @@ class Positions(NamedTuple):
 
 
 @jax.jit
-@partial(kept, "start a replay")
-def _start(setup: jax.Array, komi: jax.Array) -> Arrays:
-    return tuple(rules.from_stones(setup, jnp.ones_like(komi), komi))
+def _start(setup: jax.Array, komi: jax.Array) -> Boards:
+    return rules.from_stones(setup, jnp.ones_like(komi), komi)
 
 
 @jax.jit
-@partial(kept, "replay")
-def _replay(boards: Boards, moves: jax.Array, colours: jax.Array) -> Arrays:
-    """The last boards' fields, those of all before them, and the ownership at the end.
+def _replay(
+    boards: Boards, moves: jax.Array, colours: jax.Array
+) -> tuple[Boards, Boards, jax.Array]:
+    """The last boards, all those before them, and the ownership at the end.
 
     `moves` and `colours` are [T, B]; past a game's end they are passes.
     """
@@ -54,7 +52,7 @@ def _replay(boards: Boards, moves: jax.Array, colours: jax.Array) -> Arrays:
         return rules.play(before, move), before
 
     boards, history = jax.lax.scan(ply, boards, (moves, colours))
-    return *boards, *history, rules.ownership(boards)
+    return boards, history, rules.ownership(boards)
 
 
 def replay_games(games: list[Record]) -> tuple[Positions, np.ndarray]:
@@ -80,12 +78,11 @@ def replay_games(games: list[Record]) -> tuple[Positions, np.ndarray]:
     parts = []
     # On the host's CPU: accelerators are busy with the updates.
     with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        boards = Boards(*_start(setup, komi))
+        boards = _start(setup, komi)
         for first in range(0, plies, _PLIES):
             part = slice(first, first + _PLIES)
-            *fields, ownership = _replay(boards, moves[part], colours[part])
-            boards = Boards(*fields[: len(boards)])
-            parts.append(Boards(*fields[len(boards) :]))
+            boards, history, ownership = _replay(boards, moves[part], colours[part])
+            parts.append(history)
 
     positions = Positions(
         boards=jax.tree.map(lambda *leaves: np.concatenate(leaves)[ply_of, game_of], *parts),

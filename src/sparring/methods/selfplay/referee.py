@@ -26,8 +26,7 @@ class GoReferee(MatchReferee):
     def __init__(self, recipe: SelfPlayRecipe) -> None:
         self.recipe = recipe
         self._mesh = local_mesh()
-        self._movers: dict[str, batched_play.Mover] = {}
-        self._opener = batched_play.Mover(random_stone, self._mesh, name="opener")
+        self._opener = batched_play.Mover(random_stone, self._mesh)
 
     def player(self, contestant: Contestant) -> Player:
         if contestant.params is None:
@@ -58,7 +57,11 @@ class GoReferee(MatchReferee):
             start, moved = self._opener(None, start, seed.child("opening", ply))
             opening.append(moved)
         sides = [
-            (self._mover(c), batched_play.on_devices(self._mesh, c.params)) for c in (first, second)
+            (
+                batched_play.Mover(self.player(c), self._mesh),
+                batched_play.on_devices(self._mesh, c.params),
+            )
+            for c in (first, second)
         ]
 
         halves = []
@@ -85,16 +88,6 @@ class GoReferee(MatchReferee):
 
     def illustrate(self, player: Contestant, record: str) -> dict[str, Any] | None:
         return illustrate(player.recipe or self.recipe, player.params, record)
-
-    def _mover(self, contestant: Contestant) -> batched_play.Mover:
-        """Checkpoints with the same network share one compiled program."""
-        player = self.player(contestant)
-        own = contestant.recipe or self.recipe
-        style = f"{self.recipe.match_search()} {self.recipe.evaluate.temperature}"
-        kind = contestant.name if contestant.params is None else f"{own.network} {own.env} {style}"
-        if kind not in self._movers:
-            self._movers[kind] = batched_play.Mover(player, self._mesh, name=f"match {kind}")
-        return self._movers[kind]
 
 
 def as_game(

@@ -76,7 +76,6 @@ class SelfPlayer:
                 network_player(recipe, search, temperature, explores=True),
                 self._mesh,
                 random_stone,
-                name=f"self-play {recipe.network} {recipe.env} {search} {temperature}",
             )
             for search in (recipe.search, quick)
         )

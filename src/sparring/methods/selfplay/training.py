@@ -4,13 +4,14 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from sparring.acting.search import ILLEGAL
 from sparring.games.go import rules, symmetry
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.methods.base import Experience
-from sparring.methods.selfplay.network import ILLEGAL, Model, result_value
+from sparring.methods.selfplay.network import Model, result_value
 from sparring.methods.selfplay.positions import Positions
 from sparring.methods.selfplay.replay import Replay
 from sparring.methods.selfplay.settings import SelfPlayRecipe
