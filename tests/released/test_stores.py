@@ -1,0 +1,63 @@
+"""A store of each method, as the release wrote it. Trained bits depend on the processor, so only
+stored ones are compared."""
+
+from pathlib import Path
+
+import pytest
+
+import sparring
+from tests.released import surface
+from tests.released.surface import cli_json, fields
+
+each_method = pytest.mark.parametrize("method", surface.METHODS)
+
+
+@each_method
+def test_it_opens_verifies_and_reports(method, seen, unpack):
+    unpack(method)
+    old = seen["lines"][method]
+    new = {command[0]: cli_json(*command) for command in surface.looking(method)}
+    for command in surface.looking(method):
+        assert fields(old[" ".join(command)]) <= fields(new[command[0]]), command
+    status = old[f"status {method}"]
+    for before, now in zip(status["generations"], new["status"]["generations"], strict=True):
+        assert {key: now[key] for key in before} == before
+    assert new["status"]["last_run"]["state"] == status["last_run"]["state"]
+    assert new["verify"]["ok"]
+    assert new["verify"]["objects"] == old[f"verify {method}"]["objects"]
+    assert status["generations"][1]["params_sha256"][:8] in str(new["lineage"])
+    assert method in Path("report.html").read_text()
+
+
+@each_method
+def test_its_policy_acts_as_it_did(method, seen, unpack):
+    unpack(method)
+    agent = sparring.load_policy(f"{method}@1")
+    assert surface.actions(agent) == pytest.approx(seen["lines"][method]["actions"], abs=1e-3)
+
+
+@pytest.mark.slow
+@each_method
+def test_it_trains_on_with_an_unchanged_recipe_and_its_old_data(method, seen, unpack):
+    unpack(method)
+    old = seen["lines"][method]["run"]
+    status = sparring.run("recipe.yaml")
+    assert fields(old) <= fields(status)
+    before, added = status["generations"][1:]
+    assert before["params_sha256"] == old["generations"][1]["params_sha256"]
+    assert added["params_sha256"] != before["params_sha256"]
+    assert set(added["changed"]) <= {"data.sources"}  # The folder has moved.
+    if method in ("selfplay", "goal"):
+        assert added["replay_size"] > before["replay_size"]
+        newest, parent = cli_json("lineage", f"{method}@2")["checkpoints"][:2]
+        assert newest["datasets"] == parent["datasets"] != []
+    assert cli_json("verify", method)["ok"]
+
+
+@pytest.mark.slow
+def test_the_other_commands_keep_their_fields(seen, unpack):
+    unpack("selfplay")
+    for command in surface.USING:
+        old = seen["lines"]["selfplay"][" ".join(command)]
+        assert fields(old) <= fields(cli_json(*command)), command
+    assert cli_json("verify", "selfplay")["ok"]
