@@ -6,4 +6,5 @@ labels:
 resources:
   - service-accounts.yaml
   - steps-role.yaml
+  - watch-role.yaml
   - jobsets-role.yaml

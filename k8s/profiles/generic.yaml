@@ -1,10 +1,10 @@
-# Any cluster, on CPUs, with the store on the S3 server that comes with Kubeflow Pipelines.
-# Goes with k8s/overlays/generic. Replace REGISTRY, and give --store s3://mlpipeline/sparring.
+# Any cluster with nodes of four cores, with the store on the S3 server that comes with Kubeflow
+# Pipelines. Goes with k8s/overlays/generic. Replace REGISTRY, and give --store s3://mlpipeline/sparring.
+# In a full Kubeflow, a namespace's keys reach only s3://mlpipeline/private/NAMESPACE/sparring.
 host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
 service_account: sparring
 image: REGISTRY/sparring-cpu:0.1.0
 env:
-  # Where Kubeflow still ships MinIO: http://minio-service.kubeflow:9000
   AWS_ENDPOINT_URL: http://seaweedfs.kubeflow:8333
   AWS_DEFAULT_REGION: us-east-1
 secrets:

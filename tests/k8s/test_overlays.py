@@ -13,6 +13,9 @@ ALLOWED = [
     "get secrets/mlpipeline-minio-artifact",
     "get pods",
     "list pods",
+    "patch pods --subresource=status",
+    "get workflows.argoproj.io",
+    "list workflows.argoproj.io",
     "get pods --subresource=log",
     "get jobs.batch",
     "create jobsets.jobset.x-k8s.io",
@@ -25,6 +28,8 @@ REFUSED = [
     "update configmaps/kfp-launcher",
     "create pods",
     "delete pods",
+    "patch pods",
+    "patch workflows.argoproj.io",
     "create pods --subresource=exec",
     "create jobs.batch",
     "create rolebindings",
@@ -32,31 +37,30 @@ REFUSED = [
     "create jobsets.jobset.x-k8s.io --namespace=default",
     "list nodes",
 ]
-# Enough of Argo's definition for kubectl to know the name.
-TASK_RESULTS = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "workflowtaskresults.argoproj.io"},
-    "spec": {
-        "group": "argoproj.io",
-        "scope": "Namespaced",
-        "names": {"plural": "workflowtaskresults", "kind": "WorkflowTaskResult"},
-        "versions": [
-            {
-                "name": "v1alpha1",
-                "served": True,
-                "storage": True,
-                "schema": {"openAPIV3Schema": {"type": "object"}},
-            }
-        ],
-    },
-}
+
+
+def definition(kind):
+    """Enough of Argo's definition for kubectl to know the name."""
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object"}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.argoproj.io"},
+        "spec": {
+            "group": "argoproj.io",
+            "scope": "Namespaced",
+            "names": {"plural": plural, "kind": kind},
+            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
 
 
 @pytest.fixture(scope="module")
 def kube(tmp_path_factory):
     with api_server(tmp_path_factory.mktemp("kube")) as kube:
-        kube.kubectl("apply", "-f", "-", body=TASK_RESULTS)
+        for kind in ("Workflow", "WorkflowTaskResult"):
+            kube.kubectl("apply", "-f", "-", body=definition(kind))
         kube.install_jobset_crd()
         for namespace in set(NAMESPACES.values()):
             kube.kubectl("create", "namespace", namespace)
@@ -91,7 +95,7 @@ def test_workers_may_do_nothing(kube):
     assert allowed(kube, "sparring-worker", "kubeflow", ALLOWED) == []
 
 
-def test_a_profiles_editor_gains_only_what_jobsets_need(kube):
+def test_a_profiles_editor_gains_only_what_watching_and_jobsets_need(kube):
     apply(kube, "multi-user")
     gained = allowed(kube, "default-editor", NAMESPACES["multi-user"], ALLOWED)
     assert gained == ALLOWED[ALLOWED.index("list pods") :]
