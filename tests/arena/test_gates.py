@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from sparring.arena.intervals import mean_interval, share_interval
-from sparring.arena.sequential_test import look
+from sparring.arena.sequential_test import sequential_test
 from sparring.recipe.sections.evaluation import Gate
 from tests.support.referees import (
     EloReferee,
@@ -40,7 +40,7 @@ def test_the_match_stops_as_soon_as_the_answer_is_clear(pair, passed, pairs):
 
 @pytest.mark.parametrize(("won", "outcome"), [(35, "promote"), (34, "continue")])
 def test_the_boundary_after_100_pairs(won, outcome):
-    assert look(np.repeat([0.5, 0, -0.5], [won, 50, 50 - won]), 100, Gate()) == outcome
+    assert sequential_test(np.repeat([0.5, 0, -0.5], [won, 50, 50 - won]), 100, Gate()) == outcome
 
 
 @pytest.mark.parametrize("lopsided", [0, 800])

@@ -1,20 +1,20 @@
 """The chain of evaluation metrics."""
 
 from contextlib import closing
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from sparring.arena.evidence import Challenge, Contestant
 from sparring.arena.metrics import run_chain
-from sparring.arena.referees import Contestant, Game, MatchReferee, MetricReferee
 from sparring.errors import InputError
-from sparring.loop.measure import _records
 from sparring.methods.base import build_method
 from sparring.recipe.loading import load_recipe
+from sparring.recipe.sections.evaluation import Evaluate
 from sparring.recipe.sections.metrics import Metric
 from sparring.seeds import Seed
 from tests.support.agents import gymnasium, random_params, recipe
+from tests.support.referees import ErrorReferee, ScriptedReferee
 
 
 def chain(batches, *metrics):
@@ -71,21 +71,17 @@ def test_every_step_in_a_host_environment_is_a_record():
 
 
 def test_games_and_held_out_measures_are_records_too():
-    class Matches(MatchReferee):
-        play = None
-
-    class Measures(MetricReferee):
-        def measure(self, agent):
-            return {"error": 0.25}
-
-    games = {3: [Game(1, "", ""), Game(0.5, "", "")], "random": [Game(1, "", "")]}
-    played = _records(None, SimpleNamespace(referee=Matches(), games=games, champion=3), None)
+    agent = Contestant("agent", {"strength": 0.25})
+    settings = Evaluate(pairs=1, gate={"kind": "always", "batch": 1}, opponents=["random"])
+    referee = ScriptedReferee([(1, 0.5), (1, 1)])
+    played = referee.gather(Challenge(agent, settings, Seed(0), {3: agent})).records()
     assert chain(played, {"name": "mean", "field": "points", "by": "opponent"})[0] == {
         "mean/points/opponent=champion": 0.75,
         "mean/points/opponent=random": 1,
     }
-    measured = _records(None, SimpleNamespace(referee=Measures()), None)
-    assert chain(measured, {"name": "mean", "field": "error"})[0] == {"mean/error": 0.25}
+    measured = ErrorReferee().gather(Challenge(agent, Evaluate(), Seed(0))).records()
+    found = chain(measured, {"name": "mean", "field": "validation_error"})[0]
+    assert found == {"mean/validation_error": 0.25}
 
 
 @pytest.mark.parametrize(

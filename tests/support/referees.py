@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from sparring.arena.evidence import Challenge
 from sparring.arena.referees import Contestant, EpisodeReferee, Game, MatchReferee, MetricReferee
-from sparring.arena.tournament import Tournament
+from sparring.arena.tournament import judge
 from sparring.recipe.sections.evaluation import Evaluate
 from sparring.seeds import Seed
 
@@ -79,9 +80,10 @@ class ErrorReferee(MetricReferee):
 
 def evaluation(referee, ours, theirs=0.0, seed=0, **settings):
     """A challenger of strength `ours` against a champion of strength `theirs`."""
-    tournament = Tournament(referee, Evaluate.model_validate(settings), 0, Seed(seed))
-    champion = Contestant("line@0", {"strength": theirs})
-    return tournament.run(Contestant("line@1", {"strength": ours}), {0: champion})
+    challenger = Contestant("line@1", {"strength": ours})
+    rivals = {0: Contestant("line@0", {"strength": theirs})}
+    challenge = Challenge(challenger, Evaluate.model_validate(settings), Seed(seed), rivals)
+    return judge(referee, challenge).evaluation
 
 
 def promotion_rate(referee, ours, theirs, trials, **settings):

@@ -1,1 +1,1 @@
-"""Comparing checkpoints: matches, gates, ratings, GTP."""
+"""Comparing checkpoints: referees, gates, ratings."""

@@ -4,43 +4,32 @@ Each takes its results batch by batch, and asks for no more once the answer is c
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from sparring.arena.evidence import Evidence, Game
 from sparring.arena.intervals import mean_interval, points_interval
-from sparring.arena.referees import Game
-from sparring.arena.results import FloorResult, Interval
-from sparring.arena.samples import Episodes, distinct_pairs
-from sparring.arena.sequential_test import look
+from sparring.arena.results import FloorResult, Interval, Verdict
+from sparring.arena.sequential_test import sequential_test
 from sparring.recipe.sections.evaluation import Floor, Gate, GateKind
 
 _ALWAYS = "the gate is 'always'"
 
 
-@dataclass(frozen=True)
-class Finding:
-    passed: bool
-    reason: str
-    estimate: float
-    interval: Interval | None = None
-    games: int = 0
-    distinct_games: int = 0
-
-
 def judge_games(
     kind: GateKind, gate: Gate, batches: Iterable[list[Game]]
-) -> tuple[Finding, list[Game]]:
+) -> tuple[Verdict, list[Game]]:
     """The estimate is the challenger's share of the points. Also returns the games it took."""
     games: list[Game] = []
-    outcome = "continue"
+    decision = "continue"
     for batch in batches:
         games += batch
         if kind == "sequential":
-            outcome = look(distinct_pairs(games) - 0.5, len(games) // 2, gate)
-            if outcome != "continue":
+            decision = sequential_test(_distinct_pairs(games) - 0.5, len(games) // 2, gate)
+            if decision != "continue":
                 break
-    pairs = distinct_pairs(games)
+    pairs = _distinct_pairs(games)
     share = float(pairs.mean())
     evidence = f"{share:.1%} of the points in {len(games)} games"
     if 2 * len(pairs) < len(games):
@@ -48,31 +37,32 @@ def judge_games(
     if all(game.points == 0.5 for game in games):
         passed, reason = False, f"all {len(games)} games were drawn"
     elif kind == "sequential":
-        passed, reason = _tested(outcome == "promote", evidence)
+        passed, reason = _tested(decision == "promote", evidence)
     elif kind == "threshold":
         passed, reason = _compared(share >= gate.threshold, evidence, f"{gate.threshold:.1%}")
     else:
         passed, reason = True, f"{_ALWAYS}: {evidence}"
-    distinct = len({game.fingerprint for game in games})
-    return Finding(passed, reason, share, points_interval(pairs), len(games), distinct), games
+    counts = {"games": len(games), "distinct_games": len({game.fingerprint for game in games})}
+    return _verdict(passed, reason, share, points_interval(pairs), **counts), games
 
 
 def judge_paired(
     gate: Gate, score: str, batches: Iterable[tuple[np.ndarray, np.ndarray]]
-) -> Finding:
+) -> Verdict:
     """Batches are (challenger's, champion's) on equal seeds. The estimate is the mean gain."""
     gains = np.empty(0)
-    outcome = "continue"
+    decision = "continue"
     for ours, theirs in batches:
         gains = np.concatenate([gains, _gain(ours, theirs)])
-        if (outcome := look(gains, len(gains), gate)) != "continue":
+        if (decision := sequential_test(gains, len(gains), gate)) != "continue":
             break
     mean = float(gains.mean())
-    passed, reason = _tested(outcome == "promote", f"{score} {mean:+.4g} on {len(gains)} seeds")
-    return Finding(passed, reason, mean, mean_interval(gains), 2 * len(gains), 2 * len(gains))
+    passed, reason = _tested(decision == "promote", f"{score} {mean:+.4g} on {len(gains)} seeds")
+    count = 2 * len(gains)
+    return _verdict(passed, reason, mean, mean_interval(gains), games=count, distinct_games=count)
 
 
-def judge_episodes(kind: GateKind, gate: Gate, score: str, values: np.ndarray) -> Finding:
+def judge_episodes(kind: GateKind, gate: Gate, score: str, values: np.ndarray) -> Verdict:
     """The gates that need no champion. The estimate is the challenger's mean."""
     mean = float(values.mean())
     evidence = f"{score} {mean:.4g} over {len(values)} episodes"
@@ -80,38 +70,33 @@ def judge_episodes(kind: GateKind, gate: Gate, score: str, values: np.ndarray) -
         passed, reason = _compared(mean >= gate.threshold, evidence, f"{gate.threshold:g}")
     else:
         passed, reason = True, f"{_ALWAYS}: {evidence}"
-    return Finding(passed, reason, mean, mean_interval(values), len(values), len(values))
+    count = len(values)
+    return _verdict(passed, reason, mean, mean_interval(values), games=count, distinct_games=count)
 
 
 def judge_metric(
     kind: GateKind, gate: Gate, score: str, ours: float, theirs: float | None
-) -> Finding:
+) -> Verdict:
     """Lower is better. The estimate is the challenger's value."""
     evidence = f"{score} {ours:.4g}"
     if theirs is not None:
         lower = bool(_gain(np.array(ours), np.array(theirs)) < 0)
         relation = "below" if lower else "not below"
-        return Finding(lower, f"{evidence} is {relation} the champion's {theirs:.4g}", ours)
+        return _verdict(lower, f"{evidence} is {relation} the champion's {theirs:.4g}", ours)
     if kind == "threshold":
-        return Finding(*_compared(ours <= gate.threshold, evidence, f"{gate.threshold:g}"), ours)
-    return Finding(True, f"{_ALWAYS}: {evidence}", ours)
+        return _verdict(*_compared(ours <= gate.threshold, evidence, f"{gate.threshold:g}"), ours)
+    return _verdict(True, f"{_ALWAYS}: {evidence}", ours)
 
 
-def check_floors(
-    floors: Sequence[Floor], scores: dict[str, float], episodes: Episodes
-) -> list[FloorResult]:
-    return [_check_floor(floor, scores, episodes) for floor in floors]
-
-
-def _check_floor(floor: Floor, scores: dict[str, float], episodes: Episodes) -> FloorResult:
-    if floor.score not in scores:
+def check_floor(floor: Floor, evidence: Evidence) -> FloorResult:
+    if floor.score not in evidence.scores:
         reason = f"there is no score against {floor.score}"
         return FloorResult(score=floor.score, value=None, held=False, reason=reason)
     if floor.under is None:
-        value = scores[floor.score]
+        value = evidence.scores[floor.score]
         found = f"{floor.score} is {value:.4g}"
     else:
-        under = episodes[floor.score] < floor.under
+        under = evidence.episodes[floor.score] < floor.under
         value = float(under.mean())
         found = (
             f"{floor.score} is under {floor.under:g} in {under.sum()} of {len(under)} episodes, "
@@ -124,6 +109,21 @@ def _check_floor(floor: Floor, scores: dict[str, float], episodes: Episodes) -> 
     else:
         held, reason = True, found
     return FloorResult(score=floor.score, value=value, held=held, reason=reason)
+
+
+def _distinct_pairs(games: Sequence[Game]) -> np.ndarray:
+    """The first player's share of the points in each pair. A pair that is repeated counts once."""
+    shares = {
+        (one.fingerprint, other.fingerprint): (one.points + other.points) / 2
+        for one, other in zip(games[::2], games[1::2], strict=True)
+    }
+    return np.array(list(shares.values()))
+
+
+def _verdict(
+    passed: bool, reason: str, estimate: float, interval: Interval | None = None, **counts: Any
+) -> Verdict:
+    return Verdict(passed=passed, reason=reason, estimate=estimate, interval=interval, **counts)
 
 
 def _gain(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

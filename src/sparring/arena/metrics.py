@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sparring.arena.referees import Records
+from sparring.arena.evidence import Records
 from sparring.recipe.sections.metrics import Metric
 
 MOST_STORED = 10_000

@@ -1,40 +1,65 @@
-"""The three ways in which a method lets its checkpoints be compared."""
+"""How a method's checkpoints are compared: by games, by episodes, or on held-out data."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, ClassVar
 
 import numpy as np
 
+from sparring.arena import gates
+from sparring.arena.evidence import (
+    Challenge,
+    Contestant,
+    Evidence,
+    Game,
+    Records,
+    UnsoundError,
+    collection,
+    tally,
+)
+from sparring.arena.intervals import mean_interval, share_interval
+from sparring.errors import InputError, SparringError
+from sparring.recipe.sections.evaluation import CHAMPION, ENGINE_PREFIX, RefereeKind
 from sparring.seeds import Seed
 
-Records = dict[str, np.ndarray]
-"""What `evaluate.metrics` reads: by the name of a field, one value for each record."""
+_MAX_FAILURE = 500
 
 
-@dataclass(frozen=True)
-class Contestant:
-    name: str
-    """`LINE@7` for a checkpoint; else a built-in opponent such as `random`, or `gtp:COMMAND`."""
-    params: Any = None
-    recipe: Any = None
-    """The recipe that a checkpoint was trained by, which says what network it is."""
+class Referee(ABC):
+    judged_by: ClassVar[RefereeKind]
+    """Says which gates and floors apply."""
+    score: str | None = None
+    """What the gate compares unless the recipe says otherwise. Games have none."""
+    meets_past_champions: ClassVar[bool] = False
+
+    @abstractmethod
+    def gather(self, challenge: Challenge) -> Evidence:
+        """May raise `UnsoundError`, or `SettingError` for a setting that it cannot apply."""
+
+    def rehearse(self, challenge: Challenge) -> int:
+        """For `bench`: does a part of the work. Returns how many make the whole, or 0."""
+        return 0
+
+    def meet(
+        self, first: Contestant, second: Contestant, pairs: int, batch: int, seed: Seed
+    ) -> Iterator[list[Game]]:
+        """Pairs of games between two, `batch` pairs at a time."""
+        raise InputError(
+            f"{first.name} cannot meet {second.name}: this method has no games for two. "
+            "`sparring status` has its scores, and `sparring play` shows an episode."
+        )
+
+    def close(self) -> None:  # noqa: B027 - most hold nothing
+        """Releases engines, environments and data."""
 
 
-@dataclass(frozen=True)
-class Game:
-    points: float
-    """The first contestant's: 1, 0.5 or 0."""
-    fingerprint: str
-    """Equal for two games with the same moves."""
-    record: str
-    """The game as text, such as one SGF game tree."""
-
-
-class MatchReferee(ABC):
+class MatchReferee(Referee):
     """Two players meet."""
 
+    judged_by = "match"
+    meets_past_champions = True
     record_suffix = ".sgf"
 
     @abstractmethod
@@ -42,21 +67,74 @@ class MatchReferee(ABC):
         """`2 * pairs` games. Games `2i` and `2i + 1` share an opening, with colours swapped."""
 
     def illustrate(self, player: Contestant, record: str) -> dict[str, Any] | None:
-        """One of the player's games for the report (see `reporting/exhibits.py`)."""
+        """One of the player's games for the report (see `reporting/page/replays.py`)."""
         return None
 
-    def close(self) -> None:  # noqa: B027 - only outside engines need it
-        """Stops whatever was started for the games."""
+    def meet(
+        self, first: Contestant, second: Contestant, pairs: int, batch: int, seed: Seed
+    ) -> Iterator[list[Game]]:
+        for start in range(0, pairs, batch):
+            games = self.play(first, second, batch, seed.child(start))
+            if len(games) != 2 * batch:
+                raise UnsoundError(
+                    f"{len(games) or 'no'} games came back from {batch} pairs against {second.name}"
+                )
+            if any(game.points not in (0, 0.5, 1) for game in games):
+                raise UnsoundError(f"a game against {second.name} has no valid result")
+            yield games[: 2 * (pairs - start)]
+
+    def gather(self, challenge: Challenge) -> Evidence:
+        challenger, champion = challenge.challenger, challenge.champion
+        settings, evidence = challenge.settings, Evidence()
+        opponents: dict[int | str, Contestant] = {n: Contestant(n) for n in settings.opponents}
+        opponents.update(challenge.rivals.items())
+        played: dict[int | str, list[Game]] = {}
+
+        def batches(opponent: int | str, pairs: int) -> Iterator[list[Game]]:
+            challenge.progress(len(played), len(opponents))
+            seed = challenge.seed.child("match", opponent)
+            return self.meet(challenger, opponents[opponent], pairs, challenge.batch, seed)
+
+        if champion is not None:
+            kind = settings.gate_kind(self.judged_by)
+            pairs = settings.pairs if kind == "always" else settings.gate.pairs
+            evidence.verdict, played[champion] = gates.judge_games(
+                kind, settings.gate, batches(champion, pairs)
+            )
+        for opponent in (other for other in opponents if other != champion):
+            try:
+                played[opponent] = list(chain.from_iterable(batches(opponent, settings.pairs)))
+            except SparringError as error:
+                # The plan is frozen: failing the step would stop the line at this engine for good.
+                if not str(opponent).startswith(ENGINE_PREFIX):
+                    raise
+                evidence.failures[str(opponent)] = str(error)[:_MAX_FAILURE]
+        records = []
+        for index, (opponent, games) in enumerate(played.items()):
+            evidence.matches.append(counts := tally(opponent, games))
+            # Numbered, since an engine's name may be any text.
+            evidence.files[f"match-{index}{self.record_suffix}"] = collection(games)
+            name = CHAMPION if opponent == champion else opponent
+            points = np.array([game.points for game in games])
+            records.append({"points": points, "opponent": np.full(len(games), str(name))})
+            if isinstance(name, str):
+                evidence.scores[name] = share = counts.wins / counts.games
+                evidence.intervals[name] = share_interval(share, counts.distinct_games)
+            if index == 0:
+                best = games[points.argmax()]
+        evidence.records = lambda: records
+        evidence.replay = lambda: self.illustrate(challenger, best.record) if played else None
+        return evidence
 
 
-class EpisodeReferee(ABC):
+class EpisodeReferee(Referee):
     """One agent acts alone."""
 
-    score = "return"
-    """What the gate compares unless the recipe says otherwise."""
+    judged_by = "episode"
+    score: str = "return"
 
     @abstractmethod
-    def run(self, agent: Contestant, episodes: int, seed: Seed) -> dict[str, np.ndarray]:
+    def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
         """Scores such as `return`, `success` and `length`, one per episode.
 
         Equal seeds give every agent the same starts, in an environment apart from training's.
@@ -67,18 +145,58 @@ class EpisodeReferee(ABC):
         yield self.run(agent, episodes, seed)
 
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any] | None:
-        """An episode for the report (see `reporting/exhibits.py`)."""
+        """An episode for the report (see `reporting/page/replays.py`)."""
         return None
 
-    def close(self) -> None:  # noqa: B027 - only host environments need it
-        """Releases the environments."""
+    def rehearse(self, challenge: Challenge) -> int:
+        settings, batch = challenge.settings, challenge.batch
+        self.run(challenge.challenger, batch, challenge.seed)
+        return math.ceil(settings.pairs / batch) + 2 * math.ceil(settings.gate.pairs / batch)
+
+    def gather(self, challenge: Challenge) -> Evidence:
+        challenger, settings, size = challenge.challenger, challenge.settings, challenge.batch
+        gate, seed, total = settings.gate, challenge.seed, settings.pairs + settings.gate.pairs
+        kind, score = settings.gate_kind(self.judged_by), gate.score or self.score
+        played: list[Records] = []
+
+        def batches(agent: Contestant, purpose: str, count: int) -> Iterator[Records]:
+            for start in range(0, count, size):
+                found = _finite(self.run(agent, size, seed.child(purpose, start)), agent)
+                if not found or any(values.shape != (size,) for values in found.values()):
+                    raise UnsoundError(f"{agent.name} has no score for each of {size} episodes")
+                batch = {name: values[: count - start] for name, values in found.items()}
+                if agent is challenger:
+                    played.append(batch)
+                    challenge.progress(min(len(played) * size, total), total)
+                yield batch
+
+        # Scores come from episodes of their own: those that passed a gate would flatter the agent.
+        scored = _joined(batches(challenger, "scores", settings.pairs))
+        settings.check(self.judged_by, scored)
+        evidence = Evidence(
+            {name: float(values.mean()) for name, values in scored.items()},
+            {name: found for name, values in scored.items() if (found := mean_interval(values))},
+            records=lambda: self.records(challenger, settings.pairs, seed.child("metrics")),
+            replay=lambda: self.illustrate(challenger, seed.child("exhibit")),
+        )
+        if challenge.champion is not None:
+            ours = batches(challenger, "gate", gate.pairs)
+            if kind == "paired":
+                theirs = batches(challenge.rivals[challenge.champion], "gate", gate.pairs)
+                both = ((a[score], b[score]) for a, b in zip(ours, theirs, strict=True))
+                evidence.verdict = gates.judge_paired(gate, score, both)
+            else:
+                values = (_joined(ours) if kind == "threshold" else scored)[score]
+                evidence.verdict = gates.judge_episodes(kind, gate, score, values)
+        evidence.episodes = _joined(played)
+        return evidence
 
 
-class MetricReferee(ABC):
-    """There is no environment, only held-out data."""
+class MetricReferee(Referee):
+    """There is no environment, only held-out data. A lower score is better."""
 
-    score = "validation_error"
-    """The lower-is-better measure that the gate compares unless the recipe says otherwise."""
+    judged_by = "metric"
+    score: str = "validation_error"
 
     @abstractmethod
     def measure(self, agent: Contestant) -> dict[str, float]: ...
@@ -87,8 +205,35 @@ class MetricReferee(ABC):
         """Batches for `evaluate.metrics`; unless overridden, the one record is the measures."""
         yield {name: np.array([value]) for name, value in self.measure(agent).items()}
 
-    def close(self) -> None:  # noqa: B027 - most hold nothing
-        """Releases the data."""
+    def rehearse(self, challenge: Challenge) -> int:
+        self.measure(challenge.challenger)
+        return 2
+
+    def gather(self, challenge: Challenge) -> Evidence:
+        def measured(agent: Contestant) -> dict[str, float]:
+            if not (scores := _finite(self.measure(agent), agent)):
+                raise UnsoundError(f"nothing was measured for {agent.name}")
+            return {name: float(value) for name, value in scores.items()}
+
+        settings, ours = challenge.settings, measured(challenge.challenger)
+        kind, score = settings.gate_kind(self.judged_by), settings.gate.score or self.score
+        settings.check(self.judged_by, ours)
+        evidence = Evidence(ours, records=lambda: self.records(challenge.challenger))
+        if (champion := challenge.champion) is not None:
+            # The champion is measured again, since the held-out data may have grown.
+            theirs = measured(challenge.rivals[champion])[score] if kind == "metric" else None
+            evidence.verdict = gates.judge_metric(kind, settings.gate, score, ours[score], theirs)
+        return evidence
 
 
-Referee = MatchReferee | EpisodeReferee | MetricReferee
+def _finite(scores: Mapping[str, Any], agent: Contestant) -> Records:
+    arrays = {name: np.asarray(values, np.float64) for name, values in scores.items()}
+    for name, values in arrays.items():
+        if not np.isfinite(values).all():
+            raise UnsoundError(f"the {name} of {agent.name} is not finite")
+    return arrays
+
+
+def _joined(batches: Iterable[Records]) -> Records:
+    batches = list(batches)
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

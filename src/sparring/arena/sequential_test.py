@@ -7,10 +7,10 @@ import numpy as np
 
 from sparring.recipe.sections.evaluation import Gate
 
-Outcome = Literal["promote", "reject", "continue"]
+Decision = Literal["promote", "reject", "continue"]
 
 
-def look(differences: np.ndarray, played: int, gate: Gate) -> Outcome:
+def sequential_test(differences: np.ndarray, played: int, gate: Gate) -> Decision:
     """One look at the challenger's lead in each independent pair, after `played` pairs.
 
     z = Σd / √Σd² needs no variance and no reward scale. It must cross an O'Brien–Fleming boundary,

@@ -22,9 +22,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_RULES_WITHOUT_A_CHECKPOINT = "go-small"
 _IN_PLAY = {"search.kind": "evaluate.search", "search.simulations": "evaluate.simulations"}
-_PLAYERS = "A reference, random, greedy, smart-greedy or 'gtp:COMMAND'."
+_PLAYERS = "A reference, or a built-in player. Go has random, greedy, smart-greedy, 'gtp:COMMAND'."
 
 PlayerOverrides = Annotated[
     list[str] | None,
@@ -46,6 +45,9 @@ def match(
         float | None, typer.Option(metavar="POINTS", help="Default: the first checkpoint's.")
     ] = None,
     sgf: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the games.")] = None,
+    recipe: Annotated[
+        str, typer.Option(metavar="NAME|FILE", help="Sets the game if no player is a checkpoint.")
+    ] = "go-small",
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -53,20 +55,17 @@ def match(
     if sgf and not _is_writable(sgf):
         raise InputError(f"--sgf {sgf} cannot be written. Name a file in a folder that exists.")
     _keep_compiled_programs()
-    from sparring.arena.samples import tally
+    from sparring.arena.evidence import collection, tally
     from sparring.seeds import Seed
     from sparring.tools.match import line_up, play_match
 
     rules = {"env.size": size, "env.komi": komi}
     changes = [f"{key}={value}" for key, value in rules.items() if value is not None]
     opened = open_store(store)
-    recipe, (first, second) = line_up(
-        opened, [a, b], changes + _for_play(overrides), _RULES_WITHOUT_A_CHECKPOINT
-    )
-    played = play_match(opened, recipe, first, second, games, Seed(seed, "match"))
+    game, (first, second) = line_up(opened, [a, b], changes + _for_play(overrides), recipe)
+    played = play_match(opened, game, first, second, games, Seed(seed, "match"))
     if sgf:
-        text = "".join(f"{game.record.rstrip()}\n" for game in played)
-        sgf.write_text(text, encoding="utf-8", errors="replace")
+        sgf.write_text(collection(played), encoding="utf-8", errors="replace")
     counts = tally(second.name, played)
     result = {
         "a": first.name,

@@ -3,6 +3,7 @@
 MOVED = {
     "arena.gtp": "games.go.gtp.client",
     "arena.gtp_server": "games.go.gtp.server",
+    "arena.samples": "arena.evidence",
     "arena.sequential": "arena.sequential_test",
     "components": "backends.kubeflow.components",
     "components.collect": "backends.kubeflow.components.collect",
@@ -95,7 +96,7 @@ MOVED = {
     "stages.generation": "loop.generation",
     "stages.ingest": "loop.datasets",
     "stages.matches": "tools.match",
-    "stages.measure": "loop.measure",
+    "stages.measure": "loop.stages.evaluate",
     "stages.origins": "backends.kubeflow.run_links",
     "stages.parameters": "loop.parameters",
     "stages.promote": "loop.stages.promote",

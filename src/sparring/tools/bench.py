@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from sparring.arena.referees import EpisodeReferee, MetricReferee
+from sparring.arena.evidence import Challenge
 from sparring.errors import InputError, TerminatedError
 from sparring.learner.loop import Hooks, Loop
 from sparring.learner.stopwatch import Stopwatch
@@ -86,14 +86,6 @@ def _time_evaluation(method: Method[Any], work: Generation) -> dict[str, float]:
     """For a gate that runs to its end. Games between two are the method's to estimate."""
     assert work.plan.parent is not None
     agent = load_checkpoint(work.store, work.plan.parent).contestant()
-    settings = work.recipe.evaluate
-    batch = min(settings.gate.batch, settings.gate.pairs)
     with closing(method.referee(work.experience)) as referee, Stopwatch() as watch:
-        if isinstance(referee, MetricReferee):
-            referee.measure(agent)
-            return {"evaluate": 2 * watch.working}
-        if isinstance(referee, EpisodeReferee):
-            referee.run(agent, batch, work.seed("evaluate"))
-            batches = math.ceil(settings.pairs / batch) + 2 * math.ceil(settings.gate.pairs / batch)
-            return {"evaluate": batches * watch.working}
-    return {}
+        parts = referee.rehearse(Challenge(agent, work.recipe.evaluate, work.seed("evaluate")))
+        return {"evaluate": parts * watch.working} if parts else {}

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 
-from sparring.arena.referees import Contestant, Game, MatchReferee
-from sparring.arena.samples import game_batches
+from sparring.arena.evidence import Contestant, Game
 from sparring.errors import InputError
-from sparring.games.go.gtp.client import engine_arguments, is_engine
 from sparring.learner import devices
 from sparring.loop.checkpoints import Checkpoint, load_reference
 from sparring.methods.base import Experience, build_method
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from sparring.recipe.schema import Recipe
+from sparring.recipe.sections.evaluation import ENGINE_PREFIX
 from sparring.seeds import Seed
 from sparring.store.store import Store
 
@@ -25,9 +24,9 @@ def load_player(store: Store, reference: str, overrides: Sequence[str]) -> Check
     checkpoint = load_reference(store, reference)
     recipe = recipe_from_json(checkpoint.recipe.to_json(), overrides)
     trained, wanted = checkpoint.recipe.checkpoint_shape(), recipe.checkpoint_shape()
-    if misfits := [f"{key}={value}" for key, value in trained.items() if wanted.get(key) != value]:
+    if fixed := [f"{key}={value}" for key, value in trained.items() if wanted.get(key) != value]:
         raise InputError(
-            f"{checkpoint.name} was trained with {', '.join(misfits)}, which cannot be changed."
+            f"{checkpoint.name} was trained with {', '.join(fixed)}, which cannot be changed."
         )
     return replace(checkpoint, recipe=recipe)
 
@@ -35,35 +34,30 @@ def load_player(store: Store, reference: str, overrides: Sequence[str]) -> Check
 def line_up(
     store: Store, names: Sequence[str], overrides: Sequence[str], fallback: str
 ) -> tuple[Recipe, list[Contestant]]:
-    """The players, and the recipe that sets the game: the first checkpoint's, else `fallback`."""
-    built_in = load_recipe(fallback).evaluate.players or ()
-    others = ", ".join(f"{name}COMMAND" if is_engine(name) else name for name in built_in)
-    players = []
-    for name in names:
-        if is_engine(name):
-            engine_arguments(name)
-            players.append(Contestant(name))
-        elif name in built_in:
-            players.append(Contestant(name))
-        elif "@" not in name and name not in (lines := store.line_names()):
+    """The players, and the recipe that sets the game: the first checkpoint's, else `fallback`.
+
+    That recipe's method names the built-in players, which go before lines of the same name.
+    """
+    lines = store.line_names()
+    stored = [n for n in names if not n.startswith(ENGINE_PREFIX) and ("@" in n or n in lines)]
+    loaded = {name: load_player(store, name, overrides).contestant() for name in stored}
+    built_in = {name for each in loaded.values() for name in each.recipe.evaluate.players or ()}
+    trained = {name: each for name, each in loaded.items() if name not in built_in}
+    recipe = next(iter(trained.values())).recipe if trained else load_recipe(fallback, overrides)
+    known = recipe.evaluate.players  # If the method lists none, its referee takes any name.
+    for name in (name for name in names if name not in trained):
+        if known and (ENGINE_PREFIX if name.startswith(ENGINE_PREFIX) else name) not in known:
+            others = ", ".join(known).replace(ENGINE_PREFIX, f"{ENGINE_PREFIX}COMMAND")
             raise InputError(
                 f"There is no line {name!r} in the store {store.uri} (it has: "
                 f"{', '.join(lines) or 'no lines'}), and the other players are "
                 f"{others}. Check the name and --store."
             )
-        else:
-            players.append(load_player(store, name, overrides).contestant())
-    trained = [player for player in players if player.recipe]
-    for player in trained:
-        if player.recipe.evaluate.referee != "match":
-            raise InputError(
-                f"{player.name} was trained by '{player.recipe.method}', which has no games for "
-                "two. `sparring status` has its scores, and `sparring play` shows an episode."
-            )
-    if len({_game_of(player.recipe) for player in trained}) > 1:
-        games = " and ".join(f"{each.name} has {_game_of(each.recipe)}" for each in trained)
-        raise InputError(f"The players do not share a game: {games}.")
-    return trained[0].recipe if trained else load_recipe(fallback, overrides), players
+    games = {each.name: _game_of(each.recipe) for each in trained.values()}
+    if len(set(games.values())) > 1:
+        both = " and ".join(f"{name} has {game}" for name, game in games.items())
+        raise InputError(f"The players do not share a game: {both}.")
+    return recipe, [trained.get(name) or Contestant(name) for name in names]
 
 
 def play_match(
@@ -73,10 +67,8 @@ def play_match(
     devices.configure(recipe)
     pairs = math.ceil(games / 2)
     batch = math.ceil(pairs / math.ceil(pairs / _MOST_PAIRS_AT_ONCE))
-    referee = build_method(recipe).referee(Experience(store, [], [], 0))
-    assert isinstance(referee, MatchReferee)
-    with closing(referee):
-        batches = game_batches(referee, first, second, pairs, batch, seed)
+    with closing(build_method(recipe).referee(Experience(store, [], [], 0))) as referee:
+        batches = referee.meet(first, second, pairs, batch, seed)
         return [game for played in batches for game in played][:games]
 
 

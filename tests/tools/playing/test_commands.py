@@ -65,7 +65,6 @@ def test_a_match_that_cannot_be_saved_is_not_played(tmp_path):
         (["tiny", "random"], ["network.blocks=2"], "trained with network.blocks=1"),
         (["tiny", "gredy"], [], "no line 'gredy'.*random, greedy"),
         (["tiny@9", "random"], [], "no generation 9"),
-        (["tiny", "gtp:no-such-engine"], [], "no program"),
     ],
 )
 def test_players_that_cannot_meet(lines, names, overrides, message):

@@ -1,19 +1,21 @@
 """The evaluate stage: a challenger's tournament, and the verdict that the promote stage acts on."""
 
 import json
-from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from sparring.arena.referees import Contestant, EpisodeReferee, Game, MatchReferee, Referee
+from sparring.arena.evidence import Challenge, Contestant, Evidence
+from sparring.arena.metrics import run_chain
+from sparring.arena.referees import Referee
 from sparring.arena.results import CHAIN_BLOB, EXHIBIT_BLOB
-from sparring.arena.tournament import Tournament
+from sparring.arena.tournament import forfeit, judge
 from sparring.errors import InputError
 from sparring.learner.devices import configure
+from sparring.learner.schedules import learning_rate, value_at
 from sparring.loop.checkpoints import load_checkpoint
 from sparring.loop.generation import Generation
-from sparring.loop.measure import measure
 from sparring.methods.base import build_method
+from sparring.recipe.sections.schedules import schedules_in
 from sparring.reporting import events
 from sparring.store.records.manifests import Manifest
 
@@ -28,41 +30,39 @@ def evaluate(work: Generation) -> Manifest:
     with closing(build_method(work.recipe).referee(work.experience)) as referee:
         if work.number > 0 and not work.line.find(0, "evaluate"):
             _evaluate(work.other(0), referee)
-        manifest, misfit = _evaluate(work, referee)
-    if misfit:
+        manifest, setting_error = _evaluate(work, referee)
+    if setting_error:
         # Raised after the commit, since the plan is frozen: the next run must get past this step.
-        raise InputError(f"{misfit}. Generation {work.number} is rejected.")
+        raise InputError(f"{setting_error}. Generation {work.number} is rejected.")
     return manifest
 
 
 def _evaluate(work: Generation, referee: Referee) -> tuple[Manifest, str | None]:
     attempt, progress = work.attempt("evaluate"), work.progress("evaluate")
-    tournament = Tournament(
-        referee, work.recipe.evaluate, work.plan.champion, work.seed("evaluate"), progress
-    )
-    inputs = [work.id("train")]
+    settings, inputs = work.recipe.evaluate, [work.id("train")]
     if work.line.manifest(work.number, "train").summary["finite"]:
-        challenger = _contestant(work, work.number)
         rivals = {number: _contestant(work, number) for number in _rivals(work, referee)}
         inputs += [work.line.id(number, "train") for number in rivals]
-        evaluation = tournament.run(challenger, rivals)
-        if isinstance(referee, MatchReferee):
-            for name, text in _records(tournament.games).items():
-                attempt.write(name + referee.record_suffix, text.encode())
-        if evaluation.scores and (exhibit := _exhibit(work, tournament, challenger)):
-            attempt.write(EXHIBIT_BLOB, json.dumps(exhibit, allow_nan=False).encode())
-        if evaluation.scores and work.recipe.evaluate.metrics:
-            results = measure(work, tournament, challenger)
-            attempt.write(CHAIN_BLOB, json.dumps(results, allow_nan=False).encode())
-            numbers = [pair for pair in results.items() if isinstance(pair[1], float)]
-            evaluation = evaluation.model_copy(update={"metrics": dict(numbers[:_MOST_SUMMARISED])})
+        challenger, seed = _contestant(work, work.number), work.seed("evaluate")
+        judgement = judge(referee, Challenge(challenger, settings, seed, rivals, progress))
     else:
-        evaluation = tournament.forfeit("training diverged: a weight or a loss is not finite")
+        reason = "training diverged: a weight or a loss is not finite"
+        judgement = forfeit(referee, settings, work.plan.champion, reason)
+    evaluation, evidence, setting_error = judgement
+    for name, text in evidence.files.items():
+        attempt.write(name, text.encode())
+    if evidence.scores and (replay := evidence.replay()):
+        attempt.write(EXHIBIT_BLOB, json.dumps(replay, allow_nan=False).encode())
+    if evidence.scores and settings.metrics:
+        results = _metrics(work, evidence)
+        attempt.write(CHAIN_BLOB, json.dumps(results, allow_nan=False).encode())
+        numbers = [pair for pair in results.items() if isinstance(pair[1], float)]
+        evaluation = evaluation.model_copy(update={"metrics": dict(numbers[:_MOST_SUMMARISED])})
     for opponent, failure in evaluation.failures.items():
         events.warn(f"Generation {work.number} has no score against {opponent}. {failure}")
     progress(1, 1)
     summary = evaluation.model_dump(mode="json")
-    return work.commit(attempt, "evaluate", inputs, summary), tournament.misfit
+    return work.commit(attempt, "evaluate", inputs, summary), setting_error
 
 
 def _contestant(work: Generation, number: int) -> Contestant:
@@ -70,31 +70,25 @@ def _contestant(work: Generation, number: int) -> Contestant:
 
 
 def _rivals(work: Generation, referee: Referee) -> list[int]:
-    """The champion, then the latest champions before it. An agent that acts alone meets none."""
+    """The champion, then the latest champions before it."""
     if (champion := work.plan.champion) is None:
         return []
-    if not isinstance(referee, MatchReferee):
+    if not referee.meets_past_champions:
         return [champion]
     succession = dict.fromkeys([champion, *reversed(work.line.registry().champions())])
     earlier = [number for number in succession if number < work.number]
     return earlier[: 1 + work.recipe.evaluate.past_champions]
 
 
-def _records(games: Mapping[int | str, list[Game]]) -> dict[str, str]:
-    """One collection per match, numbered as `matches` is: an engine's name may be any text."""
-    return {
-        f"match-{index}": "".join(f"{game.record.strip()}\n" for game in played)
-        for index, played in enumerate(games.values())
-    }
-
-
-def _exhibit(
-    work: Generation, tournament: Tournament, challenger: Contestant
-) -> dict[str, Any] | None:
-    referee = tournament.referee
-    if isinstance(referee, EpisodeReferee):
-        return referee.illustrate(challenger, work.seed("evaluate", "exhibit"))
-    if isinstance(referee, MatchReferee):
-        first_match = next(iter(tournament.games.values()))
-        return referee.illustrate(challenger, max(first_match, key=lambda game: game.points).record)
-    return None
+def _metrics(work: Generation, evidence: Evidence) -> dict[str, Any]:
+    recipe, count = work.recipe, work.line.manifest(work.number, "train").summary["updates"]
+    schedules = {key: float(value_at(each, count)) for key, each in schedules_in(recipe)}
+    schedules["train.learning_rate"] = float(learning_rate(recipe.train, count))
+    results, missing = run_chain(recipe.evaluate.metrics, evidence.records(), schedules)
+    if missing:
+        # The plan is frozen: failing the step would stop the line here for good.
+        events.warn(
+            f"evaluate.metrics reads {', '.join(sorted(missing))}, which this agent and its "
+            "environment do not give. Those metrics are left out."
+        )
+    return results

@@ -1,0 +1,92 @@
+"""What a referee is asked, and what it finds."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from sparring.arena.results import Interval, Tally, Verdict
+from sparring.recipe.sections.evaluation import Evaluate
+from sparring.seeds import Seed
+
+Records = dict[str, np.ndarray]
+"""By the name of a score or field, one value for each episode, game or step."""
+
+
+class UnsoundError(Exception):
+    """Results that no gate may pass. The message is the verdict's reason."""
+
+
+@dataclass(frozen=True)
+class Contestant:
+    name: str
+    """`LINE@7` for a checkpoint; else a built-in opponent such as `random`, or `gtp:COMMAND`."""
+    params: Any = None
+    recipe: Any = None
+    """The recipe that a checkpoint was trained by, which says what network it is."""
+
+
+@dataclass(frozen=True)
+class Game:
+    points: float
+    """The first contestant's: 1, 0.5 or 0."""
+    fingerprint: str
+    """Equal for two games with the same moves."""
+    record: str
+    """The game as text, such as one SGF game tree."""
+
+
+@dataclass(frozen=True)
+class Challenge:
+    """Without rivals there is no gate, only scores. On one seed, all challengers start alike."""
+
+    challenger: Contestant
+    settings: Evaluate
+    seed: Seed
+    rivals: Mapping[int, Contestant] = field(default_factory=dict)
+    """By generation: the champion, then any earlier ones."""
+    progress: Callable[[int, int], None] = lambda done, total: None
+
+    @property
+    def champion(self) -> int | None:
+        return next(iter(self.rivals), None)
+
+    @property
+    def batch(self) -> int:
+        """All games and episodes come in batches of this size, so a referee compiles once."""
+        return min(self.settings.gate.batch, self.settings.gate.pairs)
+
+
+@dataclass
+class Evidence:
+    scores: dict[str, float] = field(default_factory=dict)
+    intervals: dict[str, Interval] = field(default_factory=dict)
+    verdict: Verdict | None = None
+    """The gate's, before the floors. None if there was no champion to meet."""
+    episodes: Records = field(default_factory=dict)
+    """The challenger's scores in each episode, for floors that count episodes."""
+    matches: list[Tally] = field(default_factory=list)
+    failures: dict[str, str] = field(default_factory=dict)
+    files: dict[str, str] = field(default_factory=dict)
+    """Texts by name, such as game records, to store with the evaluation."""
+    records: Callable[[], Iterable[Records]] = tuple
+    """Gives the batches that `evaluate.metrics` reads."""
+    replay: Callable[[], dict[str, Any] | None] = lambda: None
+    """Gives a game or an episode for the report."""
+
+
+def tally(opponent: int | str, games: Sequence[Game]) -> Tally:
+    points = [game.points for game in games]
+    return Tally(
+        opponent=opponent,
+        wins=points.count(1),
+        draws=points.count(0.5),
+        losses=points.count(0),
+        distinct_games=len({game.fingerprint for game in games}),
+    )
+
+
+def collection(games: Sequence[Game]) -> str:
+    """The games' records as one file."""
+    return "".join(f"{game.record.strip()}\n" for game in games)
