@@ -11,7 +11,6 @@ from pydantic import ValidationError
 
 from sparring.errors import SparringError
 from sparring.recipe.sections.operations import Notify
-from sparring.reporting import webhook
 from sparring.reporting.webhook import notify
 
 SECRET = "T000/hunter2"
@@ -45,7 +44,7 @@ def hook(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         seen.url = f"http://127.0.0.1:{server.server_port}/{SECRET}"
-        monkeypatch.setattr(webhook, "time", SimpleNamespace(sleep=seen.pauses.append))
+        monkeypatch.setattr(time, "sleep", seen.pauses.append)
         yield seen
         over.set()
         server.shutdown()
@@ -85,7 +84,10 @@ def test_the_address_can_come_from_the_environment(hook, monkeypatch):
 def test_passing_failures_are_retried_with_bounded_pauses(hook):
     hook.script = [503, 429, 204]
     notify(Notify(url=hook.url), "stall", {})
-    assert (len(hook.bodies), hook.pauses) == (3, [0.5, 30])
+    assert len(hook.bodies) == 3
+    assert 31.5 <= sum(hook.pauses) <= 32, (
+        "0.5 s and 1 s with jitter, and 30 s of the hour asked for"
+    )
 
 
 @pytest.mark.parametrize(("status", "attempts"), [(500, 3), (404, 1), (302, 1)])

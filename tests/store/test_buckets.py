@@ -2,10 +2,11 @@
 
 import io
 import os
+import socket
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from threading import Event
 
 import pytest
 
@@ -127,12 +128,33 @@ def test_a_server_that_hangs_times_out(gcs, objects, pauses, monkeypatch):
     from sparring.store.objects.gcs import _ONCE
 
     monkeypatch.setitem(_ONCE, "timeout", (10, 0.5))
-    done = Event()
+    done = threading.Event()
     fail_next_write(gcs, Fault(None, meanwhile=done.wait))
     objects.create("key", b"arrived")
     done.set()
     assert pauses
     assert objects.read("key")[0] == b"arrived"
+
+
+@pytest.mark.parametrize(("megabytes", "requests"), [(8, 1), (12, 3)])
+def test_an_upload_may_take_longer_than_connecting(gcs, objects, monkeypatch, megabytes, requests):
+    from sparring.store.objects.gcs import _ONCE
+
+    monkeypatch.setitem(_ONCE, "timeout", (0.1, 60))
+    gcs.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+    gcs.bytes_per_second, data = 12e6, os.urandom(megabytes << 20)
+    objects.put("large", data)
+    assert gcs.objects["team a/störe/large"][1] == data
+    assert gcs.served.total() == requests, "no retry, and a start and two chunks above 8 MiB"
+
+
+def test_a_missing_object_costs_one_request(gcs, objects):
+    before = set(threading.enumerate())
+    with pytest.raises(MissingError):
+        objects.read("absent")
+    for thread in set(threading.enumerate()) - before:
+        thread.join(0.3)
+    assert gcs.served.total() == 1
 
 
 @pytest.mark.parametrize("scheme", ["gs", "s3"])

@@ -6,6 +6,7 @@ It enforces generations, pages its listings, and fails the requests that a test 
 import base64
 import itertools
 import json
+import math
 import random
 import re
 import threading
@@ -46,6 +47,8 @@ class GcsServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.env = {"STORAGE_EMULATOR_HOST": self.url}
         self.page_size = 7
+        self.bytes_per_second = math.inf
+        """How fast it takes a request's body."""
         self.fault = lambda method, path: None
         self.ignores = set()
         """Which of the conditions `create` and `replace` to ignore, as some servers do."""
@@ -143,7 +146,14 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self):
         server = self.server
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body, length = bytearray(), int(self.headers.get("Content-Length", 0))
+        while block := self.rfile.read(min(length - len(body), 1 << 18)):
+            body += block
+            time.sleep(len(block) / server.bytes_per_second)
+        if len(body) < length:
+            self.close_connection = True
+            return
+        body = bytes(body)
         with server.lock:
             fault = server.fault(self.command, unquote(self.path))
             server.served[fault] += 1

@@ -6,13 +6,14 @@ import queue
 import threading
 import time
 from collections import defaultdict
-from typing import Any, NamedTuple
+from typing import Any
 
 import requests
 from pydantic_core import to_json
 
 from sparring.errors import SparringError
 from sparring.recipe.sections.operations import Event, Notify, is_web_url
+from sparring.retry import retrying
 
 _LONGEST_TEXT = 3000
 _LONGEST_PAUSE = 30
@@ -29,11 +30,11 @@ _CAUSES = [
 ]
 
 
-class _Failure(NamedTuple):
-    cause: str
-    may_pass: bool = True
-    pause: float = 0
-    """Seconds that the server asked for."""
+class _PostError(Exception):
+    def __init__(self, cause: str, transient: bool = True, retry_after: float = 0) -> None:
+        super().__init__(cause)
+        self.transient = transient
+        self.retry_after = retry_after
 
 
 def notify(settings: Notify, event: Event, payload: dict[str, Any]) -> None:
@@ -43,17 +44,21 @@ def notify(settings: Notify, event: Event, payload: dict[str, Any]) -> None:
     # Slack reads `<...>` as a link or a mention, and an error's text must not page a channel.
     text = html.escape(_sentence(event, payload)[:_LONGEST_TEXT], quote=False)
     body = to_json(payload | {"event": event, "text": text}, inf_nan_mode="null")
-    attempts = 1
-    while failure := _post_in_time(url, body, settings.timeout_seconds):
-        if not failure.may_pass or attempts > settings.retries:
-            source = f"${settings.url_env}" if settings.url_env else "notify.url"
-            tries = f" in {attempts} attempts" if attempts > 1 else ""
-            raise SparringError(
-                f"The webhook was not told of the {event}{tries}: {failure.cause}. "
-                f"Check the address in {source}."
-            )
-        time.sleep(min(max(failure.pause, 2 ** (attempts - 2)), _LONGEST_PAUSE))
-        attempts += 1
+    policy = retrying(
+        lambda error: isinstance(error, _PostError) and error.transient,
+        attempts=settings.retries + 1,
+        on_retry=lambda error: time.sleep(min(getattr(error, "retry_after", 0), _LONGEST_PAUSE)),
+    )
+    try:
+        policy(_post_in_time, url, body, settings.timeout_seconds)
+    except _PostError as error:
+        source = f"${settings.url_env}" if settings.url_env else "notify.url"
+        attempts = policy.statistics["attempt_number"]
+        tries = f" in {attempts} attempts" if attempts > 1 else ""
+        raise SparringError(
+            f"The webhook was not told of the {event}{tries}: {error}. "
+            f"Check the address in {source}."
+        ) from error
 
 
 def _address(settings: Notify) -> str | None:
@@ -75,17 +80,18 @@ def _sentence(event: Event, payload: dict[str, Any]) -> str:
     return str(payload.get("text") or _SENTENCES[event].format_map(known))
 
 
-def _post_in_time(url: str, body: bytes, seconds: float) -> _Failure | None:
+def _post_in_time(url: str, body: bytes, seconds: float) -> None:
     # requests limits each read, but neither a name's look-up nor an answer that trickles in.
-    outcome: queue.SimpleQueue[_Failure | None] = queue.SimpleQueue()
+    outcome: queue.SimpleQueue[_PostError | None] = queue.SimpleQueue()
     threading.Thread(target=lambda: outcome.put(_post(url, body, seconds)), daemon=True).start()
     try:
-        return outcome.get(timeout=seconds)
+        if failure := outcome.get(timeout=seconds):
+            raise failure
     except queue.Empty:
-        return _Failure("no answer in time")
+        raise _PostError("no answer in time") from None
 
 
-def _post(url: str, body: bytes, seconds: float) -> _Failure | None:
+def _post(url: str, body: bytes, seconds: float) -> _PostError | None:
     try:
         # Followed, a redirect would turn the POST into a GET whose success means nothing.
         with requests.post(
@@ -100,8 +106,8 @@ def _post(url: str, body: bytes, seconds: float) -> _Failure | None:
     except (OSError, ValueError) as error:
         # The error's own text quotes the address.
         causes = (cause for kind, cause in _CAUSES if isinstance(error, kind))
-        return _Failure(next(causes, type(error).__name__))
+        return _PostError(next(causes, type(error).__name__))
     if 200 <= status < 300:
         return None
-    may_pass = status in (408, 429) or status >= 500
-    return _Failure(f"it answered {status}", may_pass, float(pause) if pause.isdecimal() else 0)
+    transient = status in (408, 429) or status >= 500
+    return _PostError(f"it answered {status}", transient, float(pause) if pause.isdecimal() else 0)

@@ -1,8 +1,8 @@
 """What `gs://` and `s3://` share: prefixes, pages, retries, and writes whose answer is lost."""
 
 import io
+import itertools
 import logging
-import random
 import threading
 import time
 import uuid
@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 from sparring.errors import StoreError
+from sparring.retry import retrying
 from sparring.store.objects.base import (
     MissingError,
     ObjectInfo,
@@ -26,8 +27,7 @@ from sparring.store.objects.base import (
 CONNECT_SECONDS, READ_SECONDS = 10, 60
 TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
-_PAUSES = tuple(0.05 * 2**number for number in range(9))
-_QUIET_PAUSE = 1.0
+_ATTEMPTS, _QUIET_ATTEMPTS = 10, 5
 # Each conditional write adds its id to this metadata field. S3 allows 2 kB of metadata.
 _WRITES, _WRITES_KEPT = "sparring-writes", 100
 
@@ -162,21 +162,29 @@ class Bucket(Objects):
                 return
 
     def _retried(self, verb: str, key: str, request: Callable[[], T]) -> T:
-        what = f"Cannot {verb} {self.location(key)}"
-        pauses = iter(_PAUSES)
-        while True:
-            try:
-                with self._translated(what):
-                    return request()
-            except TransientError as error:
-                if (pause := next(pauses, None)) is None:
-                    raise StoreError(
-                        f"{error} It failed {len(_PAUSES) + 1} times in a row. Check the network "
-                        "and the server, then run the command again."
-                    ) from error
-                if pause > _QUIET_PAUSE:
-                    log.warning("%s Trying again.", error)
-                self._sleep(pause * random.uniform(0.5, 1))
+        failures = itertools.count(1)
+
+        def once() -> T:
+            with self._translated(f"Cannot {verb} {self.location(key)}"):
+                return request()
+
+        def warn(error: BaseException) -> None:
+            if next(failures) > _QUIET_ATTEMPTS:
+                log.warning("%s Trying again.", error)
+
+        policy = retrying(
+            lambda error: isinstance(error, TransientError),
+            attempts=_ATTEMPTS,
+            first_pause=0.05,
+            on_retry=warn,
+        )
+        try:
+            return policy.copy(sleep=self._sleep)(once)
+        except TransientError as error:
+            raise StoreError(
+                f"{error} It failed {_ATTEMPTS} times in a row. Check the network and the server, "
+                "then run the command again."
+            ) from error
 
     def _name(self, key: str) -> str:
         return self._prefix + check_key(key)

@@ -25,6 +25,8 @@ from sparring.store.objects.bucket import (
 )
 
 _ONCE: dict[str, Any] = {"retry": None, "timeout": (CONNECT_SECONDS, READ_SECONDS)}
+_CHUNK_BYTES = 8 << 20
+_SLOWEST_BYTES_PER_SECOND = 64 << 10
 _LOG_IN = (
     "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS, or on a "
     "cluster use Workload Identity."
@@ -45,7 +47,8 @@ class Gcs(Bucket):
         emulated = os.environ.get("STORAGE_EMULATOR_HOST")
         credentials = AnonymousCredentials() if emulated else None
         client = Client(project=None, credentials=credentials)
-        # It only labels traces, and costs a background request after every 404.
+        # It only labels traces, and costs a background request after every 404, which the public
+        # switch leaves on. A test in tests/store/test_buckets.py counts the requests.
         client._bucket_metadata_cache = None
         return client.bucket(self._bucket)
 
@@ -60,12 +63,15 @@ class Gcs(Bucket):
         return str(blob.generation), blob.metadata or {}
 
     def _put(self, name: str, data: bytes, version: str | None, metadata: dict[str, str]) -> None:
-        blob = self._client.blob(name)
+        blob = self._client.blob(name, chunk_size=_CHUNK_BYTES)
         if metadata:
             blob.metadata = metadata
         generation = None if version is None else int(version or 0)
+        # urllib3 sends a request's whole body under the time-out for connecting.
+        sending = min(len(data), _CHUNK_BYTES) / _SLOWEST_BYTES_PER_SECOND
+        options = _ONCE | {"timeout": tuple(limit + sending for limit in _ONCE["timeout"])}
         blob.upload_from_string(
-            data, "application/octet-stream", if_generation_match=generation, **_ONCE
+            data, "application/octet-stream", if_generation_match=generation, **options
         )
 
     def _delete(self, name: str) -> None:
