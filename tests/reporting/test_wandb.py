@@ -81,6 +81,7 @@ def everything_written(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_no_row_is_lost_when_a_step_resumes_at_an_earlier_update(tmp_path, server, capfd):
     offline = recipe(mode="offline", project="p", group="g", tags=["t"])
     killed = [{"update": update, "generation": 1, "loss": 0.5} for update in range(1, 213)]
@@ -141,12 +142,28 @@ def test_a_refused_key_is_a_warning_and_is_written_nowhere(tmp_path, server, cap
     assert KEY.encode() not in everything_written(tmp_path) + warning.encode()
 
 
+def test_a_deleted_run_is_replaced_by_the_key_that_the_warning_names(stand_in, tmp_path, capfd):
+    stand_in(
+        "from unittest.mock import Mock\n"
+        "Settings = Mock()\n"
+        "def init(id, **_):\n"
+        "    if id != 'second':\n"
+        "        raise TimeoutError('Run initialization has timed out.')\n"
+        "    return Mock(log=lambda row: open('logged', 'w').close())\n"
+    )
+    for settings in (recipe(mode="online"), recipe(mode="online", id="second")):
+        with wandb_log(settings, "line") as log:
+            log({"update": 1, "generation": 1})
+    assert capfd.readouterr().err.count("set wandb.id") == 1
+    assert (tmp_path / "logged").exists()
+
+
 def test_a_crash_is_a_warning_without_the_key(stand_in, capfd):
     stand_in("import os\nraise ValueError('bad key\\n' + os.environ['WANDB_API_KEY'])")
     with wandb_log(recipe(mode="online"), "line") as log:
         for update in range(10_000):
             log({"update": update, "generation": 1})
-    assert capfd.readouterr().err.endswith("ValueError: bad key $WANDB_API_KEY\n")
+    assert "ValueError: bad key $WANDB_API_KEY " in capfd.readouterr().err
 
 
 def test_a_hang_does_not_hold_up_training(stand_in, capfd):

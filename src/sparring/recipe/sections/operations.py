@@ -57,6 +57,8 @@ class Wandb(Settings):
     mode: Literal["disabled", "offline", "online"] = "disabled"
     project: str = Field("sparring", min_length=1, max_length=128)
     entity: str | None = None
+    id: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,64}$")
+    """The run's id, by default a hash of the line. wandb never takes a deleted run's id again."""
     group: str | None = None
     tags: list[Annotated[str, Field(min_length=1, max_length=64)]] = []
     timeout_seconds: float = Field(60, gt=0, le=3600)

@@ -22,6 +22,8 @@ from sparring.recipe.schema import Recipe
 from sparring.reporting.events import warn
 
 KEY_VARIABLE = "WANDB_API_KEY"
+# wandb's client retries the refusal of such an id, so all that we may see is a time-out.
+_IF_DELETED = " (If the line's run was deleted in wandb, set wandb.id to a new name.)"
 
 Log = Callable[[dict[str, float]], None]
 
@@ -72,7 +74,8 @@ def _worker(recipe: Recipe, line_identity: str) -> Iterator[Log]:
         finally:
             messages.put(exit_code)
             if problem := _wait(process, output, recipe.wandb.timeout_seconds):
-                warn(f"wandb may lack rows of this step: {problem}")
+                advice = _IF_DELETED if recipe.wandb.mode == "online" else ""
+                warn(f"wandb may lack rows of this step: {problem}{advice}")
 
 
 def _environment(mode: str) -> dict[str, str]:
@@ -92,7 +95,7 @@ def _environment(mode: str) -> dict[str, str]:
 
 def _run_arguments(recipe: Recipe, line_identity: str) -> dict[str, Any]:
     return recipe.wandb.model_dump(mode="json") | {
-        "id": hashlib.sha256(line_identity.encode()).hexdigest()[:16],
+        "id": recipe.wandb.id or hashlib.sha256(line_identity.encode()).hexdigest()[:16],
         "name": recipe.name,
         "notes": recipe.description or None,
         # These two sections may hold private addresses, and say nothing about learning.
