@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import socket
 import struct
 
 import numpy as np
@@ -16,6 +17,7 @@ from sparring.data.rlds.tfrecord import frame, read_frames
 from sparring.errors import InputError
 from sparring.store.objects.uris import open_objects
 from tests.support import gcs, shared, sparring_json
+from tests.support.rlds import gcs_utils
 
 SHARD = "t_maze-train.tfrecord-00000"
 
@@ -43,6 +45,16 @@ def write(put):
 def folder(tmp_path):
     write(lambda name, data: (tmp_path / name).write_bytes(data))
     return tmp_path
+
+
+def test_writing_and_reading_ask_no_server(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(gcs_utils, "gcs_path", lambda *path: asked.append(path))
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *address: asked.append(address))
+    monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", False)
+    write(lambda name, data: (tmp_path / name).write_bytes(data))
+    assert len(list(RldsDataset(str(tmp_path)).episodes("train"))) == 3
+    assert asked == []
 
 
 def test_the_bridge_sample_reads_as_tensorflow_reads_it():

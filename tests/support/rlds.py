@@ -5,10 +5,14 @@ import json
 from collections.abc import Mapping
 
 import numpy as np
+import tensorflow_datasets as tfds
 from PIL import Image
+from tensorflow_datasets.core.utils import gcs_utils
 
-from sparring.data.rlds.features import connectors
 from sparring.data.rlds.tfrecord import frame
+
+# Some tests use TFDS's builders, which may look a dataset up in a public bucket.
+gcs_utils._is_gcs_disabled = True
 
 
 def picture_file(pixels, kind="JPEG"):
@@ -21,12 +25,12 @@ def _feature(values):
     if isinstance(values, Mapping):
         return {name: _feature(each) for name, each in values.items()}
     if isinstance(values[0], str):
-        return connectors.Text()
+        return tfds.features.Text()
     if isinstance(values[0], bytes):
         image = Image.open(io.BytesIO(values[0]))
         shape = (image.height, image.width, 3)
-        return connectors.Image(shape=shape, encoding_format=image.format.lower())
-    return connectors.Tensor(shape=values.shape[1:], dtype=values.dtype)
+        return tfds.features.Image(shape=shape, encoding_format=image.format.lower())
+    return tfds.features.Tensor(shape=values.shape[1:], dtype=values.dtype)
 
 
 def _files(values):
@@ -40,7 +44,7 @@ def write_dataset(folder, name, splits, per_shard=1000):
     folder = folder / name / "1.0.0"
     folder.mkdir(parents=True, exist_ok=True)
     first = next(episodes[0] for episodes in splits.values() if episodes)
-    features = connectors.FeaturesDict({"steps": connectors.Dataset(_feature(first))})
+    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(_feature(first))})
     features.save_config(str(folder))
     declared = []
     for split, episodes in splits.items():

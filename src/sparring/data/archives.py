@@ -157,9 +157,9 @@ class _StrictHeader(tarfile.TarInfo):
     def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
         try:
             return super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            raise
         except tarfile.HeaderError as error:
-            if type(error).__name__ == "EOFHeaderError":
-                raise
             raise tarfile.ReadError(str(error)) from error
 
 

@@ -12,6 +12,7 @@ MOVED = {
     "components.promote": "backends.kubeflow.components.promote",
     "components.report": "backends.kubeflow.components.report",
     "components.train": "backends.kubeflow.components.train",
+    "data.rlds.features": "data.rlds.reading",
     "data.sgf": "games.go.sgf",
     "data.sgf.files": "games.go.sgf.files",
     "data.sgf.games": "games.go.sgf.games",

@@ -9,10 +9,10 @@ from operator import getitem
 from typing import Any
 
 import numpy as np
+import tensorflow_datasets as tfds
 from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
-from sparring.data.rlds.features import connectors
 from sparring.data.rlds.layout import FEATURES, read_layout
 from sparring.data.rlds.tfrecord import DamagedShardError, read_frames
 from sparring.data.sources import SourceFile
@@ -27,12 +27,14 @@ class RldsDataset:
         self.layout = read_layout(source)
         file = self.layout.file(FEATURES)
         try:
-            self._features = connectors.FeatureConnector.from_json(json.loads(file.read()))
+            self._features = tfds.features.FeatureConnector.from_json(json.loads(file.read()))
         except InputError:
             raise
         except Exception as error:  # TFDS and protobuf raise many kinds
             raise InputError(f"{file.name} cannot be read ({error!r}). Copy it again.") from error
-        if not (isinstance(self._features, connectors.FeaturesDict) and "steps" in self._features):
+        if not (
+            isinstance(self._features, tfds.features.FeaturesDict) and "steps" in self._features
+        ):
             raise InputError(f"{source} is a TFDS dataset, but not RLDS: it has no `steps`.")
         self._specs = dict(_leaves(self._features.get_serialized_info()))
 
@@ -75,7 +77,7 @@ class RldsDataset:
             return reduce(getitem, path.split("/"), self._decode(record)["steps"])
         connector = reduce(getitem, path.split("/"), self._features["steps"])
         info = connector.get_tensor_info()
-        if isinstance(connector, connectors.Image) or np.dtype(info.np_dtype).kind in "OSU":
+        if isinstance(connector, tfds.features.Image) or np.dtype(info.np_dtype).kind in "OSU":
             return list(stored)
         if np.dtype(connector.get_serialized_info().np_dtype).kind == "O":
             return np.array([connector.decode_example_np(step) for step in stored])

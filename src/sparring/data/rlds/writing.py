@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import tensorflow_datasets as tfds
 
-from sparring.data.rlds.features import connectors
 from sparring.data.rlds.layout import FEATURES, INFO, shard_name
 from sparring.data.rlds.tfrecord import frame
 
@@ -93,8 +93,8 @@ class _Shards:
 
 def _features_of(episode: Mapping[str, Any]) -> Any:
     others = {name: _feature(value, 0) for name, value in episode.items() if name != "steps"}
-    return connectors.FeaturesDict(
-        others | {"steps": connectors.Dataset(_feature(episode["steps"], 1))}
+    return tfds.features.FeaturesDict(
+        others | {"steps": tfds.features.Dataset(_feature(episode["steps"], 1))}
     )
 
 
@@ -104,10 +104,10 @@ def _feature(value: Any, time_axes: int) -> Any:
     array = np.asarray(value)
     shape = array.shape[time_axes:]
     if array.dtype.kind in "OSU":
-        return connectors.Tensor(shape=shape, dtype=np.str_)
+        return tfds.features.Tensor(shape=shape, dtype=np.str_)
     # A tf.train.Example has only int64 and float32 lists: pictures would swell, doubles be rounded.
     as_bytes = array.dtype == np.float64 or (array.dtype == np.uint8 and len(shape) > 1)
-    return connectors.Tensor(
+    return tfds.features.Tensor(
         shape=shape, dtype=array.dtype, encoding="zlib" if as_bytes else "none"
     )
 
