@@ -1,8 +1,9 @@
 """The README of an exported policy."""
 
 import json
-import re
 from typing import Any
+
+from sparring.reporting.markdown import escape, table
 
 _EXAMPLE = """\
 from pathlib import Path
@@ -81,10 +82,10 @@ def model_card(facts: dict[str, Any], meaning: str) -> str:
         for name, array in _by_name(facts[role]).items()
     ]
     card = _CARD.format(
-        reference=_text(facts["reference"]),
-        description=_text(facts["description"]),
+        reference=escape(facts["reference"]),
+        description=escape(facts["description"]),
         parameters=facts["parameters"],
-        method=_text(facts["method"]),
+        method=escape(facts["method"]),
         standing="the champion" if facts["champion"] else "not the champion",
         scores=_table(("score", "value"), scores) if scores else "It has not been evaluated.",
         meaning=meaning.strip(),
@@ -126,10 +127,4 @@ def _listed(value: Any) -> str:
 
 
 def _table(header: tuple[str, ...], rows: list[Any]) -> str:
-    lines = [header, ["---"] * len(header), *([_text(cell) for cell in row] for row in rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
-
-
-def _text(text: str) -> str:
-    """Users' words as one line that Markdown shows as it is."""
-    return re.sub(r"[\\`*\[\]<>|#~&$]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+    return table(list(header), (map(escape, row) for row in rows))

@@ -8,66 +8,66 @@ from sparring.arena.ratings import Player
 from sparring.arena.results import Evaluation, Tally
 from sparring.recipe.sections.evaluation import CHAMPION
 from sparring.reporting.page.charts import Chart, Curve, Point
-from sparring.reporting.page.line_summary import Dossier
+from sparring.reporting.page.line_summary import LineSummary
 
 _CROSS_TABLE_ROWS = 11
 _GROUPS = {"hyper/": "Learned hyper-parameters", "time/": "Timers"}
 
 
-def progress_chart(dossier: Dossier) -> Chart | None:
+def progress_chart(summary: LineSummary) -> Chart | None:
     """Each generation's rating, or the score that its gate compares."""
-    if (newest := _newest(dossier)) is None:
+    if (newest := _newest(summary)) is None:
         return None
     levels = {}
-    if newest.referee == "match":
-        name, ratings = "Elo", dossier.ratings
+    if newest.matches:
+        name, ratings = "Elo", summary.ratings
         numbers = sorted(player for player in ratings if isinstance(player, int))
         points = [Point(n, ratings[n].elo, ratings[n].low, ratings[n].high) for n in numbers]
         levels = {str(p): rating.elo for p, rating in ratings.items() if isinstance(p, str)}
-        anchor = "random" if dossier.anchor == "random" else "generation 0"
+        anchor = "random" if summary.anchor == "random" else "generation 0"
         title, caption = "Rating", f"Elo above {anchor}, fitted to all games, with 95% intervals"
     else:
         title = name = str(newest.score)
-        points = _scores(dossier, name)
+        points = _scores(summary, name)
         is_metric = newest.referee == "metric"
         caption = "On held-out data; lower is better" if is_metric else "Mean, with 95% intervals"
     if not points:
         return None
-    curve = Curve(name, _with_reasons(dossier, points), promoted=dossier.ever_champion)
-    latest = dossier.registry.latest
-    return Chart(title, [curve], latest, caption, levels=levels, rollbacks=_rollbacks(dossier))
+    curve = Curve(name, _with_reasons(summary, points), promoted=summary.ever_champion)
+    latest = summary.registry.latest
+    return Chart(title, [curve], latest, caption, levels=levels, rollbacks=_rollbacks(summary))
 
 
-def verdict_charts(dossier: Dossier) -> list[Chart]:
+def verdict_charts(summary: LineSummary) -> list[Chart]:
     """What the gate measured, and the scores that the progress chart does not show."""
-    if (newest := _newest(dossier)) is None:
+    if (newest := _newest(summary)) is None:
         return []
-    latest, is_match = dossier.registry.latest, newest.referee == "match"
+    latest, is_match = summary.registry.latest, bool(newest.matches)
     charts = []
     gate = [
         Point(number, verdict.estimate, *verdict.interval)
-        for number, found in dossier.evaluations.items()
+        for number, found in summary.evaluations.items()
         if (verdict := found.verdict).estimate is not None
         and verdict.interval
         and (is_match or verdict.gate == "paired")
     ]
     if gate:
         name = "points" if is_match else "gain"
-        curve = Curve(name, _with_reasons(dossier, gate), False, dossier.ever_champion)
+        curve = Curve(name, _with_reasons(summary, gate), False, summary.ever_champion)
         what = "Share of the points against" if is_match else f"Gain in {newest.score} over"
         level = {"": 0.5 if is_match else 0.0}
         charts.append(
             Chart("At the gate", [curve], latest, f"{what} the champion", is_match, level)
         )
-    names = dict.fromkeys(name for found in dossier.evaluations.values() for name in found.scores)
+    names = dict.fromkeys(name for found in summary.evaluations.values() for name in found.scores)
     shown = CHAMPION if is_match else newest.score
-    curves = [Curve(name, _scores(dossier, name)) for name in names if name != shown]
+    curves = [Curve(name, _scores(summary, name)) for name in names if name != shown]
     if is_match and curves:
         charts.append(Chart("Win rates", curves, latest, "Games won against fixed opponents", True))
     elif not is_match:
         charts += [Chart(curve.name, [curve], latest, "In evaluation") for curve in curves]
     measured: dict[str, list[Point]] = {}
-    for number, found in dossier.evaluations.items():
+    for number, found in summary.evaluations.items():
         for metric, value in found.metrics.items():
             measured.setdefault(metric, []).append(Point(number, value))
     return charts + [
@@ -77,37 +77,37 @@ def verdict_charts(dossier: Dossier) -> list[Chart]:
     ]
 
 
-def training_charts(dossier: Dossier) -> dict[str, list[Chart]]:
+def training_charts(summary: LineSummary) -> dict[str, list[Chart]]:
     """One chart for each logged series, by heading."""
     groups: dict[str, list[Chart]] = {
         heading: [] for heading in ("Losses", _GROUPS["hyper/"], "Other series", _GROUPS["time/"])
     }
-    for name, points in sorted(dossier.series().items()):
+    for name, points in sorted(summary.series().items()):
         prefix = next((prefix for prefix in _GROUPS if name.startswith(prefix)), "")
         heading = _GROUPS.get(prefix, "Losses" if name.endswith("loss") else "Other series")
         title = name.removeprefix(prefix)
-        groups[heading].append(Chart(title, [Curve(title, points)], dossier.registry.latest))
+        groups[heading].append(Chart(title, [Curve(title, points)], summary.registry.latest))
     return {heading: charts for heading, charts in groups.items() if charts}
 
 
-def stage_seconds(dossier: Dossier) -> dict[str, float]:
+def stage_seconds(summary: LineSummary) -> dict[str, float]:
     totals: dict[str, float] = {}
-    for row in dossier.rows:
+    for row in summary.rows:
         for stage, seconds in row.seconds.items():
             totals[stage] = totals.get(stage, 0.0) + seconds
     return {stage: seconds for stage, seconds in totals.items() if seconds}
 
 
-def time_chart(dossier: Dossier) -> Chart | None:
-    rows = dossier.rows[1:]
+def time_chart(summary: LineSummary) -> Chart | None:
+    rows = summary.rows[1:]
     curves = [
         Curve(stage, [Point(row.generation, row.seconds.get(stage, 0.0)) for row in rows])
-        for stage in stage_seconds(dossier)
+        for stage in stage_seconds(summary)
     ]
     if not rows or not curves:
         return None
     caption = "Seconds per generation, shards added up"
-    return Chart("Time per stage", curves, dossier.registry.latest, caption, levels={"": 0.0})
+    return Chart("Time per stage", curves, summary.registry.latest, caption, levels={"": 0.0})
 
 
 @dataclass(frozen=True)
@@ -116,41 +116,41 @@ class CrossTable:
     rows: Mapping[int, Mapping[Player, Tally]]
 
 
-def cross_table(dossier: Dossier) -> CrossTable | None:
+def cross_table(summary: LineSummary) -> CrossTable | None:
     """The matches of the champion and of the newest generations."""
-    numbers = sorted(dossier.matches)[-_CROSS_TABLE_ROWS:]
-    if (champion := dossier.registry.champion) in dossier.matches and champion not in numbers:
+    numbers = sorted(summary.matches)[-_CROSS_TABLE_ROWS:]
+    if (champion := summary.registry.champion) in summary.matches and champion not in numbers:
         numbers[0] = champion
-    rows = {n: {tally.opponent: tally for tally in dossier.matches[n]} for n in reversed(numbers)}
+    rows = {n: {tally.opponent: tally for tally in summary.matches[n]} for n in reversed(numbers)}
     met = dict.fromkeys(opponent for row in rows.values() for opponent in row)
     opponents = sorted(met, key=lambda player: (0, 0) if isinstance(player, str) else (1, -player))
     return CrossTable(opponents, rows) if rows else None
 
 
-def _newest(dossier: Dossier) -> Evaluation | None:
-    return next((each for each in reversed(dossier.evaluations.values()) if each.scores), None)
+def _newest(summary: LineSummary) -> Evaluation | None:
+    return next((each for each in reversed(summary.evaluations.values()) if each.scores), None)
 
 
-def _scores(dossier: Dossier, name: str) -> list[Point]:
+def _scores(summary: LineSummary, name: str) -> list[Point]:
     return [
         Point(number, found.scores[name], *found.intervals.get(name, (None, None)))
-        for number, found in dossier.evaluations.items()
+        for number, found in summary.evaluations.items()
         if name in found.scores
     ]
 
 
-def _with_reasons(dossier: Dossier, points: list[Point]) -> list[Point]:
-    return [point._replace(note=dossier.rows[int(point.x)].reason) for point in points]
+def _with_reasons(summary: LineSummary, points: list[Point]) -> list[Point]:
+    return [point._replace(note=summary.rows[int(point.x)].reason) for point in points]
 
 
-def _rollbacks(dossier: Dossier) -> list[float]:
+def _rollbacks(summary: LineSummary) -> list[float]:
     """Each lies just before the first generation whose plan had seen it."""
-    latest = dossier.registry.latest
+    latest = summary.registry.latest
 
     def seen(generation: int) -> int:
-        return int(dossier.line.manifest(generation, "plan").summary["rollbacks"])
+        return int(summary.line.manifest(generation, "plan").summary["rollbacks"])
 
     return [
         min(bisect_right(range(latest + 1), earlier, key=seen) - 0.5, latest)
-        for earlier in range(dossier.registry.rollbacks())
+        for earlier in range(summary.registry.rollbacks())
     ]

@@ -20,7 +20,7 @@ _LOG_BYTES = 8 << 20
 _PARALLEL_READS = 16
 
 
-class Dossier:
+class LineSummary:
     def __init__(self, line: Line) -> None:
         self.line = line
         self.registry = line.registry()
@@ -30,7 +30,7 @@ class Dossier:
         """Blobs that were left out, being lost or altered. `prune` deletes none of these."""
 
     @property
-    def crowning(self) -> Event:
+    def promotion_event(self) -> Event:
         """The event that gave the champion its place."""
         return next(e for e in reversed(self.registry.history) if e.action not in ("pin", "unpin"))
 

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from sparring.recipe.loading.yaml12 import dump_yaml
 from sparring.reporting import units
 from sparring.reporting.page import figures
-from sparring.reporting.page.line_summary import Dossier
+from sparring.reporting.page.line_summary import LineSummary
 from sparring.store.line import Line
 from sparring.store.lineage import trace
 
@@ -20,22 +20,22 @@ _HIDDEN = "(hidden)"
 
 
 def render_report(line: Line) -> str:
-    dossier = Dossier(line)
+    summary = LineSummary(line)
     style, script = _asset("report.css"), _asset("report.js")
     return (
         _environment()
         .get_template("report.html")
         .render(
-            dossier=dossier,
-            progress=figures.progress_chart(dossier),
-            verdicts=figures.verdict_charts(dossier),
-            training=figures.training_charts(dossier),
-            cross=figures.cross_table(dossier),
-            times=figures.time_chart(dossier),
-            seconds=figures.stage_seconds(dossier),
-            exhibit=dossier.exhibit(),
-            lineage=trace(line, dossier.registry.champion, limit=_ANCESTORS),
-            recipe=dump_yaml(_shareable(dossier.recipe)),
+            summary=summary,
+            progress=figures.progress_chart(summary),
+            verdicts=figures.verdict_charts(summary),
+            training=figures.training_charts(summary),
+            cross=figures.cross_table(summary),
+            times=figures.time_chart(summary),
+            seconds=figures.stage_seconds(summary),
+            exhibit=summary.exhibit(),
+            lineage=trace(line, summary.registry.champion, limit=_ANCESTORS),
+            recipe=dump_yaml(_shareable(summary.recipe)),
             style=style,
             script=script,
             policy=(
