@@ -164,7 +164,7 @@ def test_only_live_boards_past_their_opening_are_searched():
         komi=number.astype(np.float32), passes=(2 * (number % 3 == 0)).astype(np.int8)
     )
     orders = (batched_play.OPEN * (number % 3 == 1)).astype(np.int8)
-    after, moved = batched_play.Mover(player, local_mesh(), random_stone)(
+    after, moved = batched_play.Mover(jax.tree_util.Partial(player), local_mesh())(
         None, boards, Seed(0), orders
     )
     jax.effects_barrier()
@@ -178,7 +178,7 @@ def test_a_board_that_waits_is_left_as_it_is():
     orders = np.array(
         [batched_play.WAIT, 0, batched_play.WAIT | batched_play.OPEN, batched_play.OPEN], np.int8
     )
-    mover = batched_play.Mover(random_stone, local_mesh(), random_stone)
+    mover = batched_play.Mover(random_stone, local_mesh())
     after, _ = mover(None, rules.empty(4, 5, 0), Seed(0), orders)
     assert after.moves.tolist() == np.abs(after.stones).sum(axis=1).tolist() == [0, 1, 0, 1]
 

@@ -15,7 +15,7 @@ from sparring.games.go.record import BLACK, Record
 from sparring.games.go.rules import Boards
 from sparring.learner.devices import DATA, by_rows, replicated
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.players import Choice, Player
+from sparring.methods.selfplay.players import Choice, Player, random_stone
 from sparring.seeds import Seed
 
 CPU_GROUP = 16
@@ -31,14 +31,10 @@ class Moved(NamedTuple):
 
 @dataclass(frozen=True)
 class Mover:
-    """A player, compiled to move on every board. Devices never wait for each other's searches.
-
-    Equal movers share one program, so a process traces it once for all its generations.
-    """
+    """A player, compiled to move on every board. Devices never wait for each other's searches."""
 
     player: Player
     mesh: Mesh
-    opener: Player | None = None
 
     def __call__(
         self, params: Tree, boards: Boards, seed: Seed, orders: np.ndarray | None = None
@@ -46,37 +42,35 @@ class Mover:
         """A finished game stays as it is, unless its order has `RESTART`."""
         if orders is None:
             orders = np.zeros(len(boards.komi), np.int8)
-        boards, moved = self._move(params, boards, orders, seed.words())
+        boards, moved = _move(self.mesh, self.player, params, boards, orders, seed.words())
         return boards, Moved(*map(np.asarray, moved))
 
-    @partial(jax.jit, static_argnums=0)
-    def _move(self, *arguments: Tree) -> Tree:
-        rows, whole = PartitionSpec(DATA), PartitionSpec()
-        return jax.shard_map(
-            self._on_a_device,
-            mesh=self.mesh,
-            in_specs=(whole, rows, rows, whole),
-            out_specs=rows,
-            check_vma=False,
-        )(*arguments)
 
-    def _on_a_device(
-        self, params: Tree, boards: Boards, orders: jax.Array, words: jax.Array
-    ) -> tuple[Boards, tuple[jax.Array, ...]]:
-        key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
-        opener_key, key = jax.random.split(key)
-        start = rules.empty(len(orders), boards.size, 0)._replace(komi=boards.komi)
-        boards = rules.select(orders & RESTART > 0, start, boards)
-        otherwise = (self.opener or _passer)(None, boards, opener_key)
-        still = boards.over | (orders & WAIT > 0)
-        wanted = ~still & (orders & OPEN == 0)
-        actions, weights = _choose_where(wanted, self.player, params, boards, key, otherwise)
-        after = rules.select(still, boards, rules.play(boards, actions))
-        return after, (actions, weights, after.over, rules.margin(after, after.over))
+@partial(jax.jit, static_argnums=0)
+def _move(mesh: Mesh, *arguments: Tree) -> Tree:
+    rows, whole = PartitionSpec(DATA), PartitionSpec()
+    specs = (whole, whole, rows, rows, whole)
+    move = jax.shard_map(_on_a_device, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
+    return move(*arguments)
+
+
+def _on_a_device(
+    player: Player, params: Tree, boards: Boards, orders: jax.Array, words: jax.Array
+) -> tuple[Boards, tuple[jax.Array, ...]]:
+    key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
+    opening_key, key = jax.random.split(key)
+    start = rules.empty(len(orders), boards.size, 0)._replace(komi=boards.komi)
+    boards = rules.select(orders & RESTART > 0, start, boards)
+    still = boards.over | (orders & WAIT > 0)
+    wanted = ~still & (orders & OPEN == 0)
+    otherwise = random_stone(None, boards, opening_key)
+    actions, weights = _choose_where(wanted, player, params, boards, key, otherwise)
+    after = rules.select(still, boards, rules.play(boards, actions))
+    return after, (actions, weights, after.over, rules.margin(after, after.over))
 
 
 RESTART, OPEN, WAIT = 1, 2, 4
-"""Bits of a board's order: begin a new game first; play the opener's move, not the player's;
+"""Bits of a board's order: begin a new game first; play a random stone, not the player's move;
 make no move."""
 
 
@@ -121,11 +115,6 @@ def _choose_where(
 
     chosen: Choice = jax.lax.fori_loop(0, -(-wanted.sum() // size), group, otherwise)
     return chosen
-
-
-def _passer(_: Tree, boards: Boards, key: jax.Array) -> Choice:
-    actions = jnp.full(len(boards.komi), boards.points, jnp.int32)
-    return Choice(actions, jax.nn.one_hot(actions, boards.points + 1))
 
 
 def empty_boards(mesh: Mesh, at_least: int, size: int, komi: float) -> Boards:

@@ -36,7 +36,7 @@ def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any]
     moves, colours = np.append(played.moves, played.size**2), np.append(played.colours, 1)
     boards = replay_games([replace(played, moves=moves, colours=colours)])[0].boards
     stones = np.sign(boards.chains)
-    model, parts = Model(recipe, np.dtype("float32")), []
+    model, parts = Model(recipe, np.float32, portable=True), []
     for first in range(0, length, _AT_ONCE):
         rows = np.arange(first, first + _AT_ONCE)
         some = Boards(*(field.take(rows, 0, mode="clip") for field in boards))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 
 from sparring.acting import search as gumbel
 from sparring.acting.search import ILLEGAL
@@ -26,7 +27,8 @@ class Choice(NamedTuple):
 
 
 Player = Callable[[Tree, Boards, jax.Array], Choice]
-"""Pure: `(params, boards, key)`. Players that compare equal share a compiled program."""
+"""Pure: `(params, boards, key)`. A tree, like `Partial`: players that differ in their leaves alone
+share a compiled program."""
 
 
 def network_player(
@@ -39,9 +41,12 @@ def network_player(
 ) -> Player:
     """`explores` adds self-play's noise to PUCT's root; Gumbel search has the temperature alone."""
     model = Model(recipe, playing_dtype(search.precision), portable=portable)
+    if search.kind == "gumbel":
+        return _GumbelPlayer(model, search, temperature, explores=False)
     return _NetworkPlayer(model, search, temperature, explores)
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class _NetworkPlayer:
     model: Model
@@ -58,6 +63,13 @@ class _NetworkPlayer:
             return _sample(model.lookahead(params, boards), temperature, key)
         found = tree_search(model, search, temperature, self.explores, params, boards, key)
         return Choice(found.actions, found.weights)
+
+
+class _GumbelPlayer(_NetworkPlayer):
+    """Its temperature only scales noise, so it is a leaf: matches reuse self-play's program."""
+
+
+jax.tree_util.register_dataclass(_GumbelPlayer, ["temperature"], ["model", "search", "explores"])
 
 
 def tree_search(
@@ -101,13 +113,12 @@ def _sample(logits: jax.Array, temperature: float, key: jax.Array) -> Choice:
     return Choice(jax.random.categorical(key, logits), jax.nn.softmax(logits))
 
 
-def random_stone(_: Tree, boards: Boards, key: jax.Array) -> Choice:
-    """For openings: any legal move, but a pass only if there is nothing else."""
-    return _sample(jnp.where(rules.legal(boards), 0.0, ILLEGAL).at[:, -1].set(-1.0), 0, key)
+def _uniform(pass_logit: float, _: Tree, boards: Boards, key: jax.Array) -> Choice:
+    return _sample(jnp.where(rules.legal(boards), 0.0, ILLEGAL).at[:, -1].set(pass_logit), 0, key)
 
 
-def _random(_: Tree, boards: Boards, key: jax.Array) -> Choice:
-    return _sample(jnp.where(rules.legal(boards), 0.0, ILLEGAL), 0, key)
+random_stone: Player = Partial(_uniform, -1.0)
+"""For openings: any legal move, but a pass only if there is nothing else."""
 
 
 def _greedy(_: Tree, boards: Boards, key: jax.Array, *, smart: bool) -> Choice:
@@ -125,9 +136,9 @@ def _greedy(_: Tree, boards: Boards, key: jax.Array, *, smart: bool) -> Choice:
 
 
 _BUILT_IN: dict[str, Player] = {
-    "random": _random,
-    "greedy": partial(_greedy, smart=False),
-    "smart-greedy": partial(_greedy, smart=True),
+    "random": Partial(_uniform, 0.0),
+    "greedy": Partial(partial(_greedy, smart=False)),
+    "smart-greedy": Partial(partial(_greedy, smart=True)),
 }
 
 

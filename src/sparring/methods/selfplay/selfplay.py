@@ -15,7 +15,7 @@ from sparring.learner.stopwatch import Stopwatch
 from sparring.methods.base import Shard
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.games import ChunkWriter, move_weights
-from sparring.methods.selfplay.players import network_player, random_stone
+from sparring.methods.selfplay.players import network_player
 from sparring.methods.selfplay.settings import Env, SelfPlayRecipe
 from sparring.seeds import Seed
 
@@ -73,9 +73,7 @@ class SelfPlayer:
         temperature = recipe.collect.temperature
         self._full, self._quick = (
             batched_play.Mover(
-                network_player(recipe, search, temperature, explores=True),
-                self._mesh,
-                random_stone,
+                network_player(recipe, search, temperature, explores=True), self._mesh
             )
             for search in (recipe.search, quick)
         )
