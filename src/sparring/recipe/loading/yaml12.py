@@ -27,25 +27,6 @@ _SCALARS: list[tuple[str, str, Callable[[str], Any]]] = [
     ("float", r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", lambda text: float(text.replace(".", ""))),
 ]
 _LONGEST_NUMBER = 400
-# Section 5.2: without a byte order mark, the first character is ASCII and shows the encoding.
-_ENCODINGS = [
-    (rb"\0\0\xfe\xff|\0\0\0", "utf-32-be"),
-    (rb"\xff\xfe\0\0|.\0\0\0", "utf-32-le"),
-    (rb"\xfe\xff|\0", "utf-16-be"),
-    (rb"\xff\xfe|.\0", "utf-16-le"),
-    (rb"", "utf-8"),
-]
-# These break lines in YAML 1.1 only, so they pass through the parser disguised as noncharacters.
-_OLD_BREAKS, _DISGUISES = "\x85\u2028\u2029", "\ufdd0\ufdd1\ufdd2"
-_UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
-_SURROGATE_PAIR = re.compile(r"\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}")
-_SLIPS = {
-    r"^ *\t": "indent with spaces, not tabs",
-    r"(^ *|:)\xa0": "replace the no-break space with a plain one",
-    r"^```": "remove the Markdown fence",
-    r"^ *\w+[:=][^\s/]": "write 'key: value', with a colon and a space",
-    r"^ *\w+: +[^'\"\[{#\s][^#]*: ": "put the text that holds ': ' in quotes",
-}
 # Unlike the parser written in Python, libyaml takes a tab between a key and its value.
 _Parser = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
@@ -58,58 +39,39 @@ def read_yaml(path: Path) -> Node:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > MAX_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 20} MiB.")
-    encoding = next(name for start, name in _ENCODINGS if re.match(start, data, re.DOTALL))
     try:
-        text = data.decode(encoding)
+        text = data.decode(json.detect_encoding(data))  # YAML's section 5.2 has JSON's rule.
     except UnicodeDecodeError as error:
-        line = data[: error.start].decode(encoding).count("\n") + 1
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(
-            f"{path}:{line}: this is not {encoding.upper()} text. Save the file as UTF-8."
+            f"{path}:{line}: this is not {error.encoding.upper()} text. Save the file as UTF-8."
         ) from error
-    return parse_yaml(text.removeprefix("\ufeff"), Origin(str(path), path.resolve().parent))
+    return parse_yaml(text, Origin(str(path), path.resolve().parent))
 
 
 def parse_yaml(text: str, origin: Origin) -> Node:
-    builder = _Builder(origin, disguised=any(character in text for character in _OLD_BREAKS))
-    if found := _UNPRINTABLE.search(text):
+    builder = _Builder(origin)
+    if found := yaml.reader.Reader.NON_PRINTABLE.search(text):
         line = text.count("\n", 0, found.start()) + 1
         builder.refuse(line, f"YAML does not allow the character U+{ord(found[0]):04X}")
-    disguised = text.translate(str.maketrans(_OLD_BREAKS, _DISGUISES))
     try:
-        return builder.document(yaml.parse(disguised, _Parser))
+        return builder.document(yaml.parse(text, _Parser))
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        if "Unicode character escape" in str(error.problem) and _SURROGATE_PAIR.search(text):
-            return parse_yaml(_SURROGATE_PAIR.sub(_one_escape, text), origin)
+        mark = error.problem_mark
+        line, at = (mark.line + 1, text[mark.index : mark.index + 1]) if mark else (1, "")
         if "nesting depth" in str(error.problem):
             builder.count(line, MAX_DEPTH + 1)
-        problem = f"this is not valid YAML: {error.problem}"
+        problem = f"this is not valid YAML{f' at {at!r}' if at else ''}: {error.problem}"
         if error.context and error.context_mark and not origin.lenient:
             problem += f" ({error.context} on line {error.context_mark.line + 1})"
-        builder.refuse(line, problem + ("" if origin.lenient else _likely_slip(disguised, line)))
-
-
-def _likely_slip(text: str, line: int) -> str:
-    # The parser often notices a fault only on the line after it.
-    for number, content in list(enumerate(text.splitlines(), 1))[max(line - 2, 0) : line]:
-        for pattern, advice in _SLIPS.items():
-            if re.search(pattern, content):
-                return f". On line {number}, {advice}"
-    return ""
-
-
-def _one_escape(pair: re.Match[str]) -> str:
-    """JSON spells an emoji as two escapes, which libyaml refuses."""
-    character = json.loads(f'"{pair[0]}"')
-    return f"\\U{ord(character):08x}"
+        builder.refuse(line, problem)
 
 
 class _Builder:
     """Makes nodes from the parser's events, and stops at the first event that passes a limit."""
 
-    def __init__(self, origin: Origin, disguised: bool) -> None:
+    def __init__(self, origin: Origin) -> None:
         self.origin = origin
-        self.restore = str.maketrans(_DISGUISES, _OLD_BREAKS) if disguised else {}
         self.anchors: dict[str, Node] = {}
         self.values = 0
 
@@ -186,7 +148,7 @@ class _Builder:
         return items
 
     def scalar(self, event: Any) -> Node:
-        text, line = event.value.translate(self.restore), _line(event)
+        text, line = event.value, _line(event)
         if event.tag in ("!", _TAG + "str") or (event.tag is None and event.style):
             return self.node(text, line, text)
         for tag, pattern, convert in _SCALARS:
