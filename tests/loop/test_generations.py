@@ -64,7 +64,7 @@ def test_the_replay_is_a_window_and_a_changed_recipe_is_recorded(line):
 
 def test_a_recipe_that_does_not_fit_stops_before_any_work(line):
     before = list(line.store.objects.list())
-    with pytest.raises(InputError, match=r"env\.size is 7, not 5; network\.channels is 16, not 8"):
+    with pytest.raises(InputError, match=r"env\.size is 7, not 5; model\.channels is 16, not 8"):
         start(always("network.channels=16", "env.size=7"), line.store.uri)
     assert list(line.store.objects.list()) == before
 
@@ -130,7 +130,7 @@ def test_what_a_person_did_meanwhile_stands(line, meanwhile, champion, head, rea
 def test_a_fork_starts_from_its_source(line):
     fork = run_generations(always("name=fork", "start_from=go-small-smoke@1"), line.store.uri)
     assert hashes(fork)[0] == hashes(line)[1] != hashes(fork)[1]
-    with pytest.raises(InputError, match=r"start_from=go-small-smoke .*network\.blocks"):
+    with pytest.raises(InputError, match=r"start_from=go-small-smoke .*model\.blocks"):
         start(always("name=b", "start_from=go-small-smoke", "network.blocks=2"), line.store.uri)
 
 

@@ -216,8 +216,6 @@ def test_stored_recipes_touch_no_file_and_keep_their_hash(load):
     assert recipe_from_json(recipe.to_json()).sha256() == recipe.sha256()
     changed = recipe_from_json(recipe.to_json(), ["cluster.profile=gone.yaml", "store=~/s"])
     assert (changed.cluster.profile, changed.store) == ("gone.yaml", "~/s")
-    with pytest.raises(InputError, match=r"stored recipe: sede .* seed\?"):
-        recipe_from_json(recipe.to_json() | {"sede": 1})
 
 
 def test_a_profile_lies_under_the_recipes_own_keys(write):

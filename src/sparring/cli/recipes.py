@@ -22,11 +22,12 @@ commands = typer.Typer()
 @commands.command()
 def recipes(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List the built-in recipes."""
-    from sparring.recipe.loading.files import builtin_recipes, read_recipe
+    from sparring.recipe.loading.files import builtin_recipes, read_layers
+    from sparring.recipe.loading.nodes import Node
 
     rows = []
     for path in builtin_recipes().values():
-        written = read_recipe(path).plain()
+        written = Node.merged(*read_layers(path)).plain()
         rows.append({key: written.get(key, "") for key in ("name", "method", "description")})
 
     def show(console: "Console") -> None:
@@ -53,6 +54,7 @@ def check(
     from sparring.recipe.loading import load_recipe
     from sparring.recipe.loading.yaml12 import dump_yaml
 
-    resolved = load_recipe(recipe, overrides or (), smoke=smoke, profile=profile).to_json()
+    resolved = load_recipe(recipe, overrides or (), smoke=smoke, profile=profile)
+    text = dump_yaml(resolved.model_dump(mode="json"))
     # Past the console, which would wrap long lines and so change their meaning.
-    emit(as_json, resolved, lambda _: typer.echo(dump_yaml(resolved).encode(), nl=False))
+    emit(as_json, resolved.to_json(), lambda _: typer.echo(text.encode(), nl=False))

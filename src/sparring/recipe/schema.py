@@ -8,11 +8,14 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.cluster import Cluster
+from sparring.recipe.sections.collecting import Collect
 from sparring.recipe.sections.evaluation import Evaluate
 from sparring.recipe.sections.operations import Notify, Retention, Wandb
 from sparring.recipe.sections.training import Train
 
 LINE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
+OPERATIONAL = ("store", "cluster", "retention", "notify", "wandb")
+"""The keys that have no bearing on what is learnt."""
 
 
 def _listed(value: object) -> object:
@@ -22,12 +25,6 @@ def _listed(value: object) -> object:
 class Data(Settings):
     sources: Annotated[list[str], BeforeValidator(_listed)] = []
     """Files, folders, archives or bucket prefixes, read again at the start of every run."""
-
-
-class Collect(Settings):
-    shards: int = Field(1, ge=1, le=500)
-    """How many steps collect side by side."""
-    player: Literal["challenger", "champion"] = "challenger"
 
 
 class Recipe(Settings):
@@ -108,7 +105,8 @@ class Recipe(Settings):
         }
 
     def to_json(self) -> dict[str, Any]:
-        return self.model_dump(mode="json")
+        """The form that is stored and printed as JSON, in which keys keep their first names."""
+        return self.model_dump(mode="json", by_alias=True)
 
     def sha256(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()

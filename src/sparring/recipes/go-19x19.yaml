@@ -3,10 +3,10 @@ method: selfplay
 generations: 2
 
 env: {size: 19, komi: 7.5}
-network: {channels: 128, blocks: 10}
+model: {channels: 128, blocks: 10}
 search: {simulations: 128}
 collect:
-  games: 32768
+  episodes: 32768
   shards: 16
   parallel_games: 512
   opening_moves: 6

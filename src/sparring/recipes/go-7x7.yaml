@@ -3,9 +3,9 @@ method: selfplay
 generations: 10
 
 env: {size: 7, komi: 8.5}
-network: {channels: 32, blocks: 3}
+model: {channels: 32, blocks: 3}
 search: {simulations: 6, considered: 4}
-collect: {games: 128}
+collect: {episodes: 128}
 train: {steps: 150, batch_size: 128, learning_rate: 2e-3, window: 2}
 evaluate:
   gate: {pairs: 60}

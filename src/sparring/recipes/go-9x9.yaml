@@ -3,7 +3,7 @@ method: selfplay
 generations: 4
 
 env: {size: 9, komi: 7.5}
-network: {channels: 32, blocks: 3}
+model: {channels: 32, blocks: 3}
 search: {simulations: 32}
-collect: {games: 1024, shards: 2, opening_moves: 4}
+collect: {episodes: 1024, shards: 2, opening_moves: 4}
 train: {steps: 1000, batch_size: 256, learning_rate: 1e-3, warmup_steps: 100}

@@ -3,9 +3,9 @@ method: selfplay
 generations: 3
 
 env: {size: 5, komi: 7.5}
-network: {channels: 32, blocks: 2}
+model: {channels: 32, blocks: 2}
 search: {simulations: 16, considered: 8}
-collect: {games: 2560}
+collect: {episodes: 2560}
 train: {steps: 1400, batch_size: 128, learning_rate: 2e-3, window: 2}
 evaluate:
   gate: {pairs: 128, batch: 32}

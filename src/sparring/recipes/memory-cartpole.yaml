@@ -18,7 +18,7 @@ algorithm:
   chunk: 8
   epochs: 4
   minibatches: 4
-  entropy: 0.003
+  entropy_weight: 0.003
   # Values near 1 instead of 100, so that the critic's error does not drown the actor's.
   reward_scale: 0.05
   anneal: {updates: 120, learning_rate: 0.0001}

@@ -26,7 +26,7 @@ algorithm:
   epochs: 3
   minibatches: 8
   clip: 0.2
-  entropy: 0.0003
+  entropy_weight: 0.0003
 
 train:
   steps: 458

@@ -19,7 +19,7 @@ algorithm:
   rollout: 500
   chunk: 125
   minibatches: 8
-  entropy: 0.001
+  entropy_weight: 0.001
 
 train:
   steps: 600

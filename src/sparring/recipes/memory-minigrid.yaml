@@ -24,12 +24,12 @@ algorithm:
   chunk: 16
   epochs: 4
   minibatches: 4
-  entropy: 0.03
+  entropy_weight: 0.03
   # Or the untrained critic promises more than any ending pays, and the agent learns to dither.
   reward_scale: 4
   # Without these two, one large late update can undo what was learned.
   target_kl: 0.05
-  anneal: {updates: 300, learning_rate: 0.0002, entropy: 0.01}
+  anneal: {updates: 300, learning_rate: 0.0002, entropy_weight: 0.01}
 
 train:
   steps: 100

@@ -21,7 +21,7 @@ model:
 algorithm:
   kind: a2c
   rollout: 256
-  entropy: 0.001
+  entropy_weight: 0.001
 
 train:
   steps: 245

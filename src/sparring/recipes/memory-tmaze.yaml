@@ -22,7 +22,7 @@ model:
 algorithm:
   kind: a2c
   rollout: 32
-  entropy: 0.01
+  entropy_weight: 0.01
   # At a constant rate, A2C now and then forgets the cue again.
   anneal: {updates: 1200, learning_rate: 0.0001}
 

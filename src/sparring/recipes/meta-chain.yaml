@@ -8,7 +8,7 @@ model:
   actor: {hidden: []}
   critic: {exact: true}
 rollout: {steps: 100} # one whole episode
-loss: {discount: 0.95, gae_lambda: 0.0, value_weight: 0.0, entropy_weight: 0.005}
+algorithm: {discount: 0.95, gae_lambda: 0.0, value_weight: 0.0, entropy_weight: 0.005}
 
 meta:
   algorithm: mgrl

@@ -9,7 +9,7 @@ model:
   actor: {hidden: [64, 64]}
   critic: {hidden: [128, 128]}
 rollout: {steps: 5}
-loss: {discount: 0.8, gae_lambda: 0.95, value_weight: 0.5, entropy_weight: 0.01}
+algorithm: {discount: 0.8, gae_lambda: 0.95, value_weight: 0.5, entropy_weight: 0.01}
 meta: {algorithm: mgrl, outer_critic: true}
 
 train:

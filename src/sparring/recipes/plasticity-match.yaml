@@ -5,7 +5,7 @@ env:
   name: match-to-sample
 
 algorithm:
-  entropy: {start: 0.9, factor: 0.99}
+  entropy_weight: {start: 0.9, factor: 0.99}
 
 train:
   steps: 105

@@ -5,7 +5,7 @@ env:
   name: radial-maze
 
 algorithm:
-  entropy: {start: 0.9, factor: 0.65}
+  entropy_weight: {start: 0.9, factor: 0.65}
 
 train:
   steps: 105

@@ -11,7 +11,7 @@ env:
 algorithm:
   mode: online
   discount: 0.9
-  entropy: {kind: exponential, start: 0.1, factor: 0.9, steps: 100, delay: 100}
+  entropy_weight: {kind: exponential, start: 0.1, factor: 0.9, steps: 100, delay: 100}
 
 train:
   steps: 100

@@ -186,6 +186,6 @@ def _facts(store: Store, checkpoint: Checkpoint, exported: export.Exported) -> d
         },
         # An export is passed on, and these sections hold private addresses.
         "recipe": checkpoint.recipe.model_dump(
-            mode="json", exclude={"store", "cluster", "notify", "wandb"}
+            mode="json", by_alias=True, exclude={"store", "cluster", "notify", "wandb"}
         ),
     }

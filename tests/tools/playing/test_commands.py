@@ -62,7 +62,7 @@ def test_a_match_that_cannot_be_saved_is_not_played(tmp_path):
     [
         (["tiny", "seven"], [], "tiny@0 has .*env.size=5 and seven@0 has .*env.size=7"),
         (["random", "tiny"], ["env.size=9"], "trained with env.size=5"),
-        (["tiny", "random"], ["network.blocks=2"], "trained with network.blocks=1"),
+        (["tiny", "random"], ["network.blocks=2"], "trained with model.blocks=1"),
         (["tiny", "gredy"], [], "no line 'gredy'.*random, greedy"),
         (["tiny@9", "random"], [], "no generation 9"),
     ],

@@ -11,7 +11,6 @@ from sparring.errors import InputError, SparringError
 from sparring.learner.weights import flatten
 from sparring.methods.base import build_method
 from sparring.recipe.loading import builtin_recipes, load_recipe
-from sparring.recipe.loading.files import read_recipe
 from sparring.tools.export import export_policy
 from sparring.tools.serving import load_policy
 from tests.support import ROOT, plugin_method, sparring_json
@@ -78,7 +77,7 @@ def test_the_command_exports_a_policy_that_runs_without_sparring(store, tmp_path
 
 def one_recipe_of_each_method():
     files = builtin_recipes().items()
-    return {read_recipe(path).plain()["method"]: name for name, path in files}.values()
+    return {load_recipe(path).method: name for name, path in files}.values()
 
 
 def random_params(recipe):

@@ -25,7 +25,8 @@ from sparring.methods.goal.data_settings import (
 from sparring.methods.onpolicy.settings import EvaluateEpisodes
 from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings
-from sparring.recipe.sections import training
+from sparring.recipe.sections.collecting import CollectEpisodes
+from sparring.recipe.sections.training import TrainOnReplay
 
 ResNetName = Literal["resnet-18", "resnet-18-deeper", "resnet-18-deepest", "resnet-34", "resnet-50"]
 VALIDATION_SCORES = ("validation_error", "validation_loss", "validation_mean_action")
@@ -36,7 +37,7 @@ _SHAPE_KEYS = {
 }
 
 
-class Model(Settings):
+class GoalModel(Settings):
     encoder: ResNetName | Annotated[list[NonNegativeInt], Field(min_length=1)] = "resnet-34"
     """A ResNet's name, or the number of blocks in each of its stages."""
     width: int = Field(64, ge=4, multiple_of=4)
@@ -59,21 +60,14 @@ class Model(Settings):
     squash: bool = False
 
 
-class Collect(schema.Collect):
-    episodes: NonNegativeInt = 0
-    player: Literal["challenger", "champion"] = "champion"
+class GoalCollect(CollectEpisodes):
     temperature: NonNegativeFloat = 1.0
     """Scales the variance of the actions; 0 takes the mode."""
     pretrain: bool = True
     """A line that has data trains on it for one generation before it collects."""
 
 
-class Train(training.Train):
-    window: PositiveInt = 8
-    """The mixture holds the collected episodes of this many generations."""
-
-
-class Evaluate(EvaluateEpisodes):
+class GoalEvaluate(EvaluateEpisodes):
     referee = None  # type: ignore[assignment]
 
     actions: Literal["greedy", "sampled", "both"] = "greedy"
@@ -92,10 +86,10 @@ class GoalRecipe(schema.Recipe):
     augment: Augment | None = Augment()
     language: Language | None = None
     """If set, the policy is told what to do instead of being shown a goal."""
-    model: Model = Model()
-    collect: Collect = Collect()
-    train: Train = Train()
-    evaluate: Evaluate = Evaluate()
+    model: GoalModel = GoalModel()
+    collect: GoalCollect = GoalCollect()
+    train: TrainOnReplay = TrainOnReplay()
+    evaluate: GoalEvaluate = GoalEvaluate()
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
@@ -135,11 +129,6 @@ class GoalRecipe(schema.Recipe):
                         f"without data to start from, every episode may end in {split}. "
                         f"Give '{split}' a weight above 0",
                     )
-        if 0 < self.collect.episodes < self.collect.shards:
-            raise SettingError(
-                "collect.shards",
-                f"{self.collect.shards} cannot share {self.collect.episodes} episodes. Use fewer",
-            )
 
     def _check_with_data_alone(self) -> None:
         self.evaluate.check_in_recipe("metric", list(VALIDATION_SCORES))

@@ -85,7 +85,9 @@ class Learner:
             "learning_rate": at(
                 self._train.learning_rate, anneal.learning_rate if anneal else None
             ),
-            "entropy_weight": at(self._algorithm.entropy, anneal.entropy if anneal else None),
+            "entropy_weight": at(
+                self._algorithm.entropy_weight, anneal.entropy_weight if anneal else None
+            ),
         }
 
     def sequences(self, gathered: Gathered) -> Sequences:

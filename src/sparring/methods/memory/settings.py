@@ -7,6 +7,7 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.networks.settings import Model
 from sparring.recipe.base import SettingError, Settings, Share
+from sparring.recipe.migrations import formerly
 from sparring.recipe.sections.training import Train
 
 
@@ -16,12 +17,12 @@ class Anneal(Settings):
     updates: PositiveInt
     power: PositiveFloat = 1.0
     learning_rate: NonNegativeFloat | None = None
-    entropy: NonNegativeFloat | None = None
+    entropy_weight: NonNegativeFloat | None = formerly("entropy", None)
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
-        if self.learning_rate is None and self.entropy is None:
-            raise SettingError("updates", "give the final learning_rate or entropy as well")
+        if self.learning_rate is None and self.entropy_weight is None:
+            raise SettingError("updates", "give the final learning_rate or entropy_weight as well")
         return self
 
 
@@ -33,7 +34,7 @@ class Algorithm(Settings):
     """Steps that a gradient flows back through; by default, the whole rollout."""
     discount: Share = 0.99
     gae_lambda: Share = 0.95
-    entropy: NonNegativeFloat = 0.01
+    entropy_weight: NonNegativeFloat = formerly("entropy", 0.01)
     value_weight: NonNegativeFloat | None = None
     """On the critic's squared error; by default 0.25 for PPO and 0.5 for A2C."""
     reward_scale: PositiveFloat = 1.0

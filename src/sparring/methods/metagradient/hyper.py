@@ -29,7 +29,7 @@ def fixed(loss: InnerLoss) -> Hyper:
 def initial_raw(recipe: MetaGradientRecipe) -> Raw:
     raw: Raw = {}
     for name in recipe.learned:
-        value, (low, high) = getattr(recipe.loss, name), recipe.bounds(name)
+        value, (low, high) = getattr(recipe.algorithm, name), recipe.bounds(name)
         if high is None:
             inverse = value + math.log(-math.expm1(-value))
         else:
@@ -47,4 +47,4 @@ def current(recipe: MetaGradientRecipe, raw: Raw) -> Hyper:
             learned[name] = jax.nn.softplus(raw[name])
         else:
             learned[name] = low + (high - low) * jax.nn.sigmoid(raw[name])
-    return fixed(recipe.loss)._replace(**learned)
+    return fixed(recipe.algorithm)._replace(**learned)

@@ -34,7 +34,7 @@ class Losses:
 
     def inner(self, params: Tree, batch: Batch, hyper: Hyper) -> tuple[jax.Array, Metrics]:
         estimate = self.estimate("critic", params, batch, hyper.discount, hyper)
-        normalise = self._recipe.loss.normalize_advantages
+        normalise = self._recipe.algorithm.normalize_advantages
         loss, metrics = self._actor_loss(params, batch, hyper.discount, hyper, estimate, normalise)
         loss += hyper.value_weight * estimate.value_loss
         metrics["value_loss"] = estimate.value_loss

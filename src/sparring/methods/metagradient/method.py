@@ -56,7 +56,7 @@ class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
             if discount is None and (critic.exact or critic.discount_embedding):
                 if "discount" in self.recipe.learned:
                     return policy, None
-                discount = self.recipe.loss.discount
+                discount = self.recipe.algorithm.discount
             return policy, agent.value("critic", params, observation, discount)
 
         return Policy(act, lambda count: (), self.env.observation, self.describe(), appraise)

@@ -16,6 +16,7 @@ from sparring.envs.host.settings import HostSettings
 from sparring.envs.snake.settings import SnakeSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings, Share
+from sparring.recipe.migrations import formerly
 from sparring.recipe.sections.training import Optimisation, Optimizer, Train
 
 HyperName = Literal["discount", "gae_lambda", "policy_weight", "value_weight", "entropy_weight"]
@@ -122,7 +123,7 @@ class Critic(Actor):
     """Use the Discounting Chain's closed form instead of networks."""
 
 
-class Model(Settings):
+class MetaGradientModel(Settings):
     channels: PositiveInt = 32
     """Of the two convolutions that read an observation of three axes."""
     actor: Actor = Actor()
@@ -144,9 +145,9 @@ class EvaluateBoth(EvaluateEpisodes):
 class MetaGradientRecipe(OnPolicyRecipe):
     implementation = "sparring.methods.metagradient.method:MetaGradient"
 
-    model: Model = Model()
+    model: MetaGradientModel = MetaGradientModel()
     rollout: Rollouts = Rollouts()
-    loss: InnerLoss = InnerLoss()
+    algorithm: InnerLoss = formerly("loss", InnerLoss())
     meta: Meta = Meta()
     train: InnerTrain = InnerTrain()
     evaluate: EvaluateBoth = EvaluateBoth()
@@ -197,11 +198,11 @@ class MetaGradientRecipe(OnPolicyRecipe):
                 f"only discounting-chain has a closed form, not {self.env.name}. Use false",
             )
         for name in self.learned:
-            value, (low, high) = getattr(self.loss, name), self.bounds(name)
+            value, (low, high) = getattr(self.algorithm, name), self.bounds(name)
             if value <= low or (high is not None and value >= high):
                 inside = f"above {low:g}" + ("" if high is None else f" and below {high:g}")
                 raise SettingError(
-                    f"loss.{name}",
+                    f"algorithm.{name}",
                     f"{value:g} is not inside the range in which it can be learned. "
                     f"Start it {inside}, or take it out of meta.learn",
                 )
@@ -223,7 +224,7 @@ class MetaGradientRecipe(OnPolicyRecipe):
             shape["meta.outer_critic"] = meta.outer_critic
             shape["meta.optimizer"] = meta.optimiser_shape()
             # The checkpoint's value goes on, so a new starting value would have no effect.
-            shape |= {f"loss.{name}": getattr(self.loss, name) for name in self.learned}
+            shape |= {f"algorithm.{name}": getattr(self.algorithm, name) for name in self.learned}
         if "discount" in self.learned:
             shape["meta.min_discount"] = meta.min_discount
         if meta.algorithm == "bmg":

@@ -56,7 +56,7 @@ class MetaGradientTrainer(Trainer):
             self._meta_optimiser.init(raw) if raw else None,
             self._target_optimiser.init(params) if recipe.meta.algorithm == "bmg" else None,
         )
-        published = self._agent.published(params, recipe.loss.discount)
+        published = self._agent.published(params, recipe.algorithm.discount)
         return State(published, self._inner_optimiser.init(params), extra)
 
     def begin(self, state: State, key: jax.Array) -> Actors:

@@ -2,28 +2,21 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 
 from sparring.envs.settings import Env
 from sparring.recipe.base import SettingError
-from sparring.recipe.schema import Collect, Recipe
+from sparring.recipe.schema import Recipe
+from sparring.recipe.sections.collecting import CollectEpisodes
 from sparring.recipe.sections.evaluation import Evaluate, RefereeKind
 from sparring.recipe.sections.metrics import STEP_FIELDS
 
 
-class CollectEpisodes(Collect):
-    episodes: NonNegativeInt = 0
-    """How many episodes each generation records as RLDS. Training does not read them."""
-    player: Literal["challenger", "champion"] = "champion"
-    actions: Literal["greedy", "sampled"] = "sampled"
+class RecordEpisodes(CollectEpisodes):
+    """Episodes are recorded as RLDS. Training does not read them."""
 
-    @model_validator(mode="after")
-    def _no_shard_is_empty(self) -> Self:
-        if 0 < self.episodes < self.shards:
-            raise SettingError(
-                "shards", f"{self.shards} cannot share {self.episodes} episodes. Use fewer shards"
-            )
-        return self
+    actions: Literal["greedy", "sampled"] = "sampled"
+    """How the agent acts in them."""
 
 
 class EvaluateEpisodes(Evaluate):
@@ -50,7 +43,7 @@ class OnPolicyRecipe(Recipe):
     """`train.batch_size` is the number of environments, and an update is one rollout."""
 
     env: Env
-    collect: CollectEpisodes = CollectEpisodes()
+    collect: RecordEpisodes = RecordEpisodes()
     evaluate: EvaluateEpisodes = EvaluateEpisodes()
 
     @model_validator(mode="after")

@@ -68,7 +68,7 @@ class PlasticityTrainer(Trainer):
         self, state: State, carry: Memory, batch: None, step: Step
     ) -> tuple[State, Memory, Metrics]:
         state = state._replace(params=trainable(state.params))
-        entropy_weight = value_at(self._algorithm.entropy, step.count)
+        entropy_weight = value_at(self._algorithm.entropy_weight, step.count)
         grads, memory, metrics = self.gradient(state.params, carry, step.key, entropy_weight)
         state = apply_gradients(self._optimiser, state, grads)
         memory = self._agent.between_episodes(memory, self._train.batch_size)

@@ -18,7 +18,7 @@ def estimate(recipe: SelfPlayRecipe, params: Tree, shard: Shard, seconds: float)
         changes["parallel_games"] = min(collect.parallel_games, 2 * CPU_GROUP)
     sampled = recipe.model_copy(update={"collect": collect.model_copy(update=changes)})
     summary = collect_games(
-        sampled, params, shard.share(collect.games, collect.shards), shard, seconds
+        sampled, params, shard.share(collect.episodes, collect.shards), shard, seconds
     )
 
     def game_seconds(search: Search) -> float:
@@ -34,13 +34,13 @@ def estimate(recipe: SelfPlayRecipe, params: Tree, shard: Shard, seconds: float)
     return Estimate(
         summary,
         {
-            "collect": collect.games * own,
+            "collect": collect.episodes * own,
             "evaluate": match_games * game_seconds(recipe.match_search()),
         },
         {
             "size": recipe.env.size,
-            "channels": recipe.network.channels,
-            "blocks": recipe.network.blocks,
+            "channels": recipe.model.channels,
+            "blocks": recipe.model.blocks,
             "simulations": recipe.search.simulations,
             "moves_per_s": summary["moves_per_s"],
         },

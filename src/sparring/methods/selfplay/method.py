@@ -40,7 +40,7 @@ class SelfPlay(Method[SelfPlayRecipe]):
     def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
         from sparring.methods.selfplay.selfplay import collect_games
 
-        total = shard.share(self.recipe.collect.games, self.recipe.collect.shards)
+        total = shard.share(self.recipe.collect.episodes, self.recipe.collect.shards)
         return collect_games(self.recipe, params, total, shard)
 
     def estimate(self, params: Tree, shard: Shard, seconds: float) -> Estimate:

@@ -93,7 +93,7 @@ class Model:
 
     def __init__(self, recipe: SelfPlayRecipe, dtype: Any, *, portable: bool = False) -> None:
         """A `portable` model does not depend on the kind of device that traces it."""
-        self._network, self._env, self._dtype = recipe.network, recipe.env, jnp.dtype(dtype)
+        self._network, self._env, self._dtype = recipe.model, recipe.env, jnp.dtype(dtype)
         suits = dtype == jnp.float32 and recipe.env.size <= fast_conv.LARGEST_BOARD
         self._fast_conv = suits and not portable and jax.default_backend() == "cpu"
 

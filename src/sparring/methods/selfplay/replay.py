@@ -35,7 +35,7 @@ class Replay:
         groups = [(g, s) for g, s in ((records, share), (own, 1 - share)) if g and s]
         if not groups:
             raise InputError(
-                "There are no games to train on. Raise collect.games or add data.sources."
+                "There are no games to train on. Raise collect.episodes or add data.sources."
             )
         self._chunks: list[Chunk] = [chunk for group, _ in groups for chunk in group]
         self.size = sum(chunk.moves for chunk in self._chunks)

@@ -13,7 +13,10 @@ from pydantic import (
 
 from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.sections import evaluation, training
+from sparring.recipe.migrations import formerly
+from sparring.recipe.sections import evaluation
+from sparring.recipe.sections.collecting import CollectEpisodes
+from sparring.recipe.sections.training import TrainOnReplay
 
 SearchKind = Literal["gumbel", "puct", "lookahead", "raw"]
 BUILT_IN_PLAYERS = ("random", "greedy", "smart-greedy")
@@ -26,7 +29,7 @@ class Env(Settings):
     """With `area`, half of the value target is the margin as a share of the board."""
 
 
-class Network(Settings):
+class SelfPlayModel(Settings):
     learner: Literal["actor-critic", "value", "attention"] = "actor-critic"
     channels: int = Field(32, ge=4, le=1024)
     blocks: int = Field(3, ge=1, le=80)
@@ -41,14 +44,15 @@ class Search(Settings):
     """What the network computes in when it plays; `auto` is bfloat16 on accelerators."""
 
 
-class Data(schema.Data):
+class SelfPlayData(schema.Data):
     share: Share = 0.5
     """The part of each batch that comes from records, once there are self-play games too."""
 
 
-class Collect(schema.Collect):
-    games: NonNegativeInt = 256
-    """Per generation, over all shards. With 0, the line learns from records alone."""
+class SelfPlayCollect(CollectEpisodes):
+    episodes: NonNegativeInt = formerly("games", 256)
+    """Games per generation, over all shards. With 0, the line learns from records alone."""
+    player: Literal["challenger", "champion"] = "challenger"
     parallel_games: PositiveInt = 128
     """Per device."""
     temperature: NonNegativeFloat = 1.0
@@ -59,16 +63,14 @@ class Collect(schema.Collect):
     quick_simulations: PositiveInt = 4
 
 
-class Train(training.Train):
-    window: PositiveInt = 8
-    """The replay holds the games of this many generations."""
+class SelfPlayTrain(TrainOnReplay):
     balance_outcomes: bool = False
     """Draw as many positions from games that Black won as from the rest."""
     value_weight: NonNegativeFloat = 1.0
     ownership_weight: NonNegativeFloat = 1.0
 
 
-class Evaluate(evaluation.Evaluate):
+class SelfPlayEvaluate(evaluation.Evaluate):
     referee = "match"
     players = (*BUILT_IN_PLAYERS, evaluation.ENGINE_PREFIX)
 
@@ -89,24 +91,19 @@ class SelfPlayRecipe(schema.Recipe):
 
     cpu_devices: PositiveInt | Literal["auto"] = "auto"
     env: Env = Env()
-    network: Network = Network()
+    model: SelfPlayModel = formerly("network", SelfPlayModel())
     search: Search = Search()
-    data: Data = Data()
-    collect: Collect = Collect()
-    train: Train = Train()
-    evaluate: Evaluate = Evaluate()
+    data: SelfPlayData = SelfPlayData()
+    collect: SelfPlayCollect = SelfPlayCollect()
+    train: SelfPlayTrain = SelfPlayTrain()
+    evaluate: SelfPlayEvaluate = SelfPlayEvaluate()
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
         collect, points = self.collect, self.env.size**2
-        if not collect.games and not self.data.sources:
+        if not collect.episodes and not self.data.sources:
             raise SettingError(
-                "collect.games", "with 0 there is nothing to learn from; add data.sources"
-            )
-        if 0 < collect.games < collect.shards:
-            raise SettingError(
-                "collect.shards",
-                f"{collect.games} games cannot fill {collect.shards} shards; use fewer",
+                "collect.episodes", "with 0 there is nothing to learn from; add data.sources"
             )
         if abs(self.env.komi) > points:
             raise SettingError(
@@ -120,7 +117,7 @@ class SelfPlayRecipe(schema.Recipe):
                 raise SettingError(
                     f"{key}.opening_moves", f"use at most {points // 2} on this board"
                 )
-        if self.network.learner == "actor-critic" and self.search.kind == "raw" and collect.games:
+        if self.model.learner == "actor-critic" and self.search.kind == "raw" and collect.episodes:
             raise SettingError(
                 "search.kind",
                 "the actor-critic learner cannot improve by imitating its own raw policy; collect "
@@ -130,7 +127,7 @@ class SelfPlayRecipe(schema.Recipe):
 
     @property
     def collects(self) -> bool:
-        return self.collect.games > 0
+        return self.collect.episodes > 0
 
     @property
     def replay_window(self) -> int:
@@ -142,15 +139,15 @@ class SelfPlayRecipe(schema.Recipe):
         return self.search.model_copy(update={k: v for k, v in changes.items() if v is not None})
 
     def checkpoint_shape(self) -> dict[str, Any]:
-        network = {f"network.{key}": value for key, value in self.network.model_dump().items()}
-        return super().checkpoint_shape() | network | {"env.size": self.env.size}
+        model = {f"model.{key}": value for key, value in self.model.model_dump().items()}
+        return super().checkpoint_shape() | model | {"env.size": self.env.size}
 
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {
-            "network.channels": 8,
-            "network.blocks": 1,
+            "model.channels": 8,
+            "model.blocks": 1,
             "search.simulations": 2,
-            "collect.games": min(self.collect.games, 4),
+            "collect.episodes": min(self.collect.episodes, 4),
             "collect.parallel_games": 2,
             "collect.full_search": 1.0,
             "train.batch_size": 16,

@@ -74,7 +74,7 @@ def loss(
         return total, metrics
 
     log_policy = jax.nn.log_softmax(jnp.where(rules.legal(batch.boards), output.logits, ILLEGAL))
-    if recipe.network.learner == "attention":
+    if recipe.model.learner == "attention":
         advantage = known * (target - jnp.tanh(output.value_logit))
         metrics["policy_loss"] = reinforce_loss(log_policy, batch, advantage)
     else:

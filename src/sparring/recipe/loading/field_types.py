@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
+from sparring.errors import InputError
 from sparring.recipe.base import SettingError
 from sparring.recipe.loading.nodes import Node
+from sparring.recipe.migrations import renamed
 
 
 def _alternatives(annotation: Any) -> list[Any]:
@@ -26,7 +28,7 @@ def _kind(option: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Shape:
+class FieldType:
     """The types that one key may have. It has none where the schema has no such key."""
 
     options: tuple[Any, ...]
@@ -37,7 +39,7 @@ class Shape:
     """Whether pydantic has already named one alternative of the union."""
 
     @classmethod
-    def of(cls, *annotations: Any, written: Node | None = None) -> "Shape":
+    def of(cls, *annotations: Any, written: Node | None = None) -> "FieldType":
         """A section with a class method `variant(name)` has the keys of the one written."""
         options = tuple(dict.fromkeys(o for each in annotations for o in _alternatives(each)))
         sections = cls(options).sections
@@ -69,7 +71,26 @@ class Shape:
         found = [*map(_kind, self.options), *map(type, self.choices)]
         return any(kind in found for kind in kinds)
 
-    def child(self, part: str | int) -> "Shape":
+    def todays_name(self, part: Any) -> Any:
+        return next((renamed(s)[part] for s in self.sections if part in renamed(s)), part)
+
+    def migrated(self, node: Node) -> Node:
+        """The node with today's name for every key in it."""
+        if isinstance(node.value, list):
+            return replace(
+                node, value=[self.child(n).migrated(v) for n, v in enumerate(node.value)]
+            )
+        if not isinstance(node.value, dict):
+            return node
+        items = {}
+        for written, item in node.value.items():
+            if (name := self.todays_name(written)) != written and name in node.value:
+                raise InputError(f"{item.where}: {written} is the former name of {name}. Keep one.")
+            items[name] = self.child(name).migrated(item)
+        return replace(node, value=items)
+
+    def child(self, part: str | int) -> "FieldType":
+        part = self.todays_name(part)
         found = [
             s.model_fields[str(part)].annotation for s in self.sections if part in s.model_fields
         ]
@@ -80,9 +101,9 @@ class Shape:
             elif kind in (list, tuple) and isinstance(part, int):
                 repeats = kind is list or ... in arguments
                 found.extend(arguments[:1] if repeats else arguments[part : part + 1])
-        return Shape.of(*found, written=self.written and self.written.find(part))
+        return FieldType.of(*found, written=self.written and self.written.find(part))
 
-    def dotted_keys(self, seen: tuple["Shape", ...] = ()) -> Iterator[str]:
+    def dotted_keys(self, seen: tuple["FieldType", ...] = ()) -> Iterator[str]:
         for name in self.names if self not in seen else ():
             yield name
             yield from (f"{name}.{key}" for key in self.child(name).dotted_keys((*seen, self)))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sparring.errors import InputError
+from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin, dotted
 from sparring.recipe.loading.validation import show, suggest
 from sparring.recipe.loading.yaml12 import read_yaml
@@ -39,8 +40,8 @@ def find_recipe(source: str | Path, folder: Path = Path(), blame: str = "") -> P
     raise InputError(f"{blame}'{source}' is neither a file nor a built-in recipe. {hint}")
 
 
-def read_recipe(path: Path) -> Node:
-    """The file's settings over those that it extends, with its own name and absolute paths."""
+def read_layers(path: Path) -> list[Node]:
+    """The default name, the recipes that the file extends, and the file, with absolute paths."""
     chain, layers = [path], [_read_mapping(path, "extends: go-small")]
     while parent := layers[-1].find("extends"):
         blame = f"{parent.where}: extends "
@@ -53,10 +54,10 @@ def read_recipe(path: Path) -> Node:
             raise InputError(f"{blame}passes the limit of {MAX_EXTENDS} recipes extended in a row.")
         layers.append(_read_mapping(chain[-1], "extends: go-small").without("name"))
     named = Node.of({"name": _default_name(path.stem)}, layers[0].origin)
-    return named.merged(*map(with_absolute_paths, reversed(layers))).without("extends")
+    return [named, *(with_absolute_paths(layer).without("extends") for layer in reversed(layers))]
 
 
-def with_profile(root: Node, profile: str | None) -> Node:
+def with_profile(root: Node, profile: str | None, recipe: FieldType) -> Node:
     """Puts the settings of `profile`, or else of `cluster.profile`, under the recipe's own."""
     if profile is not None and isinstance((root.find("cluster") or root).value, dict):
         chosen = Node(profile, Origin("--profile", Path.cwd())).under(("cluster", "profile"))
@@ -73,7 +74,7 @@ def with_profile(root: Node, profile: str | None) -> Node:
             raise InputError(f"{settings.where}: cluster must be a mapping, not {show(settings)}.")
     if nested := settings.find("profile"):
         raise InputError(f"{nested.where}: a profile cannot name another profile.")
-    return settings.under(("cluster",)).merged(root)
+    return recipe.migrated(settings.under(("cluster",))).merged(root)
 
 
 def with_absolute_paths(root: Node) -> Node:

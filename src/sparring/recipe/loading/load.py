@@ -7,9 +7,10 @@ from typing import Any
 
 from sparring.errors import InputError
 from sparring.recipe.loading import files
-from sparring.recipe.loading.field_types import Shape
+from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin
 from sparring.recipe.loading.overrides import assignment, parse_override
+from sparring.recipe.loading.stored import as_stored
 from sparring.recipe.loading.validation import show, suggest, validate
 from sparring.recipe.schema import Recipe
 
@@ -27,46 +28,53 @@ def load_recipe(
     cluster settings that takes the place of `cluster.profile`.
     """
     path = files.find_recipe(source)
-    written = files.read_recipe(path)
-    model, changes = _prepare(written, overrides, Path.cwd(), str(path))
-    root = files.with_profile(written.merged(*changes), profile)
+    model, written, changes = _prepare(files.read_layers(path), overrides, Path.cwd(), str(path))
+    root = files.with_profile(written.merged(*changes), profile, FieldType.of(model))
     recipe = validate(model, root, str(path))
     if not smoke:
         return recipe
+    field = FieldType.of(model, written=root)
     shrunk = [
-        assignment(key, value, Shape.of(model, written=root), Origin("--smoke"))
+        field.migrated(assignment(key, value, field, Origin("--smoke")))
         for key, value in recipe.smoke_overrides().items()
     ]
-    resolved = Node.of(recipe.to_json(), Origin(str(path))).merged(root)
+    resolved = Node.of(recipe.model_dump(mode="json"), Origin(str(path))).merged(root)
     again = [change.without("name") for change in changes]
     return validate(model, resolved.merged(*shrunk, *again), str(path))
 
 
 def recipe_from_json(data: dict[str, Any], overrides: Sequence[str] = ()) -> Recipe:
-    """The recipe whose `to_json()` was stored or sent. Reads no file and changes no path."""
+    """The recipe whose `to_json()` was stored or sent, by any release. Reads no file."""
     source = "the stored recipe"
     stored = Node.of(data, Origin(source))
     if not isinstance(data, dict):
         raise InputError(f"A recipe must be a mapping of settings, not {show(stored)}.")
-    model, changes = _prepare(stored, overrides, None, source)
-    return validate(model, stored.merged(*changes), source)
+    model, stored, changes = _prepare([stored], overrides, None, source)
+    try:
+        return validate(model, stored.merged(*changes), source)
+    except InputError:
+        if any(change.find("method") for change in changes):
+            raise
+        return as_stored(model, stored, changes, source)
 
 
 def _prepare(
-    root: Node, overrides: Sequence[str], folder: Path | None, source: str
-) -> tuple[type[Recipe], list[Node]]:
-    """The method's recipe class, and the overrides as that class reads them."""
+    layers: Sequence[Node], overrides: Sequence[str], folder: Path | None, source: str
+) -> tuple[type[Recipe], Node, list[Node]]:
+    """The method's recipe class, and the merged layers and the overrides as it reads them."""
     if isinstance(overrides, str):
         raise InputError(f"Overrides are a list of KEY=VALUE texts: write [{overrides!r}].")
+    root = Node.merged(*layers)
     switches = [text for text in overrides if text.startswith("method=")]
-    switched = root.merged(*(parse_override(text, Shape.of(Recipe), None) for text in switches))
+    switched = root.merged(*(parse_override(text, FieldType.of(Recipe), None) for text in switches))
     model = _recipe_class(switched, source)
     changes: list[Node] = []
     # Twice, since one override (`env.name`) may decide the type of another.
     for _ in range(2):
-        shape = Shape.of(model, written=root.merged(*changes))
-        changes = [parse_override(text, shape, folder) for text in overrides]
-    return model, [files.with_absolute_paths(change) for change in changes]
+        field = FieldType.of(model, written=root.merged(*changes))
+        changes = [parse_override(text, field, folder) for text in overrides]
+    root = Node.merged(*map(field.migrated, layers))
+    return model, root, [files.with_absolute_paths(field.migrated(change)) for change in changes]
 
 
 def _recipe_class(root: Node, source: str) -> type[Recipe]:

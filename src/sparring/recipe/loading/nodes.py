@@ -63,8 +63,16 @@ class Node:
             node = Node({part: node}, self.origin, self.line)
         return node
 
-    def without(self, *names: str) -> "Node":
-        return replace(self, value={k: v for k, v in self.value.items() if k not in names})
+    def without(self, *key: str | int) -> "Node":
+        """This node less the value at `key`, if it has one."""
+        if self.find(*key) is None:
+            return self
+        items = self.value.copy()
+        if key[1:]:
+            items[key[0]] = items[key[0]].without(*key[1:])
+        else:
+            del items[key[0]]
+        return replace(self, value=items)
 
     def merged(self, *others: "Node") -> "Node":
         """Later nodes win. Mappings merge key by key; anything else, lists too, is replaced."""

@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from sparring.errors import InputError
 from sparring.recipe.base import SettingError
-from sparring.recipe.loading.field_types import Shape
+from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Key, Node, dotted
 from sparring.recipe.schema import LINE_NAME
 
@@ -24,19 +24,32 @@ _OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 def validate(model: type[M], root: Node, source: str) -> M:
     """`source` is blamed for keys that were written nowhere."""
-    shape = Shape.of(model, written=root)
     try:
-        return model.model_validate(shape.fit(root))
+        return model.model_validate(FieldType.of(model, written=root).fit(root))
+    except ValidationError:
+        raise rejection(model, root, faults(model, root), source) from None
+
+
+def faults(model: type[BaseModel], root: Node) -> dict[Key, ErrorDetails]:
+    field = FieldType.of(model, written=root)
+    try:
+        model.model_validate(field.fit(root))
     except ValidationError as invalid:
-        faults = dict(_meant(invalid.errors(), shape))
-    lines = []
-    for key in list(faults)[:_MOST_FAULTS]:
+        return dict(_meant(invalid.errors(), field))
+    return {}
+
+
+def rejection(
+    model: type[BaseModel], root: Node, found: dict[Key, ErrorDetails], source: str
+) -> InputError:
+    lines, field = [], FieldType.of(model, written=root)
+    for key in list(found)[:_MOST_FAULTS]:
         node = root.find(*key) or _nearest_written(root, key)
         where = node.where if node and node is not root else source
-        lines.append(f"{where}: {_explain(key, faults[key], root.find(*key), shape)}")
-    if len(faults) > _MOST_FAULTS:
-        lines.append(f"... and {len(faults) - _MOST_FAULTS} more.")
-    raise InputError("\n".join(lines))
+        lines.append(f"{where}: {_explain(key, found[key], root.find(*key), field)}")
+    if len(found) > _MOST_FAULTS:
+        lines.append(f"... and {len(found) - _MOST_FAULTS} more.")
+    return InputError("\n".join(lines))
 
 
 def suggest(word: str, known: Iterable[str], what: str) -> str:
@@ -60,7 +73,7 @@ def _shortened(text: str) -> str:
 
 
 def _meant(
-    errors: list[ErrorDetails], shape: Shape, depth: int = 0
+    errors: list[ErrorDetails], field: FieldType, depth: int = 0
 ) -> list[tuple[Key, ErrorDetails]]:
     """Each error with its key, leaving out a union's alternatives that the user did not mean."""
     found: list[tuple[Key, ErrorDetails]] = []
@@ -70,18 +83,18 @@ def _meant(
             groups.setdefault(error["loc"][depth], []).append(error)
         else:
             found.append((_blamed(error), error))
-    if shape.is_union and groups:
+    if field.is_union and groups:
         # Below a union, pydantic first names the alternative that it tried.
-        chosen = replace(shape, is_chosen=True)
+        chosen = replace(field, is_chosen=True)
         return found + min((_meant(g, chosen, depth + 1) for g in groups.values()), key=_distance)
     for part, group in groups.items():
-        found += [((part, *key), e) for key, e in _meant(group, shape.child(part), depth + 1)]
+        found += [((part, *key), e) for key, e in _meant(group, field.child(part), depth + 1)]
     return found
 
 
 def _distance(faults: list[tuple[Key, ErrorDetails]]) -> tuple[bool, bool, int]:
     """How badly an alternative fits: the wrong type, then the wrong `kind`, then more faults."""
-    wrong_type = any(not key and _is_mismatch(error) for key, error in faults)
+    wrong_type = any(not key and has_wrong_type(error) for key, error in faults)
     wrong_kind = any(len(key) == 1 and error["type"] == "literal_error" for key, error in faults)
     return wrong_type, wrong_kind, len(faults)
 
@@ -105,29 +118,26 @@ def _nearest_written(root: Node, key: Key) -> Node | None:
     return None
 
 
-def _shape_at(shape: Shape, key: Key) -> Shape:
-    return _shape_at(shape.child(key[0]), key[1:]) if key else shape
+def _field_at(field: FieldType, key: Key) -> FieldType:
+    return _field_at(field.child(key[0]), key[1:]) if key else field
 
 
-def _is_mismatch(error: ErrorDetails) -> bool:
-    return error["type"].endswith("_type") or error["type"] in (
-        "literal_error",
-        "union_tag_invalid",
-    )
+def has_wrong_type(error: ErrorDetails) -> bool:
+    return error["type"].endswith(("_type", "literal_error", "union_tag_invalid"))
 
 
-def _explain(key: Key, error: ErrorDetails, node: Node | None, recipe: Shape) -> str:
-    name, shape = _shortened(dotted(key)) or "the recipe", _shape_at(recipe, key)
+def _explain(key: Key, error: ErrorDetails, node: Node | None, recipe: FieldType) -> str:
+    name, field = _shortened(dotted(key)) or "the recipe", _field_at(recipe, key)
     if error["type"] == "extra_forbidden":
         return f"{name} is not a setting. {_nearest_key(key, recipe)}"
     if error["type"] in ("missing", "union_tag_not_found"):
-        return f"{name} is missing. Set it to {shape.describe()}."
+        return f"{name} is missing. Set it to {field.describe()}."
     if cause := error.get("ctx", {}).get("error"):
         problem = str(cause) if str(cause).endswith((".", "?")) else f"{cause}."
         return problem if problem.startswith(name) else f"{name}: {problem}"
     given = f", not {show(node)}" if node else ""
-    if _is_mismatch(error):
-        return f"{name} must be {shape.describe()}{given}. {_hint(node, shape)}".rstrip()
+    if has_wrong_type(error):
+        return f"{name} must be {field.describe()}{given}. {_hint(node, field)}".rstrip()
     if LINE_NAME in error.get("ctx", {}).get("pattern", ""):
         allowed = "up to 100 letters, digits, '.', '_' and '-', the first a letter or digit"
         return f"{name} must be {allowed}{given}."
@@ -136,33 +146,33 @@ def _explain(key: Key, error: ErrorDetails, node: Node | None, recipe: Shape) ->
         return f"{name}: {rule}."
     if error["type"] in ("too_short", "too_long"):
         given = ""
-    words = "".join(f" or {choice!r}" for choice in shape.choices)
+    words = "".join(f" or {choice!r}" for choice in field.choices)
     return f"{name} {rule}{words}{given}."
 
 
-def _hint(node: Node | None, shape: Shape) -> str:
+def _hint(node: Node | None, field: FieldType) -> str:
     if node is None or isinstance(node.value, dict | list):
         return ""
     text = node.text or str(node.value)
     if text.lower() in _OLD_BOOLEANS:
-        return f"Write {_OLD_BOOLEANS[text.lower()]}." if shape.allows(bool) else ""
-    if near := difflib.get_close_matches(text.lower()[:100], list(map(str, shape.choices)), n=1):
+        return f"Write {_OLD_BOOLEANS[text.lower()]}." if field.allows(bool) else ""
+    if near := difflib.get_close_matches(text.lower()[:100], list(map(str, field.choices)), n=1):
         return f"Did you mean {near[0]}?"
     if node.value is None:
         return "Give it a value, or leave the key out."
-    if str in shape.options:
+    if str in field.options:
         return "Put it in quotes."
-    if shape.allows(list, tuple):
+    if field.allows(list, tuple):
         return "Put it in [brackets]."
     return ""
 
 
-def _nearest_key(key: Key, recipe: Shape) -> str:
+def _nearest_key(key: Key, recipe: FieldType) -> str:
     word = str(key[-1])
     everywhere = list(recipe.dotted_keys())
     if "." in word and dotted(key) in everywhere:
         return f"In a file, {dotted(key)} is written as nested mappings, without dots."
-    beside = _shape_at(recipe, key[:-1]).names + ["extends"] * (len(key) == 1)
+    beside = _field_at(recipe, key[:-1]).names + ["extends"] * (len(key) == 1)
     beside = [name for name in beside if name != word]
     elsewhere = [known for known in everywhere if known.endswith(f".{word}") or known == word]
     near = difflib.get_close_matches(

@@ -33,12 +33,12 @@ class Schedule(Decay):
 
 
 def schedules_in(value: object, key: str = "") -> Iterator[tuple[str, Schedule]]:
-    """Every schedule in a recipe or a part of one, with its dotted key."""
+    """Every schedule in a recipe or a part of one, with its dotted key as in JSON."""
     if isinstance(value, Schedule):
         yield key.removeprefix("."), value
     elif isinstance(value, Settings):
         for name, inner in value:
-            yield from schedules_in(inner, f"{key}.{name}")
+            yield from schedules_in(inner, f"{key}.{type(value).model_fields[name].alias or name}")
     elif isinstance(value, list):
         for index, inner in enumerate(value):
             yield from schedules_in(inner, f"{key}[{index}]")

@@ -80,3 +80,8 @@ class Train(Optimisation):
     log_every: PositiveInt = 20
     profile: bool = False
     """Store a JAX profile of a few updates with each checkpoint."""
+
+
+class TrainOnReplay(Train):
+    window: PositiveInt = 8
+    """The replay holds the collected episodes of this many generations."""

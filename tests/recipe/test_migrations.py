@@ -1,0 +1,68 @@
+import pytest
+
+import sparring
+from sparring.errors import InputError
+from sparring.recipe.loading import recipe_from_json
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "value"),
+    [
+        ("go-small", "network.channels", "model.channels", 12),
+        ("go-small", "collect.games", "collect.episodes", 3),
+        ("meta-chain", "loss.discount", "algorithm.discount", 0.97),
+        ("memory-tmaze", "algorithm.entropy", "algorithm.entropy_weight", 0.5),
+        ("memory-tmaze", "algorithm.anneal.entropy", "algorithm.anneal.entropy_weight", 0.5),
+        ("plasticity-online", "algorithm.entropy", "algorithm.entropy_weight", 0.5),
+    ],
+)
+@pytest.mark.parametrize("smoke", [False, True])
+def test_both_names_of_a_key_give_one_recipe(name, old, new, value, smoke):
+    recipe = sparring.load_recipe(name, [f"{new}={value}"], smoke=smoke)
+    assert sparring.load_recipe(name, [f"{new}=0", f"{old}={value}"], smoke=smoke) == recipe
+    assert type(recipe).model_validate(recipe.to_json()) == recipe
+    attribute, stored = recipe, recipe.to_json()
+    for part in old.split("."):
+        attribute, stored = getattr(attribute, part), stored[part]
+    assert attribute == stored == value
+
+
+def test_files_merge_whichever_name_each_uses(write):
+    write("a.yaml", "extends: go-small\nnetwork: {channels: 8, blocks: 7}")
+    model = sparring.load_recipe(write("b.yaml", "extends: a.yaml\nmodel: {channels: 12}")).model
+    assert (model.channels, model.blocks) == (12, 7)
+    with pytest.raises(InputError, match=r"c.yaml:3: network is the former name of model"):
+        sparring.load_recipe(write("c.yaml", "extends: go-small\nmodel: {}\nnetwork: {}"))
+
+
+def stored(**sections):
+    recipe = sparring.load_recipe("memory-tmaze", ["train.optimizer=[{name: trace}]"])
+    return recipe, recipe.to_json() | {k: recipe.to_json()[k] | v for k, v in sections.items()}
+
+
+def test_what_this_release_cannot_read_is_left_out_with_a_warning(caplog):
+    recipe, data = stored(cluster={"gone": 1}, env={"gone": 1}, notify={"events": 3})
+    assert recipe_from_json(data) == recipe
+    assert all(key in caplog.text for key in ("cluster.gone", "env.gone", "notify.events"))
+
+
+def test_values_that_a_check_now_refuses_are_kept():
+    recipe, data = stored(algorithm={"chunk": 5}, train={"hosts": 5000})
+    read = recipe_from_json(data, ["seed=3"])
+    assert read.to_json() == data | {"seed": 3}
+    assert read.checkpoint_shape() == recipe.checkpoint_shape()
+    assert (read.env, read.train.optimizer) == (recipe.env, recipe.train.optimizer)
+    with pytest.raises(InputError, match=r"^override seed: seed must be greater[^\n]*$"):
+        recipe_from_json(data, ["seed=-1"])
+
+
+@pytest.mark.parametrize(
+    ("sections", "message"),
+    [
+        ({"env": {"name": "gone"}}, "no environment 'gone'"),
+        ({"model": {"kind": "x"}}, "model.kind"),
+    ],
+)
+def test_an_agent_that_cannot_be_built_is_refused(sections, message):
+    with pytest.raises(InputError, match=message):
+        recipe_from_json(stored(**sections)[1])
