@@ -49,20 +49,18 @@ def misled(policy: Any) -> Any:
 
 def successes(seed: int) -> dict[str, float]:
     """All on the same episodes, which no stage has played."""
+    from sparring.acting.episodes import EpisodeRunner
     from sparring.loop.checkpoints import load_reference
-    from sparring.methods.goal.collecting import for_playing
     from sparring.methods.goal.method import Goal
-    from sparring.methods.onpolicy.episodes import Player
     from sparring.seeds import Seed
 
     recipe = sparring.load_recipe("goal-tabletop", [f"seed={seed}"])
     method = Goal(recipe)
     told, shuffled = (
-        Player(policy, method.task, for_playing(recipe))
-        for policy in (method.policy(), misled(method.policy()))
+        method.task.runner(policy) for policy in (method.policy(), misled(method.policy()))
     )
 
-    def success(line: Any, generation: int | str, player: Player = told) -> float:
+    def success(line: Any, generation: int | str, player: EpisodeRunner = told) -> float:
         params = load_reference(line.store, f"{line.name}@{generation}").params
         return float(player.score(params, EPISODES, Seed(seed, "benchmark"))["success"].mean())
 

@@ -12,6 +12,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from sparring import load_recipe
+from sparring.experience.chunks import ChunkWriter
 from sparring.games.go.record import Record
 from sparring.loop.checkpoints import load_checkpoint
 from sparring.loop.generation import Generation, open_generation
@@ -20,7 +21,7 @@ from sparring.loop.stages.evaluate import evaluate
 from sparring.loop.stages.ingest import begin
 from sparring.loop.stages.promote import promote
 from sparring.loop.stages.train import train
-from sparring.methods.selfplay.games import ChunkWriter
+from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.selfplay import SelfPlayer
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
@@ -32,17 +33,18 @@ GENERATIONS = 1000
 
 def peak_of_training(work: Generation, games: list[Record], count: int) -> None:
     out = work.store.attempt(work.line.shard_id(work.number, 0))
-    writer = ChunkWriter(out)
+    writer, moves = ChunkWriter(GameChunk, out), 0
     for game in islice(cycle(games), count):
         writer.add(game)
+        moves += len(game.moves)
     writer.close()
-    work.commit(out, "collect", [], {"episodes": writer.games, "steps": writer.moves})
+    work.commit(out, "collect", [], {"episodes": count, "steps": moves})
     # Each size compiles afresh, or the first alone would pay for it.
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     command = [sys.executable, "-m", "benchmarks.scale", work.store.uri, work.line.name]
     peak = int(subprocess.check_output(command, env=environment))
     print(
-        f"train on {count:7,} games ({writer.moves:9,} moves): peak {peak / 1024:.0f} MB",
+        f"train on {count:7,} games ({moves:9,} moves): peak {peak / 1024:.0f} MB",
         flush=True,
     )
 

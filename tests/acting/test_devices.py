@@ -8,17 +8,17 @@ import sys
 PLAY = """
 import json, jax, sparring
 from sparring.methods.base import build_method
-from sparring.methods.onpolicy.episodes import Player, tally
+from sparring.acting.episodes import EpisodeRunner, episode_scores
 from sparring.seeds import Seed
 
 recipe = sparring.load_recipe("memory-tmaze", ["model.kind=gru", "env.length=3"], smoke=True)
 method = build_method(recipe)
 params = jax.jit(method.initial_state)(jax.random.key(0)).params
-(wave,) = Player(method.policy(), method.env, recipe).waves(params, 6, Seed(0))
+(wave,) = EpisodeRunner(method.policy(), method.env, 6, 10_000).waves(params, 6, Seed(0))
 moments = list(wave)
 (memory,) = jax.tree.leaves(moments[-1].carry)
 rows = [shard.data.shape[0] for shard in memory.addressable_shards]
-print(json.dumps([rows, tally(iter(moments))["length"].tolist()]))
+print(json.dumps([rows, episode_scores([moments])["length"].tolist()]))
 """
 
 

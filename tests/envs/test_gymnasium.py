@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from sparring.acting.episodes import EpisodeRunner
 from sparring.envs.host.batches import CrashError
 from sparring.envs.spaces import Continuous, MultiDiscrete
 from sparring.errors import InputError
 from sparring.methods.base import Policy
-from sparring.methods.onpolicy.episodes import Player
 from sparring.seeds import Seed
 from tests.support.agents import build, gymnasium, recipe
 
@@ -116,7 +116,9 @@ def test_what_cannot_be_made_is_bad_input(env, message):
 
 def test_an_episode_starts_from_its_number_however_many_are_played_together():
     push = Policy(lambda _, carry, seen, key: ((seen[:, 2] > 0) * 1, carry), lambda _: (), None, "")
-    with closing(Player(push, build(CARTPOLE), recipe(CARTPOLE))) as player:
+    with closing(
+        EpisodeRunner(push, build(CARTPOLE), recipe(CARTPOLE).env.most_copies, 10_000)
+    ) as player:
         few, many = (player.score({}, count, Seed(0)) for count in (10, 19))
     assert set(many) == {"return", "length"}
     assert len(many["return"]) == 19

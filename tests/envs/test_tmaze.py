@@ -12,9 +12,7 @@ from sparring.arena.referees import Contestant
 from sparring.data.rlds.reading import RldsDataset
 from sparring.envs.tmaze.environment import DOWN, LEFT, RIGHT, UP
 from sparring.methods.base import Policy, Shard
-from sparring.methods.onpolicy.episodes import Player
-from sparring.methods.onpolicy.recording import record
-from sparring.methods.onpolicy.referee import PolicyReferee
+from sparring.methods.onpolicy.method import OnPolicyMethod
 from sparring.seeds import Seed
 from tests.support.agents import build, recipe
 
@@ -35,10 +33,13 @@ def scripted(greedy):
     return Policy(act, lambda count: (np.zeros(count, np.int32),) * 2, None, "")
 
 
-def referee(**evaluate):
-    return PolicyReferee(
-        recipe(MAZE, evaluate={"actions": "both"} | evaluate), build(MAZE), scripted
-    )
+class Scripted(OnPolicyMethod):
+    initial_state = trainer = None
+    acting = staticmethod(scripted)
+
+
+def referee():
+    return Scripted(recipe(MAZE, evaluate={"actions": "both"})).referee(None)
 
 
 def bits(observation):
@@ -113,22 +114,25 @@ def test_a_scripted_agent_earns_the_closed_form_and_a_guesser_half_the_successes
     assert again.tolist() == scores["sampled_success"].tolist() != other.tolist()
 
 
-def test_an_episode_is_shown_to_its_last_action():
-    judge, shown = referee(), []
+def test_an_episode_is_shown_to_its_last_action(capsys):
+    judge = referee()
     exhibit = judge.illustrate(AGENT, Seed(0))
     assert [step["text"].splitlines()[1].index("@") for step in exhibit["steps"]] == [0, 1, 2, 3, 4]
     assert exhibit["return"] == pytest.approx(3.6)
-    outcome = judge.play({}, Seed(0), shown.append)
+    outcome = judge.play({}, Seed(0), {})
+    shown = capsys.readouterr().err
     assert outcome == pytest.approx({"return": 3.6, "length": 5, "success": 1})
-    assert "step 1: right, reward -0.1" in shown[0]
-    assert shown[-1].endswith("reward 4\n")
+    assert "step 1: right, reward -0.1" in shown
+    assert shown.endswith("reward 4\n\n")
 
 
 @pytest.mark.parametrize(("limit", "terminal"), [(100, True), (3, False)])
 def test_recorded_episodes_keep_each_action_with_its_observation(tmp_path, limit, terminal):
     out = SimpleNamespace(write=lambda name, data: (tmp_path / name).write_bytes(data))
-    player = Player(scripted(True), build(MAZE), recipe(MAZE, evaluate={"max_steps": limit}))
-    summary = record(player, {}, 3, Shard(0, Seed(0), out, lambda done, total: None))
+    method = Scripted(
+        recipe(MAZE, evaluate={"max_steps": limit}, collect={"episodes": 3, "actions": "greedy"})
+    )
+    summary = method.collect({}, Shard(0, Seed(0), out, lambda done, total: None))
     episodes = [episode["steps"] for episode in RldsDataset(str(tmp_path)).episodes("train")]
     actions = min(limit, LENGTH)
     assert (summary["episodes"], summary["steps"]) == (len(episodes), 3 * (actions + 1))

@@ -11,7 +11,7 @@ from sparring.errors import InputError
 from sparring.games.go.record import BLACK, WHITE
 from sparring.loop.datasets import check_sources, ingest
 from sparring.loop.run import provenance
-from sparring.methods.selfplay.games import chunks_of
+from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.reader import SgfReader
 from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
@@ -46,7 +46,7 @@ class Desk:
 
     def records(self):
         store = self.line.store
-        chunks = [chunk for dataset in self.datasets for chunk in chunks_of(store, dataset)]
+        chunks = GameChunk.listed(store, self.datasets)
         return [record for chunk in chunks for record in chunk.read(store)]
 
     def stored(self):

@@ -9,7 +9,7 @@ import pytest
 from sparring.learner.stopwatch import Stopwatch
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.collect import collect
-from sparring.methods.selfplay.games import chunks_of
+from sparring.methods.selfplay.games import GameChunk
 from sparring.recipe.loading import load_recipe
 from sparring.tools.bench import bench
 from tests.support import sparring, sparring_json
@@ -37,7 +37,8 @@ def test_moves_per_second_are_the_searched_moves_in_the_store(tmp_path):
     started = time.time()
     (manifest,) = collect(work)
     elapsed, summary = time.time() - started, manifest.summary
-    games = [game for chunk in chunks_of(work.store, manifest) for game in chunk.read(work.store)]
+    chunks = GameChunk.listed(work.store, [manifest])
+    games = [game for chunk in chunks for game in chunk.read(work.store)]
     searched = sum(int(game.weights.sum()) for game in games)
     assert 0 < sum(len(game.moves) for game in games) - searched <= 2 * len(games)  # the openings
     assert summary["moves_per_s"] * summary["seconds"] == pytest.approx(searched)

@@ -2,72 +2,24 @@
 
 import pkgutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 import jax
 
+from sparring.acting.episodes import Policy
 from sparring.arena.referees import Referee
 from sparring.errors import InputError
+from sparring.experience.base import Experience, Shard
 from sparring.learner.state import State, Tree
 from sparring.learner.stopwatch import Stopwatch
 from sparring.learner.trainer import Trainer
 from sparring.recipe.schema import Recipe
 from sparring.seeds import Seed
-from sparring.store.records.manifests import Manifest
-from sparring.store.store import Attempt, Store
 
 R = TypeVar("R", bound=Recipe)
 
 _SAMPLED_EPISODES = 64
-
-
-@dataclass(frozen=True)
-class Policy:
-    """How a checkpoint acts. All arrays have a leading batch axis, of any size."""
-
-    act: Callable[[Tree, Tree, Tree, jax.Array], tuple[Tree, Tree]]
-    """Pure: `(params, carry, observation, key) -> (action, carry)`."""
-    initial_carry: Callable[[int], Tree]
-    """The carry of that many agents at the start of an episode; `()` without memory."""
-    observation: Tree
-    """One observation, without the batch axis, as `jax.ShapeDtypeStruct`s."""
-    description: str
-    """What observations and actions mean, in Markdown, for the model card."""
-    appraise: Callable[[Tree, Tree, Tree], tuple[Any, jax.Array | None]] | None = None
-    """For `evaluate.metrics`. Pure: `(params, carry, observation) -> (distribution, value)`."""
-
-
-@dataclass(frozen=True)
-class Experience:
-    """The stored data that a generation may read."""
-
-    store: Store
-    datasets: list[Manifest]
-    episodes: list[Manifest]
-    """The collect shards of the replay window, oldest first."""
-    generation: int
-
-
-@dataclass(frozen=True)
-class Shard:
-    """One collect step's share of a generation."""
-
-    index: int
-    seed: Seed
-    out: Attempt
-    progress: Callable[[int, int], None]
-    """Takes (done, total)."""
-    untrained: bool = False
-    """Whether the line has had no update yet."""
-    sampled: Callable[[int, int], int] | None = None
-    """For `sparring bench`: from (total, this shard's part), how many episodes to play."""
-
-    def share(self, total: int, shards: int) -> int:
-        """This shard's part of `total` episodes."""
-        part = total // shards + (self.index < total % shards)
-        return self.sampled(total, part) if self.sampled else part
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from sparring.methods.goal import chunks, pictures
+from sparring.experience import chunks, columns
+from sparring.methods.goal import pictures
 from sparring.methods.goal.language import embed
 from tests.support.goal import draw, ingested, recipe
 from tests.support.rlds import numbered, picture_file, write_dataset
@@ -29,7 +30,7 @@ def source(tmp_path_factory):
 
 @pytest.fixture
 def stream(source, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "CHUNK_BYTES", 2000)
+    monkeypatch.setattr(columns, "CHUNK_BYTES", 2000)
 
     def batches(steps, mixture=TRAIN, shuffle=40, size=50, hosts=1, rows=None, seed=0, **sections):
         data, train = {"mixture": mixture, "shuffle": shuffle}, {"batch_size": size, "hosts": hosts}

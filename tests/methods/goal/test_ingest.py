@@ -9,9 +9,9 @@ import pytest
 
 from sparring.data.rlds.reading import RldsDataset
 from sparring.errors import InputError
+from sparring.experience.columns import ColumnChunk
 from sparring.methods.base import build_method
 from sparring.methods.goal.batches import training_sources, validation_chunks
-from sparring.methods.goal.chunks import chunks_of
 from sparring.recipe.loading import load_recipe
 from sparring.store.objects.uris import open_objects
 from tests.support import gcs, shared
@@ -107,7 +107,7 @@ def test_a_held_out_share_keeps_its_episodes_as_data_is_added(tmp_path):
         source = marked(tmp_path / f"{count}", train=[numbered(n, 2) for n in range(count)])
         settings = recipe([source], data={"validation": 0.25})
         experience = ingested(settings, tmp_path / "store")
-        found = chunks_of(experience.store, experience.datasets)
+        found = ColumnChunk.listed(experience.store, experience.datasets)
         both = (
             training_sources(settings.data, found)["train"],
             validation_chunks(settings.data, found),

@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from sgfmill.boards import Board
 
+from sparring.experience.chunks import ChunkWriter
 from sparring.games.go.sgf.games import parse_game
 from sparring.learner.trainer import Step
 from sparring.loop.run import provenance
 from sparring.methods.base import Experience
 from sparring.methods.selfplay.batched_play import CPU_GROUP, played_record
-from sparring.methods.selfplay.games import ChunkWriter, chunks_of
+from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.layers import planes
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.positions import replay_games
@@ -31,7 +32,7 @@ def positions_of(sgf):
 
 def stored(store, name, games):
     out = store.attempt(f"line/datasets/{name}")
-    writer = ChunkWriter(out)
+    writer = ChunkWriter(GameChunk, out)
     for game in games:
         writer.add(game)
     writer.close()
@@ -92,7 +93,7 @@ def test_self_play_stores_whole_games_that_sgfmill_scores_alike(tmp_path):
     params = jax.jit(SelfPlay(recipe).initial_state)(jax.random.key(0)).params
     played = list(SelfPlayer(recipe).games(params, 30, Seed(0)))
     store = Store.open(str(tmp_path))
-    (chunk,) = chunks_of(store, stored(store, "own", played))
+    (chunk,) = GameChunk.listed(store, [stored(store, "own", played)])
     read = chunk.read(store)
     assert len({record.moves.tobytes() for record in read}) == 30
     for before, record in zip(played, read, strict=True):

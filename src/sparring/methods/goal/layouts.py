@@ -8,9 +8,9 @@ import numpy as np
 
 from sparring.data.rlds.reading import RldsDataset
 from sparring.errors import InputError
+from sparring.experience.columns import Episode
 from sparring.methods.goal import pictures
 from sparring.methods.goal.actions import relabel
-from sparring.methods.goal.chunks import Episode
 from sparring.methods.goal.data_settings import FAILURE, Features
 from sparring.methods.goal.language import embed
 from sparring.methods.goal.settings import GoalRecipe

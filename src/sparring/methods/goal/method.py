@@ -1,16 +1,17 @@
 """Goal-conditioned behaviour cloning, as the loop sees it."""
 
-import sys
-from contextlib import closing
 from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
 
+from sparring.acting.referee import PolicyReferee
 from sparring.arena.referees import Referee
 from sparring.envs.spaces import Continuous
 from sparring.errors import InputError
+from sparring.experience.chunks import ChunkWriter
+from sparring.experience.columns import ColumnChunk
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
@@ -18,24 +19,22 @@ from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.goal import collecting, statistics
 from sparring.methods.goal.acting import make_policy, step_by_step
 from sparring.methods.goal.batches import training_sources
-from sparring.methods.goal.chunks import ChunkWriter, chunks_of
 from sparring.methods.goal.network import Agent
 from sparring.methods.goal.settings import GoalRecipe
-from sparring.methods.goal.signature import signature_of
+from sparring.methods.goal.signature import data_signature
 from sparring.methods.goal.task import Task
 from sparring.methods.goal.training import GoalTrainer, Validation
-from sparring.methods.onpolicy.referee import PolicyReferee
 from sparring.seeds import Seed
 
 
 class Goal(Method[GoalRecipe]):
     @cached_property
     def agent(self) -> Agent:
-        return Agent(self.recipe, signature_of(self.recipe))
+        return Agent(self.recipe, self.task.signature if self.task else data_signature(self.recipe))
 
     @cached_property
     def task(self) -> Task | None:
-        return Task.build(self.recipe, testing=False) if self.recipe.env else None
+        return Task(self.recipe, testing=False) if self.recipe.env else None
 
     def initial_state(self, key: jax.Array) -> State:
         params = self.agent.init(key)
@@ -44,7 +43,7 @@ class Goal(Method[GoalRecipe]):
     def adopt_data(self, state: State, experience: Experience) -> State:
         found = dict(state.params["statistics"])
         sources = training_sources(
-            self.recipe.data, chunks_of(experience.store, experience.datasets)
+            self.recipe.data, ColumnChunk.listed(experience.store, experience.datasets)
         )
         if chunks := [chunk for own in sources.values() for chunk in own]:
             found = {name: statistics.pooled(chunks, name) for name in found}
@@ -57,11 +56,11 @@ class Goal(Method[GoalRecipe]):
         assert task is not None
         if recipe.collect.pretrain and recipe.ingests and shard.untrained:
             # A few lucky episodes would get all the weight of successes.
-            ChunkWriter(shard.out).close()
+            ChunkWriter(ColumnChunk, shard.out).close()
             return {"episodes": 0, "steps": 0, "successes": 0}
         policy = step_by_step(self.agent, task, recipe.collect.temperature)
         count = shard.share(recipe.collect.episodes, recipe.collect.shards)
-        return collecting.collect(recipe, task, policy, params, count, shard)
+        return collecting.collect(task, policy, params, count, shard)
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
         return GoalTrainer(self.agent, experience, seed)
@@ -75,17 +74,12 @@ class Goal(Method[GoalRecipe]):
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
         if not self.recipe.env:
             raise InputError(f"'{self.recipe.name}' learnt from data alone: it has no env to play.")
-        if options:
-            raise InputError(f"A goal policy takes no options, but got: {', '.join(options)}.")
-        with closing(self._episodes()) as referee:
-            return referee.play(params, seed, lambda text: print(text, file=sys.stderr))
+        return self._episodes().play(params, seed, options)
 
     def _episodes(self) -> PolicyReferee:
-        task = Task.build(self.recipe, testing=True)
-        referee = PolicyReferee(
-            collecting.for_playing(self.recipe),
-            task,
-            lambda greedy: step_by_step(self.agent, task, float(not greedy)),
+        task = Task(self.recipe, testing=True)
+        return PolicyReferee(
+            lambda greedy: task.runner(step_by_step(self.agent, task, float(not greedy))),
+            self.recipe.evaluate.actions,
+            score="success",
         )
-        referee.score = "success"
-        return referee

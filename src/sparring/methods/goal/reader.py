@@ -14,11 +14,12 @@ from sparring.data.reader import Ingested, Reader
 from sparring.data.rlds.layout import FEATURES, INFO, Layout, newest_versions, read_layout
 from sparring.data.sources import SourceFile, list_source
 from sparring.errors import InputError
-from sparring.methods.goal.chunks import ChunkWriter, Episode
+from sparring.experience.chunks import ChunkWriter
+from sparring.experience.columns import ColumnChunk, Episode
 from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS, TRAIN, VAL
 from sparring.methods.goal.goals import usable
 from sparring.methods.goal.settings import GoalRecipe
-from sparring.methods.goal.signature import Signature, signature_of
+from sparring.methods.goal.signature import Signature, data_signature
 from sparring.reporting.events import warn
 from sparring.seeds import Seed
 from sparring.store.records.checksummed_json import sha256
@@ -59,7 +60,11 @@ class RldsReader(Reader):
 
     @cached_property
     def _signature(self) -> Signature:
-        return signature_of(self.recipe)
+        if not self.recipe.env:
+            return data_signature(self.recipe)
+        from sparring.methods.goal.task import Task
+
+        return Task(self.recipe, testing=False).signature
 
     def identity(self) -> str:
         recipe, data = self.recipe, self.recipe.data
@@ -102,7 +107,7 @@ class RldsReader(Reader):
         return found
 
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
-        found, writer = Ingested(), ChunkWriter(out)
+        found, writer = Ingested(), ChunkWriter(ColumnChunk, out)
         splits: Counter[str] = Counter()
         longest: Counter[str] = Counter()
         for part in files:
@@ -110,7 +115,7 @@ class RldsReader(Reader):
             for episodes in self._records(part, found):
                 held_out = self._held_out(episodes[0])
                 for episode in episodes:
-                    writer.add(part.dataset, part.split, episode, held_out)
+                    writer.add(episode, dataset=part.dataset, split=part.split, held_out=held_out)
                     found.steps += len(episode["action"])
                 found.usable[part.name] = found.usable.get(part.name, 0) + 1
                 key = _HELD_OUT if held_out else f"{part.dataset}:{part.split}"
@@ -181,10 +186,7 @@ class RldsReader(Reader):
         if not isinstance(part, _Shard):
             from sparring.methods.goal.collecting import demonstrations
 
-            seed = Seed(self.recipe.seed, part.name)
-            yield from (
-                [e] for e in demonstrations(self.recipe, self.recipe.data.demonstrations, seed)
-            )
+            yield from ([e] for e in demonstrations(self.recipe, Seed(self.recipe.seed, part.name)))
             return
 
         from sparring.methods.goal.layouts import UnusableError

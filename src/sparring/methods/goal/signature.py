@@ -45,11 +45,8 @@ class Signature:
         return "achieved" if "achieved" in self.shapes else "image"
 
 
-def signature_of(recipe: GoalRecipe) -> Signature:
-    if recipe.env:
-        from sparring.methods.goal.task import Task
-
-        return Task.build(recipe, testing=False).signature(recipe.model.proprioception)
+def data_signature(recipe: GoalRecipe) -> Signature:
+    """For a line without an environment; else see `Task.signature`."""
     data = recipe.data
     image = (data.image_size, data.image_size, 3)
     shapes: dict[str, Shape] = {"image": image, "action": (data.action_size,)}

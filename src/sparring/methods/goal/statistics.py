@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.methods.goal.chunks import Chunk
+from sparring.experience.columns import ColumnChunk
 from sparring.methods.goal.data_settings import Actions
 from sparring.methods.goal.signature import Signature, is_picture
 
@@ -34,7 +34,7 @@ def of_bounds(low: np.ndarray, high: np.ndarray) -> Statistics:
     return _stored((low + high) / 2, (high - low) / 2, low, high)
 
 
-def pooled(chunks: Sequence[Chunk], name: str) -> Statistics:
+def pooled(chunks: Sequence[ColumnChunk], name: str) -> Statistics:
     count, mean, variance, low, high = (
         np.array([chunk.moments[name][key] for chunk in chunks])
         for key in ("count", "mean", "variance", "min", "max")

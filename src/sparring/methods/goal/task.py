@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.acting.episodes import EpisodeRunner, Policy
 from sparring.envs.base import Batch, Environment, Observation, Transition
 from sparring.envs.spaces import Continuous, Discrete
 from sparring.errors import InputError
@@ -19,8 +20,12 @@ class Task(Environment):
     """Takes Gymnasium's `observation`, `achieved_goal` and `desired_goal`, and gives `image`,
     `state`, `achieved` and `goal`. Without an `achieved_goal`, a goal is a later image."""
 
-    def __init__(self, env: Environment, name: str) -> None:
-        self.env, self.name = env, name
+    def __init__(self, recipe: GoalRecipe, testing: bool) -> None:
+        assert recipe.env is not None
+        self.env = env = recipe.env.build_for_line(recipe.seed, testing)
+        self.name = name = getattr(recipe.env, "label", recipe.env.name)
+        self._limits = recipe.env.most_copies, recipe.evaluate.max_steps
+        self._proprioception = recipe.model.proprioception
         self.actions, self.description = env.actions, env.description
         given = env.observation
         if not isinstance(given, dict) or not {"observation", "desired_goal"} <= given.keys():
@@ -34,20 +39,18 @@ class Task(Environment):
         if reached is None or reached.shape != seen["goal"].shape:
             raise InputError(f"{name} has no achieved_goal of the shape of its desired_goal.")
 
-    @classmethod
-    def build(cls, recipe: GoalRecipe, testing: bool) -> "Task":
-        assert recipe.env is not None
-        env = recipe.env.build_for_line(recipe.seed, testing)
-        return cls(env, getattr(recipe.env, "label", recipe.env.name))
+    def runner(self, policy: Policy) -> EpisodeRunner:
+        return EpisodeRunner(policy, self, *self._limits)
 
     @cached_property
     def observation(self) -> Any:
         one = jax.tree.map(lambda x: np.zeros((1, *x.shape), x.dtype), self.env.observation)
         return {n: jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for n, x in self.convert(one).items()}
 
-    def signature(self, proprioception: bool) -> Signature:
+    @cached_property
+    def signature(self) -> Signature:
         shapes = {name: spec.shape for name, spec in self.observation.items()}
-        if "image" in shapes and not proprioception:
+        if "image" in shapes and not self._proprioception:
             shapes.pop("state", None)
         if isinstance(self.actions, Continuous):
             return Signature(shapes | {"action": (len(self.actions.low),)})

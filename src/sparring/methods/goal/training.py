@@ -7,17 +7,19 @@ import jax
 import jax.numpy as jnp
 
 from sparring.arena.referees import Contestant, MetricReferee
+from sparring.experience.columns import ColumnChunk
+from sparring.experience.mixture import Examples
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.methods.base import Experience
 from sparring.methods.goal.augment import augment
-from sparring.methods.goal.batches import Batch, Mixture, training_sources, validation_chunks
-from sparring.methods.goal.chunks import chunks_of
+from sparring.methods.goal.batches import GoalMixture, training_sources, validation_chunks
 from sparring.methods.goal.data_settings import Augment
 from sparring.methods.goal.network import ENCODERS, Agent
 from sparring.methods.goal.signature import is_picture
+from sparring.recipe.sections.rules import GradientRule
 from sparring.seeds import Seed
 
 
@@ -66,7 +68,7 @@ class Validation(MetricReferee):
     def __init__(self, agent: Agent, experience: Experience) -> None:
         self._agent, self._store = agent, experience.store
         self.chunks = validation_chunks(
-            agent.recipe.data, chunks_of(experience.store, experience.datasets)
+            agent.recipe.data, ColumnChunk.listed(experience.store, experience.datasets)
         )
         self._measure = jax.jit(lambda params, batch: measure(agent, params, batch))
 
@@ -74,7 +76,9 @@ class Validation(MetricReferee):
         recipe, params = self._agent.recipe, jax.device_put(agent.params, jax.local_devices()[0])
         sources, seed = {"validation": (1.0, self.chunks)}, Seed(recipe.seed, "validation")
         rows = range(recipe.train.batch_size)
-        with closing(Mixture(recipe, self._agent.signature, self._store, sources, seed)) as data:
+        with closing(
+            GoalMixture(recipe, self._agent.signature, self._store, sources, seed)
+        ) as data:
             each = [
                 jax.device_get(self._measure(params, data.batch(step, rows)))
                 for step in range(recipe.evaluate.validation_batches)
@@ -87,20 +91,23 @@ class GoalTrainer(Trainer):
 
     def __init__(self, agent: Agent, experience: Experience, seed: Seed) -> None:
         self._agent, self._recipe = agent, agent.recipe
-        self._optimiser = build_optimiser(self._recipe.train)
+        train, frozen = self._recipe.train, ENCODERS if self._recipe.model.freeze_encoder else ()
+        rules = [*(GradientRule(name="stop", path=n) for n in frozen), *train.transforms.gradients]
+        transforms = train.transforms.model_copy(update={"gradients": rules})
+        self._optimiser = build_optimiser(train.model_copy(update={"transforms": transforms}))
         self._validation = Validation(agent, experience)
         store, data = experience.store, self._recipe.data
-        chunks = chunks_of(store, [*experience.datasets, *experience.episodes])
+        chunks = ColumnChunk.listed(store, [*experience.datasets, *experience.episodes])
         sources = {k: (data.mixture[k], own) for k, own in training_sources(data, chunks).items()}
-        self._mixture = Mixture(
-            self._recipe, agent.signature, store, sources, seed, self._recipe.train.hosts
+        self._mixture = GoalMixture(
+            self._recipe, agent.signature, store, sources, seed, train.hosts
         )
         self.replay_size = self._mixture.size
         # Places among all the weighted entries, so that one program serves every generation.
         self._entries = sorted(key for key, weight in data.mixture.items() if weight)
         self._places = [self._entries.index(name) for name in self._mixture.names]
 
-    def batch(self, step: int, rows: range, state: State | None) -> Batch:
+    def batch(self, step: int, rows: range, state: State | None) -> Examples:
         batch = self._mixture.batch(step, rows)
         return batch | {"source": batch["source"].choose(self._places).astype("i4")}
 
@@ -117,12 +124,9 @@ class GoalTrainer(Trainer):
             loss, before, batch | {"row": rows}, self._recipe.train.accumulate
         )
         learnt = apply_gradients(self._optimiser, state._replace(params=before), grads)
-        network = learnt.params
-        if self._recipe.model.freeze_encoder:  # Weight decay and momentum would still move it.
-            network = network | {name: before[name] for name in ENCODERS if name in before}
         for place, name in enumerate(self._entries):
             metrics[f"share/{name}"] = (batch["source"] == place).mean()
-        return learnt._replace(params=state.params | {"network": network}), carry, metrics
+        return learnt._replace(params=state.params | {"network": learnt.params}), carry, metrics
 
     def validate(self, state: State) -> dict[str, float]:
         if not self._validation.chunks:

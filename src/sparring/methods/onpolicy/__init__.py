@@ -1,1 +1,1 @@
-"""What the on-policy methods share: rollouts, advantages, evaluation, play and recording."""
+"""What the on-policy methods share: a base class, settings and advantages."""

@@ -1,20 +1,19 @@
 """The base of the on-policy methods."""
 
-import sys
 from abc import abstractmethod
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import jax.numpy as jnp
+import numpy as np
 
+from sparring.acting.episodes import EpisodeRunner
+from sparring.acting.referee import PolicyReferee
 from sparring.envs.base import Environment
-from sparring.errors import InputError
+from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
 from sparring.methods.base import Experience, Method, Policy, Shard
-from sparring.methods.onpolicy.episodes import Player
-from sparring.methods.onpolicy.recording import record
-from sparring.methods.onpolicy.referee import PolicyReferee
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.seeds import Seed
 
@@ -32,11 +31,11 @@ class OnPolicyMethod(Method[R]):
     @cached_property
     def env(self) -> Environment:
         """The environment that training acts in."""
-        return self._build_env(testing=False)
+        return self.recipe.env.build_for_line(self.recipe.seed, testing=False)
 
     @cached_property
     def test_env(self) -> Environment:
-        return self._build_env(testing=True)
+        return self.recipe.env.build_for_line(self.recipe.seed, testing=True)
 
     @property
     def dtype(self) -> Any:
@@ -55,22 +54,25 @@ class OnPolicyMethod(Method[R]):
         return self.acting(greedy=self.recipe.evaluate.actions != "sampled")
 
     def referee(self, experience: Experience) -> PolicyReferee:
-        return PolicyReferee(self.recipe, self.test_env, self.acting)
+        return self._referee()
 
     def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
-        collect = self.recipe.collect
-        policy = self.acting(greedy=collect.actions == "greedy")
-        with closing(Player(policy, self.env, self.recipe)) as player:
-            return record(player, params, shard.share(collect.episodes, collect.shards), shard)
+        collect, returns = self.recipe.collect, []
+        count = shard.share(collect.episodes, collect.shards)
+        recorder = Recorder(shard, count, "episodes", ["train"])
+        with closing(self._runner(self.env, collect.actions == "greedy")) as runner:
+            for played in runner.trajectories(params, count, shard.seed):
+                returns.append(played.reward.sum())
+                recorder.add("train", played, {"return": returns[-1]})
+        return recorder.close() | {"return": float(np.mean(returns, dtype=float))}
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
-        if options:
-            raise InputError(
-                f"An agent of the method '{self.recipe.method}' plays alone and takes no options, "
-                f"but got: {', '.join(options)}."
-            )
-        with closing(PolicyReferee(self.recipe, self.test_env, self.acting)) as referee:
-            return referee.play(params, seed, lambda text: print(text, file=sys.stderr))
+        return self._referee().play(params, seed, options)
 
-    def _build_env(self, testing: bool) -> Environment:
-        return self.recipe.env.build_for_line(self.recipe.seed, testing)
+    def _referee(self) -> PolicyReferee:
+        runner = partial(self._runner, self.test_env)
+        return PolicyReferee(runner, self.recipe.evaluate.actions, self.recipe.env.score)
+
+    def _runner(self, env: Environment, greedy: bool) -> EpisodeRunner:
+        limits = self.recipe.env.most_copies, self.recipe.evaluate.max_steps
+        return EpisodeRunner(self.acting(greedy), env, *limits)

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from sparring.data.reader import Ingested, Reader
 from sparring.data.sources import SourceFile
+from sparring.experience.chunks import ChunkWriter
 from sparring.games.go.sgf import files as sgf
-from sparring.methods.selfplay.games import ChunkWriter
+from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.store.store import Attempt
 
@@ -23,15 +24,15 @@ class SgfReader(Reader):
         return sgf.wants(name)
 
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
-        found, writer = Ingested(), ChunkWriter(out)
+        found, writer = Ingested(), ChunkWriter(GameChunk, out)
         for file in files:
             for game in sgf.read_games(file, self.recipe.env.size):
                 if isinstance(game, sgf.Skipped):
                     found.skipped.append({"file": game.file, "reason": game.reason})
                     continue
                 found.usable[file.name] = found.usable.get(file.name, 0) + 1
-                for record in game.records:
+                for record in (record for record in game.records if len(record.moves)):
                     writer.add(record)
+                    found.steps += len(record.moves)
         writer.close()
-        found.steps = writer.moves
         return found

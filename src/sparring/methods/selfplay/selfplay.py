@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from sparring.experience.chunks import ChunkWriter
 from sparring.games.go.record import BLACK, Record
 from sparring.learner.devices import local_mesh
 from sparring.learner.state import Tree
 from sparring.learner.stopwatch import Stopwatch
 from sparring.methods.base import Shard
 from sparring.methods.selfplay import batched_play
-from sparring.methods.selfplay.games import ChunkWriter, move_weights
+from sparring.methods.selfplay.games import GameChunk, move_weights
 from sparring.methods.selfplay.players import network_player
 from sparring.methods.selfplay.settings import Env, SelfPlayRecipe
 from sparring.seeds import Seed
@@ -45,18 +46,20 @@ def collect_games(
     recipe: SelfPlayRecipe, params: Tree, total: int, shard: Shard, seconds: float = math.inf
 ) -> dict[str, Any]:
     """Plays and stores a shard's games. `moves_per_s` counts stored moves with a full search."""
-    writer, black_wins, searched = ChunkWriter(shard.out), 0, 0
+    writer = ChunkWriter(GameChunk, shard.out)
+    games = moves = black_wins = searched = 0
     with Stopwatch() as watch:
         stop = (lambda: watch.working > seconds) if seconds < math.inf else None
         for record in SelfPlayer(recipe).games(params, total, shard.seed, stop):
             writer.add(record)
+            games, moves = games + 1, moves + len(record.moves)
             black_wins += record.winner == BLACK
             searched += int(move_weights(record).sum())
-            shard.progress(writer.games, total)
+            shard.progress(games, total)
         writer.close()
     return {
-        "episodes": writer.games,
-        "steps": writer.moves,
+        "episodes": games,
+        "steps": moves,
         "black_wins": black_wins,
         "searched_moves": searched,
         "seconds": watch.working,

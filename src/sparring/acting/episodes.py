@@ -1,0 +1,172 @@
+"""Whole episodes of any policy in any environment, for scoring, showing and recording."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sparring.arena.evidence import Records
+from sparring.envs.base import Batch, Environment, Observation, Transition
+from sparring.experience.recorder import Trajectory
+from sparring.learner import devices
+from sparring.learner.state import Tree
+from sparring.seeds import Seed
+
+Peek = Callable[[Batch], Any]
+"""Looks at the environments before each action."""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """How a checkpoint acts. All arrays have a leading batch axis, of any size."""
+
+    act: Callable[[Tree, Tree, Tree, jax.Array], tuple[Tree, Tree]]
+    """Pure: `(params, carry, observation, key) -> (action, carry)`."""
+    initial_carry: Callable[[int], Tree]
+    """The carry of that many agents at the start of an episode; `()` without memory."""
+    observation: Tree
+    """One observation, without the batch axis, as `jax.ShapeDtypeStruct`s."""
+    description: str
+    """What observations and actions mean, in Markdown, for the model card."""
+    appraise: Callable[[Tree, Tree, Tree], tuple[Any, jax.Array | None]] | None = None
+    """For `evaluate.metrics`. Pure: `(params, carry, observation) -> (distribution, value)`."""
+
+
+class Timestep(NamedTuple):
+    """One step of B episodes that began together."""
+
+    observation: Observation  # [B, ...]
+    action: np.ndarray  # [B, ...]
+    transition: Transition
+    live: np.ndarray  # [B], False once the episode is over
+    carry: Tree  # [B, ...], before the action
+    peeked: Any
+
+
+class EpisodeRunner:
+    """A policy, compiled once, in an environment whose copies stay open until `close`."""
+
+    def __init__(self, policy: Policy, env: Environment, most_copies: int, max_steps: int) -> None:
+        def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array, step: int) -> Any:
+            return policy.act(params, carry, observation, jax.random.fold_in(key, step))
+
+        def appraise(params: Tree, carry: Tree, observation: Tree, action: Tree) -> Any:
+            if policy.appraise is None:
+                return {}
+            distribution, value = policy.appraise(params, carry, observation)
+            fields = {"probability": jnp.exp(distribution.log_prob(action))}
+            return fields if value is None else fields | {"value": value}
+
+        self._act, self._appraise = jax.jit(act), jax.jit(appraise)
+        self._initial_carry = policy.initial_carry
+        self.env, self._most_copies, self._max_steps = env, most_copies, max_steps
+        self._batches: dict[int, Batch] = {}
+
+    def waves(
+        self, params: Tree, episodes: int, seed: Seed, peek: Peek | None = None
+    ) -> Iterator[Iterator[Timestep]]:
+        """Plays the episodes in groups. Episode `i` starts from `seed` and `i` alone."""
+        waves = -(-episodes // self._most_copies)
+        for wave in range(waves):
+            # All waves are one size, so that the policy is compiled once.
+            copies = -(-episodes // waves)
+            if copies not in self._batches:
+                self.close()
+                self._batches[copies] = self.env.open(copies)
+            numbers = np.arange(copies) + wave * copies
+            yield self._play(self._batches[copies], params, numbers, numbers < episodes, seed, peek)
+
+    def score(self, params: Tree, episodes: int, seed: Seed) -> Records:
+        return episode_scores(self.waves(params, episodes, seed))
+
+    def decisions(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Records]:
+        """A record of each step on which the action counts."""
+        params = jax.device_put(params)
+        for wave in self.waves(params, episodes, seed, lambda batch: batch.question()):
+            for step, (observation, action, transition, live, carry, question) in enumerate(wave):
+                fields = {"step": np.full(len(live), step), "action": action}
+                fields |= {"reward": transition.reward}
+                fields |= self._appraise(params, carry, observation, action)
+                if question:
+                    live = live & question.asked
+                    fields |= {"target": question.target, "context": question.context}
+                yield {name: np.asarray(values)[live] for name, values in fields.items()}
+
+    def trajectories(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Trajectory]:
+        """The episodes in the order of their numbers."""
+        for wave in self.waves(params, episodes, seed):
+            frames: dict[int, list[list[np.ndarray]]] = defaultdict(list)
+            endings = {}
+            for observation, action, then, live, *_ in wave:
+                leaves, layout = jax.tree.flatten((observation, action, then.reward))
+                nothing = np.zeros_like(action), np.zeros_like(then.reward)
+                final = jax.tree.leaves((then.final_observation, *nothing))
+                for row in np.flatnonzero(live).tolist():
+                    # Copies, since a view would keep the whole batch alive.
+                    frames[row].append([np.array(leaf[row]) for leaf in leaves])
+                    if then.terminated[row] or then.truncated[row]:
+                        frames[row].append([np.array(leaf[row]) for leaf in final])
+                        endings[row] = bool(then.terminated[row]), bool(then.success[row] > 0.5)
+            for row in sorted(frames):
+                columns = map(np.stack, zip(*frames.pop(row), strict=True))
+                seen, actions, rewards = jax.tree.unflatten(layout, columns)
+                yield Trajectory(seen, actions, rewards.astype(np.float32), *endings[row])
+
+    def watch(self, params: Tree, seed: Seed, peek: Peek, render: bool) -> Iterator[Timestep]:
+        """One episode, in a copy of its own."""
+        with closing(self.env.open(1, render=render)) as batch:
+            yield from self._play(batch, params, np.arange(1), np.ones(1, bool), seed, peek)
+
+    def close(self) -> None:
+        while self._batches:
+            self._batches.popitem()[1].close()
+
+    def _play(
+        self,
+        batch: Batch,
+        params: Tree,
+        numbers: np.ndarray,
+        live: np.ndarray,
+        seed: Seed,
+        peek: Peek | None,
+    ) -> Iterator[Timestep]:
+        observation = batch.reset([seed.child("episode", n).integer() for n in numbers.tolist()])
+        mesh = devices.local_mesh(len(numbers))
+
+        def spread(tree: Tree) -> Tree:
+            return jax.device_put(tree, devices.by_rows(mesh, tree)) if mesh.size > 1 else tree
+
+        params = jax.device_put(params, devices.replicated(mesh) if mesh.size > 1 else None)
+        carry = spread(self._initial_carry(len(numbers)))
+        key = seed.child("actions", int(numbers[0])).key()
+        for step in range(self._max_steps):
+            peeked = peek(batch) if peek else None
+            action, next_carry = self._act(params, carry, spread(observation), key, step)
+            action = np.asarray(action)
+            transition = batch.step(action)
+            if step + 1 == self._max_steps:
+                transition = transition._replace(truncated=~transition.terminated)
+            yield Timestep(observation, action, transition, live, carry, peeked)
+            live = live & ~(transition.terminated | transition.truncated)
+            if not live.any():
+                return
+            observation, carry = transition.observation, next_carry
+
+
+def episode_scores(waves: Iterable[Iterable[Timestep]]) -> Records:
+    """`return` and `length` of each episode, and `success` if the environment reports any."""
+    each = []
+    for wave in waves:
+        total, length, success = np.array(0.0), np.array(0.0), np.array(np.nan)
+        for _, _, transition, live, *_ in wave:
+            total, length = total + np.where(live, transition.reward, 0), length + live
+            success = np.where(live, transition.success, success)
+        each.append(np.stack([total, length, success])[:, length > 0])
+    total, length, success = np.concatenate(each, axis=1)
+    scores = {"return": total, "length": length}
+    return scores if np.isnan(success).all() else scores | {"success": np.nan_to_num(success)}

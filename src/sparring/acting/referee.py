@@ -1,0 +1,107 @@
+"""Judges any policy by episodes in a test environment."""
+
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from sparring.acting.episodes import EpisodeRunner, Timestep, episode_scores
+from sparring.arena.evidence import Contestant, Records
+from sparring.arena.referees import EpisodeReferee
+from sparring.envs.base import Batch, Observation
+from sparring.errors import InputError, SparringError
+from sparring.learner.state import Tree
+from sparring.networks.encoders import is_image
+from sparring.reporting import events
+from sparring.reporting.page import replays
+from sparring.seeds import Seed
+
+_SHOWN_STEPS = 1000
+
+
+class PolicyReferee(EpisodeReferee):
+    def __init__(self, runner: Callable[[bool], EpisodeRunner], actions: str, score: str) -> None:
+        """`runner(greedy)` plays a checkpoint. `actions` is `greedy`, `sampled` or `both`."""
+        self.score, self._drawable = score, True
+        self._runner = runner(actions != "sampled")
+        self._runners = {"": self._runner}
+        if actions == "both":
+            self._runners["sampled_"] = runner(False)
+
+    def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
+        return {
+            prefix + name: values
+            for prefix, runner in self._runners.items()
+            for name, values in runner.score(agent.params, episodes, seed).items()
+        }
+
+    def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
+        return self._runner.decisions(agent.params, episodes, seed)
+
+    def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any]:
+        steps: list[replays.Step] = []
+
+        def draw(batch: Batch) -> np.ndarray | str | None:
+            return self._draw(batch) if len(steps) < _SHOWN_STEPS else ""
+
+        for step in self._runner.watch(agent.params, seed, draw, render=True):
+            view = _plain_view(step.observation) if step.peeked is None else step.peeked
+            steps.append(replays.Step(view, *self._outcome(step)))
+        return replays.episode(steps, caption=agent.name)
+
+    def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, float]:
+        """Shows one episode as text on standard error, step by step, and scores it."""
+        if options:
+            raise InputError(
+                f"This agent plays alone and takes no options, but got: {', '.join(options)}."
+            )
+
+        def shown() -> Iterator[Timestep]:
+            steps = self._runner.watch(params, seed, lambda batch: batch.text(), render=False)
+            for count, step in enumerate(steps, 1):
+                view = step.peeked or _as_text(step.observation)
+                action, reward = self._outcome(step)
+                print(f"{view}\nstep {count}: {action}, reward {reward:.4g}\n", file=sys.stderr)
+                yield step
+
+        return {name: float(values[0]) for name, values in episode_scores([shown()]).items()}
+
+    def close(self) -> None:
+        for runner in self._runners.values():
+            runner.close()
+
+    def _outcome(self, step: Timestep) -> tuple[str, float]:
+        return self._runner.env.actions.name(step.action[0]), float(step.transition.reward[0])
+
+    def _draw(self, batch: Batch) -> np.ndarray | str | None:
+        if not self._drawable:
+            return None
+        try:
+            return batch.text() if (picture := batch.picture()) is None else picture
+        except SparringError as error:
+            # Without a display MuJoCo fails here, and aborts the process if it is asked again.
+            self._drawable = False
+            events.warn(f"The report shows observations instead of pictures. {error}")
+            return None
+
+
+def _plain_view(observation: Observation) -> np.ndarray | str:
+    """What the first agent saw, for an environment that cannot show itself."""
+    for leaf in jax.tree.leaves(observation):
+        if is_image(leaf.shape[1:], leaf.dtype) and leaf.shape[-1] == 3:
+            return np.asarray(leaf[0])
+    return _as_text(observation)
+
+
+def _as_text(observation: Observation) -> str:
+    def write(leaf: np.ndarray) -> str:
+        if leaf[0].size > 100:
+            return f"{leaf.dtype}{list(leaf.shape[1:])}"
+        return np.array2string(leaf[0], precision=2, suppress_small=True, max_line_width=80)
+
+    return "\n".join(
+        f"observation{jax.tree_util.keystr(path)}: {write(leaf)}"
+        for path, leaf in jax.tree.leaves_with_path(observation)
+    )

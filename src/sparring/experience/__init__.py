@@ -1,0 +1,1 @@
+"""Episodes in the store: writing them, finding them, and drawing batches from them."""

@@ -1,0 +1,39 @@
+"""What a generation may read, and where it writes its episodes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sparring.seeds import Seed
+from sparring.store.records.manifests import Manifest
+from sparring.store.store import Attempt, Store
+
+
+@dataclass(frozen=True)
+class Experience:
+    """The stored data that a generation may read."""
+
+    store: Store
+    datasets: list[Manifest]
+    episodes: list[Manifest]
+    """The collect shards of the replay window, oldest first."""
+    generation: int
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One collect step's share of a generation."""
+
+    index: int
+    seed: Seed
+    out: Attempt
+    progress: Callable[[int, int], None]
+    """Takes (done, total)."""
+    untrained: bool = False
+    """Whether the line has had no update yet."""
+    sampled: Callable[[int, int], int] | None = None
+    """For `sparring bench`: from (total, this shard's part), how many episodes to play."""
+
+    def share(self, total: int, shards: int) -> int:
+        """This shard's part of `total` episodes."""
+        part = total // shards + (self.index < total % shards)
+        return self.sampled(total, part) if self.sampled else part

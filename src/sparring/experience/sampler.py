@@ -1,0 +1,37 @@
+"""Seeded batches from chunks, in memory that does not grow with them."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import jax
+import numpy as np
+
+from sparring.prefetch import Prefetcher
+
+
+class Sampler(ABC):
+    """A batch's rows are divided into slots, each of which draws by the seed and the step alone.
+
+    So a resumed stage sees the same batches, and a host reads only its own slots' chunks.
+    """
+
+    size: int
+    """How many transitions the batches are drawn from."""
+
+    def __init__(self, batch_size: int, slots: int) -> None:
+        self.slot_rows = np.bincount(np.arange(batch_size) * slots // batch_size).tolist()
+        self.prefetcher = Prefetcher("sampler")
+        self._starts = np.cumsum([0, *self.slot_rows])
+
+    @abstractmethod
+    def draw(self, slot: int, step: int) -> list[Any]:
+        """The slot's `slot_rows[slot]` rows in one or more parts, each a tree of arrays."""
+
+    def batch(self, step: int, rows: range) -> Any:
+        first, last = np.searchsorted(self._starts, [rows[0], rows[-1]], side="right") - 1
+        parts = [part for slot in range(first, last + 1) for part in self.draw(slot, step)]
+        own = slice(rows.start - self._starts[first], rows.stop - self._starts[first])
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[own], *parts)
+
+    def close(self) -> None:
+        self.prefetcher.close()
