@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sparring.envs.tabletop.environment import Table, Tabletop
+from sparring.envs.tabletop.environment import Tabletop, TabletopState
 
 ENV = Tabletop(image_size=24, time_limit=24)
 KEY = jax.random.key(0)
@@ -13,7 +13,7 @@ step = jax.jit(ENV.step)
 
 
 def table(hand, puck, goal, steps=0):
-    return Table(*np.float32([hand, puck, goal, (0.9, 0.9)]), np.int32(steps))
+    return TabletopState(*np.float32([hand, puck, goal, (0.9, 0.9)]), np.int32(steps))
 
 
 def test_the_puck_moves_only_when_pushed():

@@ -31,7 +31,7 @@ class Question(NamedTuple):
     context: Any  # an integer by which metrics can be grouped
 
 
-class Batch(ABC):
+class VectorEnv(ABC):
     """Copies of an environment, stepped together with NumPy arrays."""
 
     @abstractmethod
@@ -57,6 +57,9 @@ class Batch(ABC):
         """Ends any processes."""
 
 
+Batch = VectorEnv  # The released name.
+
+
 class Environment(ABC):
     """A task. Subclass `CompiledEnvironment`, or use `GymnasiumEnvironment`."""
 
@@ -70,5 +73,5 @@ class Environment(ABC):
         """One observation, as `jax.ShapeDtypeStruct`s."""
 
     @abstractmethod
-    def open(self, count: int, *, render: bool = False) -> Batch:
+    def open(self, count: int, *, render: bool = False) -> VectorEnv:
         """`count` copies, which the caller closes. Only with `render` need they be drawable."""

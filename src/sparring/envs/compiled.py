@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.envs.base import Batch, Environment, Observation, Question, Transition
+from sparring.envs.base import Environment, Observation, Question, Transition, VectorEnv
 from sparring.envs.spaces import Continuous
 
 
@@ -93,8 +93,8 @@ class CompiledEnvironment(Environment):
             success=outcome.success.astype(float),
         )
 
-    def open(self, count: int, *, render: bool = False) -> Batch:
-        return _CompiledBatch(self)
+    def open(self, count: int, *, render: bool = False) -> VectorEnv:
+        return _CompiledVectorEnv(self)
 
     @cached_property
     def _start(self) -> Any:
@@ -119,7 +119,7 @@ class CompiledEnvironment(Environment):
         return jax.jit(jax.vmap(self.question))
 
 
-class _CompiledBatch(Batch):
+class _CompiledVectorEnv(VectorEnv):
     def __init__(self, environment: CompiledEnvironment) -> None:
         self._environment = environment
 

@@ -6,12 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from sparring.envs.base import Observation, Question
-from sparring.envs.cognitive.settings import MatchToSampleSettings
-from sparring.envs.cognitive.stimuli import draw_stimuli
-from sparring.envs.cognitive.task import TYPES, Task, observed, payment
+from sparring.envs.cognitive.stimuli import Stimuli
+from sparring.envs.cognitive.task import TYPES, MemoryTask, observed, payment
 from sparring.envs.compiled import Outcome
 from sparring.envs.spaces import Discrete
-from sparring.seeds import Seed
 
 
 class MatchState(NamedTuple):
@@ -23,35 +21,34 @@ class MatchState(NamedTuple):
     fresh: jax.Array  # whether the sample is being shown
 
 
-class MatchToSample(Task):
+class MatchToSample(MemoryTask):
     actions = Discrete(2)
     description = (
         "`input` is a stimulus and two rule inputs: first the sample, then noise, then the probe. "
         f"After the rule (1, 0) a match asks for action 1, and after (0, 1) for action 0. {TYPES}"
     )
 
-    def __init__(self, settings: MatchToSampleSettings, seed: Seed, testing: bool) -> None:
-        super().__init__(draw_stimuli(settings, settings.samples, seed, testing, held_out=2))
-        self._settings = settings
-        self._shortest = 0 if settings.random_delay and not testing else settings.delay
+    def __init__(
+        self, stimuli: Stimuli, samples: int, delays: tuple[int, int], first_rule: float
+    ) -> None:
+        super().__init__(stimuli.draw(samples, held_out=2))
+        self._first_rule, (self._shortest, self._longest) = first_rule, delays
 
     def reset(self, key: jax.Array) -> tuple[MatchState, Observation]:
-        settings, drawings = self._settings, self.stimuli.shape[1]
+        samples, drawings, _ = self.stimuli.shape
         number_key, rule_key = jax.random.split(key)
         sample, shift, matches, drawing, other_drawing, delay = jax.random.randint(
             number_key,
             (6,),
             jnp.array([0, 1, 0, 0, 1, self._shortest]),
-            jnp.array(
-                [settings.samples, settings.samples, 2, drawings, drawings, settings.delay + 1]
-            ),
+            jnp.array([samples, samples, 2, drawings, drawings, self._longest + 1]),
         )
         state = MatchState(
             sample=sample,
-            probe=jnp.where(matches, sample, (sample + shift) % settings.samples),
+            probe=jnp.where(matches, sample, (sample + shift) % samples),
             # Another drawing, where there is one, or comparing two vectors would be enough.
             probe_drawing=drawing + other_drawing,
-            rule=(jax.random.uniform(rule_key) >= settings.first_rule).astype(jnp.int32),
+            rule=(jax.random.uniform(rule_key) >= self._first_rule).astype(jnp.int32),
             left=delay + 1,
             fresh=jnp.bool(True),
         )

@@ -6,12 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from sparring.envs.base import Observation, Question
-from sparring.envs.cognitive.settings import PairAssociationSettings
-from sparring.envs.cognitive.stimuli import draw_stimuli
-from sparring.envs.cognitive.task import TYPES, Task, observed, payment
+from sparring.envs.cognitive.stimuli import Stimuli
+from sparring.envs.cognitive.task import TYPES, MemoryTask, observed, payment
 from sparring.envs.compiled import Outcome
 from sparring.envs.spaces import Discrete
-from sparring.seeds import Seed
 
 
 class PairsState(NamedTuple):
@@ -22,16 +20,15 @@ class PairsState(NamedTuple):
     correct: jax.Array
 
 
-class PairAssociation(Task):
+class PairAssociation(MemoryTask):
     description = (
         "`input` is two stimuli, one from each of two sets. After all pairs, a first member comes "
         f"with zeros for its partner, which the action names. {TYPES}"
     )
 
-    def __init__(self, settings: PairAssociationSettings, seed: Seed, testing: bool) -> None:
-        super().__init__(draw_stimuli(settings, 2 * settings.pairs, seed, testing))
-        self.pairs, self.hops = settings.pairs, settings.hops
-        self.actions = Discrete(settings.pairs)
+    def __init__(self, stimuli: Stimuli, pairs: int, hops: int) -> None:
+        super().__init__(stimuli.draw(2 * pairs))
+        self.pairs, self.hops, self.actions = pairs, hops, Discrete(pairs)
 
     def reset(self, key: jax.Array) -> tuple[PairsState, Observation]:
         order_key, ask_key, show_key = jax.random.split(key, 3)

@@ -6,12 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from sparring.envs.base import Observation, Question
-from sparring.envs.cognitive.settings import RadialMazeSettings
-from sparring.envs.cognitive.stimuli import draw_stimuli
-from sparring.envs.cognitive.task import TYPES, Task, observed, payment
+from sparring.envs.cognitive.stimuli import Stimuli
+from sparring.envs.cognitive.task import TYPES, MemoryTask, observed, payment
 from sparring.envs.compiled import Outcome
 from sparring.envs.spaces import Discrete
-from sparring.seeds import Seed
 
 
 class RadialState(NamedTuple):
@@ -22,20 +20,20 @@ class RadialState(NamedTuple):
     correct: jax.Array
 
 
-class RadialMaze(Task):
+class RadialMaze(MemoryTask):
     actions = Discrete(2, ("left", "right"))
     description = (
         "`input` is the stimulus of a pair of arms and four zeros. After the choice they become "
         f"the outcome (rewarded, unrewarded) and the side taken, each one-hot. {TYPES}"
     )
 
-    def __init__(self, settings: RadialMazeSettings, seed: Seed, testing: bool) -> None:
-        super().__init__(draw_stimuli(settings, settings.pairs, seed, testing))
-        self._settings = settings
+    def __init__(self, stimuli: Stimuli, pairs: int, trials: int, order: str, bait: str) -> None:
+        super().__init__(stimuli.draw(pairs))
+        self.pairs, self.trials, self.order, self.bait = pairs, trials, order, bait
 
     def reset(self, key: jax.Array) -> tuple[RadialState, Observation]:
         bait_key, trial_key = jax.random.split(key)
-        baits = jax.random.bernoulli(bait_key, shape=(self._settings.pairs,)).astype(jnp.int32)
+        baits = jax.random.bernoulli(bait_key, shape=(self.pairs,)).astype(jnp.int32)
         zero = jnp.int32(0)
         state = RadialState(baits, *self._trial(zero, trial_key), time=zero, correct=zero)
         return state, observed([self.show(state.pair, state.drawing), jnp.zeros(4)], True, False)
@@ -43,21 +41,21 @@ class RadialMaze(Task):
     def step(
         self, state: RadialState, action: jax.Array, key: jax.Array
     ) -> tuple[RadialState, Outcome]:
-        settings, time = self._settings, state.time + 1
+        time = state.time + 1
         asked, target, _ = self.question(state)
         correct = asked & (action == target)
         moves = {"stay": False, "switch-on-visit": asked, "switch-on-reward": correct}
-        baits = state.baits ^ (moves[settings.bait] & (jnp.arange(settings.pairs) == state.pair))
+        baits = state.baits ^ (moves[self.bait] & (jnp.arange(self.pairs) == state.pair))
         following = jnp.stack(self._trial(time // 2, key))
         pair, drawing = jnp.where(asked, jnp.stack([state.pair, state.drawing]), following)
         state = RadialState(baits, pair, drawing, time, state.correct + correct)
         outcome = asked & jnp.stack([correct, ~correct, action == 0, action == 1])
-        ended = time == settings.episode_steps
+        ended = time == 2 * self.trials
         return state, Outcome(
             observation=observed([self.show(pair, drawing), outcome], ~asked, ended),
-            reward=payment(asked, correct, settings.trials),
+            reward=payment(asked, correct, self.trials),
             terminated=ended,
-            success=state.correct / settings.trials,
+            success=state.correct / self.trials,
         )
 
     def question(self, state: RadialState) -> Question:
@@ -71,6 +69,6 @@ class RadialMaze(Task):
 
     def _trial(self, number: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         pair_key, drawing_key = jax.random.split(key)
-        pairs, cyclic = self._settings.pairs, self._settings.order == "cyclic"
+        pairs, cyclic = self.pairs, self.order == "cyclic"
         pair = number % pairs if cyclic else jax.random.randint(pair_key, (), 0, pairs)
         return pair, self.any_drawing(drawing_key)

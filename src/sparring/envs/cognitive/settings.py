@@ -10,6 +10,7 @@ from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment
+    from sparring.envs.cognitive.stimuli import Stimuli
 
 
 class TaskSettings(EnvSettings):
@@ -44,6 +45,12 @@ class TaskSettings(EnvSettings):
         """Of the longest episode."""
         raise NotImplementedError
 
+    def _stimuli(self, seed: Seed, testing: bool) -> "Stimuli":
+        from sparring.envs.cognitive.stimuli import Stimuli
+
+        sampled, own = self.drawings == "sampled", self.test_stimuli == "own"
+        return Stimuli(self.stimuli, self.size, self.embeddings, sampled, own, seed, testing)
+
     def checkpoint_shape(self) -> dict[str, Any]:
         size = {"env.size": self.size} if self.stimuli == "uniform" else {}
         return super().checkpoint_shape() | {"env.stimuli": self.stimuli} | size
@@ -63,7 +70,7 @@ class PairAssociationSettings(TaskSettings):
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.cognitive.pairs import PairAssociation
 
-        return PairAssociation(self, seed, testing)
+        return PairAssociation(self._stimuli(seed, testing), self.pairs, self.hops)
 
 
 class MatchToSampleSettings(TaskSettings):
@@ -84,7 +91,8 @@ class MatchToSampleSettings(TaskSettings):
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.cognitive.matching import MatchToSample
 
-        return MatchToSample(self, seed, testing)
+        delays = 0 if self.random_delay and not testing else self.delay, self.delay
+        return MatchToSample(self._stimuli(seed, testing), self.samples, delays, self.first_rule)
 
 
 class RadialMazeSettings(TaskSettings):
@@ -103,4 +111,5 @@ class RadialMazeSettings(TaskSettings):
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.cognitive.radial import RadialMaze
 
-        return RadialMaze(self, seed, testing)
+        stimuli = self._stimuli(seed, testing)
+        return RadialMaze(stimuli, self.pairs, self.trials, self.order, self.bait)

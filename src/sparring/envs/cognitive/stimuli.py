@@ -1,32 +1,40 @@
 """The vectors that a task shows, which stay the same over a whole line."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from sparring.envs.cognitive.settings import TaskSettings
 from sparring.errors import InputError
 from sparring.seeds import Seed
 
 
-def draw_stimuli(
-    settings: TaskSettings, count: int, seed: Seed, testing: bool, held_out: int = 1
-) -> np.ndarray:
-    """[count, drawings, dimensions]. Training never sees the last `held_out` sampled drawings."""
-    own = settings.test_stimuli == "own"
-    generator = seed.child("stimuli").numpy()
-    if settings.stimuli == "uniform":
-        both = generator.uniform(-1, 1, (2, count, 1, settings.size))
-        return np.asarray(both[int(own and testing)], np.float32)
-    if settings.stimuli == "one-hot":
-        # There are no other one-hot vectors, so the test's own are the same in other roles.
-        return np.roll(np.eye(count, dtype=np.float32), int(own and testing), axis=0)[:, None]
+@dataclass(frozen=True)
+class Stimuli:
+    """The stimuli of training or of testing, as `TaskSettings` describes them."""
 
-    sampled = settings.drawings == "sampled"
-    table = _read(str(settings.embeddings), count * (1 + own), held_out + 1 if sampled else 1)
-    start = count * (own and testing)
-    chosen = table[generator.permutation(len(table))[start : start + count]]
-    if not sampled:
-        return chosen[:, :1]
-    return chosen[:, -held_out:] if testing else chosen[:, :-held_out]
+    kind: str
+    size: int
+    embeddings: str | None
+    sampled: bool
+    own: bool
+    """Whether testing has other classes than training."""
+    seed: Seed
+    testing: bool
+
+    def draw(self, count: int, held_out: int = 1) -> np.ndarray:
+        """[count, drawings, dimensions]. The last `held_out` sampled drawings are for testing."""
+        generator, which = self.seed.child("stimuli").numpy(), int(self.own and self.testing)
+        if self.kind == "uniform":
+            return np.asarray(generator.uniform(-1, 1, (2, count, 1, self.size))[which], np.float32)
+        if self.kind == "one-hot":
+            # There are no other one-hot vectors, so the test's own are the same in other roles.
+            return np.roll(np.eye(count, dtype=np.float32), which, axis=0)[:, None]
+
+        table = _read(str(self.embeddings), count * (1 + self.own), 1 + held_out * self.sampled)
+        chosen = table[generator.permutation(len(table))[count * which :][:count]]
+        if not self.sampled:
+            return chosen[:, :1]
+        return chosen[:, -held_out:] if self.testing else chosen[:, :-held_out]
 
 
 def _read(path: str, classes: int, drawings: int) -> np.ndarray:

@@ -13,7 +13,7 @@ STORE, RECALL, TERMINAL = range(3)
 TYPES = "`type` is 0 where there is something to store, and 1 where an answer counts."
 
 
-class Task(CompiledEnvironment):
+class MemoryTask(CompiledEnvironment):
     def __init__(self, stimuli: np.ndarray) -> None:
         self.stimuli = stimuli  # [count, drawings, dimensions]
 

@@ -13,7 +13,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from sparring.envs.base import Batch, Observation, Transition
+from sparring.envs.base import Observation, Transition, VectorEnv
 from sparring.errors import SparringError
 
 Make = Callable[[], gym.Env[Any, Any]]
@@ -46,7 +46,7 @@ def _map(function: Callable[..., Any], *trees: Observation) -> Observation:
     return function(*trees)
 
 
-class LocalBatch(Batch):
+class LocalVectorEnv(VectorEnv):
     def __init__(self, make: Make, count: int, label: str) -> None:
         self._label = label
         # By default Gymnasium resets in the next step, which adds a step that never happened.
@@ -96,7 +96,7 @@ def _serve(pipe: Connection, make: Make, count: int, label: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
         try:
-            with closing(LocalBatch(make, count, label)) as batch:
+            with closing(LocalVectorEnv(make, count, label)) as batch:
                 while True:
                     method, argument = pipe.recv()
                     pipe.send(getattr(batch, method)(argument))
@@ -104,7 +104,7 @@ def _serve(pipe: Connection, make: Make, count: int, label: str) -> None:
             pipe.send(error)
 
 
-class WorkerBatch(Batch):
+class WorkerVectorEnv(VectorEnv):
     """Each process steps several copies. Gymnasium's own pool takes a process for every copy."""
 
     def __init__(self, make: Make, count: int, label: str, workers: int) -> None:

@@ -19,7 +19,7 @@ from sparring.envs.host.settings import (
 )
 from sparring.errors import InputError, missing_extra
 
-Env = gym.Env[Any, Any]
+GymEnv = gym.Env[Any, Any]
 Stepped = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
 
 
@@ -30,7 +30,7 @@ def _package(module: str, family: str, extra: str, then: str = "") -> ModuleType
         raise InputError(f"{missing_extra(family, extra)}{then}") from error
 
 
-def _make(env_id: str, render: bool, options: dict[str, Any]) -> Env:
+def _make(env_id: str, render: bool, options: dict[str, Any]) -> GymEnv:
     # The checker warns about spaces that the adapter copes with, and would do so for each copy.
     fixed: dict[str, Any] = {"disable_env_checker": True}
     if render:
@@ -45,7 +45,7 @@ def _make(env_id: str, render: bool, options: dict[str, Any]) -> Env:
         raise InputError(f"{env_id} does not take env.options={options}: {error}") from error
 
 
-def make_gymnasium(settings: GymnasiumSettings, render: bool) -> Env:
+def make_gymnasium(settings: GymnasiumSettings, render: bool) -> GymEnv:
     # Given to `make`, a limit replaces the registered one, so it can lengthen episodes too.
     limit = {"max_episode_steps": settings.time_limit} if settings.time_limit else {}
     return _make(settings.id, render, settings.options | limit)
@@ -60,7 +60,7 @@ class _GoalReached(gym.Wrapper[Any, Any, Any, Any]):
         return observation, reward, terminated, truncated, {"success": success}
 
 
-def _minigrid(settings: MiniGridPixelSettings, render: bool, view: str) -> Env:
+def _minigrid(settings: MiniGridPixelSettings, render: bool, view: str) -> GymEnv:
     theirs = _package("minigrid.wrappers", "MiniGrid", "minigrid")
     env = _make(settings.id, render, settings.options | {"agent_view_size": settings.view})
     env = _GoalReached(theirs.ImgObsWrapper(getattr(theirs, view)(env)))
@@ -69,16 +69,16 @@ def _minigrid(settings: MiniGridPixelSettings, render: bool, view: str) -> Env:
     return env
 
 
-def make_minigrid_pixel(settings: MiniGridPixelSettings, render: bool) -> Env:
+def make_minigrid_pixel(settings: MiniGridPixelSettings, render: bool) -> GymEnv:
     return _minigrid(settings, render, "RGBImgPartialObsWrapper")
 
 
-def make_minigrid_onehot(settings: MiniGridPixelSettings, render: bool) -> Env:
+def make_minigrid_onehot(settings: MiniGridPixelSettings, render: bool) -> GymEnv:
     # Flat, since a uint8 cube would be taken for an image and divided by 255.
     return wrappers.FlattenObservation(_minigrid(settings, render, "OneHotPartialObsWrapper"))
 
 
-def make_popgym(settings: PopGymSettings, render: bool) -> Env:
+def make_popgym(settings: PopGymSettings, render: bool) -> GymEnv:
     theirs = _package("popgym.wrappers", "POPGym", "popgym")
     env = _make(settings.id, False, settings.options)
     if settings.previous_action:
@@ -89,7 +89,7 @@ def make_popgym(settings: PopGymSettings, render: bool) -> Env:
 class _MemoryGym(gym.Wrapper[Any, Any, Any, Any]):
     """Resets with the recipe's parameters, and numbers multi-discrete actions row by row."""
 
-    def __init__(self, env: Env, parameters: dict[str, Any]) -> None:
+    def __init__(self, env: GymEnv, parameters: dict[str, Any]) -> None:
         super().__init__(env)
         defaults = env.unwrapped.default_reset_parameters  # type: ignore[attr-defined]
         if unknown := sorted(parameters.keys() - defaults.keys()):
@@ -119,7 +119,7 @@ class _MemoryGym(gym.Wrapper[Any, Any, Any, Any]):
         """Memory Gym's own would shut down pygame, under all other copies too."""
 
 
-def make_memory_gym(settings: MemoryGymSettings, render: bool) -> Env:
+def make_memory_gym(settings: MemoryGymSettings, render: bool) -> GymEnv:
     # It starts all of pygame, which complains at length on a machine without a sound card.
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     then = " && pip install --no-deps memory-gym==1.0.2"
@@ -170,7 +170,7 @@ class _MemoryMaze(_Reseeded):
         return step.observation, step.reward, terminated, step.last() and not terminated, {}
 
 
-def make_memory_maze(settings: MemoryMazeSettings, render: bool) -> Env:
+def make_memory_maze(settings: MemoryMazeSettings, render: bool) -> GymEnv:
     return _MemoryMaze(settings.size)
 
 
@@ -213,5 +213,5 @@ class _Procgen(_Reseeded):
         return observation[0], reward[0], terminated[0], truncated[0], {}
 
 
-def make_procgen(settings: ProcgenSettings, render: bool) -> Env:
+def make_procgen(settings: ProcgenSettings, render: bool) -> GymEnv:
     return _Procgen(settings)

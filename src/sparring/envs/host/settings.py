@@ -29,7 +29,7 @@ class HostSettings(EnvSettings):
         from sparring.envs.host.environment import GymnasiumEnvironment
 
         make = partial(pkgutil.resolve_name(self.maker), self.for_testing() if testing else self)
-        return GymnasiumEnvironment(make, self)
+        return GymnasiumEnvironment(make, self.label, self.workers, self.time_limit)
 
     def for_testing(self) -> "HostSettings":
         return self

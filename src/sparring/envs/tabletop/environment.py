@@ -21,7 +21,7 @@ _DEMONSTRATOR_NOISE = 0.15
 _TABLE, _HAND, _PUCK = (128, 128, 128), (40, 110, 255), (255, 110, 20)
 
 
-class Table(NamedTuple):
+class TabletopState(NamedTuple):
     hand: jax.Array  # [2], (row, column)
     puck: jax.Array  # [2]
     goal: jax.Array  # [2], for the puck
@@ -47,7 +47,7 @@ class Tabletop(CompiledEnvironment):
     def __init__(self, image_size: int, time_limit: int) -> None:
         self._size, self._time_limit = image_size, time_limit
 
-    def reset(self, key: jax.Array) -> tuple[Table, Any]:
+    def reset(self, key: jax.Array) -> tuple[TabletopState, Any]:
         # The first of many draws that fits; the chance that none does is under 1e-11.
         draws = jax.random.uniform(key, (3, 48, 2), minval=-1)
         pucks, goals, places = draws * jnp.array([_INNER, _INNER, 1 - HAND])[:, None, None]
@@ -56,10 +56,12 @@ class Tabletop(CompiledEnvironment):
         puck, goal = pucks[chosen], goals[chosen]
         hand = places[jnp.argmax(_length(places - puck) > TOUCH)]
         # The goal's picture is that of a finished push.
-        table = Table(hand, puck, goal, goal - TOUCH * _unit(goal - puck), jnp.int32(0))
+        table = TabletopState(hand, puck, goal, goal - TOUCH * _unit(goal - puck), jnp.int32(0))
         return table, self._observe(table)
 
-    def step(self, state: Table, action: jax.Array, key: jax.Array) -> tuple[Table, Outcome]:
+    def step(
+        self, state: TabletopState, action: jax.Array, key: jax.Array
+    ) -> tuple[TabletopState, Outcome]:
         def move(_: int, discs: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             hand, puck = discs
             hand = jnp.clip(hand + action * STRIDE / _SUBSTEPS, HAND - 1, 1 - HAND)
@@ -73,7 +75,7 @@ class Tabletop(CompiledEnvironment):
         late = table.steps >= self._time_limit
         return table, Outcome(self._observe(table), done, done, truncated=late, success=done)
 
-    def demonstrate(self, state: Table, key: jax.Array) -> jax.Array:
+    def demonstrate(self, state: TabletopState, key: jax.Array) -> jax.Array:
         """Goes round the puck until it is behind it, then pushes; with an unsteady hand."""
         forward, arm = _unit(state.goal - state.puck), state.hand - state.puck
         side = jnp.array([-forward[1], forward[0]])
@@ -85,19 +87,19 @@ class Tabletop(CompiledEnvironment):
         move = move / jnp.maximum(_length(move), 1)
         return jnp.clip(move + _DEMONSTRATOR_NOISE * jax.random.normal(key, (2,)), -1, 1)
 
-    def picture(self, state: Table) -> np.ndarray:
+    def picture(self, state: TabletopState) -> np.ndarray:
         """What the camera sees, beside the goal."""
         seen = self._observe(state)
         gap = np.full((self._size, 1, 3), 255, np.uint8)
         return np.concatenate([seen["observation"], gap, seen["desired_goal"]], axis=1)
 
-    def text(self, state: Table) -> str:
+    def text(self, state: TabletopState) -> str:
         cells = np.full((12, 12), "·")
         for mark, place in (("x", state.goal), ("O", state.puck), ("+", state.hand)):
             cells[tuple(np.clip((np.asarray(place) + 1) * 6, 0, 11).astype(int))] = mark
         return "\n".join(map(" ".join, cells))
 
-    def _observe(self, table: Table) -> dict[str, jax.Array]:
+    def _observe(self, table: TabletopState) -> dict[str, jax.Array]:
         return {
             "observation": self._draw(table.hand, table.puck),
             "desired_goal": self._draw(table.goal_hand, table.goal),
