@@ -13,7 +13,7 @@ from sparring.data.sources import LocalFile
 from sparring.games.go.record import BLACK, WHITE, Record
 from sparring.games.go.sgf.files import Skipped, read_games
 from sparring.games.go.sgf.games import UnusableError, parse_game, replay
-from sparring.games.go.sgf.grammar import scan
+from sparring.games.go.sgf.grammar import decode, scan
 from sparring.games.go.sgf.spellings import parse_komi, parse_result
 from sparring.games.go.sgf.writing import to_sgf
 from tests.support import shared, sparring, sparring_json
@@ -101,7 +101,15 @@ def test_one_game_in_many_spellings(tmp_path, text):
     assert (game.size, game.winner, played(game.records[0])) == (9, BLACK, PLAYED)
 
 
-@pytest.mark.parametrize("declared", ["", "CA[UTF-8]", "CA[ISO-8859-1]", "CA[GBK]", "CA[SJIS]"])
+HEADERS = {
+    "shift_jis": "PW[張栩]WR[九段]BR[九段]EV[第35期名人戦]",
+    "euc_jp": "PW[張栩]WR[九段]BR[九段]EV[第35期名人戦]",
+    "gbk": "PW[古力]WR[九段]BR[九段]EV[第18届中国围棋甲级联赛]",
+    "big5": "PW[林至涵]WR[九段]BR[九段]EV[第十屆天元賽]",
+}
+
+
+@pytest.mark.parametrize("declared", ["", "CA[UTF-8]", "CA[GBK]"])
 @pytest.mark.parametrize(
     ("encoding", "word", "result"),
     [
@@ -122,11 +130,42 @@ def test_one_game_in_many_spellings(tmp_path, text):
     ],
 )
 def test_no_encoding_swallows_a_move(tmp_path, declared, encoding, word, result):
-    text = f"(;{declared}PB[{word}]SZ[9]RE[{result}];B[ee]C[{word}];W[];B[cc]C[{word}])\n"
-    games = read(tmp_path, (text * 2).encode(encoding))
-    assert [(game.size, game.winner, played(game.records[0])) for game in games] == [
-        (9, WHITE, PLAYED)
-    ] * 2
+    def games(header):
+        root = f"{declared}{header}PB[{word}]SZ[9]RE[{result}]"
+        text = f"(;{root};B[ee]C[{word}];W[];B[cc]C[{word}])\n"
+        return [
+            game.reason[8:]
+            if isinstance(game, Skipped)
+            else (game.size, game.winner, played(*game.records))
+            for game in read(tmp_path, (text * 2).encode(encoding))
+        ]
+
+    assert games(HEADERS.get(encoding, "")) == [(9, WHITE, PLAYED)] * 2
+    if encoding in HEADERS:  # A few characters can be misread, but never as another game.
+        outcomes = [
+            (9, WHITE, PLAYED),
+            (9, None, PLAYED),
+            "its encoding is in doubt: save it as UTF-8",
+        ]
+        assert games("") in [[outcome] * 2 for outcome in outcomes]
+
+
+@pytest.mark.parametrize(
+    ("text", "written", "guessed"),
+    [
+        ("(;SZ[9];B[ee]C[表];W[ff];B[cc])", "shift_jis", "latin_1"),
+        ("(;PB[café]SZ[9];B[ee])", "latin_1", "gbk"),
+    ],
+)
+def test_a_wrong_guess_that_swallows_a_property_skips_the_game(text, written, guessed):
+    with pytest.raises(UnusableError, match="save it as UTF-8"):
+        parse_game(text.encode(written).decode(guessed))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_wide_text_needs_no_letter_beyond_ascii(tmp_path, encoding):
+    (game,) = read(tmp_path, f"(;SZ[9]{MOVES})".encode(encoding))
+    assert played(game.records[0]) == PLAYED
 
 
 @pytest.mark.parametrize(
@@ -180,7 +219,7 @@ def test_a_bad_game_in_a_collection_spares_the_others(tmp_path):
     }.items(),
 )
 def test_komi(text, komi):
-    assert parse_komi(text.encode()) == komi
+    assert parse_komi(text) == komi
 
 
 @pytest.mark.parametrize(
@@ -199,7 +238,7 @@ def test_komi(text, komi):
     ],
 )
 def test_results(result, texts):
-    assert {text: parse_result(text.encode()) for text in texts.split("|")} == dict.fromkeys(
+    assert {text: parse_result(text) for text in texts.split("|")} == dict.fromkeys(
         texts.split("|"), result
     )
 
@@ -247,7 +286,9 @@ def test_what_is_written_is_read_back_by_sgfmill_and_by_us():
     assert their_moves == [("b", (4, 4)), ("w", None), ("b", (6, 2))]
     assert [theirs.get_player_name(colour) for colour in "bw"] == ["a]\\;B[aa]", "é 碁"]
     assert (theirs.get_komi(), theirs.root.get("RE")) == (-0.5, "W+2.5")
-    (ours,) = parse_game(text).records
+    game = parse_game(text)
+    (ours,) = game.records
+    assert (game.black, game.white) == ("a]\\;B[aa]", "é 碁")
     assert (played(ours), ours.margin, ours.setup.tolist()) == (PLAYED, -2.5, setup.tolist())
 
 
@@ -257,7 +298,7 @@ PIECES = [*"();[]\\: ", "SZ[5]", "B[aa]", "W[ab]", "AB[", "HA[2]", "KM[", "RE[",
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.sampled_from([piece.encode() for piece in PIECES]) | st.binary(max_size=2)))
 def test_any_bytes_give_a_game_or_a_reason(pieces):
-    for tree in scan(b"(;B[cc]" + b"".join(pieces) + b")"):
+    for tree in scan(decode(b"(;B[cc]" + b"".join(pieces) + b")")):
         try:
             game = replay(tree)
         except UnusableError:

@@ -10,8 +10,8 @@ from sparring.data.archives import ArchiveError, may_hold, unpack
 from sparring.data.reader import nothing_usable
 from sparring.data.sources import SourceFile, list_source
 from sparring.games.go.record import BLACK, WHITE
-from sparring.games.go.sgf.games import Game, UnusableError, replay
-from sparring.games.go.sgf.grammar import Tree, scan
+from sparring.games.go.sgf.games import SgfGame, UnusableError, replay
+from sparring.games.go.sgf.grammar import GameTree, decode, scan
 
 LOOKS_FOR = ".sgf file, nor an archive of any"
 _SUFFIXES = (".sgf", ".sgfs", ".mgt")
@@ -28,7 +28,7 @@ def wants(name: str) -> bool:
     return may_hold(name, _SUFFIXES)
 
 
-def read_games(file: SourceFile, size: int | None = None) -> Iterator[Game | Skipped]:
+def read_games(file: SourceFile, size: int | None = None) -> Iterator[SgfGame | Skipped]:
     """Each game of a file or archive, or why it cannot be used (on a board of `size`, if given)."""
     is_empty = True
     try:
@@ -42,8 +42,8 @@ def read_games(file: SourceFile, size: int | None = None) -> Iterator[Game | Ski
             yield Skipped(file.name, "the archive holds no .sgf file")
 
 
-def _games_in(name: str, data: bytes, size: int | None) -> Iterator[Game | Skipped]:
-    trees = scan(data)
+def _games_in(name: str, data: bytes, size: int | None) -> Iterator[SgfGame | Skipped]:
+    trees = scan(decode(data))
     first = list(islice(trees, 2))
     if not first:
         yield Skipped(name, "it holds no SGF game" if data.strip() else "it is empty")
@@ -54,7 +54,7 @@ def _games_in(name: str, data: bytes, size: int | None) -> Iterator[Game | Skipp
             yield Skipped(name, f"game {number}: {error}" if len(first) > 1 else str(error))
 
 
-def _usable(tree: Tree, size: int | None) -> Game:
+def _usable(tree: GameTree, size: int | None) -> SgfGame:
     game = replay(tree)
     if size not in (None, game.size):
         raise UnusableError(f"its board is {game.size}×{game.size}, and env.size is {size}")

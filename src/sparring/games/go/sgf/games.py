@@ -9,7 +9,7 @@ import numpy as np
 from sparring.errors import InputError
 from sparring.games.go.host import COLUMNS, EMPTY, Board, IllegalMoveError, handicap_points, vertex
 from sparring.games.go.record import BLACK, WHITE, Record
-from sparring.games.go.sgf.grammar import MOVES, SETUP, Node, Tree, scan
+from sparring.games.go.sgf.grammar import MOVES, SETUP, GameTree, Node, decode, scan
 from sparring.games.go.sgf.spellings import parse_komi, parse_result, plain
 from sparring.games.go.table import Table
 
@@ -21,7 +21,7 @@ class UnusableError(InputError):
 
 
 @dataclass(frozen=True)
-class Game:
+class SgfGame:
     size: int
     komi: float
     winner: int | None
@@ -32,6 +32,9 @@ class Game:
     board: Board
     """The last position."""
     to_play: int
+    black: str
+    white: str
+    """The players' names."""
 
     def table(self) -> Table:
         """The last position, with the moves that can be taken back from it."""
@@ -44,41 +47,53 @@ class Game:
         return Table(self.board, self.komi)
 
 
-def parse_game(text: str | bytes, *, stop_after: int | None = None) -> Game:
+def parse_game(text: str | bytes, *, stop_after: int | None = None) -> SgfGame:
     """The first game in an SGF text, up to move `stop_after`. Raises `UnusableError`."""
-    for tree in scan(text.encode() if isinstance(text, str) else text):
+    for tree in scan(text if isinstance(text, str) else decode(text)):
         return replay(tree, stop_after)
     raise UnusableError("it holds no SGF game")
 
 
-def replay(tree: Tree, stop_after: int | None = None) -> Game:
+def replay(tree: GameTree, stop_after: int | None = None) -> SgfGame:
     if tree.problem:
         raise UnusableError(tree.problem)
     # Game information may stand in any node; its first appearance counts.
     info = {name: values[0] for node in reversed(tree.nodes) for name, values in reversed(node)}
-    if plain(info.get("GM", b"")) not in ("", "1", "go"):
+    if plain(info.get("GM", "")) not in ("", "1", "go"):
         raise UnusableError(f"it is not Go: {_quoted('GM', info['GM'])}")
-    size = _size(info.get("SZ", b""))
-    komi = parse_komi(info.get("KM", b""))
+    size = _size(info.get("SZ", ""))
+    komi = parse_komi(info.get("KM", ""))
     if "KM" not in info:  # Japanese editors keep it in KO
-        komi = parse_komi(info.get("KO", b"")) or 0.0
+        komi = parse_komi(info.get("KO", "")) or 0.0
     # Under an unknown komi, the result would teach a wrong value.
-    winner, margin = (None, None) if komi is None else parse_result(info.get("RE", b""))
+    winner, margin = (None, None) if komi is None else parse_result(info.get("RE", ""))
 
+    played = _play(tree.nodes, info, size, stop_after)
+    black, white = (re.sub(r"\\(.)", r"\1", info.get(name, "")) for name in ("PB", "PW"))
+    komi = komi or 0.0
+    records = played.records(komi, winner, margin)
+    return SgfGame(
+        size, komi, winner, played.count, records, played.board, played.to_play, black, white
+    )
+
+
+def _play(
+    nodes: list[Node], info: dict[str, str], size: int, stop_after: int | None
+) -> "_Stretches":
     stretches = _Stretches(size)
-    stretches.set_up(_implied_handicap(tree.nodes, info, size))
-    for node in tree.nodes:
+    stretches.set_up(_implied_handicap(nodes, info, size))
+    for node in nodes:
         if setup := [(name, values) for name, values in node if name in SETUP]:
             stretches.set_up(dict(_setup_stones(setup, size)))
         for name, values in node:
             if name == "PL" and (player := plain(values[0])[:1]) in ("b", "w", "1", "2"):
                 stretches.to_play = BLACK if player in "b1" else WHITE
-            if name in MOVES and values[0].lower() != b"resign":
+            if name in MOVES and values[0].lower() != "resign":
                 if stretches.count == stop_after:
                     stretches.to_play = _COLOURS[name]
-                    return stretches.game(komi or 0.0, winner, margin)
+                    return stretches
                 stretches.play(_COLOURS[name], _move(name, values, size, stretches.count + 1))
-    return stretches.game(komi or 0.0, winner, margin)
+    return stretches
 
 
 class _Stretches:
@@ -113,8 +128,8 @@ class _Stretches:
         else:
             self._runs[-1][1].append((colour, point))
 
-    def game(self, komi: float, winner: int | None, margin: float | None) -> Game:
-        records = [
+    def records(self, komi: float, winner: int | None, margin: float | None) -> list[Record]:
+        return [
             Record(
                 size=start.size,
                 komi=komi,
@@ -127,10 +142,9 @@ class _Stretches:
             for start, moves in self._runs
             if moves and not start.has_stones_without_liberties()
         ]
-        return Game(self.board.size, komi, winner, self.count, records, self.board, self.to_play)
 
 
-def _size(value: bytes) -> int:
+def _size(value: str) -> int:
     found = re.fullmatch(
         r"([0-9]{1,3})(?:\.0*|\s*路|\s*[:x×*]\s*([0-9]{1,3}))?", plain(value) or "19"
     )
@@ -141,9 +155,9 @@ def _size(value: bytes) -> int:
     return int(found[1])
 
 
-def _implied_handicap(nodes: list[Node], info: dict[str, bytes], size: int) -> dict[int, int]:
+def _implied_handicap(nodes: list[Node], info: dict[str, str], size: int) -> dict[int, int]:
     """Old servers write `HA` alone, meaning the standard points, and White moves first."""
-    stones = plain(info.get("HA", b""))
+    stones = plain(info.get("HA", ""))
     if not re.fullmatch("[0-9]{1,3}", stones) or int(stones) < 2:
         return {}
     first = next((name for node in nodes for name, _ in node if name in (*MOVES, "AB")), None)
@@ -156,8 +170,8 @@ def _implied_handicap(nodes: list[Node], info: dict[str, bytes], size: int) -> d
 
 def _setup_stones(setup: Node, size: int) -> Iterator[tuple[int, int]]:
     for name, values in sorted(setup, key=lambda item: SETUP.index(item[0])):
-        for value in filter(bytes.strip, values):
-            first, _, last = value.partition(b":")
+        for value in filter(str.strip, values):
+            first, _, last = value.partition(":")
             corners = _point(first, size), _point(last or first, size)
             if corners[0] is None or corners[1] is None:
                 raise UnusableError(f"{_quoted(name, value)} is not on a {size}×{size} board")
@@ -167,26 +181,26 @@ def _setup_stones(setup: Node, size: int) -> Iterator[tuple[int, int]]:
                     yield row * size + column, _COLOURS[name]
 
 
-def _move(name: str, values: list[bytes], size: int, number: int) -> int:
+def _move(name: str, values: list[str], size: int, number: int) -> int:
     if len(values) > 1:
         raise UnusableError(f"move {number} names {len(values)} points")
     if point := _point(values[0], size):
         return point[0] * size + point[1]
-    if values[0].strip().lower() in (b"", b"tt", b"pass"):
+    if values[0].strip().lower() in ("", "tt", "pass"):
         return size * size
     raise UnusableError(
         f"move {number}, {_quoted(name, values[0])}, is not on a {size}×{size} board"
     )
 
 
-def _point(value: bytes, size: int) -> tuple[int, int] | None:
+def _point(value: str, size: int) -> tuple[int, int] | None:
     """Row and column. Capitals name points only on boards past 26×26, so here they are folded."""
-    letters = b"".join(value.lower().split())
+    letters = "".join(value.lower().split())
     if len(letters) != 2:
         return None
-    column, row = letters[0] - ord("a"), letters[1] - ord("a")
+    column, row = (ord(letter) - ord("a") for letter in letters)
     return (row, column) if 0 <= row < size and 0 <= column < size else None
 
 
-def _quoted(name: str, value: bytes) -> str:
-    return f"{name}[{repr(value[:20])[2:-1]}]"
+def _quoted(name: str, value: str) -> str:
+    return f"{name}[{repr(value[:20])[1:-1]}]"

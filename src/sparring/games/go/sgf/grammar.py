@@ -1,56 +1,53 @@
-"""From bytes to each game's main line, forgiving whatever leaves the moves beyond doubt.
+"""From text to each game's main line, forgiving whatever leaves the moves beyond doubt.
 
-sgfmill's grammar is too strict for this, and blind to double-byte encodings, in which the second
-byte of a character may look like `\\` or `]`. As `CA` is often wrong, a game is scanned with each
-way of pairing bytes, and the scan with the fewest oddities counts.
+sgfmill's grammar is too strict for that.
 """
 
-import codecs
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-Node = list[tuple[str, list[bytes]]]
-"""Properties in the order written. Values are raw: not decoded, escapes kept."""
+from charset_normalizer import from_bytes
+
+Node = list[tuple[str, list[str]]]
+"""Properties in the order written. Values keep their escapes."""
 
 
 @dataclass
-class Tree:
+class GameTree:
     nodes: list[Node] = field(default_factory=list)
     """The main line: the first child at every fork."""
     problem: str | None = None
     end: int = 0
-    oddities: int = 0
-    """Stray text, and values that seem to have swallowed the property after them."""
 
 
-def _tokens(value_part: bytes) -> re.Pattern[bytes]:
+def _pattern(source: str) -> re.Pattern[str]:
+    return re.compile(source, re.ASCII | re.DOTALL)
+
+
+def _tokens(value_part: str) -> re.Pattern[str]:
     """Matches a delimiter, or a value with its property's name if it is the first."""
-    value = rb"\[((?:%s)*+)\]" % value_part
-    return re.compile(rb"\s*+(?:([;()])|(?:(%s)\s*+)?%s)" % (_NAME, value), re.DOTALL)
+    return _pattern(rf"\s*+(?:([;()])|(?:({_NAME})\s*+)?\[((?:{value_part})*+)\])")
 
 
-def _double_byte(leads: bytes) -> bytes:
-    character = rb"[%s][\x40-\xfe]?+" % leads
-    return rb"[^\\\]%s]++|%s|\\(?:%s|.)" % (leads, character, character)
-
-
-_NAME = rb"[A-Za-z_]\w*+"
-_TOKENS = (
-    _tokens(rb"[^\\\]]++|\\."),  # UTF-8, EUC, Latin-1: no byte of a character looks like ASCII
-    _tokens(_double_byte(rb"\x81-\x9f\xe0-\xfc")),  # Shift-JIS
-    _tokens(_double_byte(rb"\x81-\xfe")),  # GBK, Big5
-    _tokens(rb"[^\\\[\]]++|\\.|\[[^\\\[\]]*+\]|\["),  # pairs of brackets that nobody escaped
-)
-_START = re.compile(rb"\((?:\s*+;[^\w\[\]()]*+(?:[A-Za-z]\w*+\s*+\[|\()|\s*+[A-Z]{2}\[)")
-_ROOT = re.compile(rb"\(\s*+;?\s*+(?:(?:C|[A-Z]{2})\[[^\]]{0,200}+\]\s*+){0,20}?(?:GM|FF|SZ)\[")
-_MOVE = re.compile(rb";\s*+[BW]\s*+\[[a-z]{0,2}\]")
-_UNFINISHED = re.compile(rb"\s*+(?:%s)?\s*+(?:\[|\Z)" % _NAME)
-_FILLER = re.compile(rb"(?:\\[rnt]|[^\w\[\]();])++")
-_WORDS = re.compile(rb"[^\[\]();]++(?=[();])")
-_VALUE_END = re.compile(rb"\](?=\s*+(?:[;()]|[A-Z]++\[))")
-_SWALLOWED = re.compile(rb"[A-Za-z]\[")
-_UTF_16 = re.compile(rb"[A-Za-z]\0\[\0")
+_ENCODINGS = [
+    *("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "latin_1", "cp1251"),
+    *("gb18030", "cp950", "cp932", "euc_jp", "iso2022_jp", "cp949"),
+]
+_NAME = r"[A-Za-z_]\w*+"
+_TOKENS = _tokens(r"[^\\\]]++|\\.")
+_TOKENS_WITH_UNESCAPED_PAIRS = _tokens(r"[^\\\[\]]++|\\.|\[[^\\\[\]]*+\]|\[")
+_START = _pattern(r"\((?:\s*+;[^\w\[\]()]*+(?:[A-Za-z]\w*+\s*+\[|\()|\s*+[A-Z]{2}\[)")
+_ROOT = _pattern(r"\(\s*+;?\s*+(?:(?:C|[A-Z]{2})\[[^\]]{0,200}+\]\s*+){0,20}?(?:GM|FF|SZ)\[")
+_MOVE = _pattern(r";\s*+[BW]\s*+\[[a-z]{0,2}\]")
+_PROPERTY = _pattern(rf"{_MOVE.pattern}|(?<![A-Za-z])[A-Z]{{1,2}}\[")
+_UNFINISHED = _pattern(rf"\s*+(?:{_NAME})?\s*+(?:\[|\Z)")
+_FILLER = _pattern(r"(?:\\[rnt]|[^\w\[\]();])++")
+_WORDS = _pattern(r"[^\[\]();]++(?=[();])")
+_VALUE_END = _pattern(r"\](?=\s*+(?:[;()]|[A-Z]++\[))")
+# In the wrong double-byte encoding, a character can take in or escape the `]` after it.
+_SWALLOWED = _pattern(r"[^\0-\x7f](?:\\\])?[\s;()]*+(?:[BW]|A[BWE]|SZ|KM|HA)\[[\w.:]*+\Z")
+_MISREAD = "its encoding is in doubt: save it as UTF-8"
 _LONGEST_LOOSE_TEXT = 20_000
 
 MOVES, SETUP = ("B", "W"), ("AE", "AB", "AW")
@@ -67,82 +64,60 @@ _LONG_NAMES = {
 }
 
 
-def scan(data: bytes) -> Iterator[Tree]:
+def decode(data: bytes) -> str:
+    """Empty if the bytes are not text. `CA` is not consulted, since it is often wrong."""
+    return str(from_bytes(data, cp_isolation=_ENCODINGS).best() or "")
+
+
+def scan(text: str) -> Iterator[GameTree]:
     """Every game tree in a file. Text around the trees, such as mail headers, is passed over."""
-    data = _ascii_compatible(data)
-    start = _START.search(data)
+    start = _START.search(text)
     while start:
-        tree = _best_scan(data, start.start())
+        tree = _scan_tree(text, start.start(), _TOKENS)
+        if tree.problem not in (None, _MISREAD):
+            paired = _scan_tree(text, start.start(), _TOKENS_WITH_UNESCAPED_PAIRS)
+            tree = tree if paired.problem else paired
         # After damage, only a root can be told from one of the damaged game's variations.
-        start = (_ROOT if tree.problem else _START).search(data, tree.end)
-        if not tree.problem and _MOVE.search(data, tree.end, start.start() if start else len(data)):
+        start = (_ROOT if tree.problem else _START).search(text, tree.end)
+        if not tree.problem and _MOVE.search(text, tree.end, start.start() if start else len(text)):
             tree.problem = "moves follow its closing parenthesis"
         yield tree
 
 
-def _ascii_compatible(data: bytes) -> bytes:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif wide := _UTF_16.search(data, 0, 1 << 16):
-        encoding = "utf-16-be" if wide.start() % 2 else "utf-16-le"
-    elif b"\x1b$" in data and data.isascii():
-        encoding = "iso2022_jp_2"
-    else:
-        return data
-    return data.decode(encoding, "replace").encode()
-
-
-def _best_scan(data: bytes, start: int) -> Tree:
-    plain = _scan_tree(data, start, _TOKENS[0])
-    if not plain.problem and (not plain.oddities or _is_utf8(data[start : plain.end])):
-        return plain
-    trees = [plain, *(_scan_tree(data, start, tokens) for tokens in _TOKENS[1:])]
-    return min(trees, key=lambda tree: (bool(tree.problem), tree.oddities))
-
-
-def _is_utf8(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        return False
-    return True
-
-
-def _scan_tree(data: bytes, position: int, tokens: re.Pattern[bytes]) -> Tree:
+def _scan_tree(text: str, position: int, tokens: re.Pattern[str]) -> GameTree:
     """Reads one tree in a loop: servers nest each move one level deeper than the last."""
-    tree = Tree()
+    tree = GameTree()
     node: Node = []
-    depth, on_main_line, has_moves, previous = 0, True, False, b""
+    depth, on_main_line, has_moves, previous = 0, True, False, ""
 
-    def ended(problem: str | None) -> Tree:
+    def ended(problem: str | None) -> GameTree:
         tree.end, tree.problem = position, problem
         return tree
 
     cut_short = "it is cut short"
     while True:
-        token = tokens.match(data, position)
+        token = tokens.match(text, position)
         if token is None:
-            if _UNFINISHED.match(data, position):
-                position = len(data)
+            if _UNFINISHED.match(text, position):
+                position = len(text)
                 return ended(cut_short if on_main_line else None)
-            tree.oddities += 1
-            if (after := _past_stray_text(data, position, node)) is None:
-                excerpt = data[position : position + 20].strip().decode("ascii", "replace")
+            if (after := _past_stray_text(text, position, node)) is None:
+                excerpt = text[position : position + 20].strip()
                 return ended(f"it is damaged at {excerpt!r}")
             position = after
             continue
         mark, name, value = token.groups()
-        if mark == b"(" and has_moves and _ROOT.match(data, token.start(1)):
+        if mark == "(" and has_moves and _ROOT.match(text, token.start(1)):
             return ended(cut_short if on_main_line else None)
         position = token.end()
-        if mark == b")":
+        if mark == ")":
             depth, on_main_line = depth - 1, False
             if not depth:
                 return ended(None)
         elif mark:
-            if mark == b";" and previous == b")":
+            if mark == ";" and previous == ")":
                 return ended("its main line is ambiguous: moves go on after a variation")
-            depth += mark == b"("
+            depth += mark == "("
             node = []
             if on_main_line:
                 tree.nodes.append(node)
@@ -154,29 +129,24 @@ def _scan_tree(data: bytes, position: int, tokens: re.Pattern[bytes]) -> Tree:
                 node[-1][1].append(value)
             else:
                 return ended("it is damaged: a value has no property")
-            if b"[" in value:
-                tree.oddities += len(_SWALLOWED.findall(value))
+            if on_main_line and "[" in value and _SWALLOWED.search(value):
+                return ended(_MISREAD)
         previous = mark
 
 
-def _past_stray_text(data: bytes, position: int, node: Node) -> int | None:
+def _past_stray_text(text: str, position: int, node: Node) -> int | None:
     """Where the grammar goes on, if what lies between cannot have been a move."""
     if node and node[-1][0] not in MOVES + SETUP:
         # Chat such as `C[ann [3k]: hi]`, saved without its escapes.
-        end = _VALUE_END.search(data, position, position + _LONGEST_LOOSE_TEXT)
-        if end and not _holds_property(data[position : end.end()]):
+        end = _VALUE_END.search(text, position, position + _LONGEST_LOOSE_TEXT)
+        if end and not _PROPERTY.search(text, position, end.end()):
             return end.end()
-    harmless = _FILLER.match(data, position) or (node and _WORDS.match(data, position))
+    harmless = _FILLER.match(text, position) or (node and _WORDS.match(text, position))
     return harmless.end() if harmless else None
 
 
-def _holds_property(text: bytes) -> bool:
-    return bool(_MOVE.search(text) or re.search(rb"(?<![A-Za-z])[A-Z]{1,2}\[", text))
-
-
-def _short_name(written: bytes) -> str:
+def _short_name(name: str) -> str:
     """Before FF[4], lower-case letters were padding: `AddBlack` is `AB`."""
-    name = written.decode()
     if len(name) <= 2:
         return name.upper()
     return _LONG_NAMES.get(name.upper()) or re.sub("[a-z]", "", name) or name

@@ -2,16 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
 
 from sparring.games.go.record import BLACK, WHITE
 
-_ENCODINGS = ("utf-8", "gb18030", "cp932", "euc_jp", "cp949", "cp950", "cp1251", "cp1252")
-
 # Fox writes hundredths: of points under Japanese rules, of stones (two points) under Chinese.
-_SCALED_KOMI = {275: 5.5, 325: 6.5, 350: 7, 375: 7.5, 550: 5.5, 650: 6.5, 700: 7, 750: 7.5}
+_SCALED_KOMI = {275.0: 5.5, 325: 6.5, 350: 7.0, 375: 7.5, 550: 5.5, 650: 6.5, 700: 7.0, 750: 7.5}
 _KOMI_IN_STONES = (2.75, 3.25, 3.75)
-_FRACTIONS = {"½": " 1/2", "¼": " 1/4", "¾": " 3/4", "\u2212": "-"}
+_FRACTIONS = str.maketrans({"½": " 1/2", "¼": " 1/4", "¾": " 3/4", "\u2212": "-"})
 _AMOUNT = re.compile(
     r"(?:(?P<whole>\d{1,4}(?:[.,]\d*)?|[.,]\d+)(?![\d/]))?"
     r"(?:\s*又?\s*(?P<above>[13])/(?P<below>[24]))?"
@@ -36,43 +33,40 @@ _DRAW = re.compile(
 )
 
 
-def plain(value: bytes) -> str:
-    """A value that ought to be ASCII, such as a size."""
-    return next(_readings(value), "")
+def plain(value: str) -> str:
+    """In lower case, with full-width characters and fractions spelt in ASCII."""
+    text = value[:200].translate(_FRACTIONS)
+    return unicodedata.normalize("NFKC", text).casefold().strip()
 
 
-def parse_komi(value: bytes) -> float | None:
+def parse_komi(value: str) -> float | None:
     """Points given to White; None if the text is not understood."""
-    for text in _readings(value):
-        sign = -1 if text.startswith(("-", "逆")) else 1
-        text = _KOMI_WORDS.sub("", text).lstrip("-逆").strip()
-        if text in _NO_KOMI:
-            return 0.0
-        if (found := _AMOUNT.fullmatch(text)) and (komi := _points(found)) is not None:
-            if komi in _KOMI_IN_STONES:
-                komi *= 2
-            return sign * float(_SCALED_KOMI.get(int(komi), komi) if komi % 1 == 0 else komi)
-    return None
+    text = plain(value)
+    sign = -1 if text.startswith(("-", "逆")) else 1
+    text = _KOMI_WORDS.sub("", text).lstrip("-逆").strip()
+    if text in _NO_KOMI:
+        return 0.0
+    if not (found := _AMOUNT.fullmatch(text)) or (komi := _points(found)) is None:
+        return None
+    return sign * (2 * komi if komi in _KOMI_IN_STONES else _SCALED_KOMI.get(komi, komi))
 
 
-def parse_result(value: bytes) -> tuple[int | None, float | None]:
+def parse_result(value: str) -> tuple[int | None, float | None]:
     """The winner (0 for a draw, None if unknown), and Black's lead if the game was counted."""
-    for text in _readings(value):
-        if _VOID.search(text):
-            break
-        mentions = list(_COLOUR.finditer(text))
-        starts = [0, *(mention.start() for mention in mentions[1:]), len(text)]
-        winners = {
-            (BLACK if mention["black"] else WHITE) * verdict
-            for index, mention in enumerate(mentions)
-            if (verdict := _verdict(text[starts[index] : starts[index + 1]]))
-        }
-        if len(winners) == 1:
-            winner, margin = winners.pop(), _margin(text[mentions[0].end() :])
-            return winner, winner * margin if margin else None
-        if not winners and _DRAW.search(text):
-            return 0, 0.0
-    return None, None
+    text = plain(value)
+    if _VOID.search(text):
+        return None, None
+    mentions = list(_COLOUR.finditer(text))
+    starts = [0, *(mention.start() for mention in mentions[1:]), len(text)]
+    winners = {
+        (BLACK if mention["black"] else WHITE) * verdict
+        for index, mention in enumerate(mentions)
+        if (verdict := _verdict(text[starts[index] : starts[index + 1]]))
+    }
+    if len(winners) == 1:
+        winner, margin = winners.pop(), _margin(text[mentions[0].end() :])
+        return winner, winner * margin if margin else None
+    return (0, 0.0) if not winners and _DRAW.search(text) else (None, None)
 
 
 def _verdict(clause: str) -> int:
@@ -98,17 +92,3 @@ def _points(found: re.Match[str]) -> float | None:
         amount += int(found["above"]) / int(found["below"])
     # A stone that changes sides moves the difference by two.
     return amount * 2 if "子" in (found["unit"], found["late_unit"]) else amount
-
-
-def _readings(value: bytes) -> Iterator[str]:
-    """The text in each encoding that fits it. The words sought are too few to turn up by chance,
-    so trying them all is safer than trusting `CA`."""
-    for encoding in _ENCODINGS:
-        try:
-            text = value[:200].decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        text = unicodedata.normalize("NFKC", text.translate(str.maketrans(_FRACTIONS)))
-        yield text.casefold().strip()
-        if encoding == "utf-8" and value.isascii():
-            return
