@@ -243,8 +243,44 @@ def test_results(result, texts):
     )
 
 
-def test_a_result_under_an_unknown_komi_is_not_used():
-    assert parse_game(f"(;SZ[9]KM[?]RE[B+R]{MOVES})").records[0].winner is None
+@pytest.mark.parametrize(
+    ("root", "komi"),
+    {
+        "KM[50]HA[3]RU[Japanese]RE[W+R]": 0.5,
+        "KM[450]RU[Japanese]RE[W+0.5]": 4.5,
+        "KM[-550]RU[Japanese]RE[W+R]": -5.5,
+        "KM[25]HA[1]RU[Chinese]RE[W+R]": 0.5,
+        "KM[375]RU[Chinese]RE[W+0.25]": 7.5,
+        "KM[400]RU[Chinese]RE[W+R]": 8,
+        "KM[5.5]RU[Japanese]RE[W+R]": 5.5,
+        "KM[0]HA[0]RU[Japanese]RE[W+2.5]": 6.5,
+        "KM[0]HA[0]RU[Japanese]RE[W+R]": 6.5,
+        "KM[0]HA[0]RU[Chinese]RE[W+1.75]": 7.5,
+        "KM[0]HA[0]RU[Chinese]RE[W+1.5]": 0,
+        "KM[0]HA[0]RU[Japanese]RE[W+3]": 0,
+        "KM[0]HA[1]RU[Japanese]RE[W+R]": 0,
+        "KM[0]HA[2]RU[Japanese]RE[W+2.5]": 0.5,
+        "KM[0]HA[0]RU[Japanese]RE[W+R];AB[dd][pp]": 0,
+    }.items(),
+)
+def test_komi_as_fox_writes_it(root, komi):
+    game = parse_game(f"(;SZ[19]AP[GNU Go:3.8]AP[foxwq]{root}{MOVES})")
+    assert (game.komi, game.winner) == (komi, WHITE)
+
+
+@pytest.mark.parametrize(
+    ("root", "winner"),
+    {
+        "KM[?]RE[B+R]": None,
+        "KM[0]RE[B+2.5]": None,
+        "KM[50]RE[B+2.5]": None,
+        "KM[450]RE[B+R]": None,
+        "KM[0]RE[B+2]": BLACK,
+        "KM[50]RE[B+R]": BLACK,
+    }.items(),
+)
+def test_a_result_under_a_doubtful_komi_is_not_used(root, winner):
+    assert parse_game(f"(;SZ[9]{root}{MOVES})").records[0].winner == winner
 
 
 def test_handicap_is_placed_only_where_the_record_leaves_it_out():

@@ -10,7 +10,7 @@ from sparring.errors import InputError
 from sparring.games.go.host import COLUMNS, EMPTY, Board, IllegalMoveError, handicap_points, vertex
 from sparring.games.go.record import BLACK, WHITE, Record
 from sparring.games.go.sgf.grammar import MOVES, SETUP, GameTree, Node, decode, scan
-from sparring.games.go.sgf.spellings import parse_komi, parse_result, plain
+from sparring.games.go.sgf.spellings import FOX_STEP, fox_komi, parse_komi, parse_result, plain
 from sparring.games.go.table import Table
 
 _COLOURS = {"B": BLACK, "W": WHITE, "AB": BLACK, "AW": WHITE, "AE": EMPTY}
@@ -62,19 +62,31 @@ def replay(tree: GameTree, stop_after: int | None = None) -> SgfGame:
     if plain(info.get("GM", "")) not in ("", "1", "go"):
         raise UnusableError(f"it is not Go: {_quoted('GM', info['GM'])}")
     size = _size(info.get("SZ", ""))
-    komi = parse_komi(info.get("KM", ""))
-    if "KM" not in info:  # Japanese editors keep it in KO
-        komi = parse_komi(info.get("KO", "")) or 0.0
-    # Under an unknown komi, the result would teach a wrong value.
-    winner, margin = (None, None) if komi is None else parse_result(info.get("RE", ""))
-
+    winner, margin = parse_result(info.get("RE", ""))
+    komi = _komi(tree.nodes, info, size, 0.0 if winner == 0 else margin)
+    if komi is None:  # The result would teach a wrong value.
+        komi, winner, margin = 0.0, None, None
     played = _play(tree.nodes, info, size, stop_after)
     black, white = (re.sub(r"\\(.)", r"\1", info.get(name, "")) for name in ("PB", "PW"))
-    komi = komi or 0.0
     records = played.records(komi, winner, margin)
     return SgfGame(
         size, komi, winner, played.count, records, played.board, played.to_play, black, white
     )
+
+
+def _komi(nodes: list[Node], info: dict[str, str], size: int, margin: float | None) -> float | None:
+    """None if it is not understood, or cannot be what the game was played with."""
+    # Japanese editors keep it in KO.
+    komi = parse_komi(info["KM"]) if "KM" in info else parse_komi(info.get("KO", "")) or 0.0
+    if komi is None:
+        return None
+    properties = [(name, values[0]) for node in nodes for name, values in node]
+    if any(name == "AP" and "foxwq" in plain(value) for name, value in properties):
+        is_even = plain(info.get("HA", "")) in ("", "0") and "AB" not in info
+        return fox_komi(komi, plain(info.get("RU", "")) in ("chinese", "cn"), is_even, margin)
+    # Fox's values survive in files that another editor has saved without its name.
+    contradicted = "KM" in info and komi % FOX_STEP == 0 and (margin or 0) % 1 == 0.5
+    return None if contradicted or abs(komi) > max(size * size, FOX_STEP) else komi
 
 
 def _play(

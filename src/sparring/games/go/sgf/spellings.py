@@ -7,6 +7,7 @@ from sparring.games.go.record import BLACK, WHITE
 
 # Fox writes hundredths: of points under Japanese rules, of stones (two points) under Chinese.
 _SCALED_KOMI = {275.0: 5.5, 325: 6.5, 350: 7.0, 375: 7.5, 550: 5.5, 650: 6.5, 700: 7.0, 750: 7.5}
+FOX_STEP = 25
 _KOMI_IN_STONES = (2.75, 3.25, 3.75)
 _FRACTIONS = str.maketrans({"½": " 1/2", "¼": " 1/4", "¾": " 3/4", "\u2212": "-"})
 _AMOUNT = re.compile(
@@ -49,6 +50,21 @@ def parse_komi(value: str) -> float | None:
     if not (found := _AMOUNT.fullmatch(text)) or (komi := _points(found)) is None:
         return None
     return sign * (2 * komi if komi in _KOMI_IN_STONES else _SCALED_KOMI.get(komi, komi))
+
+
+def fox_komi(komi: float, is_chinese: bool, is_even: bool, margin: float | None) -> float:
+    """What a game on the Fox server was played with, given what `parse_komi` read."""
+    if komi % FOX_STEP:
+        return komi
+    if komi:
+        in_stones = komi % 50 or (is_chinese and abs(komi) < 500)
+        return komi / (50 if in_stones else 100)
+    # Fox writes 0 for its usual komi too. Only a counted result can show that it was none.
+    if not is_even:
+        return 0.5 if margin and margin % 1 == 0.5 and not is_chinese else 0.0
+    if margin is not None and margin % (0.5 if is_chinese else 1) == 0:
+        return 0.0
+    return 7.5 if is_chinese else 6.5
 
 
 def parse_result(value: str) -> tuple[int | None, float | None]:
