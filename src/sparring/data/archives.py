@@ -57,11 +57,10 @@ def unpack(file: SourceFile, suffixes: tuple[str, ...]) -> Iterator[tuple[str, b
     its members or none: `ArchiveError` comes before any.
     """
     with file.open() as stream:
-        size = stream.seek(0, io.SEEK_END)
 
         def members() -> Iterator[tuple[str, bytes]]:
             stream.seek(0)
-            return _Unpacker(size, suffixes).members(file.name, stream, 0)
+            return _Unpacker(file.size, suffixes).members(file.name, stream, 0)
 
         try:
             last, count = None, 0

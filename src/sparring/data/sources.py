@@ -31,6 +31,11 @@ class SourceFile(ABC):
             return stream.read()
 
     @cached_property
+    def size(self) -> int:
+        with self.open() as stream:
+            return stream.seek(0, os.SEEK_END)
+
+    @cached_property
     def fingerprint(self) -> str:
         """The content's SHA-256."""
         digest = hashlib.sha256()
@@ -56,6 +61,7 @@ class BucketFile(SourceFile):
     def __init__(self, objects: Objects, info: ObjectInfo, scratch: Path | None) -> None:
         self.name = objects.location(info.key)
         self.stamp = f"{self.name} {info.size} {info.version}"
+        self.size = info.size
         self._objects, self._key = objects, info.key
         self._copy = scratch / uuid.uuid4().hex if scratch else None
 

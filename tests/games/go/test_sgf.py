@@ -1,6 +1,8 @@
 """Reading SGF: real records against independent answers, and the forms that files come in."""
 
 import csv
+import gzip
+import lzma
 import time
 
 import numpy as np
@@ -340,6 +342,34 @@ def test_any_bytes_give_a_game_or_a_reason(pieces):
         except UnusableError:
             continue
         assert sum(len(record.moves) for record in game.records) <= game.moves
+
+
+def test_the_longest_game_that_is_read(tmp_path):
+    game, skipped = read(tmp_path, "".join(f"(;SZ[9]{';B[]' * n})" for n in (2000, 2001)))
+    assert (game.moves, skipped.reason) == (2000, "game 2: it has over 2,000 moves")
+
+
+@pytest.mark.parametrize("piece", [";", "(", "[a]", "C[a]!", "[a]!", ";AB[aa:ss];AE[aa:ss]"])
+def test_a_huge_game_is_given_up_early_and_spares_the_next(piece, monkeypatch):
+    monkeypatch.setattr("sparring.games.go.sgf.grammar._HIGHEST_COST", 20_000)
+    huge, after = scan(f"(;SZ[19]C[x]{piece * 100_000})(;SZ[9]{MOVES})")
+    assert "nodes and values" in huge.problem
+    assert huge.end < 100_000
+    assert replay(after).moves == 3
+
+
+@pytest.mark.parametrize("piece", ["(;B[aa])", "(;A[])", "(;SZ[9]C[[x];B[aa]"])
+def test_a_small_archive_of_countless_games_is_given_up(tmp_path, piece, monkeypatch):
+    monkeypatch.setattr("sparring.games.go.sgf.files._FREE_COST", 20_000)
+    *games, last = read(tmp_path, gzip.compress(piece.encode() * 100_000))
+    assert len(games) < 2000
+    assert "far more nodes or games" in last.reason
+
+
+def test_real_games_packed_tightly_are_all_read(tmp_path, monkeypatch):
+    monkeypatch.setattr("sparring.games.go.sgf.files._FREE_COST", 0)
+    games = b"".join(path.read_bytes() for path in sorted(shared("data/sgf/9x9/cgos").iterdir()))
+    assert [game.size for game in read(tmp_path, lzma.compress(games))] == [9] * 400
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from sparring.games.go.sgf.grammar import GameTree, decode, scan
 
 LOOKS_FOR = ".sgf file, nor an archive of any"
 _SUFFIXES = (".sgf", ".sgfs", ".mgt")
+# What reading a file may cost, in the units of `GameTree.cost`, by its size as it is stored.
+_FREE_COST, _COST_PER_BYTE, _GAME_COST = 2_000_000, 20, 100
 _RESULTS = {BLACK: "black", WHITE: "white", 0: "draw", None: "unknown"}
 
 
@@ -30,28 +32,32 @@ def wants(name: str) -> bool:
 
 def read_games(file: SourceFile, size: int | None = None) -> Iterator[SgfGame | Skipped]:
     """Each game of a file or archive, or why it cannot be used (on a board of `size`, if given)."""
-    is_empty = True
+    allowance = budget = _FREE_COST + _COST_PER_BYTE * file.size
     try:
         for name, data in unpack(file, _SUFFIXES):
-            is_empty = False
-            yield from _games_in(name, data, size)
+            for label, tree in _trees_in(data):
+                if (allowance := allowance - _GAME_COST - tree.cost) < 0:
+                    raise ArchiveError(
+                        f"{label}from here on, {name} is not read: the file holds far more nodes "
+                        "or games than real ones of its size. Unpack or split it"
+                    )
+                try:
+                    yield _usable(tree, size)
+                except UnusableError as error:
+                    yield Skipped(name, f"{label}{error}")
+        if allowance == budget:
+            raise ArchiveError("the archive holds no .sgf file")
     except ArchiveError as error:
         yield Skipped(file.name, str(error))
-    else:
-        if is_empty:
-            yield Skipped(file.name, "the archive holds no .sgf file")
 
 
-def _games_in(name: str, data: bytes, size: int | None) -> Iterator[SgfGame | Skipped]:
+def _trees_in(data: bytes) -> Iterator[tuple[str, GameTree]]:
+    """Each with a label that tells it from the file's other games, if there are any."""
     trees = scan(decode(data))
-    first = list(islice(trees, 2))
-    if not first:
-        yield Skipped(name, "it holds no SGF game" if data.strip() else "it is empty")
+    nothing = GameTree(problem="it holds no SGF game" if data.strip() else "it is empty")
+    first = list(islice(trees, 2)) or [nothing]
     for number, tree in enumerate(chain(first, trees), 1):
-        try:
-            yield _usable(tree, size)
-        except UnusableError as error:
-            yield Skipped(name, f"game {number}: {error}" if len(first) > 1 else str(error))
+        yield f"game {number}: " if len(first) > 1 else "", tree
 
 
 def _usable(tree: GameTree, size: int | None) -> SgfGame:

@@ -13,6 +13,8 @@ from sparring.games.go.sgf.grammar import MOVES, SETUP, GameTree, Node, decode, 
 from sparring.games.go.sgf.spellings import FOX_STEP, fox_komi, parse_komi, parse_result, plain
 from sparring.games.go.table import Table
 
+_MOST_MOVES = 2_000
+"""Training pads every game of a chunk to the longest. Self-play ends at 723 moves on 19×19."""
 _COLOURS = {"B": BLACK, "W": WHITE, "AB": BLACK, "AW": WHITE, "AE": EMPTY}
 
 
@@ -126,6 +128,8 @@ class _Stretches:
             self.to_play = WHITE
 
     def play(self, colour: int, point: int) -> None:
+        if self.count == _MOST_MOVES:
+            raise UnusableError(f"it has over {_MOST_MOVES:,} moves")
         if self._broken:
             self._runs.append((self.board.copy(), []))
         self.count, self.to_play, self._broken = self.count + 1, -colour, False

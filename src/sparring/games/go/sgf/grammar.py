@@ -5,7 +5,7 @@ sgfmill's grammar is too strict for that.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from charset_normalizer import from_bytes
 
@@ -19,6 +19,8 @@ class GameTree:
     """The main line: the first child at every fork."""
     problem: str | None = None
     end: int = 0
+    cost: int = 0
+    """The work of reading it: one for each parenthesis, node and value, more for slow ones."""
 
 
 def _pattern(source: str) -> re.Pattern[str]:
@@ -49,6 +51,9 @@ _VALUE_END = _pattern(r"\](?=\s*+(?:[;()]|[A-Z]++\[))")
 _SWALLOWED = _pattern(r"[^\0-\x7f](?:\\\])?[\s;()]*+(?:[BW]|A[BWE]|SZ|KM|HA)\[[\w.:]*+\Z")
 _MISREAD = "its encoding is in doubt: save it as UTF-8"
 _LONGEST_LOOSE_TEXT = 20_000
+_HIGHEST_COST = 1_000_000
+_TOO_LARGE = f"it has over {_HIGHEST_COST:,} nodes and values, or too much stray text"
+_CHARACTERS_PER_COST, _RECTANGLE_COST = 20, 50
 
 MOVES, SETUP = ("B", "W"), ("AE", "AB", "AW")
 _LONG_NAMES = {
@@ -74,9 +79,10 @@ def scan(text: str) -> Iterator[GameTree]:
     start = _START.search(text)
     while start:
         tree = _scan_tree(text, start.start(), _TOKENS)
-        if tree.problem not in (None, _MISREAD):
+        if tree.problem not in (None, _MISREAD, _TOO_LARGE):
             paired = _scan_tree(text, start.start(), _TOKENS_WITH_UNESCAPED_PAIRS)
-            tree = tree if paired.problem else paired
+            cost = tree.cost + paired.cost + (paired.end - start.start()) // _CHARACTERS_PER_COST
+            tree = replace(tree if paired.problem else paired, cost=cost)
         # After damage, only a root can be told from one of the damaged game's variations.
         start = (_ROOT if tree.problem else _START).search(text, tree.end)
         if not tree.problem and _MOVE.search(text, tree.end, start.start() if start else len(text)):
@@ -95,13 +101,14 @@ def _scan_tree(text: str, position: int, tokens: re.Pattern[str]) -> GameTree:
         return tree
 
     cut_short = "it is cut short"
-    while True:
+    while tree.cost < _HIGHEST_COST:
+        tree.cost += 1
         token = tokens.match(text, position)
         if token is None:
             if _UNFINISHED.match(text, position):
                 position = len(text)
                 return ended(cut_short if on_main_line else None)
-            if (after := _past_stray_text(text, position, node)) is None:
+            if (after := _past_stray_text(text, position, node, tree)) is None:
                 excerpt = text[position : position + 20].strip()
                 return ended(f"it is damaged at {excerpt!r}")
             position = after
@@ -131,14 +138,19 @@ def _scan_tree(text: str, position: int, tokens: re.Pattern[str]) -> GameTree:
                 return ended("it is damaged: a value has no property")
             if on_main_line and "[" in value and _SWALLOWED.search(value):
                 return ended(_MISREAD)
+            if ":" in value and node[-1][0] in SETUP:
+                tree.cost += _RECTANGLE_COST
         previous = mark
+    return ended(_TOO_LARGE)
 
 
-def _past_stray_text(text: str, position: int, node: Node) -> int | None:
+def _past_stray_text(text: str, position: int, node: Node, tree: GameTree) -> int | None:
     """Where the grammar goes on, if what lies between cannot have been a move."""
     if node and node[-1][0] not in MOVES + SETUP:
         # Chat such as `C[ann [3k]: hi]`, saved without its escapes.
-        end = _VALUE_END.search(text, position, position + _LONGEST_LOOSE_TEXT)
+        limit = min(position + _LONGEST_LOOSE_TEXT, len(text))
+        end = _VALUE_END.search(text, position, limit)
+        tree.cost += ((end.end() if end else limit) - position) // _CHARACTERS_PER_COST
         if end and not _PROPERTY.search(text, position, end.end()):
             return end.end()
     harmless = _FILLER.match(text, position) or (node and _WORDS.match(text, position))
