@@ -7,10 +7,10 @@ import numpy as np
 
 from sparring.recipe.sections.evaluation import Gate
 
-Decision = Literal["promote", "reject", "continue"]
 
-
-def sequential_test(differences: np.ndarray, played: int, gate: Gate) -> Decision:
+def sequential_test(
+    differences: np.ndarray, played: int, gate: Gate
+) -> Literal["promote", "reject", "continue"]:
     """One look at the challenger's lead in each independent pair, after `played` pairs.
 
     z = Σd / √Σd² needs no variance and no reward scale. It must cross an O'Brien–Fleming boundary,

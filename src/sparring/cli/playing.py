@@ -7,14 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sparring.cli.common import (
-    JsonOption,
-    ReferenceArgument,
-    StoreOption,
-    emit,
-    open_store,
-)
+from sparring.cli.common import JsonOption, ReferenceArgument, StoreOption, emit, open_store
 from sparring.errors import InputError
+from sparring.seeds import Seed
 from sparring.user_cache import compilation_cache
 
 if TYPE_CHECKING:
@@ -56,7 +51,6 @@ def match(
         raise InputError(f"--sgf {sgf} cannot be written. Name a file in a folder that exists.")
     _keep_compiled_programs()
     from sparring.arena.evidence import collection, tally
-    from sparring.seeds import Seed
     from sparring.tools.match import line_up, play_match
 
     rules = {"env.size": size, "env.komi": komi}
@@ -110,7 +104,6 @@ def play(
     """Play a game of Go against a checkpoint, or watch an agent's episode, in the terminal."""
     _keep_compiled_programs()
     from sparring.methods.base import build_method
-    from sparring.seeds import Seed
     from sparring.tools.match import load_player
 
     player = load_player(open_store(store), reference, _for_play(overrides))

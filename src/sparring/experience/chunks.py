@@ -1,7 +1,7 @@
 """A manifest's episodes lie in chunks, each small enough to be read at once.
 
 An index describes the chunks, so that a sampler chooses among them without reading them. A format
-is a `Chunk` subclass, whose fields are its index entry, and the `Encoder` that fills one.
+is a `Chunk` subclass, whose fields are its index entry, and the encoder that fills one.
 """
 
 import json
@@ -17,7 +17,7 @@ from sparring.store.store import Attempt, Store
 T = TypeVar("T")
 
 
-class Encoder(Protocol):
+class ChunkEncoder(Protocol):
     def add(self, episode: Any) -> bool:
         """Returns whether the chunk is full."""
 
@@ -27,7 +27,7 @@ class Encoder(Protocol):
 
 @dataclass(frozen=True)
 class Chunk(ABC, Generic[T]):
-    encoder: ClassVar[Callable[[], Encoder]]
+    encoder: ClassVar[Callable[[], ChunkEncoder]]
     index_blob: ClassVar[str] = "chunks.json"
     name_format: ClassVar[str] = "chunks/{:05d}"
     name_key: ClassVar[str] = "name"
@@ -53,7 +53,7 @@ class Chunk(ABC, Generic[T]):
 class ChunkWriter:
     def __init__(self, kind: type[Chunk[Any]], out: Attempt) -> None:
         self._kind, self._out = kind, out
-        self._open: dict[tuple[tuple[str, Any], ...], Encoder] = defaultdict(kind.encoder)
+        self._open: dict[tuple[tuple[str, Any], ...], ChunkEncoder] = defaultdict(kind.encoder)
         self._index: list[dict[str, Any]] = []
 
     def add(self, episode: Any, **labels: Any) -> None:

@@ -15,7 +15,7 @@ CHUNK_BYTES = 8 << 20
 _MEASURED = ("action", "state", "achieved")
 _MOMENTS: dict[str, Any] = {"mean": np.mean, "variance": np.var, "min": np.min, "max": np.max}
 
-Episode = Mapping[str, Any]
+Frames = Mapping[str, Any]
 """By name, a value for each frame: an array, or the bytes of an image file."""
 
 
@@ -59,7 +59,7 @@ class _ColumnEncoder:
         self._indices: dict[str, list[int]] = {}
         self._examples: dict[str, Any] = {}
 
-    def add(self, episode: Episode) -> bool:
+    def add(self, episode: Frames) -> bool:
         for name, values in episode.items():
             rows, index = self._rows.setdefault(name, {}), self._indices.setdefault(name, [])
             self._examples[name] = values[0]

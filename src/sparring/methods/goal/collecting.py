@@ -8,7 +8,7 @@ import jax
 
 from sparring.envs.compiled import CompiledEnvironment, Outcome
 from sparring.experience.chunks import ChunkWriter
-from sparring.experience.columns import ColumnChunk, Episode
+from sparring.experience.columns import ColumnChunk, Frames
 from sparring.experience.recorder import Recorder, Trajectory
 from sparring.learner.state import Tree
 from sparring.methods.base import Policy, Shard
@@ -16,13 +16,13 @@ from sparring.methods.goal import pictures
 from sparring.methods.goal.data_settings import COLLECTED, FAILURE, SUCCESS
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, is_picture
-from sparring.methods.goal.task import Task
+from sparring.methods.goal.task import GoalEnv
 from sparring.seeds import Seed
 
 _RLDS_NAMES = {"image": "image_0", "state": "state", "achieved": "achieved_goal"}
 
 
-def to_episode(played: Trajectory, signature: Signature) -> Episode:
+def to_episode(played: Trajectory, signature: Signature) -> Frames:
     columns = played.observation | {"action": signature.encode(played.action)}
     return {
         name: [pictures.fit(x, shape) for x in columns[name]]
@@ -33,7 +33,9 @@ def to_episode(played: Trajectory, signature: Signature) -> Episode:
     }
 
 
-def collect(task: Task, policy: Policy, params: Tree, count: int, shard: Shard) -> dict[str, Any]:
+def collect(
+    task: GoalEnv, policy: Policy, params: Tree, count: int, shard: Shard
+) -> dict[str, Any]:
     """Writes chunks for training, and RLDS in SOAR's layout, which `data.sources` reads."""
     recorder = Recorder(shard, count, COLLECTED, [SUCCESS, FAILURE])
     chunks, successes = ChunkWriter(ColumnChunk, shard.out), 0
@@ -50,9 +52,9 @@ def collect(task: Task, policy: Policy, params: Tree, count: int, shard: Shard) 
     return recorder.close() | {"successes": successes}
 
 
-def demonstrations(recipe: GoalRecipe, seed: Seed) -> Iterator[Episode]:
+def demonstrations(recipe: GoalRecipe, seed: Seed) -> Iterator[Frames]:
     """The scripted demonstrator's attempts, less those that failed."""
-    task = Task(recipe, testing=False)
+    task = GoalEnv(recipe, testing=False)
     signature, task.env = task.signature, _Advised(task.env)
     policy = Policy(lambda _, carry, seen, key: (seen["advice"], carry), lambda _: (), None, "")
     with closing(task.runner(policy)) as runner:

@@ -8,7 +8,7 @@ import numpy as np
 
 from sparring.data.rlds.reading import RldsDataset
 from sparring.errors import InputError
-from sparring.experience.columns import Episode
+from sparring.experience.columns import Frames
 from sparring.methods.goal import pictures
 from sparring.methods.goal.actions import relabel
 from sparring.methods.goal.data_settings import FAILURE, Features
@@ -49,7 +49,7 @@ class Mapped:
         for role in self.roles:
             self._check(role)
 
-    def episodes(self, columns: dict[str, Any], split: str) -> Iterator[Episode]:
+    def episodes(self, columns: dict[str, Any], split: str) -> Iterator[Frames]:
         """What one record turns into: several episodes if steps are merged."""
         recipe, length = self._recipe, len(next(iter(columns.values())))
         if length <= recipe.actions.merge:

@@ -22,7 +22,7 @@ from sparring.methods.goal.batches import training_sources
 from sparring.methods.goal.network import Agent
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import data_signature
-from sparring.methods.goal.task import Task
+from sparring.methods.goal.task import GoalEnv
 from sparring.methods.goal.training import GoalTrainer, Validation
 from sparring.seeds import Seed
 
@@ -33,8 +33,8 @@ class Goal(Method[GoalRecipe]):
         return Agent(self.recipe, self.task.signature if self.task else data_signature(self.recipe))
 
     @cached_property
-    def task(self) -> Task | None:
-        return Task(self.recipe, testing=False) if self.recipe.env else None
+    def task(self) -> GoalEnv | None:
+        return GoalEnv(self.recipe, testing=False) if self.recipe.env else None
 
     def initial_state(self, key: jax.Array) -> State:
         params = self.agent.init(key)
@@ -77,7 +77,7 @@ class Goal(Method[GoalRecipe]):
         return self._episodes().play(params, seed, options)
 
     def _episodes(self) -> PolicyReferee:
-        task = Task(self.recipe, testing=True)
+        task = GoalEnv(self.recipe, testing=True)
         return PolicyReferee(
             lambda greedy: task.runner(step_by_step(self.agent, task, float(not greedy))),
             self.recipe.evaluate.actions,

@@ -15,7 +15,7 @@ from sparring.data.rlds.layout import FEATURES, INFO, Layout, newest_versions, r
 from sparring.data.sources import SourceFile, list_source
 from sparring.errors import InputError
 from sparring.experience.chunks import ChunkWriter
-from sparring.experience.columns import ColumnChunk, Episode
+from sparring.experience.columns import ColumnChunk, Frames
 from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS, TRAIN, VAL
 from sparring.methods.goal.goals import usable
 from sparring.methods.goal.settings import GoalRecipe
@@ -62,9 +62,9 @@ class RldsReader(Reader):
     def _signature(self) -> Signature:
         if not self.recipe.env:
             return data_signature(self.recipe)
-        from sparring.methods.goal.task import Task
+        from sparring.methods.goal.task import GoalEnv
 
-        return Task(self.recipe, testing=False).signature
+        return GoalEnv(self.recipe, testing=False).signature
 
     def identity(self) -> str:
         recipe, data = self.recipe, self.recipe.data
@@ -182,7 +182,7 @@ class RldsReader(Reader):
                     file = files.get(f"{layout.folder}/{shard.name}") or layout.file(shard.name)
                     yield _Shard(file, mapped, split, shard.episodes, kind)
 
-    def _records(self, part: _Part, found: Ingested) -> Iterator[list[Episode]]:
+    def _records(self, part: _Part, found: Ingested) -> Iterator[list[Frames]]:
         if not isinstance(part, _Shard):
             from sparring.methods.goal.collecting import demonstrations
 
@@ -200,7 +200,7 @@ class RldsReader(Reader):
             except UnusableError as error:
                 found.skipped.append({"file": part.name, "reason": f"episode {number}: {error}"})
 
-    def _held_out(self, episode: Episode) -> bool:
+    def _held_out(self, episode: Frames) -> bool:
         """By content, so that an episode stays on its side as data is added or copied."""
         share = self.recipe.data.validation
         if not isinstance(share, float):

@@ -46,7 +46,7 @@ class Signature:
 
 
 def data_signature(recipe: GoalRecipe) -> Signature:
-    """For a line without an environment; else see `Task.signature`."""
+    """For a line without an environment; else see `GoalEnv.signature`."""
     data = recipe.data
     image = (data.image_size, data.image_size, 3)
     shapes: dict[str, Shape] = {"image": image, "action": (data.action_size,)}

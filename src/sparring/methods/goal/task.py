@@ -16,7 +16,7 @@ from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, is_picture
 
 
-class Task(Environment):
+class GoalEnv(Environment):
     """Takes Gymnasium's `observation`, `achieved_goal` and `desired_goal`, and gives `image`,
     `state`, `achieved` and `goal`. Without an `achieved_goal`, a goal is a later image."""
 
@@ -57,7 +57,7 @@ class Task(Environment):
         return Signature(shapes | {"action": (sum(self._counts),)}, self._counts)
 
     def open(self, count: int, *, render: bool = False) -> Batch:
-        return _TaskBatch(self, self.env.open(count, render=render))
+        return _GoalVectorEnv(self, self.env.open(count, render=render))
 
     def convert(self, observation: Observation) -> dict[str, np.ndarray]:
         image, state = self._parts(observation["observation"])
@@ -94,8 +94,8 @@ class Task(Environment):
         return image, vector
 
 
-class _TaskBatch(Batch):
-    def __init__(self, task: Task, batch: Batch) -> None:
+class _GoalVectorEnv(Batch):
+    def __init__(self, task: GoalEnv, batch: Batch) -> None:
         self._convert, self._batch = task.convert, batch
 
     def reset(self, seeds: Sequence[int]) -> Observation:

@@ -19,7 +19,7 @@ from sparring.networks.plastic import Plastic
 from sparring.networks.sequence import Memory
 
 
-class Agent:
+class PlasticAgent:
     """Outside the memory tasks, every step is both stored and answered, and none is padding."""
 
     def __init__(

@@ -9,7 +9,7 @@ from sparring.envs.base import Observation
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import Tree
 from sparring.learner.trainer import Metrics
-from sparring.methods.plasticity.agent import Agent
+from sparring.methods.plasticity.agent import PlasticAgent
 from sparring.networks.distributions import Categorical
 from sparring.networks.sequence import Memory
 
@@ -41,7 +41,7 @@ def start(env: CompiledEnvironment, memory: Memory, key: jax.Array, count: int) 
 
 
 def advance(
-    env: CompiledEnvironment, agent: Agent, params: Tree, walk: Walk, key: jax.Array
+    env: CompiledEnvironment, agent: PlasticAgent, params: Tree, walk: Walk, key: jax.Array
 ) -> tuple[Walk, Steps, Categorical, jax.Array]:
     """One step, with the policy and the values that it was taken on."""
     live = walk.live

@@ -11,7 +11,7 @@ from sparring.errors import InputError
 from sparring.learner.state import State, Tree
 from sparring.methods.base import Experience, Policy
 from sparring.methods.onpolicy.method import OnPolicyMethod
-from sparring.methods.plasticity.agent import Agent
+from sparring.methods.plasticity.agent import PlasticAgent
 from sparring.methods.plasticity.settings import PlasticityRecipe
 from sparring.methods.plasticity.trainer import PlasticityTrainer
 from sparring.networks.distributions import Categorical
@@ -22,7 +22,7 @@ from sparring.seeds import Seed
 
 class Plasticity(OnPolicyMethod[PlasticityRecipe]):
     @cached_property
-    def agent(self) -> Agent:
+    def agent(self) -> PlasticAgent:
         env = self.env
         if not (isinstance(env, CompiledEnvironment) and isinstance(env.actions, Discrete)):
             raise InputError(
@@ -31,7 +31,7 @@ class Plasticity(OnPolicyMethod[PlasticityRecipe]):
                 "method 'memory' with model.kind=plastic."
             )
         check_encoder(self.recipe.model.encoder, env.observation)
-        return Agent(self.recipe, env, env.actions.count, self.dtype)
+        return PlasticAgent(self.recipe, env, env.actions.count, self.dtype)
 
     @cached_property
     def updates(self) -> PlasticityTrainer:

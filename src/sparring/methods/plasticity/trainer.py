@@ -17,7 +17,7 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.learner.transforms import require_selected
 from sparring.methods.onpolicy.advantages import advantages
-from sparring.methods.plasticity.agent import Agent, trainable
+from sparring.methods.plasticity.agent import PlasticAgent, trainable
 from sparring.methods.plasticity.episodes import Steps, Walk, advance, episode_means, start
 from sparring.methods.plasticity.settings import AVERAGED, PlasticityRecipe
 from sparring.networks.distributions import Categorical
@@ -50,7 +50,9 @@ class PlasticityTrainer(Trainer):
 
     untrained = (AVERAGED,)
 
-    def __init__(self, recipe: PlasticityRecipe, env: CompiledEnvironment, agent: Agent) -> None:
+    def __init__(
+        self, recipe: PlasticityRecipe, env: CompiledEnvironment, agent: PlasticAgent
+    ) -> None:
         self.steps_per_row = recipe.horizon
         self._train, self._algorithm = recipe.train, recipe.algorithm
         self._env, self._agent = env, agent

@@ -4,23 +4,27 @@ import jax
 import numpy as np
 
 from sparring.arena.referees import Contestant
-from sparring.errors import SparringError
+from sparring.errors import InputError, SparringError
 from sparring.games.go import rules
 from sparring.games.go.table import Mover, Table
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.players import built_in_player, network_player
+from sparring.methods.selfplay.players import Player, built_in_player, network_player
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
 
 
-def build_mover(recipe: SelfPlayRecipe, contestant: Contestant) -> Mover:
-    """As in a match, `recipe` says how a network plays, and a checkpoint brings the network."""
+def player_of(recipe: SelfPlayRecipe, contestant: Contestant) -> Player:
+    """`recipe` sets the board and how networks play; a checkpoint brings its own network."""
     if contestant.params is None:
-        player = built_in_player(contestant.name)
-    else:
-        own = contestant.recipe or recipe
-        player = network_player(own, recipe.match_search(), recipe.evaluate.temperature)
-    params = jax.device_put(contestant.params)
+        return built_in_player(contestant.name)
+    own, size = contestant.recipe or recipe, recipe.env.size
+    if not isinstance(own, SelfPlayRecipe) or own.env.size != size:
+        raise InputError(f"{contestant.name} does not play Go on a {size}×{size} board.")
+    return network_player(own, recipe.match_search(), recipe.evaluate.temperature)
+
+
+def build_mover(recipe: SelfPlayRecipe, contestant: Contestant) -> Mover:
+    player, params = player_of(recipe, contestant), jax.device_put(contestant.params)
 
     @jax.jit
     def choose(params: Tree, position: tuple[jax.Array, ...], words: jax.Array) -> jax.Array:
