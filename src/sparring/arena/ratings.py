@@ -10,7 +10,7 @@ import numpy as np
 from sparring.arena.intervals import Z95
 from sparring.arena.results import Tally
 
-Player = int | str
+Entrant = int | str
 """A generation, or a fixed opponent's name."""
 
 _ELO = 400 / math.log(10)
@@ -26,13 +26,13 @@ class Rating:
     """The 95% interval of the distance from the anchor."""
 
 
-def anchor_of(matches: Mapping[int, Sequence[Tally]]) -> Player:
+def anchor_of(matches: Mapping[int, Sequence[Tally]]) -> Entrant:
     """The player whose rating is 0: `random`, or generation 0 if nobody has met it."""
     met = any(tally.opponent == "random" for tallies in matches.values() for tally in tallies)
     return "random" if met else 0
 
 
-def fit_ratings(matches: Mapping[int, Sequence[Tally]]) -> dict[Player, Rating]:
+def fit_ratings(matches: Mapping[int, Sequence[Tally]]) -> dict[Entrant, Rating]:
     """Rates everyone whom a chain of games links to the anchor. `matches` is by generation.
 
     A draw is half a win, and a match weighs as much as its distinct games.
@@ -53,22 +53,22 @@ def fit_ratings(matches: Mapping[int, Sequence[Tally]]) -> dict[Player, Rating]:
 
 
 def _pairings(
-    matches: Mapping[int, Sequence[Tally]], anchor: Player
-) -> list[tuple[Player, Player, float, float]]:
+    matches: Mapping[int, Sequence[Tally]], anchor: Entrant
+) -> list[tuple[Entrant, Entrant, float, float]]:
     """(player, opponent, points, games), with one imagined draw in each match that links newcomers.
 
     Those draws keep every rating finite. One in every match would too, but a thousand generations
     that each drew with `random` would be dragged down to it.
     """
-    leaders: dict[Player, Player] = {}
+    leaders: dict[Entrant, Entrant] = {}
 
-    def leader(player: Player) -> Player:
+    def leader(player: Entrant) -> Entrant:
         while (above := leaders.setdefault(player, player)) != player:
             leaders[player] = leaders[above]
             player = above
         return player
 
-    rows: list[tuple[Player, Player, float, float]] = []
+    rows: list[tuple[Entrant, Entrant, float, float]] = []
     for generation in sorted(matches):
         for tally in matches[generation]:
             ours, theirs = leader(generation), leader(tally.opponent)

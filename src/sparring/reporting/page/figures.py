@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from sparring.arena.ratings import Player
+from sparring.arena.ratings import Entrant
 from sparring.arena.results import Evaluation, Tally
 from sparring.recipe.sections.evaluation import CHAMPION
 from sparring.reporting.page.charts import Chart, Curve, Point
@@ -112,8 +112,8 @@ def time_chart(summary: LineSummary) -> Chart | None:
 
 @dataclass(frozen=True)
 class CrossTable:
-    opponents: list[Player]
-    rows: Mapping[int, Mapping[Player, Tally]]
+    opponents: list[Entrant]
+    rows: Mapping[int, Mapping[Entrant, Tally]]
 
 
 def cross_table(summary: LineSummary) -> CrossTable | None:

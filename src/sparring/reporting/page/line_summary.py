@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
-from sparring.arena.ratings import Player, Rating, anchor_of, fit_ratings
+from sparring.arena.ratings import Entrant, Rating, anchor_of, fit_ratings
 from sparring.arena.results import EXHIBIT_BLOB, Evaluation, Tally
 from sparring.arena.stall import rejections_in_a_row, stalled
 from sparring.errors import CorruptError
@@ -63,11 +63,11 @@ class LineSummary:
         }
 
     @cached_property
-    def ratings(self) -> dict[Player, Rating]:
+    def ratings(self) -> dict[Entrant, Rating]:
         return fit_ratings(self.matches)
 
     @property
-    def anchor(self) -> Player:
+    def anchor(self) -> Entrant:
         return anchor_of(self.matches)
 
     def series(self) -> dict[str, list[Point]]:
