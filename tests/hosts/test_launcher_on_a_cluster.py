@@ -162,7 +162,7 @@ def test_only_preemption_restarts_for_free(cluster, step, code, conditions, acti
 
 
 def test_the_deadline_is_named(cluster, step):
-    with step.attempt(deadline_seconds=3) as launcher:
+    with step.attempt(deadline_seconds=1) as launcher:
         cluster.create_job(step.jobset())
         assert cluster.verdict(step.jobset()) == "FailJobSet"
         step.finish("Failed")
@@ -235,7 +235,7 @@ def test_cancelling_removes_workers_that_wait_for_nodes(cluster, step):
 
 def test_an_image_that_cannot_be_pulled_does_not_hold_the_nodes(cluster, step):
     waiting = {"reason": "ImagePullBackOff", "message": "sparring-tpu:typo not found"}
-    with step.attempt() as launcher:
+    with step.attempt(grace_seconds=0.5) as launcher:
         cluster.set_state(cluster.create_job(step.jobset())[1], "Pending", {"waiting": waiting})
         last = launcher.ends(1).splitlines()[-1]
     assert "ImagePullBackOff: sparring-tpu:typo not found. Check cluster.train.image" in last
@@ -328,5 +328,5 @@ def test_missing_rights_and_a_dead_server_are_explained(cluster, step):
         assert "Apply an overlay from k8s/" in launcher.ends(1)
     with closed_port() as port:
         dead = cluster.kube.write_kubeconfig("dead", "none", url=f"https://127.0.0.1:{port}")
-        with step.attempt(kubeconfig=dead) as launcher:
+        with step.attempt(kubeconfig=dead, grace_seconds=0.3) as launcher:
             assert "KubernetesError: Kubernetes did not answer" in launcher.ends(1)

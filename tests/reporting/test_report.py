@@ -155,6 +155,7 @@ def lengthen(line, latest):
     line.update(lambda now: now.model_copy(update=update))
 
 
+@pytest.mark.slow
 def test_a_thousand_generations_make_a_small_page_quickly(tmp_path):
     line = Dial(tmp_path, evaluate={"opponents": ["random"]}).grow(200)
     lengthen(line, 1000)

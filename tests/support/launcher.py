@@ -98,7 +98,8 @@ def _work(recipe, line, behaviour):
             stop = behaviour == "refuse" or bool(told) or abandoned()
             if process_allgather(np.array(stop)).any():
                 if index == 0:
-                    time.sleep(3)  # Longer than a launcher waits for the peers of a failed worker.
+                    # A launcher waits 2 s for the peers of a failed worker; other workers do not.
+                    time.sleep(0.5 if abandoned(0.5) else 3)
                     line.store.objects.put("saved", b"")
                 if behaviour == "refuse":
                     raise InputError("the batch does not divide")
