@@ -213,7 +213,7 @@ def test_any_values_fit_their_chart_and_its_labels_differ(values):
     assert len(set(labels)) == len(labels) >= 2
 
 
-def test_an_exhibit_is_bounded_and_is_json_whatever_it_is_given():
+def test_a_replay_is_bounded_and_is_json_whatever_it_is_given():
     frame = np.random.default_rng(0).integers(256, size=(300, 300, 3))
     shown = replays.episode([replays.Step(frame, np.zeros(9999), math.nan)] * 5000)
     assert 0 < len(shown["steps"]) < shown["length"] == 5000

@@ -13,7 +13,7 @@ SHARD_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 @dataclass(frozen=True)
-class Shard:
+class ShardFile:
     name: str
     episodes: int
 
@@ -23,9 +23,9 @@ class Layout:
     folder: str
     name: str
     version: str
-    splits: dict[str, list[Shard]]
+    splits: dict[str, list[ShardFile]]
 
-    def shards(self, split: str) -> list[Shard]:
+    def shards(self, split: str) -> list[ShardFile]:
         if split not in self.splits:
             raise InputError(
                 f"{self.folder} has no split '{split}'. It has: {', '.join(self.splits) or 'none'}."
@@ -81,11 +81,11 @@ def shard_name(template: str, dataset: str, split: str, index: int, count: int) 
     return re.sub(r"\{(\w+)\}", lambda field: fields[field[1]], template)
 
 
-def _shards(dataset: str, split: dict[str, str]) -> list[Shard]:
+def _shards(dataset: str, split: dict[str, str]) -> list[ShardFile]:
     lengths = split.get("shardLengths", "")
     template = split.get("filepathTemplate") or SHARD_TEMPLATE
     return [
-        Shard(shard_name(template, dataset, split["name"], index, len(lengths)), int(length))
+        ShardFile(shard_name(template, dataset, split["name"], index, len(lengths)), int(length))
         for index, length in enumerate(lengths)
     ]
 

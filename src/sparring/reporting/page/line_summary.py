@@ -85,13 +85,13 @@ class LineSummary:
             logs = pool.map(lambda entry: (entry[0], self._read(entry[1], METRICS_BLOB)), logged)
             return read_series({number: log for number, log in logs if log})
 
-    def exhibit(self) -> dict[str, Any] | None:
+    def replay(self) -> dict[str, Any] | None:
         """The champion's game or episode, or else the newest generation's."""
         for number in dict.fromkeys([self.registry.champion, self.registry.latest]):
             manifest = self._evaluate_manifests.get(number)
             if manifest and (data := self._read(manifest, EXHIBIT_BLOB)):
-                exhibit = {**json.loads(data), "generation": number}
-                return exhibit if exhibit["steps"] else None
+                replay = {**json.loads(data), "generation": number}
+                return replay if replay["steps"] else None
         return None
 
     @cached_property

@@ -33,7 +33,7 @@ def render_report(line: Line) -> str:
             cross=figures.cross_table(summary),
             times=figures.time_chart(summary),
             seconds=figures.stage_seconds(summary),
-            exhibit=summary.exhibit(),
+            replay=summary.replay(),
             lineage=trace(line, summary.registry.champion, limit=_ANCESTORS),
             recipe=dump_yaml(_shareable(summary.recipe)),
             style=style,

@@ -96,17 +96,17 @@ function describeStep(episode, step, index) {
   return `Step ${index + 1} of ${episode.length}\n${facts.map((fact) => fact.join(" ")).join(" · ")}`;
 }
 
-function replay(exhibit) {
+function showReplay(replay) {
   const slider = byId("step");
-  const isBoard = exhibit.kind === "board";
+  const isBoard = replay.kind === "board";
   let timer = null;
 
   function show(index) {
     slider.value = index;
     const now = slider.valueAsNumber;
-    const step = exhibit.steps[now];
-    byId("stage").replaceChildren(isBoard ? drawBoard(exhibit.size, step) : drawView(step));
-    byId("commentary").textContent = (isBoard ? describeMove : describeStep)(exhibit, step, now);
+    const step = replay.steps[now];
+    byId("stage").replaceChildren(isBoard ? drawBoard(replay.size, step) : drawView(step));
+    byId("commentary").textContent = (isBoard ? describeMove : describeStep)(replay, step, now);
   }
   function pauseAt(index) {
     clearInterval(timer);
@@ -132,4 +132,4 @@ function replay(exhibit) {
 }
 
 document.querySelectorAll(".plot").forEach(followPointer);
-if (byId("exhibit")) replay(JSON.parse(byId("exhibit").textContent));
+if (byId("replay")) showReplay(JSON.parse(byId("replay").textContent));
