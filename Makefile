@@ -8,27 +8,28 @@ PEERS := .venv/peers
 
 # What the user gives reaches the command through the environment, so no shell reads it as code.
 given = $(if $(value $1),$2 "$$SPARRING_MAKE_$1")
-$(foreach name,RECIPE STORE HOST PROFILE CRON,$(eval export SPARRING_MAKE_$(name) := $$(value $(name))))
-unexport RECIPE STORE HOST PROFILE CRON
+$(foreach name,RECIPE STORE HOST PROFILE CRON BACKEND,$(eval export SPARRING_MAKE_$(name) := $$(value $(name))))
+unexport RECIPE STORE HOST PROFILE CRON BACKEND
 recipe = $(call given,RECIPE) $(ARGS) $(call given,STORE,--store)
-cluster = $(call given,HOST,--host) $(call given,PROFILE,--profile)
+backend = $(call given,BACKEND,--backend)
+cluster = $(backend) $(call given,HOST,--host) $(call given,PROFILE,--profile)
 
 .DEFAULT_GOAL := help
 .PHONY: help install run test lint compile submit schedule images bench lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
-	@echo 'Variables: RECIPE=$(RECIPE) STORE= HOST= PROFILE= CRON= ARGS="key=value --flag"'
+	@echo 'Variables: RECIPE=go-small BACKEND= STORE= HOST= PROFILE= CRON= ARGS="key=value --flag"'
 
 install: $(INSTALLED) ## Only make .venv
 
 run: $(INSTALLED) ## Train here: add generations to RECIPE's line
-	@$(BIN)/sparring run $(recipe)
+	@$(BIN)/sparring run $(recipe) $(backend)
 
 compile: $(INSTALLED) ## Write RECIPE's pipeline to pipeline.yaml
-	@$(BIN)/sparring compile $(recipe) $(call given,PROFILE,--profile) -o pipeline.yaml
+	@$(BIN)/sparring compile $(recipe) $(backend) $(call given,PROFILE,--profile) -o pipeline.yaml
 
-submit: $(INSTALLED) ## Start a run on the Kubeflow at HOST
+submit: $(INSTALLED) ## Start a run on the Kubeflow at HOST, or with BACKEND=argo on Argo
 	@$(BIN)/sparring submit $(recipe) $(cluster)
 
 schedule: $(INSTALLED) ## Retrain on HOST at the times in CRON

@@ -25,6 +25,19 @@ class ConflictError(SparringError):
     """Another run, or a person, changed the line first."""
 
 
+class ServerError(SparringError):
+    """Kubernetes or Kubeflow refused a call. `status` is None if there was no answer."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def transient(self) -> bool:
+        """Whether the same call may succeed later. If it was a write, it may have been applied."""
+        return self.status is None or self.status >= 500 or self.status == 429
+
+
 class TerminatedError(SparringError):
     """The step was told to stop; what it had saved is kept for the next run."""
 

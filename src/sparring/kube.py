@@ -9,7 +9,7 @@ from typing import Any
 import urllib3
 from kubernetes import client, config
 
-from sparring.errors import SparringError
+from sparring.errors import ServerError
 from sparring.retry import retrying
 
 Object = dict[str, Any]
@@ -18,16 +18,8 @@ _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUT_SECONDS = (10, 30)
 
 
-class KubernetesError(SparringError):
-    """`status` is None when there was no answer."""
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
-
-    @property
-    def transient(self) -> bool:
-        return self.status is None or self.status >= 500 or self.status == 429
+class KubernetesError(ServerError):
+    """The API server refused a call, or did not answer."""
 
 
 class Kubernetes:

@@ -1,5 +1,6 @@
 """What can be told about a recipe's fitness for a cluster without contacting anything."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from sparring.recipe.cluster import STAGES, Cluster, Stage
 from sparring.recipe.schema import Recipe
 from sparring.store.objects.uris import is_bucket, open_objects
 
+_S3_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL")
 # KFP and Argo replace these in some runs and pass them on as text in others.
 _MACRO = re.compile(
     r"\[\[(RunUUID|ScheduledTime|CurrentTime|Index)[^\]]*\]\]"
@@ -50,6 +52,13 @@ def reach(recipe: Recipe | None, store: str) -> Iterator[Finding]:
                 f"data.sources: {source} is not in a bucket, so a cluster's pods cannot read it.",
                 "Copy it to one, and name it as gs://BUCKET/PREFIX or s3://BUCKET/PREFIX.",
             )
+
+
+def private_endpoint(uri: str, cluster: Cluster) -> str | None:
+    """The cluster's own S3 server, if this machine would look for `uri` at Amazon instead."""
+    if not uri.startswith("s3://") or any(map(os.environ.get, _S3_ENDPOINTS)):
+        return None
+    return next(filter(None, map(cluster.env.get, _S3_ENDPOINTS)), None)
 
 
 def macros(recipe: Recipe, store: str) -> Iterator[Finding]:

@@ -1,19 +1,18 @@
-"""How large a pipeline may be. Past these sizes, KFP would fail late and obscurely."""
+"""What a cluster's run must fit. Past these limits it would fail late and obscurely."""
 
 from sparring.errors import InputError
 from sparring.loop.parameters import pack
+from sparring.recipe.batch_checks import require_batch_fits_cluster
 from sparring.recipe.schema import Recipe
 
-MOST_GENERATIONS = 30  # Go with a full placement takes about 16 kB for each.
-MOST_LOCAL_GENERATIONS = 200
+MOST_GENERATIONS = 200
 MOST_RECIPE_BYTES = 48_000  # It travels as one argument, and Linux takes 128 kB in one.
-MOST_SPEC_BYTES = 600_000  # Argo's workflows stop at about 700 kB.
+MOST_WORKFLOW_BYTES = 900_000  # Argo gives up at 1 MiB, and each retry adds to the estimate.
 
 
-def require_within_limits(recipe: Recipe, *, local: bool) -> None:
-    most = MOST_LOCAL_GENERATIONS if local else MOST_GENERATIONS
-    if recipe.generations > most:
-        raise InputError(_too_many(recipe, most))
+def require_within_limits(recipe: Recipe) -> None:
+    if recipe.generations > MOST_GENERATIONS:
+        raise InputError(_too_many(recipe, f"Use at most {MOST_GENERATIONS}"))
     if (size := len(pack(recipe))) > MOST_RECIPE_BYTES:
         raise InputError(
             f"The recipe has {size:,} bytes as JSON, and a pipeline carries {MOST_RECIPE_BYTES:,}. "
@@ -21,16 +20,31 @@ def require_within_limits(recipe: Recipe, *, local: bool) -> None:
         )
 
 
-def require_spec_fits(recipe: Recipe, spec: str) -> None:
-    if (size := len(spec.encode())) > MOST_SPEC_BYTES:
-        raise InputError(
-            _too_many(recipe, max(recipe.generations * MOST_SPEC_BYTES // size - 1, 1))
-        )
+def require_placeable(recipe: Recipe) -> None:
+    """A TPU slice starts only when every one of its hosts has a worker."""
+    accelerator = recipe.cluster.train.accelerator
+    if accelerator and accelerator.topology:
+        hosts = accelerator.chips // accelerator.count
+        if hosts != recipe.train.hosts:
+            raise InputError(
+                f"train.hosts={recipe.train.hosts} does not fit cluster.train.accelerator: a "
+                f"{accelerator.topology} slice with {accelerator.count} chips a host has {hosts}. "
+                f"Set train.hosts={hosts}, or choose another topology."
+            )
+    require_batch_fits_cluster(recipe)
 
 
-def _too_many(recipe: Recipe, most: int) -> str:
+def require_workflow_fits(recipe: Recipe, size: int) -> None:
+    """`size` is that of the finished Workflow, as its back end estimates it."""
+    if size > MOST_WORKFLOW_BYTES:
+        most = recipe.generations * MOST_WORKFLOW_BYTES // size - 1
+        fix = f"Use at most {most}" if most > 0 else "Use 1, and fewer collect.shards"
+        raise InputError(_too_many(recipe, fix))
+
+
+def _too_many(recipe: Recipe, fix: str) -> str:
     return (
-        f"generations={recipe.generations} is too many for one run, whose steps are all compiled "
-        f"into one pipeline. Use at most {most}, and run it again or schedule it "
+        f"generations={recipe.generations} is too many for one run, whose steps must all fit into "
+        f"one Argo Workflow of 1 MiB. {fix}, and run it again or schedule it "
         "(`sparring schedule create`): every run continues the line."
     )

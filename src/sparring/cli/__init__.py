@@ -5,18 +5,18 @@ import sys
 
 import typer
 
-from sparring.cli import data, export, history, kubeflow, playing, recipes, report, running, status
+from sparring.cli import cluster, data, export, history, playing, recipes, report, running, status
 from sparring.errors import SparringError
 from sparring.gc_tuning import collect_less_often
 
 app = typer.Typer(
-    help="Continuous reinforcement-learning training on Kubeflow Pipelines.",
+    help="Continuous reinforcement-learning training on Kubeflow Pipelines and Argo.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (recipes, running, status, data, playing, history, report, export, kubeflow):
+for module in (recipes, running, status, data, playing, history, report, export, cluster):
     app.add_typer(module.commands)
 
 

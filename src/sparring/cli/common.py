@@ -35,6 +35,9 @@ ProfileOption = Annotated[
     str | None,
     typer.Option("--profile", metavar="FILE", help="Cluster settings that many recipes share."),
 ]
+SmokeOption = Annotated[
+    bool, typer.Option("--smoke", help="One tiny generation, on the separate line NAME-smoke.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 
 

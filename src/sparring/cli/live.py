@@ -50,7 +50,7 @@ class LiveRun:
                 done, total = event["done"], event["total"]
                 count = f"{done:,}/{total:,}"
                 self._bars.update(self._tasks[step], completed=done, total=total, count=count)
-            case "end" | "failure":
+            case "end" | "failure" if step in self._tasks:
                 self._bars.remove_task(self._tasks.pop(step))
             case "begun":
                 self._describe_data(event["data"], event["skipped"])

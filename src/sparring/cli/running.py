@@ -1,8 +1,7 @@
-"""Running the DAG: run, compile, bench, abandon."""
+"""Running here: run, step, bench, abandon."""
 
 import os
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -10,8 +9,8 @@ from sparring.cli.common import (
     JsonOption,
     LineArgument,
     OverridesArgument,
-    ProfileOption,
     RecipeArgument,
+    SmokeOption,
     StoreOption,
     console,
     emit,
@@ -25,9 +24,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-SmokeOption = Annotated[
-    bool, typer.Option("--smoke", help="One tiny generation, on the separate line NAME-smoke.")
-]
+Kind = Literal["ingest", "watch", "collect", "train", "evaluate", "promote", "report"]
 
 
 @commands.command()
@@ -35,17 +32,21 @@ def run(
     source: RecipeArgument,
     overrides: OverridesArgument = None,
     smoke: SmokeOption = False,
+    backend: Annotated[
+        Literal["local", "kfp-local"],
+        typer.Option(help="kfp-local executes the compiled Kubeflow pipeline, which is slower."),
+    ] = "local",
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run the pipeline on this machine, adding generations to the recipe's line."""
+    """Train on this machine, adding generations to the recipe's line."""
     from sparring.backends.local.runner import run_recipe
     from sparring.cli.live import LiveRun
     from sparring.recipe.loading import load_recipe
 
     recipe = load_recipe(source, overrides or (), smoke=smoke)
     with LiveRun(console(stderr=as_json)) as live:
-        result = run_recipe(recipe, store, live)
+        result = run_recipe(recipe, store, live, backend)
 
     def show(console: "Console") -> None:
         print_standing(console, result)
@@ -54,33 +55,33 @@ def run(
     emit(as_json, result, show)
 
 
-@commands.command("compile")
-def compile_recipe(
-    source: RecipeArgument,
-    overrides: OverridesArgument = None,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("pipeline.yaml"),
-    smoke: SmokeOption = False,
-    profile: ProfileOption = None,
-    store: StoreOption = None,
-    as_json: JsonOption = False,
+@commands.command()
+def step(
+    stage: Annotated[Kind, typer.Argument(metavar="STAGE")],
+    store: Annotated[str, typer.Option(metavar="URI")],
+    run_id: Annotated[str, typer.Option(metavar="ID", help="The same for all steps of a run.")],
+    offset: Annotated[int, typer.Option(min=0, help="The generation's place in the run.")] = 0,
+    shard: Annotated[int, typer.Option(min=0)] = 0,
+    recipe: Annotated[
+        str | None,
+        typer.Option(help="For ingest, watch and report: a file, a name, or as compiled in."),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="In place of the recipe's.")] = None,
+    overrides: Annotated[str, typer.Option(help="KEY=VALUE words, quoted as in a shell.")] = "",
 ) -> None:
-    """Write the recipe's Kubeflow pipeline."""
+    """Run one step of a run, as an orchestrator does."""
+    from sparring.backends import pod
+    from sparring.loop.parameters import compiled_recipe, pack
     from sparring.recipe.loading import load_recipe
-    from sparring.store.store import choose_store
 
-    recipe = load_recipe(source, overrides or (), smoke=smoke, profile=profile)
-    if output.exists() and Path(source).exists() and output.samefile(source):
-        raise InputError(f"{output} is the recipe itself. Name another file with -o.")
-
-    from sparring.backends.kubeflow.dag import compile_pipeline
-
-    spec = compile_pipeline(recipe, choose_store(store, recipe.store)).encode()
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(spec)
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from error
-    emit(as_json, {"file": str(output), "bytes": len(spec)}, lambda c: c.print(f"wrote {output}"))
+    if stage not in ("ingest", "watch", "report"):
+        pod.work(stage, store, run_id, offset, shard if stage == "collect" else None)
+        return
+    if recipe is None:
+        raise InputError(f"The step {stage} needs --recipe.")
+    packed = recipe if recipe.startswith("{") else pack(load_recipe(recipe))
+    seed = compiled_recipe(packed).seed if seed is None else seed
+    getattr(pod, stage)(packed, store, seed, overrides, run_id)
 
 
 @commands.command()

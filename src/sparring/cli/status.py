@@ -60,9 +60,14 @@ def print_standing(console: "Console", result: dict[str, Any]) -> None:
     say(f"champion: {line}@{champion}{' (pinned)' * result['pinned']}", style="bold")
     if result["stalled"]:
         say(f"stalled: {result['rejections_in_a_row']} challengers in a row were rejected")
-    if (last := result["last_run"]) and "cause" in last:
-        say(f"the last run {last['state']} at {last['ended']}: {last['cause']}", soft_wrap=True)
-    if result["unfinished"]:
+    last = result["last_run"] or {}
+    if "cause" in last:
+        state = {"cancelled": "was cancelled"}.get(last["state"], last["state"])
+        say(f"the last run {state} at {last['ended']}: {last['cause']}", soft_wrap=True)
+    if last.get("state") == "running":
+        progress = " ({:,} of {:,})".format(*last["progress"]) if last["progress"] else ""
+        say(f"a run is under way: {last['step']}{progress}")
+    elif result["unfinished"]:
         say(
             f"generation {result['unfinished']} is unfinished. The next run finishes it with the "
             f"recipe it began with, unless you give it up: sparring abandon {line}",

@@ -6,36 +6,46 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from sparring.errors import InputError
 from sparring.learner.state import Tree
-from sparring.recipe.batch_checks import require_divisible
+from sparring.recipe.batch_checks import cpu_device_count, require_divisible
+from sparring.recipe.cluster import ACCELERATOR_VARIABLE
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.training import Train
 
 DATA = "data"
-_MOST_CPU_DEVICES = 8
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def configure(recipe: Recipe, processes: int = 1) -> None:
     """Call before the first computation. A device count in the environment wins over the recipe."""
     if "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", ""):
         return
-    count = recipe.cpu_devices
-    if count == "auto":
-        # One XLA device gains little from a second core. A power of two divides usual batches.
-        count = min(1 << (max(core_count() // processes, 1).bit_length() - 1), _MOST_CPU_DEVICES)
-        while recipe.train.batch_size % (count * processes * recipe.train.accumulate) and count > 1:
-            count //= 2
     try:
-        jax.config.update("jax_num_cpu_devices", count)
+        jax.config.update("jax_num_cpu_devices", cpu_device_count(recipe, processes))
     except RuntimeError as error:
         # A program that has already computed something keeps the devices that it has.
         if "initialized" not in str(error):
             raise
+
+
+def require_promised(stage: str) -> None:
+    """JAX falls back on the CPU in silence, where a paid accelerator's step would take days."""
+    if not (promise := os.environ.get(ACCELERATOR_VARIABLE)):
+        return
+    kind, _, count = promise.partition(":")
+    try:
+        found = len(jax.local_devices(backend=kind))
+    except RuntimeError as error:
+        found, why = 0, f" ({error})"
+    else:
+        why = ""
+    # A TPU chip may be two devices, or one.
+    if found < (int(count) if kind == "gpu" else 1):
+        raise InputError(
+            f"cluster.{stage}.accelerator asks for {count} {kind.upper()}, and JAX finds {found}"
+            f"{why}. Set cluster.{stage}.image to the {'cuda' if kind == 'gpu' else kind} "
+            "variant, and check the node's driver."
+        )
 
 
 def local_mesh(rows: int = 0) -> Mesh:

@@ -10,6 +10,10 @@ from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 
 
+class AbandonedError(SparringError):
+    """The generation was given up, so trying its step again cannot help."""
+
+
 def abandon(work: Generation, reason: str) -> Manifest:
     """Closes the generation as rejected. If it was not trained, it is a copy of its parent."""
     reason = f"abandoned: {reason}"
@@ -48,5 +52,5 @@ def copy_checkpoint(work: Generation, extra: dict[str, Any]) -> Manifest:
 def require_not_abandoned(checkpoint: Manifest) -> Manifest:
     """A retry of the step that gave up must fail as it did."""
     if reason := checkpoint.summary.get("abandoned"):
-        raise SparringError(f"Generation {checkpoint.generation} was {reason}. Run again.")
+        raise AbandonedError(f"Generation {checkpoint.generation} was {reason}. Run again.")
     return checkpoint

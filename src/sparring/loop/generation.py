@@ -50,7 +50,7 @@ class Generation:
     def seed(self, *stage: int | str) -> Seed:
         return Seed(self.recipe.seed, self.number, *stage)
 
-    def progress(self, step: str) -> Callable[[int, int], None]:
+    def progress(self, step: str) -> Callable[..., None]:
         return events.progress(step, self.number)
 
     def attempt(self, step: str) -> Attempt:

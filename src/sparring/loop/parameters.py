@@ -27,10 +27,10 @@ def pack(recipe: Recipe) -> str:
 def unpack(packed: str, seed: int, overrides: str) -> Recipe:
     """`overrides` is `dotted.key=value` words, quoted as in a shell."""
     fields = json.loads(packed)
-    if fields["release"].split(".")[:2] != release().split(".")[:2]:
+    if _minor(fields["release"]) > _minor(release()):
         raise InputError(
             f"This pipeline was compiled by Sparring {fields['release']}, but its image has "
-            f"{release()}. Build the image and submit the pipeline from the same release."
+            f"{release()}. Build the image again from the newer release."
         )
     try:
         words = shlex.split(overrides)
@@ -50,6 +50,10 @@ def unpack(packed: str, seed: int, overrides: str) -> Recipe:
             "fixed when it is compiled. Give that override to `sparring submit` instead."
         )
     return recipe
+
+
+def _minor(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")[:2]]
 
 
 def compiled_recipe(packed: str) -> Recipe:

@@ -1,16 +1,34 @@
-"""One run of the DAG: what its first step settles, and every later step is told."""
+"""One run of the graph: what its first step settles, and every later step reads from the store."""
 
-import json
 import os
-from dataclasses import asdict, dataclass, replace
+import re
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+from sparring.errors import InputError
+from sparring.recipe.cluster import IMAGE_VARIABLE
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
+from sparring.store.objects import MissingError
+from sparring.store.records.checksummed_json import Document, seal, unseal
 from sparring.store.records.manifests import Provenance
 from sparring.store.store import Store
 from sparring.version import code_version
+
+
+def on_cluster() -> bool:
+    """Whether this is a pod that a back end placed. A notebook's pod is not."""
+    return IMAGE_VARIABLE in os.environ and "KUBERNETES_SERVICE_HOST" in os.environ
+
+
+def require_run_id(run_id: str) -> None:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", run_id):
+        raise InputError(
+            f"{run_id!r} is not a run id; it looks like a macro that nothing has expanded. "
+            "Use the pipeline that `sparring compile` writes, unchanged."
+        )
 
 
 def provenance(recipe: Recipe, run_id: str) -> Provenance:
@@ -19,9 +37,34 @@ def provenance(recipe: Recipe, run_id: str) -> Provenance:
         recipe_sha256=recipe.sha256(),
         seed=recipe.seed,
         code_version=code_version(),
-        image=os.environ.get("SPARRING_IMAGE"),
+        image=os.environ.get(IMAGE_VARIABLE),
         run_id=run_id,
     )
+
+
+class RunRecord(Document):
+    """`runs/ID.json`. It lasts until the run has succeeded, since a failed one may be retried."""
+
+    recipe: dict[str, Any]
+    first: int
+    datasets: list[str]
+
+    @staticmethod
+    def key(run_id: str) -> str:
+        return f"runs/{run_id}.json"
+
+    @classmethod
+    def find(cls, store: Store, run_id: str) -> "RunRecord | None":
+        try:
+            data, _ = store.objects.read(cls.key(run_id))
+        except MissingError:
+            return None
+        return unseal(data, cls, store.objects.location(cls.key(run_id)))
+
+    @property
+    def last(self) -> int:
+        """The last generation that the run was to finish."""
+        return int(self.first + self.recipe["generations"] - 1)
 
 
 @dataclass(frozen=True)
@@ -41,10 +84,17 @@ class Run:
     def starting_at(self, generation: int) -> "Run":
         return replace(self, first=generation)
 
-    def dumps(self) -> str:
-        return json.dumps(asdict(self) | {"recipe": self.recipe.to_json()})
+    def save(self) -> None:
+        record = RunRecord(recipe=self.recipe.to_json(), first=self.first, datasets=self.datasets)
+        self.line.store.objects.put(record.key(self.id), seal(record))
 
     @classmethod
-    def loads(cls, text: str) -> "Run":
-        fields = json.loads(text)
-        return cls(**fields | {"recipe": recipe_from_json(fields["recipe"])})
+    def load(cls, store: str, run_id: str) -> "Run":
+        require_run_id(run_id)
+        if not (record := RunRecord.find(Store.open(store), run_id)):
+            raise InputError(
+                f"The store {store} has no run {run_id} under way. Its first step is `ingest`, "
+                "with the same store and run id."
+            )
+        recipe = recipe_from_json(record.recipe)
+        return cls(run_id, store, recipe, record.first, record.datasets, on_cluster())

@@ -5,7 +5,7 @@ import sys
 from sparring.hosts.worker import joined
 from sparring.learner import devices
 from sparring.loop.generation import Generation
-from sparring.loop.stages.ingest import on_cluster
+from sparring.loop.run import on_cluster
 from sparring.loop.stages.train import train_here
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -15,6 +15,7 @@ def main(store: str, line: str, generation: str, run_id: str) -> None:
     work = Generation(Line(Store.open(store), line), int(generation), run_id)
     devices.configure(work.recipe, 1 if on_cluster() else work.recipe.train.hosts)
     with joined(work.recipe, work.line, work.number) as abandoned:
+        devices.require_promised("train")
         train_here(work, abandoned)
 
 

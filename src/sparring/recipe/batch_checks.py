@@ -1,8 +1,27 @@
-"""Whether a batch divides over its devices. Needs no JAX, so compiling can check it too."""
+"""How many devices a step has, and whether a batch divides over them. Needs no JAX."""
+
+import os
 
 from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.training import Train
+
+_MOST_CPU_DEVICES = 8
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_device_count(recipe: Recipe, processes: int = 1) -> int:
+    if recipe.cpu_devices != "auto":
+        return recipe.cpu_devices
+    # One XLA device gains little from a second core. A power of two divides usual batches.
+    count = min(1 << (max(core_count() // processes, 1).bit_length() - 1), _MOST_CPU_DEVICES)
+    while recipe.train.batch_size % (count * processes * recipe.train.accumulate) and count > 1:
+        count //= 2
+    return count
 
 
 def require_divisible(train: Train, devices: int) -> None:

@@ -1,6 +1,7 @@
 """Where each module of an earlier release lies now. Names are below `sparring.`."""
 
 MOVED = {
+    "cli.kubeflow": "cli.cluster",
     "arena.gtp": "games.go.gtp.client",
     "arena.gtp_server": "games.go.gtp.server",
     "arena.samples": "arena.evidence",
@@ -55,7 +56,7 @@ MOVED = {
     "pipelines": "backends.kubeflow",
     "pipelines.client": "backends.kubeflow.client",
     "pipelines.credentials": "backends.kubeflow.credentials",
-    "pipelines.cron": "backends.kubeflow.cron",
+    "pipelines.cron": "backends.cron",
     "pipelines.dag": "backends.kubeflow.dag",
     "pipelines.doctor": "backends.doctor",
     "pipelines.findings": "backends.findings",
@@ -108,8 +109,7 @@ MOVED = {
     "stages.run": "loop.run",
     "stages.serving": "tools.serving",
     "stages.status": "tools.status",
-    "stages.steps": "backends.kubeflow.steps",
-    "stages.supervision": "loop.supervision",
+    "stages.steps": "released.steps",
     "stages.train": "loop.stages.train",
     "stages.worker": "loop.worker",
     "store.backends": "store.objects.uris",

@@ -1,37 +1,131 @@
-"""How each run of a line ended."""
+"""How each run of a line ended, and what is known of runs that have not been reported on yet."""
 
+import os
+import socket
 import uuid
+from contextlib import suppress
 from datetime import UTC, datetime
+from typing import Any
 
 from sparring.store.line import Line
-from sparring.store.records.manifests import Manifest, Provenance
+from sparring.store.objects import MissingError
+from sparring.store.records.checksummed_json import Document, seal, unseal
+from sparring.store.records.manifests import Manifest, Provenance, timestamp
+from sparring.store.store import LINES
 
 REPORT_BLOB = "report.html"
+HEARTBEAT_SECONDS = 30
+
+_MISSED_HEARTBEATS = 4
 _LONGEST_CAUSE = 2000
 
 
+class Failure(Document):
+    step: str
+    """Its title, such as `train 1 of 3`."""
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.step}: {self.cause}"
+
+
+class Activity(Document):
+    """A run's heartbeat, from the start of any of its steps until it is reported on."""
+
+    run_id: str
+    step: str
+    when: str
+    host: str
+    pid: int
+    progress: tuple[int, int] | None = None
+    failed: bool = False
+
+    @classmethod
+    def now(cls, run_id: str, step: str, **more: Any) -> "Activity":
+        where = {"host": socket.gethostname(), "pid": os.getpid()}
+        return cls(run_id=run_id, step=step, when=timestamp(), **where, **more)
+
+    def is_alive(self) -> bool:
+        if self.host == socket.gethostname():
+            try:
+                with suppress(PermissionError):  # It exists, and is another user's.
+                    os.kill(self.pid, 0)
+            except ProcessLookupError:
+                return False
+        age = datetime.now(UTC) - datetime.fromisoformat(self.when)
+        return abs(age.total_seconds()) < _MISSED_HEARTBEATS * HEARTBEAT_SECONDS
+
+
+def write_activity(line: Line, activity: Activity) -> None:
+    line.store.objects.put(_activities(line) + activity.run_id, seal(activity))
+
+
+def clear_activity(line: Line, run_id: str) -> None:
+    line.store.objects.delete(_activities(line) + run_id)
+
+
+def open_runs(line: Line) -> dict[str, Activity]:
+    """By run id, the longest silent first."""
+    objects, found = line.store.objects, []
+    for info in objects.list(_activities(line)):
+        with suppress(MissingError):  # It has just been reported on.
+            found.append(unseal(objects.read(info.key)[0], Activity, objects.location(info.key)))
+    return {each.run_id: each for each in sorted(found, key=lambda each: each.when)}
+
+
+def outcome_ids(line: Line) -> list[str]:
+    """Oldest first."""
+    return line.store.ids_under(f"{line.name}/outcomes/")
+
+
 def outcome_id(line: Line, run_id: str) -> str:
-    # Kubeflow keeps a run's id when it is retried, and each try has an outcome.
-    return f"{line.name}/outcomes/{datetime.now(UTC):%Y%m%dT%H%M%S.%f}-{run_id}"
+    """The id of a new outcome. A run that is retried keeps its id, and has one for each try."""
+    # Counted, so that no clock decides the order. The n sorts after the dates of older ids.
+    last = "".join(outcome_ids(line)[-1:]).rpartition("/")[2].partition("-")[0]
+    number = int(last[1:]) + 1 if last.startswith("n") else 1
+    return f"{line.name}/outcomes/n{number:09d}-{run_id}"
+
+
+def run_id_of(outcome: str) -> str:
+    return outcome.rpartition("/")[2].partition("-")[2]
 
 
 def last_outcome(line: Line) -> Manifest | None:
-    ids = line.store.ids_under(f"{line.name}/outcomes/")
+    ids = outcome_ids(line)
     return line.store.manifest(ids[-1]) if ids else None
 
 
+def outcome_summary(outcome: Manifest) -> dict[str, Any]:
+    """Sparring 0.1.0 stored Kubeflow's own words, which called a good run a failure."""
+    summary = outcome.summary | {"ended": outcome.created}
+    if summary["state"] not in ("complete", "running"):
+        return summary
+    finished = len(summary.get("generations", ())) == outcome.recipe["generations"]
+    if summary["state"] == "complete" or finished:
+        return {key: value for key, value in summary.items() if key != "cause"} | {
+            "state": "succeeded"
+        }
+    cause = summary["cause"].removeprefix("running") or "a step was stopped or killed"
+    return summary | {"state": "failed", "cause": cause}
+
+
 def record_failure(line: Line, provenance: Provenance, step: str, cause: str) -> None:
-    """Leaves a step's cause for the exit handler, since KFP passes on little but "failed"."""
-    attempt = line.store.attempt(f"{_failures(line, provenance.run_id)}{uuid.uuid4().hex[:8]}")
-    attempt.commit(provenance, "failure", None, [], {"step": step, "cause": cause[:_LONGEST_CAUSE]})
+    """Leaves a step's cause for the report, since an orchestrator passes on little but "failed"."""
+    prefix = _failures(line, provenance.run_id)
+    name = f"n{len(line.store.ids_under(prefix)):04d}-{uuid.uuid4().hex[:8]}"
+    summary = {"step": step, "cause": cause[:_LONGEST_CAUSE]}
+    line.store.attempt(prefix + name).commit(provenance, "failure", None, [], summary)
+    write_activity(line, Activity.now(provenance.run_id, step, failed=True))
 
 
-def failure_causes(line: Line, run_id: str) -> list[str]:
-    """The newest few, each once."""
-    failures = line.store.manifests(line.store.ids_under(_failures(line, run_id)))
-    failures.sort(key=lambda failure: failure.created, reverse=True)
-    causes = (f"{failure.summary['step']}: {failure.summary['cause']}" for failure in failures)
-    return list(dict.fromkeys(causes))[:3]
+def failures(line: Line, run_id: str) -> list[Failure]:
+    """Each step's last, oldest first."""
+    stored = line.store.manifests(line.store.ids_under(_failures(line, run_id)))
+    return list({each.summary["step"]: Failure(**each.summary) for each in stored}.values())
+
+
+def _activities(line: Line) -> str:
+    return f"{LINES}{line.name}/running/"
 
 
 def _failures(line: Line, run_id: str) -> str:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from sparring.arena.stall import rejections_in_a_row
+from sparring.loop.outcome import last_run
 from sparring.store.generations import read_rows
 from sparring.store.line import Line
-from sparring.store.outcomes import last_outcome
 
 
 def line_status(line: Line) -> dict[str, Any]:
@@ -13,7 +13,6 @@ def line_status(line: Line) -> dict[str, Any]:
     rows = read_rows(line, registry)
     rejections = rejections_in_a_row(rows)
     stall_after = line.manifest(registry.latest, "plan").recipe["evaluate"]["stall_after"]
-    outcome = last_outcome(line)
     return {
         "line": line.name,
         "store": line.store.uri,
@@ -23,6 +22,6 @@ def line_status(line: Line) -> dict[str, Any]:
         "rejections_in_a_row": rejections,
         "stalled": rejections >= stall_after,
         "unfinished": registry.latest + 1 if line.find(registry.latest + 1, "plan") else None,
-        "last_run": outcome and outcome.summary | {"ended": outcome.created},
+        "last_run": last_run(line),
         "generations": [row.model_dump() for row in rows],
     }

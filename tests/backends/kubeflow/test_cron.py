@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cronsim import CronSim
 
-from sparring.backends.kubeflow.cron import next_times, to_kubeflow
+from sparring.backends.cron import next_times, to_kubeflow
 from sparring.errors import InputError
 
 WEEKDAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]

@@ -2,24 +2,26 @@
 
 import json
 import os
+import re
 import time
-import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
-import kfp
 import kfp_server_api
 import urllib3
+from tenacity import Retrying
 
 from sparring.backends.kubeflow.credentials import CA_FILE, COOKIE, TOKEN, TOKEN_FILE, Credentials
-from sparring.errors import InputError, SparringError
+from sparring.errors import InputError, ServerError
 from sparring.recipe.cluster import Cluster, check_host
+from sparring.retry import retrying
 
 HOST_VARIABLE = "SPARRING_KFP_HOST"
-PAUSES = (0.5, 1.0, 2.0)
-"""Seconds between the tries of a call that is safe to repeat."""
+FIRST_PAUSE = 0.5
 
 _CONNECT_SECONDS = 10
 _HEALTH_SECONDS = 10
@@ -34,17 +36,21 @@ Resource = dict[str, Any]
 """An experiment, pipeline, version, run or recurring run, as the API's JSON."""
 
 
-class ClusterError(SparringError):
+class ClusterError(ServerError):
     """Kubeflow Pipelines refused a call, or did not answer."""
 
     def __init__(self, problem: str, fix: str, status: int | None = None) -> None:
-        super().__init__(f"{problem} {fix}")
-        self.problem, self.fix, self.status = problem, fix, status
+        super().__init__(f"{problem} {fix}", status)
+        self.problem, self.fix = problem, fix
 
-    @property
-    def passing(self) -> bool:
-        """Whether the same call may succeed later. If it was a write, it may have been applied."""
-        return self.status is None or self.status >= 500 or self.status == 429
+
+def _retrying() -> Retrying:
+    def may_pass(error: BaseException) -> bool:
+        # A host that is down or silent (to urllib3, both time-outs) is reported at once.
+        absent = isinstance(error.__cause__, urllib3.exceptions.TimeoutError)
+        return isinstance(error, ClusterError) and error.transient and not absent
+
+    return retrying(may_pass, attempts=4, first_pause=FIRST_PAUSE)
 
 
 def choose_host(given: str | None, cluster: Cluster) -> str:
@@ -61,32 +67,21 @@ def choose_host(given: str | None, cluster: Cluster) -> str:
         raise InputError(f"The Kubeflow host cannot be used: {error}.") from error
 
 
-class _Client(kfp.Client):
-    """KFP's client without its guesses: no kubeconfig, Google login or ~/.config/kfp."""
-
-    def __init__(self, host: str, credentials: Credentials) -> None:
-        self._credentials = credentials
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            super().__init__(host=host, cookies=credentials.cookie)
-
-    def _load_context_setting_or_default(self) -> None:
-        # Without a namespace here the constructor calls the server and saves what it finds.
-        self._context_setting = {"namespace": "given with each call"}
-
-    def _load_config(self, host: str, *_: Any) -> kfp_server_api.Configuration:
-        config = kfp_server_api.Configuration(host=host)
-        config.ssl_ca_cert = os.environ.get(CA_FILE) or None
-        if config.ssl_ca_cert and not Path(config.ssl_ca_cert).is_file():
-            raise InputError(f"${CA_FILE} names no file: {config.ssl_ca_cert}")
-        # Only the caller knows what is safe to repeat, and a redirect leads to a login page.
-        config.retries = urllib3.Retry(total=0, redirect=False, respect_retry_after_header=False)
-        if self._credentials.token():
-            config.api_key["authorization"] = "read before each request"
-            config.api_key_prefix["authorization"] = "Bearer"
-            config.refresh_api_key_hook = lambda current: current.api_key.update(
-                authorization=self._credentials.token()
-            )
-        return config
+def _api_client(host: str, credentials: Credentials) -> kfp_server_api.ApiClient:
+    """The generated client, since `kfp.Client` guesses: kubeconfig, Google login, ~/.config/kfp."""
+    config = kfp_server_api.Configuration(host=host)
+    config.ssl_ca_cert = os.environ.get(CA_FILE) or None
+    if config.ssl_ca_cert and not Path(config.ssl_ca_cert).is_file():
+        raise InputError(f"${CA_FILE} names no file: {config.ssl_ca_cert}")
+    # Only the caller knows what is safe to repeat, and a redirect leads to a login page.
+    config.retries = urllib3.Retry(total=0, redirect=False, respect_retry_after_header=False)
+    if credentials.token():
+        config.api_key["authorization"] = "read before each request"
+        config.api_key_prefix["authorization"] = "Bearer"
+        config.refresh_api_key_hook = lambda current: current.api_key.update(
+            authorization=credentials.token()
+        )
+    return kfp_server_api.ApiClient(config, cookie=credentials.cookie)
 
 
 class Kubeflow:
@@ -95,15 +90,62 @@ class Kubeflow:
     def __init__(self, host: str, cluster: Cluster) -> None:
         self.host = host
         self.credentials = Credentials.for_host(host)
-        self.api: Any = _Client(host, self.credentials)
+        self._client = client = _api_client(host, self.credentials)
+        self.experiments = kfp_server_api.ExperimentServiceApi(client)
+        self.pipelines = kfp_server_api.PipelineServiceApi(client)
+        self.uploads = kfp_server_api.PipelineUploadServiceApi(client)
+        self.runs = kfp_server_api.RunServiceApi(client)
+        self.recurring_runs = kfp_server_api.RecurringRunServiceApi(client)
         self.namespace: str | None = None
-        health = self.call(
-            "check the server", self.api.healthzs.healthz_service_get_healthz, _HEALTH_SECONDS
-        )
+        health = _retrying()(self._health)
+        self._through_the_ui = "apiServerReady" in health
         self.multi_user = bool(health.get("multi_user"))
+        self.release: str = health.get("tag_name") or health.get("apiServerTagName") or "unknown"
         # A single-user server runs everything in its own namespace.
         if self.multi_user:
             self.namespace = cluster.namespace
+
+    def is_before(self, major: int, minor: int) -> bool:
+        """A build that has no version is taken to be recent."""
+        found = re.match(r"v?(\d+)\.(\d+)", self.release)
+        return bool(found and (int(found[1]), int(found[2])) < (major, minor))
+
+    def require_support(self, cluster: Cluster) -> None:
+        """The server's own refusal names nothing, or comes when the run is half done."""
+        if self.is_before(2, 16):
+            raise InputError(
+                f"{self.host} runs Kubeflow Pipelines {self.release}, on which runs die after "
+                "their first collection. Upgrade it to 2.16 or later."
+            )
+        if cluster.retry_policy and self.is_before(2, 18):
+            raise InputError(
+                f"Kubeflow Pipelines {self.release} does not know cluster.retry_policy. Remove "
+                "that key, and apply k8s/argo-retries.yaml (docs/cluster-setup.md)."
+            )
+
+    def run_with_workflow(self, run_id: str) -> Resource:
+        """Only the first API gives a run's Workflow. The second's task details go stale."""
+        return self.call_once("follow the run", self._get(f"/apis/v1beta1/runs/{run_id}"))
+
+    def log(self, run_id: str, pod: str) -> str:
+        get = self._get(f"/apis/v1alpha1/runs/{run_id}/nodes/{pod}/log")
+        if self._through_the_ui:
+            get = self._get("/k8s/pod/logs", podname=pod, runid=run_id, podnamespace=self.namespace)
+        return str(_retrying()(self._send, "read a log", get).data.decode(errors="replace"))
+
+    def _get(self, path: str, **query: str | None) -> Any:
+        """A call that the generated client lacks."""
+        given = [pair for pair in query.items() if pair[1]]
+        options = {"auth_settings": ["Bearer"], "_return_http_data_only": True}
+        return partial(self._client.call_api, path, "GET", query_params=given, **options)
+
+    def _health(self) -> Resource:
+        ask = kfp_server_api.HealthzServiceApi(self._client).healthz_service_get_healthz
+        health = self.call_once("check the server", ask, _HEALTH_SECONDS)
+        # The UI answers for an API server that took more than a second, and then knows nothing.
+        if health.get("apiServerReady") is False:
+            raise self._refusal("check the server", 503, "the API server is not ready")
+        return health
 
     def scope(self) -> dict[str, Any]:
         """The namespace, as a call's argument or a resource's field."""
@@ -122,32 +164,13 @@ class Kubeflow:
         self, purpose: str, method: Any, seconds: int = _ANSWER_SECONDS, **arguments: Any
     ) -> Resource:
         """Makes a call that is safe to repeat, again if the server has a passing fault."""
-        for pause in PAUSES:
-            try:
-                return self.call_once(purpose, method, seconds, **arguments)
-            except ClusterError as error:
-                # A host that is down or silent (to urllib3, both time-outs) is reported at once.
-                absent = isinstance(error.__cause__, urllib3.exceptions.TimeoutError)
-                if absent or not error.passing:
-                    raise
-            time.sleep(pause)
-        return self.call_once(purpose, method, seconds, **arguments)
+        return _retrying()(self.call_once, purpose, method, seconds, **arguments)
 
     def call_once(
         self, purpose: str, method: Any, seconds: int = _ANSWER_SECONDS, **arguments: Any
     ) -> Resource:
-        try:
-            # Left to itself, the client turns a login page into an empty answer.
-            answer = method(
-                **arguments, _preload_content=False, _request_timeout=(_CONNECT_SECONDS, seconds)
-            )
-            body = answer.data
-        except kfp_server_api.ApiException as error:
-            raise self._refusal(purpose, error.status, error.body) from None
-        except urllib3.exceptions.HTTPError as error:
-            cause = getattr(error, "reason", None) or error
-            raise self._silence(purpose, cause) from cause
-        if (resource := _json_object(body)) is None:
+        answer = self._send(purpose, method, seconds, **arguments)
+        if (resource := _json_object(answer.data)) is None:
             raise ClusterError(
                 f"Could not {purpose}: {self.host} answered with a page, not as Kubeflow "
                 "Pipelines does.",
@@ -168,9 +191,9 @@ class Kubeflow:
 
     def named(self, name: str, kind: str, method: Any, **arguments: Any) -> Resource | None:
         predicate = {"key": "display_name", "operation": "EQUALS", "string_value": name}
-        found = self.every(
-            kind, method, filter=json.dumps({"predicates": [predicate]}), **arguments
-        )
+        # The server unquotes a filter once more than HTTP does.
+        query = quote(json.dumps({"predicates": [predicate]}))
+        found = self.every(kind, method, filter=query, **arguments)
         # Like the server's own test for a name that is taken, this ignores case.
         return next((item for item in found if item["display_name"].lower() == name.lower()), None)
 
@@ -184,12 +207,12 @@ class Kubeflow:
         try:
             return self.call_once(purpose, method, **arguments)
         except ClusterError as error:
-            if not (error.passing or error.status == HTTPStatus.CONFLICT):
+            if not (error.transient or error.status == HTTPStatus.CONFLICT):
                 raise
             failure = error
         try:
-            for pause in (0, *PAUSES):
-                time.sleep(pause)
+            for pauses in (0, 1, 2, 4):
+                time.sleep(pauses * FIRST_PAUSE)
                 if found := find():
                     return found
         except ClusterError as error:
@@ -202,6 +225,22 @@ class Kubeflow:
         raise ClusterError(
             failure.problem, f"The server does not list it. {failure.fix}", failure.status
         )
+
+    def _send(
+        self, purpose: str, method: Any, seconds: int = _ANSWER_SECONDS, **arguments: Any
+    ) -> Any:
+        try:
+            # Left to itself, the client turns a login page into an empty answer.
+            answer = method(
+                **arguments, _preload_content=False, _request_timeout=(_CONNECT_SECONDS, seconds)
+            )
+            answer.read(cache_content=True)
+        except kfp_server_api.ApiException as error:
+            raise self._refusal(purpose, error.status, error.body) from None
+        except urllib3.exceptions.HTTPError as error:
+            cause = getattr(error, "reason", None) or error
+            raise self._silence(purpose, cause) from cause
+        return answer
 
     def _refusal(self, purpose: str, status: int, body: str | None) -> ClusterError:
         details = _json_object(body or "") or {}

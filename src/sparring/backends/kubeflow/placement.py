@@ -3,23 +3,19 @@
 from kfp import kubernetes
 from kfp.dsl import PipelineTask
 
-from sparring.errors import InputError
-from sparring.recipe.batch_checks import require_batch_fits_cluster
-from sparring.recipe.cluster import Stage
+from sparring.backends.workflow import LINE
+from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
 
-_FIRST_RETRY_AFTER = "30s"
+_FIRST_RETRY_AFTER = "10s"
 # Argo counts this from the first attempt's start and ends a retry that outlasts it, so KFP's
 # default of one hour would leave long training without any.
 _RETRY_WITHIN = "30d"
 
 
-def place(task: PipelineTask, recipe: Recipe, stage: Stage) -> None:
-    if stage == "train":
-        _check_slice(recipe)
-        require_batch_fits_cluster(recipe)
+def place(task: PipelineTask, pod: Pod, recipe: Recipe) -> None:
     cluster = recipe.cluster
-    pod = cluster.step(stage, recipe.train.hosts)
+    kubernetes.add_pod_annotation(task, LINE, recipe.name)
     task.set_container_image(pod.image)
     if pod.cpu:
         task.set_cpu_request(pod.cpu)
@@ -28,6 +24,10 @@ def place(task: PipelineTask, recipe: Recipe, stage: Stage) -> None:
     if pod.accelerator:
         task.set_accelerator_type(pod.accelerator.resource)
         task.set_accelerator_limit(pod.accelerator.count)
+        if pod.accelerator.count > 1:  # NCCL needs more than a container's 64 MiB.
+            kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", medium="Memory")
+    if cluster.non_root:
+        kubernetes.set_security_context(task, run_as_non_root=True)
     if pod.retries:
         task.set_retry(
             pod.retries,
@@ -46,17 +46,3 @@ def place(task: PipelineTask, recipe: Recipe, stage: Stage) -> None:
         task.set_env_variable(name, value)
     for name, secret in sorted(cluster.secrets.items()):
         kubernetes.use_secret_as_env(task, secret.name, {secret.key: name}, secret.optional)
-
-
-def _check_slice(recipe: Recipe) -> None:
-    """A TPU slice starts only when every one of its hosts has a worker."""
-    accelerator = recipe.cluster.train.accelerator
-    if accelerator is None or accelerator.topology is None:
-        return
-    hosts = accelerator.chips // accelerator.count
-    if hosts != recipe.train.hosts:
-        raise InputError(
-            f"train.hosts={recipe.train.hosts} does not fit cluster.train.accelerator: a "
-            f"{accelerator.topology} slice with {accelerator.count} chips a host has {hosts}. "
-            f"Set train.hosts={hosts}, or choose another topology."
-        )

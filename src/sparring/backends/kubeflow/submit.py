@@ -1,115 +1,58 @@
-"""Uploads a recipe's pipeline, starts a run of it, and follows the run."""
+"""Uploads a recipe's pipeline, and starts a run of it."""
 
 import hashlib
 import secrets
 import tempfile
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from sparring.backends.findings import require_fit
-from sparring.backends.kubeflow.client import ClusterError, Kubeflow, Resource
+from sparring.backends.base import Submission
+from sparring.backends.kubeflow.client import Kubeflow, Resource
 from sparring.backends.kubeflow.dag import compile_pipeline, pipeline_name
 from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
-
-_ENDED = ("SUCCEEDED", "FAILED", "SKIPPED", "CANCELED")
-_LONGEST_POLL_SECONDS = 15
-_LONGEST_OUTAGE_SECONDS = 600
+from sparring.reporting.events import warn
 
 
-@dataclass(frozen=True)
-class Package:
-    """A recipe that has been checked and compiled for a cluster."""
-
-    recipe: Recipe
-    store: str
-    text: str
-
-    @classmethod
-    def of(cls, recipe: Recipe, store: str) -> "Package":
-        require_fit(recipe, store)
-        return cls(recipe, store, compile_pipeline(recipe, store))
-
-    @property
-    def version_name(self) -> str:
-        digest = hashlib.sha256(self.text.encode()).hexdigest()
-        return f"{pipeline_name(self.recipe)}-{digest[:12]}"
-
-
-@dataclass(frozen=True)
-class Submission:
-    run_id: str
-    url: str
-    name: str
-    version: str
-
-
-def submit(kubeflow: Kubeflow, package: Package) -> Submission:
+def submit(kubeflow: Kubeflow, recipe: Recipe, store: str, compiled: str) -> Submission:
     # No two submissions share a name, so the name tells whether this one arrived.
-    name = f"{package.recipe.name} {datetime.now(UTC):%Y-%m-%d %H:%M} {secrets.token_hex(3)}"
-    request = publish(kubeflow, package) | {"display_name": name}
-    runs = kubeflow.api.runs
+    name = f"{recipe.name} {datetime.now(UTC):%Y-%m-%d %H:%M} {secrets.token_hex(3)}"
+    request, version = publish(kubeflow, recipe, store, compiled)
+    runs = kubeflow.runs
     scope = kubeflow.scope() | {"experiment_id": request["experiment_id"]}
     find = partial(kubeflow.named, name, "runs", runs.run_service_list_runs, **scope)
+    request |= {"display_name": name}
     run = kubeflow.create(f"start the run '{name}'", runs.run_service_create_run, find, run=request)
-    url = kubeflow.url(f"runs/details/{run['run_id']}")
-    return Submission(run["run_id"], url, name, package.version_name)
+    return Submission(run["run_id"], kubeflow.url(f"runs/details/{run['run_id']}"), name, version)
 
 
-def publish(kubeflow: Kubeflow, package: Package) -> Resource:
-    """Makes the experiment and the version exist. Returns what runs and schedules both send."""
-    recipe = package.recipe
+def publish(kubeflow: Kubeflow, recipe: Recipe, store: str, compiled: str) -> tuple[Resource, str]:
+    """Makes the experiment and the version exist.
+
+    Returns what runs and schedules both send, and the version's name.
+    """
+    kubeflow.require_support(recipe.cluster)
+    if recipe.cluster.run_timeout_seconds and kubeflow.is_before(2, 17):
+        warn(f"Kubeflow Pipelines {kubeflow.release} cannot apply cluster.run_timeout_seconds.")
+        cluster = recipe.cluster.model_copy(update={"run_timeout_seconds": None})
+        compiled = compile_pipeline(recipe.model_copy(update={"cluster": cluster}), store)
     experiment = _experiment(kubeflow, recipe.cluster.experiment)
-    version = _version(kubeflow, package, _pipeline(kubeflow, package)["pipeline_id"])
+    name = f"{pipeline_name(recipe)}-{hashlib.sha256(compiled.encode()).hexdigest()[:12]}"
+    version = _version(kubeflow, name, compiled, _pipeline(kubeflow, recipe)["pipeline_id"])
     account = recipe.cluster.service_account
     return {
         "experiment_id": experiment["experiment_id"],
         "pipeline_version_reference": {
             key: version[key] for key in ("pipeline_id", "pipeline_version_id")
         },
-        "runtime_config": {
-            "parameters": {"store": package.store, "seed": recipe.seed, "overrides": ""}
-        },
+        "runtime_config": {"parameters": {"store": store, "seed": recipe.seed, "overrides": ""}},
         **({"service_account": account} if account else {}),
-    }
-
-
-def follow(kubeflow: Kubeflow, run_id: str, report: Callable[[str], None]) -> Resource:
-    """Waits for the run's end, through restarts of the server or of a port-forward."""
-    pause, heard, last = 0.25, time.monotonic(), None
-    while True:
-        try:
-            run = kubeflow.call_once(
-                "follow the run", kubeflow.api.runs.run_service_get_run, run_id=run_id
-            )
-        except ClusterError as error:
-            if not error.passing or time.monotonic() - heard > _LONGEST_OUTAGE_SECONDS:
-                fix = f"{error.fix} The run {run_id} was not stopped: do not submit it again."
-                raise ClusterError(error.problem, fix, error.status) from error
-            news = f"{error.problem} Still trying."
-        else:
-            heard = time.monotonic()
-            if run.get("state") in _ENDED:
-                return run
-            news = f"The run is {run.get('state', 'pending').lower()}."
-        if news != last:
-            report(last := news)
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_POLL_SECONDS)
-
-
-def failed_steps(run: Resource) -> list[str]:
-    tasks = run.get("run_details", {}).get("task_details", [])
-    names = (task.get("display_name") for task in tasks if task.get("state") == "FAILED")
-    return list(dict.fromkeys(filter(None, names)))
+    }, name
 
 
 def _experiment(kubeflow: Kubeflow, name: str) -> Resource:
-    api, scope = kubeflow.api.experiments, kubeflow.scope()
+    api, scope = kubeflow.experiments, kubeflow.scope()
     find = partial(
         kubeflow.named, name, "experiments", api.experiment_service_list_experiments, **scope
     )
@@ -126,10 +69,10 @@ def _experiment(kubeflow: Kubeflow, name: str) -> Resource:
     return experiment
 
 
-def _pipeline(kubeflow: Kubeflow, package: Package) -> Resource:
-    api, scope, name = kubeflow.api.pipelines, kubeflow.scope(), pipeline_name(package.recipe)
+def _pipeline(kubeflow: Kubeflow, recipe: Recipe) -> Resource:
+    api, scope, name = kubeflow.pipelines, kubeflow.scope(), pipeline_name(recipe)
     find = partial(kubeflow.named, name, "pipelines", api.pipeline_service_list_pipelines, **scope)
-    description = f"Trains the Sparring line {package.recipe.name}."
+    description = f"Trains the Sparring line {recipe.name}."
     return find() or kubeflow.create(
         f"create the pipeline {name}",
         api.pipeline_service_create_pipeline,
@@ -138,18 +81,17 @@ def _pipeline(kubeflow: Kubeflow, package: Package) -> Resource:
     )
 
 
-def _version(kubeflow: Kubeflow, package: Package, pipeline_id: str) -> Resource:
-    name = package.version_name
-    versions = kubeflow.api.pipelines.pipeline_service_list_pipeline_versions
+def _version(kubeflow: Kubeflow, name: str, compiled: str, pipeline_id: str) -> Resource:
+    versions = kubeflow.pipelines.pipeline_service_list_pipeline_versions
     find = partial(kubeflow.named, name, "pipeline_versions", versions, pipeline_id=pipeline_id)
     if version := find():
         return version
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "pipeline.yaml")
-        path.write_text(package.text, encoding="utf-8")
+        path.write_text(compiled, encoding="utf-8")
         return kubeflow.create(
             f"upload the pipeline version {name}",
-            kubeflow.api.pipeline_uploads.upload_pipeline_version,
+            kubeflow.uploads.upload_pipeline_version,
             find,
             uploadfile=str(path),
             name=name,

@@ -1,12 +1,9 @@
 """The start of a run: refuse what cannot work, ingest the data, find where the line stands."""
 
-import os
-import re
-
 from sparring.errors import InputError
 from sparring.loop.datasets import check_sources, ingest
 from sparring.loop.generation import Generation, recipe_changes, write_plan
-from sparring.loop.run import Run, provenance
+from sparring.loop.run import Run, on_cluster, provenance, require_run_id
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
@@ -19,19 +16,6 @@ from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Event, Registry
 from sparring.store.store import Store
 from sparring.store.upkeep.prune import require_checkpoint
-
-
-def on_cluster() -> bool:
-    """False in a local run, even one that was started in a notebook's pod."""
-    return "KUBERNETES_SERVICE_HOST" in os.environ and events.VARIABLE not in os.environ
-
-
-def require_run_id(run_id: str) -> None:
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", run_id):
-        raise InputError(
-            f"{run_id!r} is not a run id; it looks like a macro that nothing has expanded. "
-            "Use the pipeline that `sparring compile` writes, unchanged."
-        )
 
 
 def preflight(recipe: Recipe, store: Store) -> Manifest | None:

@@ -1,11 +1,13 @@
-"""The end of a run, however it ended: outcome, retention, report, and a word to whoever cares."""
+"""The end of a run, however it ended: outcome, retention, report page and webhook."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from sparring.arena.stall import rejections_in_a_row
 from sparring.errors import SparringError
-from sparring.loop.run import provenance
+from sparring.loop.outcome import Testimony, judge
+from sparring.loop.run import RunRecord, provenance
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.reporting.page.markdown import summary_markdown
@@ -13,43 +15,95 @@ from sparring.reporting.page.render import render_report
 from sparring.reporting.webhook import notify
 from sparring.store.generations import Row, read_rows
 from sparring.store.line import Line
-from sparring.store.outcomes import REPORT_BLOB, failure_causes, outcome_id
+from sparring.store.outcomes import (
+    REPORT_BLOB,
+    clear_activity,
+    open_runs,
+    outcome_id,
+    outcome_ids,
+    run_id_of,
+)
+from sparring.store.records.manifests import Manifest
 from sparring.store.store import blob_key
 from sparring.store.upkeep.prune import prune
+
+_NOTHING = "The run ended before the line had a generation. See its first step's log."
 
 
 @dataclass(frozen=True)
 class Finished:
-    html: str
-    markdown: str
+    news: dict[str, Any]
+    """The outcome, as the webhook gets it."""
+    html: str = f"<!doctype html><title>Sparring</title><p>{_NOTHING}</p>"
+    markdown: str = _NOTHING
 
 
-def finish(line: Line, recipe: Recipe, run_id: str, state: str, detail: str = "") -> Finished:
-    """`state` is KFP's: SUCCEEDED, FAILED or CANCELLED. `detail` is what KFP knows of a failure."""
-    succeeded = state == "SUCCEEDED"
-    news: dict[str, Any] = {"line": line.name, "run_id": run_id, "state": state.lower()}
+def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = None) -> Finished:
+    """Reports on a run that is over. Until that is done, the run stays open for the next one."""
+    news: dict[str, Any] = {"line": line.name, "run_id": run_id}
     try:
-        if not succeeded:
-            news["cause"] = "; ".join(failure_causes(line, run_id)) or detail or state.lower()
+        activity = open_runs(line).get(run_id)
+        if not activity and (earlier := reported(line).get(run_id)):
+            return _pages(line, _news(line, line.store.manifest(earlier)))  # This step's retry.
+        news = judge(line, run_id, activity, seen or Testimony())
         finished = _record(line, recipe, run_id, news)
+        succeeded = news["state"] == "succeeded"
         if succeeded and recipe.retention.keep_generations:
             prune(line, recipe.retention.keep_generations, provenance(recipe, run_id), apply=True)
     except Exception as error:
         # A store that cannot be reached is just what nobody would notice otherwise.
-        _tell(recipe, "failure", news | {"state": "failed", "cause": news.get("cause", str(error))})
+        cause = news.get("cause", f"report: {error}")
+        _tell(recipe, "failure", news | {"state": "failed", "cause": cause})
         raise
+    news = finished.news
     if not succeeded:
         _tell(recipe, "failure", news)
     if news.get("promoted"):
         _tell(recipe, "promotion", news)
     if news.get("stalled") and news["generations"]:
         _tell(recipe, "stall", news)
+    clear_activity(line, run_id)
+    if succeeded:
+        line.store.objects.delete(RunRecord.key(run_id))
     return finished
+
+
+def reported(line: Line) -> dict[str, str]:
+    """The id of each run's newest outcome."""
+    return {run_id_of(outcome): outcome for outcome in outcome_ids(line)}
+
+
+def finish_earlier_runs(
+    line: Line, recipe: Recipe, run_id: str, known: Mapping[str, Testimony | None]
+) -> None:
+    """Reports on runs that had no exit handler, such as terminated ones.
+
+    `known` has the runs that the orchestrator knows of, with None for one that is under way.
+    """
+    activities = open_runs(line)
+    never_begun = known.keys() - activities.keys() - (reported(line).keys() if known else set())
+    for earlier in [*sorted(never_begun), *activities]:
+        over = (
+            known[earlier] is not None if earlier in known else not activities[earlier].is_alive()
+        )
+        if over and earlier != run_id:
+            try:
+                finish(line, recipe, earlier, known.get(earlier))
+            except SparringError as error:
+                events.warn(f"The end of the run {earlier} could not be recorded: {error}")
+
+
+def own_rows(line: Line, run_id: str) -> list[Row]:
+    """The generations that a run decided on, with generation 0 if it decided on the first."""
+    registry = line.find_registry()
+    rows = read_rows(line, registry) if registry else []
+    own = [row for row in rows[1:] if row.run_id == run_id]
+    return [rows[0], *own] if own and own[0].generation == 1 else own
 
 
 def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Finished:
     out = line.store.attempt(outcome_id(line, run_id))
-    own: list[Row] = []
+    pages = _pages(line, news)
     if registry := line.find_registry():
         rows = read_rows(line, registry)
         own = [row for row in rows[1:] if row.run_id == run_id]
@@ -61,17 +115,22 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
             "rejections_in_a_row": rejections,
             "stalled": rejections >= recipe.evaluate.stall_after,
         }
-        finished = Finished(render_report(line), summary_markdown(line))
-        out.write(REPORT_BLOB, finished.html.encode())
-    else:
-        nothing = "The run ended before the line had a generation. See its first step's log."
-        finished = Finished(f"<!doctype html><title>Sparring</title><p>{nothing}</p>", nothing)
-    inputs = [line.id(row.generation, "train") for row in own]
+        out.write(REPORT_BLOB, pages.html.encode())
+    inputs = [line.id(number, "train") for number in news.get("generations", ())]
     outcome = out.commit(provenance(recipe, run_id), "report", None, inputs, dict(news))
-    if blob := outcome.blobs.get(REPORT_BLOB):
-        news["report"] = line.store.objects.location(blob_key(outcome.id, blob))
-        events.emit("report", location=news["report"])
-    return finished
+    return Finished(_news(line, outcome), pages.html, pages.markdown)
+
+
+def _pages(line: Line, news: dict[str, Any]) -> Finished:
+    if not line.find_registry():
+        return Finished(news)
+    return Finished(news, render_report(line), summary_markdown(line))
+
+
+def _news(line: Line, outcome: Manifest) -> dict[str, Any]:
+    if not (blob := outcome.blobs.get(REPORT_BLOB)):
+        return outcome.summary
+    return outcome.summary | {"report": line.store.objects.location(blob_key(outcome.id, blob))}
 
 
 def _tell(recipe: Recipe, event: Any, news: dict[str, Any]) -> None:

@@ -16,7 +16,7 @@ from sparring.learner.loop import Hooks, Loop
 from sparring.learner.metrics import DivergedError, Row, final_losses, total_seconds
 from sparring.learner.snapshots import Snapshots
 from sparring.learner.state import State
-from sparring.loop.abandon import abandon, copy_checkpoint, require_not_abandoned
+from sparring.loop.abandon import AbandonedError, abandon, copy_checkpoint, require_not_abandoned
 from sparring.loop.generation import Generation
 from sparring.loop.run import Run
 from sparring.loop.stages.collect import collect
@@ -54,11 +54,17 @@ def train_here(work: Generation, abandoned: Callable[[], bool] = lambda: False) 
         state = restore_state(method, work, parent)
         count = parent.summary["updates"]
         trainer = method.trainer(work.experience, work.seed("train", "data"))
+        progress, losses = work.progress("train"), {}
+
+        def note(row: Row) -> None:
+            losses.update(final_losses([row]))
+            log(row | {"generation": work.number})
+
         hooks = Hooks(
             snapshots=snapshots_of(work),
             should_stop=lambda: signalled.is_set() or abandoned(),
-            log=lambda row: log(row | {"generation": work.number}),
-            progress=work.progress("train") if leads else lambda done, total: None,
+            log=note,
+            progress=lambda done, total: progress(done, total, losses) if leads else None,
         )
         try:
             trained = Loop(trainer, settings, state, count, work.seed("train"), hooks).run()
@@ -138,7 +144,7 @@ def _give_up(work: Generation, error: DivergedError, leads: bool) -> SparringErr
     """The same plan would diverge again, so the generation is closed without a challenger."""
     if leads:
         abandon(work, f"training diverged: {error}")
-    return SparringError(
+    return AbandonedError(
         f"Training diverged: {error}. Generation {work.number} is abandoned, and the line keeps "
         f"its last good checkpoint, {work.plan.parent}. Lower train.learning_rate or set "
         "train.clip_norm, and run again."

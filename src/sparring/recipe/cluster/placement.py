@@ -94,6 +94,8 @@ class Placement(Settings):
     retries: NonNegativeInt | None = None
     timeout_seconds: PositiveInt | None = None
     """How long one attempt may take."""
+    start_timeout_seconds: PositiveInt | None = None
+    """How long a pod may wait for a node before the run is stopped; by default an hour."""
 
     def over(self, defaults: "Placement") -> "Placement":
         return defaults.model_copy(update={key: value for key, value in self if value is not None})
@@ -112,6 +114,7 @@ class Pod:
     env: dict[str, str]
     retries: int
     timeout_seconds: int | None
+    start_timeout_seconds: int
 
     def resources(self) -> dict[str, dict[str, str]]:
         """A container's `resources`."""

@@ -1,4 +1,4 @@
-"""The `cluster` section: where each stage runs on Kubeflow."""
+"""The `cluster` section: where each stage runs."""
 
 import re
 from typing import Annotated, Literal, Self, get_args
@@ -28,8 +28,11 @@ from sparring.version import release
 Stage = Literal["ingest", "collect", "train", "evaluate", "promote", "report"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 IMAGE_VARIABLE = "SPARRING_IMAGE"
+ACCELERATOR_VARIABLE = "SPARRING_ACCELERATOR"
+"""What a pod was promised, such as `gpu:4`."""
 
 _DEFAULT_RETRIES = 2
+_DEFAULT_START_SECONDS = 3600
 _CREDENTIAL = re.compile(r"(^|_)(API_KEY|ACCESS_KEY|SECRET|SECRET_KEY|TOKEN|PASSWORD)$")
 
 
@@ -73,6 +76,7 @@ class Workers(Settings):
 class Cluster(Settings):
     profile: str | None = None
     """A YAML file of `cluster` settings that many recipes share; the recipe's own keys win."""
+    backend: Literal["kubeflow", "argo"] = "kubeflow"
     host: Annotated[str, AfterValidator(check_host)] | None = None
     namespace: Namespace | None = None
     service_account: ObjectName | None = None
@@ -85,7 +89,11 @@ class Cluster(Settings):
     secrets: dict[Variable, Secret] = {}
     """Variables whose values come from Secrets, and so appear in no pipeline or manifest."""
     retry_policy: Literal["Always", "OnFailure", "OnError"] | None = None
-    """Which failures Argo retries. Unset, the cluster decides; older servers refuse the field."""
+    """Which failures Argo retries. Kubeflow Pipelines up to 2.17 does not know the field."""
+    run_timeout_seconds: Annotated[int, Field(gt=0, lt=2**31)] | None = 7 * 24 * 3600
+    """Ends a run, even one of which no pod can start."""
+    non_root: bool = False
+    """Declares that the images do not run as root, as Pod Security's `restricted` demands."""
     defaults: Placement = Placement()
     ingest: Placement = Placement()
     collect: Placement = Placement()
@@ -154,11 +162,11 @@ class Cluster(Settings):
     def image_of(self, stage: Stage) -> str | None:
         return getattr(self, stage).image or self.defaults.image or self.image
 
-    def placement(self, stage: Stage) -> Pod:
+    def placement(self, stage: str) -> Pod:
         """The pod that does a stage's work. On many hosts, `train` gives each worker's."""
         return self._pod(getattr(self, stage))
 
-    def step(self, stage: Stage, hosts: int) -> Pod:
+    def step(self, stage: str, hosts: int) -> Pod:
         """The pod of a pipeline step, when training takes `hosts` hosts."""
         if stage != "train" or hosts == 1:
             return self.placement(stage)
@@ -179,6 +187,9 @@ class Cluster(Settings):
             selector[key] = value
             tolerations.append(Toleration(key=key, value=value, effect="NoSchedule"))
         image = wanted.image or self.image or f"sparring:{release()}"
+        env = self.env | {IMAGE_VARIABLE: image}
+        if wanted.accelerator:
+            env[ACCELERATOR_VARIABLE] = f"{wanted.accelerator.kind}:{wanted.accelerator.count}"
         return Pod(
             image=image,
             cpu=wanted.cpu,
@@ -186,7 +197,8 @@ class Cluster(Settings):
             accelerator=wanted.accelerator,
             node_selector=selector | (wanted.node_selector or {}),
             tolerations=[toleration.to_kubernetes() for toleration in dict.fromkeys(tolerations)],
-            env=self.env | {IMAGE_VARIABLE: image},
+            env=env,
             retries=_DEFAULT_RETRIES if wanted.retries is None else wanted.retries,
             timeout_seconds=wanted.timeout_seconds,
+            start_timeout_seconds=wanted.start_timeout_seconds or _DEFAULT_START_SECONDS,
         )

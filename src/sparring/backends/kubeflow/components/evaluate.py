@@ -1,14 +1,15 @@
 """The step that judges the challenger."""
 
 from kfp import dsl
-from kfp.dsl import Artifact, Input, Metrics, Model, Output
+from kfp.dsl import Input, Metrics, Model, Output
 
 from sparring.backends.kubeflow.components import IMAGE
 
 
 @dsl.component(base_image=IMAGE, install_kfp_package=False)
 def evaluate(
-    run: Input[Artifact],
+    store: str,
+    run_id: str,
     offset: int,
     challenger: Input[Model],
     champion: Input[Model],
@@ -17,4 +18,4 @@ def evaluate(
     """Holds the tournament and applies the gate."""
     from sparring.backends.kubeflow import steps
 
-    steps.evaluate(run, offset, verdict)
+    steps.evaluate(store, run_id, offset, verdict)

@@ -1,7 +1,7 @@
 """The first step."""
 
 from kfp import dsl
-from kfp.dsl import Artifact, Dataset, Markdown, Model, Output
+from kfp.dsl import Dataset, Markdown, Model, Output
 
 from sparring.backends.kubeflow.components import IMAGE
 
@@ -13,7 +13,6 @@ def ingest(
     seed: int,
     overrides: str,
     run_id: str,
-    run: Output[Artifact],
     data: Output[Dataset],
     head: Output[Model],
     champion: Output[Model],
@@ -22,15 +21,4 @@ def ingest(
     """Reads new data into the store, and finds where the line stands."""
     from sparring.backends.kubeflow import steps
 
-    steps.ingest(
-        recipe,
-        store,
-        seed,
-        overrides,
-        run_id,
-        run=run,
-        data=data,
-        head=head,
-        champion=champion,
-        origins=origins,
-    )
+    steps.ingest(recipe, store, seed, overrides, run_id, data, head, champion, origins)

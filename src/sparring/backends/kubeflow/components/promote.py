@@ -1,14 +1,15 @@
 """A generation's last step."""
 
 from kfp import dsl
-from kfp.dsl import Artifact, Input, Metrics, Model, Output
+from kfp.dsl import Input, Metrics, Model, Output
 
 from sparring.backends.kubeflow.components import IMAGE
 
 
 @dsl.component(base_image=IMAGE, install_kfp_package=False)
 def promote(
-    run: Input[Artifact],
+    store: str,
+    run_id: str,
     offset: int,
     challenger: Input[Model],
     verdict: Input[Metrics],
@@ -18,4 +19,4 @@ def promote(
     """Moves the head, and the champion if the verdict says so."""
     from sparring.backends.kubeflow import steps
 
-    steps.promote(run, offset, head, champion)
+    steps.promote(store, run_id, offset, head, champion)

@@ -1,7 +1,7 @@
 """The exit handler: it runs however the other steps ended."""
 
 from kfp import dsl
-from kfp.dsl import HTML, Markdown, Output, PipelineTaskFinalStatus
+from kfp.dsl import HTML, Markdown, Output
 
 from sparring.backends.kubeflow.components import IMAGE
 
@@ -13,21 +13,10 @@ def report(
     seed: int,
     overrides: str,
     run_id: str,
-    status: PipelineTaskFinalStatus,
     page: Output[HTML],
     summary: Output[Markdown],
 ) -> None:
     """Records the outcome, applies retention, writes the report and calls the webhook."""
     from sparring.backends.kubeflow import steps
 
-    steps.report(
-        recipe,
-        store,
-        seed,
-        overrides,
-        run_id,
-        state=status.state,
-        detail=status.error_message or "",
-        page=page,
-        summary=summary,
-    )
+    steps.report(recipe, store, seed, overrides, run_id, page, summary)

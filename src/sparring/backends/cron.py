@@ -1,4 +1,4 @@
-"""Crontab expressions, and the six fields, seconds first, that mean the same to Kubeflow."""
+"""Crontab expressions, in the form that means the same to Kubeflow's and Argo's cron library."""
 
 import itertools
 import re
@@ -26,7 +26,7 @@ _VALUE = r"([0-9]{1,2}|[A-Za-z]{3})"
 _TERM = rf"(\*|{_VALUE}(-{_VALUE})?)(/[0-9]{{1,2}})?"
 
 
-def to_kubeflow(expression: str) -> str:
+def portable_cron(expression: str) -> str:
     fields = _MACROS.get(expression.strip().lower(), expression).split()
     refusal = f"The schedule {expression!r} cannot be used"
     if len(fields) != 5:
@@ -57,22 +57,17 @@ def to_kubeflow(expression: str) -> str:
     if parsed.day_and and "*" not in (day, weekday):
         raise InputError(
             f"{refusal}: crontab would need both the day of month {fields[2]!r} and the day of "
-            f"week {fields[4]!r} to match, and Kubeflow may take either. Make one of them '*'."
+            f"week {fields[4]!r} to match, and the cluster may take either. Make one of them '*'."
         )
-    return f"0 {minute} {hour} {day} {month} {weekday}"
+    return f"{minute} {hour} {day} {month} {weekday}"
 
 
-def to_crontab(kubeflow: str) -> str:
-    """Undoes `to_kubeflow`, up to spelling. Any other expression is left as it is."""
-    return kubeflow.removeprefix("0 ") if len(kubeflow.split()) == 6 else kubeflow
-
-
-def next_times(kubeflow: str, now: datetime, count: int = 3) -> list[datetime]:
-    """When the schedule fires next, in UTC; nothing, if it was not written by `to_kubeflow`."""
-    if len(kubeflow.split()) != 6:
+def next_times(cron: str, now: datetime, count: int = 3) -> list[datetime]:
+    """When the schedule fires next, in UTC; nothing, if Sparring did not write it."""
+    if len(cron.split()) != 5:
         return []
     try:
-        return list(itertools.islice(CronSim(kubeflow, now.astimezone(UTC)), count))
+        return list(itertools.islice(CronSim(cron, now.astimezone(UTC)), count))
     except CronSimError:
         return []
 

@@ -1,0 +1,116 @@
+"""Following a cluster's run to its end, through restarts of the server or of a port-forward."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+from sparring.backends.base import Backend
+from sparring.backends.findings import private_endpoint
+from sparring.backends.workflow import RESULT, Attempt, Workflow
+from sparring.errors import ServerError, SparringError
+from sparring.loop.outcome import Testimony
+from sparring.loop.run import provenance
+from sparring.recipe.schema import Recipe
+from sparring.reporting.units import duration
+from sparring.retry import retrying
+from sparring.store.line import Line
+from sparring.store.outcomes import Failure, record_failure
+from sparring.store.store import Store
+
+POLL_SECONDS = 2.0
+_LONGEST_OUTAGE_SECONDS = 600
+
+
+def follow(
+    backend: Backend, recipe: Recipe, store: str, run_id: str, say: Callable[[str], None]
+) -> dict[str, Any]:
+    """The run's outcome, with the `rows` of its generations if it had a report."""
+    said: set[object] = set()
+
+    def say_once(key: object, text: str) -> None:
+        if key not in said:
+            said.add(key)
+            say(text)
+
+    patiently = retrying(
+        lambda error: isinstance(error, ServerError) and error.transient,
+        seconds=_LONGEST_OUTAGE_SECONDS,
+        first_pause=POLL_SECONDS,
+        on_retry=lambda error: say_once(str(error), f"{error} Still trying."),
+    )
+    seen = None
+    while True:
+        try:
+            workflow = Workflow(patiently(backend.workflow, run_id), recipe)
+        except ServerError as error:
+            message = f"{error} The run {run_id} was not stopped: do not submit it again."
+            raise ServerError(message, error.status) from error
+        for attempt in workflow.attempts:
+            if news := _news(workflow, attempt):
+                state = (attempt.pod, attempt.phase, workflow.cause(attempt)[:40])
+                say_once(state, f"{workflow.title(attempt)}: {news}")
+        if workflow.ended:
+            break
+        stuck = workflow.stuck(datetime.now(UTC))
+        # The watch step ends a run whose other pods cannot start, but cannot see to its own.
+        if not seen and any(each.stage in ("watch", "report") for each in stuck):
+            failures = [Failure(step=workflow.title(each), cause=stuck[each]) for each in stuck]
+            seen = Testimony([each for each in failures if each.step != "watch"] or failures)
+            patiently(backend.terminate, run_id)
+        time.sleep(POLL_SECONDS)
+
+    # Kubeflow calls a run whose exit handler has failed a success.
+    report = next((each for each in workflow.attempts if each.stage == "report"), None)
+    reported = report and report.phase == "Succeeded"
+    if report and reported:
+        try:
+            _, found, result = backend.log(run_id, report.pod).rpartition(f"\n{RESULT}")
+            if found:
+                return dict(json.loads(result.partition("\n")[0]))
+        except ServerError as error:
+            say(f"The report's log could not be read. {error}")
+        if workflow.phase == "Succeeded":
+            return {"state": "succeeded"}
+    seen = seen or workflow.testimony()
+    # A report that failed has told the webhook so, and would fail here too.
+    tried = reported or (report and not report.driver and workflow.phase == "Succeeded")
+    if not tried and (problem := _report_from_here(store, recipe, run_id, seen)):
+        say(f"The next run will record and announce this one's end: {problem}")
+    return {
+        "state": "cancelled" if seen.cancelled else "failed",
+        "cause": "; ".join(map(str, seen.failures)),
+        "failed_steps": [each.step for each in seen.failures],
+    }
+
+
+def _news(workflow: Workflow, attempt: Attempt) -> str | None:
+    if attempt.phase in ("Failed", "Error"):
+        return f"failed: {workflow.cause(attempt)}"
+    if attempt.phase == "Pending":
+        return (cause := workflow.cause(attempt)) and f"waiting: {cause}"
+    if attempt.driver or attempt.stage == "watch":
+        return None
+    if attempt.phase == "Succeeded":
+        return f"done in {duration((attempt.finished - attempt.started).total_seconds())}"
+    return "started"
+
+
+def _report_from_here(store: str, recipe: Recipe, run_id: str, seen: Testimony) -> str | None:
+    """Returns what kept it from that."""
+    from sparring.loop.stages.report import finish
+
+    if private_endpoint(store, recipe.cluster):
+        return "only the pods reach the store."
+    try:
+        line = Line(Store.open(store), recipe.name)
+        for failure in seen.failures:
+            record_failure(line, provenance(recipe, run_id), failure.step, failure.cause)
+        if (name := recipe.notify.url_env) and name not in os.environ:
+            return f"${name} is not set here."
+        finish(line, recipe, run_id, seen)
+    except SparringError as error:
+        return str(error)
+    return None

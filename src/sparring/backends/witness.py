@@ -1,0 +1,107 @@
+"""A step's view of its namespace's Workflows. Without the rights for it, a run still works."""
+
+import json
+import re
+import time
+from datetime import UTC, datetime
+
+from sparring.backends.workflow import LINE, NOT_RETRIED, Workflow
+from sparring.errors import SparringError
+from sparring.kube import Kubernetes, KubernetesError, Object
+from sparring.loop.outcome import Testimony
+from sparring.loop.step import Task
+from sparring.loop.supervisor import line_of
+from sparring.reporting import events
+from sparring.store.outcomes import HEARTBEAT_SECONDS, Activity, open_runs, write_activity
+
+WORKFLOWS = {"group": "argoproj.io", "version": "v1alpha1", "plural": "workflows"}
+
+_KFP_RUN = "pipeline/runid"
+_WATCH_SECONDS = 4
+
+
+class Witness:
+    """Every method raises `KubernetesError` if it may not look."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._kubernetes = Kubernetes(patience=30)
+
+    def own(self) -> Workflow:
+        if not (found := self._find(self._task.run_id)):
+            raise KubernetesError(f"No Workflow belongs to the run {self._task.run_id}.", 404)
+        return found
+
+    def earlier_runs(self) -> dict[str, Testimony | None]:
+        """The line's failed and unreported runs that Argo still has; None for one under way."""
+        failed = self._list("workflows.argoproj.io/phase in (Failed,Error)")
+        known = {
+            each["metadata"].get("labels", {}).get(_KFP_RUN, each["metadata"]["name"]): each
+            for each in failed
+            if self._trains_this_line(each)
+        }
+        found = {run: Workflow(each, self._task.recipe) for run, each in known.items()}
+        for run in open_runs(line_of(self._task)).keys() - found.keys() - {self._task.run_id}:
+            if workflow := self._find(run):
+                found[run] = workflow
+        return {run: each.testimony() if each.ended else None for run, each in found.items()}
+
+    def watch(self) -> None:
+        """Stays until the run's last step has started, and fails any pod that cannot start.
+
+        Argo would wait for such a pod for ever, and a schedule for that run.
+        """
+        last = ("promote", self._task.recipe.generations - 1)
+        beat = time.monotonic()
+        while True:
+            workflow = self.own()
+            others = [each for each in workflow.attempts if each.stage != "watch"]
+            for attempt, cause in workflow.stuck(datetime.now(UTC)).items():
+                events.warn(f"{workflow.title(attempt)}: {cause}")
+                self._fail_pod(attempt.pod, cause)
+            started = [each for each in others if not each.driver and each.phase != "Pending"]
+            waiting = any(each.phase in ("Pending", "Running") for each in others)
+            if last in [(each.stage, each.offset) for each in started] or (
+                workflow.has_given_up() and not waiting
+            ):
+                return
+            working = any(each.phase == "Running" for each in started)
+            if not working and time.monotonic() - beat > HEARTBEAT_SECONDS:
+                beat = time.monotonic()
+                self._heartbeat()
+            time.sleep(_WATCH_SECONDS)
+
+    def _fail_pod(self, name: str, cause: str) -> None:
+        """Stopping the Workflow instead would cost Kubeflow's exit handler."""
+        body = {"status": {"phase": "Failed", "message": NOT_RETRIED + cause}}
+        patch = self._kubernetes.core.patch_namespaced_pod_status
+        # A pod that a quota has refused does not exist. Argo goes on trying to create it.
+        self._kubernetes.find(patch, name=name, body=body)
+
+    def _heartbeat(self) -> None:
+        """Between two steps, a run may wait long for a node."""
+        line, run_id = line_of(self._task), self._task.run_id
+        try:
+            if (activity := open_runs(line).get(run_id)) and not activity.failed:
+                write_activity(line, Activity.now(run_id, activity.step))
+        except SparringError as error:
+            events.warn(f"`sparring status` will not see that this run is alive: {error}")
+
+    def _find(self, run_id: str) -> Workflow | None:
+        """Kubeflow labels a Workflow with its run's id. On plain Argo, the id is its name."""
+        get = self._kubernetes.custom.get_namespaced_custom_object
+        labelled = self._list(f"{_KFP_RUN}={run_id}") if len(run_id) < 64 else []
+        found = labelled[0] if labelled else self._kubernetes.find(get, name=run_id, **WORKFLOWS)
+        return Workflow(found, self._task.recipe) if found else None
+
+    def _list(self, selector: str) -> list[Object]:
+        method = self._kubernetes.custom.list_namespaced_custom_object
+        return list(self._kubernetes.call(method, label_selector=selector, **WORKFLOWS)["items"])
+
+    def _trains_this_line(self, workflow: Object) -> bool:
+        """Kubeflow nests the line and the parameters in JSON text, at several depths of quoting."""
+        spec = json.dumps(workflow["spec"]).replace("\\", "")
+        line, store = self._task.recipe.name, json.dumps(self._task.store).replace("\\", "")
+        renamed = re.search(r'"overrides"(: ?|, "value": )"([^"]* )?name=', spec)
+        named = re.search(f'"{LINE}": ?"{re.escape(line)}"', spec)
+        return bool(named and store in spec and not renamed)

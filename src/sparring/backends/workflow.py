@@ -1,0 +1,174 @@
+"""What an Argo Workflow tells of a run's steps. Kubeflow's runs are Workflows too."""
+
+import base64
+import gzip
+import json
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from sparring.loop.graph import title
+from sparring.loop.outcome import Testimony
+from sparring.loop.supervisor import out_of_memory
+from sparring.recipe.cluster.placement import Pod
+from sparring.recipe.schema import Recipe
+from sparring.store.outcomes import Failure
+
+LINE = "sparring/line"
+"""An annotation of every step's pod."""
+RESULT = "result: "
+"""Starts the last line of the report's log, for `submit --wait`, which may not reach the store."""
+RETRIED, NOT_RETRIED = "sparring: ", "sparring, not retried: "
+"""How a step's termination message starts. The cluster's retry strategy reads it."""
+
+_FAILED = ("Failed", "Error")
+_MISCONFIGURED_SECONDS = 300
+_STEP = re.compile(r"\.(ingest|watch|collect|train|evaluate|promote|report)(?:-(\d+))?(?=[-.(]|$)")
+_OWN_WORDS = re.compile(f"(?:{RETRIED}|{NOT_RETRIED})(.*)", re.DOTALL)
+_STOPPED_WITH_THE_RUN = re.compile("workflow shutdown with strategy|Step exceeded its deadline")
+_IMAGE = "ErrImage|ImagePull|InvalidImageName"
+_CAUSES = {
+    _IMAGE: "the image {image} cannot be pulled ({said}). Check {image_key} and "
+    "cluster.pull_secrets.",
+    "runAsNonRoot and image": "{said}. Give the image a numeric USER, or set "
+    "cluster.non_root=false.",
+    "CreateContainerConfigError": "{said}. Create that Secret, or correct cluster.secrets.",
+    "serviceaccount .* not found": "{said}. Apply an overlay from k8s/, or correct "
+    "cluster.service_account.",
+    "violates PodSecurity": "{said}. Set cluster.non_root=true.",
+    "exceeded quota": "{said}. Lower {key}.cpu or {key}.memory, or raise the quota.",
+    "Unschedulable": "no node fits its pod ({said}). Check cpu, memory, accelerator and "
+    "node_selector under {key}; if a node is coming, raise {key}.start_timeout_seconds.",
+    "longer than the specified deadline": "it timed out after {timeout} s. Raise "
+    "{key}.timeout_seconds.",
+    "The node was low on|[Ee]vict|node shutdown|pod deleted|[Pp]reempt": "its pod was taken away "
+    "({said}). Raise {key}.retries; `sparring doctor` checks that the cluster retries.",
+}
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The newest pod of one step. On Kubeflow that is at first the step's driver."""
+
+    stage: str
+    offset: int | None
+    shard: int | None
+    driver: bool
+    phase: str
+    message: str
+    started: datetime
+    finished: datetime
+    pod: str
+
+
+class Workflow:
+    def __init__(self, resource: dict[str, Any], recipe: Recipe) -> None:
+        self._resource, self._recipe = resource, recipe
+        self._status = resource.get("status") or {}
+        self._nodes = self._status.get("nodes") or {}
+        if packed := self._status.get("compressedNodes"):
+            self._nodes = json.loads(gzip.decompress(base64.b64decode(packed)))
+        self.name: str = resource.get("metadata", {}).get("name", "")
+        self.phase: str = self._status.get("phase") or "Pending"
+        self.ended = self.phase in ("Succeeded", *_FAILED)
+        self.attempts = self._newest_attempts()
+
+    def title(self, attempt: Attempt) -> str:
+        return title(self._recipe, attempt.stage, attempt.offset, attempt.shard)
+
+    def has_given_up(self) -> bool:
+        """Whether a step has failed with no retry to come."""
+        return any(
+            node.get("phase") in _FAILED and not node.get("nodeFlag", {}).get("retried")
+            for node in self._nodes.values()
+        )
+
+    def stuck(self, now: datetime) -> dict[Attempt, str]:
+        """The steps whose pods have waited for too long to start, with the causes."""
+        found = {}
+        for attempt in self.attempts:
+            limit = self._pod(attempt).start_timeout_seconds
+            if re.search(f"{_IMAGE}|CreateContainerConfigError", attempt.message):
+                limit = min(limit, _MISCONFIGURED_SECONDS)
+            if attempt.phase == "Pending" and (now - attempt.started).total_seconds() > limit:
+                late = f"its pod did not start in {limit} s. Raise cluster.{_key(attempt)}."
+                found[attempt] = self.cause(attempt) or f"{late}start_timeout_seconds."
+        return found
+
+    def testimony(self) -> Testimony:
+        spec = self._resource.get("spec", {})
+        # Kubeflow terminates a run by giving it a deadline of 0.
+        cancelled = bool(spec.get("shutdown")) or spec.get("activeDeadlineSeconds") == 0
+        ending = "the run was terminated."
+        if not cancelled:
+            ending = "the run's time was up. Raise cluster.run_timeout_seconds."
+        failed = []
+        for attempt in self.attempts:
+            cut_off = cancelled or _STOPPED_WITH_THE_RUN.search(attempt.message)
+            if attempt.phase in _FAILED and not (cut_off and attempt.stage in ("watch", "report")):
+                cause = ending if cut_off else self.cause(attempt) or "its pod failed."
+                failed.append(Failure(step=self.title(attempt), cause=cause))
+        # When no pod can start, one cause stands for all.
+        failed = [each for each in failed if each.step not in ("watch", "report")] or failed
+        if not failed and self.phase in _FAILED:
+            last = self.title(self.attempts[-1]) if self.attempts else "ingest"
+            cause = ending if cancelled else self._status.get("message") or ending
+            failed = [Failure(step=last, cause=cause)]
+        return Testimony(failed, cancelled)
+
+    def cause(self, attempt: Attempt) -> str:
+        """Kubernetes's words about a pod, with the key to change."""
+        if "OOMKilled" in attempt.message:
+            return out_of_memory(_key(attempt))
+        if own := _OWN_WORDS.search(attempt.message):
+            return own[1].strip()
+        pod, key = self._pod(attempt), f"cluster.{_key(attempt)}"
+        said = " ".join(attempt.message.split()).rstrip(".")
+        for pattern, advice in _CAUSES.items():
+            if re.search(pattern, said):
+                common = pod.image == self._recipe.cluster.image
+                return advice.format(
+                    said=said,
+                    key=key,
+                    image="of Kubeflow's driver" if attempt.driver else pod.image,
+                    image_key="cluster.image" if common else f"{key}.image",
+                    timeout=pod.timeout_seconds,
+                )
+        if said in ("", "PodInitializing", "ContainerCreating"):
+            return ""
+        return f"Kubeflow's driver failed: {said}." if attempt.driver else f"{said}."
+
+    def _pod(self, attempt: Attempt) -> Pod:
+        return self._recipe.cluster.step(_key(attempt), self._recipe.train.hosts)
+
+    def _newest_attempts(self) -> list[Attempt]:
+        """In the order in which they began."""
+        pods = [node for node in self._nodes.values() if node.get("type") == "Pod"]
+        newest: dict[tuple[Any, ...], Attempt] = {}
+        for node in sorted(pods, key=_moment):
+            path = node["name"].removeprefix(self.name)
+            # Kubeflow's drivers of a whole DAG or loop belong to no step: they count as ingest's.
+            found = _STEP.search(path)
+            stage, number = found.groups() if found else ("ingest", None)
+            if not found and "for-loop" in path:
+                continue
+            offset = None if stage in ("ingest", "watch", "report") else int(number or 1) - 1
+            shard = int(item[1]) if (item := re.search(r"\((\d+):", path)) else None
+            driver, phase, message = "-driver" in path, node["phase"], node.get("message", "")
+            times = _moment(node), _moment(node, "finishedAt")
+            pod = f"{self.name}-{node.get('templateName')}-{node['id'].rpartition('-')[2]}"
+            if not (driver and phase == "Succeeded"):
+                newest[stage, offset, shard] = Attempt(
+                    stage, offset, shard, driver, phase, message, *times, pod
+                )
+        return list(newest.values())
+
+
+def _moment(node: dict[str, Any], field: str = "startedAt") -> datetime:
+    return datetime.fromisoformat(node[field]) if node.get(field) else datetime.now(UTC)
+
+
+def _key(attempt: Attempt) -> str:
+    """The placement that the step has."""
+    return "report" if attempt.stage == "watch" else attempt.stage

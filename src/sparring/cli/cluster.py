@@ -1,0 +1,329 @@
+"""Working with a cluster: compile, submit, schedule, doctor."""
+
+import sys
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from sparring.cli.common import (
+    JsonOption,
+    LineArgument,
+    OverridesArgument,
+    ProfileOption,
+    RecipeArgument,
+    SmokeOption,
+    StoreOption,
+    emit,
+)
+from sparring.cli.table import Table
+from sparring.errors import InputError, SparringError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from sparring.backends.base import Backend, Schedule
+    from sparring.recipe.cluster import Cluster
+    from sparring.recipe.schema import Recipe
+
+commands = typer.Typer()
+schedule = typer.Typer(help="Recurring runs on a cluster, one per line.", no_args_is_help=True)
+commands.add_typer(schedule, name="schedule")
+
+BackendOption = Annotated[
+    Literal["kubeflow", "argo"] | None, typer.Option(help="In place of cluster.backend.")
+]
+HostOption = Annotated[
+    str | None,
+    typer.Option(
+        "--host",
+        metavar="URL",
+        help="Kubeflow Pipelines. Default: $SPARRING_KFP_HOST, or cluster.host.",
+    ),
+]
+NamespaceOption = Annotated[
+    str | None,
+    typer.Option("--namespace", metavar="NAME", help="In place of cluster.namespace."),
+]
+
+
+@commands.command("compile")
+def compile_recipe(
+    source: RecipeArgument,
+    overrides: OverridesArgument = None,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("pipeline.yaml"),
+    smoke: SmokeOption = False,
+    backend: BackendOption = None,
+    profile: ProfileOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write the recipe's Kubeflow pipeline or Argo Workflow."""
+    from sparring.backends.base import backend_of
+
+    recipe, uri = _load(source, overrides, profile, store, smoke, backend=backend)
+    if output.exists() and Path(source).exists() and output.samefile(source):
+        raise InputError(f"{output} is the recipe itself. Name another file with -o.")
+    spec = backend_of(recipe.cluster).compile(recipe, uri).encode()
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_bytes(spec)
+    except OSError as error:
+        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from error
+    emit(as_json, {"file": str(output), "bytes": len(spec)}, lambda c: c.print(f"wrote {output}"))
+
+
+@commands.command()
+def submit(
+    source: RecipeArgument,
+    overrides: OverridesArgument = None,
+    backend: BackendOption = None,
+    host: HostOption = None,
+    namespace: NamespaceOption = None,
+    profile: ProfileOption = None,
+    smoke: SmokeOption = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Follow the run; exit 1 unless it succeeds.")
+    ] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Start one run of a recipe on a cluster."""
+    from sparring.backends.follow import follow
+
+    recipe, uri = _load(
+        source, overrides, profile, store, smoke, backend=backend, namespace=namespace
+    )
+    compiled, server = _prepare(recipe, uri, host)
+    submission = server.submit(recipe, uri, compiled)
+    started = f"Started '{submission.name}' from {submission.version}:\n{submission.url}"
+    if not wait:
+        emit(as_json, asdict(submission), lambda console: console.print(started, soft_wrap=True))
+        return
+    _note(started)
+    try:
+        outcome = follow(server, recipe, uri, submission.run_id, _note)
+    except KeyboardInterrupt:
+        _note(f"The run goes on: {submission.url}")
+        raise typer.Exit(130) from None
+    rows = outcome.pop("rows", [])
+
+    def show(console: "Console") -> None:
+        if rows:
+            table = Table(rows)
+            print("\n".join([table.header(), *map(table.line, rows)]))
+        if "champion" in outcome:
+            console.print(f"champion: {outcome['line']}@{outcome['champion']}", style="bold")
+            console.print(f"report: {outcome['report']}", soft_wrap=True)
+        console.print(f"The run has ended: {outcome['state']}.")
+
+    emit(as_json, {"failed_steps": []} | outcome | asdict(submission), show)
+    if outcome["state"] != "succeeded":
+        raise SparringError(
+            f"{outcome['cause']}\nThe run's logs: {submission.url}\nThe next run continues from "
+            "what it stored."
+        )
+
+
+@schedule.command()
+def create(
+    source: RecipeArgument,
+    cron: Annotated[
+        str,
+        typer.Option("--cron", metavar="CRON", help="As in crontab, in UTC: '0 2 * * *', @daily."),
+    ],
+    overrides: OverridesArgument = None,
+    backend: BackendOption = None,
+    host: HostOption = None,
+    namespace: NamespaceOption = None,
+    profile: ProfileOption = None,
+    smoke: SmokeOption = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a recipe on a schedule, in place of its line's present one."""
+    from sparring.backends.cron import portable_cron
+
+    expression = portable_cron(cron)
+    recipe, uri = _load(
+        source, overrides, profile, store, smoke, backend=backend, namespace=namespace
+    )
+    compiled, server = _prepare(recipe, uri, host)
+    server.require_schedulable(recipe.name, uri)
+    created, outcome = server.schedule(recipe, uri, compiled, expression)
+    row = _row(created) | {"outcome": outcome}
+
+    def show(console: "Console") -> None:
+        console.print(f"Schedule of {row['line']} {outcome}: {row['cron']}")
+        console.print(row["url"], soft_wrap=True)
+        console.print("Next runs, if the cluster's scheduler keeps its default time zone:")
+        for time in row["next"]:
+            console.print(f"  {_readable(time)}")
+
+    emit(as_json, row, show)
+
+
+@schedule.command("list")
+def list_schedules(
+    backend: BackendOption = None,
+    host: HostOption = None,
+    namespace: NamespaceOption = None,
+    profile: ProfileOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the schedules; with --store, only that store's."""
+    server = _connect(host, profile, backend=backend, namespace=namespace)
+    _show([found for found in server.schedules() if found.uses(store)], as_json)
+
+
+@schedule.command("pause", help="Start no more runs of a line until it is resumed.")
+@schedule.command("resume", help="Let a paused schedule fire again.")
+@schedule.command("delete", help="Remove a line's schedule. The line itself stays.")
+def change(
+    context: typer.Context,
+    line: LineArgument,
+    backend: BackendOption = None,
+    host: HostOption = None,
+    namespace: NamespaceOption = None,
+    profile: ProfileOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    server = _connect(host, profile, backend=backend, namespace=namespace)
+    found = server.schedules_of(line, store)
+    if context.info_name == "delete":
+        for each in found:
+            server.delete(each)
+        result = {"line": line, "deleted": [gone.id for gone in found]}
+        emit(as_json, result, lambda console: console.print(f"Deleted the schedule of {line}."))
+        return
+    if context.info_name == "pause":
+        for each in found:
+            server.switch(each, active=False)
+    elif not any(each.active for each in found):
+        # Whatever an interrupted replacement has left behind stays paused.
+        server.switch(found[-1], active=True)
+    _show(server.schedules_of(line, None), as_json)
+
+
+@commands.command()
+def doctor(
+    source: Annotated[
+        str | None, typer.Argument(metavar="[RECIPE]", help="Also check this recipe and its data.")
+    ] = None,
+    overrides: OverridesArgument = None,
+    backend: BackendOption = None,
+    host: HostOption = None,
+    namespace: NamespaceOption = None,
+    profile: ProfileOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the store, the cluster and the image settings; exit 1 if a check fails."""
+    from sparring.backends.doctor import examine
+    from sparring.store.store import choose_store
+
+    flags = {"backend": backend, "namespace": namespace}
+    if source:
+        recipe, uri = _load(source, overrides, profile, store, False, **flags)
+        findings = list(examine(recipe, recipe.cluster, uri, host))
+    else:
+        findings = list(examine(None, _cluster(profile, **flags), choose_store(store), host))
+    healthy = all(finding.status != "failed" for finding in findings)
+
+    def show(console: "Console") -> None:
+        from rich.table import Table
+        from rich.text import Text
+
+        colours = {"ok": "green", "warning": "yellow", "failed": "red"}
+        table = Table.grid(padding=(0, 2))
+        for _ in range(3):
+            table.add_column(overflow="fold")
+        for finding in findings:
+            text = finding.detail + (f"\nFix: {finding.fix}" if finding.fix else "")
+            table.add_row(Text(finding.status, colours[finding.status]), finding.check, Text(text))
+        console.print(table)
+
+    emit(as_json, {"ok": healthy, "findings": [asdict(finding) for finding in findings]}, show)
+    if not healthy:
+        raise typer.Exit(1)
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _load(
+    source: str,
+    overrides: list[str] | None,
+    profile: str | None,
+    store: str | None,
+    smoke: bool,
+    **flags: str | None,
+) -> tuple["Recipe", str]:
+    from sparring.recipe.loading import load_recipe
+    from sparring.store.store import choose_store
+
+    given = [f"cluster.{key}={value}" for key, value in flags.items() if value]
+    recipe = load_recipe(source, [*(overrides or []), *given], smoke=smoke, profile=profile)
+    return recipe, choose_store(store, recipe.store)
+
+
+def _prepare(recipe: "Recipe", store: str, host: str | None) -> tuple[str, "Backend"]:
+    """Everything that can be refused here is refused before the server is contacted."""
+    from sparring.backends.base import backend_of
+    from sparring.backends.findings import require_fit
+
+    require_fit(recipe, store)
+    backend = backend_of(recipe.cluster)
+    return backend.compile(recipe, store), backend(recipe.cluster, host)
+
+
+def _cluster(profile: str | None, **flags: str | None) -> "Cluster":
+    """The cluster settings of a command that takes no recipe."""
+    from sparring.recipe.loading.files import with_profile
+    from sparring.recipe.loading.nodes import Node, Origin
+    from sparring.recipe.loading.validation import validate
+    from sparring.recipe.schema import Recipe
+
+    given = {key: value for key, value in flags.items() if value}
+    blank = Node.of({"name": "none", "method": "none", "cluster": given}, Origin("--namespace"))
+    return validate(Recipe, with_profile(blank, profile), profile or "--namespace").cluster
+
+
+def _connect(host: str | None, profile: str | None, **flags: str | None) -> "Backend":
+    from sparring.backends.base import backend_of
+
+    cluster = _cluster(profile, **flags)
+    return backend_of(cluster)(cluster, host)
+
+
+def _row(found: "Schedule") -> dict[str, Any]:
+    from sparring.backends.cron import next_times
+
+    times = next_times(found.cron, datetime.now(UTC)) if found.active else []
+    row = {key: value for key, value in asdict(found).items() if key != "active"}
+    state = "active" if found.active else "paused"
+    return row | {"state": state, "next": [time.isoformat() for time in times]}
+
+
+def _readable(time: str) -> str:
+    return f"{datetime.fromisoformat(time):%a %Y-%m-%d %H:%M} UTC"
+
+
+def _show(schedules: list["Schedule"], as_json: bool) -> None:
+    rows = [_row(found) for found in schedules]
+
+    def show(console: "Console") -> None:
+        from rich.table import Table
+
+        table = Table("line", "cron", "state", "next", "store", box=None, pad_edge=False)
+        for row in rows:
+            upcoming = _readable(row["next"][0]) if row["next"] else "-"
+            table.add_row(row["line"], row["cron"], row["state"], upcoming, row["store"])
+        console.print(table if rows else "No line is scheduled.")
+
+    emit(as_json, rows, show)

@@ -1,0 +1,74 @@
+"""How a run went, judged from the store. An orchestrator may add causes, but never the verdict."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sparring.loop.run import RunRecord
+from sparring.store.line import Line
+from sparring.store.outcomes import (
+    Activity,
+    Failure,
+    failures,
+    last_outcome,
+    open_runs,
+    outcome_summary,
+)
+
+_CAUSES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Testimony:
+    """What an orchestrator saw of a run, such as a pod that died without a word."""
+
+    failures: Sequence[Failure] = ()
+    cancelled: bool = False
+
+
+def has_succeeded(line: Line, run_id: str) -> bool:
+    record = RunRecord.find(line.store, run_id)
+    decided = record and line.find(record.last, "promote")
+    if not (record and decided and decided.run_id == run_id):
+        return False
+    return "abandoned" not in line.manifest(record.last, "train").summary
+
+
+def judge(line: Line, run_id: str, activity: Activity | None, seen: Testimony) -> dict[str, Any]:
+    """The `state` of a run that is over and, unless it succeeded, `cause` and `failed_steps`."""
+    news: dict[str, Any] = {"line": line.name, "run_id": run_id}
+    if has_succeeded(line, run_id):
+        return news | {"state": "succeeded"}
+    failed = list(seen.failures) or _stored_failures(line, run_id, activity)
+    return news | {
+        "state": "cancelled" if seen.cancelled else "failed",
+        "cause": "; ".join(map(str, failed[:_CAUSES_SHOWN])),
+        "failed_steps": [failure.step for failure in failed],
+    }
+
+
+def last_run(line: Line) -> dict[str, Any] | None:
+    """The newest run, also if it has had no report: it may be under way, terminated or retried."""
+    outcome = last_outcome(line)
+    activity = next(reversed(open_runs(line).values()), None)
+    if not activity or (outcome and outcome.created > activity.when and not activity.is_alive()):
+        return outcome_summary(outcome) if outcome else None
+    news = judge(line, activity.run_id, activity, Testimony()) | {"ended": activity.when}
+    if news["state"] == "succeeded" or activity.failed:
+        return news
+    if not activity.is_alive():
+        return news | {"state": "stopped"}
+    running = {"state": "running", "step": activity.step, "progress": activity.progress}
+    return {"line": line.name, "run_id": activity.run_id, "ended": None} | running
+
+
+def _stored_failures(line: Line, run_id: str, activity: Activity | None) -> list[Failure]:
+    """Those of the step that the run ended in. Earlier ones were overcome by a retry."""
+    if activity is None:
+        return [Failure(step="ingest", cause="it never started.")]
+    step = activity.step.partition(",")[0]
+    own = [each for each in failures(line, run_id) if each.step.partition(",")[0] == step]
+    if own and (activity.failed or step != activity.step):
+        return own
+    cause = f"no sign of life since {activity.when}: the run was stopped or killed in or after it."
+    return [Failure(step=activity.step, cause=cause)]

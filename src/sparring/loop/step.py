@@ -1,0 +1,160 @@
+"""Doing one step. Run as a module, this is the process that does steps for a supervisor."""
+
+import faulthandler
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sparring.errors import ConflictError, InputError, SparringError
+from sparring.gc_tuning import collect_less_often
+from sparring.loop.abandon import AbandonedError
+from sparring.loop.generation import open_generation
+from sparring.loop.graph import title
+from sparring.loop.run import Run, on_cluster
+from sparring.recipe.batch_checks import require_batch_fits_cluster
+from sparring.recipe.loading import recipe_from_json
+from sparring.recipe.schema import Recipe
+from sparring.reporting import events
+
+GRACE_SECONDS = 60
+"""How long a step that was told to stop has to save, before it is killed with all it started."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One execution of a step of the graph."""
+
+    stage: str
+    store: str
+    run_id: str
+    recipe: Recipe
+    offset: int | None = None
+    shard: int | None = None
+
+    @property
+    def title(self) -> str:
+        return title(self.recipe, self.stage, self.offset, self.shard)
+
+    @property
+    def label(self) -> str:
+        """Its name in events: `train`, `collect 2`."""
+        several = self.stage == "collect" and self.recipe.collect.shards > 1
+        return f"{self.stage} {self.shard}" if several else self.stage
+
+    def dumps(self) -> str:
+        return json.dumps(vars(self) | {"recipe": self.recipe.to_json()})
+
+    @classmethod
+    def loads(cls, text: str) -> "Task":
+        task = cls(**json.loads(text))
+        return replace(task, recipe=recipe_from_json(task.recipe))  # type: ignore[arg-type]
+
+
+def perform(task: Task) -> None:
+    """Any stage but the report, in this process. Stages are imported late: some need no JAX."""
+    if task.stage == "ingest":
+        _ingest(task)
+        return
+    assert task.offset is not None
+    run = Run.load(task.store, task.run_id)
+    work = open_generation(run, task.offset)
+    if task.recipe.cluster.step(task.stage, work.recipe.train.hosts).accelerator:
+        from sparring.learner import devices
+
+        devices.configure(work.recipe)
+        devices.require_promised(task.stage)
+    if task.stage == "collect":
+        from sparring.loop.stages.collect import collect
+
+        collect(work, task.shard or 0, run.recipe.collect.shards)
+    elif task.stage == "train":
+        from sparring.loop.stages.train import train
+
+        train(work, run)
+    elif task.stage == "evaluate":
+        from sparring.loop.stages.evaluate import evaluate
+
+        events.emit("verdict", **_pick(evaluate(work).summary, "scores", "verdict"))
+    else:
+        from sparring.loop.stages.promote import promote, publish
+
+        row = promote(work).summary
+        publish(work, row)
+        if work.number == 1:
+            events.emit("row", row=work.line.manifest(0, "promote").summary)
+        events.emit("row", row=row)
+
+
+def failure_fields(error: BaseException) -> dict[str, Any]:
+    """The fields of a `failure` event. `final` says that another try would end the same way."""
+    if isinstance(error, SparringError):
+        final = isinstance(error, InputError | ConflictError | AbandonedError)
+        return {"cause": str(error), "code": error.exit_code, "final": final}
+    cause = f"{type(error).__name__}: {error}"
+    if isinstance(error, SystemExit):
+        cause = f"its code called sys.exit({error.code!r})."
+    return {"cause": cause, "code": 1, "final": False}
+
+
+def _ingest(task: Task) -> None:
+    from sparring.loop.stages.ingest import begin
+
+    if on_cluster():  # A cloned run's overrides have not been through the compiler.
+        require_batch_fits_cluster(task.recipe)
+    run = begin(task.recipe, task.store, task.run_id)
+    run.save()
+    datasets = [each.summary for each in run.line.store.manifests(run.datasets)]
+    totals = {key: sum(each[key] for each in datasets) for key in ("episodes", "steps", "skipped")}
+    skipped = [entry for each in datasets for entry in each["first_skipped"]][:5]
+    jax = sys.modules.get("jax")
+    device = jax.default_backend() if jax else "cpu"
+    events.emit(
+        "begun", run_id=run.id, first=run.first, data=totals, skipped=skipped, device=device
+    )
+
+
+def _pick(fields: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: fields[key] for key in keys}
+
+
+def _read_tasks(tasks: "queue.Queue[str]", source: int) -> None:
+    """The pipe closes when the supervisor dies, and then this process must not live on."""
+    with os.fdopen(source) as lines:
+        for line in lines:
+            tasks.put(line.strip())
+            if not line.strip():
+                return
+    os.kill(os.getpid(), signal.SIGTERM)
+    tasks.put("")
+    time.sleep(GRACE_SECONDS)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main() -> int:
+    """Performs a task for each line of input, up to an empty line or the first failure."""
+    collect_less_often()
+    faulthandler.enable()
+    tasks: queue.Queue[str] = queue.Queue()
+    threading.Thread(target=_read_tasks, args=(tasks, os.dup(0)), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    while text := tasks.get():
+        try:
+            perform(Task.loads(text))
+        except BaseException as error:  # noqa: BLE001 (it is passed on, as an event)
+            if not (isinstance(error, SparringError) and on_cluster()):
+                traceback.print_exc()
+            events.emit("answer", pid=os.getpid(), failure=failure_fields(error))
+            return 1
+        events.emit("answer", pid=os.getpid())
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

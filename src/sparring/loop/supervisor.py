@@ -1,0 +1,268 @@
+"""Runs steps in warm child processes, and stores the true cause however one of them ends.
+
+It imports no JAX and none of the user's training code, so no crash or hang takes it along.
+"""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+
+from sparring.errors import SparringError, TerminatedError
+from sparring.loop.run import Run, on_cluster, provenance
+from sparring.loop.step import GRACE_SECONDS, Task, failure_fields
+from sparring.recipe.batch_checks import core_count, cpu_device_count
+from sparring.recipe.loading import recipe_from_json
+from sparring.reporting import events
+from sparring.signals import handling_stop_signals
+from sparring.store.line import Line
+from sparring.store.outcomes import HEARTBEAT_SECONDS, Activity, record_failure, write_activity
+from sparring.store.store import Store
+
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.01
+
+
+class StepError(SparringError):
+    """A step has failed. Its cause is in the store already."""
+
+    def __init__(self, failure: events.Event) -> None:
+        super().__init__(f"{failure['step']}: {failure['cause']}")
+        self.step, self.generation = failure["step"], failure["generation"]
+        self.cause, self.exit_code, self.final = failure["cause"], failure["code"], failure["final"]
+
+
+@dataclass
+class _Child:
+    process: "subprocess.Popen[bytes]"
+    devices: int
+    """JAX fixes a process's number of CPU devices at its first computation."""
+    task: Task | None = None
+    generation: int | None = None
+    oom_kills: int = 0
+    """The machine's count when the task began."""
+
+    def send(self, line: str) -> None:
+        assert self.process.stdin
+        with suppress(BrokenPipeError):  # It has died, which the next poll tells.
+            self.process.stdin.write(f"{line}\n".encode())
+
+    def end(self, patience: float) -> None:
+        """Lets it leave in order, then kills whatever is left of its process group."""
+        self.send("")
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(patience)
+        with suppress(ProcessLookupError, PermissionError):  # macOS says so of a dead group.
+            os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.communicate()
+
+
+@contextmanager
+def supervising(
+    events_file: Path,
+    listen: events.Listener,
+    log: IO[bytes] | None = None,
+    environment: Mapping[str, str] = os.environ,
+) -> Iterator["Supervisor"]:
+    """SIGTERM and Ctrl-C ask the running steps to save and stop. A second Ctrl-C kills them."""
+    events_file.touch()
+    with events_file.open("rb") as stream, events.sent_to(events_file):
+        stream.seek(0, os.SEEK_END)
+        variables = {events.VARIABLE: str(events_file), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
+        supervisor = Supervisor(stream, listen, log, {**environment, **variables})
+        try:
+            with handling_stop_signals(supervisor.stop):
+                yield supervisor
+        finally:
+            supervisor.close()
+
+
+class Supervisor:
+    def __init__(
+        self, stream: IO[bytes], listen: events.Listener, log: IO[bytes] | None, env: dict[str, str]
+    ) -> None:
+        self.stopping = False
+        self._tail = events.Tail(stream)
+        self._listen, self._log, self._env = listen, log, env
+        self._children: list[_Child] = []
+        self._kill_at = float("inf")
+        self._shareable = False
+        """Whether steps compute on the CPU. Two processes would fight over an accelerator."""
+        self._progress: tuple[int, int] | None = None
+        self._beat = 0.0
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        """Runs the shards of one step, side by side if cores are free. Raises `StepError`."""
+        generation, devices = _setting(tasks[0])
+        width = max(core_count() // devices, 1) if self._shareable else 1
+        for child in [each for each in self._children if each.devices != devices]:
+            self._dismiss(child, GRACE_SECONDS)
+        waiting, failed = list(tasks), list[SparringError]()
+        while (busy := [child for child in self._children if child.task]) or waiting:
+            if waiting and (failed or self.stopping):
+                waiting.clear()
+                failed.append(TerminatedError(f"The run was stopped before {tasks[0].title}."))
+            elif waiting and len(busy) < width:
+                self._start(waiting.pop(0), generation, devices)
+            else:
+                failed += self._poll(busy)
+        if failed:
+            raise failed[0]
+
+    def run_here(self, task: Task, work: Callable[[], T]) -> T:
+        """A step that runs none of the user's code."""
+        events.emit("start", step=task.label, generation=None, pid=os.getpid())
+        self._relay()
+        result = self.check(task, work)
+        events.emit("end", step=task.label, generation=None)
+        return result
+
+    def check(self, task: Task, work: Callable[[], T]) -> T:
+        """Work whose failure is the task's."""
+        try:
+            return work()
+        except Exception as error:
+            raise self._fail(task, None, failure_fields(error)) from error
+
+    def stop(self, number: int, frame: object = None) -> None:
+        if self.stopping and number == signal.SIGINT:
+            self._kill_at = 0
+        self.stopping = True
+        self._kill_at = min(self._kill_at, time.monotonic() + GRACE_SECONDS)
+        for child in self._children:
+            child.process.terminate()
+
+    def release(self) -> None:
+        """No more tasks will come, so the children may begin to leave."""
+        for child in self._children:
+            child.send("")
+
+    def close(self) -> None:
+        for child in list(self._children):
+            self._dismiss(child, 0 if child.task else GRACE_SECONDS)
+        self._relay()
+
+    def _start(self, task: Task, generation: int | None, devices: int) -> None:
+        child = next((each for each in self._children if not each.task), None)
+        if child is None:
+            # -P, since the user's folder may hold a `random.py`.
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "sparring.loop.step"],
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                env=self._env,
+                process_group=0,
+            )
+            self._children.append(child := _Child(process, devices))
+        child.task, child.generation, child.oom_kills = task, generation, _oom_kills()
+        events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
+        self._progress = None
+        self._heartbeat(task)
+        child.send(task.dumps())
+
+    def _poll(self, busy: list[_Child]) -> list[SparringError]:
+        time.sleep(_POLL_SECONDS)
+        # In this order, or a child's last answer could be missed.
+        codes = [child.process.poll() for child in busy]
+        answers = self._relay()
+        failed: list[SparringError] = []
+        for child, code in zip(busy, codes, strict=True):
+            task, answer = child.task, answers.get(child.process.pid)
+            assert task
+            if answer and "failure" not in answer:
+                child.task = None
+                events.emit("end", step=task.label, generation=child.generation)
+            elif answer or code is not None:
+                failure = answer["failure"] if answer else self._post_mortem(child, code or 0)
+                self._dismiss(child, 5)
+                failed.append(self._fail(task, child.generation, failure))
+            elif time.monotonic() > self._kill_at:
+                child.process.kill()
+            elif time.monotonic() - self._beat > HEARTBEAT_SECONDS:
+                self._heartbeat(task)
+        return failed
+
+    def _relay(self) -> dict[int, events.Event]:
+        """Passes new events on, and returns the children's answers by their process ids."""
+        answers = {}
+        for event in self._tail.read():
+            if event["event"] == "answer":
+                answers[event["pid"]] = event
+                continue
+            if event["event"] == "progress":
+                self._progress = (event["done"], event["total"])
+            elif event["event"] == "begun":
+                self._shareable = event["device"] == "cpu"
+            self._listen(event)
+        return answers
+
+    def _heartbeat(self, task: Task) -> None:
+        self._beat = time.monotonic()
+        try:
+            activity = Activity.now(task.run_id, task.title, progress=self._progress)
+            write_activity(line_of(task), activity)
+        except SparringError as error:
+            events.warn(f"`sparring status` will not see that this run is alive: {error}")
+
+    def _post_mortem(self, child: _Child, code: int) -> dict[str, Any]:
+        assert child.task
+        if self.stopping:
+            cause = "it was told to stop."
+        elif code == -signal.SIGKILL and _oom_kills() > child.oom_kills:
+            cause = out_of_memory(child.task.stage if on_cluster() else None)
+        elif code < 0:
+            cause = f"killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})."
+        else:
+            cause = f"its process exited with status {code} before the work was done."
+        return {"cause": cause, "code": 1, "final": False}
+
+    def _fail(self, task: Task, generation: int | None, failure: dict[str, Any]) -> StepError:
+        failure |= {"step": task.label, "generation": generation}
+        events.emit("failure", **failure)
+        try:
+            origin = provenance(task.recipe, task.run_id)
+            record_failure(line_of(task), origin, task.title, failure["cause"])
+        except SparringError as error:
+            events.warn(f"The failure could not be recorded in the store: {error}")
+        return StepError(failure)
+
+    def _dismiss(self, child: _Child, patience: float) -> None:
+        self._children.remove(child)
+        child.end(patience)
+
+
+def line_of(task: Task) -> Line:
+    return Line(Store.open(task.store), task.recipe.name)
+
+
+def out_of_memory(stage: str | None) -> str:
+    more = f"Raise cluster.{stage}.memory" if stage else "Free some"
+    return f"out of memory. {more}, or use a smaller batch or network."
+
+
+def _setting(task: Task) -> tuple[int | None, int]:
+    """The task's generation, and the CPU devices that it will ask JAX for."""
+    if task.offset is None:
+        return None, cpu_device_count(task.recipe, task.recipe.train.hosts)
+    run = Run.load(task.store, task.run_id)
+    plan = run.line.find(run.first + task.offset, "plan")
+    recipe = recipe_from_json(plan.recipe) if plan else run.recipe
+    return run.first + task.offset, cpu_device_count(recipe)
+
+
+def _oom_kills() -> int:
+    """How many processes Linux has killed for lack of memory, in any container."""
+    with suppress(FileNotFoundError):
+        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(found[1])
+    return 0
