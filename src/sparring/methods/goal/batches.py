@@ -8,12 +8,12 @@ import numpy as np
 from sparring.errors import InputError
 from sparring.experience.columns import ColumnChunk, Episodes
 from sparring.experience.mixture import Examples, Mixture, Sources
-from sparring.learner.devices import core_count
 from sparring.methods.goal import pictures
 from sparring.methods.goal.data_settings import Data, Goals
 from sparring.methods.goal.goals import goal_frames, usable
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature
+from sparring.recipe.batch_checks import core_count
 from sparring.seeds import Seed
 from sparring.store.store import Store
 
