@@ -24,9 +24,9 @@ Progress = Iterator[tuple[Any, float]]
 def generations(recipe: Recipe, store: str) -> Progress:
     """The real collect and train stages, storing and loading included, with no tournament."""
     from sparring.learner.stopwatch import Stopwatch
-    from sparring.loop.abandon import abandon
     from sparring.loop.checkpoints import load_checkpoint
     from sparring.loop.generation import open_generation
+    from sparring.loop.stages.abandon import abandon
     from sparring.loop.stages.train import train
     from tests.support.loop import start
 

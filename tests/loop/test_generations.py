@@ -7,8 +7,8 @@ import pytest
 
 from sparring.errors import ConflictError, InputError, SparringError
 from sparring.learner.checkpoint import read_arrays
-from sparring.loop.abandon import abandon_unfinished
 from sparring.loop.generation import open_generation
+from sparring.loop.stages.abandon import abandon_unfinished
 from sparring.loop.stages.collect import collect
 from sparring.loop.stages.ingest import begin
 from sparring.loop.stages.promote import promote

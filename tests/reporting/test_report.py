@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 
-from sparring.loop.abandon import abandon
+from sparring.loop.stages.abandon import abandon
 from sparring.reporting.page import replays
 from sparring.reporting.page.charts import Chart, Curve, Point
 from sparring.reporting.page.markdown import summary_markdown

@@ -132,7 +132,7 @@ def abandon(
     as_json: JsonOption = False,
 ) -> None:
     """Give up a line's unfinished generation, so that the next run plans afresh."""
-    from sparring.loop.abandon import abandon_unfinished
+    from sparring.loop.stages.abandon import abandon_unfinished
     from sparring.store.line import Line
 
     number = abandon_unfinished(Line(open_store(store), line), reason)

@@ -14,10 +14,10 @@ from typing import Any
 
 from sparring.errors import ConflictError, InputError, SparringError
 from sparring.gc_tuning import collect_less_often
-from sparring.loop.abandon import AbandonedError
 from sparring.loop.generation import open_generation
 from sparring.loop.graph import title
 from sparring.loop.run import Run, on_cluster
+from sparring.loop.stages.abandon import AbandonedError
 from sparring.recipe.batch_checks import require_batch_fits_cluster
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe

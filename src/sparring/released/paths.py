@@ -91,7 +91,7 @@ MOVED = {
     "reporting.wandb_sink": "reporting.trackers.wandb",
     "reporting.wandb_worker": "reporting.trackers.wandb_worker",
     "stages": "loop.stages",
-    "stages.abandon": "loop.abandon",
+    "stages.abandon": "loop.stages.abandon",
     "stages.begin": "loop.stages.ingest",
     "stages.bench": "tools.bench",
     "stages.checkpoints": "loop.checkpoints",

@@ -16,9 +16,14 @@ from sparring.learner.loop import Hooks, Loop
 from sparring.learner.metrics import DivergedError, Row, final_losses, total_seconds
 from sparring.learner.snapshots import Snapshots
 from sparring.learner.state import State
-from sparring.loop.abandon import AbandonedError, abandon, copy_checkpoint, require_not_abandoned
 from sparring.loop.generation import Generation
 from sparring.loop.run import Run
+from sparring.loop.stages.abandon import (
+    AbandonedError,
+    abandon,
+    copy_checkpoint,
+    require_not_abandoned,
+)
 from sparring.loop.stages.collect import collect
 from sparring.methods.base import Method, build_method
 from sparring.reporting.trackers.wandb import wandb_log

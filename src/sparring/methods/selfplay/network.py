@@ -13,7 +13,7 @@ from sparring.games.go import rules
 from sparring.games.go.rules import Boards
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.layers import SAMPLED, Trunk, pool
-from sparring.methods.selfplay.settings import Env, Network, SelfPlayRecipe
+from sparring.methods.selfplay.settings import Env, SelfPlayModel, SelfPlayRecipe
 from sparring.networks.cpu import fast_conv
 
 CERTAIN = 100.0
@@ -86,7 +86,7 @@ def result_value(margin: jax.Array, winner: jax.Array, points: int, reward: str)
 class Model:
     """Compared by value, so that equal models share what JAX has traced."""
 
-    _network: Network
+    _network: SelfPlayModel
     _env: Env
     _dtype: Any
     _fast_conv: bool
