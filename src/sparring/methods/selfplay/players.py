@@ -101,7 +101,8 @@ def expand(
     # Past the end of a game the sides only take turns, so its value alternates as ever.
     ended = before._replace(to_play=-before.to_play)
     after = rules.select(before.over, ended, rules.play(before, actions))
-    return after, *model.assess(params, after)
+    logits, value = model.assess(params, after)
+    return after, logits, value
 
 
 def _sample(logits: jax.Array, temperature: float, key: jax.Array) -> Choice:
