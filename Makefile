@@ -38,7 +38,7 @@ schedule: $(INSTALLED) ## Retrain on HOST at the times in CRON
 images: ## Build the component images (REGISTRY=, TAG=, VARIANTS=, PUSH=1)
 	@images/build
 
-bench: $(INSTALLED) $(PEERS)/installed ## Time Sparring beside its peers
+bench: $(INSTALLED) $(if $(findstring --beside,$(ARGS)),,$(PEERS)/installed) ## Time Sparring beside its peers
 	@PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.speed $(ARGS)
 
 lint: $(INSTALLED) ## Check style, types and the order of imports

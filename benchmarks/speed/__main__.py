@@ -1,4 +1,4 @@
-"""python -m benchmarks.speed [MEASURE ...] [--rounds 3] [--json FILE]"""
+"""python -m benchmarks.speed [MEASURE ...] [--rounds 3] [--json FILE] [--beside CHECKOUT]"""
 
 import argparse
 import importlib
@@ -6,14 +6,25 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from benchmarks.speed.harness import cores
+from benchmarks import tables
+from benchmarks.speed import beside
+from benchmarks.speed.harness import Row, cores
 from sparring.reporting.units import number
 from sparring.user_cache import compilation_cache
 
 MEASURES = ("selfplay", "strength", "learning", "ppo", "overhead", "startup")
+
+
+def beside_peers(measures: list[str], rounds: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(prefix="sparring-") as cache:
+        os.environ["XDG_CACHE_HOME"] = cache  # So that the first compilation is a cold one.
+        os.environ.update(compilation_cache())
+        for name in measures or MEASURES:
+            yield from importlib.import_module(f"benchmarks.speed.{name}").rows(rounds)
 
 
 def main() -> None:
@@ -21,27 +32,30 @@ def main() -> None:
     parser.add_argument("measures", nargs="*", help=f"any of {', '.join(MEASURES)}; default: all")
     parser.add_argument("--rounds", type=int, default=3, help="repeats, or seeds")
     parser.add_argument("--json", type=Path, default=Path("bench.json"), metavar="FILE")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help=beside.__doc__)
     arguments = parser.parse_args()
-    if unknown := set(arguments.measures) - set(MEASURES):
-        parser.error(f"there is no measure {min(unknown)!r}. Choose from {', '.join(MEASURES)}")
-    if arguments.rounds < 1:
+    other, rounds = arguments.beside, arguments.rounds
+    known = (*MEASURES, "smoke") if other else MEASURES
+    if unknown := set(arguments.measures) - set(known):
+        parser.error(f"there is no measure {min(unknown)!r}. Choose from {', '.join(known)}")
+    if rounds < 1:
         parser.error("--rounds must be at least 1")
+    if other and not (other / beside.PYTHON).exists():
+        parser.error(f"{other} has no {beside.PYTHON}. Run `make install` there")
 
-    rows = []
-    print("| Measure | Sparring | Peer | Ratio (least to most) | Target | Met |")
-    print("| --- | --- | --- | --- | --- | --- |", flush=True)
-    with tempfile.TemporaryDirectory(prefix="sparring-") as cache:
-        os.environ["XDG_CACHE_HOME"] = cache  # So that the first compilation is a cold one.
-        os.environ.update(compilation_cache())
-        for name in arguments.measures or MEASURES:
-            for row in importlib.import_module(f"benchmarks.speed.{name}").rows(arguments.rounds):
-                rows.append(found := row.summary())
-                sides = " | ".join(number(median(found[side])) for side in ("ours", "peer"))
-                ratio = "{:.2f} ({:.2f} to {:.2f})".format(found["ratio"], *found["spread"])
-                met = "yes" if found["met"] else "no"
-                print(f"| {row.measure} | {sides} | {ratio} | {found['target']} | {met} |")
-                print(f"{name}: {json.dumps(row.details)}", file=sys.stderr, flush=True)
-                arguments.json.write_text(json.dumps({"cores": len(cores()), "rows": rows}))
+    if other:
+        rows = beside.rows(other.resolve(), arguments.measures, rounds)
+    else:
+        rows = beside_peers(arguments.measures, rounds)
+    tables.header("Measure", "Sparring", str(other or "Peer"), "Ratio (least to most)")
+    summaries = []
+    for row in rows:
+        summaries.append(found := row.summary())
+        ratio = "{:.2f} ({:.2f} to {:.2f})".format(found["ratio"], *found["spread"])
+        tables.row(row.measure, number(median(row.ours)), number(median(row.peer)), ratio)
+        if row.details:
+            print(json.dumps(row.details), file=sys.stderr, flush=True)
+        arguments.json.write_text(json.dumps({"cores": len(cores()), "rows": summaries}))
 
 
 if __name__ == "__main__":

@@ -30,10 +30,8 @@ class Row:
     measure: str
     ours: list[float]
     peer: list[float]
-    target: float
-    bound: str = "at least"
-    """Of the ratio, which is `ours / peer` unless `inverse`."""
     inverse: bool = False
+    """Whether the ratio is `peer / ours`."""
     details: dict[str, Any] = field(default_factory=dict)
 
     def summary(self) -> dict[str, Any]:
@@ -46,7 +44,5 @@ class Row:
             "peer": self.peer,
             "ratio": ratio,
             "spread": [min(ratios), max(ratios)],
-            "target": f"{self.bound} {self.target:.2g}",
-            "met": ratio >= self.target if self.bound == "at least" else ratio <= self.target,
             "details": self.details,
         }

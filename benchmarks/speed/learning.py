@@ -27,10 +27,10 @@ def generations(recipe: Recipe, store: str) -> Progress:
     from sparring.loop.checkpoints import load_checkpoint
     from sparring.loop.generation import open_generation
     from sparring.loop.stages.abandon import abandon
+    from sparring.loop.stages.ingest import begin
     from sparring.loop.stages.train import train
-    from tests.support.loop import start
 
-    run = start(recipe, store)
+    run = begin(recipe, store, "benchmark")
     for offset in count():
         with Stopwatch() as watch:
             work = open_generation(run, offset)
@@ -102,4 +102,4 @@ def rows(rounds: int) -> list[Row]:
                 found[side.__name__].append(pool.submit(side, seed).result())
     seconds = ([run["seconds"] for run in runs] for runs in found.values())
     measure = "Seconds until the raw policy beats `random` on 7×7"
-    return [Row(measure, *seconds, 3.0, inverse=True, details=found)]
+    return [Row(measure, *seconds, inverse=True, details=found)]

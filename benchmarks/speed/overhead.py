@@ -9,7 +9,7 @@ import tempfile
 from benchmarks.speed.harness import Row
 from benchmarks.speed.startup import SPARRING, seconds
 
-_NEXT_TO_NOTHING = [
+NEXT_TO_NOTHING = [
     "collect.games=2",
     "train.steps=1",
     "evaluate.pairs=2",
@@ -23,10 +23,8 @@ def _run(*overrides: str) -> float:
 
 
 def rows(rounds: int) -> list[Row]:
-    _run("generations=1", *_NEXT_TO_NOTHING)
+    _run("generations=1", *NEXT_TO_NOTHING)
     _run("generations=1")
-    pairs = [(_run(*_NEXT_TO_NOTHING), _run()) for _ in range(rounds)]
+    pairs = [(_run(*NEXT_TO_NOTHING), _run()) for _ in range(rounds)]
     idle, whole = map(list, zip(*pairs, strict=True))
-    return [
-        Row("Seconds of `make run` outside real work, and in all", idle, whole, 0.25, "at most")
-    ]
+    return [Row("Seconds of `make run` outside real work, and in all", idle, whole)]

@@ -17,8 +17,8 @@ def ours(environments: int) -> dict[str, float]:
 
     from sparring.learner.stopwatch import Stopwatch
     from sparring.loop.generation import open_generation
+    from sparring.loop.stages.ingest import begin
     from sparring.loop.stages.train import train
-    from tests.support.loop import start
 
     recipe = {
         "name": "ppo",
@@ -36,7 +36,7 @@ def ours(environments: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as store:
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as file:
             print(json.dumps(recipe), file=file, flush=True)
-            work = open_generation(start(load_recipe(file.name), store), 0)
+            work = open_generation(begin(load_recipe(file.name), store, "benchmark"), 0)
         with Stopwatch() as watch:
             trained = train(work)
         log = [json.loads(line) for line in work.store.read(trained, "metrics.jsonl").splitlines()]
@@ -90,7 +90,7 @@ def rows(rounds: int) -> list[Row]:
     found = []
     with process(cores()) as first, process(cores()) as second:
         for environments in (4, 64):
-            row = Row(f"PPO steps a second, {environments} environments", [], [], 1.0)
+            row = Row(f"PPO steps a second, {environments} environments", [], [])
             for _ in range(rounds):
                 for pool, side, figures in ((first, ours, row.ours), (second, peer, row.peer)):
                     result = pool.submit(side, environments).result()

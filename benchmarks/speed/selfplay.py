@@ -18,11 +18,11 @@ _MIDDLE_GAME = 30
 def collect_stage(seed: int) -> dict[str, float]:
     from sparring.loop.generation import open_generation
     from sparring.loop.stages.collect import collect
-    from tests.support.loop import start
+    from sparring.loop.stages.ingest import begin
 
     overrides = [f"collect.games={GAMES_PER_CORE * len(cores())}", "collect.shards=1"]
     with tempfile.TemporaryDirectory() as store:
-        run = start(load_recipe(RECIPE, [*overrides, f"seed={seed}"]), store)
+        run = begin(load_recipe(RECIPE, [*overrides, f"seed={seed}"]), store, "benchmark")
         return collect(open_generation(run, 0))[0].summary
 
 
@@ -66,24 +66,21 @@ def rows(rounds: int) -> list[Row]:
     with ExitStack() as stack:
         ours = stack.enter_context(process(cores()))
         peers = {
-            "as one process": ([stack.enter_context(process(cores()))], 3.0),
-            "with a process on each core": (
-                [stack.enter_context(process([core])) for core in cores()],
-                1.5,
-            ),
+            "as one process": [stack.enter_context(process(cores()))],
+            "with a process on each core": [stack.enter_context(process([c])) for c in cores()],
         }
         found, best = {}, {}
-        for name, (pools, target) in peers.items():
+        for name, pools in peers.items():
             compiling = [together(pools, peer_compile_seconds, n)[0] for n in PEER_BATCHES]
             tried = {n: sum(together(pools, peer_moves_per_s, n, 2)) for n in PEER_BATCHES}
             best[name] = max(tried, key=tried.__getitem__)
             details = {"peer_by_batch": tried, "peer_compile_seconds": compiling[0]}
             measure = f"Searched moves a second, the peer {name}"
-            found[name] = Row(measure, [], [], target, details=details)
+            found[name] = Row(measure, [], [], details=details)
         for seed in range(rounds):
             summary = ours.submit(collect_stage, seed).result()
             for name, row in found.items():
                 row.details.setdefault("compile_seconds", summary["compile_seconds"])
                 row.ours.append(summary["moves_per_s"])
-                row.peer.append(sum(together(peers[name][0], peer_moves_per_s, best[name], 6)))
+                row.peer.append(sum(together(peers[name], peer_moves_per_s, best[name], 6)))
     return list(found.values())

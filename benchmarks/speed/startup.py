@@ -8,6 +8,7 @@ import time
 from benchmarks.speed.harness import Row
 
 SPARRING = (sys.executable, "-m", "sparring")
+COMMANDS = (["--help"], ["check", "go-small"], ["status", "go-small-smoke"])
 _IMPORTS = (sys.executable, "-c", "import jax, flax, orbax.checkpoint, kfp")
 
 
@@ -18,13 +19,12 @@ def seconds(*command: str) -> float:
 
 
 def rows(rounds: int) -> list[Row]:
-    commands = (["--help"], ["check", "go-small"], ["status", "go-small-smoke"])
-    found = [Row(f"Seconds for `sparring {c[0]}`", [], [], 1 / 3, "at most") for c in commands]
+    found = [Row(f"Seconds for `sparring {c[0]}`", [], []) for c in COMMANDS]
     with tempfile.TemporaryDirectory() as store:
         seconds(*SPARRING, "run", "go-small", "--smoke", "--store", store)
         for _ in range(3 * rounds):
             imports = seconds(*_IMPORTS)
-            for command, row in zip(commands, found, strict=True):
+            for command, row in zip(COMMANDS, found, strict=True):
                 row.ours.append(
                     seconds(*SPARRING, *command, *["--store", store] * (len(command) > 1))
                 )

@@ -66,7 +66,5 @@ def rows(rounds: int) -> list[Row]:
         "interval": [low, high],
         "raw_policy_against_random": against_random / (2 * PAIRS),
     }
-    # Two standard errors under an even match.
-    least = (games - 2 * games**0.5) / (games + 2 * games**0.5)
     measure = "Games won, the same network on both sides"
-    return [Row(measure, [sum(won)], [games - sum(won)], least, details=details)]
+    return [Row(measure, [sum(won)], [games - sum(won)], details=details)]
