@@ -2,8 +2,6 @@
 
 tabletop  `goal-tabletop` beside the same updates on its demonstrations alone, and two controls
 sample    both kinds of conditioning, with a small encoder, on a sample of Bridge V2 at PATH
-
-Learning goes through the real stages, called in this process.
 """
 
 import argparse
@@ -18,6 +16,8 @@ from typing import Any
 
 import sparring
 from benchmarks.tables import header, row
+from sparring.store.line import Line
+from sparring.store.store import Store
 from sparring.user_cache import compilation_cache
 
 EPISODES = 1000
@@ -30,10 +30,9 @@ SMALL = [
 
 @contextmanager
 def trained(recipe: Any) -> Iterator[Any]:
-    from tests.support.loop import run_generations
-
     with tempfile.TemporaryDirectory() as store:
-        yield run_generations(recipe, store, recipe.generations)
+        sparring.run(recipe, store)
+        yield Line(Store.open(store), recipe.name)
 
 
 def misled(policy: Any) -> Any:

@@ -7,6 +7,8 @@ installed (see docs/methods/goal.md); without it, only the first table is measur
 """
 
 import argparse
+import io
+import json
 import multiprocessing
 import resource
 import sys
@@ -25,6 +27,7 @@ import sparring
 from benchmarks.tables import header, listed, row
 
 EPISODES, FRAMES, SIZE, BATCH, SHUFFLE = 100, 40, 256, 64, 1000
+PER_SHARD = 20
 WEIGHTS = {"train": 0.8, "success": 0.2}
 OURS, PEER = "Sparring", "tf.data"
 WORK = {"Up to decoded batches": (False, 60), "With augmentation": (True, 12)}  # timed batches
@@ -42,23 +45,43 @@ def peak_megabytes() -> float:
 
 def make_data(folder: Path, episodes: int) -> float:
     """Every frame is another part of one texture. Returns the megabytes written."""
+    import tensorflow_datasets as tfds
     from PIL import Image
 
-    from tests.support.rlds import picture_file, write_dataset
+    from sparring.data.rlds.tfrecord import frame
 
     random = np.random.default_rng(0)
     coarse = Image.fromarray(random.integers(0, 256, (128, 128, 3), np.uint8))
     texture = np.asarray(coarse.resize((2048, 2048), Image.Resampling.BICUBIC))
 
-    def episode() -> dict[str, Any]:
-        corners = random.integers(0, 2048 - SIZE, (FRAMES, 2))
-        files = [picture_file(texture[y : y + SIZE, x : x + SIZE]) for y, x in corners]
-        state, action = random.random((2, FRAMES, 7), np.float32)
-        return {"observation": {"image_0": files, "state": state}, "action": action}
+    numbers = tfds.features.Tensor(shape=(7,), dtype=np.float32)
+    image = tfds.features.Image(shape=(SIZE, SIZE, 3), encoding_format="jpeg")
+    step = {"observation": {"image_0": image, "state": numbers}, "action": numbers}
+    features = tfds.features.FeaturesDict({"steps": tfds.features.Dataset(step)})
 
+    def picture(y: int, x: int) -> io.BytesIO:
+        file = io.BytesIO()
+        Image.fromarray(texture[y : y + SIZE, x : x + SIZE]).save(file, "JPEG", quality=95)
+        return io.BytesIO(file.getvalue())
+
+    def episode() -> bytes:
+        files = [picture(y, x) for y, x in random.integers(0, 2048 - SIZE, (FRAMES, 2))]
+        state, action = random.random((2, FRAMES, 7), np.float32)
+        steps = {"observation": {"image_0": files, "state": state}, "action": action}
+        return frame(features.serialize_example({"steps": steps}))
+
+    written, splits = folder / "made_up" / "1.0.0", []
+    written.mkdir(parents=True)
+    features.save_config(str(written))
     sizes = {split: round(weight * episodes) for split, weight in WEIGHTS.items()} | {"val": 1}
-    splits = {split: [episode() for _ in range(size)] for split, size in sizes.items()}
-    written = write_dataset(folder, "made_up", splits, per_shard=20)
+    for split, size in sizes.items():
+        lengths = [min(size - first, PER_SHARD) for first in range(0, size, PER_SHARD)]
+        for index, length in enumerate(lengths):
+            file = written / f"made_up-{split}.tfrecord-{index:05d}-of-{len(lengths):05d}"
+            file.write_bytes(b"".join(episode() for _ in range(length)))
+        splits.append({"name": split, "shardLengths": list(map(str, lengths))})
+    info = {"name": "made_up", "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
+    (written / "dataset_info.json").write_text(json.dumps(info))
     return sum(path.stat().st_size for path in written.iterdir()) / 1e6
 
 
@@ -69,11 +92,15 @@ def recipe_for(folder: Path) -> Any:
 
 def ingest(folder: Path) -> tuple[float, float]:
     """Frames a CPU second, and the peak of memory."""
+    from sparring.loop import datasets as stage
+    from sparring.loop.run import provenance
     from sparring.methods.goal import layouts  # noqa: F401 - importing TFDS is not timed
-    from tests.support.goal import ingested
+    from sparring.store.line import Line
+    from sparring.store.store import Store
 
-    started = time.process_time()
-    datasets = ingested(recipe_for(folder), folder / "store").datasets
+    started, recipe = time.process_time(), recipe_for(folder)
+    line = Line(Store.open(str(folder / "store")), recipe.name)
+    datasets = stage.ingest(line, recipe, provenance(recipe, "benchmark"), lambda *_: None)
     frames = sum(dataset.summary["steps"] for dataset in datasets)
     return frames / (time.process_time() - started), peak_megabytes()
 

@@ -50,17 +50,13 @@ def count(tree: Any) -> str:
 
 def final_score(name: str, kind: str, seed: int) -> float:
     """Of the last checkpoint, after all the recipe's updates in one generation."""
-    from sparring.store.generations import read_rows
-    from tests.support.loop import run_generations
-
     whole = sparring.load_recipe(name)
     updates = whole.generations * whole.train.steps
     recipe = sparring.load_recipe(
-        name, [f"model.kind={kind}", f"seed={seed}", f"train.steps={updates}"]
+        name, [f"model.kind={kind}", f"seed={seed}", f"train.steps={updates}", "generations=1"]
     )
     with tempfile.TemporaryDirectory() as store:
-        line = run_generations(recipe, store)
-        return read_rows(line, line.registry())[-1].scores[recipe.env.score]
+        return sparring.run(recipe, store)["generations"][-1]["scores"][recipe.env.score]
 
 
 def tmaze(kinds: list[str], seeds: int) -> None:

@@ -15,10 +15,18 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from itertools import product
 from pathlib import Path
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from tests.support.metagradient import chain_curves
+from sparring import load_recipe
+from sparring.envs.discounting_chain.environment import REWARDS
+from sparring.learner.trainer import Step
+from sparring.methods.base import build_method
+from sparring.methods.metagradient.hyper import current
+from sparring.seeds import Seed
 
 UPDATES, EVERY, SEEDS = 10_000, 50, range(5)
 VARIANTS = list(product(("mgrl", "bmg"), (True, False)))
@@ -28,12 +36,37 @@ PUBLISHED = {True: {"discount": 1.0, "return": 1.035}, False: {"discount": 0.9, 
 Curves = dict[str, np.ndarray]  # [seeds, points]
 
 
+def train(overrides: list[str]) -> Curves:
+    """All seeds as one program. The return is the policy's exact expectation."""
+    method: Any = build_method(load_recipe("meta-chain", overrides))
+
+    def point(state: Any) -> dict[str, jax.Array]:
+        discount = current(method.recipe, state.extra.hyper).discount
+        start = method.agent.policy(state.params, method.env.first_observation()[None], discount)
+        return {"discount": discount, "return": jax.nn.softmax(start.logits[0]) @ np.array(REWARDS)}
+
+    def one_seed(key: jax.Array) -> Any:
+        def update(now: Any, count: jax.Array) -> Any:
+            step = Step(jax.random.fold_in(key, 2 + count), count)
+            return method.updates.update(*now, None, step)[:2], None
+
+        state = method.initial_state(jax.random.fold_in(key, 0))
+        (state, _), curves = jax.lax.scan(
+            lambda now, counts: (jax.lax.scan(update, now, counts)[0], point(now[0])),
+            (state, method.updates.begin(state, jax.random.fold_in(key, 1))),
+            jnp.arange(UPDATES).reshape(-1, EVERY),
+        )
+        return jax.tree.map(jnp.append, curves, point(state))
+
+    return jax.device_get(jax.jit(jax.vmap(one_seed))(jnp.stack([Seed(n).key() for n in SEEDS])))
+
+
 def measure(algorithm: str, outer_critic: bool, folder: Path) -> Curves:
     file = folder / f"{algorithm}-{'outer' if outer_critic else 'plain'}.npz"
     if not file.exists():
         started = time.process_time()
         overrides = [f"meta.algorithm={algorithm}", f"meta.outer_critic={outer_critic}".lower()]
-        curves = chain_curves(overrides, SEEDS, UPDATES, EVERY)
+        curves = train(overrides)
         np.savez(file, seconds=time.process_time() - started, **curves)
     return dict(np.load(file))
 

@@ -10,7 +10,7 @@ import os
 import time
 from typing import Any
 
-from tests.support import sparring_json
+import sparring
 
 RECIPE = "meta-snake-published"
 TURN = 730
@@ -20,7 +20,7 @@ PUBLISHED_UPDATES = 29_200
 def turn(store: str, overrides: list[str]) -> dict[str, Any]:
     settings = ["generations=1", f"train.steps={TURN}", "cpu_devices=auto", *overrides]
     before = os.times()
-    status: dict[str, Any] = sparring_json("run", RECIPE, *settings, "--store", store)
+    status = sparring.run(sparring.load_recipe(RECIPE, settings), store)
     after, last = os.times(), status["generations"][-1]
     cpu = sum(after[2:4]) - sum(before[2:4])
     print(

@@ -5,7 +5,6 @@ Each row changes one thing in `go-9x9` on one core, and samples the real collect
 
 import os
 import tempfile
-import time
 from contextlib import ExitStack
 from typing import Any
 
@@ -46,37 +45,6 @@ def moves_per_s(overrides: list[str], seconds: float) -> float:
         return collect_games(recipe, params, 10_000, shard, seconds)["moves_per_s"]
 
 
-def network_limit(overrides: list[str]) -> float:
-    """Moves a second if the rules and the tree cost nothing."""
-    import jax
-
-    from sparring.games.go import rules
-    from sparring.methods.selfplay.batched_play import CPU_GROUP
-
-    recipe, model, params = _model(overrides)
-    count = min(recipe.collect.parallel_games, CPU_GROUP)
-
-    @jax.jit
-    def one_move(params: Any, boards: Any) -> Any:
-        prepared = model.prepare(params)
-
-        def evaluate(boards: Any, _: None) -> tuple[Any, Any]:
-            output = model.apply(prepared, boards)
-            # Or the compiler would see that every evaluation is the same.
-            chains = boards.chains + (output.value_logit[:, None] > 1e30)
-            return boards._replace(chains=chains), output.logits
-
-        return jax.lax.scan(evaluate, boards, length=recipe.search.simulations + 1)
-
-    arguments = jax.device_put((params, rules.empty(count, recipe.env.size, recipe.env.komi)))
-    compiled = one_move.lower(*arguments).compile()
-    started, turns = time.perf_counter(), 0
-    while time.perf_counter() - started < SECONDS / 2:
-        jax.block_until_ready(compiled(*arguments))
-        turns += 1
-    return turns * count / (time.perf_counter() - started)
-
-
 def main() -> None:
     os.environ.update(compilation_cache())
     one, each = [cores()[:1]], [[core] for core in cores()]
@@ -88,13 +56,12 @@ def main() -> None:
         f"{len(each)} cores as the devices of one shard": ([], [cores()]),
         f"{len(each)} shards, a core each": ([], each),
     }
-    header("Change", "Searched moves a second", "Share of the network-only limit")
+    header("Change", "Searched moves a second")
     for name, (overrides, places) in cases.items():
         with ExitStack() as stack:
             pools = [stack.enter_context(process(place)) for place in places]
             pace = sum(together(pools, moves_per_s, overrides, SECONDS))
-            share = pace / together(pools, network_limit, overrides)[0] if places == one else None
-        row(name, f"{pace:,.0f}" if pace > 10 else f"{pace:.2f}", f"{share:.0%}" if share else "")
+        row(name, f"{pace:,.0f}" if pace > 10 else f"{pace:.2f}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Running the meta-gradient trainer in this process, for tests and benchmarks."""
+"""Running the meta-gradient trainer in this process."""
 
 import jax
 import jax.numpy as jnp
