@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 
 import jax
 import numpy as np
@@ -15,7 +15,7 @@ from sparring.errors import TerminatedError
 from sparring.learner import devices, weights
 from sparring.learner.metrics import DivergedError, MetricsLog, Row
 from sparring.learner.profiling import Profiler
-from sparring.learner.sharded import ShardedTrainer
+from sparring.learner.sharded import ShardedTrainer, Stacked
 from sparring.learner.snapshots import Snapshot, Snapshots
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
@@ -64,7 +64,7 @@ class Loop:
             snapshot.rows if snapshot else [], train.batch_size * trainer.steps_per_row, hooks.log
         )
         self.state, self.carry = self._sharded.place(state, carry)
-        self._unread: deque[tuple[int, jax.Array]] = deque()
+        self._unread: deque[tuple[int, Stacked]] = deque()
         self._saved_at = hooks.clock()
 
     def run(self) -> Trained:
@@ -109,9 +109,9 @@ class Loop:
         while len(self._unread) > leave:
             step, metrics = self._unread.popleft()
             with self._log.timer("update"):
-                values = np.asarray(metrics.addressable_data(0)).tolist()
+                values = metrics.read()
             count = self._count + step
-            self._log.add(count, dict(zip(self._sharded.metric_names, values, strict=True)))
+            self._log.add(count, values)
             if count == 0:
                 self._log.flush(0)  # The curves begin with the untrained agent.
             elif (step + 1) % self._train.log_every == 0 and step + 1 < self._train.steps:
@@ -127,12 +127,13 @@ class Loop:
             alone = jax.process_count() == 1 and self._sharded.mesh.size == 1
             for step in steps:
                 yield load(step, self.state if alone else self._sharded.to_host(self.state))
-        elif type(self._trainer).batch is Trainer.batch:
-            yield from (None for _ in steps)
+        elif (first := load(next(steps))) is None:
+            yield from repeat(None)
         else:
             pool = ThreadPoolExecutor(1, "input")
             try:
                 ahead = deque(pool.submit(load, step) for step in islice(steps, _PREFETCH))
+                yield first
                 while ahead:
                     ahead.extend(pool.submit(load, step) for step in islice(steps, 1))
                     yield ahead.popleft().result()

@@ -1,5 +1,7 @@
 """A trainer's functions, compiled over a mesh with named shardings."""
 
+from dataclasses import dataclass, field
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,13 +17,25 @@ from sparring.recipe.sections.training import Train
 from sparring.seeds import Seed
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Stacked:
+    """An update's metrics as one vector, so that reading them takes one transfer."""
+
+    values: jax.Array
+    names: tuple[str, ...] = field(metadata={"static": True})
+
+    def read(self) -> dict[str, float]:
+        values = np.asarray(self.values.addressable_data(0)).tolist()
+        return dict(zip(self.names, values, strict=True))
+
+
 class ShardedTrainer:
     def __init__(
         self, trainer: Trainer, train: Train, mesh: Mesh, state: State, seed: Seed
     ) -> None:
         self.mesh = mesh
         self.rows = devices.local_rows(mesh, train.batch_size)
-        self.metric_names: list[str] = []
         self._trainer = trainer
         spared = [ParameterRule(path=name, name="keep") for name in trainer.untrained]
         self._rules = [*spared, *train.transforms.parameters]
@@ -43,8 +57,8 @@ class ShardedTrainer:
 
     def update(
         self, state: State, carry: Tree, batch: Tree, step: int, count: int
-    ) -> tuple[State, Tree, jax.Array]:
-        """Consumes `state` and `carry`. The metrics come as one vector, as in `metric_names`."""
+    ) -> tuple[State, Tree, Stacked]:
+        """Consumes `state` and `carry`."""
         counts = np.array([step, count], np.int32)
         return self._compiled(state, carry, batch, self._update_key, counts)
 
@@ -55,14 +69,14 @@ class ShardedTrainer:
 
     def _update(
         self, state: State, carry: Tree, batch: Tree, words: jax.Array, counts: jax.Array
-    ) -> tuple[State, Tree, jax.Array]:
+    ) -> tuple[State, Tree, Stacked]:
         key = jax.random.fold_in(jax.random.wrap_key_data(words), counts[0])
         # Before the update too, or the first under a new rule would not follow it.
         state = self._transformed(state, counts[1])
         state, carry, metrics = self._trainer.update(state, carry, batch, Step(key, counts[1]))
         state = self._transformed(state, counts[1] + 1)
-        self.metric_names = list(metrics)
-        return state, carry, jnp.stack([jnp.float32(value) for value in metrics.values()])
+        values = jnp.stack([jnp.float32(value) for value in metrics.values()])
+        return state, carry, Stacked(values, tuple(metrics))
 
     def _transformed(self, state: State, count: jax.Array) -> State:
         return state._replace(params=transform_parameters(self._rules, state.params, count))

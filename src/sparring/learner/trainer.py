@@ -53,6 +53,7 @@ class Trainer(ABC):
 
         The answer depends on the arguments and the seed alone, so the step number is the whole
         data position. Calls come in rising order. `state` is given only if `on_host`.
+        A trainer whose `update` gathers its own data answers None, and is not asked again.
         """
         return None
 

@@ -11,7 +11,7 @@ from sparring.games.go.rules import Boards
 from sparring.networks.cpu import fast_conv
 
 SAMPLED = "sampled"
-"""The variable collection that, where it is given, holds kernels made ready for `toom`."""
+"""The variable collection that, where it is given, holds kernels made ready for `fast_conv`."""
 
 
 def planes(boards: Boards) -> jax.Array:  # [N, N, B, 9]

@@ -86,31 +86,31 @@ def result_value(margin: jax.Array, winner: jax.Array, points: int, reward: str)
 class Model:
     """Compared by value, so that equal models share what JAX has traced."""
 
-    _network: SelfPlayModel
-    _env: Env
+    network: SelfPlayModel
+    env: Env
     _dtype: Any
     _fast_conv: bool
 
     def __init__(self, recipe: SelfPlayRecipe, dtype: Any, *, portable: bool = False) -> None:
         """A `portable` model does not depend on the kind of device that traces it."""
-        self._network, self._env, self._dtype = recipe.model, recipe.env, jnp.dtype(dtype)
+        self.network, self.env, self._dtype = recipe.model, recipe.env, jnp.dtype(dtype)
         suits = dtype == jnp.float32 and recipe.env.size <= fast_conv.LARGEST_BOARD
         self._fast_conv = suits and not portable and jax.default_backend() == "cpu"
 
     @property
     def _heads(self) -> Heads:
-        network = self._network
+        network = self.network
         return Heads(network.learner, Trunk(network.channels, network.blocks, self._dtype))
 
     def init(self, key: jax.Array) -> Tree:
-        boards = jax.tree.map(jnp.asarray, rules.empty(1, self._env.size, self._env.komi))
+        boards = jax.tree.map(jnp.asarray, rules.empty(1, self.env.size, self.env.komi))
         return self._heads.init(key, boards, True)["params"]
 
     def prepare(self, params: Tree) -> Prepared:
         if isinstance(params, Prepared):
             return params
         sampled = {
-            name: {"kernel": fast_conv.sample_kernel(layer["kernel"], self._env.size)}
+            name: {"kernel": fast_conv.sample_kernel(layer["kernel"], self.env.size)}
             for name, layer in params["trunk"].items()
             if self._fast_conv and layer["kernel"].ndim == 4
         }
@@ -143,5 +143,5 @@ class Model:
     def _settled(self, boards: Boards, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The mover's result and value if the game ended now; meaningless where not `wanted`."""
         margin = rules.margin(boards, wanted)
-        worth = result_value(margin, jnp.sign(margin), boards.points, self._env.reward)
+        worth = result_value(margin, jnp.sign(margin), boards.points, self.env.reward)
         return jnp.sign(margin) * boards.to_play, worth * boards.to_play

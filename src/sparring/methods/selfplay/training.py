@@ -1,5 +1,8 @@
 """The losses, and one generation's updates."""
 
+from collections import OrderedDict
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import optax
@@ -55,10 +58,10 @@ def reinforce_loss(log_policy: jax.Array, batch: Positions, advantage: jax.Array
 
 
 def loss(
-    model: Model, recipe: SelfPlayRecipe, params: Tree, batch: Positions
+    model: Model, value_weight: float, ownership_weight: float, params: Tree, batch: Positions
 ) -> tuple[jax.Array, Metrics]:
     output = model.apply(params, batch.boards)
-    target = value_targets(batch, recipe.env.reward)
+    target = value_targets(batch, model.env.reward)
     known = ~jnp.isnan(target)
     target = jnp.where(known, target, 0.0)
     owners = (batch.ownership * batch.boards.to_play[:, None]).astype(jnp.float32)
@@ -68,19 +71,32 @@ def loss(
         "ownership_loss": (batch.played_out * ownership_losses).mean(),
         "value_accuracy": (output.value_logit * target > 0).sum() / (target != 0).sum(),
     }
-    total = recipe.train.value_weight * metrics["value_loss"]
-    total += recipe.train.ownership_weight * metrics["ownership_loss"]
+    total = value_weight * metrics["value_loss"] + ownership_weight * metrics["ownership_loss"]
     if output.logits is None:
         return total, metrics
 
     log_policy = jax.nn.log_softmax(jnp.where(rules.legal(batch.boards), output.logits, ILLEGAL))
-    if recipe.model.learner == "attention":
+    if model.network.learner == "attention":
         advantage = known * (target - jnp.tanh(output.value_logit))
         metrics["policy_loss"] = reinforce_loss(log_policy, batch, advantage)
     else:
         metrics["policy_loss"] = -(batch.search * log_policy).sum(axis=-1).mean()
     metrics["policy_accuracy"] = (log_policy.argmax(axis=-1) == batch.search.argmax(axis=-1)).mean()
     return total + metrics["policy_loss"], metrics
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))  # So that a process traces it for one generation only.
+def _gradients(
+    model: Model,
+    weights: tuple[float, float],
+    accumulate: int,
+    params: Tree,
+    batch: Positions,
+    key: jax.Array,
+) -> tuple[Tree, Metrics]:
+    batch = turn(batch, jax.random.randint(key, batch.move.shape, 0, 8))
+    grads, metrics = gradients(partial(loss, model, *weights), params, batch, accumulate)
+    return grads, OrderedDict(metrics)  # `jax.jit` would sort a dict.
 
 
 class GoTrainer(Trainer):
@@ -97,12 +113,10 @@ class GoTrainer(Trainer):
     def update(
         self, state: State, carry: Tree, batch: Positions, step: Step
     ) -> tuple[State, Tree, Metrics]:
-        batch = turn(batch, jax.random.randint(step.key, batch.move.shape, 0, 8))
-        grads, metrics = gradients(
-            lambda params, part: loss(self._model, self._recipe, params, part),
-            state.params,
-            batch,
-            self._recipe.train.accumulate,
+        train = self._recipe.train
+        weights = (train.value_weight, train.ownership_weight)
+        grads, metrics = _gradients(
+            self._model, weights, train.accumulate, state.params, batch, step.key
         )
         return apply_gradients(self._optimiser, state, grads), carry, metrics
 
