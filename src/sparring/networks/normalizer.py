@@ -1,4 +1,4 @@
-"""Standardising each feature by its running mean and variance (Welford's update)."""
+"""Standardising by running statistics (Welford's update), or by a batch's own."""
 
 import flax.linen as nn
 import jax
@@ -26,3 +26,9 @@ class Normalizer(nn.Module):
         z = gain * (x - mean) * jax.lax.rsqrt(squares / jnp.maximum(earlier, 1) + 1e-5) + offset
         after = {"count": statistics["count"] + 1, "mean": mean, "squares": squares}
         return after, jnp.where(earlier > 0, z, x)
+
+
+def standardise(values: jax.Array, added_variance: float = 0.0) -> jax.Array:
+    """By the batch's own mean and variance, through which no gradient flows."""
+    mean, variance = jax.lax.stop_gradient((values.mean(), values.var()))
+    return (values - mean) / (jnp.sqrt(variance + added_variance) + 1e-8)

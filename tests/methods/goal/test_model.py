@@ -10,11 +10,10 @@ from scipy import integrate, ndimage
 
 from sparring.errors import InputError
 from sparring.methods.base import build_method
-from sparring.methods.goal.augment import augment, recolour
+from sparring.methods.goal.augment import augment, recolour, resample
 from sparring.methods.goal.data_settings import Augment, Language
 from sparring.methods.goal.language import embed
 from sparring.methods.goal.network import Prediction
-from sparring.methods.goal.resampling import gathered, multiplied
 from sparring.methods.goal.training import augmented
 from sparring.networks import resnet
 from sparring.networks.distributions import Gaussian
@@ -157,8 +156,7 @@ def test_colours_change_as_in_hsv(saturation, hue):
     np.testing.assert_allclose(found[:, 0].T, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("resample", [gathered, multiplied])
-def test_both_kinds_of_resampling_are_bilinear(resample):
+def test_resampling_is_bilinear():
     image = np.random.default_rng(0).integers(0, 256, (4, 3, 6), np.uint8)
     rows, columns = np.float32([0, 0.25, 2.5, 3]), np.float32([0.75, 1, 2])
     places = np.meshgrid(np.arange(6), rows, columns, indexing="ij")

@@ -12,9 +12,10 @@ from sparring.arena.referees import Contestant
 from sparring.learner.state import State
 from sparring.learner.trainer import Step
 from sparring.methods.base import build_method
-from sparring.methods.memory.learning import Learner, shuffles
+from sparring.methods.memory.learning import Learner
 from sparring.methods.memory.losses import Targets, actor_critic_loss
 from sparring.methods.memory.settings import Algorithm
+from sparring.networks.cpu.shuffle import shuffles
 from sparring.networks.distributions import Categorical
 from sparring.recipe.loading import load_recipe
 from sparring.seeds import Seed

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 
 from sparring.methods.goal.data_settings import Augment
-from sparring.methods.goal.resampling import resample
 
 
 def augment(settings: Augment, image: jax.Array, key: jax.Array) -> jax.Array:
@@ -34,6 +33,16 @@ def augment(settings: Augment, image: jax.Array, key: jax.Array) -> jax.Array:
     if settings.flip:
         x = jnp.where(flip > 0, x[..., ::-1], x)
     return jnp.moveaxis(x, 0, -1) * 255
+
+
+def resample(image: jax.Array, rows: jax.Array, columns: jax.Array) -> jax.Array:
+    """From uint8 [H, W, C] to float32 [C, H, W], read bilinearly at rows [H] and columns [W]."""
+    # As two products of matrices, since gathers are slow on a TPU.
+    left, right = (
+        jnp.maximum(1 - jnp.abs(places[:, None] - jnp.arange(len(places))), 0)
+        for places in (rows, columns)
+    )
+    return left @ jnp.moveaxis(image, -1, 0).astype(jnp.float32) @ right.T
 
 
 def recolour(x: jax.Array, saturation: jax.Array, hue: jax.Array) -> jax.Array:  # [3, H, W]

@@ -13,10 +13,12 @@ from sparring.learner.gradients import gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step
-from sparring.methods.memory.losses import Targets, actor_critic_loss, standardise
+from sparring.methods.memory.losses import Targets, actor_critic_loss
 from sparring.methods.memory.settings import MemoryRecipe
 from sparring.methods.onpolicy.advantages import advantages, next_values
 from sparring.networks.agent import ActorCritic
+from sparring.networks.cpu.shuffle import shuffles
+from sparring.networks.normalizer import standardise
 
 
 class Acted(NamedTuple):
@@ -41,18 +43,6 @@ class Sequences(NamedTuple):
     observation: Observation  # [N, L, ...]
     first: jax.Array  # [N, L]
     targets: Targets  # [N, L, ...]
-
-
-def shuffles(key: jax.Array, times: int, count: int) -> jax.Array:  # [times, count]
-    """Orders of `range(count)`. `jax.random.permutation` sorts pairs, twice, which is far slower.
-
-    It does so against ties, which are too rare here to matter to a minibatch.
-    """
-    bits = jax.random.bits(key, (times, count), jnp.uint32)
-    if count > 2**16:
-        return jnp.argsort(bits, stable=False)
-    # The number rides in the low half of its own sort key.
-    return jnp.sort(bits << 16 | jnp.arange(count, dtype=jnp.uint32), stable=False) & 0xFFFF
 
 
 class Learner:

@@ -21,10 +21,6 @@ class Targets(NamedTuple):
     value: Any  # [T, B], the λ-return
 
 
-def standardise(advantage: jax.Array) -> jax.Array:
-    return (advantage - advantage.mean()) / (advantage.std() + 1e-8)
-
-
 def actor_critic_loss(
     policy: Distribution,
     value: jax.Array,  # [T, B]

@@ -13,6 +13,7 @@ from sparring.methods.metagradient.batches import Batch
 from sparring.methods.metagradient.hyper import Hyper, fixed
 from sparring.methods.metagradient.settings import MetaGradientRecipe
 from sparring.methods.onpolicy.advantages import advantages, next_values
+from sparring.networks.normalizer import standardise
 
 
 class Estimate(NamedTuple):
@@ -20,11 +21,6 @@ class Estimate(NamedTuple):
 
     advantage: jax.Array  # [T, N], constant in the parameters
     value_loss: jax.Array  # [], from the λ-return
-
-
-def normalised(advantage: jax.Array) -> jax.Array:
-    mean, variance = stop_gradient((advantage.mean(), advantage.var()))
-    return (advantage - mean) * jax.lax.rsqrt(variance + 1e-5)
 
 
 class Losses:
@@ -91,7 +87,7 @@ class Losses:
         normalise: bool,
     ) -> tuple[jax.Array, Metrics]:
         policy = self._agent.policy(params, batch.observation, discount)
-        advantage = normalised(estimate.advantage) if normalise else estimate.advantage
+        advantage = standardise(estimate.advantage, 1e-5) if normalise else estimate.advantage
         policy_loss = -jnp.mean(advantage * policy.log_prob(batch.action))
         entropy = policy.entropy().mean()
         return hyper.policy_weight * policy_loss - hyper.entropy_weight * entropy, {
