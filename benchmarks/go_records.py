@@ -15,7 +15,7 @@ from sparring.games.go import rules
 from sparring.games.go.sgf.games import parse_game
 from sparring.loop.checkpoints import load_reference
 from sparring.methods.selfplay.games import GAMES_PER_CHUNK
-from sparring.methods.selfplay.network import Model
+from sparring.methods.selfplay.network import GoModel
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.methods.selfplay.training import value_targets
@@ -54,7 +54,7 @@ def main(folder: Path) -> None:
         recipe = sparring.load_recipe("go-9x9", [f"data.sources={games}", *SETTINGS])
         assert isinstance(recipe, SelfPlayRecipe)
         status = sparring.run(recipe, f"{scratch}/store")
-        apply = jax.jit(Model(recipe, jnp.float32).apply)
+        apply = jax.jit(GoModel(recipe, jnp.float32).apply)
         for row in status["generations"][1:]:
             checkpoint = load_reference(Store.open(status["store"]), f"go-9x9@{row['generation']}")
             output = apply(checkpoint.params, positions.boards)

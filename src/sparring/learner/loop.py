@@ -3,10 +3,9 @@
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import islice, repeat
+from itertools import repeat
 
 import jax
 import numpy as np
@@ -19,6 +18,7 @@ from sparring.learner.sharded import ShardedTrainer, Stacked
 from sparring.learner.snapshots import Snapshot, Snapshots
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
+from sparring.prefetch import Prefetcher
 from sparring.recipe.sections.training import Train
 from sparring.seeds import Seed
 
@@ -122,23 +122,18 @@ class Loop:
         def load(step: int, state: State | None = None) -> Tree:
             return self._sharded.place_batch(self._trainer.batch(step, self._sharded.rows, state))
 
-        steps = iter(range(self._first, self._train.steps))
+        steps = range(self._first, self._train.steps)
         if self._trainer.on_host:
             alone = jax.process_count() == 1 and self._sharded.mesh.size == 1
             for step in steps:
                 yield load(step, self.state if alone else self._sharded.to_host(self.state))
-        elif (first := load(next(steps))) is None:
+        elif (first := load(steps[0])) is None:
             yield from repeat(None)
         else:
-            pool = ThreadPoolExecutor(1, "input")
-            try:
-                ahead = deque(pool.submit(load, step) for step in islice(steps, _PREFETCH))
-                yield first
-                while ahead:
-                    ahead.extend(pool.submit(load, step) for step in islice(steps, 1))
-                    yield ahead.popleft().result()
-            finally:
-                pool.shutdown(cancel_futures=True)
+            yield first
+            with closing(Prefetcher("input")) as ahead:
+                for index in range(1, len(steps)):
+                    yield ahead.fetch(load, steps[index : index + _PREFETCH + 1])
 
     def _save_or_stop(self, done: int) -> None:
         hooks = self._hooks

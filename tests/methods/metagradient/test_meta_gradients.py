@@ -7,8 +7,8 @@ import optax
 import pytest
 
 from sparring.learner.trainer import Step
-from sparring.methods.metagradient.agent import Agent
-from sparring.methods.metagradient.batches import Batch
+from sparring.methods.metagradient.agent import MetaAgent
+from sparring.methods.metagradient.batches import Trajectories
 from sparring.methods.metagradient.trainer import MetaGradientTrainer
 from tests.support.metagradient import once, small
 
@@ -51,7 +51,7 @@ class Replaying(MetaGradientTrainer):
     """Is handed fixed batches in turn. Its carry notes which actor asked for each."""
 
     def __init__(self, method, batches):
-        self.agent = Agent(method.recipe, method.env, jnp.float64)
+        self.agent = MetaAgent(method.recipe, method.env, jnp.float64)
         super().__init__(method.recipe, method.env, self.agent)
         self.batches = batches
 
@@ -69,7 +69,7 @@ def random_batches(shape):
     goes_on = ending[:, :-1] == 0
     final[:, :-1][goes_on] = observation[:, 1:][goes_on]
     action, reward = generator.integers(4, size=size), generator.normal(size=size)
-    return Batch(observation, action, reward, ending == 1, ending == 2, final, {})
+    return Trajectories(observation, action, reward, ending == 1, ending == 2, final, {})
 
 
 def optimiser(settings):

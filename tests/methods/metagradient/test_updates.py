@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from sparring.learner.trainer import Step
-from sparring.methods.metagradient.batches import Batch, pick
+from sparring.methods.metagradient.batches import Trajectories, pick
 from sparring.methods.metagradient.hyper import Hyper
 from sparring.methods.metagradient.losses import Losses
 from sparring.methods.metagradient.network import convolve, convolve_by_cell
@@ -98,7 +98,7 @@ def test_advantages_are_td_errors_at_lambda_0_and_returns_less_values_at_1():
     seen, final = generator.normal(size=(2, 5, 1, 9)).astype("f4")
     final[[0, 2]] = seen[[1, 3]]
     reward, step = np.float32([[1], [2], [3], [4], [5]]), np.arange(5)[:, None]
-    batch = Batch(seen, None, reward, step == 1, step == 3, final, {})
+    batch = Trajectories(seen, None, reward, step == 1, step == 3, final, {})
 
     @once
     def advantage(mix):

@@ -16,7 +16,7 @@ from sparring.games.go.sgf.games import parse_game
 from sparring.learner.devices import local_mesh
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.method import SelfPlay
-from sparring.methods.selfplay.network import Model
+from sparring.methods.selfplay.network import GoModel
 from sparring.methods.selfplay.players import (
     Choice,
     expand,
@@ -123,8 +123,10 @@ def test_the_fast_networks_are_the_plain_one(params, dtype, tolerance):
     noisy = jax.tree.map(lambda p: p + 0.2 * random.standard_normal(p.shape, np.float32), params)
     plies = random_games(5, 48, seed=5)[0]
     boards = rules.Boards(*(np.stack([p[name] for p, _ in plies]) for name in rules.Boards._fields))
-    plain = jax.jit(Model(RECIPE, jnp.float32, portable=True).apply)(noisy, boards)
-    for exact, fast in zip(plain, jax.jit(Model(RECIPE, dtype).apply)(noisy, boards), strict=True):
+    plain = jax.jit(GoModel(RECIPE, jnp.float32, portable=True).apply)(noisy, boards)
+    for exact, fast in zip(
+        plain, jax.jit(GoModel(RECIPE, dtype).apply)(noisy, boards), strict=True
+    ):
         assert 0 < np.abs(exact - fast).max() < tolerance * np.abs(exact).max()
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from sparring.learner.state import Tree
 from sparring.methods.base import Policy
-from sparring.methods.goal.network import Agent
+from sparring.methods.goal.network import GoalAgent
 from sparring.methods.goal.statistics import to_actions
 from sparring.methods.goal.task import GoalEnv
 
@@ -19,7 +19,7 @@ _MEANINGS = {
 }
 
 
-def make_policy(agent: Agent, task: GoalEnv | None, temperature: float) -> Policy:
+def make_policy(agent: GoalAgent, task: GoalEnv | None, temperature: float) -> Policy:
     """It answers with a chunk [B, K, ...] if `actions.chunk` is above 1."""
     recipe, observation = agent.recipe, agent.observation()
     earlier, seen = recipe.model.history - 1, agent.signature.seen
@@ -51,7 +51,7 @@ def make_policy(agent: Agent, task: GoalEnv | None, temperature: float) -> Polic
     return Policy(act, initial_carry, observation, _description(agent, task))
 
 
-def step_by_step(agent: Agent, task: GoalEnv, temperature: float) -> Policy:
+def step_by_step(agent: GoalAgent, task: GoalEnv, temperature: float) -> Policy:
     """The policy that takes the first action of each chunk, and then looks again."""
     policy = make_policy(agent, task, temperature)
 
@@ -62,7 +62,7 @@ def step_by_step(agent: Agent, task: GoalEnv, temperature: float) -> Policy:
     return policy if agent.recipe.actions.chunk == 1 else replace(policy, act=act)
 
 
-def _description(agent: Agent, task: GoalEnv | None) -> str:
+def _description(agent: GoalAgent, task: GoalEnv | None) -> str:
     actions, language = agent.recipe.actions, agent.recipe.language
     if task:
         lines = [f"Acts in `{task.name}`. {task.description}", ""]

@@ -19,7 +19,7 @@ from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.goal import collecting, statistics
 from sparring.methods.goal.acting import make_policy, step_by_step
 from sparring.methods.goal.batches import training_sources
-from sparring.methods.goal.network import Agent
+from sparring.methods.goal.network import GoalAgent
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import data_signature
 from sparring.methods.goal.task import GoalEnv
@@ -29,8 +29,10 @@ from sparring.seeds import Seed
 
 class Goal(Method[GoalRecipe]):
     @cached_property
-    def agent(self) -> Agent:
-        return Agent(self.recipe, self.task.signature if self.task else data_signature(self.recipe))
+    def agent(self) -> GoalAgent:
+        return GoalAgent(
+            self.recipe, self.task.signature if self.task else data_signature(self.recipe)
+        )
 
     @cached_property
     def task(self) -> GoalEnv | None:

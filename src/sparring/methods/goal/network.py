@@ -42,7 +42,7 @@ class Prediction(NamedTuple):
         return jnp.tanh(values) if self.squash else values
 
 
-class Network(nn.Module):
+class GoalNetwork(nn.Module):
     recipe: GoalRecipe
     signature: Signature
 
@@ -113,12 +113,12 @@ class Network(nn.Module):
         )
 
 
-class Agent:
+class GoalAgent:
     """The network with its normaliser. Its parameters are `network` and `statistics`."""
 
     def __init__(self, recipe: GoalRecipe, signature: Signature) -> None:
         self.recipe, self.signature = recipe, signature
-        self._network = Network(recipe, signature)
+        self._network = GoalNetwork(recipe, signature)
         shapes, model = signature.shapes, recipe.model
         if isinstance(model.std, list) and (len(model.std),) != shapes["action"]:
             raise InputError(

@@ -17,7 +17,7 @@ from sparring.methods.base import Experience
 from sparring.methods.goal.augment import augment
 from sparring.methods.goal.batches import GoalMixture, training_sources, validation_chunks
 from sparring.methods.goal.data_settings import Augment
-from sparring.methods.goal.network import ENCODERS, Agent
+from sparring.methods.goal.network import ENCODERS, GoalAgent
 from sparring.methods.goal.signature import is_picture
 from sparring.recipe.sections.rules import GradientRule
 from sparring.seeds import Seed
@@ -47,7 +47,7 @@ def _by_row(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array
     return jax.vmap(function)(*arrays)
 
 
-def measure(agent: Agent, params: Tree, batch: Tree, key: jax.Array | None = None) -> Metrics:
+def measure(agent: GoalAgent, params: Tree, batch: Tree, key: jax.Array | None = None) -> Metrics:
     """With a key, as in training: augmented, with dropout and a noisy gripper."""
     gripper = dropout = None
     if key is not None:
@@ -65,7 +65,7 @@ def measure(agent: Agent, params: Tree, batch: Tree, key: jax.Array | None = Non
 class Validation(MetricReferee):
     """Every checkpoint of a line meets the same batches, for as long as the data is the same."""
 
-    def __init__(self, agent: Agent, experience: Experience) -> None:
+    def __init__(self, agent: GoalAgent, experience: Experience) -> None:
         self._agent, self._store = agent, experience.store
         self.chunks = validation_chunks(
             agent.recipe.data, ColumnChunk.listed(experience.store, experience.datasets)
@@ -89,7 +89,7 @@ class Validation(MetricReferee):
 class GoalTrainer(Trainer):
     untrained = ("statistics",)
 
-    def __init__(self, agent: Agent, experience: Experience, seed: Seed) -> None:
+    def __init__(self, agent: GoalAgent, experience: Experience, seed: Seed) -> None:
         self._agent, self._recipe = agent, agent.recipe
         train, frozen = self._recipe.train, ENCODERS if self._recipe.model.freeze_encoder else ()
         rules = [*(GradientRule(name="stop", path=n) for n in frozen), *train.transforms.gradients]

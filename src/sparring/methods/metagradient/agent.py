@@ -10,14 +10,14 @@ from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.discounting_chain.environment import DiscountingChain
 from sparring.envs.spaces import Discrete
 from sparring.learner.state import Tree
-from sparring.methods.metagradient.network import Network
+from sparring.methods.metagradient.network import ConvMlp
 from sparring.methods.metagradient.settings import MetaGradientRecipe
 from sparring.networks.distributions import Categorical
 
 CriticName = Literal["critic", "outer_critic"]
 
 
-class Agent:
+class MetaAgent:
     """Observations are [B, ...] or [T, B, ...].
 
     `discount` is always the inner one, also in the outer loss: a network that is conditioned on
@@ -34,7 +34,7 @@ class Agent:
             if recipe.has_outer_critic:
                 sizes["outer_critic"] = (1, model.critic.hidden, 0)
         self._networks = {
-            name: Network(outputs, model.channels, tuple(hidden), embedding, dtype)
+            name: ConvMlp(outputs, model.channels, tuple(hidden), embedding, dtype)
             for name, (outputs, hidden, embedding) in sizes.items()
         }
 

@@ -16,11 +16,11 @@ from sparring.acting.rollouts import (
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import Tree
 from sparring.learner.trainer import Metrics
-from sparring.methods.metagradient.agent import Agent
+from sparring.methods.metagradient.agent import MetaAgent
 from sparring.methods.metagradient.settings import Rollouts
 
 
-class Batch(NamedTuple):
+class Trajectories(NamedTuple):
     """N is the number of environments times `rollout.count`."""
 
     observation: jax.Array  # [T, N, ...]
@@ -45,13 +45,13 @@ def pick(
 
 def sample_batch(
     env: CompiledEnvironment,
-    agent: Agent,
+    agent: MetaAgent,
     settings: Rollouts,
     params: Tree,
     discount: Any,
     actors: Actors,
     key: jax.Array,
-) -> tuple[Actors, Batch]:
+) -> tuple[Actors, Trajectories]:
     """Experience is data: no gradient flows from it to the policy that gathered it."""
     params, discount = jax.lax.stop_gradient((params, discount))
 
@@ -69,7 +69,7 @@ def sample_batch(
         return jnp.moveaxis(rollouts, 0, 2).reshape(settings.steps, -1, *leaf.shape[2:])
 
     actors, rollout = roll_out_with_keys(env, act, actors, (draws, env_keys), None)
-    return actors, Batch(
+    return actors, Trajectories(
         observation=side_by_side(rollout.observation),
         action=side_by_side(rollout.action),
         reward=side_by_side(rollout.reward) * settings.reward_scale,

@@ -8,15 +8,15 @@ from jax.lax import stop_gradient
 
 from sparring.learner.state import Tree
 from sparring.learner.trainer import Metrics
-from sparring.methods.metagradient.agent import Agent, CriticName
-from sparring.methods.metagradient.batches import Batch
+from sparring.methods.metagradient.agent import CriticName, MetaAgent
+from sparring.methods.metagradient.batches import Trajectories
 from sparring.methods.metagradient.hyper import Hyper, fixed
 from sparring.methods.metagradient.settings import MetaGradientRecipe
 from sparring.methods.onpolicy.advantages import advantages, next_values
 from sparring.networks.normalizer import standardise
 
 
-class Estimate(NamedTuple):
+class CriticEstimate(NamedTuple):
     """Both are differentiable in the discount and λ."""
 
     advantage: jax.Array  # [T, N], constant in the parameters
@@ -24,11 +24,11 @@ class Estimate(NamedTuple):
 
 
 class Losses:
-    def __init__(self, recipe: MetaGradientRecipe, agent: Agent) -> None:
+    def __init__(self, recipe: MetaGradientRecipe, agent: MetaAgent) -> None:
         self._recipe, self._agent = recipe, agent
         self._outer = fixed(recipe.meta.outer)
 
-    def inner(self, params: Tree, batch: Batch, hyper: Hyper) -> tuple[jax.Array, Metrics]:
+    def inner(self, params: Tree, batch: Trajectories, hyper: Hyper) -> tuple[jax.Array, Metrics]:
         estimate = self.estimate("critic", params, batch, hyper.discount, hyper)
         normalise = self._recipe.algorithm.normalize_advantages
         loss, metrics = self._actor_loss(params, batch, hyper.discount, hyper, estimate, normalise)
@@ -40,7 +40,7 @@ class Losses:
             metrics["outer_value_loss"] = outer.value_loss
         return loss, metrics
 
-    def outer(self, params: Tree, batch: Batch, discount: Any) -> tuple[jax.Array, Metrics]:
+    def outer(self, params: Tree, batch: Trajectories, discount: Any) -> tuple[jax.Array, Metrics]:
         """`discount` is the inner one, for the networks that are conditioned on it."""
         hyper, normalise = self._outer, self._recipe.meta.outer.normalize_advantages
         # The inner critic undervalues what lies beyond its own horizon. That is the bias.
@@ -53,8 +53,8 @@ class Losses:
         return loss, {"outer_advantage": metrics["advantage"]}
 
     def estimate(
-        self, critic: CriticName, params: Tree, batch: Batch, discount: Any, hyper: Hyper
-    ) -> Estimate:
+        self, critic: CriticName, params: Tree, batch: Trajectories, discount: Any, hyper: Hyper
+    ) -> CriticEstimate:
         def constant_value(observation: jax.Array) -> jax.Array:
             return self._agent.value(critic, stop_gradient(params), observation, discount)
 
@@ -75,15 +75,15 @@ class Losses:
             hyper.discount,
             hyper.gae_lambda,
         )
-        return Estimate(advantage, jnp.mean((advantage + constant - values) ** 2))
+        return CriticEstimate(advantage, jnp.mean((advantage + constant - values) ** 2))
 
     def _actor_loss(
         self,
         params: Tree,
-        batch: Batch,
+        batch: Trajectories,
         discount: Any,
         hyper: Hyper,
-        estimate: Estimate,
+        estimate: CriticEstimate,
         normalise: bool,
     ) -> tuple[jax.Array, Metrics]:
         policy = self._agent.policy(params, batch.observation, discount)

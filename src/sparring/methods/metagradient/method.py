@@ -9,7 +9,7 @@ from sparring.envs.spaces import Discrete
 from sparring.errors import InputError
 from sparring.learner.state import State, Tree
 from sparring.methods.base import Experience, Policy
-from sparring.methods.metagradient.agent import Agent
+from sparring.methods.metagradient.agent import MetaAgent
 from sparring.methods.metagradient.settings import MetaGradientRecipe
 from sparring.methods.metagradient.trainer import MetaGradientTrainer
 from sparring.methods.onpolicy.method import OnPolicyMethod
@@ -19,8 +19,8 @@ from sparring.seeds import Seed
 
 class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
     @cached_property
-    def agent(self) -> Agent:
-        return Agent(self.recipe, self._compiled_env(), self.dtype)
+    def agent(self) -> MetaAgent:
+        return MetaAgent(self.recipe, self._compiled_env(), self.dtype)
 
     @cached_property
     def updates(self) -> MetaGradientTrainer:

@@ -43,7 +43,7 @@ def convolve_by_cell(image: jax.Array, first: Layer, second: Layer) -> jax.Array
     return jnp.concatenate([output(y, x) for y, x in cells], axis=-1)
 
 
-class Network(nn.Module):
+class ConvMlp(nn.Module):
     """Two convolutions if observations are images, then an MLP."""
 
     outputs: int

@@ -14,8 +14,8 @@ from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
-from sparring.methods.metagradient.agent import Agent
-from sparring.methods.metagradient.batches import Batch, sample_batch
+from sparring.methods.metagradient.agent import MetaAgent
+from sparring.methods.metagradient.batches import Trajectories, sample_batch
 from sparring.methods.metagradient.hyper import Hyper, Raw, current, initial_raw
 from sparring.methods.metagradient.losses import Losses
 from sparring.methods.metagradient.settings import MetaGradientRecipe
@@ -30,7 +30,7 @@ class Extra(NamedTuple):
     """Of BMG's step on the outer loss, whose gradients have a scale of their own."""
 
 
-class Progress(NamedTuple):
+class Stepped(NamedTuple):
     """What an update has made so far."""
 
     state: State  # with trainable parameters only
@@ -41,7 +41,9 @@ class Progress(NamedTuple):
 class MetaGradientTrainer(Trainer):
     untrained = ("discount",)
 
-    def __init__(self, recipe: MetaGradientRecipe, env: CompiledEnvironment, agent: Agent) -> None:
+    def __init__(
+        self, recipe: MetaGradientRecipe, env: CompiledEnvironment, agent: MetaAgent
+    ) -> None:
         self._recipe, self._env, self._agent = recipe, env, agent
         self._losses = Losses(recipe, agent)
         self._inner_optimiser = build_optimiser(recipe.train, root_epsilon=1e-8)
@@ -67,7 +69,7 @@ class MetaGradientTrainer(Trainer):
     ) -> tuple[State, Actors, Metrics]:
         recipe, raw = self._recipe, state.extra.hyper
         before = current(recipe, raw)
-        start = Progress(state._replace(params=self._agent.trainable(state.params)), carry, {})
+        start = Stepped(state._replace(params=self._agent.trainable(state.params)), carry, {})
         if recipe.learned:
             objective = self._mgrl if recipe.meta.algorithm == "mgrl" else self._bmg
             (loss, (state, carry, metrics)), slopes = jax.value_and_grad(
@@ -87,19 +89,19 @@ class MetaGradientTrainer(Trainer):
 
     def sample(
         self, params: Tree, discount: Any, actors: Actors, key: jax.Array
-    ) -> tuple[Actors, Batch]:
+    ) -> tuple[Actors, Trajectories]:
         settings = self._recipe.rollout
         return sample_batch(self._env, self._agent, settings, params, discount, actors, key)
 
-    def _inner_step(self, start: Progress, hyper: Hyper, key: jax.Array) -> Progress:
+    def _inner_step(self, start: Stepped, hyper: Hyper, key: jax.Array) -> Stepped:
         """θ → θ₁, differentiable in `hyper` through the loss and the optimiser."""
         params = start.state.params
         actors, batch = self.sample(params, hyper.discount, start.actors, key)
         grads, metrics = gradients(partial(self._losses.inner, hyper=hyper), params, batch)
         metrics |= {"gradient_norm": optax.tree.norm(stop_gradient(grads)), **batch.episodes}
-        return Progress(apply_gradients(self._inner_optimiser, start.state, grads), actors, metrics)
+        return Stepped(apply_gradients(self._inner_optimiser, start.state, grads), actors, metrics)
 
-    def _mgrl(self, start: Progress, hyper: Hyper, key: jax.Array) -> tuple[jax.Array, Progress]:
+    def _mgrl(self, start: Stepped, hyper: Hyper, key: jax.Array) -> tuple[jax.Array, Stepped]:
         """The outer loss of θ₁, on experience that θ₁ gathers itself."""
         state, actors, metrics = self._inner_step(start, hyper, jax.random.fold_in(key, 0))
         discount = stop_gradient(hyper.discount)
@@ -111,14 +113,14 @@ class MetaGradientTrainer(Trainer):
                 for params in (state.params, start.state.params)
             )
             loss += weight * new.kl(old).mean()
-        return loss, Progress(state, actors, metrics | outer_metrics)
+        return loss, Stepped(state, actors, metrics | outer_metrics)
 
-    def _bmg(self, start: Progress, hyper: Hyper, key: jax.Array) -> tuple[jax.Array, Progress]:
+    def _bmg(self, start: Stepped, hyper: Hyper, key: jax.Array) -> tuple[jax.Array, Stepped]:
         """The distance from θ₁ to a target that has trained on from there."""
         bmg = self._recipe.meta.bmg
         state, actors, metrics = self._inner_step(start, hyper, jax.random.fold_in(key, 0))
 
-        hyper, ahead = stop_gradient((hyper, Progress(state, actors, {})))
+        hyper, ahead = stop_gradient((hyper, Stepped(state, actors, {})))
         discount = hyper.discount
         ahead = jax.lax.fori_loop(
             1,
@@ -144,9 +146,7 @@ class MetaGradientTrainer(Trainer):
             observation = batch.observation
         loss = self._distance(target, state.params, observation, discount)
         state = state._replace(extra=state.extra._replace(target_opt_state=target_opt_state))
-        return loss, Progress(
-            state, actors, metrics | {"outer_advantage": outer["outer_advantage"]}
-        )
+        return loss, Stepped(state, actors, metrics | {"outer_advantage": outer["outer_advantage"]})
 
     def _distance(
         self, target: Tree, params: Tree, observation: jax.Array, discount: Any

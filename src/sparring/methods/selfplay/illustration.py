@@ -12,7 +12,7 @@ from sparring.games.go.rules import Boards
 from sparring.games.go.sgf.games import parse_game
 from sparring.games.go.sgf.writing import result_text
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.network import Model
+from sparring.methods.selfplay.network import GoModel
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.reporting.page import replays
@@ -21,7 +21,7 @@ _AT_ONCE = 16
 
 
 @partial(jax.jit, static_argnums=0)
-def _opinion(model: Model, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:
+def _opinion(model: GoModel, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:
     logits, values = model.assess(params, boards)
     return jax.nn.softmax(logits), values
 
@@ -36,7 +36,7 @@ def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any]
     moves, colours = np.append(played.moves, played.size**2), np.append(played.colours, 1)
     boards = replay_games([replace(played, moves=moves, colours=colours)])[0].boards
     stones = np.sign(boards.chains)
-    model, parts = Model(recipe, np.float32, portable=True), []
+    model, parts = GoModel(recipe, np.float32, portable=True), []
     for first in range(0, length, _AT_ONCE):
         rows = np.arange(first, first + _AT_ONCE)
         some = Boards(*(field.take(rows, 0, mode="clip") for field in boards))

@@ -32,9 +32,9 @@ class SelfPlay(Method[SelfPlayRecipe]):
 
     def initial_state(self, key: jax.Array) -> State:
         from sparring.learner.optimiser import build_optimiser
-        from sparring.methods.selfplay.network import Model
+        from sparring.methods.selfplay.network import GoModel
 
-        params = Model(self.recipe, jnp.float32).init(key)
+        params = GoModel(self.recipe, jnp.float32).init(key)
         return State(params, build_optimiser(self.recipe.train).init(params))
 
     def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from sparring.games.go.record import BLACK, WHITE
 from sparring.games.go.rules import Boards
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.layers import playing_dtype
-from sparring.methods.selfplay.network import CERTAIN, Model
+from sparring.methods.selfplay.network import CERTAIN, GoModel
 from sparring.methods.selfplay.settings import BUILT_IN_PLAYERS, Search, SelfPlayRecipe
 
 
@@ -40,7 +40,7 @@ def network_player(
     portable: bool = False,
 ) -> Player:
     """`explores` adds self-play's noise to PUCT's root; Gumbel search has the temperature alone."""
-    model = Model(recipe, playing_dtype(search.precision), portable=portable)
+    model = GoModel(recipe, playing_dtype(search.precision), portable=portable)
     if search.kind == "gumbel":
         return _GumbelPlayer(model, search, temperature, explores=False)
     return _NetworkPlayer(model, search, temperature, explores)
@@ -49,7 +49,7 @@ def network_player(
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _NetworkPlayer:
-    model: Model
+    model: GoModel
     search: Search
     temperature: float
     explores: bool
@@ -73,7 +73,7 @@ jax.tree_util.register_dataclass(_GumbelPlayer, ["temperature"], ["model", "sear
 
 
 def tree_search(
-    model: Model,
+    model: GoModel,
     search: Search,
     temperature: float,
     explores: bool,
@@ -96,7 +96,7 @@ def tree_search(
 
 
 def expand(
-    model: Model, params: Tree, before: Boards, actions: jax.Array
+    model: GoModel, params: Tree, before: Boards, actions: jax.Array
 ) -> tuple[Boards, jax.Array, jax.Array]:
     # Past the end of a game the sides only take turns, so its value alternates as ever.
     ended = before._replace(to_play=-before.to_play)

@@ -14,7 +14,7 @@ from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.methods.base import Experience
-from sparring.methods.selfplay.network import Model, result_value
+from sparring.methods.selfplay.network import GoModel, result_value
 from sparring.methods.selfplay.positions import Positions
 from sparring.methods.selfplay.replay import Replay
 from sparring.methods.selfplay.settings import SelfPlayRecipe
@@ -58,7 +58,7 @@ def reinforce_loss(log_policy: jax.Array, batch: Positions, advantage: jax.Array
 
 
 def loss(
-    model: Model, value_weight: float, ownership_weight: float, params: Tree, batch: Positions
+    model: GoModel, value_weight: float, ownership_weight: float, params: Tree, batch: Positions
 ) -> tuple[jax.Array, Metrics]:
     output = model.apply(params, batch.boards)
     target = value_targets(batch, model.env.reward)
@@ -87,7 +87,7 @@ def loss(
 
 @partial(jax.jit, static_argnums=(0, 1, 2))  # So that a process traces it for one generation only.
 def _gradients(
-    model: Model,
+    model: GoModel,
     weights: tuple[float, float],
     accumulate: int,
     params: Tree,
@@ -102,7 +102,7 @@ def _gradients(
 class GoTrainer(Trainer):
     def __init__(self, recipe: SelfPlayRecipe, experience: Experience, seed: Seed) -> None:
         self._recipe = recipe
-        self._model = Model(recipe, jnp.dtype(recipe.train.precision))
+        self._model = GoModel(recipe, jnp.dtype(recipe.train.precision))
         self._optimiser = build_optimiser(recipe.train)
         self._replay = Replay(recipe, experience, seed)
         self.replay_size = self._replay.size
