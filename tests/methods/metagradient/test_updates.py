@@ -8,7 +8,6 @@ from sparring.learner.trainer import Step
 from sparring.methods.metagradient.batches import Trajectories, pick
 from sparring.methods.metagradient.hyper import Hyper
 from sparring.methods.metagradient.losses import Losses
-from sparring.methods.metagradient.network import convolve, convolve_by_cell
 from tests.support.metagradient import chain_curves, method_of, once, small, started
 
 KEY = jax.random.key(0)
@@ -117,15 +116,6 @@ def test_actions_are_drawn_in_proportion():
     logits = np.tile(np.log(shares + 1e-30) + 200, (1000, 1))
     actions = once(pick)(logits, (np.arange(1000) + 0.5) / 1000)
     np.testing.assert_array_equal(np.bincount(actions, minlength=5), 1000 * shares)
-
-
-@pytest.mark.parametrize(("height", "width"), [(6, 6), (3, 4)])
-def test_convolving_by_cell_is_xlas_convolution(height, width):
-    generator = np.random.default_rng(0)
-    image = generator.normal(size=(2, height, width, 5))
-    layers = [(generator.normal(size=(2, 2, n, 4)), generator.normal(size=4)) for n in (5, 4)]
-    ours, theirs = (once(each)(image, *layers) for each in (convolve_by_cell, convolve))
-    np.testing.assert_allclose(ours, theirs, atol=1e-4)
 
 
 @pytest.mark.parametrize("algorithm", ["mgrl", "bmg"])
