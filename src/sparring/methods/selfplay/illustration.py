@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from sgfmill.sgf import Sgf_game
 
 from sparring.games.go.rules import Boards
 from sparring.games.go.sgf.games import parse_game
@@ -42,12 +41,11 @@ def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any]
         some = Boards(*(field.take(rows, 0, mode="clip") for field in boards))
         parts.append(_opinion(model, params, some))
     heat, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    names = Sgf_game.from_string(sgf)
     return replays.board_game(
         played.size,
         (replays.Ply(stones[i], colours[i], moves[i], heat[i], values[i]) for i in range(length)),
         stones[length],
-        black=names.get_player_name("b"),
-        white=names.get_player_name("w"),
+        black=game.black,
+        white=game.white,
         result=result_text(played.winner, played.margin),
     )
