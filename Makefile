@@ -15,7 +15,7 @@ backend = $(call given,BACKEND,--backend)
 cluster = $(backend) $(call given,HOST,--host) $(call given,PROFILE,--profile)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint compile submit schedule images bench lock
+.PHONY: help install run test lint compile submit schedule images bench docs lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
@@ -40,6 +40,9 @@ images: ## Build the component images (REGISTRY=, TAG=, VARIANTS=, PUSH=1)
 
 bench: $(INSTALLED) $(if $(findstring --beside,$(ARGS)),,$(PEERS)/installed) ## Time Sparring beside its peers
 	@PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.speed $(ARGS)
+
+docs: $(INSTALLED) ## Write the manual's tables of keys from the settings
+	@$(BIN)/python docs/key_tables.py
 
 lint: $(INSTALLED) ## Check style, types and the order of imports
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """Continuous reinforcement-learning training on Kubeflow Pipelines.
 
-The public API is what this module exports. Each function imports what it needs when it is called.
+This module is for programs that use Sparring, and `sparring.api` for those that extend it. Each
+function imports what it needs when it is called.
 """
 
 import os
@@ -40,8 +41,13 @@ def run(
     return run_recipe(recipe, None if store is None else os.fspath(store))
 
 
-def load_policy(reference: str, store: str | os.PathLike[str] | None = None) -> "Agent":
-    """The policy of `LINE`, `LINE@champion`, `LINE@latest` or `LINE@7`, ready to act."""
+def load_policy(
+    reference: str, store: str | os.PathLike[str] | None = None, *, seed: int = 0
+) -> "Agent":
+    """The policy of `LINE`, `LINE@champion`, `LINE@latest` or `LINE@7`, ready to be called.
+
+    `store` defaults to $SPARRING_STORE, else ./store. `seed` starts its random choices.
+    """
     from sparring.tools import serving
 
-    return serving.load_policy(reference, None if store is None else os.fspath(store))
+    return serving.load_policy(reference, store, seed=seed)

@@ -3,10 +3,8 @@ import re
 import pytest
 
 from sparring.recipe.loading import builtin_recipes, load_recipe, recipe_from_json
-from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.yaml12 import dump_yaml
-from sparring.recipe.schema import Recipe
-from tests.support import ROOT, sparring, sparring_json
+from tests.support import sparring, sparring_json
 
 
 @pytest.mark.parametrize("name", builtin_recipes())
@@ -52,12 +50,3 @@ def test_no_methods_settings_import_anything_slow():
         imported = set(re.findall(r"\| +(\w+)", log))
         assert "yaml" in imported
         assert not imported & {"jax", "kfp", "wandb", "tensorflow_datasets"}
-
-
-def test_the_manual_has_every_shared_key():
-    pages = "".join((ROOT / "docs" / page).read_text() for page in ("recipes.md", "operations.md"))
-    shape = FieldType.of(Recipe)
-    keys = [name for name in shape.names if not shape.child(name).sections]
-    for section in ("data", "collect", "train", "retention", "notify", "wandb"):
-        keys += [f"{section}.{name}" for name in shape.child(section).names]
-    assert [key for key in keys if f"| `{key}` |" not in pages] == []

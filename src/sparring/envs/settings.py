@@ -1,17 +1,15 @@
 """The `env` section of a recipe. `env.name` picks its class among the entry points."""
 
-from importlib.metadata import entry_points
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, SerializeAsAny
 
 from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.plugins import installed
 from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment
-
-ENTRY_POINTS = "sparring.envs"
 
 
 class EnvSettings(Settings):
@@ -52,7 +50,7 @@ class EnvSettings(Settings):
 
 
 def settings_class(name: str) -> type[EnvSettings]:
-    known = entry_points(group=ENTRY_POINTS)
+    known = installed("sparring.envs")
     if name not in known.names:
         raise SettingError(
             "name",

@@ -24,7 +24,7 @@ def _listed(value: object) -> object:
 
 class Data(Settings):
     sources: Annotated[list[str], BeforeValidator(_listed)] = []
-    """Files, folders, archives or bucket prefixes, read again at the start of every run."""
+    """Files, folders, archives or bucket prefixes, read again by every run."""
 
 
 class Recipe(Settings):
@@ -38,16 +38,21 @@ class Recipe(Settings):
     """Whether the agent has a memory, to which the trainer applies `train.transforms.state`."""
 
     name: str = Field(pattern=f"^{LINE_NAME}$")
+    """Up to 100 letters, digits, `.`, `_` and `-`. A file's name supplies it."""
     description: str = ""
+    """For reports and model cards."""
     method: str
+    """Decides which further keys exist."""
     seed: int = Field(0, ge=0, lt=2**32)
+    """Every random key derives from it."""
     generations: PositiveInt = 1
-    """How many generations one run adds."""
+    """How many one run adds."""
     store: str | None = None
+    """A folder, `gs://` or `s3://` prefix. `--store` and `$SPARRING_STORE` win."""
     start_from: str | None = None
-    """A reference whose checkpoint is a new line's generation 0."""
+    """The checkpoint that becomes a new line's generation 0."""
     cpu_devices: PositiveInt | Literal["auto"] = 1
-    """Without an accelerator, how many JAX devices share the cores; `auto` is one per core."""
+    """JAX devices without an accelerator; `auto` goes by the cores."""
     data: Data = Data()
     collect: Collect = Collect()
     train: Train = Train()

@@ -19,10 +19,6 @@ from sparring.store.store import Store, choose_store
 def load_policy(
     reference: str, store: str | os.PathLike[str] | None = None, *, seed: int = 0
 ) -> "Agent":
-    """The policy of `LINE`, `LINE@champion`, `LINE@latest` or `LINE@7`, ready to be called.
-
-    `store` defaults to $SPARRING_STORE, else ./store. `seed` starts its random choices.
-    """
     opened = Store.open(choose_store(None if store is None else os.fspath(store)))
     checkpoint = load_reference(opened, reference)
     return Agent(checkpoint, build_method(checkpoint.recipe).policy(), seed)

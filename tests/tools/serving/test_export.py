@@ -7,12 +7,12 @@ import jax
 import numpy as np
 import pytest
 
+from sparring import load_policy
 from sparring.errors import InputError, SparringError
 from sparring.learner.weights import flatten
 from sparring.methods.base import build_method
 from sparring.recipe.loading import builtin_recipes, load_recipe
 from sparring.tools.export import export_policy
-from sparring.tools.serving import load_policy
 from tests.support import ROOT, plugin_method, sparring_json
 
 BLOCKED = """\

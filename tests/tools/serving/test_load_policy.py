@@ -5,8 +5,8 @@ import jax
 import numpy as np
 import pytest
 
+from sparring import load_policy
 from sparring.errors import InputError
-from sparring.tools.serving import load_policy
 from tests.support.plugin_method import Seen
 
 pytestmark = pytest.mark.usefixtures("toy")

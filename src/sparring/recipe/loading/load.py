@@ -1,7 +1,6 @@
 """From a file, a built-in name or stored JSON, with overrides, to a validated recipe."""
 
 from collections.abc import Sequence
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from sparring.recipe.loading.nodes import Node, Origin
 from sparring.recipe.loading.overrides import assignment, parse_override
 from sparring.recipe.loading.stored import as_stored
 from sparring.recipe.loading.validation import show, suggest, validate
+from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
 
 
@@ -78,7 +78,7 @@ def _prepare(
 
 
 def _recipe_class(root: Node, source: str) -> type[Recipe]:
-    methods = entry_points(group="sparring.methods")
+    methods = installed("sparring.methods")
     names = sorted(methods.names)
     method = root.find("method")
     if method is None:

@@ -9,7 +9,7 @@ from sparring.recipe.base import SettingError, Settings
 
 class Collect(Settings):
     shards: int = Field(1, ge=1, le=500)
-    """How many steps collect side by side, up to 500."""
+    """Steps that collect side by side, up to 500."""
     player: Literal["challenger", "champion"] = "challenger"
     """Who collects."""
 

@@ -12,10 +12,12 @@ class Decay(Settings):
     """A multiplier that stays 1 for `delay` updates, and is `factor` after `steps` more."""
 
     kind: Literal["exponential", "linear", "cosine"]
-    """`exponential` goes on at the same pace; the others stay at `factor`."""
+    """After `steps`, `exponential` goes on at the same pace; `linear` and `cosine` stay."""
     steps: PositiveInt
     factor: NonNegativeFloat = 0.0
+    """For `exponential`, above 0 and at most 1."""
     delay: NonNegativeInt = 0
+    """Set it to `train.warmup_steps` to begin after the warm-up."""
 
     @model_validator(mode="after")
     def _has_a_pace(self) -> Self:
@@ -30,6 +32,7 @@ class Decay(Settings):
 
 class Schedule(Decay):
     start: NonNegativeFloat
+    """Not in `train.decay`, which multiplies the learning rate."""
 
 
 def schedules_in(value: object, key: str = "") -> Iterator[tuple[str, Schedule]]:

@@ -44,15 +44,18 @@ class Optimisation(Settings):
     """How gradients become updates."""
 
     optimizer: Optimizer = "adam"
+    """`adam`, `rmsprop`, `sgd` or a [chain](optimisers.md#chains)."""
     learning_rate: PositiveFloat = 1e-3
     warmup_steps: NonNegativeInt = 0
-    """Updates, counted over the whole line, in which the learning rate rises from zero."""
+    """The line's first updates, in which the learning rate rises from zero."""
     decay: Decay | None = None
-    """Multiplies the learning rate. It counts from the line's start, as the warm-up does."""
+    """A [schedule](optimisers.md#schedules) that multiplies the learning rate."""
     weight_decay: NonNegativeFloat = 1e-4
-    """Decoupled from the gradient, which makes `adam` AdamW."""
+    """Decoupled, which makes `adam` AdamW."""
     clip_norm: PositiveFloat | None = None
+    """The largest global gradient norm."""
     groups: list[Group] = []
+    """Parameters with [their own optimiser](optimisers.md#groups)."""
 
     def optimiser_shape(self) -> Any:
         """What a stored optimiser state fits. All other keys may change along a line."""
@@ -65,21 +68,25 @@ class Train(Optimisation):
     steps: PositiveInt = 100
     """Updates per generation."""
     batch_size: PositiveInt = 128
-    """Rows of one update over all devices and hosts: examples, or parallel environments."""
+    """Examples or environments per update, over all devices and hosts."""
     transforms: Transforms = Transforms()
+    """[Rules](optimisers.md#transforms) for `gradients`, `parameters` and `state`."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """The type that networks compute in. Parameters and optimiser state stay float32."""
+    """For computing; parameters and optimiser state stay float32."""
     accumulate: PositiveInt = 1
-    """Parts in which a batch's gradient is computed, to save memory."""
+    """Parts that a batch is split into, to save memory."""
     shard_parameters: bool = False
-    """Split parameters and optimiser state over the devices instead of copying them."""
+    """Split parameters and optimiser state over the devices."""
     fit_devices: bool = False
-    """Leave devices idle, instead of refusing a batch that does not divide over them all."""
+    """Leave devices idle if the batch does not divide over all."""
     hosts: int = Field(1, ge=1, le=1024)
+    """Machines that train together, up to 1,024."""
     checkpoint_seconds: PositiveFloat = 300
+    """Between the snapshots that training resumes from."""
     log_every: PositiveInt = 20
+    """Updates averaged into one row of metrics."""
     profile: bool = False
-    """Store a JAX profile of a few updates with each checkpoint."""
+    """Store a JAX profile with each checkpoint."""
 
 
 class TrainOnReplay(Train):

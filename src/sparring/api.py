@@ -1,0 +1,140 @@
+"""The names for authors of environments and methods. docs/api.md describes them.
+
+Each is imported when it is first asked for, so a settings module stays free of JAX.
+"""
+
+import ast
+import inspect
+import pkgutil
+import sys
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sparring.acting.episodes import EpisodeRunner, Policy
+    from sparring.acting.referee import PolicyReferee
+    from sparring.acting.rollouts import Rollout, episode_metrics, roll_out, start_actors
+    from sparring.arena.evidence import Challenge, Contestant, Evidence, UnsoundError
+    from sparring.arena.evidence import Game as PlayedGame
+    from sparring.arena.referees import EpisodeReferee, MatchReferee, MetricReferee, Referee
+    from sparring.arena.results import Verdict
+    from sparring.data.reader import Ingested, Reader
+    from sparring.envs.base import Environment, Transition, VectorEnv
+    from sparring.envs.compiled import CompiledEnvironment, Outcome
+    from sparring.envs.host.settings import HostSettings
+    from sparring.envs.settings import Env, EnvSettings
+    from sparring.envs.spaces import Continuous, Discrete, MultiDiscrete
+    from sparring.errors import InputError, SparringError
+    from sparring.experience.base import Experience, Shard
+    from sparring.experience.chunks import Chunk, ChunkWriter
+    from sparring.experience.columns import ColumnChunk
+    from sparring.experience.mixture import Mixture
+    from sparring.experience.recorder import Recorder, Trajectory
+    from sparring.experience.sampler import Sampler
+    from sparring.learner.gradients import apply_gradients, gradients
+    from sparring.learner.optimiser import build_optimiser
+    from sparring.learner.state import State
+    from sparring.learner.trainer import Step, Trainer
+    from sparring.methods.base import Method
+    from sparring.methods.onpolicy.method import OnPolicyMethod
+    from sparring.methods.onpolicy.settings import OnPolicyRecipe
+    from sparring.networks.distributions import Categorical, Gaussian, MultiCategorical
+    from sparring.recipe.base import SettingError, Settings
+    from sparring.recipe.migrations import formerly
+    from sparring.recipe.schema import Recipe
+    from sparring.recipe.sections.collecting import CollectEpisodes
+    from sparring.recipe.sections.evaluation import Evaluate
+    from sparring.recipe.sections.training import Train, TrainOnReplay
+    from sparring.reporting.page.replays import Ply, board_game, episode
+    from sparring.reporting.page.replays import Step as EpisodeStep
+    from sparring.seeds import Seed
+    from sparring.store.records.manifests import Manifest
+    from sparring.store.store import Attempt
+else:
+
+    @cache
+    def _homes() -> dict[str, str]:
+        """Where the imports above, which only type checkers run, find each name."""
+        source = ast.parse(inspect.getsource(sys.modules[__name__]))
+        imports = next(node for node in source.body if isinstance(node, ast.If)).body
+        return {a.asname or a.name: f"{i.module}:{a.name}" for i in imports for a in i.names}
+
+    def __dir__() -> list[str]:
+        return __all__
+
+    def __getattr__(name: str) -> object:
+        if name not in _homes():
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return pkgutil.resolve_name(_homes()[name])
+
+
+__all__ = [
+    "Attempt",
+    "Categorical",
+    "Challenge",
+    "Chunk",
+    "ChunkWriter",
+    "CollectEpisodes",
+    "ColumnChunk",
+    "CompiledEnvironment",
+    "Contestant",
+    "Continuous",
+    "Discrete",
+    "Env",
+    "EnvSettings",
+    "Environment",
+    "EpisodeReferee",
+    "EpisodeRunner",
+    "EpisodeStep",
+    "Evaluate",
+    "Evidence",
+    "Experience",
+    "Gaussian",
+    "HostSettings",
+    "Ingested",
+    "InputError",
+    "Manifest",
+    "MatchReferee",
+    "Method",
+    "MetricReferee",
+    "Mixture",
+    "MultiCategorical",
+    "MultiDiscrete",
+    "OnPolicyMethod",
+    "OnPolicyRecipe",
+    "Outcome",
+    "PlayedGame",
+    "Ply",
+    "Policy",
+    "PolicyReferee",
+    "Reader",
+    "Recipe",
+    "Recorder",
+    "Referee",
+    "Rollout",
+    "Sampler",
+    "Seed",
+    "SettingError",
+    "Settings",
+    "Shard",
+    "SparringError",
+    "State",
+    "Step",
+    "Train",
+    "TrainOnReplay",
+    "Trainer",
+    "Trajectory",
+    "Transition",
+    "UnsoundError",
+    "VectorEnv",
+    "Verdict",
+    "apply_gradients",
+    "board_game",
+    "build_optimiser",
+    "episode",
+    "episode_metrics",
+    "formerly",
+    "gradients",
+    "roll_out",
+    "start_actors",
+]

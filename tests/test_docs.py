@@ -1,0 +1,23 @@
+"""What the manual takes from the code."""
+
+import pytest
+
+from docs.key_tables import DOCS, refreshed, table
+
+
+def test_no_table_of_keys_is_stale():
+    stale = [page.name for page in DOCS.rglob("*.md") if refreshed(page) != page.read_text()]
+    assert not stale, "Run `make docs`."
+
+
+def test_a_methods_table_has_what_it_adds_or_changes():
+    rows = table("memory", "train", "algorithm.kind", "-train.clip_norm").splitlines()[2:]
+    assert [row.split(" | ")[:2] for row in rows] == [
+        ["| `train.weight_decay`", "`0.0`"],
+        ["| `train.batch_size`", "`16`"],
+        ["| `algorithm.kind`", "`ppo`"],
+    ]
+    assert "AdamW" in rows[0]
+    assert "`a2c`" in rows[2]
+    with pytest.raises(SystemExit, match="no key trian"):
+        table("memory", "trian")
