@@ -4,10 +4,9 @@ Each is imported when it is first asked for, so a settings module stays free of 
 """
 
 import ast
-import inspect
 import pkgutil
-import sys
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -55,7 +54,7 @@ else:
     @cache
     def _homes() -> dict[str, str]:
         """Where the imports above, which only type checkers run, find each name."""
-        source = ast.parse(inspect.getsource(sys.modules[__name__]))
+        source = ast.parse(Path(__file__).read_bytes())
         imports = next(node for node in source.body if isinstance(node, ast.If)).body
         return {a.asname or a.name: f"{i.module}:{a.name}" for i in imports for a in i.names}
 

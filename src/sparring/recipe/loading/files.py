@@ -12,7 +12,7 @@ from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin, dotted
 from sparring.recipe.loading.validation import show, suggest
 from sparring.recipe.loading.yaml12 import read_yaml
-from sparring.recipe.schema import LINE_NAME
+from sparring.recipe.schema import LINE_NAME, Recipe
 
 MAX_EXTENDS = 16
 
@@ -57,7 +57,7 @@ def read_layers(path: Path) -> list[Node]:
     return [named, *(with_absolute_paths(layer).without("extends") for layer in reversed(layers))]
 
 
-def with_profile(root: Node, profile: str | None, recipe: FieldType) -> Node:
+def with_profile(root: Node, profile: str | None) -> Node:
     """Puts the settings of `profile`, or else of `cluster.profile`, under the recipe's own."""
     if profile is not None and isinstance((root.find("cluster") or root).value, dict):
         chosen = Node(profile, Origin("--profile", Path.cwd())).under(("cluster", "profile"))
@@ -74,7 +74,7 @@ def with_profile(root: Node, profile: str | None, recipe: FieldType) -> Node:
             raise InputError(f"{settings.where}: cluster must be a mapping, not {show(settings)}.")
     if nested := settings.find("profile"):
         raise InputError(f"{nested.where}: a profile cannot name another profile.")
-    return recipe.migrated(settings.under(("cluster",))).merged(root)
+    return FieldType.of(Recipe).migrated(settings.under(("cluster",))).merged(root)
 
 
 def with_absolute_paths(root: Node) -> Node:

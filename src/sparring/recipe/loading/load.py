@@ -29,7 +29,7 @@ def load_recipe(
     """
     path = files.find_recipe(source)
     model, written, changes = _prepare(files.read_layers(path), overrides, Path.cwd(), str(path))
-    root = files.with_profile(written.merged(*changes), profile, FieldType.of(model))
+    root = files.with_profile(written.merged(*changes), profile)
     recipe = validate(model, root, str(path))
     if not smoke:
         return recipe
