@@ -284,7 +284,6 @@ def _prepare(recipe: "Recipe", store: str, host: str | None) -> tuple[str, "Back
 
 def _cluster(profile: str | None, **flags: str | None) -> "Cluster":
     """The cluster settings of a command that takes no recipe."""
-    from sparring.recipe.loading.field_types import FieldType
     from sparring.recipe.loading.files import with_profile
     from sparring.recipe.loading.nodes import Node, Origin
     from sparring.recipe.loading.validation import validate
@@ -292,9 +291,7 @@ def _cluster(profile: str | None, **flags: str | None) -> "Cluster":
 
     given = {key: value for key, value in flags.items() if value}
     blank = Node.of({"name": "none", "method": "none", "cluster": given}, Origin("--namespace"))
-    return validate(
-        Recipe, with_profile(blank, profile, FieldType.of(Recipe)), profile or "--namespace"
-    ).cluster
+    return validate(Recipe, with_profile(blank, profile), profile or "--namespace").cluster
 
 
 def _connect(host: str | None, profile: str | None, **flags: str | None) -> "Backend":
