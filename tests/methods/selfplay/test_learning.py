@@ -13,7 +13,7 @@ from sparring.games.go.sgf.games import parse_game
 from sparring.learner.trainer import Step
 from sparring.loop.run import provenance
 from sparring.methods.base import Experience
-from sparring.methods.selfplay.batched_play import CPU_GROUP, played_record
+from sparring.methods.selfplay.batched_play import played_record
 from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.layers import planes
 from sparring.methods.selfplay.method import SelfPlay
@@ -21,6 +21,7 @@ from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.replay import Replay
 from sparring.methods.selfplay.selfplay import SelfPlayer
 from sparring.methods.selfplay.training import turn, value_targets
+from sparring.networks.cpu.groups import GROUP
 from sparring.seeds import Seed
 from sparring.store.store import Store
 from tests.support.loop import tiny_go
@@ -88,7 +89,7 @@ def test_targets_turn_with_the_board():
 def test_self_play_stores_whole_games_that_sgfmill_scores_alike(tmp_path):
     recipe = tiny_go("collect.full_search=0.5", "collect.quick_simulations=2")
     # More boards than a group, so that some wait; fewer than games, so that some begin again.
-    collect = recipe.collect.model_copy(update={"parallel_games": CPU_GROUP + 4})
+    collect = recipe.collect.model_copy(update={"parallel_games": GROUP + 4})
     recipe = recipe.model_copy(update={"collect": collect})
     params = jax.jit(SelfPlay(recipe).initial_state)(jax.random.key(0)).params
     played = list(SelfPlayer(recipe).games(params, 30, Seed(0)))

@@ -26,7 +26,7 @@ from sparring.methods.selfplay.players import (
 )
 from sparring.methods.selfplay.referee import GoReferee
 from sparring.methods.selfplay.settings import Search
-from sparring.networks.cpu import fast_conv
+from sparring.networks.cpu import fast_conv, groups
 from sparring.seeds import Seed
 from tests.support.go import diagram, random_games
 from tests.support.loop import tiny_go
@@ -170,7 +170,7 @@ def test_only_live_boards_past_their_opening_are_searched():
         None, boards, Seed(0), orders
     )
     jax.effects_barrier()
-    assert [len(group) for group in asked] == [batched_play.CPU_GROUP] * 2
+    assert [len(group) for group in asked] == [groups.GROUP] * 2
     assert set(np.ravel(asked)) == set(number[2::3])
     assert moved.actions[2::3].tolist() == (number[2::3] % 25).tolist()
     assert np.abs(after.stones).sum(axis=1).tolist() == [0, 1, 1] * 20

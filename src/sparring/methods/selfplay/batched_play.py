@@ -16,10 +16,8 @@ from sparring.games.go.rules import Boards
 from sparring.learner.devices import DATA, by_rows, replicated
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.players import Choice, Player, random_stone
+from sparring.networks.cpu.groups import group_size, surplus
 from sparring.seeds import Seed
-
-CPU_GROUP = 16
-"""Boards that a CPU searches at once: more would push the network's work out of its cache."""
 
 
 class Moved(NamedTuple):
@@ -79,17 +77,9 @@ def in_full_groups(
     moves: np.ndarray,  # [B], made so far
     devices: int,
 ) -> np.ndarray:
-    """Tells boards to wait until each CPU has as many groups to search as the others, all full.
-
-    The games that are furthest on wait, so that the last ones of a shard end together.
-    """
-    if jax.default_backend() != "cpu":
-        return orders
-    searched = (orders & (OPEN | WAIT) == 0).reshape(devices, -1)
-    room = max(searched.sum(axis=1).min() // CPU_GROUP, 1) * CPU_GROUP
-    urgency = np.where(searched, moves.reshape(devices, -1), np.inf)
-    place = urgency.argsort(axis=1, kind="stable").argsort(axis=1)
-    return np.where((searched & (place >= room)).ravel(), orders | WAIT, orders)
+    """Adds `WAIT` for the boards that would not fill a group."""
+    wanted = (orders & (OPEN | WAIT) == 0).reshape(devices, -1)
+    return np.where(surplus(wanted, moves.reshape(devices, -1)).ravel(), orders | WAIT, orders)
 
 
 def _choose_where(
@@ -102,7 +92,7 @@ def _choose_where(
 ) -> Choice:
     """Asks the player about the wanted boards alone, a group at a time."""
     total = len(wanted)
-    size = min(total, CPU_GROUP) if jax.default_backend() == "cpu" else total
+    size = group_size(total)
     queue = jnp.flatnonzero(wanted, size=math.ceil(total / size) * size, fill_value=total)
 
     def group(number: jax.Array, chosen: Choice) -> Choice:

@@ -1,21 +1,19 @@
 """What self-play and matches will cost, from a few seconds of real self-play."""
 
-import jax
-
 from sparring.learner.state import Tree
 from sparring.methods.base import Estimate, Shard
-from sparring.methods.selfplay.batched_play import CPU_GROUP
 from sparring.methods.selfplay.selfplay import collect_games
 from sparring.methods.selfplay.settings import Search, SelfPlayRecipe
+from sparring.networks.cpu.groups import group_size
 
 _MOVES_PER_POINT = 1.5  # Games are played until nothing is left to capture.
 
 
 def estimate(recipe: SelfPlayRecipe, params: Tree, shard: Shard, seconds: float) -> Estimate:
     collect, evaluate, points = recipe.collect, recipe.evaluate, recipe.env.size**2
-    changes: dict[str, float] = {"full_search": 1.0}
-    if jax.default_backend() == "cpu":  # More boards would be no faster, only slower to stop.
-        changes["parallel_games"] = min(collect.parallel_games, 2 * CPU_GROUP)
+    # More than two groups would be no faster, only slower to stop.
+    boards = min(collect.parallel_games, 2 * group_size(collect.parallel_games))
+    changes = {"full_search": 1.0, "parallel_games": boards}
     sampled = recipe.model_copy(update={"collect": collect.model_copy(update=changes)})
     summary = collect_games(
         sampled, params, shard.share(collect.episodes, collect.shards), shard, seconds

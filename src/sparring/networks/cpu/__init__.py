@@ -1,1 +1,1 @@
-"""Faster forms of standard layers, for CPUs."""
+"""Faster forms of standard operations, for CPUs. Gains are in CPU time on one AMD EPYC core."""

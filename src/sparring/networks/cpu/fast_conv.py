@@ -3,6 +3,7 @@
 A row of N values convolved with 3 taps is a product of polynomials, which N + 2 samples determine.
 So both are sampled, multiplied sample by sample, and interpolated, along both axes. On 9×9 that
 takes 121 products of channel matrices instead of 729, and all of it is plain matrix multiplication.
+With XLA's convolution, a search of `go-9x9` takes 1.52 times as long.
 
 Interpolation magnifies rounding, the more the longer the row: to about 5e-5 of the result on 9×9
 in float32. So larger boards, and accelerators, whose products have fewer bits, do not use it.
