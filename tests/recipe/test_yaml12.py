@@ -72,10 +72,11 @@ def test_encodings_and_line_ends_change_nothing(write, encoding, mark, newline):
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 20))
 REFUSED = {
     "doubled": ("a:\n  b: 1\n  b: 2\n", r":3: a\.b is set twice, first on line 2"),
-    "tab": ("é:\n\tb: 1\n", r":2: this is not valid YAML at '\\t'"),
-    "fence": ("```yaml\na: 1\n```", ":1: this is not valid YAML at '`'"),
+    "tab": ("é:\n\tb: 1\n", r":2: this is not valid YAML at the end of 'é:\\n\\t'"),
+    "no-break space": ("a:\xa01\nb: 2\n", r":2: .*'a:\\xa01\\nb:'"),
+    "fence": ("```yaml\na: 1\n```", ":1: this is not valid YAML at the end of '`'"),
     "no space": ("a: 1\nb:2\nc: 3", "could not find expected ':'.*line 2"),
-    "colon in text": ("a: Go: small", ":1: this is not valid YAML at ':'"),
+    "colon in text": ("a: Go: small", ":1: this is not valid YAML at the end of 'a: Go:'"),
     "surrogates": (r'a: "\ud83d\ude00"', ":1: .*invalid Unicode character escape"),
     "unclosed": ("a: [1\nb: 2\n", ":2: this is not valid YAML.*line 1"),
     "documents": ("a: 1\n---\nb: 2\n", ":2: a second document"),

@@ -58,10 +58,10 @@ def parse_yaml(text: str, origin: Origin) -> Node:
         return builder.document(yaml.parse(text, _Parser))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
-        line, at = (mark.line + 1, text[mark.index : mark.index + 1]) if mark else (1, "")
+        line, end = (mark.line + 1, mark.index + 1) if mark else (1, 0)
         if "nesting depth" in str(error.problem):
             builder.count(line, MAX_DEPTH + 1)
-        problem = f"this is not valid YAML{f' at {at!r}' if at else ''}: {error.problem}"
+        problem = f"this is not valid YAML at the end of {text[:end][-40:]!r}: {error.problem}"
         if error.context and error.context_mark and not origin.lenient:
             problem += f" ({error.context} on line {error.context_mark.line + 1})"
         builder.refuse(line, problem)
