@@ -1,7 +1,7 @@
 """The launcher, with only the rights that k8s/ gives it, against a real API server."""
 
 import signal
-import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -246,26 +246,29 @@ class Watched:
     """A JobSet whose pods are followed in this process, which is quicker than a launcher."""
 
     def __init__(self, step):
-        recipe = load_recipe("go-small", ["train.hosts=2", "cluster.workers.grace_seconds=0.01"])
+        recipe = load_recipe("go-small", ["train.hosts=2"])
         self.manifest = build_jobset(recipe, step.line, GENERATION, "run", ["python"])
+        self.now = 0
         self.api = JobSetApi(Kubernetes(), step.name)
         self.pods = Pods(self.api, recipe.cluster)
 
     def cause(self):
-        for _ in range(4):
-            try:
+        try:
+            for _ in range(3):
                 self.pods.look()
-            except CannotStartError as error:
-                return str(error)
-            time.sleep(0.02)
+                self.now += 3601
+        except CannotStartError as error:
+            return str(error)
         return "it still waits"
 
 
 @pytest.fixture
 def watched(cluster, step, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(cluster.kubeconfig))
-    monkeypatch.setattr("sparring.hosts.pods.PENDING_SECONDS", 0.01)
-    return Watched(step)
+    watched = Watched(step)
+    clock = SimpleNamespace(monotonic=lambda: watched.now)
+    monkeypatch.setattr("sparring.hosts.pods.time", clock)
+    return watched
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import time
 from sparring.errors import SparringError
 from sparring.hosts.api import JobSetApi
 from sparring.hosts.jobset import CONTAINER, INDEX_ANNOTATION
-from sparring.hosts.protocol import LEADS, PENDING_SECONDS, Exit
+from sparring.hosts.protocol import LEADS, Exit
 from sparring.kube import KubernetesError, Object
 from sparring.recipe.cluster.section import Cluster
 
@@ -38,8 +38,8 @@ class Pods:
     def __init__(self, api: JobSetApi, cluster: Cluster) -> None:
         self.running = False
         self._api = api
-        self._grace = cluster.workers.grace_seconds
-        self._pending = PENDING_SECONDS
+        self._pending = cluster.placement("train").start_timeout_seconds
+        self._grace = min(cluster.workers.grace_seconds, self._pending)
         self._exits: dict[str, tuple[int, str, Exit]] = {}
         self._leader: str | None = None
         self._relayed: dict[str, tuple[str, float]] = {}  # a pod's last line's time, and ours
@@ -119,7 +119,7 @@ class Pods:
                 cause = (
                     f"No node fits a worker: {condition.get('message', '').rstrip('.')}. Check "
                     "train.hosts and the cpu, memory, accelerator, node_selector and tolerations "
-                    "of cluster.train."
+                    "of cluster.train, or raise its start_timeout_seconds."
                 )
                 self._wait(f"node for {uid}", self._pending, cause)
         if advice := _CANNOT_START.get(waiting.get("reason", "")):

@@ -18,7 +18,6 @@ LAUNCHER = "SPARRING_LAUNCHER_PID"
 LEADS = "This worker is JAX process 0: it writes the metrics and manifests."
 """By this line of its log, the launcher finds the pod whose log is worth relaying."""
 
-PENDING_SECONDS = 3600
 SAVE_SECONDS = 120
 """How long a worker that was told to stop has before it is killed."""
 

@@ -36,7 +36,7 @@ def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[],
     try:
         watch.start()
         # The launcher gives up on a peer without a node first, since it can name the cause.
-        _join(protocol.PENDING_SECONDS + _START_SECONDS)
+        _join(recipe.cluster.placement("train").start_timeout_seconds + _START_SECONDS)
         watch.joined = True
         if jax.process_index() == 0:
             print(protocol.LEADS, file=sys.stderr, flush=True)
