@@ -84,8 +84,7 @@ class Subject:
             outcome = _follow(process, self._events(process, known), kill, usual_seconds)
             _await_orphans(process.pid)
         finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            _signal(_members(process.pid), signal.SIGKILL)
             process.wait()
         if kill is None and process.returncode:
             raise RuntimeError(f"A run that nothing killed has failed:\n{self._log.read_text()}")
@@ -170,24 +169,34 @@ def _follow(
             if over or (done.get(kill.step, -1) >= kill.share if kill.of_work else by_clock):
                 # A step that has ended is no target, so then the whole run is.
                 victim = "everything" if over else kill.victim
-                target = {"step": pid, "command": process.pid, "everything": -process.pid}[victim]
-                with suppress(ProcessLookupError):
-                    os.kill(target, kill.signal)
-                    outcome.hit = BETWEEN if over else kill.step.split()[0]
+                one = {"step": [pid], "command": [process.pid]}
+                _signal(one.get(victim) or _members(process.pid), kill.signal)
+                outcome.hit = BETWEEN if over else kill.step.split()[0]
                 kill = None
     return outcome
 
 
-def _await_orphans(group: int) -> None:
-    """The steps of a command that was killed must end by themselves."""
+def _members(session: int) -> list[int]:
+    """A command's living processes. Its steps have process groups of their own."""
 
-    def is_left(process: psutil.Process) -> bool:
+    def is_member(process: psutil.Process) -> bool:
         with suppress(ProcessLookupError, psutil.Error):
-            return os.getpgid(process.pid) == group and process.status() != psutil.STATUS_ZOMBIE
+            return os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE
         return False
 
+    return [process.pid for process in psutil.process_iter() if is_member(process)]
+
+
+def _signal(pids: Sequence[int], number: signal.Signals) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _await_orphans(session: int) -> None:
+    """The steps of a command that was killed must end by themselves."""
     deadline = time.monotonic() + 180
-    while any(map(is_left, psutil.process_iter())):
+    while _members(session):
         if time.monotonic() > deadline:
             raise RuntimeError("A killed run has left processes behind.")
         time.sleep(0.2)

@@ -17,6 +17,7 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "1")  # Tests that want more say so
 os.environ.setdefault(
     "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
 )
+os.environ["KUBECONFIG"] = str(ROOT / ".pytest_cache" / "no-kubeconfig")
 for name in ("SPARRING_STORE", "SPARRING_KFP_HOST", "KUBERNETES_SERVICE_HOST"):
     os.environ.pop(name, None)
 # Hundreds of processes are started, and none should have to compile the sources again.

@@ -75,6 +75,9 @@ def install(folder, monkeypatch):
 
 
 class Dial:
+    run_id = None
+    """Of the generations to come. Otherwise each has a run of its own."""
+
     def __init__(self, store, first=0.0, **settings):
         self.store, self.settings = str(store), {"name": "dial", "method": "dial"} | settings
         run = self._run(0)
@@ -106,7 +109,13 @@ class Dial:
         return self.line
 
     def _run(self, first):
-        return Run(uuid.uuid4().hex[:8], self.store, recipe_from_json(self.settings), first, [])
+        return Run(
+            self.run_id or uuid.uuid4().hex[:8],
+            self.store,
+            recipe_from_json(self.settings),
+            first,
+            [],
+        )
 
 
 def _save(work, strength):

@@ -1,6 +1,7 @@
 """Doing one step. Run as a module, this is the process that does steps for a supervisor."""
 
 import faulthandler
+import gc
 import json
 import os
 import queue
@@ -157,4 +158,6 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    code = main()
+    gc.freeze()  # Collecting JAX's objects on the way out would take a third of a second.
+    sys.exit(code)

@@ -65,6 +65,8 @@ def on_gpus():
     package = compiled(
         "cluster.train.timeout_seconds=7200",
         "cluster.retry_policy=Always",
+        "cluster.non_root=true",
+        "data.sources=gs://b/games",
         "cluster.pull_secrets=[registry]",
         "cluster.env.XLA_FLAGS=--flag",
         "cluster.secrets.WANDB_API_KEY={name: wandb, key: key}",
@@ -75,7 +77,7 @@ def on_gpus():
 
 def test_steps_have_readable_names(on_gpus):
     numbered = [f"{stage} {n} of 2" for stage in ("train", "evaluate") for n in (1, 2)]
-    assert sorted(on_gpus) == sorted([*CHEAP, *numbered, "collect shard"])
+    assert sorted(on_gpus) == sorted([*CHEAP, *numbered, "collect shard", "watch"])
 
 
 def test_artifacts_are_typed_and_their_edges_show_the_lineage(on_gpus):
@@ -128,11 +130,25 @@ def test_a_cheap_step_stays_off_the_accelerators(on_gpus, name):
 def test_every_step_gets_variables_and_secrets_and_knows_its_image(on_gpus):
     for step in on_gpus.values():
         variables = {variable["name"]: variable["value"] for variable in step.container["env"]}
+        promised = variables.pop("SPARRING_ACCELERATOR", None)
+        assert promised == ("gpu:1" if "accelerator" in step.container["resources"] else None)
+        assert step.pod["securityContext"] == {"runAsNonRoot": True}
         assert variables == {"SPARRING_IMAGE": step.container["image"], "XLA_FLAGS": "--flag"}
         (secret,) = step.pod["secretAsEnv"]
         assert secret["secretName"] == "wandb"
         assert secret["keyToEnv"] == [{"secretKey": "key", "envVar": "WANDB_API_KEY"}]
         assert step.pod["imagePullSecret"][0]["secretName"] == "registry"
+
+
+def test_a_pod_with_several_gpus_gets_shared_memory():
+    steps = dict(steps_of(compiled("cluster.train.accelerator={kind: gpu, count: 4}")))
+    (volume,) = steps["train 1 of 2"].pod["emptyDirMounts"]
+    assert (volume["mountPath"], volume["medium"]) == ("/dev/shm", "Memory")
+    assert "emptyDirMounts" not in steps["evaluate 1 of 2"].pod
+
+
+def test_a_description_with_control_characters_compiles():
+    assert "train 2 of 2" in dict(steps_of(compiled('description="a\\e[31m\\x7f"')))
 
 
 def test_the_step_that_starts_a_tpu_slice_holds_no_chip():
@@ -170,6 +186,12 @@ def test_a_built_in_recipe_fits_kfps_limits_and_caches_nothing(name):
 def test_too_many_generations_are_refused_with_the_advice_to_schedule():
     with pytest.raises(InputError, match=r"generations=1000 .* schedule"):
         compiled("generations=1000")
+
+
+def test_shards_count_towards_the_size_although_they_add_no_yaml():
+    compiled("generations=10")
+    with pytest.raises(InputError, match="Workflow of 1 MiB"):
+        compiled("generations=10", "collect.shards=16")
 
 
 def test_a_pipeline_made_too_large_by_its_settings_is_refused_with_a_number_that_fits():

@@ -6,10 +6,12 @@ import pytest
 from kfp import dsl
 
 from sparring.backends.kubeflow import steps
+from sparring.backends.kubeflow.local import execute
 from sparring.backends.kubeflow.run_links import origins_markdown
-from sparring.backends.local.runner import execute
 from sparring.errors import InputError
-from sparring.loop.parameters import pack
+from sparring.loop.parameters import pack, unpack
+from sparring.loop.step import Task, perform
+from sparring.loop.supervisor import StepError
 from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
 from sparring.store.objects.uris import open_objects
@@ -41,6 +43,7 @@ def fire(cli, server, bucket, tmp_path):
     return lambda **changed: execute(path, parameters | changed)
 
 
+@pytest.mark.slow
 def test_two_firings_advance_the_line_twice_and_ingest_the_file_added_between(fire):
     games, line = open_objects(GAMES), Line(Store.open(STORE), "go-small")
 
@@ -51,38 +54,40 @@ def test_two_firings_advance_the_line_twice_and_ingest_the_file_added_between(fi
         return sorted(dataset.summary["steps"] for dataset in datasets(generation))
 
     games.put("monday.sgf", b"(;SZ[5]KM[7.5]RE[B+R];B[cc];W[bb];B[dd];W[bd])")
-    first = fire()
+    first = fire()["run_id"]
     assert line.registry().head == 1
     games.put("tuesday.sgf", b"(;SZ[5]KM[7.5]RE[W+R];B[aa];W[cc];B[ee])")
-    second = fire()
+    second = fire()["run_id"]
 
     assert line.registry().head == 2
     assert (ingested(1), ingested(2)) == ([4], [3, 4])
     trained = [line.manifest(generation, "train") for generation in (1, 2)]
-    assert [manifest.run_id for manifest in trained] == [first.run_id, second.run_id]
-    assert first.run_id != second.run_id
+    assert [manifest.run_id for manifest in trained] == [first, second]
+    assert first != second
     assert {(manifest.image, manifest.seed) for manifest in trained} == {("images.test/cpu:1", 5)}
     # What the third night's first step would show.
     rows = origins_markdown(line, datasets(2)).splitlines()[2:]
     assert rows[0].startswith("| head `go-small@2`")
     linked = [row.partition("(#/runs/details/")[2].removesuffix(") |") for row in rows]
-    assert [linked[0], *linked[2:]] == [second.run_id, second.run_id, first.run_id]
+    assert [linked[0], *linked[2:]] == [second, second, first]
 
 
 def test_a_clone_cannot_change_the_shape_of_the_dag(fire):
-    with pytest.raises(InputError, match=r"collect\.shards would change the pipeline's shape"):
+    with pytest.raises(StepError, match=r"collect\.shards would change the pipeline's") as refusal:
         fire(overrides="train.steps=3 collect.shards=2")
+    assert refusal.value.final
 
 
 def test_on_a_cluster_a_clones_batch_is_checked_before_it_is_planned(monkeypatch, bucket):
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("SPARRING_IMAGE", "images.test/cpu:1")
     packed = pack(load_recipe("go-small", ["cluster.train.accelerator={kind: gpu, count: 8}"]))
-    outputs = dict.fromkeys(("run", "data", "head", "champion", "origins"))
     with pytest.raises(InputError, match="96 or 104"):
-        steps.ingest(packed, STORE, 0, "train.batch_size=100", "run-1", **outputs)
+        perform(Task("ingest", STORE, "run-1", unpack(packed, 0, "train.batch_size=100")))
     assert Line(Store.open(STORE), "go-small").find(0, "plan") is None
 
 
+@pytest.mark.slow
 def test_artifacts_stay_small_however_many_files_and_points_there_are(tmp_path):
     games = tmp_path / "games"
     games.mkdir()
@@ -91,12 +96,12 @@ def test_artifacts_stay_small_however_many_files_and_points_there_are(tmp_path):
         (games / f"{number}.sgf").write_text(game if number % 2 else f"junk {number}")
     long_log = ["collect.games=0", "train.steps=300", "train.log_every=1"]
     recipe = load_recipe("go-small", [*TINY, *long_log, f"data.sources={games}"])
-    names = ("run", "data", "head", "champion", "origins", "checkpoint", "metrics")
+    names = ("data", "head", "champion", "origins", "checkpoint", "metrics")
     made = {name: dsl.Artifact(uri=str(tmp_path / name)) for name in names}
 
-    outputs = {name: made[name] for name in names[:5]}
+    outputs = {name: made[name] for name in names[:4]}
     steps.ingest(pack(recipe), str(tmp_path / "store"), 0, "", "run-1", **outputs)
-    steps.train(made["run"], 0, made["checkpoint"], made["metrics"])
+    steps.train(str(tmp_path / "store"), "run-1", 0, made["checkpoint"], made["metrics"])
 
     assert (made["data"].metadata["episodes"], made["data"].metadata["skipped"]) == (5000, 5000)
     for name, artifact in made.items():

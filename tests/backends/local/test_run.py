@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -61,6 +62,22 @@ def test_a_second_run_continues_the_line_and_ingests_what_is_new(place, first_ru
     assert status["generations"][2]["replay_size"] == played + 6
     assert status["last_run"]["state"] == "succeeded"
     assert len(list((place / "store/lines/mine-smoke/datasets").glob("*.json"))) == 2
+
+
+@pytest.mark.slow
+def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, tmp_path):
+    (tmp_path / "games").mkdir()
+    for name in ("mine.yaml", "games/one.sgf", "games/bad.sgf"):
+        shutil.copy(place / name, tmp_path / name)
+    compiled = sparring("run", "mine.yaml", "--smoke", "--backend", "kfp-local", cwd=tmp_path)
+    assert len(compiled.stdout.splitlines()) == len(first_run.stdout.splitlines())
+    assert compiled.stderr.count("\n") == first_run.stderr.count("\n")
+    native, on_kfp = (sparring_json("status", "mine-smoke", cwd=each) for each in (place, tmp_path))
+    for key in ("params_sha256", "scores"):
+        assert [row[key] for row in on_kfp["generations"]] == [
+            row[key] for row in native["generations"][:2]
+        ]
+    assert on_kfp["last_run"]["state"] == "succeeded"
 
 
 def test_max_age(place, first_run):

@@ -6,13 +6,14 @@ from functools import cache
 
 import pytest
 
-from sparring.backends.kubeflow import client, submit
+from sparring.backends import follow
+from sparring.backends.kubeflow import backend, client
 from sparring.cli import main
 from sparring.recipe.loading import recipe_from_json
 from tests.support.gcs import gcs_server
 from tests.support.kubeflow import kubeflow_server
 
-_compile = submit.compile_pipeline
+_compile = backend.compile_pipeline
 
 
 @cache
@@ -23,9 +24,10 @@ def _compiled(recipe, store):
 @pytest.fixture(autouse=True)
 def _quick_and_alone(monkeypatch):
     """No pauses, one compilation for each recipe, and none of this user's settings."""
-    monkeypatch.setattr(client, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(client, "FIRST_PAUSE", 0)
+    monkeypatch.setattr(follow, "POLL_SECONDS", 0)
     monkeypatch.setattr(
-        submit,
+        backend,
         "compile_pipeline",
         lambda recipe, store: _compiled(recipe.model_dump_json(), store),
     )

@@ -4,29 +4,29 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from cronsim import CronSim
 
-from sparring.backends.cron import next_times, to_kubeflow
+from sparring.backends.cron import next_times, portable_cron
 from sparring.errors import InputError
 
 WEEKDAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
 
 
 @pytest.mark.parametrize(
-    ("crontab", "kubeflow"),
+    ("crontab", "portable"),
     [
-        ("0 2 * * *", "0 0 2 * * *"),
-        (" */15  9-17 * jan,JUL mon-fri ", "0 */15 9-17 * jan,JUL mon-fri"),
-        ("0 2 * * 7", "0 0 2 * * 0"),
-        ("0 2 * * 5-7", "0 0 2 * * 0,5,6"),
-        ("0 2 1 * 0-7", "0 0 2 1 * 0,1,2,3,4,5,6"),
-        ("0 2 */2 * *", "0 0 2 */2 * *"),
-        ("0 2 */1 * 1", "0 0 2 * * 1"),
-        ("0 2 2,*/15 * 1", "0 0 2 1,2,16,31 * 1"),
-        ("@daily", "0 0 0 * * *"),
-        ("@weekly", "0 0 0 * * 0"),
+        ("0 2 * * *", "0 2 * * *"),
+        (" */15  9-17 * jan,JUL mon-fri ", "*/15 9-17 * jan,JUL mon-fri"),
+        ("0 2 * * 7", "0 2 * * 0"),
+        ("0 2 * * 5-7", "0 2 * * 0,5,6"),
+        ("0 2 1 * 0-7", "0 2 1 * 0,1,2,3,4,5,6"),
+        ("0 2 */2 * *", "0 2 */2 * *"),
+        ("0 2 */1 * 1", "0 2 * * 1"),
+        ("0 2 2,*/15 * 1", "0 2 1,2,16,31 * 1"),
+        ("@daily", "0 0 * * *"),
+        ("@weekly", "0 0 * * 0"),
     ],
 )
-def test_translation(crontab, kubeflow):
-    assert to_kubeflow(crontab) == kubeflow
+def test_translation(crontab, portable):
+    assert portable_cron(crontab) == portable
 
 
 @pytest.mark.parametrize(
@@ -50,13 +50,13 @@ def test_translation(crontab, kubeflow):
 )
 def test_refusal(crontab, cause):
     with pytest.raises(InputError) as refusal:
-        to_kubeflow(crontab)
+        portable_cron(crontab)
     assert cause in str(refusal.value)
 
 
 def test_next_times_are_in_utc_whatever_the_callers_zone():
     now = datetime.fromisoformat("2030-01-01T03:00+02:00")
-    days = [f"{time:%d %H:%M %Z}" for time in next_times("0 0 2 * * *", now)]
+    days = [f"{time:%d %H:%M %Z}" for time in next_times("0 2 * * *", now)]
     assert days == ["01 02:00 UTC", "02 02:00 UTC", "03 02:00 UTC"]
 
 
@@ -94,12 +94,12 @@ def test_kubeflow_fires_on_the_days_that_crontab_would(step_clears_star):
     for _ in range(400):
         crontab = f"0 2 {random_field(rng, 1, 31)} * {random_field(rng, 0, 7)}"
         try:
-            fields = to_kubeflow(crontab).split()
+            fields = portable_cron(crontab).split()
         except InputError:
             continue
         accepted += 1
-        of_month, star = robfig_field(fields[3], 1, 31, step_clears_star)
-        of_week, other_star = robfig_field(fields[5], 0, 6, step_clears_star)
+        of_month, star = robfig_field(fields[2], 1, 31, step_clears_star)
+        of_week, other_star = robfig_field(fields[4], 0, 6, step_clears_star)
         rule = all if star or other_star else any
         fired = [
             day for day in days if rule([day.day in of_month, day.isoweekday() % 7 in of_week])
