@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
 import yaml
 from google.protobuf import json_format
@@ -219,7 +219,7 @@ class KubeflowServer(ThreadingHTTPServer):
     def _page(self, kind, query, **scope):
         name = None
         if "filter" in query:
-            (predicate,) = json.loads(query["filter"])["predicates"]
+            (predicate,) = json.loads(unquote_plus(query["filter"]))["predicates"]
             assert (predicate["key"], predicate["operation"]) == ("display_name", "EQUALS")
             name = predicate["string_value"]
         items = self._within(kind, name, scope)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from urllib.parse import unquote_plus
 
 import jsonschema
 
@@ -35,7 +36,7 @@ class Swagger:
                 faults.append(f"{name}={value} is none of {declared['enum']}")
         if "filter" in query:
             reference = {"$ref": "#/definitions/v2beta1Filter"}
-            faults += self._faults(json.loads(query["filter"]), reference)
+            faults += self._faults(json.loads(unquote_plus(query["filter"])), reference)
         for item in parameters:
             if item["in"] == "body":
                 faults += self._faults(body, item["schema"])

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, TypeVar
 from sparring.backends.workflow import NOT_RETRIED, RESULT, RETRIED
 from sparring.errors import InputError, SparringError
 from sparring.loop import parameters
+from sparring.loop.processes import StepProcesses
 from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.step import Task
 from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
@@ -116,7 +117,7 @@ def _supervised() -> Iterator[Supervisor]:
     with tempfile.TemporaryDirectory(prefix="sparring-") as scratch:
         events_file = Path(os.environ.get(events.VARIABLE) or Path(scratch, "events.jsonl"))
         try:
-            with supervising(events_file, _Log()) as supervisor:
+            with supervising(StepProcesses(events_file), _Log()) as supervisor:
                 _tell_kubernetes(_PID_FILE, str(os.getpid()))
                 _tell_kubernetes(_TERMINATION_MESSAGE, _KILLED)
                 yield supervisor

@@ -40,13 +40,16 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Train on this machine, adding generations to the recipe's line."""
-    from sparring.backends.local.runner import run_recipe
-    from sparring.cli.live import LiveRun
-    from sparring.recipe.loading import load_recipe
+    from sparring.backends.local.workspace import workspace
 
-    recipe = load_recipe(source, overrides or (), smoke=smoke)
-    with LiveRun(console(stderr=as_json)) as live:
-        result = run_recipe(recipe, store, live, backend)
+    with workspace() as space:
+        from sparring.backends.local.runner import run_recipe
+        from sparring.cli.live import LiveRun
+        from sparring.recipe.loading import load_recipe
+
+        recipe = load_recipe(source, overrides or (), smoke=smoke)
+        with LiveRun(console(stderr=as_json)) as live:
+            result = run_recipe(recipe, store, live, backend, space)
 
     def show(console: "Console") -> None:
         print_standing(console, result)

@@ -7,15 +7,15 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from sparring.errors import SparringError, TerminatedError
+from sparring.loop.processes import StepProcesses
 from sparring.loop.run import Run, on_cluster, provenance
 from sparring.loop.step import GRACE_SECONDS, Task, failure_fields
 from sparring.recipe.batch_checks import core_count, cpu_device_count
@@ -66,18 +66,12 @@ class _Child:
 
 
 @contextmanager
-def supervising(
-    events_file: Path,
-    listen: events.Listener,
-    log: IO[bytes] | None = None,
-    environment: Mapping[str, str] = os.environ,
-) -> Iterator["Supervisor"]:
+def supervising(processes: StepProcesses, listen: events.Listener) -> Iterator["Supervisor"]:
     """SIGTERM and Ctrl-C ask the running steps to save and stop. A second Ctrl-C kills them."""
-    events_file.touch()
-    with events_file.open("rb") as stream, events.sent_to(events_file):
+    processes.events_file.touch()
+    with processes.events_file.open("rb") as stream, events.sent_to(processes.events_file):
         stream.seek(0, os.SEEK_END)
-        variables = {events.VARIABLE: str(events_file), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
-        supervisor = Supervisor(stream, listen, log, {**environment, **variables})
+        supervisor = Supervisor(processes, events.Tail(stream), listen)
         try:
             with handling_stop_signals(supervisor.stop):
                 yield supervisor
@@ -87,11 +81,10 @@ def supervising(
 
 class Supervisor:
     def __init__(
-        self, stream: IO[bytes], listen: events.Listener, log: IO[bytes] | None, env: dict[str, str]
+        self, processes: StepProcesses, tail: events.Tail, listen: events.Listener
     ) -> None:
         self.stopping = False
-        self._tail = events.Tail(stream)
-        self._listen, self._log, self._env = listen, log, env
+        self._processes, self._tail, self._listen = processes, tail, listen
         self._children: list[_Child] = []
         self._kill_at = float("inf")
         self._shareable = False
@@ -153,17 +146,7 @@ class Supervisor:
     def _start(self, task: Task, generation: int | None, devices: int) -> None:
         child = next((each for each in self._children if not each.task), None)
         if child is None:
-            # -P, since the user's folder may hold a `random.py`.
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "sparring.loop.step"],
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                env=self._env,
-                process_group=0,
-            )
-            self._children.append(child := _Child(process, devices))
+            self._children.append(child := _Child(self._processes.take(), devices))
         child.task, child.generation, child.oom_kills = task, generation, _oom_kills()
         events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
         self._progress = None

@@ -1,13 +1,12 @@
 """Running a recipe's graph on this machine."""
 
-import os
-import shutil
-import tempfile
-import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from sparring.backends.local.workspace import Workspace, workspace
 from sparring.errors import InputError, SparringError, TerminatedError
 from sparring.loop.graph import Graph
 from sparring.loop.outcome import Testimony
@@ -17,12 +16,11 @@ from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.store.line import Line
+from sparring.store.outcomes import open_runs
 from sparring.store.store import Store, choose_store
 from sparring.tools.status import line_status
-from sparring.user_cache import cache_folder, compilation_cache
 
 MOST_GENERATIONS = 10_000
-_LOGS_KEPT = 50
 
 
 def run_recipe(
@@ -30,8 +28,12 @@ def run_recipe(
     store_uri: str | None,
     listen: events.Listener | None = None,
     backend: str = "local",
+    space: Workspace | None = None,
 ) -> dict[str, Any]:
     """Runs the recipe, and returns its line's status. Raises a failed step's cause."""
+    if space is None:
+        with workspace() as space:
+            return run_recipe(recipe, store_uri, listen, backend, space)
     store = Store.open(choose_store(store_uri, recipe.store))
     if recipe.generations > MOST_GENERATIONS:
         raise InputError(
@@ -40,30 +42,33 @@ def run_recipe(
         )
     preflight(recipe, store)
     listen = listen or (lambda event: None)
-    folder = new_folder(recipe.name)
-    environment = compilation_cache() | dict(os.environ)
     try:
         if backend == "kfp-local":
             from sparring.backends.kubeflow.local import run_pipeline
 
-            news = run_pipeline(recipe, store.uri, folder, environment, listen)
+            space.processes.close()
+            news = run_pipeline(recipe, store.uri, space.folder, space.environment, listen)
         else:
-            with (
-                (folder / "steps.log").open("wb") as log,
-                supervising(folder / "events.jsonl", listen, log, environment) as supervisor,
-            ):
+            with supervising(space.processes, listen) as supervisor:
                 news = _run(supervisor, recipe, store.uri)
     except (StepError, TerminatedError) as error:
-        raise _explain(error, folder / "steps.log") from error
+        raise _explain(error, space.folder / "steps.log") from error
     return line_status(Line(store, recipe.name)) | {key: news[key] for key in ("run_id", "report")}
 
 
 def _run(supervisor: Supervisor, recipe: Recipe, store: str) -> dict[str, Any]:
-    from sparring.loop.stages.report import finish, finish_earlier_runs
-
     report = Task("report", store, str(uuid.uuid4()), recipe)
     line, run_id = line_of(report), report.run_id
-    finish_earlier_runs(line, recipe, run_id, {})
+    if open_runs(line):
+        from sparring.loop.stages.report import finish_earlier_runs
+
+        finish_earlier_runs(line, recipe, run_id, {})
+    # The report's libraries are imported while the steps work.
+    stage = ThreadPoolExecutor(1).submit(import_module, "sparring.loop.stages.report")
+
+    def finish(seen: Testimony | None = None) -> dict[str, Any]:
+        return dict(stage.result().finish(line, recipe, run_id, seen).news)
+
     try:
         for step in Graph.of(recipe, local=True).steps:
             shards = range(step.shards) if step.stage == "collect" else [None]
@@ -73,22 +78,12 @@ def _run(supervisor: Supervisor, recipe: Recipe, store: str) -> dict[str, Any]:
     except SparringError as error:
         stopped = Testimony(cancelled=supervisor.stopping)
         try:
-            supervisor.run_here(report, lambda: finish(line, recipe, run_id, stopped))
+            supervisor.run_here(report, lambda: finish(stopped))
         except StepError as second:
             events.warn(f"The run's end could not be recorded: {second.cause}")
         raise TerminatedError(str(error)) if supervisor.stopping else error from None
     supervisor.release()
-    return supervisor.run_here(report, lambda: finish(line, recipe, run_id)).news
-
-
-def new_folder(name: str) -> Path:
-    """For a run's log and events."""
-    runs = cache_folder("runs")
-    a_week_ago = time.time() - 7 * 24 * 3600
-    for old in sorted(runs.iterdir())[:-_LOGS_KEPT]:
-        if old.name < time.strftime("%Y%m%d", time.localtime(a_week_ago)):
-            shutil.rmtree(old, ignore_errors=True)  # Another run may be removing it too.
-    return Path(tempfile.mkdtemp(prefix=f"{time.strftime('%Y%m%d-%H%M%S')}-{name}-", dir=runs))
+    return supervisor.run_here(report, finish)
 
 
 def _explain(error: StepError | TerminatedError, log_file: Path) -> SparringError:

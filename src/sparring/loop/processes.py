@@ -1,0 +1,45 @@
+"""Starting the processes that do steps. This imports little, so that the first can start early."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO
+
+from sparring.reporting import events
+
+
+class StepProcesses:
+    def __init__(
+        self,
+        events_file: Path,
+        log: IO[bytes] | None = None,
+        environment: Mapping[str, str] = os.environ,
+    ) -> None:
+        self.events_file, self._log = events_file, log
+        variables = {events.VARIABLE: str(events_file), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
+        self._environment = {**environment, **variables}
+        self._spare: subprocess.Popen[bytes] | None = None
+
+    def warm_up(self) -> None:
+        """Lets the first do its imports while this process does its own."""
+        self._spare = self.take()
+
+    def take(self) -> "subprocess.Popen[bytes]":
+        spare, self._spare = self._spare, None
+        # -P, since the user's folder may hold a `random.py`.
+        return spare or subprocess.Popen(
+            [sys.executable, "-P", "-m", "sparring.loop.step"],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            env=self._environment,
+            process_group=0,
+        )
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare.kill()
+            self._spare.communicate()
