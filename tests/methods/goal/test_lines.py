@@ -23,6 +23,8 @@ from tests.support.goal import draw, ingested, reach, recipe
 from tests.support.loop import run_generations, start
 from tests.support.rlds import picture_file, write_dataset
 
+pytestmark = pytest.mark.slow
+
 
 def rows_of(line):
     return read_rows(line, line.registry())
