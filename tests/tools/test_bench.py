@@ -45,6 +45,7 @@ def test_moves_per_second_are_the_searched_moves_in_the_store(tmp_path):
     assert 0.5 * elapsed < summary["seconds"] + summary["compile_seconds"] < elapsed
 
 
+@pytest.mark.slow
 def test_bench_stops_a_long_collection_early_and_keeps_nothing(tmp_path):
     arguments = ("go-small", "collect.games=1000000", "--smoke", "--seconds", 0.5)
     found = sparring_json("bench", *arguments, cwd=tmp_path, timeout=120)

@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.arena.evidence import Records
-from sparring.envs.base import Batch, Environment, Observation, Transition
+from sparring.envs.base import Environment, Observation, Transition, VectorEnv
 from sparring.experience.recorder import Trajectory
 from sparring.learner import devices
 from sparring.learner.state import Tree
 from sparring.seeds import Seed
 
-Peek = Callable[[Batch], Any]
+Peek = Callable[[VectorEnv], Any]
 """Looks at the environments before each action."""
 
 
@@ -65,7 +65,7 @@ class EpisodeRunner:
         self._act, self._appraise = jax.jit(act), jax.jit(appraise)
         self._initial_carry = policy.initial_carry
         self.env, self._most_copies, self._max_steps = env, most_copies, max_steps
-        self._batches: dict[int, Batch] = {}
+        self._batches: dict[int, VectorEnv] = {}
 
     def waves(
         self, params: Tree, episodes: int, seed: Seed, peek: Peek | None = None
@@ -128,7 +128,7 @@ class EpisodeRunner:
 
     def _play(
         self,
-        batch: Batch,
+        batch: VectorEnv,
         params: Tree,
         numbers: np.ndarray,
         live: np.ndarray,

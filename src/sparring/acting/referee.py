@@ -10,7 +10,7 @@ import numpy as np
 from sparring.acting.episodes import EpisodeRunner, Timestep, episode_scores
 from sparring.arena.evidence import Contestant, Records
 from sparring.arena.referees import EpisodeReferee
-from sparring.envs.base import Batch, Observation
+from sparring.envs.base import Observation, VectorEnv
 from sparring.errors import InputError, SparringError
 from sparring.learner.state import Tree
 from sparring.networks.encoders import is_image
@@ -43,7 +43,7 @@ class PolicyReferee(EpisodeReferee):
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any]:
         steps: list[replays.Step] = []
 
-        def draw(batch: Batch) -> np.ndarray | str | None:
+        def draw(batch: VectorEnv) -> np.ndarray | str | None:
             return self._draw(batch) if len(steps) < _SHOWN_STEPS else ""
 
         for step in self._runner.watch(agent.params, seed, draw, render=True):
@@ -75,7 +75,7 @@ class PolicyReferee(EpisodeReferee):
     def _outcome(self, step: Timestep) -> tuple[str, float]:
         return self._runner.env.actions.name(step.action[0]), float(step.transition.reward[0])
 
-    def _draw(self, batch: Batch) -> np.ndarray | str | None:
+    def _draw(self, batch: VectorEnv) -> np.ndarray | str | None:
         if not self._drawable:
             return None
         try:

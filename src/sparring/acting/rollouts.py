@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.envs.base import Batch, Observation, Transition
+from sparring.envs.base import Observation, Transition, VectorEnv
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import Tree
 from sparring.learner.trainer import Metrics
@@ -59,7 +59,7 @@ def start_actors(env: CompiledEnvironment, memory: Tree, key: jax.Array, count: 
     return actors
 
 
-def start_host_actors(batch: Batch, memory: Tree, seeds: list[int]) -> Actors:
+def start_host_actors(batch: VectorEnv, memory: Tree, seeds: list[int]) -> Actors:
     return _fresh(None, batch.reset(seeds), memory, len(seeds))
 
 
@@ -142,7 +142,7 @@ def roll_out_with_keys(
 
 
 def roll_out_on_host(
-    batch: Batch, act: Act, actors: Actors, keys: Any, appraise: Appraise
+    batch: VectorEnv, act: Act, actors: Actors, keys: Any, appraise: Appraise
 ) -> tuple[Actors, Rollout]:
     """One step for each of `keys`, in NumPy arrays. `act` and `appraise` should be compiled."""
     steps = []

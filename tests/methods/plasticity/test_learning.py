@@ -129,6 +129,7 @@ def line(tmp_path_factory):
     return run_generations(recipe, tmp_path_factory.mktemp("store"))
 
 
+@pytest.mark.slow
 def test_pair_association_is_learned_and_needs_the_memory(line):
     assert line.manifest(1, "evaluate").summary["scores"]["success"] >= 0.95
     params = load_checkpoint(line.store, line.id(1, "train")).contestant().params
@@ -138,6 +139,7 @@ def test_pair_association_is_learned_and_needs_the_memory(line):
     assert cleared.run(Contestant("cleared", params), 800, Seed(0))["success"].mean() < 0.25
 
 
+@pytest.mark.slow
 def test_the_metrics_count_decisions_alone(line):
     manifest = line.manifest(1, "evaluate")
     results = json.loads(line.store.read(manifest, CHAIN_BLOB))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.acting.episodes import EpisodeRunner, Policy
-from sparring.envs.base import Batch, Environment, Observation, Transition
+from sparring.envs.base import Environment, Observation, Transition, VectorEnv
 from sparring.envs.spaces import Continuous, Discrete
 from sparring.errors import InputError
 from sparring.methods.goal.settings import GoalRecipe
@@ -56,7 +56,7 @@ class GoalEnv(Environment):
             return Signature(shapes | {"action": (len(self.actions.low),)})
         return Signature(shapes | {"action": (sum(self._counts),)}, self._counts)
 
-    def open(self, count: int, *, render: bool = False) -> Batch:
+    def open(self, count: int, *, render: bool = False) -> VectorEnv:
         return _GoalVectorEnv(self, self.env.open(count, render=render))
 
     def convert(self, observation: Observation) -> dict[str, np.ndarray]:
@@ -94,8 +94,8 @@ class GoalEnv(Environment):
         return image, vector
 
 
-class _GoalVectorEnv(Batch):
-    def __init__(self, task: GoalEnv, batch: Batch) -> None:
+class _GoalVectorEnv(VectorEnv):
+    def __init__(self, task: GoalEnv, batch: VectorEnv) -> None:
         self._convert, self._batch = task.convert, batch
 
     def reset(self, seeds: Sequence[int]) -> Observation:

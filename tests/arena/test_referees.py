@@ -1,0 +1,48 @@
+"""The socket: any referee's evidence is judged alike."""
+
+import subprocess
+import sys
+
+import pytest
+
+from sparring.arena.evidence import Challenge, Contestant, Evidence
+from sparring.arena.referees import Referee
+from sparring.arena.results import Verdict
+from sparring.recipe.sections.evaluation import Evaluate
+from sparring.seeds import Seed
+from tests.support.referees import NoisyReferee, evaluation
+
+
+class Panel(Referee):
+    judged_by, score = "metric", "complaints"
+
+    def gather(self, challenge):
+        ours = challenge.challenger.params["strength"]
+        passed = ours < challenge.rivals[challenge.champion].params["strength"]
+        return Evidence({"complaints": ours}, verdict=Verdict(passed=passed, reason="by vote"))
+
+
+def test_a_referee_of_a_new_kind_meets_the_same_floors():
+    found = evaluation(Panel(), 2.0, 3.0)
+    assert (found.score, found.scores) == ("complaints", {"complaints": 2})
+    assert (found.verdict.passed, found.verdict.champion, found.verdict.gate) == (True, 0, "metric")
+    assert not evaluation(Panel(), 3.0, 2.0).verdict.passed
+    bounded = evaluation(Panel(), 2.0, 3.0, floors=[{"score": "complaints", "at_most": 1}]).verdict
+    assert (bounded.passed, bounded.reason[:17]) == (False, "a floor is broken")
+
+
+def test_challengers_on_one_seed_share_their_luck():
+    def returns(strength, seed):
+        challenge = Challenge(Contestant("agent", {"strength": strength}), Evaluate(), Seed(seed))
+        evidence = NoisyReferee("none", shared=100).gather(challenge)
+        assert evidence.verdict is None
+        return evidence.episodes["return"]
+
+    assert returns(3, seed=0) - returns(1, seed=0) == pytest.approx([2] * 20)
+    assert (returns(3, seed=0) - returns(1, seed=1)).std() > 50
+
+
+def test_judging_needs_no_jax():
+    modules = "sparring.arena.tournament, sparring.arena.metrics, sparring.arena.ratings"
+    program = f"import sys, {modules}; sys.exit('jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
