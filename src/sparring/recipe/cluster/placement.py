@@ -39,12 +39,13 @@ class Toleration(Settings):
 
 class Accelerator(Settings):
     kind: Literal["gpu", "tpu"]
+    """`nvidia.com/gpu` or `google.com/tpu`. The taint of that name is tolerated."""
     type: LabelValue | None = None
-    """The model, as the nodes' label names it: `nvidia-l4`, `tpu-v5-lite-podslice`."""
+    """The model, as the nodes' label names it: `nvidia-l4`. A TPU needs it."""
     count: PositiveInt = 1
     """GPUs or TPU chips of one pod."""
     topology: str | None = Field(None, pattern=r"^[1-9][0-9]*(x[1-9][0-9]*){1,2}$")
-    """The shape of the whole TPU slice, such as `2x4`."""
+    """A TPU slice's shape, such as `4x4`: `count` chips, times `train.hosts` for `train`."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -83,19 +84,24 @@ class Placement(Settings):
     """One stage's wishes. A key that is left out takes its value from `cluster.defaults`."""
 
     image: Image | None = None
+    """In place of `cluster.image`. Manifests record it."""
     cpu: Cpu | None = None
-    """The request. There is no limit, so that a step may use a node's idle cores."""
+    """The request: `4`, `500m`. There is no limit."""
     memory: Memory | None = None
-    """The request and the limit."""
+    """The request and the limit: `16Gi`."""
     accelerator: Accelerator | None = None
     node_selector: dict[LabelKey, LabelValue] | None = None
+    """Further node labels."""
     tolerations: list[Toleration] | None = None
+    """Each has `key`, and optionally `value` and `effect`."""
     spot: bool | None = None
+    """Selects and tolerates the provider's spot nodes."""
     retries: NonNegativeInt | None = None
+    """By default 2. The first comes after 10 s, and the wait doubles."""
     timeout_seconds: PositiveInt | None = None
     """How long one attempt may take."""
     start_timeout_seconds: PositiveInt | None = None
-    """How long a pod may wait for a node before the run is stopped; by default an hour."""
+    """How long a pod may wait to start before the run fails; by default an hour."""
 
     def over(self, defaults: "Placement") -> "Placement":
         return defaults.model_copy(update={key: value for key, value in self if value is not None})

@@ -65,6 +65,7 @@ class Workers(Settings):
     """The workers of a train step on many hosts, which are placed as `cluster.train` says."""
 
     service_account: ObjectName = "sparring-worker"
+    """The workers' account."""
     grace_seconds: PositiveFloat = 600
     """Workers save and exit when the step that started them has been silent for this long."""
     deadline_seconds: PositiveInt = 24 * 3600
@@ -78,18 +79,25 @@ class Cluster(Settings):
     """A YAML file of `cluster` settings that many recipes share; the recipe's own keys win."""
     backend: Literal["kubeflow", "argo"] = "kubeflow"
     host: Annotated[str, AfterValidator(check_host)] | None = None
+    """Of Kubeflow Pipelines."""
     namespace: Namespace | None = None
+    """A single-user Kubeflow ignores it."""
     service_account: ObjectName | None = None
+    """That steps run as."""
     experiment: str = Field("sparring", min_length=1, max_length=128)
+    """Created if it is missing."""
     provider: Provider = "generic"
     """Whose node labels mark GPU models and spot nodes."""
     image: Image | None = None
+    """`NAME:TAG` or `NAME@sha256:DIGEST`. `submit` needs one."""
     pull_secrets: list[ObjectName] = []
+    """Names of image pull Secrets."""
     env: dict[Variable, Text] = {}
+    """Variables for every step. They are stored, so names like credentials are refused."""
     secrets: dict[Variable, Secret] = {}
-    """Variables whose values come from Secrets, and so appear in no pipeline or manifest."""
+    """Variables from Secrets: `WANDB_API_KEY: {name: wandb, key: key}`, perhaps `optional`."""
     retry_policy: Literal["Always", "OnFailure", "OnError"] | None = None
-    """Which failures Argo retries. Kubeflow Pipelines up to 2.17 does not know the field."""
+    """Which failures Argo retries. Refused for Kubeflow up to 2.17, which lacks the field."""
     run_timeout_seconds: Annotated[int, Field(gt=0, lt=2**31)] | None = 7 * 24 * 3600
     """Ends a run, even one of which no pod can start."""
     non_root: bool = False

@@ -27,13 +27,14 @@ class Notify(Settings):
     """A webhook. Without `url` or `url_env` nothing is sent."""
 
     url: str | None = None
-    """Stored in manifests like the rest of the recipe; for a secret address use `url_env`."""
+    """The address. It is stored with the recipe, so use `url_env` for a secret one, as Slack's."""
     url_env: str | None = None
     """The environment variable that holds the address."""
     events: list[Event] = ["failure", "stall", "promotion"]
     timeout_seconds: float = Field(10, gt=0, le=300)
     """For each attempt."""
     retries: int = Field(2, ge=0, le=10)
+    """After a time-out, a failed connection, or the status 408, 429 or 5xx."""
 
     @model_validator(mode="after")
     def _one_address(self) -> "Notify":
@@ -55,8 +56,10 @@ class Wandb(Settings):
     """Weights & Biases. Its key is no setting: it comes from WANDB_API_KEY alone."""
 
     mode: Literal["disabled", "offline", "online"] = "disabled"
+    """`WANDB_MODE` is not read."""
     project: str = Field("sparring", min_length=1, max_length=128)
     entity: str | None = None
+    """The team or user; by default the key's."""
     id: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,64}$")
     """The run's id, by default a hash of the line. wandb never takes a deleted run's id again."""
     group: str | None = None
