@@ -13,12 +13,16 @@ def accepts(old, new):
     """Whether every call that fitted the old parameters fits the new."""
     if old is None:
         return True
+    kinds = {kind for _, kind, _ in new}
     by_place = [name for name, kind, _ in old if kind.startswith("POSITIONAL")]
     now_by_place = [name for name, kind, _ in new if kind.startswith("POSITIONAL")]
+    if "VAR_POSITIONAL" in kinds:
+        now_by_place += by_place[len(now_by_place) :]
+    lost = {name for name, *_ in old} - {*by_place, *(name for name, *_ in new)}
     required = [{name for name, _, required in each if required} for each in (old, new)]
     return (
         now_by_place[: len(by_place)] == by_place
-        and {name for name, *_ in old} <= {name for name, *_ in new}
+        and (not lost or "VAR_KEYWORD" in kinds)
         and required[1] <= required[0]
     )
 

@@ -85,7 +85,6 @@ MOVED = {
     "reporting.dossier": "reporting.page.line_summary",
     "reporting.exhibits": "reporting.page.replays",
     "reporting.figures": "reporting.page.figures",
-    "reporting.markdown": "reporting.page.markdown",
     "reporting.report": "reporting.page.render",
     "reporting.series": "reporting.page.series",
     "reporting.wandb_sink": "reporting.trackers.wandb",
