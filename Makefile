@@ -15,10 +15,10 @@ backend = $(call given,BACKEND,--backend)
 cluster = $(backend) $(call given,HOST,--host) $(call given,PROFILE,--profile)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test lint compile submit schedule images bench docs lock
+.PHONY: help install run test e2e lint compile submit schedule images bench docs lock
 
 help: ## List the targets
-	@sed -n 's/^\([a-z]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z0-9]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
 	@echo 'Variables: RECIPE=go-small BACKEND= STORE= HOST= PROFILE= CRON= ARGS="key=value --flag"'
 
 install: $(INSTALLED) ## Only make .venv
@@ -52,6 +52,10 @@ lint: $(INSTALLED) ## Check style, types and the order of imports
 
 test: lint ## Lint, then run the tests
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+e2e: $(INSTALLED) ## Run the end-to-end suite on the live cluster of PROFILE, with STORE
+	$(BIN)/pytest tests/e2e -n 4 --maxschedchunk 1 --timeout 7200 $(cluster) \
+		$(call given,STORE,--store) $(ARGS)
 
 lock: ## Pin pyproject.toml's dependencies again (needs uv)
 	uv pip compile -q --universal --python-version 3.11 --extra dev --extra s3 --extra wandb \

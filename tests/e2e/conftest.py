@@ -1,0 +1,67 @@
+"""`make e2e`: real runs on a live cluster. Each case has a line of its own, and removes it."""
+
+import uuid
+from pathlib import Path
+
+import pytest
+
+from sparring import load_recipe
+from tests.e2e.cluster import Cluster, Receiver
+from tests.e2e.trial import Trial
+
+
+def pytest_addoption(parser):
+    add = parser.getgroup("e2e").addoption
+    add("--profile", help="the cluster's profile")
+    add("--store", help="a bucket prefix that the pods and this machine can both write")
+    add("--host", help="Kubeflow's address, if it is not the profile's")
+    add("--backend", choices=["kubeflow", "argo"], help="by default, the profile's")
+    add("--change-cluster", action="store_true", help="also run cases that edit a node or a label")
+    add("--record", type=Path, help="a folder for each case's Workflows and logs")
+
+
+def pytest_configure(config):
+    if not (config.option.profile and config.option.store):
+        raise pytest.UsageError("Name the cluster: make e2e PROFILE=FILE STORE=s3://BUCKET/PREFIX")
+    config.addinivalue_line("markers", "kubeflow: deselected on plain Argo")
+    config.addinivalue_line("markers", "changes(what): edits something shared, and restores it")
+
+
+def pytest_collection_modifyitems(config, items):
+    if settings_of(config).backend != "kubeflow":
+        dropped = [item for item in items if item.get_closest_marker("kubeflow")]
+        items[:] = [item for item in items if item not in dropped]
+        config.hook.pytest_deselected(items=dropped)
+    for item in items:
+        if (mark := item.get_closest_marker("changes")) and not config.option.change_cluster:
+            reason = f"changes {mark.args[0]} for a while; allow it with ARGS=--change-cluster"
+            item.add_marker(pytest.mark.skip(reason))
+
+
+def settings_of(config):
+    given = {key: getattr(config.option, key) for key in ("host", "backend")}
+    overrides = [f"cluster.{key}={value}" for key, value in given.items() if value]
+    profile = f"cluster.profile={Path(config.option.profile).resolve()}"
+    return load_recipe("meta-chain", [profile, *overrides]).cluster
+
+
+@pytest.fixture(scope="session")
+def cluster(pytestconfig):
+    return Cluster(settings_of(pytestconfig), pytestconfig.option.profile)
+
+
+@pytest.fixture(scope="session")
+def receiver(cluster):
+    with Receiver.running(cluster) as receiver:
+        yield receiver
+
+
+@pytest.fixture
+def trial(request, cluster, receiver):
+    option = request.config.option
+    trial = Trial(cluster, receiver, option.store, f"e2e-{uuid.uuid4().hex[:8]}")
+    yield trial
+    try:
+        trial.describe(option.record and option.record / request.node.name)
+    finally:
+        trial.remove()

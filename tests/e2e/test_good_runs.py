@@ -1,0 +1,136 @@
+"""Runs that succeed. With those of test_faults.py they take in all five methods."""
+
+import json
+import re
+
+import pytest
+import yaml
+from playwright.sync_api import expect, sync_playwright
+
+from sparring.store.store import Store
+from tests.e2e.cluster import until
+from tests.support import program, sparring, sparring_json
+from tests.support.browser import QUIET
+
+GAME = b"(;GM[1]FF[4]SZ[5]KM[7.5]RE[B+R];B[cc];W[bb];B[cb];W[bc];B[cd])"
+
+
+def test_a_schedule_fires_twice_and_prunes_and_calls_the_webhook(trial, tmp_path):
+    recipe = tmp_path / "recipe.yaml"
+    small = sparring_json("check", "memory-cartpole", "--smoke")
+    small.pop("cluster")
+    recipe.write_text(yaml.safe_dump(small | {"name": trial.line}))
+    # Champions are never pruned, so no challenger may become one.
+    rejected = ["evaluate.floors=[{score: return, at_least: 1e9}]", "evaluate.stall_after=1"]
+    settings = [*trial.settings(), *rejected, "retention.keep_generations=1"]
+
+    def schedule(*arguments):
+        return sparring_json("schedule", *arguments, *trial.options())
+
+    schedule("create", recipe, *settings, "--cron", "* * * * *")
+    try:
+        until(lambda: len(trial.workflows()) >= 2, "the second firing", every=10)
+        assert [each["state"] for each in schedule("pause", trial.line)] == ["paused"]
+        until(lambda: len(trial.calls()) >= 2, "the second run's report", every=5)
+    finally:
+        schedule("delete", trial.line)
+    assert schedule("list") == []
+    calls = trial.calls()
+    told = [(call["event"], call["state"], call["generations"]) for call in calls]
+    assert told == [("stall", "succeeded", [1]), ("stall", "succeeded", [2])]
+    last = trial.ask("status")["last_run"]
+    assert (last["run_id"], last["state"]) == (calls[1]["run_id"], "succeeded")
+    keys = [each.key for each in Store.open(trial.store).objects.list()]
+    kept = {int(key.split("/")[2]) for key in keys if key.endswith("/params.safetensors")}
+    assert kept == {0, 2}
+    sparring("verify", trial.line, "--store", trial.store)
+
+
+def test_selfplay_learns_from_a_bucket_and_can_be_watched(trial):
+    Store.open(trial.prefix).objects.put("games/one.sgf", GAME)
+    data = f"data.sources={trial.prefix}/games"
+    result = trial.succeeds(trial.submit("go-small", data, "collect.shards=2"))
+
+    for step in ("ingest", "collect 1 of 1", "train 1 of 1", "evaluate 1 of 1", "promote 1 of 1"):
+        assert step in result["shown"]
+    lineage = json.dumps(trial.ask("lineage", f"{trial.line}@1"))
+    assert "/datasets/" in lineage
+    assert {"collect-0000", "collect-0001"} <= set(re.findall(r"collect-\d+", lineage))
+    log = trial.cluster.log(trial.pods("train")[0])
+    assert "loss" in log
+    assert not re.search("absl|orbax", log, re.IGNORECASE)
+    if trial.cluster.is_kubeflow:
+        look_in_the_browser(trial, result["url"])
+
+
+def look_in_the_browser(trial, url):
+    flags = [flag for flag in QUIET if "host-resolver" not in flag]
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
+        page = browser.new_page(
+            viewport={"width": 1600, "height": 1200}, extra_http_headers=trial.cluster.sign_in()
+        )
+        page.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
+        page.goto(url)
+
+        def node(text):
+            return page.locator(".react-flow__node").filter(has_text=re.compile(f"^{text}$"))
+
+        node("page").click()
+        page.get_by_text("Visualization", exact=True).click()
+        expect(page.frame_locator("iframe").locator("h1")).to_contain_text(trial.line)
+        page.reload()
+        page.get_by_test_id("expand-button").click()
+        node("ingest").wait_for()
+        page.locator(".react-flow__controls-fitview").click()
+        for step in ("ingest", "train 1 of 1", "promote 1 of 1"):
+            expect(node(step)).to_be_in_viewport()
+        node("train 1 of 1").click()
+        page.get_by_text("Logs", exact=True).click()
+        expect(page.get_by_text("loss").first).to_be_visible()
+
+
+def test_two_hosts_go_on_when_one_is_deleted(trial):
+    cluster = trial.cluster
+    if cluster.kubectl("get", "jobsets", check=False).returncode:
+        pytest.skip("needs JobSet")
+    waiting = trial.submit("meta-chain", "train.hosts=2", "train.steps=2000", "train.log_every=50")
+    step = trial.running("train")
+    trial.during(lambda: "loss" in cluster.log(step), "the first updates", every=1)
+
+    def workers():
+        pods = cluster.get("pods", "-l", "jobset.sigs.k8s.io/jobset-name")["items"]
+        return [pod["metadata"] for pod in pods if trial.line in pod["metadata"]["name"]]
+
+    before = workers()
+    assert len(before) == 2
+    cluster.kubectl("delete", "pod", "--wait=false", before[1]["name"])
+    old = {each["uid"] for each in before}
+    trial.during(lambda: len({each["uid"] for each in workers()} - old) == 2, "two new workers")
+    trial.succeeds(waiting)
+    assert len(trial.pods("train")) == 1
+    assert "resum" in cluster.log(step).lower()
+    assert trial.line not in cluster.kubectl("get", "jobsets").stdout
+
+
+@pytest.mark.changes("the namespace's Pod Security label")
+def test_a_namespace_that_enforces_restricted_admits_every_pod(trial):
+    cluster, label = trial.cluster, "pod-security.kubernetes.io/enforce"
+    namespace = cluster.get("serviceaccount", "default")["metadata"]["namespace"]
+    before = cluster.get("namespace", namespace)["metadata"]["labels"].get(label)
+    cluster.kubectl("label", "--overwrite", "namespace", namespace, f"{label}=restricted")
+    try:
+        plain = cluster.kubectl("run", "plain", "--image=none:1", "--dry-run=server", check=False)
+        assert 'violates PodSecurity "restricted' in plain.stderr
+        trial.succeeds(trial.submit("meta-chain"))
+    finally:
+        restored = f"{label}={before}" if before else f"{label}-"
+        cluster.kubectl("label", "--overwrite", "namespace", namespace, restored)
+
+
+def test_doctor_finds_nothing_wrong(trial):
+    report = sparring_json("doctor", "go-small", *trial.options())
+    assert report["ok"]
+    # An image may go by its tag.
+    assert {each["check"] for each in report["findings"] if each["status"] != "ok"} <= {"image"}
