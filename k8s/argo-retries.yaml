@@ -25,7 +25,7 @@ data:
             && not (lastRetry.message contains "sparring, not retried: ")
             && (lastRetry.status == "Error"
             || lastRetry.message contains "sparring: "
-            || lastRetry.message matches "exit code 143|Preempted in|The node (was low|had condition)|node (is )?shut(ting )?down"
+            || lastRetry.message matches "exit code 143|Preempted in|The node (was low|had condition)|node (is )?shut(ting )?down")
   # KFP's launcher dies of SIGTERM at once, and the container with it. This hook runs first, and
   # gives a Sparring step the pod's 30 s of grace to save. In any other pod it finds no file.
   mainContainer: |

@@ -3,6 +3,7 @@
 # In a full Kubeflow, a namespace's keys reach only s3://mlpipeline/private/NAMESPACE/sparring.
 host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
 service_account: sparring
+non_root: true
 image: REGISTRY/sparring-cpu:0.1.0
 env:
   AWS_ENDPOINT_URL: http://seaweedfs.kubeflow:8333

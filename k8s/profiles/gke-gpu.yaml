@@ -2,6 +2,7 @@
 # Goes with k8s/overlays/gke. Replace REGISTRY, and give --store gs://BUCKET/sparring.
 host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
 service_account: sparring
+non_root: true
 provider: gke
 image: REGISTRY/sparring-cpu:0.1.0
 defaults: {cpu: 500m, memory: 2Gi}

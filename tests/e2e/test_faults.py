@@ -18,12 +18,12 @@ def test_a_crash_and_an_eviction_are_retried_and_the_eviction_loses_nothing(tria
     first = trial.running("train")
     trial.signal(first, signal.SIGKILL)
     second = trial.running("train", other_than=[first])
-    trial.during(lambda: "loss" in trial.cluster.log(second), "the first updates", every=1)
+    trial.await_updates(second)
     trial.cluster.evict(second)
     result = trial.succeeds(waiting)
     assert result["failed_steps"] == []
     # No periodic checkpoint was due, so this is the one that the eviction asked for.
-    assert "resum" in trial.cluster.log(trial.pods("train")[-1]).lower()
+    assert trial.resumed_at() > 0
 
 
 def test_a_terminated_run_is_closed_and_announced_by_the_next(trial):
@@ -54,9 +54,6 @@ def test_a_run_that_is_retried_in_the_ui_is_recorded_and_announced(trial):
     assert until(lambda: {state()} & {"SUCCEEDED", "FAILED"}, "the retry's end") == {"SUCCEEDED"}
     last = trial.ask("status")["last_run"]
     assert (last["run_id"], last["state"]) == (run_id, "succeeded")
-
-    trial.submit("goal-tabletop")
-    trial.during(lambda: len(trial.calls(run_id)) > 1, "news of the retry")
     assert [call["event"] for call in trial.calls(run_id)] == ["failure", "promotion"]
 
 
@@ -69,6 +66,7 @@ def test_a_signal(trial):
 def test_out_of_memory(trial):
     waiting = trial.submit("meta-chain", "cluster.train.memory=200Mi", ONCE)
     trial.fails(waiting, TRAIN, "out of memory", "cluster.train.memory")
+    assert len(trial.pods("train")) == 1
 
 
 def test_a_time_out(trial):

@@ -12,6 +12,8 @@ from sparring.store.store import Store
 from tests.e2e.cluster import WORKFLOW, until
 from tests.support import sparring, sparring_json
 
+PROGRESS = re.compile(r"train.*: [1-9][\d,]* of [\d,]+, .*loss")
+
 # Signals the step's work, which is the child of the process that the pod's hook knows.
 _SIGNAL = """
 import contextlib, os, pathlib, sys, time
@@ -70,15 +72,18 @@ class Trial:
     def settings(self):
         """Every challenger is promoted, so that each good run calls the webhook."""
         return [
+            "--smoke",
+            f"name={self._name}",
             f"cluster.experiment={self.line}",
             "cluster.non_root=true",
-            f"notify.url={self._receiver.url}",
+            # By a variable, since only the pods reach the receiver.
+            "notify.url_env=E2E_WEBHOOK",
+            f"cluster.env.E2E_WEBHOOK={self._receiver.url}",
             "evaluate.gate.kind=always",
         ]
 
     def submit(self, recipe, *overrides):
-        own = ["--smoke", f"name={self._name}", *self.settings(), *overrides]
-        self._waiting.append(Waiting([recipe, *own, *self.options()]))
+        self._waiting.append(Waiting([recipe, *self.settings(), *overrides, *self.options()]))
         return self._waiting[-1]
 
     def ask(self, command, *arguments):
@@ -140,6 +145,13 @@ class Trial:
             return found()
 
         return until(look, what, every)
+
+    def await_updates(self, pod):
+        self.during(lambda: PROGRESS.search(self.cluster.log(pod)), "the first updates", every=1)
+
+    def resumed_at(self):
+        """The update from which the first generation's last attempt went on."""
+        return Store.open(self.store).manifest(f"{self.line}/000001/train").summary["resumed_at"]
 
     def signal(self, pod, number):
         command = ["python", "-c", _SIGNAL, str(int(number))]

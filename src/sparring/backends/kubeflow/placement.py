@@ -28,13 +28,13 @@ def place(task: PipelineTask, pod: Pod, recipe: Recipe) -> None:
             kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", medium="Memory")
     if cluster.non_root:
         kubernetes.set_security_context(task, run_as_non_root=True)
-    if pod.retries:
-        task.set_retry(
-            pod.retries,
-            backoff_duration=_FIRST_RETRY_AFTER,
-            backoff_max_duration=_RETRY_WITHIN,
-            policy=cluster.retry_policy,
-        )
+    # Also for 0: a task that names no limit gets the cluster's.
+    task.set_retry(
+        pod.retries,
+        backoff_duration=_FIRST_RETRY_AFTER,
+        backoff_max_duration=_RETRY_WITHIN,
+        policy=cluster.retry_policy,
+    )
     if pod.timeout_seconds:
         kubernetes.set_timeout(task, pod.timeout_seconds)
     for key, value in pod.node_selector.items():

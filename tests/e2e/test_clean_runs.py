@@ -4,22 +4,18 @@ import json
 import re
 
 import pytest
-import yaml
 from playwright.sync_api import expect, sync_playwright
 
 from sparring.store.store import Store
 from tests.e2e.cluster import until
+from tests.e2e.trial import PROGRESS
 from tests.support import program, sparring, sparring_json
 from tests.support.browser import QUIET
 
 GAME = b"(;GM[1]FF[4]SZ[5]KM[7.5]RE[B+R];B[cc];W[bb];B[cb];W[bc];B[cd])"
 
 
-def test_a_schedule_fires_twice_and_prunes_and_calls_the_webhook(trial, tmp_path):
-    recipe = tmp_path / "recipe.yaml"
-    small = sparring_json("check", "memory-cartpole", "--smoke")
-    small.pop("cluster")
-    recipe.write_text(yaml.safe_dump(small | {"name": trial.line}))
+def test_a_schedule_fires_twice_and_prunes_and_calls_the_webhook(trial):
     # Champions are never pruned, so no challenger may become one.
     rejected = ["evaluate.floors=[{score: return, at_least: 1e9}]", "evaluate.stall_after=1"]
     settings = [*trial.settings(), *rejected, "retention.keep_generations=1"]
@@ -27,7 +23,7 @@ def test_a_schedule_fires_twice_and_prunes_and_calls_the_webhook(trial, tmp_path
     def schedule(*arguments):
         return sparring_json("schedule", *arguments, *trial.options())
 
-    schedule("create", recipe, *settings, "--cron", "* * * * *")
+    schedule("create", "memory-cartpole", *settings, "--cron", "* * * * *")
     try:
         until(lambda: len(trial.workflows()) >= 2, "the second firing", every=10)
         assert [each["state"] for each in schedule("pause", trial.line)] == ["paused"]
@@ -57,7 +53,7 @@ def test_selfplay_learns_from_a_bucket_and_can_be_watched(trial):
     assert "/datasets/" in lineage
     assert {"collect-0000", "collect-0001"} <= set(re.findall(r"collect-\d+", lineage))
     log = trial.cluster.log(trial.pods("train")[0])
-    assert "loss" in log
+    assert PROGRESS.search(log)
     assert not re.search("absl|orbax", log, re.IGNORECASE)
     if trial.cluster.is_kubeflow:
         look_in_the_browser(trial, result["url"])
@@ -96,8 +92,7 @@ def test_two_hosts_go_on_when_one_is_deleted(trial):
     if cluster.kubectl("get", "jobsets", check=False).returncode:
         pytest.skip("needs JobSet")
     waiting = trial.submit("meta-chain", "train.hosts=2", "train.steps=2000", "train.log_every=50")
-    step = trial.running("train")
-    trial.during(lambda: "loss" in cluster.log(step), "the first updates", every=1)
+    trial.await_updates(trial.running("train"))
 
     def workers():
         pods = cluster.get("pods", "-l", "jobset.sigs.k8s.io/jobset-name")["items"]
@@ -110,7 +105,7 @@ def test_two_hosts_go_on_when_one_is_deleted(trial):
     trial.during(lambda: len({each["uid"] for each in workers()} - old) == 2, "two new workers")
     trial.succeeds(waiting)
     assert len(trial.pods("train")) == 1
-    assert "resum" in cluster.log(step).lower()
+    assert trial.resumed_at() > 0
     assert trial.line not in cluster.kubectl("get", "jobsets").stdout
 
 
