@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import tempfile
 import time
 import uuid
 from contextlib import contextmanager
@@ -40,19 +41,32 @@ class Cluster:
         self.settings, self.profile = settings, profile
         self.is_kubeflow = settings.backend == "kubeflow"
         # None is the kubeconfig's, as on plain Argo.
-        self.namespace = settings.namespace or ("kubeflow" if self.is_kubeflow else None)
+        namespace = settings.namespace or ("kubeflow" if self.is_kubeflow else None)
+        self._kubectl = ["kubectl", *([f"--namespace={namespace}"] if namespace else [])]
 
     def kubectl(self, *arguments, body=None, check=True):
-        where = [f"--namespace={self.namespace}"] if self.namespace else []
-        text = body and json.dumps(body)
-        result = subprocess.run(
-            ["kubectl", *where, *arguments], input=text, capture_output=True, text=True
-        )
+        command, text = [*self._kubectl, *arguments], body and json.dumps(body)
+        result = subprocess.run(command, input=text, capture_output=True, text=True)
         assert not (check and result.returncode), f"kubectl {arguments}: {result.stderr}"
         return result
 
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "--output=json").stdout)
+
+    @contextmanager
+    def watching(self, *arguments):
+        """Gives a function that lists the metadata seen so far. Polling would load the server."""
+        command = [*self._kubectl, "get", *arguments, "--watch", '-o=jsonpath={.metadata}{"\\n"}']
+        with tempfile.NamedTemporaryFile() as file, subprocess.Popen(command, stdout=file) as watch:
+
+            def seen():
+                assert watch.poll() is None, f"the watch of {arguments} has ended"
+                return [json.loads(line) for line in Path(file.name).read_bytes().split(b"\n")[:-1]]
+
+            try:
+                yield seen
+            finally:
+                watch.kill()
 
     def log(self, pod, check=True):
         return self.kubectl("logs", pod["metadata"]["name"], "-c", "main", check=check).stdout

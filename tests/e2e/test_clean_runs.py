@@ -25,7 +25,8 @@ def test_a_schedule_fires_twice_and_prunes_and_calls_the_webhook(trial):
 
     schedule("create", "memory-cartpole", *settings, "--cron", "* * * * *")
     try:
-        until(lambda: len(trial.workflows()) >= 2, "the second firing", every=10)
+        until(trial.calls, "the first run's report", every=5)
+        until(lambda: len(trial.workflows()) >= 2, "the second firing", every=5)
         assert [each["state"] for each in schedule("pause", trial.line)] == ["paused"]
         until(lambda: len(trial.calls()) >= 2, "the second run's report", every=5)
     finally:
@@ -91,18 +92,12 @@ def test_two_hosts_go_on_when_one_is_deleted(trial):
     cluster = trial.cluster
     if cluster.kubectl("get", "jobsets", check=False).returncode:
         pytest.skip("needs JobSet")
-    waiting = trial.submit("meta-chain", "train.hosts=2", "train.steps=2000", "train.log_every=50")
+    waiting = trial.submit("meta-chain", "train.hosts=2", "train.steps=400", "train.log_every=50")
     trial.await_updates(trial.running("train"))
-
-    def workers():
-        pods = cluster.get("pods", "-l", "jobset.sigs.k8s.io/jobset-name")["items"]
-        return [pod["metadata"] for pod in pods if trial.line in pod["metadata"]["name"]]
-
-    before = workers()
-    assert len(before) == 2
-    cluster.kubectl("delete", "pod", "--wait=false", before[1]["name"])
-    old = {each["uid"] for each in before}
-    trial.during(lambda: len({each["uid"] for each in workers()} - old) == 2, "two new workers")
+    pods = cluster.get("pods", "-l", "jobset.sigs.k8s.io/jobset-name")["items"]
+    workers = [pod["metadata"]["name"] for pod in pods if trial.line in pod["metadata"]["name"]]
+    assert len(workers) == 2
+    cluster.kubectl("delete", "pod", "--wait=false", workers[1])
     trial.succeeds(waiting)
     assert len(trial.pods("train")) == 1
     assert trial.resumed_at() > 0

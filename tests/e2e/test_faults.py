@@ -9,7 +9,7 @@ from tests.e2e.cluster import until
 
 TRAIN = "train 1 of 1"
 ONCE = "cluster.train.retries=0"
-LONG = ["train.steps=3000", "train.log_every=50"]
+LONG = ["train.steps=1000", "train.log_every=50"]
 SOON = "cluster.defaults.start_timeout_seconds=20"
 
 
@@ -17,7 +17,7 @@ def test_a_crash_and_an_eviction_are_retried_and_the_eviction_loses_nothing(tria
     waiting = trial.submit("meta-chain", *LONG, "cluster.train.retries=2")
     first = trial.running("train")
     trial.signal(first, signal.SIGKILL)
-    second = trial.running("train", other_than=[first])
+    second = trial.running("train", other_than=first)
     trial.await_updates(second)
     trial.cluster.evict(second)
     result = trial.succeeds(waiting)

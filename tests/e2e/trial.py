@@ -13,6 +13,7 @@ from tests.e2e.cluster import WORKFLOW, until
 from tests.support import sparring, sparring_json
 
 PROGRESS = re.compile(r"train.*: [1-9][\d,]* of [\d,]+, .*loss")
+_RUNNING = "--field-selector=status.phase=Running"
 
 # Signals the step's work, which is the child of the process that the pod's hook knows.
 _SIGNAL = """
@@ -116,25 +117,24 @@ class Trial:
             assert not [word for word in (step, *words) if word not in told], told
         return result
 
-    def pods(self, step, *selectors):
-        """The attempts of a step, oldest first."""
-        node = re.compile(rf"\.{step}($|[.(])")
-        found = [
-            pod
-            for pod in self.cluster.get("pods", "-l", WORKFLOW, *selectors)["items"]
-            if pod["metadata"]["annotations"].get("sparring/line") == self.line
-            and node.search(pod["metadata"]["annotations"]["workflows.argoproj.io/node-name"])
-        ]
-        return sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"])
+    def pods(self, step):
+        """The attempts of a step."""
+        pods = self.cluster.get("pods", "-l", WORKFLOW)["items"]
+        return [pod for pod in pods if self._does(pod["metadata"], step)]
 
-    def running(self, step, other_than=()):
-        old = [pod["metadata"]["name"] for pod in other_than]
+    def running(self, step, other_than=None):
+        old = other_than and other_than["metadata"]["name"]
+        with self.cluster.watching("pods", "-l", WORKFLOW, _RUNNING) as seen:
 
-        def find():
-            pods = self.pods(step, "--field-selector=status.phase=Running")
-            return [pod for pod in pods if pod["metadata"]["name"] not in old]
+            def find():
+                return [each for each in seen() if self._does(each, step) and each["name"] != old]
 
-        return self.during(find, f"a pod of {step}")[0]
+            return {"metadata": self.during(find, f"a pod of {step}", every=0.5)[0]}
+
+    def _does(self, metadata, step):
+        notes = metadata["annotations"]
+        node = notes["workflows.argoproj.io/node-name"]
+        return notes.get("sparring/line") == self.line and re.search(rf"\.{step}($|[.(])", node)
 
     def during(self, found, what, every=2):
         """Like `until`, but gives up when the run is over."""
@@ -147,7 +147,7 @@ class Trial:
         return until(look, what, every)
 
     def await_updates(self, pod):
-        self.during(lambda: PROGRESS.search(self.cluster.log(pod)), "the first updates", every=1)
+        self.during(lambda: PROGRESS.search(self.cluster.log(pod)), "the first updates", every=1.5)
 
     def resumed_at(self):
         """The update from which the first generation's last attempt went on."""

@@ -20,7 +20,7 @@ from sparring.store.line import Line
 from sparring.store.outcomes import Failure, record_failure
 from sparring.store.store import Store
 
-POLL_SECONDS = 3.0
+POLL_SECONDS = 5.0
 _LONGEST_OUTAGE_SECONDS = 600
 
 

@@ -17,7 +17,7 @@ from sparring.store.outcomes import HEARTBEAT_SECONDS, Activity, open_runs, writ
 WORKFLOWS = {"group": "argoproj.io", "version": "v1alpha1", "plural": "workflows"}
 
 _KFP_RUN = "pipeline/runid"
-_WATCH_SECONDS = 4
+_WATCH_SECONDS = 6
 
 
 class Witness:
@@ -26,10 +26,13 @@ class Witness:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._kubernetes = Kubernetes(patience=30)
+        self._name: str | None = None
 
     def own(self) -> Workflow:
-        if not (found := self._find(self._task.run_id)):
+        # A search by label has the server read every Workflow, so it is made once.
+        if not (found := self._get(self._name) if self._name else self._find(self._task.run_id)):
             raise KubernetesError(f"No Workflow belongs to the run {self._task.run_id}.", 404)
+        self._name = found.name
         return found
 
     def earlier_runs(self) -> dict[str, Testimony | None]:
@@ -89,9 +92,12 @@ class Witness:
 
     def _find(self, run_id: str) -> Workflow | None:
         """Kubeflow labels a Workflow with its run's id. On plain Argo, the id is its name."""
-        get = self._kubernetes.custom.get_namespaced_custom_object
         labelled = self._list(f"{_KFP_RUN}={run_id}") if len(run_id) < 64 else []
-        found = labelled[0] if labelled else self._kubernetes.find(get, name=run_id, **WORKFLOWS)
+        return Workflow(labelled[0], self._task.recipe) if labelled else self._get(run_id)
+
+    def _get(self, name: str) -> Workflow | None:
+        get = self._kubernetes.custom.get_namespaced_custom_object
+        found = self._kubernetes.find(get, name=name, **WORKFLOWS)
         return Workflow(found, self._task.recipe) if found else None
 
     def _list(self, selector: str) -> list[Object]:
