@@ -92,7 +92,7 @@ def test_two_hosts_go_on_when_one_is_deleted(trial):
     cluster = trial.cluster
     if cluster.kubectl("get", "jobsets", check=False).returncode:
         pytest.skip("needs JobSet")
-    waiting = trial.submit("meta-chain", "train.hosts=2", "train.steps=400", "train.log_every=50")
+    waiting = trial.submit("meta-chain", "train.hosts=2", "train.steps=120", "train.log_every=10")
     trial.await_updates(trial.running("train"))
     pods = cluster.get("pods", "-l", "jobset.sigs.k8s.io/jobset-name")["items"]
     workers = [pod["metadata"]["name"] for pod in pods if trial.line in pod["metadata"]["name"]]

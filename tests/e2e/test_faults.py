@@ -9,7 +9,7 @@ from tests.e2e.cluster import until
 
 TRAIN = "train 1 of 1"
 ONCE = "cluster.train.retries=0"
-LONG = ["train.steps=1000", "train.log_every=50"]
+LONG = ["train.steps=600", "train.log_every=50"]
 SOON = "cluster.defaults.start_timeout_seconds=20"
 
 

@@ -194,6 +194,10 @@ class Trial:
         if names:
             # The pods first, or one could write to the store after it has been emptied.
             cluster.kubectl("delete", "workflow", "--cascade=foreground", *names)
+        # Workers outlive the step that started them.
+        for jobset in cluster.kubectl("get", "jobsets", "-o=name", check=False).stdout.split():
+            if self.line in jobset:
+                cluster.kubectl("delete", "--cascade=foreground", jobset)
         if cluster.is_kubeflow:
             self._remove_from_kfp()
         objects = Store.open(self.prefix).objects

@@ -33,8 +33,8 @@ _COMPONENTS = {
 }
 # A failed run's Workflow must last until the next night, which reads its cause. KFP keeps it 1 h.
 _KEEP_FAILED_SECONDS = 2 * 24 * 3600
-# KFP's executor would log each step's whole input, as a hundred lines of JSON.
-_QUIET = "import logging\nlogging.disable(logging.INFO)\n"
+# KFP's executor would log each step's whole input as JSON, and warn of each artifact's preview.
+_QUIET = "import logging\nlogging.disable(logging.WARNING)\n"
 
 
 def compile_pipeline(recipe: Recipe, store: str, *, local: bool = False) -> str:
