@@ -50,7 +50,9 @@ def test_it_trains_on_with_an_unchanged_recipe_and_its_old_data(method, seen, un
     if method in ("selfplay", "goal"):
         assert added["replay_size"] > before["replay_size"]
         newest, parent = cli_json("lineage", f"{method}@2")["checkpoints"][:2]
-        assert newest["datasets"] == parent["datasets"] != []
+        assert len(newest["datasets"]) == len(parent["datasets"]) > 0
+        # SGF files are read once more, since the release misread some komi.
+        assert (newest["datasets"] == parent["datasets"]) == (method == "goal")
     assert cli_json("verify", method)["ok"]
 
 

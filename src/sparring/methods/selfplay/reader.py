@@ -10,7 +10,7 @@ from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.store.store import Attempt
 
-_VERSION = 1  # raise it when files would turn into other records, and they are read again
+_VERSION = 2  # raise it when files would turn into other records, and they are read again
 
 
 class SgfReader(Reader):
