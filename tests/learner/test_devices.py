@@ -75,12 +75,14 @@ def eight(folder):
     return json.loads(subprocess.check_output(command, env=environment, cwd=ROOT))
 
 
+@pytest.mark.slow
 def test_eight_devices_make_the_same_update_on_arrays_in_eight_pieces(folder, eight):
     one = regress(folder / "one")
     assert (set(one["pieces"]), set(eight["whole"]["pieces"])) == ({1}, {1 / 8})
     np.testing.assert_allclose(eight["whole"]["w"], one["w"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_restores_on_another_number_of_devices(folder, eight):
     assert eight["saved"]["w"] is None
     resumed = loop_in(folder / "from-eight", Regression(TRAIN, noise=1)).run()
@@ -89,6 +91,7 @@ def test_a_checkpoint_restores_on_another_number_of_devices(folder, eight):
     np.testing.assert_allclose(eight["restored"]["w"], eight["whole"]["w"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_train_stage_of_go_is_the_same_on_eight(folder, eight):
     one = train_go(folder, "one")
     assert (one["devices"], eight["go"]["devices"]) == (1, 8)
@@ -96,6 +99,7 @@ def test_the_train_stage_of_go_is_the_same_on_eight(folder, eight):
     np.testing.assert_allclose(eight["go"]["moved"], one["moved"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_three_devices_run_a_smoke_test_but_refuse_the_real_batch(tmp_path):
     flags = f"{os.environ['XLA_FLAGS']} --xla_force_host_platform_device_count=3"
     three = {"XLA_FLAGS": flags, "JAX_NUM_CPU_DEVICES": "3"}

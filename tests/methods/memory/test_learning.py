@@ -161,6 +161,7 @@ def t_maze_successes(reset, stretches):
         yield np.nanmean([metrics["success"] for _, metrics in islice(updates, 30)])
 
 
+@pytest.mark.slow
 def test_agalite_solves_the_t_maze_by_its_memory():
     # When it finds the cue depends on rounding, and so on the processor.
     found = (n for n, success in enumerate(t_maze_successes("episode", 60), 1) if success >= 0.95)

@@ -41,6 +41,7 @@ def arrays(line, generation):
     return read_arrays(line.store, line.manifest(generation, "train"))
 
 
+@pytest.mark.slow
 def test_hyper_parameters_are_logged_from_the_start_and_go_on_across_generations(line):
     first, second = logged(line, 1), logged(line, 2)
     assert first[0]["update"] == 0
@@ -52,11 +53,13 @@ def test_hyper_parameters_are_logged_from_the_start_and_go_on_across_generations
     assert second[0]["hyper/discount"] == pytest.approx(stored)
 
 
+@pytest.mark.slow
 def test_both_policies_are_scored(line):
     for row in read_rows(line, line.registry()):
         assert set(row.scores) == {"return", "length", "sampled_return", "sampled_length"}
 
 
+@pytest.mark.slow
 def test_a_conditioned_actor_is_served_with_the_discount_that_it_has_reached(line):
     stored = arrays(line, 2)
     reached = 1 / (1 + np.exp(-stored["extra/hyper/discount"]))
@@ -65,8 +68,9 @@ def test_a_conditioned_actor_is_served_with_the_discount_that_it_has_reached(lin
     assert policy.params["discount"] == pytest.approx(reached)
 
 
+@pytest.mark.slow
 def test_four_devices_average_both_gradients(line, tmp_path):
-    command = [sys.executable, "-m", "tests.metagradient.test_line", tmp_path]
+    command = [sys.executable, "-m", "tests.methods.metagradient.test_line", tmp_path]
     subprocess.run(command, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"}, cwd=ROOT, check=True)
     four = np.load(tmp_path / "four.npz")
     for name, array in arrays(line, 1).items():

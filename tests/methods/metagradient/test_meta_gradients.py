@@ -197,6 +197,7 @@ class Equations:
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_meta_gradients_match_central_differences(case):
     env = "{name: snake, size: 2}" if case.endswith("board") else "{name: tmazev1}"
     method = small(*EVERYTHING, *CASES[case], env=env)

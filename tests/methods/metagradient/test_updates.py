@@ -120,6 +120,7 @@ def test_actions_are_drawn_in_proportion():
 
 @pytest.mark.parametrize("algorithm", ["mgrl", "bmg"])
 @pytest.mark.parametrize("outer_critic", ["true", "false"])
+@pytest.mark.slow
 def test_only_the_outer_critic_makes_the_chain_agent_far_sighted(algorithm, outer_critic):
     """The published ablation in fewer and longer updates."""
     overrides = [f"meta.algorithm={algorithm}", f"meta.outer_critic={outer_critic}"]
