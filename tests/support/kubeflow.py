@@ -1,5 +1,6 @@
 """A stand-in for the Kubeflow Pipelines API on loopback. It stores things and runs nothing.
 
+Runs are replayed from `recorded/`. It also answers the few calls made to Kubernetes itself.
 Where KFP's swagger lies in ../shared, every request and answer is held to it.
 """
 
@@ -24,6 +25,7 @@ from tests.support.swagger import Swagger
 
 SWAGGER = "schemas/kfp_api_single_file.swagger.json"
 API = "/apis/v2beta1/"
+_RECORDED = ROOT / "tests/support/recorded"
 _PAGE_SIZE = 2
 # Each collection: the field that a list has it in, and the field of its id.
 _KINDS = {
@@ -56,6 +58,10 @@ class Fault:
     body: str | None = None
 
 
+def recorded(name):
+    return json.loads((_RECORDED / f"{name}.json").read_text())
+
+
 @cache
 def _swagger():
     path = ROOT.parent / "shared" / SWAGGER
@@ -81,8 +87,14 @@ class KubeflowServer(ThreadingHTTPServer):
         self.required = {}
         """Headers without which a request gets 401."""
         self.faults = []
-        self.states = ["SUCCEEDED"]
-        """What a run's state is each time it is asked for; the last stays."""
+        self.release = "2.17.0"
+        self.through_the_ui = False
+        self.workflows = []
+        """What a run's Workflow is each time it is asked for; the last stays."""
+        self.log = ""
+        self.objects = {}
+        """Of Kubernetes, such as `secrets/NAME`."""
+        self.patches = []
         self.stored = {kind: [] for kind in _KINDS}
         self.packages = {}
         self.requests = []
@@ -104,6 +116,17 @@ class KubeflowServer(ThreadingHTTPServer):
         version = run["pipeline_version_reference"]["pipeline_version_id"]
         return self.packages[version], run["runtime_config"]["parameters"]
 
+    def replay(self, name):
+        log = _RECORDED / f"{name}.log"
+        self.workflows, self.log = [recorded(name)], log.read_text() if log.exists() else ""
+
+    def kubeconfig(self, folder):
+        context = {"name": "one", "context": {"cluster": "one", "namespace": "kubeflow"}}
+        cluster = {"name": "one", "cluster": {"server": self.url}}
+        settings = {"current-context": "one", "contexts": [context], "clusters": [cluster]}
+        (folder / "kubeconfig").write_text(json.dumps(settings))
+        return str(folder / "kubeconfig")
+
     def add(self, kind, **fields):
         self._clock += timedelta(seconds=1)
         stamps = {_KINDS[kind][1]: str(uuid.uuid4()), "created_at": f"{self._clock:%FT%TZ}"}
@@ -112,7 +135,7 @@ class KubeflowServer(ThreadingHTTPServer):
 
     def answer(self, method, url, headers, data):
         path, query = urlsplit(url).path, dict(parse_qsl(urlsplit(url).query))
-        if not path.startswith(API):
+        if not path.startswith(("/api", "/k8s/")):
             return 200, "<!doctype html><title>Kubeflow Central Dashboard</title>"
         request = f"{method} {path.removeprefix(API)}"
         self.requests.append((request, query))
@@ -121,13 +144,32 @@ class KubeflowServer(ThreadingHTTPServer):
         try:
             if any(headers.get(name) != value for name, value in self.required.items()):
                 raise RefusedError(401, f"{headers.get('Authorization')} is not a known token")
-            if fault is None or fault.applied:
+            if not path.startswith(API):
+                result = fault or self._beside(method, path, query, data)
+            elif fault is None or fault.applied:
                 result = self._checked(method, path, query, headers, data)
         except RefusedError as error:
             return error.status, json.dumps({"message": str(error)})
         if fault:
             return fault.status, fault.body or json.dumps({"message": "injected fault"})
-        return 200, json.dumps(result)
+        return 200, result if isinstance(result, str) else json.dumps(result)
+
+    def _beside(self, method, path, query, data):
+        """What is not in the second API."""
+        if path.startswith("/k8s/pod/logs" if self.through_the_ui else "/apis/v1alpha1/runs/"):
+            return self.log
+        if path.startswith("/apis/v1beta1/runs/") or path.endswith("/workflows"):
+            workflow = self.workflows.pop(0) if len(self.workflows) > 1 else self.workflows[0]
+            if path.endswith("/workflows"):
+                return {"items": [workflow]}
+            return {"pipeline_runtime": {"workflow_manifest": json.dumps(workflow)}}
+        name = path.removeprefix("/api/v1/namespaces/").partition("/")[2]
+        if method == "PATCH":
+            self.patches.append((name, json.loads(data)))
+            return {}
+        if name not in self.objects:
+            raise RefusedError(404, f"{name} not found")
+        return self.objects[name]
 
     def _fault(self, request):
         for fault in self.faults:
@@ -154,6 +196,9 @@ class KubeflowServer(ThreadingHTTPServer):
         result = self._route(method, re.split("[/:]", path.removeprefix(API)), query, body, files)
         # As protobuf's JSON does, leave out what is empty, zero or false.
         result = {field: value for field, value in result.items() if value}
+        if path.endswith("healthz"):  # The swagger lacks the version, and the UI has other names.
+            ui = {"apiServerReady": True, "apiServerTagName": self.release}
+            return result | (ui if self.through_the_ui else {"tag_name": self.release})
         if swagger:
             self.violations += swagger.answer_faults(method, path, result)
         return result
@@ -164,15 +209,12 @@ class KubeflowServer(ThreadingHTTPServer):
                 return {"multi_user": self.namespaces is not None, "pipeline_store": "database"}
             case "GET", "pipelines", pipeline, "versions":
                 return self._page("versions", query, pipeline_id=pipeline)
-            case "GET", "runs", run:
-                state = self.states.pop(0) if len(self.states) > 1 else self.states[0]
-                tasks = [{"display_name": "ingest"}, {"display_name": "train", "state": state}]
-                details = {"state": state, "run_details": {"task_details": tasks}}
-                return self._one("runs", run) | details
+            case "POST", "runs", _, "terminate":
+                return {}
             case "GET", kind:
                 return self._page(kind, query, namespace=self._namespace(query.get("namespace")))
             case "POST", "pipelines", "upload_version":
-                documents(files["uploadfile"])
+                self._require_known_fields(files["uploadfile"])
                 pipeline = self._one("pipelines", query["pipelineid"])["pipeline_id"]
                 names = {"name": query["name"], "display_name": query["display_name"]}
                 version = self._unique("versions", names, pipeline_id=pipeline)
@@ -189,6 +231,12 @@ class KubeflowServer(ThreadingHTTPServer):
                 self.stored["recurringruns"].remove(self._one("recurringruns", schedule))
                 return {}
         raise RefusedError(501, "the stand-in lacks this call")
+
+    def _require_known_fields(self, package):
+        documents(package)
+        first_known = {"activeDeadlineSeconds: 604800": "2.17", "policy: POLICY_": "2.18"}
+        if any(field in package and self.release < since for field, since in first_known.items()):
+            raise RefusedError(400, "unknown template format")
 
     def _namespace(self, namespace):
         if self.namespaces is None:
@@ -264,7 +312,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(text.encode())
 
-    do_POST = do_DELETE = do_GET
+    do_POST = do_PATCH = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

@@ -1,13 +1,19 @@
 import pytest
+import yaml
 
+from tests.support import ROOT
 from tests.support.gcs import BUCKET
 from tests.support.s3 import closed_port
 
+SETTINGS = "configmaps/workflow-controller-configmap"
 PINNED = f"cluster.image=images.test/cpu@sha256:{'0' * 64}"
 
 
 @pytest.fixture
-def doctor(cli, server, bucket):
+def doctor(cli, server, bucket, monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", server.kubeconfig(tmp_path))
+    server.objects[SETTINGS] = yaml.safe_load((ROOT / "k8s/argo-retries.yaml").read_text())
+
     def run(*more, code=0):
         sound = ["generations=1", PINNED, "--store", f"gs://{BUCKET}/s", "--host", server.url]
         answer = cli("doctor", "go-small", *sound, *more, "--json", code=code).json
@@ -27,7 +33,7 @@ def complaint(findings):
 def test_a_sound_set_up_passes_and_nothing_is_left_behind(doctor, server, bucket):
     findings = doctor()
     assert {found["check"]: found["status"] for found in findings} == dict.fromkeys(
-        ["store", "image", "pipeline", "host", "auth", "namespace"], "ok"
+        ["store", "image", "pipeline", "host", "auth", "namespace", "retries"], "ok"
     )
     assert bucket.objects == {}
     assert all(request.startswith("GET") for request, _ in server.requests)
@@ -41,12 +47,25 @@ def test_a_sound_set_up_passes_and_nothing_is_left_behind(doctor, server, bucket
         (["cluster.train.accelerator.kind=gpu"], 0, "image warning: train takes a GPU"),
         ([f"data.sources=gs://{BUCKET}/games"], 1, "data failed: There is no object"),
         (["wandb.mode=online"], 0, "secrets warning: wandb.mode=online needs $WANDB_API_KEY"),
+        (["cluster.retry_policy=Always"], 1, "version failed"),
+        (["cluster.service_account=nobody"], 1, "account failed: kubeflow has no"),
+        (["cluster.secrets.HOOK={name: hook, key: url}"], 1, "secrets failed: kubeflow has no"),
         (["generations=1000"], 1, "pipeline failed"),
         (["--store", "gs://absent/s"], 1, "store failed"),
     ],
 )
 def test_each_fault_gives_one_finding(doctor, change, code, start):
     assert complaint(doctor(*change, code=code)).startswith(start)
+
+
+def test_a_stock_cluster_lacks_the_retry_patch_and_without_a_kubeconfig_nobody_knows(
+    doctor, server, monkeypatch
+):
+    stock = "spec: {templateDefaults: {retryStrategy: {limit: '2', retryPolicy: OnError}}}"
+    server.objects[SETTINGS] = {"data": {"workflowDefaults": stock}}
+    assert "k8s/argo-retries.yaml" in complaint(doctor())
+    monkeypatch.setenv("KUBECONFIG", "/no/such/file")
+    assert complaint(doctor()).startswith("cluster warning: The retry patch")
 
 
 def test_a_store_that_ignores_conditions(doctor, bucket):

@@ -9,7 +9,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from sparring.backends.kubeflow import client, submit
+from sparring.backends.kubeflow import client
 from sparring.backends.kubeflow.credentials import Credentials
 from tests.support import shared, sparring
 from tests.support.kubeflow import API, SWAGGER, Fault, kubeflow_server
@@ -224,7 +224,7 @@ def test_a_token_file_is_read_again_for_each_request(server, monkeypatch, tmp_pa
     monkeypatch.setenv("SPARRING_KFP_TOKEN_FILE", str(token))
     kubeflow = client.Kubeflow(server.url, client.Cluster())
     token.write_text("second")
-    kubeflow.call("ask", kubeflow.api.healthzs.healthz_service_get_healthz)
+    kubeflow.call("ask", kubeflow.experiments.experiment_service_list_experiments)
     assert [sent["Authorization"] for sent in server.headers] == ["Bearer first", "Bearer second"]
 
 
@@ -255,21 +255,42 @@ def test_a_private_certificate_is_trusted_only_when_named(cli, recipe, monkeypat
     assert len(server.stored["runs"]) == 1
 
 
-@pytest.mark.parametrize(("state", "code"), [("SUCCEEDED", 0), ("FAILED", 1), ("CANCELED", 1)])
-def test_wait_outlasts_an_outage_and_exits_with_the_result(send, server, monkeypatch, state, code):
-    monkeypatch.setattr(submit, "_LONGEST_POLL_SECONDS", 0)
-    server.states = ["PENDING", "RUNNING", "RUNNING", state]
-    server.faults = [Fault("GET runs/.+", None, after=2, times=6)]
-    output = send("--wait", "--json", code=code)
-    assert output.json["state"] == state.lower()
-    assert output.json["failed_steps"] == ["train"] * (state == "FAILED")
-    assert output.json["url"] in output.err
-    assert output.err.count("Still trying") == 1
+@pytest.mark.parametrize("through_the_ui", [False, True])
+@pytest.mark.parametrize(
+    ("release", "change", "words"),
+    [
+        ("2.15.0", [], "Upgrade it to 2.16"),
+        ("2.5.0", [], "Upgrade it to 2.16"),
+        ("2.17.0", ["cluster.retry_policy=Always"], "does not know cluster.retry_policy"),
+    ],
+)
+def test_what_a_server_cannot_run_is_refused(send, server, through_the_ui, release, change, words):
+    server.release, server.through_the_ui = release, through_the_ui
+    assert words in send(*change, code=2).err
+    assert counts(server) == [0, 0, 0, 0]
 
 
-def test_wait_says_that_the_run_goes_on_when_the_session_ends(send, server):
-    server.faults = [Fault("GET runs/.+", 401)]
-    assert "do not submit it again" in send("--wait", code=1).err
+def test_a_server_that_knows_no_deadline_gets_a_pipeline_without(send, server):
+    server.release = "2.16.1"
+    assert "cannot apply cluster.run_timeout_seconds" in send().err
+    assert counts(server) == [1, 1, 1, 1]
+
+
+def test_a_ui_whose_api_is_slow_is_not_taken_for_a_single_user_server(send, server):
+    server.namespaces = {"team"}
+    server.faults = [Fault("GET healthz", 200, body='{"apiServerReady": false}', times=2)]
+    send("--namespace", "team")
+    assert server.stored["experiments"][0]["namespace"] == "team"
+
+
+def test_an_experiment_is_found_again_whatever_its_name(send, server):
+    for _ in range(2):
+        send("cluster.experiment=c++ at 100%")
+    assert counts(server) == [1, 1, 1, 2]
+
+
+def test_smoke_submits_one_tiny_generation_of_another_line(send):
+    assert send("--smoke", "--json").json["name"].startswith("go-small-smoke ")
 
 
 @pytest.mark.parametrize(
