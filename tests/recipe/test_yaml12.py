@@ -128,3 +128,9 @@ def test_any_text_is_read_or_refused_with_its_line(text):
         parse(text)
     except InputError as error:
         assert str(error).split(":")[1].isdecimal()  # noqa: PT017
+
+
+@pytest.mark.parametrize("text", ["\U0001f600", r"\ud83d\ude00", "\\\U0001f600\\"])
+def test_a_file_that_json_wrote_keeps_its_emoji(tmp_path, text):
+    (tmp_path / "a.json").write_text(json.dumps({"a": text}))
+    assert read_yaml(tmp_path / "a.json").find("a").value == text

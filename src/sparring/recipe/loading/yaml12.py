@@ -27,6 +27,7 @@ _SCALARS: list[tuple[str, str, Callable[[str], Any]]] = [
     ("float", r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)", lambda text: float(text.replace(".", ""))),
 ]
 _LONGEST_NUMBER = 400
+_PAIR = re.compile(r"(\\\\)|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}", re.IGNORECASE)
 # Unlike the parser written in Python, libyaml takes a tab between a key and its value.
 _Parser = yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader
 
@@ -46,6 +47,8 @@ def read_yaml(path: Path) -> Node:
         raise InputError(
             f"{path}:{line}: this is not {error.encoding.upper()} text. Save the file as UTF-8."
         ) from error
+    if text.startswith("{"):  # JSON escapes an emoji as two codes, and YAML as one.
+        text = _PAIR.sub(lambda pair: pair[1] or json.loads(f'"{pair[0]}"'), text)
     return parse_yaml(text, Origin(str(path), path.resolve().parent))
 
 
