@@ -158,10 +158,12 @@ class KubeflowServer(ThreadingHTTPServer):
         """What is not in the second API."""
         if path.startswith("/k8s/pod/logs" if self.through_the_ui else "/apis/v1alpha1/runs/"):
             return self.log
-        if path.startswith("/apis/v1beta1/runs/") or path.endswith("/workflows"):
+        if path.startswith("/apis/v1beta1/runs/") or "/workflows" in path:
             workflow = self.workflows.pop(0) if len(self.workflows) > 1 else self.workflows[0]
             if path.endswith("/workflows"):
                 return {"items": [workflow]}
+            if "/workflows/" in path:
+                return workflow
             return {"pipeline_runtime": {"workflow_manifest": json.dumps(workflow)}}
         name = path.removeprefix("/api/v1/namespaces/").partition("/")[2]
         if method == "PATCH":

@@ -24,13 +24,13 @@ class StepProcesses:
 
     def warm_up(self) -> None:
         """Lets the first do its imports while this process does its own."""
-        self._spare = self.take()
+        self._spare = self.take("jax")
 
-    def take(self) -> "subprocess.Popen[bytes]":
+    def take(self, *imports: str) -> "subprocess.Popen[bytes]":
         spare, self._spare = self._spare, None
         # -P, since the user's folder may hold a `random.py`.
         return spare or subprocess.Popen(
-            [sys.executable, "-P", "-m", "sparring.loop.step"],
+            [sys.executable, "-P", "-m", "sparring.loop.step", *imports],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._log,

@@ -11,6 +11,7 @@ import threading
 import time
 import traceback
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any
 
 from sparring.errors import ConflictError, InputError, SparringError
@@ -145,6 +146,8 @@ def main() -> int:
     tasks: queue.Queue[str] = queue.Queue()
     threading.Thread(target=_read_tasks, args=(tasks, os.dup(0)), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for name in sys.argv[1:]:
+        import_module(name)
     while text := tasks.get():
         try:
             perform(Task.loads(text))

@@ -132,7 +132,7 @@ def test_a_replacement_that_fails_half_way_leaves_exactly_one(
 
 def test_a_server_that_dies_in_mid_replacement_is_reported_and_repaired(create, server):
     create("0 2 * * *")
-    server.faults = [Fault("(GET|POST|DELETE) recurringruns.*", 503, after=2)]
+    server.faults = [Fault("(GET|POST|DELETE) recurringruns.*", 503, after=3)]
     assert "two active schedules; repeating" in create("30 3 * * *", code=1).err
     assert server.active() == [OLD, NEW]
     server.faults = []

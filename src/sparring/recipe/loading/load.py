@@ -1,6 +1,8 @@
 """From a file, a built-in name or stored JSON, with overrides, to a validated recipe."""
 
+import json
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from sparring.recipe.loading.stored import as_stored
 from sparring.recipe.loading.validation import show, suggest, validate
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
+
+_STORED = "the stored recipe"
 
 
 def load_recipe(
@@ -45,10 +49,20 @@ def load_recipe(
 
 def recipe_from_json(data: dict[str, Any], overrides: Sequence[str] = ()) -> Recipe:
     """The recipe whose `to_json()` was stored or sent, by any release. Reads no file."""
-    source = "the stored recipe"
-    stored = Node.of(data, Origin(source))
     if not isinstance(data, dict):
-        raise InputError(f"A recipe must be a mapping of settings, not {show(stored)}.")
+        shown = show(Node.of(data, Origin(_STORED)))
+        raise InputError(f"A recipe must be a mapping of settings, not {shown}.")
+    return _stored(data, overrides) if overrides else _stored_once(json.dumps(data))
+
+
+@lru_cache(32)
+def _stored_once(text: str) -> Recipe:
+    """Each step reads the same recipe in several manifests."""
+    return _stored(json.loads(text), ())
+
+
+def _stored(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
+    source, stored = _STORED, Node.of(data, Origin(_STORED))
     model, stored, changes = _prepare([stored], overrides, None, source)
     try:
         return validate(model, stored.merged(*changes), source)
