@@ -1,0 +1,161 @@
+"""Argo Workflows as a back end. It talks to Kubernetes alone, and needs no Argo Server."""
+
+import hashlib
+import json
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import Any
+
+import yaml
+
+from sparring.backends.argo import doctor
+from sparring.backends.argo.doctor import CRON_WORKFLOWS
+from sparring.backends.argo.manifests import STORE, build_cron_workflow, build_workflow
+from sparring.backends.base import Backend, Schedule, Submission
+from sparring.backends.findings import Finding
+from sparring.backends.witness import WORKFLOWS
+from sparring.backends.workflow import LINE
+from sparring.errors import InputError, ServerError
+from sparring.kube import Kubernetes, KubernetesError, Object
+from sparring.recipe.cluster import Cluster
+from sparring.recipe.schema import Recipe
+from sparring.retry import retrying
+
+_UNNOTICED_SECONDS = 60
+
+
+class ArgoBackend(Backend):
+    @staticmethod
+    def compile(recipe: Recipe, store: str) -> str:
+        # By way of JSON, or parts that are shared would become YAML aliases.
+        workflow = json.loads(json.dumps(build_workflow(recipe, store)))
+        return yaml.safe_dump(workflow, sort_keys=False)
+
+    def __init__(self, cluster: Cluster, host: str | None) -> None:
+        _refuse(host)
+        self._kubernetes = Kubernetes(cluster.namespace, patience=10)
+        self._api, self._namespace = self._kubernetes.custom, self._kubernetes.namespace
+
+    @classmethod
+    def examine(cls, cluster: Cluster, host: str | None) -> Iterator[Finding]:
+        _refuse(host)
+        return doctor.examine(cluster)
+
+    def submit(self, recipe: Recipe, store: str, compiled: str) -> Submission:
+        workflow = yaml.safe_load(compiled)
+        # Named here, so that a request that is sent twice starts one run.
+        name = workflow["metadata"].pop("generateName") + secrets.token_hex(5)
+        workflow["metadata"]["name"] = name
+        url = self._url("workflow", name)
+        try:
+            with self._explained(f"start the run {name}"):
+                self._write(self._api.create_namespaced_custom_object, workflow, **WORKFLOWS)
+        except ServerError as error:
+            if error.transient:
+                advice = f"It may have started. Look before you submit again: {url}"
+                raise ServerError(f"{error} {advice}", error.status) from error
+            if error.status != 409:  # An earlier try got through.
+                raise
+        version = f"sparring-{recipe.name}-{hashlib.sha256(compiled.encode()).hexdigest()[:12]}"
+        return Submission(name, url, name, version)
+
+    def workflow(self, run_id: str) -> dict[str, Any]:
+        get = self._api.get_namespaced_custom_object
+        found = self._kubernetes.call(get, name=run_id, **WORKFLOWS)
+        age = datetime.now(UTC) - datetime.fromisoformat(found["metadata"]["creationTimestamp"])
+        if not found.get("status", {}).get("phase") and age.total_seconds() > _UNNOTICED_SECONDS:
+            raise ServerError(
+                f"No workflow controller has taken up {run_id}. Check that one is running, and "
+                f"that it manages the namespace {self._namespace}."
+            )
+        return found
+
+    def log(self, run_id: str, pod: str) -> str:
+        read = self._kubernetes.core.read_namespaced_pod_log
+        return self._kubernetes.text(read, name=pod, container="main")
+
+    def terminate(self, run_id: str) -> None:
+        with self._explained(f"terminate the run {run_id}"):
+            patch = self._api.patch_namespaced_custom_object
+            self._write(patch, {"spec": {"shutdown": "Terminate"}}, name=run_id, **WORKFLOWS)
+
+    def schedules(self) -> list[Schedule]:
+        with self._explained("list the schedules"):
+            found = self._kubernetes.call(self._api.list_namespaced_custom_object, **CRON_WORKFLOWS)
+        ours = [each for each in found["items"] if _is_schedule(each["metadata"])]
+        return sorted(map(self._schedule, ours), key=lambda each: each.line)
+
+    def schedule(
+        self, recipe: Recipe, store: str, compiled: str, cron: str
+    ) -> tuple[Schedule, str]:
+        wanted = build_cron_workflow(recipe.name, store, yaml.safe_load(compiled), cron)
+        # The controller writes the status at any moment, and a write in between is refused.
+        again = retrying(lambda error: getattr(error, "status", None) == 409, attempts=5)
+        with self._explained(f"schedule {recipe.name}"):
+            outcome = again(self._put, wanted)
+        return self._schedule(wanted), outcome
+
+    def switch(self, which: Schedule, *, active: bool) -> None:
+        with self._explained(f"{'resume' if active else 'pause'} the schedule {which.id}"):
+            patch = self._api.patch_namespaced_custom_object
+            self._write(patch, {"spec": {"suspend": not active}}, name=which.id, **CRON_WORKFLOWS)
+
+    def delete(self, which: Schedule) -> None:
+        with self._explained(f"delete the schedule {which.id}"):
+            # Kubernetes would otherwise delete the Workflow that the schedule has under way.
+            orphan = {"propagationPolicy": "Orphan"}
+            delete = self._api.delete_namespaced_custom_object
+            self._kubernetes.find(delete, name=which.id, body=orphan, **CRON_WORKFLOWS)
+
+    def _put(self, wanted: Object) -> str:
+        """An old CronWorkflow keeps its status, by which Argo knows of a run under way."""
+        name, line = wanted["metadata"]["name"], wanted["metadata"]["annotations"][LINE]
+        get = self._api.get_namespaced_custom_object
+        if not (old := self._kubernetes.find(get, name=name, **CRON_WORKFLOWS)):
+            self._write(self._api.create_namespaced_custom_object, wanted, **CRON_WORKFLOWS)
+            return "created"
+        if old["metadata"].get("annotations", {}).get(LINE) != line:
+            raise InputError(
+                f"{self._namespace} has a CronWorkflow {name} that is not Sparring's schedule of "
+                f"{line}. Delete it, or give the line another name."
+            )
+        if old["metadata"].get("deletionTimestamp"):
+            raise KubernetesError("The old one is still being deleted. Try again.", 409)
+        replace = self._api.replace_namespaced_custom_object
+        new = self._write(replace, old | {"spec": wanted["spec"]}, name=name, **CRON_WORKFLOWS)
+        return "unchanged" if new["spec"] == old["spec"] else "replaced"
+
+    def _schedule(self, item: Object) -> Schedule:
+        name, annotations = item["metadata"]["name"], item["metadata"]["annotations"]
+        url, cron = self._url("cronworkflow", name), "; ".join(item["spec"].get("schedules", []))
+        active = not item["spec"].get("suspend")
+        return Schedule(annotations[LINE], name, url, cron, active, annotations[STORE])
+
+    def _url(self, kind: str, name: str) -> str:
+        return f"kubectl describe {kind} {name} -n {self._namespace}"
+
+    def _write(self, method: Callable[..., Any], body: Object, **where: str) -> Object:
+        return self._kubernetes.call(method, body=body, field_validation="Strict", **where)
+
+    @contextmanager
+    def _explained(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except KubernetesError as error:
+            message = f"Could not {doing}. {str(error).rstrip('.')}. {doctor.remedy(error)}"
+            raise ServerError(message.strip(), error.status) from error
+
+
+def _refuse(host: str | None) -> None:
+    if host:
+        raise InputError(
+            "--host names a Kubeflow Pipelines server, and Argo is reached through your "
+            "kubeconfig. Leave it out, and choose the cluster with `kubectl config use-context`."
+        )
+
+
+def _is_schedule(metadata: Object) -> bool:
+    """A deleted CronWorkflow lingers until its Workflows have been orphaned."""
+    return STORE in metadata.get("annotations", {}) and "deletionTimestamp" not in metadata

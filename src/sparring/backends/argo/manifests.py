@@ -1,0 +1,193 @@
+"""A recipe's graph as an Argo Workflow, and the CronWorkflow that repeats it."""
+
+import hashlib
+import json
+import re
+
+from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
+from sparring.backends.workflow import LINE, NOT_RETRIED
+from sparring.kube import Object
+from sparring.loop.graph import Graph, Step
+from sparring.loop.parameters import pack
+from sparring.loop.step import GRACE_SECONDS
+from sparring.recipe.cluster import Cluster
+from sparring.recipe.schema import Recipe
+
+STORE = "sparring/store"
+"""An annotation of every CronWorkflow."""
+
+_API = "argoproj.io/v1alpha1"
+_LABELS = {"app.kubernetes.io/name": "sparring"}
+_DAY = 24 * 3600
+_EMPTY = "SPARRING_EMPTY"
+_LONGEST_NAME = 52  # A CronWorkflow's. Its Workflows add the time, and must fit a label.
+_POD_BYTES = 2_000
+# Bad input, a step's own time-out and a pod that the API server refuses would all happen again.
+_WORTH_RETRYING = (
+    f'lastRetry.exitCode != "2" && not (lastRetry.message matches "{NOT_RETRIED}'
+    '|longer than the specified deadline|^pods .* is forbidden")'
+)
+_RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+_EXECUTOR_USER = 8737  # That of Argo's non-root image. Its default image runs as root.
+_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_WEEKDAYS = "sun mon tue wed thu fri sat"
+
+
+def object_name(line: str) -> str:
+    """Different for each line, although Kubernetes allows fewer names than Sparring does."""
+    name = f"sparring-{line}"
+    plain = re.sub("[^a-z0-9]+", "-", name.lower())[:_LONGEST_NAME].rstrip("-")
+    digest = hashlib.sha256(line.encode()).hexdigest()[:8]
+    return name if plain == name else f"{plain[: _LONGEST_NAME - 9]}-{digest}"
+
+
+def build_workflow(recipe: Recipe, store: str) -> Object:
+    require_within_limits(recipe)
+    require_placeable(recipe)
+    graph, cluster = Graph.of(recipe), recipe.cluster
+    stages = {step.stage: step for step in (*graph.steps, graph.exit)}
+    parameters = {"store": _literal(store), "seed": str(recipe.seed), "overrides": ""}
+    spec = _given(
+        entrypoint="run",
+        onExit="exit",
+        arguments={"parameters": _pairs(parameters)},
+        serviceAccountName=cluster.service_account,
+        imagePullSecrets=[{"name": name} for name in cluster.pull_secrets],
+        activeDeadlineSeconds=cluster.run_timeout_seconds,
+        # The next night's run reads a failed one's cause. Completion stands for the phase Error.
+        ttlStrategy={
+            "secondsAfterSuccess": _DAY,
+            "secondsAfterFailure": 2 * _DAY,
+            "secondsAfterCompletion": 2 * _DAY,
+        },
+        podMetadata={"annotations": {LINE: recipe.name}},
+        podSpecPatch=json.dumps(_pod_patch(cluster)),
+        templates=[
+            _dag("run", graph.steps),
+            _dag("exit", [graph.exit]),
+            *(_template(step, recipe) for step in stages.values()),
+        ],
+    )
+    pods = sum(step.shards for step in graph.steps) + 1
+    require_workflow_fits(recipe, len(json.dumps(spec)) + pods * _POD_BYTES)
+    metadata = _given(
+        generateName=f"{object_name(recipe.name)}-", namespace=cluster.namespace, labels=_LABELS
+    )
+    return {"apiVersion": _API, "kind": "Workflow", "metadata": metadata, "spec": spec}
+
+
+def build_cron_workflow(line: str, store: str, workflow: Object, cron: str) -> Object:
+    annotations = {LINE: line, STORE: store}
+    metadata = {"name": object_name(line), "labels": _LABELS, "annotations": annotations}
+    # Without startingDeadlineSeconds, a missed firing is not made up.
+    spec = {
+        "schedules": [re.sub("[a-z]{3}", _number, cron.lower())],
+        "timezone": "UTC",
+        "concurrencyPolicy": "Forbid",
+        "failedJobsHistoryLimit": 10,
+        "workflowMetadata": {"labels": _LABELS},
+        "workflowSpec": workflow["spec"],
+    }
+    return {"apiVersion": _API, "kind": "CronWorkflow", "metadata": metadata, "spec": spec}
+
+
+def _number(name: re.Match[str]) -> str:
+    """The schema of Argo 4 refuses the names of months and days."""
+    months, weekdays = _MONTHS.split(), _WEEKDAYS.split()
+    return str(months.index(name[0]) + 1 if name[0] in months else weekdays.index(name[0]))
+
+
+def _dag(name: str, steps: list[Step]) -> Object:
+    # A controller's workflowDefaults, such as KFP's, would otherwise run a whole DAG again.
+    return {"name": name, "retryStrategy": {"limit": 0}, "dag": {"tasks": list(map(_task, steps))}}
+
+
+def _task(step: Step) -> Object:
+    inputs = _inputs(step)
+    return _given(
+        name=step.name,
+        template=step.stage,
+        dependencies=step.needs,
+        arguments=inputs and {"parameters": _pairs(inputs)},
+        withSequence="shard" in inputs and {"count": step.shards},
+        continueOn=step.stage == "watch" and {"failed": True, "error": True},
+    )
+
+
+def _inputs(step: Step) -> dict[str, str]:
+    """What tells a step from the others of its stage, which share its template."""
+    if step.offset is None:
+        return {}
+    return {"offset": str(step.offset)} | ({"shard": "{{item}}"} if step.stage == "collect" else {})
+
+
+def _template(step: Step, recipe: Recipe) -> Object:
+    pod, cluster, inputs = step.pod, recipe.cluster, _inputs(step)
+    options = {"store": "{{workflow.parameters.store}}", "run-id": "{{workflow.name}}"}
+    options |= {name: "{{inputs.parameters." + name + "}}" for name in inputs} or {
+        "seed": "{{workflow.parameters.seed}}",
+        "overrides": "{{workflow.parameters.overrides}}",
+        "recipe": pack(recipe),
+    }
+    values = {name: _literal(value) for name, value in sorted(pod.env.items())}
+    secrets = [
+        {"name": name, "valueFrom": {"secretKeyRef": secret.model_dump()}}
+        for name, secret in sorted(cluster.secrets.items())
+    ]
+    several = pod.accelerator and pod.accelerator.count > 1  # NCCL needs more than 64 MiB.
+    container = _given(
+        image=pod.image,
+        command=["sparring", "step", step.stage],
+        args=[word for name, value in options.items() for word in (f"--{name}", value)],
+        env=[*_pairs({_EMPTY: ""} | values), *secrets],
+        resources=_given(**pod.resources()),
+        volumeMounts=several and [{"name": "shared-memory", "mountPath": "/dev/shm"}],
+    )
+    return _given(
+        name=step.stage,
+        inputs=inputs and {"parameters": [{"name": name} for name in inputs]},
+        container=container,
+        volumes=several and [{"name": "shared-memory", "emptyDir": {"medium": "Memory"}}],
+        nodeSelector=pod.node_selector,
+        tolerations=pod.tolerations,
+        activeDeadlineSeconds=pod.timeout_seconds,
+        retryStrategy={
+            "limit": pod.retries,
+            "retryPolicy": cluster.retry_policy or "Always",
+            "expression": _WORTH_RETRYING,
+            # The run's end waits for the watch step, and so for its pauses.
+            "backoff": {"duration": "10s", "factor": 1 if step.stage == "watch" else 2},
+        },
+    )
+
+
+def _pod_patch(cluster: Cluster) -> Object:
+    """What a template has no field for. `init` and `wait` are Argo's own containers."""
+    grace = {"terminationGracePeriodSeconds": GRACE_SECONDS + 30}
+    if not cluster.non_root:
+        return grace
+    executor = {"securityContext": _RESTRICTED | {"runAsUser": _EXECUTOR_USER}}
+    return grace | {
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "initContainers": [{"name": "init", **executor}],
+        "containers": [
+            {"name": "wait", **executor},
+            {"name": "main", "securityContext": _RESTRICTED},
+        ],
+    }
+
+
+def _literal(text: str) -> str:
+    """Hides `$$` and `$(` from the kubelet, and `{{` from Argo, which has no escape for it.
+
+    The braces are parted by an empty variable, which the kubelet expands after Argo's turn.
+    """
+    return re.sub(r"\{(?=\{)", f"{{$({_EMPTY})", re.sub(r"\$(?=[$(])", "$$", text))
+
+
+def _pairs(values: dict[str, str]) -> list[Object]:
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def _given(**fields: object) -> Object:
+    return {name: value for name, value in fields.items() if value}
