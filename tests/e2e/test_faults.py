@@ -135,3 +135,15 @@ def test_a_promised_accelerator_that_is_absent_fails_at_once(trial):
     finally:
         offer(None)
     assert len(trial.pods("train")) == 1
+
+
+def test_a_hang_is_ended_retried_and_announced(trial):
+    waiting = trial.submit("meta-chain", *LONG, "watchdog.seconds=60", "cluster.train.retries=1")
+    first = trial.running("train")
+    trial.await_updates(first)
+    trial.signal(first, signal.SIGSTOP)
+    run_id = waiting.end(0)["run_id"]
+    promotion, hang = trial.calls(run_id)
+    assert (promotion["event"], hang["event"]) == ("promotion", "hang")
+    assert f"{TRAIN}: it hung: no progress for 60 s, in " in hang["text"]
+    assert len(trial.pods("train")) == 2

@@ -42,8 +42,8 @@ def heard():
 class Nights:
     """A line whose runs add two generations each."""
 
-    def __init__(self, folder, messages, url):
-        self.dial = Dial(folder, generations=2, notify={"url": url})
+    def __init__(self, folder, messages, url, **settings):
+        self.dial = Dial(folder, generations=2, notify={"url": url}, **settings)
         self.line, self.messages = self.dial.line, messages
         self.recipe = recipe_from_json(self.dial.settings)
 
@@ -163,6 +163,30 @@ def test_a_wrong_clock_does_not_change_the_order_of_runs(nights, monkeypatch):
         finish(nights.line, nights.recipe, "z")
     finish(nights.line, nights.recipe, "a")
     assert outcome.last_run(nights.line)["run_id"] == "a"
+    nights.begin("killed", host="a-pod", when=LONG_AGO)
+    assert outcome.last_run(nights.line)["run_id"] == "killed"
+    nights.begin("killed", host="a-pod", when="2999-01-01T00:00:00+00:00")
+    finish(nights.line, nights.recipe, "b")
+    assert outcome.last_run(nights.line)["run_id"] == "b"
+
+
+def test_a_hang_that_a_retry_overcame_is_announced(nights):
+    nights.begin("a")
+    record_failure(nights.line, provenance(nights.recipe, "a"), "train 1 of 2", "it hung.", "")
+    nights.grow("a", 1000, 2000)
+    finish(nights.line, nights.recipe, "a")
+    assert nights.events() == [("promotion", "a", "succeeded"), ("hang", "a", "succeeded")]
+    assert "train 1 of 2: it hung." in nights.messages[1]["text"]
+
+
+def test_a_challenger_that_waits_is_announced_by_its_own_run_alone(tmp_path, heard, dial_method):
+    nights = Nights(tmp_path, *heard, promotion={"approval": "manual"})
+    for run_id, strengths in {"a": (1000, -1000), "b": (-1000, -1000)}.items():
+        nights.begin(run_id)
+        nights.grow(run_id, *strengths)
+        finish(nights.line, nights.recipe, run_id)
+    assert nights.events() == [("waiting", "a", "succeeded")]
+    assert nights.messages[0]["text"].endswith("sparring approve dial@1")
 
 
 @pytest.mark.parametrize(

@@ -9,11 +9,14 @@ import time
 import psutil
 import pytest
 
+from sparring import pulse
 from sparring.backends.local.runner import run_recipe
 from sparring.errors import SparringError, TerminatedError
 from sparring.loop import supervisor
 from sparring.loop.outcome import last_run
+from sparring.loop.watchdog import Watchdog
 from sparring.recipe.loading import recipe_from_json
+from sparring.reporting import events
 from sparring.store.line import Line
 from sparring.store.store import Store
 
@@ -30,7 +33,7 @@ if "sparring.loop.step" in sys.orig_argv:
 """
 HANG = """
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-helper = subprocess.Popen(["sleep", "600"])
+helper = subprocess.Popen(["sleep", "600"], start_new_session=True)
 events.emit("hanging", pids=[os.getpid(), helper.pid])
 time.sleep(600)
 """
@@ -47,9 +50,9 @@ def run(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
-    def run(fault, listen=None):
+    def run(fault, listen=None, **settings):
         monkeypatch.setenv("FAULT", fault)
-        recipe = recipe_from_json({"name": "line", "method": "faulty"})
+        recipe = recipe_from_json({"name": "line", "method": "faulty"} | settings)
         with pytest.raises(SparringError) as failure:
             run_recipe(recipe, str(tmp_path / "store"), listen)
         return failure.value, last_run(Line(Store.open(str(tmp_path / "store")), "line"))
@@ -105,6 +108,47 @@ def test_a_step_that_ignores_a_stop_is_killed_with_all_that_it_started(run, monk
     assert isinstance(error, TerminatedError)
     assert (last["state"], last["cause"]) == ("cancelled", "ingest: it was told to stop.")
     assert [gone(pid) for pid in pids] == [True, True]
+
+
+def test_a_hung_step_is_killed_with_all_that_it_started_stored_with_its_stack_and_retried(
+    run, tmp_path, monkeypatch
+):
+    pids, hanging = [], set()
+    # The time before the hang is the machine's, and must not count.
+    monkeypatch.setattr(Watchdog, "silence", lambda self: float(bool(hanging)))
+
+    def listen(event):
+        if event["event"] == "hanging":
+            pids.extend(event["pids"])
+            hanging.add(True)
+        elif event["event"] in ("start", "failure"):
+            hanging.clear()
+
+    locked = HANG.replace("time.sleep(600)", "import re; re.match('(a+)+$', 'a' * 99 + 'b')")
+    error, last = run(locked, listen, watchdog={"seconds": 0.1, "retries": 1})
+    assert "it hung: no progress for 0.1 s" in str(error)
+    assert last["cause"].startswith("ingest: it hung")
+    assert len(last["hangs"]) == 2
+    assert [gone(pid) for pid in pids] == [True] * 4
+    stacks = [path.read_text() for path in (tmp_path / "store").rglob("stack.txt")]
+    assert ["faulty.py" in stack for stack in stacks] == [True, True]
+
+
+def test_only_a_beat_ends_a_silence(tmp_path, monkeypatch):
+    now, file = [0], tmp_path / "pulse"
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(pulse, "_last", -1)
+    monkeypatch.setenv(pulse.VARIABLE, str(file))
+    watchdog = Watchdog(0, file)
+    file.touch()
+    out = Store.open(str(tmp_path / "store")).attempt("line/000001/train")
+    for work in (lambda: events.progress("train")(1, 2), lambda: out.write("a", b"")):
+        os.utime(file, (1, 1))
+        watchdog.silence()
+        now[0] += 100
+        assert watchdog.silence() == 100
+        work()
+        assert watchdog.silence() == 0
 
 
 def test_a_step_does_not_outlive_a_killed_command(run, tmp_path, monkeypatch):

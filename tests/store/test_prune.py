@@ -11,7 +11,8 @@ from sparring.store.generations import read_rows
 from sparring.store.line import Line
 from sparring.store.store import Store
 from sparring.store.upkeep import history
-from sparring.store.upkeep.prune import prune, pruned_ids
+from sparring.store.upkeep.gone import pruned_ids
+from sparring.store.upkeep.prune import prune
 from sparring.store.upkeep.verify import verify
 from tests.support import sparring, sparring_json
 from tests.support.stored_lines import add_dataset, files, grow, plan_next, start, train
@@ -163,7 +164,7 @@ def test_a_prune_that_is_cut_off_anywhere_is_harmless_and_the_next_finishes_it(t
 
     grow(start(tmp_path / "store"), "---")
     whole = copy("whole")
-    writes = 3 + sum(len(each.keys) for each in prune(whole, 1, apply=True).deletions)
+    writes = 4 + sum(len(each.keys) for each in prune(whole, 1, apply=True).deletions)
     for after in range(writes):
         line = copy(f"cut-{after}")
         cut_off(line.store.objects, after)

@@ -60,9 +60,9 @@ def test_the_loss_of_any_object_that_another_names_is_noticed(line):
         if key_of(line, path) not in verify(line).problems:
             unnoticed.append(path)
         path.write_bytes(data)
-    # Nothing names a run's outcome, and the next run writes the newest row again.
+    # Nothing names a run's outcome, and the next run writes the newest row and the copy again.
     names = [path.parent.name if "outcomes" in path.parts else path.name for path in unnoticed]
-    assert names == ["promote.json", "outcomes", "outcomes", "outcomes"]
+    assert names == ["promote.json", "outcomes", "outcomes", "outcomes", "registry-copy.json"]
 
 
 def test_a_line_verifies_after_each_write_of_its_life(tmp_path, monkeypatch):

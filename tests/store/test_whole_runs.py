@@ -8,6 +8,7 @@ import pytest
 
 from sparring.errors import CorruptError
 from sparring.store.line import Line
+from sparring.store.records.checksummed_json import Document
 from sparring.store.store import Store
 from sparring.store.upkeep.verify import verify
 from tests.support import sparring, sparring_json
@@ -96,7 +97,7 @@ def test_one_flipped_byte_in_any_object_is_named_by_verify_and_refused_on_load(o
         """With the loader that the stages use for this kind of object."""
         _, _, folder, *rest = path.relative_to(store.uri).parts
         if not rest:
-            return line.registry()
+            return store.load(str(path.relative_to(store.uri)), Document)
         manifest = store.manifest(f"{LINE}/{folder}/{rest[0].removesuffix('.json')}")
         if path.name == "params.safetensors":
             return load_reference(store, f"{LINE}@{manifest.generation}")

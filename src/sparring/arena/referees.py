@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from sparring import pulse
 from sparring.arena import gates
 from sparring.arena.evidence import (
     Challenge,
@@ -81,6 +82,7 @@ class MatchReferee(Referee):
                 )
             if any(game.points not in (0, 0.5, 1) for game in games):
                 raise UnsoundError(f"a game against {second.name} has no valid result")
+            pulse.beat()
             yield games[: 2 * (pairs - start)]
 
     def gather(self, challenge: Challenge) -> Evidence:

@@ -81,7 +81,9 @@ def _report(supervisor: Supervisor, task: Task) -> "Finished":
     news = finished.news
     print(f"The run has {news['state']}. {news.get('cause', '')}".strip(), flush=True)
     events.emit("report", location=news.get("report"))
-    rows = [row.model_dump(include={*_TABLE, "reason"}) for row in own_rows(line, task.run_id)]
+    rows = [
+        row.model_dump(include={*_TABLE, "state", "reason"}) for row in own_rows(line, task.run_id)
+    ]
     print(RESULT + json.dumps(news | {"rows": rows}), flush=True)
     return finished
 
@@ -172,6 +174,7 @@ class _Log:
                 return f"verdict: {event['verdict']['reason']}{scores}"
             case "row":
                 row = event["row"]
-                decision = "is champion" if row["promoted"] else "is rejected"
-                return f"Generation {row['generation']} {decision}: {row['reason']}"
+                state = "champion" if row["promoted"] else row.get("state", "rejected")
+                verb = "has" if state == "passed" else "is"
+                return f"Generation {row['generation']} {verb} {state}: {row['reason']}"
         return None

@@ -1,4 +1,4 @@
-"""A line's history and upkeep: lineage, history, promote, rollback, pin, verify, prune."""
+"""A line's history and upkeep: its lineage, moving its champion, verify, repair and prune."""
 
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
@@ -66,6 +66,23 @@ def promote(
 
 
 @commands.command()
+def approve(
+    reference: Annotated[
+        str, typer.Argument(metavar="REFERENCE", help="LINE@7, or LINE for the newest that waits.")
+    ],
+    reason: ReasonOption = "",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Promote a challenger that has passed the gate and waits."""
+    from sparring.store.line import resolve
+    from sparring.store.upkeep.history import approve
+
+    line, generation = resolve(open_store(store), reference)
+    _tell(as_json, line.name, approve(line, generation if "@" in reference else None, reason))
+
+
+@commands.command()
 def rollback(
     line: LineArgument,
     reason: ReasonOption = "",
@@ -127,7 +144,26 @@ def verify(line: LineArgument, store: StoreOption = None, as_json: JsonOption = 
     }
     emit(as_json, result, lambda out: print_findings(out, found))
     if count := len(found.problems):
-        raise CorruptError(f"'{line}' has {count} damaged or missing object{'s' * (count > 1)}.")
+        raise CorruptError(
+            f"'{line}' has {count} damaged or missing object{'s' * (count > 1)}. "
+            f"See: sparring repair {line}"
+        )
+
+
+@commands.command()
+def repair(
+    line: LineArgument,
+    yes: Annotated[bool, typer.Option("--yes", help="Repair. Without it, only show.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Mend a damaged line. Damaged objects are set aside, and nothing is deleted."""
+    from sparring.cli.history_text import print_repair
+    from sparring.loop.repair import repair_line
+
+    actions = repair_line(_open(store, line), apply=yes)
+    result = {"line": line, "applied": yes, "actions": [asdict(action) for action in actions]}
+    emit(as_json, result, lambda out: print_repair(out, actions, applied=yes))
 
 
 @commands.command()

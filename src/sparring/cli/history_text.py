@@ -13,6 +13,7 @@ from rich.table import Table
 from sparring.store.lineage import Lineage
 from sparring.store.records.registry import Registry
 from sparring.store.upkeep.prune import Deletion, Pruning
+from sparring.store.upkeep.repair import Action
 from sparring.store.upkeep.verify import Findings
 
 
@@ -42,6 +43,17 @@ def print_findings(out: Console, findings: Findings) -> None:
     if findings.leftovers:
         parts.append(f"Left by unfinished attempts, and harmless: {findings.leftovers:,}.")
     out.print(" ".join(parts))
+
+
+def print_repair(out: Console, actions: Sequence[Action], *, applied: bool) -> None:
+    for each in actions:
+        out.print(f"{each.action}: {each.key}: {each.detail}.", soft_wrap=True)
+    if not actions:
+        out.print("There is nothing to repair.")
+    elif applied:
+        out.print("Done. What was set aside is in the store's folder damaged/.")
+    else:
+        out.print("Nothing was changed. --yes does this.")
 
 
 def print_pruning(out: Console, pruning: Pruning, *, applied: bool) -> None:
@@ -127,7 +139,7 @@ def _ancestor(checkpoint: dict[str, Any]) -> list[object]:
 def _verdict(checkpoint: dict[str, Any]) -> str:
     if checkpoint["generation"] == 0:
         return "forked" if checkpoint["parent"] else "untrained"
-    return "promoted" if checkpoint["promoted"] else "rejected"
+    return str(checkpoint["state"])
 
 
 def _changes(checkpoint: dict[str, Any]) -> str:

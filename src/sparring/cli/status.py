@@ -58,8 +58,14 @@ def print_standing(console: "Console", result: dict[str, Any]) -> None:
     line, champion = result["line"], result["champion"]
     say = console.print
     say(f"champion: {line}@{champion}{' (pinned)' * result['pinned']}", style="bold")
+    if waiting := result["waiting"]:
+        unpin = f"sparring unpin {line}, then " * result["pinned"]
+        newest = f"{line}@{waiting[-1]}"
+        say(f"waiting: {newest}. To promote it: {unpin}sparring approve {newest}", soft_wrap=True)
     if result["stalled"]:
         say(f"stalled: {result['rejections_in_a_row']} challengers in a row were rejected")
+    if damaged := result.get("damaged"):
+        say(f"damaged: {', '.join(damaged[:3])}. Run: sparring repair {line}", soft_wrap=True)
     last = result["last_run"] or {}
     if "cause" in last:
         state = {"cancelled": "was cancelled"}.get(last["state"], last["state"])

@@ -32,11 +32,8 @@ class Table:
             *(_number(row["scores"].get(name)) for name in self._scores),
             duration(sum(row["seconds"].values())),
         ]
-        if row["generation"] == 0:
-            return self._join(cells, "first")
-        abandoned = row["reason"].startswith("abandoned")
-        verdict = "promoted" if row["promoted"] else "abandoned" if abandoned else "rejected"
-        return self._join(cells, verdict)
+        # A pod of an earlier release reports no state.
+        return self._join(cells, row.get("state") or ("rejected", "promoted")[row["promoted"]])
 
     def _join(self, cells: Sequence[str], last: str) -> str:
         widths = [4, *(max(len(title), _NARROWEST) for title in self._titles[1:])]

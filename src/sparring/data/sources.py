@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
+from sparring import pulse
 from sparring.errors import InputError
 from sparring.store.objects import MissingError, ObjectInfo, Objects
 from sparring.store.objects.uris import is_bucket, open_objects
@@ -42,6 +43,7 @@ class SourceFile(ABC):
         with self.open() as stream:
             while block := stream.read(1 << 20):
                 digest.update(block)
+                pulse.beat()
         return digest.hexdigest()
 
 
@@ -77,6 +79,7 @@ class BucketFile(SourceFile):
                 self._objects.download(self._key, path)
             except MissingError as error:
                 raise InputError(f"{self.name} went away while it was read. Try again.") from error
+            pulse.beat()
         return path.open("rb")
 
 

@@ -3,6 +3,7 @@
 import sys
 import time
 
+from sparring import pulse
 from sparring.errors import SparringError
 from sparring.hosts.api import JobSetApi
 from sparring.hosts.jobset import CONTAINER, INDEX_ANNOTATION
@@ -49,6 +50,8 @@ class Pods:
     def look(self) -> None:
         pods = {pod["metadata"]["uid"]: pod for pod in self._api.pods()}
         self.running = any("running" in _state(pod) for pod in pods.values())
+        if not (pods and all("running" in _state(pod) for pod in pods.values())):
+            pulse.beat()  # The wait for nodes has limits of its own.
         if pods:
             self._waiting_since.pop("pods", None)
         elif self._waited("pods") > self._grace:
@@ -100,6 +103,7 @@ class Pods:
         for moment, _, words in lines:
             if moment > seen:  # The times sort as text.
                 say(f"[worker {index}] {words}")
+                pulse.beat()
         if lines:
             self._relayed[uid] = (max(seen, *(line[0] for line in lines)), now)
 

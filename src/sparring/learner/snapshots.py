@@ -11,7 +11,7 @@ from sparring.learner.checkpoint import read_arrays, write_arrays
 from sparring.learner.metrics import Row
 from sparring.learner.weights import Arrays
 from sparring.store.records.manifests import Manifest
-from sparring.store.store import Attempt, Store
+from sparring.store.store import Attempt, DamagedError, Store, manifest_key
 
 
 @dataclass(frozen=True)
@@ -41,9 +41,10 @@ class Snapshots:
                 manifest = self._store.manifest(ids[-1])
                 rows = json.loads(self._store.read(manifest, "metrics.json"))
                 return Snapshot(manifest.summary["step"], read_arrays(self._store, manifest), rows)
-            except CorruptError:
-                if self._store.find(ids[-1]):  # Else another run has just replaced it.
-                    raise
+            except DamagedError as error:
+                if self._store.has(ids[-1]):  # Else another run has just replaced it.
+                    self._store.passed_over[error.key] = str(error)
+                    self._store.set_aside(manifest_key(ids[-1]))
         return None
 
     def save(self, snapshot: Snapshot) -> None:
@@ -59,9 +60,11 @@ class Snapshots:
 
     def clear(self, before: str | None = None) -> None:
         for manifest_id in self._store.ids_under(self._prefix):
-            is_old = before is None or manifest_id < before
-            if is_old and (manifest := self._store.find(manifest_id)):
-                self._store.remove(manifest)
+            if before is None or manifest_id < before:
+                if manifest := self._store.find_sound(manifest_id):
+                    self._store.remove(manifest)
+                else:
+                    self._store.set_aside(manifest_key(manifest_id))
 
     def _write(self, snapshot: Snapshot) -> None:
         out = self._store.attempt(f"{self._prefix}{snapshot.step:010d}")

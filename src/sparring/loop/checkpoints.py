@@ -10,7 +10,7 @@ from sparring.recipe.schema import Recipe
 from sparring.store.line import resolve
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store
-from sparring.store.upkeep.prune import require_checkpoint
+from sparring.store.upkeep.gone import require_checkpoint
 
 
 @dataclass(frozen=True)

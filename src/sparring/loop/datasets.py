@@ -20,7 +20,8 @@ from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, Provenance
-from sparring.store.store import LINES, Attempt, blob_key
+from sparring.store.store import LINES, Attempt, DamagedError, blob_key
+from sparring.store.upkeep.unfinished import has_blobs
 
 FILES, SKIPPED, STAMPS = "files.json", "skipped.json", "stamps.json"
 _PARALLEL_DOWNLOADS = 16
@@ -110,7 +111,7 @@ class _Ingest:
             return {}
         known: dict[str, str] = {}
         for manifest in self._whole("listings"):
-            known |= json.loads(self.store.read(manifest, STAMPS))
+            known |= self._listed(manifest, STAMPS)
         new = {stamp: file for stamp, file in stamped if stamp not in known}
         # Before Python 3.12 a cached property holds one lock for all instances, so download first.
         with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
@@ -134,16 +135,28 @@ class _Ingest:
         keys = {info.key for info in self.store.objects.list(LINES + prefix)}
         return [
             manifest
-            for manifest in self.store.manifests(self.store.ids_under(prefix))
-            if all(blob_key(manifest.id, blob) in keys for blob in manifest.blobs.values())
+            for manifest in self.store.sound(self.store.ids_under(prefix))
+            if manifest.blobs
+            and all(blob_key(manifest.id, blob) in keys for blob in manifest.blobs.values())
         ]
 
     def _stored(self) -> list[_Stored]:
         return [
-            _Stored(manifest, json.loads(self.store.read(manifest, FILES)))
+            _Stored(manifest, index)
             for manifest in self._whole("datasets")
             if manifest.summary["reader"] == self.identity
+            and (index := self._listed(manifest, FILES))
         ]
+
+    def _listed(self, manifest: Manifest, name: str) -> dict[str, Any]:
+        """A list of files. If it is damaged it is set aside, and the files are read again."""
+        with self.store.passing_over():
+            try:
+                return dict(json.loads(self.store.read(manifest, name)))
+            except DamagedError as error:
+                self.store.set_aside(error.key)
+                raise
+        return {}
 
     def _groups(
         self, present: dict[str, SourceFile], stored: list[_Stored], kept: list[_Stored]
@@ -169,14 +182,10 @@ class _Ingest:
     def _unused(self, name: str) -> str:
         """The id of some content. A manifest outlives its pruned blobs, and then blocks its id."""
         manifest_id, copy = f"{self.line.name}/{name}", 1
-        while (manifest := self.store.find(manifest_id)) and not self._has_blobs(manifest):
+        while self.store.has(manifest_id) and not has_blobs(self.line, manifest_id):
             copy += 1
             manifest_id = f"{self.line.name}/{name}-{copy}"
         return manifest_id
-
-    def _has_blobs(self, manifest: Manifest) -> bool:
-        keys = {info.key for info in self.store.objects.list(f"{LINES}{manifest.id}/")}
-        return all(blob_key(manifest.id, blob) in keys for blob in manifest.blobs.values())
 
     def _read(
         self, groups: list[list[SourceFile]], attempts: list[Attempt], progress: Progress

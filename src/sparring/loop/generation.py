@@ -15,7 +15,7 @@ from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.store import Attempt
-from sparring.store.upkeep.prune import pruned_ids
+from sparring.store.upkeep.gone import pruned_ids
 
 if TYPE_CHECKING:
     from sparring.methods.base import Experience
@@ -69,12 +69,12 @@ class Generation:
         from sparring.methods.base import Experience
 
         gone = pruned_ids(self.line) if self.plan.replay else set()
-        shards = [
-            shard
-            for number in self.plan.replay
-            for shard in self.store.ids_under(self.line.id(number, "collect-"))
-            if shard not in gone
-        ]
+        prefixes = tuple(self.line.id(number, "collect-") for number in self.plan.replay)
+        named = {shard for prefix in prefixes for shard in self.store.ids_under(prefix)}
+        if prefixes[1:] and self.plan.parent:  # A listing does not show a lost manifest.
+            inputs = self.store.manifest(self.plan.parent).inputs
+            named.update(each for each in inputs if each.startswith(prefixes))
+        shards = sorted(named - gone)
         read = self.store.manifests
         return Experience(self.store, read(self.plan.datasets), read(shards), self.number)
 

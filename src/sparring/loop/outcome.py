@@ -27,11 +27,24 @@ class Testimony:
 
 
 def has_succeeded(line: Line, run_id: str) -> bool:
-    record = RunRecord.find(line.store, run_id)
-    decided = record and line.find(record.last, "promote")
-    if not (record and decided and decided.run_id == run_id):
+    if (last := _last_generation(line, run_id)) is None:
         return False
-    return "abandoned" not in line.manifest(record.last, "train").summary
+    decided, trained = (line.store.find_sound(line.id(last, s)) for s in ("promote", "train"))
+    abandoned = trained and "abandoned" in trained.summary
+    return bool(decided and decided.run_id == run_id and not abandoned)
+
+
+def _last_generation(line: Line, run_id: str) -> int | None:
+    """The last that the run was to finish. If its record is damaged, its decisions tell."""
+    with line.store.passing_over():
+        record = RunRecord.find(line.store, run_id)
+        return record.last if record else None
+    with line.store.passing_over():
+        latest = registry.latest if (registry := line.find_registry()) else 0
+        first = latest + 1 - line.manifest(latest, "plan").recipe["generations"]
+        if first > 0 and line.manifest(first, "promote").run_id == run_id:
+            return latest
+    return None
 
 
 def judge(line: Line, run_id: str, activity: Activity | None, seen: Testimony) -> dict[str, Any]:
@@ -50,8 +63,9 @@ def judge(line: Line, run_id: str, activity: Activity | None, seen: Testimony) -
 def last_run(line: Line) -> dict[str, Any] | None:
     """The newest run, also if it has had no report: it may be under way, terminated or retried."""
     outcome = last_outcome(line)
-    activity = next(reversed(open_runs(line).values()), None)
-    if not activity or (outcome and outcome.created > activity.when and not activity.is_alive()):
+    older = outcome.summary.get("open_runs", {}) if outcome else {}
+    newer = [a for a in open_runs(line).values() if older.get(a.run_id) != a.when or a.is_alive()]
+    if not (activity := max(reversed(newer), key=Activity.is_alive, default=None)):
         return outcome_summary(outcome) if outcome else None
     news = judge(line, activity.run_id, activity, Testimony()) | {"ended": activity.when}
     if news["state"] == "succeeded" or activity.failed:

@@ -39,6 +39,10 @@ class StepProcesses:
             process_group=0,
         )
 
+    def log(self, text: str) -> None:
+        """Adds to what the steps have printed."""
+        os.write((self._log or sys.stderr).fileno(), text.encode())
+
     def close(self) -> None:
         if self._spare:
             self._spare.kill()

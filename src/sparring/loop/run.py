@@ -12,9 +12,9 @@ from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 from sparring.store.objects import MissingError
-from sparring.store.records.checksummed_json import Document, seal, unseal
+from sparring.store.records.checksummed_json import Document, seal
 from sparring.store.records.manifests import Provenance
-from sparring.store.store import Store
+from sparring.store.store import RUNS, Store
 from sparring.version import code_version
 
 
@@ -51,15 +51,14 @@ class RunRecord(Document):
 
     @staticmethod
     def key(run_id: str) -> str:
-        return f"runs/{run_id}.json"
+        return f"{RUNS}{run_id}.json"
 
     @classmethod
     def find(cls, store: Store, run_id: str) -> "RunRecord | None":
         try:
-            data, _ = store.objects.read(cls.key(run_id))
+            return store.load(cls.key(run_id), cls)[0]
         except MissingError:
             return None
-        return unseal(data, cls, store.objects.location(cls.key(run_id)))
 
     @property
     def last(self) -> int:

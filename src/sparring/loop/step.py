@@ -14,16 +14,20 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
+from sparring import pulse
 from sparring.errors import ConflictError, InputError, SparringError
 from sparring.gc_tuning import collect_less_often
-from sparring.loop.generation import open_generation
+from sparring.loop.generation import Generation, open_generation
 from sparring.loop.graph import title
 from sparring.loop.run import Run, on_cluster
 from sparring.loop.stages.abandon import AbandonedError
+from sparring.loop.watchdog import STACK_SIGNAL
 from sparring.recipe.batch_checks import require_batch_fits_cluster
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.store.generations import Row
+from sparring.store.store import LINES, DamagedError, Store
 
 GRACE_SECONDS = 60
 """How long a step that was told to stop has to save, before it is killed with all it started."""
@@ -66,7 +70,26 @@ def perform(task: Task) -> None:
         return
     assert task.offset is not None
     run = Run.load(task.store, task.run_id)
-    work = open_generation(run, task.offset)
+    try:
+        _work_on(task, run, open_generation(run, task.offset))
+    except DamagedError as error:
+        if not error.key.startswith(f"{LINES}{run.line.name}/datasets/"):
+            raise
+        run.line.store.set_aside(error.key)
+        raise AbandonedError(
+            f"{run.line.store.objects.location(error.key)} is damaged or missing. Run again: the "
+            "next run reads its sources anew."
+        ) from error
+    finally:
+        _warn_of_damage(run.line.store)
+
+
+def _warn_of_damage(store: Store) -> None:
+    for problem in store.passed_over.values():
+        events.warn(f"Passed over: {problem}")
+
+
+def _work_on(task: Task, run: Run, work: Generation) -> None:
     if task.recipe.cluster.step(task.stage, work.recipe.train.hosts).accelerator:
         from sparring.learner import devices
 
@@ -89,8 +112,8 @@ def perform(task: Task) -> None:
 
         row = promote(work).summary
         publish(work, row)
-        if work.number == 1:
-            events.emit("row", row=work.line.manifest(0, "promote").summary)
+        if work.number == 1 and (first := work.store.find_sound(work.line.id(0, "promote"))):
+            events.emit("row", row=Row.model_validate(first.summary).model_dump())
         events.emit("row", row=row)
 
 
@@ -133,7 +156,7 @@ def _read_tasks(tasks: "queue.Queue[str]", source: int) -> None:
             tasks.put(line.strip())
             if not line.strip():
                 return
-    os.kill(os.getpid(), signal.SIGTERM)
+    os.killpg(0, signal.SIGTERM)
     tasks.put("")
     time.sleep(GRACE_SECONDS)
     os.killpg(0, signal.SIGKILL)
@@ -143,6 +166,8 @@ def main() -> int:
     """Performs a task for each line of input, up to an empty line or the first failure."""
     collect_less_often()
     faulthandler.enable()
+    os.environ[pulse.VARIABLE] = str(own := pulse.file_of(os.environ[events.VARIABLE], os.getpid()))
+    faulthandler.register(STACK_SIGNAL, os.open(own, os.O_WRONLY | os.O_CREAT | os.O_TRUNC))
     tasks: queue.Queue[str] = queue.Queue()
     threading.Thread(target=_read_tasks, args=(tasks, os.dup(0)), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -14,10 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sparring import pulse
 from sparring.errors import SparringError, TerminatedError
 from sparring.loop.processes import StepProcesses
 from sparring.loop.run import Run, on_cluster, provenance
 from sparring.loop.step import GRACE_SECONDS, Task, failure_fields
+from sparring.loop.watchdog import Watchdog, hang_cause, killing_descendants
 from sparring.recipe.batch_checks import core_count, cpu_device_count
 from sparring.recipe.loading import recipe_from_json
 from sparring.reporting import events
@@ -29,6 +31,7 @@ from sparring.store.store import Store
 T = TypeVar("T")
 
 _POLL_SECONDS = 0.01
+_HUNG_GRACE_SECONDS = 5
 
 
 class StepError(SparringError):
@@ -38,6 +41,7 @@ class StepError(SparringError):
         super().__init__(f"{failure['step']}: {failure['cause']}")
         self.step, self.generation = failure["step"], failure["generation"]
         self.cause, self.exit_code, self.final = failure["cause"], failure["code"], failure["final"]
+        self.hung = "stack" in failure
 
 
 @dataclass
@@ -45,7 +49,9 @@ class _Child:
     process: "subprocess.Popen[bytes]"
     devices: int
     """JAX fixes a process's number of CPU devices at its first computation."""
+    pulse_file: Path
     task: Task | None = None
+    watchdog: Watchdog | None = None
     generation: int | None = None
     oom_kills: int = 0
     """The machine's count when the task began."""
@@ -63,6 +69,7 @@ class _Child:
         with suppress(ProcessLookupError, PermissionError):  # macOS says so of a dead group.
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.communicate()
+        self.pulse_file.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -94,7 +101,7 @@ class Supervisor:
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Runs the shards of one step, side by side if cores are free. Raises `StepError`."""
-        generation, devices = _setting(tasks[0])
+        generation, devices = self.check(tasks[0], lambda: _setting(tasks[0]))
         width = max(core_count() // devices, 1) if self._shareable else 1
         for child in [each for each in self._children if each.devices != devices]:
             self._dismiss(child, GRACE_SECONDS)
@@ -146,7 +153,10 @@ class Supervisor:
     def _start(self, task: Task, generation: int | None, devices: int) -> None:
         child = next((each for each in self._children if not each.task), None)
         if child is None:
-            self._children.append(child := _Child(self._processes.take(), devices))
+            process = self._processes.take()
+            pulse_file = pulse.file_of(self._processes.events_file, process.pid)
+            self._children.append(child := _Child(process, devices, pulse_file))
+        child.watchdog = Watchdog(child.process.pid, child.pulse_file)
         child.task, child.generation, child.oom_kills = task, generation, _oom_kills()
         events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
         self._progress = None
@@ -162,6 +172,8 @@ class Supervisor:
         for child, code in zip(busy, codes, strict=True):
             task, answer = child.task, answers.get(child.process.pid)
             assert task
+            assert child.watchdog
+            limit = task.recipe.watchdog.seconds
             if answer and "failure" not in answer:
                 child.task = None
                 events.emit("end", step=task.label, generation=child.generation)
@@ -170,7 +182,16 @@ class Supervisor:
                 self._dismiss(child, 5)
                 failed.append(self._fail(task, child.generation, failure))
             elif time.monotonic() > self._kill_at:
-                child.process.kill()
+                with killing_descendants(child.process.pid):
+                    child.process.kill()
+            elif limit and child.watchdog.silence() > limit and not self.stopping:
+                stack = child.watchdog.stack()
+                with killing_descendants(child.process.pid):
+                    child.process.terminate()
+                    self._dismiss(child, min(limit, _HUNG_GRACE_SECONDS))
+                self._processes.log(stack)
+                failure = {"cause": hang_cause(limit, stack), "code": 1, "final": False}
+                failed.append(self._fail(task, child.generation, failure | {"stack": stack}))
             elif time.monotonic() - self._beat > HEARTBEAT_SECONDS:
                 self._heartbeat(task)
         return failed
@@ -214,7 +235,9 @@ class Supervisor:
         events.emit("failure", **failure)
         try:
             origin = provenance(task.recipe, task.run_id)
-            record_failure(line_of(task), origin, task.title, failure["cause"])
+            record_failure(
+                line_of(task), origin, task.title, failure["cause"], failure.get("stack")
+            )
         except SparringError as error:
             events.warn(f"The failure could not be recorded in the store: {error}")
         return StepError(failure)

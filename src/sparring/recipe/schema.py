@@ -10,11 +10,11 @@ from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.sections.collecting import Collect
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.recipe.sections.operations import Notify, Retention, Wandb
+from sparring.recipe.sections.operations import Notify, Promotion, Retention, Wandb, Watchdog
 from sparring.recipe.sections.training import Train
 
 LINE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
-OPERATIONAL = ("store", "cluster", "retention", "notify", "wandb")
+OPERATIONAL = ("store", "cluster", "retention", "promotion", "watchdog", "notify", "wandb")
 """The keys that have no bearing on what is learnt."""
 
 
@@ -58,6 +58,8 @@ class Recipe(Settings):
     train: Train = Train()
     evaluate: Evaluate = Evaluate()
     retention: Retention = Retention()
+    promotion: Promotion = Promotion()
+    watchdog: Watchdog = Watchdog()
     notify: Notify = Notify()
     wandb: Wandb = Wandb()
     cluster: Cluster = Cluster()

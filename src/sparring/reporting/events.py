@@ -14,6 +14,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
+from sparring import pulse
+
 VARIABLE = "SPARRING_EVENTS"
 LOG_EVERY_SECONDS = 30
 
@@ -64,6 +66,7 @@ def progress(step: str, generation: int | None = None) -> Callable[..., None]:
 
     def report(done: int, total: int, losses: dict[str, float] | None = None) -> None:
         nonlocal last
+        pulse.beat()
         if time.monotonic() - last < pause and done < total:
             return
         last = time.monotonic()

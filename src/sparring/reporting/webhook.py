@@ -12,7 +12,7 @@ import requests
 from pydantic_core import to_json
 
 from sparring.errors import SparringError
-from sparring.recipe.sections.operations import Event, Notify, is_web_url
+from sparring.recipe.sections.operations import Notify, is_web_url
 from sparring.retry import retrying
 
 _LONGEST_TEXT = 3000
@@ -21,7 +21,10 @@ _SENTENCES = {
     "failure": "A run of {line} did not finish: {cause}",
     "stall": "{line} has stalled: {rejections_in_a_row} challengers in a row were rejected.",
     "promotion": "{line} has a new champion: generation {champion}.",
+    "waiting": "{line}@{challenger} has passed the gate. Run: sparring approve {line}@{challenger}",
+    "hang": "A run of {line} succeeded after a retry. {hangs[0]}",
 }
+_SENT_WITH = {"waiting": "promotion", "hang": "failure"}
 _CAUSES = [
     (requests.Timeout, "no answer in time"),
     (requests.exceptions.SSLError, "the TLS connection failed"),
@@ -37,9 +40,9 @@ class _PostError(Exception):
         self.retry_after = retry_after
 
 
-def notify(settings: Notify, event: Event, payload: dict[str, Any]) -> None:
+def notify(settings: Notify, event: str, payload: dict[str, Any]) -> None:
     """Posts `payload` with `event` and a `text` for Slack, if the recipe asks for this event."""
-    if event not in settings.events or (url := _address(settings)) is None:
+    if _SENT_WITH.get(event, event) not in settings.events or (url := _address(settings)) is None:
         return
     # Slack reads `<...>` as a link or a mention, and an error's text must not page a channel.
     text = html.escape(_sentence(event, payload)[:_LONGEST_TEXT], quote=False)
@@ -75,7 +78,7 @@ def _address(settings: Notify) -> str | None:
     return url
 
 
-def _sentence(event: Event, payload: dict[str, Any]) -> str:
+def _sentence(event: str, payload: dict[str, Any]) -> str:
     known = defaultdict(lambda: "?", payload)
     return str(payload.get("text") or _SENTENCES[event].format_map(known))
 

@@ -1,10 +1,14 @@
 """The generations table: one row for each pass of the loop."""
 
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import model_validator
 
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document
 from sparring.store.records.registry import Decision, Registry
+
+State = Literal["first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned"]
 
 
 class Row(Document):
@@ -12,6 +16,8 @@ class Row(Document):
 
     generation: int
     promoted: bool
+    state: State
+    """One that has `passed` beat a champion whose place has since gone to another."""
     reason: str
     params_sha256: str
     parent: str | None
@@ -30,6 +36,28 @@ class Row(Document):
     run_id: str
     finished: str
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_state(cls, row: dict[str, Any]) -> dict[str, Any]:
+        return row | {"state": row.get("state") or _state(row)}
+
+
+def _state(row: dict[str, Any]) -> State:
+    if row["promoted"]:
+        return "promoted" if row["generation"] else "first"
+    if row["reason"].startswith("abandoned"):
+        return "abandoned"
+    return "passed" if row["verdict"].get("passed") else "rejected"
+
+
+def as_it_stands(row: Row, registry: Registry) -> Row:
+    """A stored row tells of the decision. One that waited may have stopped waiting since."""
+    if row.state != "waiting" or row.generation in registry.waiting:
+        return row
+    approved = any(event.champion == row.generation for event in registry.history)
+    state = "approved" if approved else "passed"
+    return row.model_copy(update={"state": state, "promoted": approved})
+
 
 def build_row(line: Line, decision: Decision) -> Row:
     """Sums up a generation from its stages' manifests."""
@@ -42,6 +70,7 @@ def build_row(line: Line, decision: Decision) -> Row:
     return Row(
         generation=generation,
         promoted=decision.promoted,
+        state="waiting" if decision.waits else None,
         reason=decision.reason,
         params_sha256=train.summary["params_sha256"],
         parent=plan.summary["parent"],
@@ -63,15 +92,32 @@ def first_decision(run_id: str) -> Decision:
     return Decision(generation=0, promoted=True, reason="the first champion", run_id=run_id)
 
 
+def infer_decision(line: Line, registry: Registry, generation: int) -> Decision:
+    """The decision on a generation whose `promote` manifest is lost, or not yet written."""
+    if generation == registry.latest:
+        return registry.decision
+    if generation == 0:
+        return first_decision(line.manifest(0, "train").run_id)
+    evaluation = line.manifest(generation, "evaluate")
+    decision = {"generation": generation, "reason": evaluation.summary["verdict"]["reason"]}
+    for event in registry.history:
+        if (event.action, event.champion, event.who[:4]) == ("promote", generation, "run "):
+            return Decision(**decision, promoted=True, run_id=event.who[4:])
+    waits = generation in registry.waiting
+    return Decision(**decision, promoted=False, run_id=evaluation.run_id, waits=waits)
+
+
 def read_rows(line: Line, registry: Registry, first: int = 0) -> list[Row]:
-    """The rows from generation `first` to the latest."""
-    latest = registry.latest
-    manifests = line.store.manifests(
-        [line.id(number, "promote") for number in range(first, latest)]
-    )
-    rows = [Row.model_validate(manifest.summary) for manifest in manifests]
-    newest = line.find(latest, "promote")
-    rows.append(
-        Row.model_validate(newest.summary) if newest else build_row(line, registry.decision)
-    )
-    return rows
+    """The rows from generation `first` to the latest, less those of which too much is lost."""
+
+    def read(number: int) -> Row | None:
+        with line.store.passing_over():
+            find = line.find if number == registry.latest else line.manifest
+            if decided := find(number, "promote"):
+                return Row.model_validate(decided.summary)
+        with line.store.passing_over():
+            return build_row(line, infer_decision(line, registry, number))
+        return None
+
+    rows = line.store.each(read, range(first, registry.latest + 1))
+    return [as_it_stands(row, registry) for row in rows if row]

@@ -4,14 +4,15 @@ import random
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from sparring.errors import ConflictError, InputError
 from sparring.recipe.schema import LINE_NAME
 from sparring.store.objects import MissingError, PreconditionError
-from sparring.store.records.checksummed_json import seal, unseal
+from sparring.store.records.checksummed_json import is_sealed, seal
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
-from sparring.store.store import Store, manifest_key
+from sparring.store.store import LINES, DamagedError, Store, manifest_key
 
 _SWAP_SECONDS = 120
 
@@ -26,6 +27,7 @@ class Line:
         self.store = store
         self.name = name
         self.registry_key = manifest_key(f"{name}/registry")
+        self.copy_key = manifest_key(f"{name}/registry-copy")
 
     def id(self, generation: int, step: str) -> str:
         """The manifest id of `plan`, `collect-0003`, `train`, `evaluate` or `promote`."""
@@ -42,14 +44,36 @@ class Line:
 
     def identity(self) -> str:
         """The same wherever the store is moved, and another for a new line of the same name."""
-        first = self.manifest(0, "plan")
-        return f"{self.name}/{first.run_id}/{first.created}"
+        with self.store.passing_over():
+            first = self.manifest(0, "plan")
+            return f"{self.name}/{first.run_id}/{first.created}"
+        return self.name
+
+    def newest_manifest(self, generation: int) -> Manifest:
+        """One that has this generation's recipe or, if all those are damaged, an earlier one's."""
+        for number in range(generation, -1, -1):
+            for step in ("plan", "train", "promote", "evaluate"):
+                if manifest := self.store.find_sound(self.id(number, step)):
+                    return manifest
+        return self.manifest(generation, "plan")
 
     def find_registry(self) -> Registry | None:
+        """None only if the line has not begun. A damaged registry is read from its copy."""
+        store, missing = self.store, False
         try:
-            return self._read_registry()[0]
+            return store.load(self.registry_key, Registry)[0]
         except MissingError:
+            damage, missing = store.damage(self.registry_key, "is missing"), True
+        except DamagedError as error:
+            damage = error
+        copy = store.load_sound(self.copy_key, Registry)
+        # Sparring 0.1.0 decides on generations without writing the copy.
+        if copy and not store.has(self.id(copy.latest + 1, "promote")):
+            store.passed_over[damage.key] = str(damage)
+            return copy
+        if missing and not any(store.objects.list(LINES + self.id(1, ""))):
             return None
+        raise damage
 
     def registry(self) -> Registry:
         if (registry := self.find_registry()) is None:
@@ -62,36 +86,54 @@ class Line:
 
     def start(self, registry: Registry) -> Registry:
         """Creates the registry, unless another run just has."""
-        try:
+        with suppress(PreconditionError):
             self.store.objects.create(self.registry_key, seal(registry))
-        except PreconditionError:
-            return self.registry()
-        return registry
+        return self.update(lambda stored: stored)
+
+    def restore(self, registry: Registry) -> None:
+        """Puts a rebuilt registry in the place of one that is lost along with its copy."""
+        self._fill(self.registry_key, lambda: registry)
+        self._fill(self.copy_key, self.registry)
 
     def update(self, change: Callable[[Registry], Registry]) -> Registry:
         """Applies `change` by compare-and-swap, again on a fresh copy whenever another writer wins.
 
-        `change` returns its argument to leave the registry as it is.
+        `change` returns its argument to leave the registry as it is. Either way, the registry and
+        its copy are whole and equal afterwards.
         """
-        self.registry()
         deadline = time.monotonic() + _SWAP_SECONDS
         while time.monotonic() < deadline:
-            before, version = self._read_registry()
-            after = change(before)
-            if after == before:
-                return before
-            after = after.model_copy(update={"revision": before.revision + 1})
             try:
-                self.store.objects.replace(self.registry_key, seal(after), version)
-            except PreconditionError:
-                time.sleep(random.uniform(0, 0.05))
-            else:
-                return after
+                before, version = self.store.load(self.registry_key, Registry)
+            except (MissingError, DamagedError):
+                self._fill(self.registry_key, self.registry)
+                continue
+            if (after := change(before)) != before:
+                after = after.model_copy(update={"revision": before.revision + 1})
+                try:
+                    self.store.objects.replace(self.registry_key, seal(after), version)
+                except PreconditionError:
+                    time.sleep(random.uniform(0, 0.05))
+                    continue
+            self._fill(self.copy_key, self.registry)
+            return after
         raise ConflictError(f"Other writers keep changing '{self.name}'. Try again later.")
 
-    def _read_registry(self) -> tuple[Registry, str]:
-        data, version = self.store.objects.read(self.registry_key)
-        return unseal(data, Registry, self.store.objects.location(self.registry_key)), version
+    def _fill(self, key: str, source: Callable[[], Registry]) -> None:
+        """The source is read after the version to replace, so an older one never wins."""
+        objects = self.store.objects
+        while True:
+            old, version = b"", None
+            with suppress(MissingError):
+                old, version = objects.read(key)
+            if (new := seal(source())) == old:
+                return None
+            with suppress(PreconditionError):
+                if version is None:
+                    return objects.create(key, new)
+                if not is_sealed(old):
+                    self.store.keep_damaged(key, old)
+                return objects.replace(key, new, version)
 
 
 def resolve(store: Store, reference: str) -> tuple[Line, int]:

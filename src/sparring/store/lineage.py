@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from sparring.store.generations import Row, as_it_stands, build_row
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
 from sparring.store.store import Store
-from sparring.store.upkeep.prune import pruned_ids
+from sparring.store.upkeep.gone import pruned_ids
 
 _PARALLEL_READS = 16
 _STEP = {"id", "stage", "created", "seconds", "run_id", "code_version", "image"}
@@ -76,7 +77,10 @@ def _describe(
     # The newest decision stands in the registry before its manifest is written.
     read = line.find if number == registry.latest else line.manifest
     promotion = read(number, "promote")
-    decision = promotion.summary if promotion else registry.decision.model_dump()
+    stored = (
+        Row.model_validate(promotion.summary) if promotion else build_row(line, registry.decision)
+    )
+    row = as_it_stands(stored, registry)
     steps = filter(None, [manifest, *shards, train, evaluation, promotion])
     return {
         "id": train.id,
@@ -86,8 +90,9 @@ def _describe(
         "params_sha256": train.summary["params_sha256"],
         "pruned": train.id in pruned,
         "champion": registry.champion == number,
-        "promoted": decision["promoted"],
-        "reason": decision["reason"],
+        "promoted": row.promoted,
+        "state": row.state,
+        "reason": row.reason,
         "verdict": evaluation.summary["verdict"] if evaluation else {},
         "scores": evaluation.summary["scores"] if evaluation else {},
         "history": [event.model_dump() for event in registry.history if event.champion == number],

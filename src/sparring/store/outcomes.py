@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sparring.store.line import Line
-from sparring.store.objects import MissingError
-from sparring.store.records.checksummed_json import Document, seal, unseal
+from sparring.store.records.checksummed_json import Document, seal
 from sparring.store.records.manifests import Manifest, Provenance, timestamp
 from sparring.store.store import LINES
 
 REPORT_BLOB = "report.html"
+STACK_BLOB = "stack.txt"
 HEARTBEAT_SECONDS = 30
 
 _MISSED_HEARTBEATS = 4
@@ -66,10 +66,14 @@ def clear_activity(line: Line, run_id: str) -> None:
 
 def open_runs(line: Line) -> dict[str, Activity]:
     """By run id, the longest silent first."""
-    objects, found = line.store.objects, []
-    for info in objects.list(_activities(line)):
-        with suppress(MissingError):  # It has just been reported on.
-            found.append(unseal(objects.read(info.key)[0], Activity, objects.location(info.key)))
+    store, found = line.store, []
+    for info in store.objects.list(_activities(line)):
+        if activity := store.load_sound(info.key, Activity):
+            found.append(activity)
+        elif info.key in store.passed_over:  # Else it has just been reported on.
+            when = datetime.fromtimestamp(info.modified, UTC).isoformat(timespec="seconds")
+            run_id = info.key.removeprefix(_activities(line))
+            found.append(Activity(run_id=run_id, step="a step", when=when, host="", pid=0))
     return {each.run_id: each for each in sorted(found, key=lambda each: each.when)}
 
 
@@ -92,7 +96,7 @@ def run_id_of(outcome: str) -> str:
 
 def last_outcome(line: Line) -> Manifest | None:
     ids = outcome_ids(line)
-    return line.store.manifest(ids[-1]) if ids else None
+    return line.store.find_sound(ids[-1]) if ids else None
 
 
 def outcome_summary(outcome: Manifest) -> dict[str, Any]:
@@ -109,19 +113,32 @@ def outcome_summary(outcome: Manifest) -> dict[str, Any]:
     return summary | {"state": "failed", "cause": cause}
 
 
-def record_failure(line: Line, provenance: Provenance, step: str, cause: str) -> None:
-    """Leaves a step's cause for the report, since an orchestrator passes on little but "failed"."""
+def record_failure(
+    line: Line, provenance: Provenance, step: str, cause: str, stack: str | None = None
+) -> None:
+    """Leaves a step's cause for the report, since an orchestrator passes on little but "failed".
+
+    A step that hung has a `stack`.
+    """
     prefix = _failures(line, provenance.run_id)
     name = f"n{len(line.store.ids_under(prefix)):04d}-{uuid.uuid4().hex[:8]}"
     summary = {"step": step, "cause": cause[:_LONGEST_CAUSE]}
-    line.store.attempt(prefix + name).commit(provenance, "failure", None, [], summary)
+    out = line.store.attempt(prefix + name)
+    if stack is not None:
+        out.write(STACK_BLOB, stack.encode())
+    out.commit(provenance, "failure", None, [], summary)
     write_activity(line, Activity.now(provenance.run_id, step, failed=True))
 
 
 def failures(line: Line, run_id: str) -> list[Failure]:
     """Each step's last, oldest first."""
-    stored = line.store.manifests(line.store.ids_under(_failures(line, run_id)))
+    stored = line.store.sound(line.store.ids_under(_failures(line, run_id)))
     return list({each.summary["step"]: Failure(**each.summary) for each in stored}.values())
+
+
+def hangs(line: Line, run_id: str) -> list[Failure]:
+    stored = line.store.sound(line.store.ids_under(_failures(line, run_id)))
+    return [Failure(**each.summary) for each in stored if STACK_BLOB in each.blobs]
 
 
 def _activities(line: Line) -> str:

@@ -3,18 +3,45 @@
 import os
 import time
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
+from sparring import pulse
 from sparring.errors import CorruptError
 from sparring.store.objects import MissingError, Objects, PreconditionError
 from sparring.store.objects.uris import is_bucket, open_objects
-from sparring.store.records.checksummed_json import seal, sha256, unseal
+from sparring.store.records.checksummed_json import D, seal, sha256, unseal
 from sparring.store.records.manifests import Blob, Manifest, Provenance, timestamp
 
 LINES = "lines/"
+RUNS = "runs/"
+DAMAGED = "damaged/"
 _PARALLEL_READS = 16
+
+T = TypeVar("T")
+
+
+class DamagedError(CorruptError):
+    """The object `key` is altered or missing, and `sparring repair` deals with it."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
+class _PassingOver:
+    def __init__(self, noted: dict[str, str]) -> None:
+        self._noted = noted
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        if isinstance(error, DamagedError):
+            self._noted[error.key] = str(error)
+        return isinstance(error, DamagedError)
 
 
 def choose_store(given: str | None, recipes: str | None = None) -> str:
@@ -33,6 +60,8 @@ def blob_key(manifest_id: str, blob: Blob) -> str:
 class Store:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
+        self.passed_over: dict[str, str] = {}
+        """The damage that readers went on without, by key. Whoever opened the store reports it."""
 
     @classmethod
     def open(cls, uri: str) -> "Store":
@@ -46,14 +75,52 @@ class Store:
     def line_names(self) -> list[str]:
         return list(self.objects.folders(LINES))
 
+    def damage(self, key: str, what: str) -> DamagedError:
+        advice = "Run again."
+        if key.startswith(LINES):
+            advice = f"Restore it from a backup, or run: sparring repair {key.split('/')[1]}"
+        return DamagedError(f"{self.objects.location(key)} {what}. {advice}", key)
+
+    def passing_over(self) -> _PassingOver:
+        """A block that damage ends early, for work that can do without it."""
+        return _PassingOver(self.passed_over)
+
+    def set_aside(self, key: str) -> None:
+        """Moves an object, if it is there, to where nothing reads or deletes it."""
+        with suppress(MissingError):
+            self.keep_damaged(key, self.objects.read(key)[0])
+            self.objects.delete(key)
+
+    def keep_damaged(self, key: str, data: bytes) -> None:
+        self.objects.put(f"{DAMAGED}{key.removeprefix(LINES)}.{sha256(data)[:8]}", data)
+
+    def load(self, key: str, kind: type[D]) -> tuple[D, str]:
+        """A document and its version. Raises `MissingError` or `DamagedError`."""
+        (data, version), location = self.objects.read(key), self.objects.location(key)
+        try:
+            return unseal(data, kind, location), version
+        except CorruptError as error:
+            raise self.damage(key, str(error).removeprefix(location).strip(" .")) from error
+
+    def load_sound(self, key: str, kind: type[D]) -> D | None:
+        with self.passing_over(), suppress(MissingError):
+            return self.load(key, kind)[0]
+        return None
+
+    def has(self, manifest_id: str) -> bool:
+        """Whether the manifest is there, whole or not."""
+        with suppress(MissingError):
+            self.objects.read(manifest_key(manifest_id))
+            return True
+        return False
+
     def find(self, manifest_id: str) -> Manifest | None:
         """The manifest, or None if that work has not happened."""
         key = manifest_key(manifest_id)
         try:
-            data, _ = self.objects.read(key)
+            manifest, _ = self.load(key, Manifest)
         except MissingError:
             return None
-        manifest = unseal(data, Manifest, self.objects.location(key))
         if manifest.id != manifest_id:
             raise CorruptError(
                 f"{self.objects.location(key)} holds the manifest of {manifest.id}. A line cannot "
@@ -64,16 +131,28 @@ class Store:
     def manifest(self, manifest_id: str) -> Manifest:
         """A manifest that must exist, because another stored object names it."""
         if (manifest := self.find(manifest_id)) is None:
-            location = self.objects.location(manifest_key(manifest_id))
-            raise CorruptError(f"{location} is missing. Restore it from a backup.")
+            raise self.damage(manifest_key(manifest_id), "is missing")
         return manifest
 
+    def find_sound(self, manifest_id: str) -> Manifest | None:
+        """Like `find`, but a damaged manifest is passed over."""
+        with self.passing_over():
+            return self.find(manifest_id)
+        return None
+
     def manifests(self, ids: Sequence[str]) -> list[Manifest]:
-        """Many manifests, in order; from a bucket, side by side."""
+        return self.each(self.manifest, ids)
+
+    def sound(self, ids: Sequence[str]) -> list[Manifest]:
+        """Those of these manifests that can be read."""
+        return [manifest for manifest in self.each(self.find_sound, ids) if manifest]
+
+    def each(self, read: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+        """Many reads, in order; from a bucket, side by side."""
         if not is_bucket(self.uri):
-            return [self.manifest(manifest_id) for manifest_id in ids]
+            return [read(item) for item in items]
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            return list(pool.map(self.manifest, ids))
+            return list(pool.map(read, items))
 
     def ids_under(self, prefix: str) -> list[str]:
         """The sorted ids of the manifests that start with `prefix`, in the same folder as it."""
@@ -91,15 +170,13 @@ class Store:
 
     def read_blob(self, manifest_id: str, blob: Blob) -> bytes:
         key = blob_key(manifest_id, blob)
-        location = self.objects.location(key)
         try:
             data, _ = self.objects.read(key)
         except MissingError as error:
-            raise CorruptError(
-                f"{location} is missing: it was pruned, or must be restored from a backup."
-            ) from error
+            raise self.damage(key, "is missing, or was pruned") from error
         if sha256(data) != blob.sha256:
-            raise CorruptError(f"{location} does not match its checksum. Restore it from a backup.")
+            raise self.damage(key, "does not match its checksum")
+        pulse.beat()
         return data
 
     def attempt(self, manifest_id: str) -> "Attempt":
@@ -126,6 +203,7 @@ class Attempt:
         blob = Blob(path=f"{self._prefix}/{name}", size=len(data), sha256=sha256(data))
         self.store.objects.put(blob_key(self.id, blob), data)
         self._blobs[name] = blob
+        pulse.beat()
 
     def commit(
         self,

@@ -11,17 +11,20 @@ from sparring.store.line import Line
 def line_status(line: Line) -> dict[str, Any]:
     registry = line.registry()
     rows = read_rows(line, registry)
+    following = registry.latest + 1
     rejections = rejections_in_a_row(rows)
-    stall_after = line.manifest(registry.latest, "plan").recipe["evaluate"]["stall_after"]
+    stall_after = line.newest_manifest(registry.latest).recipe["evaluate"]["stall_after"]
     return {
         "line": line.name,
         "store": line.store.uri,
         "champion": registry.champion,
         "head": registry.head,
         "pinned": registry.pinned,
+        "waiting": registry.waiting,
         "rejections_in_a_row": rejections,
         "stalled": rejections >= stall_after,
-        "unfinished": registry.latest + 1 if line.find(registry.latest + 1, "plan") else None,
+        "unfinished": following if line.store.has(line.id(following, "plan")) else None,
         "last_run": last_run(line),
         "generations": [row.model_dump() for row in rows],
+        "damaged": sorted(line.store.passed_over),
     }

@@ -15,6 +15,7 @@ from sparring.loop.step import Task
 from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.retry import retrying
 from sparring.store.line import Line
 from sparring.store.outcomes import open_runs
 from sparring.store.store import Store, choose_store
@@ -69,12 +70,16 @@ def _run(supervisor: Supervisor, recipe: Recipe, store: str) -> dict[str, Any]:
     def finish(seen: Testimony | None = None) -> dict[str, Any]:
         return dict(stage.result().finish(line, recipe, run_id, seen).news)
 
+    after_hangs = retrying(
+        lambda error: isinstance(error, StepError) and error.hung and not supervisor.stopping,
+        attempts=recipe.watchdog.retries + 1,
+        on_retry=lambda error: events.warn(f"{error} Trying again."),
+    )
     try:
         for step in Graph.of(recipe, local=True).steps:
             shards = range(step.shards) if step.stage == "collect" else [None]
-            supervisor.run(
-                [Task(step.stage, store, run_id, recipe, step.offset, each) for each in shards]
-            )
+            tasks = [Task(step.stage, store, run_id, recipe, step.offset, each) for each in shards]
+            after_hangs(supervisor.run, tasks)
     except SparringError as error:
         stopped = Testimony(cancelled=supervisor.stopping)
         try:

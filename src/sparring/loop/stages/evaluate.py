@@ -18,6 +18,7 @@ from sparring.methods.base import build_method
 from sparring.recipe.sections.schedules import schedules_in
 from sparring.reporting import events
 from sparring.store.records.manifests import Manifest
+from sparring.store.upkeep.gone import gone, has_checkpoint
 
 _MOST_SUMMARISED = 50
 
@@ -28,8 +29,9 @@ def evaluate(work: Generation) -> Manifest:
         return done
     configure(work.recipe)
     with closing(build_method(work.recipe).referee(work.experience)) as referee:
-        if work.number > 0 and not work.line.find(0, "evaluate"):
-            _evaluate(work.other(0), referee)
+        if work.number > 0 and not work.store.has(work.line.id(0, "evaluate")):
+            with work.store.passing_over():
+                _evaluate(work.other(0), referee)
         manifest, setting_error = _evaluate(work, referee)
     if setting_error:
         # Raised after the commit, since the plan is frozen: the next run must get past this step.
@@ -41,7 +43,7 @@ def _evaluate(work: Generation, referee: Referee) -> tuple[Manifest, str | None]
     attempt, progress = work.attempt("evaluate"), work.progress("evaluate")
     settings, inputs = work.recipe.evaluate, [work.id("train")]
     if work.line.manifest(work.number, "train").summary["finite"]:
-        rivals = {number: _contestant(work, number) for number in _rivals(work, referee)}
+        rivals = _load_rivals(work, _rivals(work, referee))
         inputs += [work.line.id(number, "train") for number in rivals]
         challenger, seed = _contestant(work, work.number), work.seed("evaluate")
         judgement = judge(referee, Challenge(challenger, settings, seed, rivals, progress))
@@ -67,6 +69,17 @@ def _evaluate(work: Generation, referee: Referee) -> tuple[Manifest, str | None]
 
 def _contestant(work: Generation, number: int) -> Contestant:
     return load_checkpoint(work.store, work.line.id(number, "train")).contestant()
+
+
+def _load_rivals(work: Generation, numbers: list[int]) -> dict[int, Contestant]:
+    """The gate needs the champion, which comes first. An earlier one that is lost is left out."""
+    rivals = {number: _contestant(work, number) for number in numbers[:1]}
+    lost = gone(work.line) if numbers[1:] else {}
+    for number in numbers[1:]:
+        if has_checkpoint(lost, work.line.id(number, "train"), to_train=False):
+            with work.store.passing_over():
+                rivals[number] = _contestant(work, number)
+    return rivals
 
 
 def _rivals(work: Generation, referee: Referee) -> list[int]:

@@ -15,20 +15,27 @@ from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Event, Registry
 from sparring.store.store import Store
-from sparring.store.upkeep.prune import require_checkpoint
+from sparring.store.upkeep.gone import require_checkpoint
+from sparring.store.upkeep.unfinished import withdraw_if_stuck
 
 
 def preflight(recipe: Recipe, store: Store) -> Manifest | None:
     """Quick checks that write nothing. Returns the checkpoint that a new line is forked from."""
     check_sources(recipe)
-    if first := Line(store, recipe.name).find(0, "plan"):
+    own = Line(store, recipe.name)
+    if not (first := store.find_sound(own.id(0, "plan"))):
+        with store.passing_over():  # A lost registry is for the first step to report.
+            first = (
+                own.newest_manifest(registry.latest) if (registry := own.find_registry()) else None
+            )
+    if first:
         advice = f"Change them back, or train another line: name={recipe.name}-2"
         _require_fit(recipe, first, f"the line '{recipe.name}'", advice)
         return None
     if recipe.start_from is None:
         return None
     line, generation = resolve(store, recipe.start_from)
-    require_checkpoint(line, generation)
+    require_checkpoint(line, generation, to_train=True)
     source = line.manifest(generation, "train")
     _require_fit(recipe, source, f"start_from={recipe.start_from}", "Use its values")
     return source
@@ -51,9 +58,14 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
         _require_devices(recipe)
     datasets = ingest(line, recipe, provenance(recipe, run_id), events.progress("ingest"))
     run = Run(run_id, store.uri, recipe, 0, [dataset.id for dataset in datasets], on_cluster())
-    registry = line.find_registry() or _start_line(run, source)
+    # An update that changes nothing still mends the registry from its copy, or writes the copy.
+    registry = line.update(lambda same: same) if line.find_registry() else _start_line(run, source)
+    if withdraw_if_stuck(line, registry, run.datasets):
+        events.warn(f"Generation {registry.latest + 1} needed what is lost, and starts again.")
+    for problem in store.passed_over.values():
+        events.warn(f"Passed over: {problem}")
     # A run that was killed between its decision and that decision's manifest is finished first.
-    unfinished = registry.latest > 0 and not line.find(registry.latest, "promote")
+    unfinished = registry.latest > 0 and not store.has(line.id(registry.latest, "promote"))
     return run.starting_at(registry.latest if unfinished else registry.latest + 1)
 
 
@@ -84,7 +96,7 @@ def _require_buildable(recipe: Recipe, parent: Manifest | None) -> None:
 
     devices.configure(recipe, recipe.train.hosts)
     state = jax.eval_shape(build_method(recipe).initial_state, jax.random.key(0))
-    if parent and parent.summary["shapes_sha256"] != weights.shapes_sha256(state):
+    if parent and parent.summary["shapes_sha256"] not in (None, weights.shapes_sha256(state)):
         raise InputError(
             f"The checkpoint {parent.line}@{parent.generation} does not fit this recipe, which "
             f"changes {', '.join(changed)}. Change back what sets the size of the network, its "

@@ -7,13 +7,14 @@ from sparring.loop.generation import Generation, require_own
 from sparring.reporting.trackers.wandb import wandb_log
 from sparring.store.generations import build_row, first_decision
 from sparring.store.records.manifests import Manifest, timestamp
-from sparring.store.records.registry import Decision, Event, Registry
+from sparring.store.records.registry import Decision, Registry
 
 
 def promote(work: Generation) -> Manifest:
-    if not work.line.find(0, "promote"):
-        first = work.other(0)
-        _record(first, first_decision(first.manifest("train").run_id))
+    if not work.store.has(work.line.id(0, "promote")):
+        with work.store.passing_over():
+            first = work.other(0)
+            _record(first, first_decision(first.manifest("train").run_id))
     if not (finished := work.find("promote")):
         decision = work.line.update(lambda registry: _decide(work, registry)).decision
         finished = _record(work, decision)
@@ -40,33 +41,23 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     verdict = work.manifest("evaluate").summary["verdict"]
     trained = "abandoned" not in work.manifest("train").summary
     rolled_back = registry.rollbacks() != work.plan.rollbacks
-    promoted, reason = False, verdict["reason"]
+    promoted, waits, reason = False, False, verdict["reason"]
     if rolled_back:
         reason = "the line was rolled back while this generation was under way"
     elif verdict["passed"] and registry.champion != work.plan.champion:
         reason = f"it beat generation {work.plan.champion}, which is no longer champion"
     elif verdict["passed"] and registry.pinned:
-        reason = f"it passed the gate, but generation {registry.champion} is pinned"
+        waits, reason = True, f"it passed the gate, but generation {registry.champion} is pinned"
+    elif verdict["passed"] and work.recipe.promotion.approval == "manual":
+        waits = True
     else:
         promoted = verdict["passed"]
 
     decision = Decision(
-        generation=work.number, promoted=promoted, reason=reason, run_id=work.run_id
+        generation=work.number, promoted=promoted, reason=reason, run_id=work.run_id, waits=waits
     )
-    changes: dict[str, object] = {"decision": decision}
-    if trained and not rolled_back:
-        changes["head"] = work.number
-    if promoted:
-        event = Event(
-            action="promote",
-            champion=work.number,
-            previous=registry.champion,
-            who=f"run {work.run_id}",
-            when=timestamp(),
-            reason=reason,
-        )
-        changes |= {"champion": work.number, "history": [*registry.history, event]}
-    return registry.model_copy(update=changes)
+    head = work.number if trained and not rolled_back else registry.head
+    return registry.deciding(decision, timestamp()).model_copy(update={"head": head})
 
 
 def _record(work: Generation, decision: Decision) -> Manifest:

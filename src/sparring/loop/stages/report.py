@@ -18,15 +18,18 @@ from sparring.store.line import Line
 from sparring.store.outcomes import (
     REPORT_BLOB,
     clear_activity,
+    hangs,
     open_runs,
     outcome_id,
     outcome_ids,
     run_id_of,
 )
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key
 from sparring.store.upkeep.prune import prune
 
+_DAMAGE_SHOWN = 20
 _NOTHING = "The run ended before the line had a generation. See its first step's log."
 
 
@@ -43,8 +46,9 @@ def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = Non
     news: dict[str, Any] = {"line": line.name, "run_id": run_id}
     try:
         activity = open_runs(line).get(run_id)
-        if not activity and (earlier := reported(line).get(run_id)):
-            return _pages(line, _news(line, line.store.manifest(earlier)))  # This step's retry.
+        earlier = None if activity else reported(line).get(run_id)
+        if earlier and (outcome := line.store.find_sound(earlier)):
+            return _pages(line, _news(line, outcome))  # This step's retry.
         news = judge(line, run_id, activity, seen or Testimony())
         finished = _record(line, recipe, run_id, news)
         succeeded = news["state"] == "succeeded"
@@ -56,10 +60,17 @@ def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = Non
         _tell(recipe, "failure", news | {"state": "failed", "cause": cause})
         raise
     news = finished.news
+    for problem in line.store.passed_over.values():
+        events.warn(f"Passed over: {problem}")
     if not succeeded:
         _tell(recipe, "failure", news)
     if news.get("promoted"):
         _tell(recipe, "promotion", news)
+    waiting = [number for number in news.get("waiting", ()) if number in news["generations"]]
+    if waiting and recipe.promotion.approval == "manual":
+        _tell(recipe, "waiting", news | {"challenger": waiting[-1]})
+    if succeeded and news.get("hangs"):
+        _tell(recipe, "hang", news)
     if news.get("stalled") and news["generations"]:
         _tell(recipe, "stall", news)
     clear_activity(line, run_id)
@@ -95,34 +106,50 @@ def finish_earlier_runs(
 
 def own_rows(line: Line, run_id: str) -> list[Row]:
     """The generations that a run decided on, with generation 0 if it decided on the first."""
-    registry = line.find_registry()
+    registry = _registry(line)
     rows = read_rows(line, registry) if registry else []
-    own = [row for row in rows[1:] if row.run_id == run_id]
-    return [rows[0], *own] if own and own[0].generation == 1 else own
+    own = [row for row in rows if row.generation and row.run_id == run_id]
+    first = [row for row in rows[:1] if not row.generation]
+    return first + own if own and own[0].generation == 1 else own
+
+
+def _registry(line: Line) -> Registry | None:
+    """A run that failed for a lost registry must still be recorded."""
+    with line.store.passing_over():
+        return line.find_registry()
+    return None
 
 
 def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Finished:
     out = line.store.attempt(outcome_id(line, run_id))
     pages = _pages(line, news)
-    if registry := line.find_registry():
+    if registry := _registry(line):
         rows = read_rows(line, registry)
-        own = [row for row in rows[1:] if row.run_id == run_id]
+        own = [row for row in rows if row.generation and row.run_id == run_id]
         rejections = rejections_in_a_row(rows)
         news |= {
             "champion": registry.champion,
             "generations": [row.generation for row in own],
-            "promoted": [row.generation for row in own if row.promoted],
+            "promoted": [row.generation for row in own if row.state == "promoted"],
+            "waiting": registry.waiting,
             "rejections_in_a_row": rejections,
             "stalled": rejections >= recipe.evaluate.stall_after,
         }
         out.write(REPORT_BLOB, pages.html.encode())
+    if hung := hangs(line, run_id):
+        news["hangs"] = [str(each) for each in hung]
+    # These are older than this outcome for as long as they stay as they are.
+    if others := {run: each.when for run, each in open_runs(line).items() if run != run_id}:
+        news["open_runs"] = others
+    if damaged := sorted(line.store.passed_over):
+        news["damaged"] = damaged[:_DAMAGE_SHOWN]
     inputs = [line.id(number, "train") for number in news.get("generations", ())]
     outcome = out.commit(provenance(recipe, run_id), "report", None, inputs, dict(news))
     return Finished(_news(line, outcome), pages.html, pages.markdown)
 
 
 def _pages(line: Line, news: dict[str, Any]) -> Finished:
-    if not line.find_registry():
+    if not _registry(line):
         return Finished(news)
     return Finished(news, render_report(line), summary_markdown(line))
 
@@ -133,7 +160,7 @@ def _news(line: Line, outcome: Manifest) -> dict[str, Any]:
     return outcome.summary | {"report": line.store.objects.location(blob_key(outcome.id, blob))}
 
 
-def _tell(recipe: Recipe, event: Any, news: dict[str, Any]) -> None:
+def _tell(recipe: Recipe, event: str, news: dict[str, Any]) -> None:
     try:
         notify(recipe.notify, event, news)
     except SparringError as error:

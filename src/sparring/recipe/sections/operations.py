@@ -1,9 +1,16 @@
-"""Settings for a line that nobody watches: retention, notifications, wandb."""
+"""Settings for a line that nobody watches: retention, approval, hangs, notifications, wandb."""
 
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
 from sparring.recipe.base import SettingError, Settings
 
@@ -13,6 +20,18 @@ Event = Literal["failure", "stall", "promotion"]
 class Retention(Settings):
     keep_generations: PositiveInt | None = None
     """How many of the newest generations keep their bulk data after a run. None prunes nothing."""
+
+
+class Promotion(Settings):
+    approval: Literal["auto", "manual"] = "auto"
+    """With `manual`, a challenger that passes waits for `sparring approve`."""
+
+
+class Watchdog(Settings):
+    seconds: PositiveFloat | None = 3600
+    """A step that shows no progress for this long is ended. None lets it be."""
+    retries: NonNegativeInt = 2
+    """Of such a step in a local run. On a cluster, its own `retries` count."""
 
 
 def is_web_url(text: str) -> bool:

@@ -128,7 +128,10 @@ def cross_table(summary: LineSummary) -> CrossTable | None:
 
 
 def _newest(summary: LineSummary) -> Evaluation | None:
-    return next((each for each in reversed(summary.evaluations.values()) if each.scores), None)
+    return next(
+        (each for each in reversed(summary.evaluations.values()) if each.scores and each.referee),
+        None,
+    )
 
 
 def _scores(summary: LineSummary, name: str) -> list[Point]:
@@ -140,7 +143,8 @@ def _scores(summary: LineSummary, name: str) -> list[Point]:
 
 
 def _with_reasons(summary: LineSummary, points: list[Point]) -> list[Point]:
-    return [point._replace(note=summary.rows[int(point.x)].reason) for point in points]
+    reasons = {row.generation: row.reason for row in summary.rows}
+    return [point._replace(note=reasons.get(int(point.x), "")) for point in points]
 
 
 def _rollbacks(summary: LineSummary) -> list[float]:
@@ -148,7 +152,8 @@ def _rollbacks(summary: LineSummary) -> list[float]:
     latest = summary.registry.latest
 
     def seen(generation: int) -> int:
-        return int(summary.line.manifest(generation, "plan").summary["rollbacks"])
+        plan = summary.line.store.find_sound(summary.line.id(generation, "plan"))
+        return int(plan.summary["rollbacks"]) if plan else seen(generation - 1) if generation else 0
 
     return [
         min(bisect_right(range(latest + 1), earlier, key=seen) - 0.5, latest)

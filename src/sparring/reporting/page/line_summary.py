@@ -1,6 +1,7 @@
 """What the store knows about a line, read once for the page and for the Markdown summary."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -8,13 +9,14 @@ from typing import Any
 from sparring.arena.ratings import Entrant, Rating, anchor_of, fit_ratings
 from sparring.arena.results import EXHIBIT_BLOB, Evaluation, Tally
 from sparring.arena.stall import rejections_in_a_row, stalled
-from sparring.errors import CorruptError
 from sparring.reporting.page.charts import Point
 from sparring.reporting.page.series import MAX_POINTS, METRICS_BLOB, evenly, read_series
 from sparring.store.generations import read_rows
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Event
+from sparring.store.store import LINES
+from sparring.store.upkeep.gone import gone
 
 _LOG_BYTES = 8 << 20
 _PARALLEL_READS = 16
@@ -25,9 +27,15 @@ class LineSummary:
         self.line = line
         self.registry = line.registry()
         self.rows = read_rows(line, self.registry)
-        self.recipe = line.manifest(self.registry.latest, "plan").recipe
-        self.damaged: list[str] = []
-        """Blobs that were left out, being lost or altered. `prune` deletes none of these."""
+        self.recipe = line.newest_manifest(self.registry.latest).recipe
+
+    @property
+    def damaged(self) -> list[str]:
+        """What was left out so far. The page is most needed when something is wrong."""
+        return [
+            re.sub(r"/[0-9a-f]{12}/", "/", key).removeprefix(LINES)
+            for key in self.line.store.passed_over
+        ]
 
     @property
     def promotion_event(self) -> Event:
@@ -73,10 +81,10 @@ class LineSummary:
     def series(self) -> dict[str, list[Point]]:
         """What training logged; of a long line, in generations spread over its length."""
         numbers = evenly(range(1, self.registry.latest + 1), MAX_POINTS)
-        trained = self.line.store.manifests([self.line.id(number, "train") for number in numbers])
+        trained = self.line.store.sound([self.line.id(number, "train") for number in numbers])
         logged = [
-            (number, manifest)
-            for number, manifest in zip(numbers, trained, strict=True)
+            (manifest.generation or 0, manifest)
+            for manifest in trained
             if METRICS_BLOB in manifest.blobs
         ]
         if size := sum(manifest.blobs[METRICS_BLOB].size for _, manifest in logged):
@@ -96,17 +104,16 @@ class LineSummary:
 
     @cached_property
     def _evaluate_manifests(self) -> dict[int, Manifest]:
-        numbers = [row.generation for row in self.rows[1:] if row.verdict]
-        found = self.line.store.manifests([self.line.id(number, "evaluate") for number in numbers])
-        first = self.line.find(0, "evaluate")
-        return ({0: first} if first else {}) | dict(zip(numbers, found, strict=True))
+        numbers = [row.generation for row in self.rows if row.verdict or not row.generation]
+        found = self.line.store.sound([self.line.id(number, "evaluate") for number in numbers])
+        return {manifest.generation or 0: manifest for manifest in found}
+
+    @cached_property
+    def _gone(self) -> dict[str, list[str]]:
+        return gone(self.line)
 
     def _read(self, manifest: Manifest, name: str) -> bytes | None:
-        if name not in manifest.blobs:
-            return None
-        try:
-            return self.line.store.read(manifest, name)
-        except CorruptError:
-            # The page is most needed when something is wrong, so it names the damage and goes on.
-            self.damaged.append(f"{manifest.id}/{name}")
-            return None
+        if name in manifest.blobs and name not in self._gone.get(manifest.id, ()):
+            with self.line.store.passing_over():
+                return self.line.store.read(manifest, name)
+        return None

@@ -27,7 +27,7 @@ def summary_markdown(line: Line) -> str:
     cells = []
     for row in rows:
         scores = [f"{row.scores[name]:.4g}" if name in row.scores else "" for name in names]
-        verdict = "**promoted**" if row.promoted else "rejected"
+        verdict = "**promoted**" if row.state == "promoted" else row.state
         cells.append([str(row.generation), verdict, *scores, _text(row.reason)])
     parts.append(table(["Generation", "Verdict", *map(_text, names), "Reason"], cells))
     if earlier := len(summary.rows) - len(rows):

@@ -22,6 +22,9 @@ _HIDDEN = "(hidden)"
 def render_report(line: Line) -> str:
     summary = LineSummary(line)
     style, script = _asset("report.css"), _asset("report.js")
+    lineage = None
+    with line.store.passing_over():
+        lineage = trace(line, summary.registry.champion, limit=_ANCESTORS)
     return (
         _environment()
         .get_template("report.html")
@@ -34,7 +37,7 @@ def render_report(line: Line) -> str:
             times=figures.time_chart(summary),
             seconds=figures.stage_seconds(summary),
             replay=summary.replay(),
-            lineage=trace(line, summary.registry.champion, limit=_ANCESTORS),
+            lineage=lineage,
             recipe=dump_yaml(_shareable(summary.recipe)),
             style=style,
             script=script,

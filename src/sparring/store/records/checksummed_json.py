@@ -33,11 +33,14 @@ def seal(document: Document) -> bytes:
     return _frame(json.dumps(fields, allow_nan=False, separators=(",", ":")).encode())
 
 
+def is_sealed(data: bytes) -> bool:
+    return data == _frame(data[_BODY_START : -len(_TAIL)])
+
+
 def unseal(data: bytes, kind: type[D], location: str) -> D:
-    body = data[_BODY_START : -len(_TAIL)]
-    if data != _frame(body):
-        raise CorruptError(f"{location} does not match its checksum. Restore it from a backup.")
-    fields: dict[str, Any] = json.loads(body)
+    if not is_sealed(data):
+        raise CorruptError(f"{location} does not match its checksum.")
+    fields: dict[str, Any] = json.loads(data[_BODY_START : -len(_TAIL)])
     if (version := fields.pop("format")) > FORMAT:
         raise StoreError(
             f"{location} has format {version}, and this Sparring reads up to {FORMAT}. "

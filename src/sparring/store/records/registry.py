@@ -4,11 +4,13 @@ from typing import Literal
 
 from sparring.store.records.checksummed_json import Document
 
+Change = Literal["start", "promote", "rollback", "pin", "unpin"]
+
 
 class Event(Document):
     """One entry of the append-only history."""
 
-    action: Literal["start", "promote", "rollback", "pin", "unpin"]
+    action: Change
     champion: int
     """The champion afterwards."""
     previous: int | None
@@ -24,6 +26,8 @@ class Decision(Document):
     promoted: bool
     reason: str
     run_id: str
+    waits: bool = False
+    """It passed, and only approval or a pin keeps it from being champion."""
 
 
 class Registry(Document):
@@ -32,6 +36,8 @@ class Registry(Document):
     champion: int
     head: int
     pinned: bool = False
+    waiting: list[int] = []
+    """The challengers that `approve` would promote. Each has beaten the present champion."""
     pruned: str | None = None
     """The id of the manifest that lists what `prune` has deleted."""
     decision: Decision
@@ -42,6 +48,30 @@ class Registry(Document):
     def latest(self) -> int:
         """The newest generation that has been decided on."""
         return self.decision.generation
+
+    def after(self, action: Change, champion: int, who: str, when: str, reason: str) -> "Registry":
+        """With this champion, and one more entry in the history."""
+        event = Event(
+            action=action,
+            champion=champion,
+            previous=self.champion,
+            who=who,
+            when=when,
+            reason=reason,
+        )
+        waiting = self.waiting if champion == self.champion else []
+        return self.model_copy(
+            update={"champion": champion, "waiting": waiting, "history": [*self.history, event]}
+        )
+
+    def deciding(self, decision: Decision, when: str) -> "Registry":
+        """With the next generation decided on."""
+        number, who = decision.generation, f"run {decision.run_id}"
+        moved = (
+            self.after("promote", number, who, when, decision.reason) if decision.promoted else self
+        )
+        waiting = [*moved.waiting, number] if decision.waits else moved.waiting
+        return moved.model_copy(update={"decision": decision, "waiting": waiting})
 
     def rollbacks(self) -> int:
         return sum(event.action == "rollback" for event in self.history)

@@ -9,8 +9,8 @@ from typing import Any
 from sparring.errors import InputError
 from sparring.store.line import Line
 from sparring.store.records.manifests import timestamp
-from sparring.store.records.registry import Event, Registry
-from sparring.store.upkeep.prune import require_checkpoint
+from sparring.store.records.registry import Change, Event, Registry
+from sparring.store.upkeep.gone import gone, require_checkpoint
 
 Outcome = tuple[Registry, Event | None]
 """The registry afterwards, and the new entry unless things were already as asked."""
@@ -39,6 +39,33 @@ def promote(line: Line, generation: int, reason: str) -> Outcome:
     return _record(line, "promote", reason, changes)
 
 
+def approve(line: Line, generation: int | None, reason: str) -> Outcome:
+    """Promotes a challenger that waits: without a `generation`, the newest."""
+
+    def changes(registry: Registry) -> dict[str, Any]:
+        chosen = max(registry.waiting, default=None) if generation is None else generation
+        if chosen == registry.champion:
+            return {}
+        if chosen is None or chosen not in registry.waiting:
+            raise _not_waiting(line, registry, chosen)
+        _require_unpinned(line, registry)
+        _require_usable(line, chosen)
+        return {"champion": chosen}
+
+    return _record(line, "promote", f"approved: {reason}" if reason else "approved", changes)
+
+
+def _not_waiting(line: Line, registry: Registry, generation: int | None) -> InputError:
+    waiting = ", ".join(f"{line.name}@{number}" for number in registry.waiting) or "none"
+    if generation is None:
+        return InputError(f"No challenger of '{line.name}' waits for approval.")
+    return InputError(
+        f"{line.name}@{generation} has not beaten the present champion, so it does not wait for "
+        f"approval (waiting: {waiting}). To overrule the gate, run: sparring promote "
+        f"{line.name}@{generation}"
+    )
+
+
 def rollback(line: Line, reason: str) -> Outcome:
     """Restores the champion before, and has training go on from it."""
 
@@ -49,7 +76,7 @@ def rollback(line: Line, reason: str) -> Outcome:
                 f"to go back to. To choose another, run: sparring promote {line.name}@NUMBER"
             )
         _require_unpinned(line, registry)
-        _require_usable(line, succession[-2])
+        _require_usable(line, succession[-2], to_train=True)
         return {"champion": succession[-2], "head": succession[-2]}
 
     return _record(line, "rollback", reason, changes)
@@ -63,7 +90,7 @@ def set_pinned(line: Line, pinned: bool, reason: str) -> Outcome:
 
 
 def _record(
-    line: Line, action: str, reason: str, changes: Callable[[Registry], dict[str, Any]]
+    line: Line, action: Change, reason: str, changes: Callable[[Registry], dict[str, Any]]
 ) -> Outcome:
     event = None
 
@@ -72,17 +99,10 @@ def _record(
         if not (update := changes(registry)):
             event = None
             return registry
-        event = Event.model_validate(
-            {
-                "action": action,
-                "champion": update.get("champion", registry.champion),
-                "previous": registry.champion,
-                "who": _storable(whoami()),
-                "when": timestamp(),
-                "reason": _storable(reason),
-            }
-        )
-        return registry.model_copy(update=update | {"history": [*registry.history, event]})
+        champion, who = update.get("champion", registry.champion), _storable(whoami())
+        after = registry.after(action, champion, who, timestamp(), _storable(reason))
+        event = after.history[-1]
+        return after.model_copy(update=update)
 
     return line.update(change), event
 
@@ -102,10 +122,10 @@ def _require_unpinned(line: Line, registry: Registry) -> None:
         )
 
 
-def _require_usable(line: Line, generation: int) -> None:
+def _require_usable(line: Line, generation: int, *, to_train: bool = False) -> None:
     manifest, name = line.manifest(generation, "train"), f"{line.name}@{generation}"
-    require_checkpoint(line, generation)
+    require_checkpoint(line, generation, to_train=to_train)
     if not manifest.summary["finite"]:
         raise InputError(f"{name} has weights that are not finite. Choose another generation.")
-    for blob in manifest.blobs:
+    for blob in sorted(manifest.blobs.keys() - gone(line).get(manifest.id, [])):
         line.store.read(manifest, blob)

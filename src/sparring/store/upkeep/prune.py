@@ -5,34 +5,33 @@ So a promotion either comes first and saves its checkpoint, or sees that it is g
 prune finishes an interrupted one.
 """
 
-import gzip
-import json
-import os
+import errno
 import time
-import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sparring.errors import ConflictError, InputError
+from sparring.errors import ConflictError, StoreError
 from sparring.store.line import Line
 from sparring.store.objects import ObjectInfo
+from sparring.store.records.checksummed_json import Document
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.records.registry import Registry
-from sparring.store.store import LINES, blob_key, manifest_key
+from sparring.store.store import LINES, RUNS, blob_key, manifest_key
+from sparring.store.upkeep.gone import RECORD_BLOB, Record, bulk, infer_record, publish, read_record
 from sparring.store.upkeep.inventory import Inventory, take_inventory
-from sparring.store.upkeep.retention import find_needs
-from sparring.version import code_version
+from sparring.store.upkeep.rebuild import place
+from sparring.store.upkeep.retention import Needs, find_needs
 
 DEFAULT_KEEP = 10
 
-_RECORD = "pruned.json.gz"
 _ABANDONED_SECONDS = 7 * 24 * 3600
+_RETRIED_WITHIN_SECONDS = 30 * 24 * 3600
+_FIRST_ROOM_BYTES = 1 << 20
 _TRIES = 5
 _PARALLEL = 16
-
-Record = dict[str, list[str]]
-"""The names of the blobs that have been pruned so far, by manifest id."""
+_SAFEST_FIRST = ("leftover", "report", "episodes", "dataset", "checkpoint")
 
 
 @dataclass(frozen=True)
@@ -55,30 +54,8 @@ class Pruning:
         return sum(deletion.size for deletion in self.deletions)
 
 
-def read_record(line: Line, registry: Registry | None) -> Record:
-    if registry is None or registry.pruned is None:
-        return {}
-    data = line.store.read(line.store.manifest(registry.pruned), _RECORD)
-    record: Record = json.loads(gzip.decompress(data))
-    return record
-
-
-def pruned_ids(line: Line) -> set[str]:
-    """The manifests whose bulk blobs are gone. Three reads, however old the line is."""
-    return set(read_record(line, line.find_registry()))
-
-
-def require_checkpoint(line: Line, generation: int) -> None:
-    """Refuses a reference that a user gave, if its checkpoint has been pruned."""
-    if line.id(generation, "train") in pruned_ids(line):
-        raise InputError(
-            f"The checkpoint of {line.name}@{generation} was pruned. `sparring prune {line.name}` "
-            "lists those that are kept, and deletes nothing."
-        )
-
-
 def default_keep(line: Line) -> int:
-    recipe = line.manifest(line.registry().latest, "plan").recipe
+    recipe = line.newest_manifest(line.registry().latest).recipe
     return recipe.get("retention", {}).get("keep_generations") or DEFAULT_KEEP
 
 
@@ -87,18 +64,48 @@ def prune(line: Line, keep: int, provenance: Provenance | None = None, *, apply:
 
     Without a `provenance`, the record is that of a person's command.
     """
-    for _ in range(_TRIES):
-        registry = line.registry()
-        before = read_record(line, registry)
-        pruning, record = _plan(line, registry, before, keep)
+    early: list[Deletion] = []
+    """What was deleted ahead of the record, to make room for it."""
+    unrecorded: Record = {}
+    conflicts = 0
+    while conflicts < _TRIES:
+        registry, published = line.registry(), None
+        with line.store.passing_over():
+            published = read_record(line, registry)
+        before = infer_record(line) if published is None else published
+        pruning, record = _plan(line, registry, before | unrecorded, keep)
         if not apply:
             return pruning
-        summary = {"keep": keep, "manifests": len(pruning.deletions), "bytes": pruning.size}
-        if record == before or _publish(line, registry, record, summary, provenance):
+        whole = Pruning(pruning.kept, early + pruning.deletions)
+        summary = {"keep": keep, "manifests": len(whole.deletions), "bytes": whole.size}
+        try:
+            done = record == published or publish(line, registry, record, summary, provenance)
+        except StoreError as error:
+            if not (_is_full(error) and pruning.deletions):
+                raise
+            early += _make_room(line, pruning.deletions, sum(each.size for each in early))
+            unrecorded = {each.id: record[each.id] for each in early if each.id in record}
+            continue
+        if done:
             with ThreadPoolExecutor(_PARALLEL) as pool:
                 list(pool.map(lambda deletion: _delete(line, deletion), pruning.deletions))
-            return pruning
-    raise ConflictError(f"'{line.name}' keeps changing, so nothing was pruned. Try again later.")
+            return whole
+        conflicts += 1
+    raise ConflictError(f"'{line.name}' keeps changing, so it was not pruned. Try again later.")
+
+
+def _is_full(error: StoreError) -> bool:
+    return getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+
+
+def _make_room(line: Line, deletions: list[Deletion], freed: int) -> Iterator[Deletion]:
+    """Frees more than all earlier tries did. Checkpoints go last: one could still be promoted."""
+    wanted = max(freed, _FIRST_ROOM_BYTES)
+    for deletion in sorted(deletions, key=lambda each: _SAFEST_FIRST.index(each.kind)):
+        _delete(line, deletion)
+        yield deletion
+        if (wanted := wanted - deletion.size) < 0:
+            return
 
 
 def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pruning, Record]:
@@ -111,7 +118,7 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
         present = inventory.blobs[manifest.id]
         keys = [blob_key(manifest.id, manifest.blobs[name]) for name in names]
         if found := [present[key] for key in keys if key in present]:
-            record[manifest.id] = names
+            record[manifest.id] = sorted({*record.get(manifest.id, ()), *names})
             pruning.deletions.append(_deletion(manifest.id, kind, found))
 
     reports, records = [], []
@@ -123,17 +130,18 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
         elif manifest.stage == "prune" and manifest.id != registry.pruned:
             records.append(manifest)
         elif (kind := _kind(manifest)) and not needs.include(manifest):
-            delete(manifest, kind, _bulk(manifest))
+            delete(manifest, kind, bulk(manifest))
         elif kind == "dataset" and _is_whole(manifest, inventory):
             # A prune was interrupted before it reached this dataset, and a run took it up again.
             record.pop(manifest.id, None)
     for manifest in sorted(reports, key=lambda each: each.id)[:-keep]:
-        delete(manifest, "report", _bulk(manifest))
+        delete(manifest, "report", bulk(manifest))
     # Each record repeats the ones before. Tidying them is not worth a new record by itself.
     for manifest in records:
         if record != before or manifest.id in before:
-            delete(manifest, "leftover", [_RECORD])
-    pruning.deletions.extend(_scratch(inventory))
+            delete(manifest, "leftover", [RECORD_BLOB])
+    pruning.deletions.extend(_scratch(inventory, registry, needs))
+    pruning.deletions.extend(_old_runs(line, inventory))
     return pruning, record
 
 
@@ -146,7 +154,7 @@ def _holding_blobs(line: Line, inventory: Inventory) -> Iterator[Manifest]:
     with ThreadPoolExecutor(_PARALLEL) as pool:
         for start in range(0, len(ids), 1000):
             # A running train step may have removed a snapshot since the listing.
-            yield from filter(None, pool.map(line.store.find, ids[start : start + 1000]))
+            yield from filter(None, pool.map(line.store.find_sound, ids[start : start + 1000]))
 
 
 def _kind(manifest: Manifest) -> str | None:
@@ -155,21 +163,12 @@ def _kind(manifest: Manifest) -> str | None:
     return {"train": "checkpoint", "collect": "episodes"}.get(manifest.stage)
 
 
-def _bulk(manifest: Manifest) -> list[str]:
-    """All but the metrics and lists of files that lie beside the bulk, as JSON."""
-    if manifest.stage == "collect":
-        return list(manifest.blobs)
-    return [
-        name for name in manifest.blobs if "/" in name or not name.endswith((".json", ".jsonl"))
-    ]
-
-
 def _is_whole(manifest: Manifest, inventory: Inventory) -> bool:
     present = inventory.blobs[manifest.id]
     return all(blob_key(manifest.id, blob) in present for blob in manifest.blobs.values())
 
 
-def _scratch(inventory: Inventory) -> Iterator[Deletion]:
+def _scratch(inventory: Inventory, registry: Registry, needs: Needs) -> Iterator[Deletion]:
     """What killed steps left, once no step can be using it."""
     long_ago = time.time() - _ABANDONED_SECONDS
     for manifest_id, blobs in inventory.blobs.items():
@@ -179,12 +178,42 @@ def _scratch(inventory: Inventory) -> Iterator[Deletion]:
             # The manifest goes first, so that it never names a missing blob.
             keys = [manifest_key(manifest_id)] * committed + stale.keys
             yield Deletion(manifest_id, stale.kind, keys, stale.size)
-        elif not committed and all(info.modified < long_ago for info in blobs.values()):
+        elif committed or _may_have_counted(manifest_id, inventory, registry, needs):
+            continue
+        elif all(info.modified < long_ago for info in blobs.values()):
             yield _deletion(manifest_id, "leftover", blobs.values())
     for info in inventory.heartbeats:
         name = info.key.removeprefix(LINES)
         if f"{name.rpartition('/')[0]}/train" in inventory.manifests:
             yield _deletion(name, "leftover", [info])
+
+
+def _may_have_counted(
+    manifest_id: str, inventory: Inventory, registry: Registry, needs: Needs
+) -> bool:
+    """Whether blobs without a manifest may be finished work, whose manifest has been lost."""
+    number, stage = place(manifest_id)
+    if number is None:
+        # A dataset's list of files is written once its data is.
+        whole = any(key.endswith("/files.json") for key in inventory.blobs[manifest_id])
+        return whole or manifest_id in needs.datasets or manifest_id == registry.pruned
+    later = (f"{manifest_id.rpartition('/')[0]}/{step}" for step in ("train", "evaluate"))
+    return stage != "snapshot" and (
+        number <= registry.latest or not inventory.manifests.isdisjoint(later)
+    )
+
+
+def _old_runs(line: Line, inventory: Inventory) -> Iterator[Deletion]:
+    """The records of this line's runs that failed, once nobody will retry them."""
+    unreported = {info.key.rpartition("/")[2] for info in inventory.notes}
+    for info in line.store.objects.list(RUNS):
+        name = info.key.removesuffix(".json")
+        old = info.modified < time.time() - _RETRIED_WITHIN_SECONDS
+        if old and name.removeprefix(RUNS) not in unreported:
+            with suppress(StoreError):  # It is nobody's that can be told, and stays.
+                recipe = line.store.load(info.key, Document)[0].model_dump()["recipe"]
+                if recipe["name"] == line.name:
+                    yield _deletion(name, "leftover", [info])
 
 
 def _deletion(manifest_id: str, kind: str, objects: Iterable[ObjectInfo]) -> Deletion:
@@ -195,37 +224,3 @@ def _deletion(manifest_id: str, kind: str, objects: Iterable[ObjectInfo]) -> Del
 def _delete(line: Line, deletion: Deletion) -> None:
     for key in deletion.keys:
         line.store.objects.delete(key)
-
-
-def _publish(
-    line: Line,
-    registry: Registry,
-    record: Record,
-    summary: dict[str, int],
-    provenance: Provenance | None,
-) -> bool:
-    """Makes the record count, unless the registry has changed since the plan was made."""
-    name = f"{registry.revision:06d}-{uuid.uuid4().hex[:8]}"
-    attempt = line.store.attempt(f"{line.name}/prunes/{name}")
-    attempt.write(_RECORD, gzip.compress(json.dumps(record, sort_keys=True).encode()))
-    inputs = [registry.pruned] if registry.pruned else []
-    manifest = attempt.commit(
-        provenance or _by_hand(line, registry), "prune", None, inputs, summary
-    )
-    update = {"pruned": manifest.id}
-    after = line.update(lambda now: now.model_copy(update=update) if now == registry else now)
-    if after.pruned != manifest.id:
-        line.store.remove(manifest)
-    return after.pruned == manifest.id
-
-
-def _by_hand(line: Line, registry: Registry) -> Provenance:
-    plan = line.manifest(registry.latest, "plan")
-    return Provenance(
-        recipe=plan.recipe,
-        recipe_sha256=plan.recipe_sha256,
-        seed=plan.seed,
-        code_version=code_version(),
-        image=os.environ.get("SPARRING_IMAGE"),
-        run_id="manual",
-    )

@@ -3,11 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sparring.errors import StoreError
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
 from sparring.store.upkeep.inventory import Inventory
+from sparring.store.upkeep.rebuild import place
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,13 @@ class Needs:
     datasets: set[str]
     planned: str
     """When the newest plan was made. A later dataset may be waiting for the next one."""
+    unknown: frozenset[str]
+    """The stages whose bulk a damaged or missing plan may have named."""
 
     def include(self, manifest: Manifest) -> bool:
         """Whether a checkpoint, shard or dataset keeps its bulk."""
+        if manifest.stage in self.unknown:
+            return True
         if manifest.stage == "train":
             return manifest.id in self.checkpoints
         if manifest.stage == "collect":
@@ -30,42 +36,69 @@ class Needs:
 
 
 def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) -> Needs:
-    latest = newest = registry.latest
-    while line.id(newest + 1, "plan") in inventory.manifests:
-        newest += 1
+    latest = registry.latest
+    newest = max([latest, *(place(each)[0] or 0 for each in inventory.manifests)])
     recent = range(max(latest + 1 - keep, 0), latest + 1)
     unfinished = range(latest + 1, newest + 1)
     # A rollback goes on from the champion before; after one more promotion, from today's.
-    resumable = {registry.head, latest, *registry.champions()[-2:], *unfinished}
+    resumable = {
+        registry.head,
+        latest,
+        *registry.waiting[-1:],
+        *registry.champions()[-2:],
+        *unfinished,
+    }
     numbers = sorted({*resumable, *recent})
-    manifests = line.store.manifests([line.id(number, "plan") for number in numbers])
-    plans = {n: Plan.model_validate(m.summary) for n, m in zip(numbers, manifests, strict=True)}
+    manifests = line.store.sound([line.id(number, "plan") for number in numbers])
+    plans = {each.generation: Plan.model_validate(each.summary) for each in manifests}
+    forks, all_known = _forks(line)
+    unknown = set() if all_known else {"train"}
+    if len(plans) < len(numbers):
+        unknown = {"train", "collect", "ingest"}
+
+    def plans_of(generations: Iterable[int]) -> list[Plan]:
+        return [plans[number] for number in generations if number in plans]
 
     def checkpoints(generations: Iterable[int]) -> list[str]:
         return [line.id(number, "train") for number in generations]
 
-    read = [each for n in unfinished for each in (plans[n].parent, plans[n].collector) if each]
+    read = [each for plan in plans_of(unfinished) for each in (plan.parent, plan.collector) if each]
     reasons = {
         "champion": checkpoints([registry.champion]),
         "earlier champion": checkpoints(event.champion for event in registry.history),
         "head": checkpoints([registry.head]),
-        **_forks(line),
+        "waiting for approval": checkpoints(registry.waiting),
+        **forks,
         "needed by the unfinished generation": [*checkpoints(unfinished), *read],
         "recent": checkpoints(recent),
     }
     return Needs(
         checkpoints={each: why for why, ids in reversed(reasons.items()) for each in ids},
-        episodes={*recent, *unfinished}.union(*(plans[number].replay for number in resumable)),
-        datasets={each for number in (*recent, *unfinished) for each in plans[number].datasets},
-        planned=manifests[-1].created,
+        episodes={*recent, *unfinished}.union(*(plan.replay for plan in plans_of(resumable))),
+        datasets={each for plan in plans_of([*recent, *unfinished]) for each in plan.datasets},
+        planned=manifests[-1].created if manifests else "",
+        unknown=frozenset(unknown),
     )
 
 
-def _forks(line: Line) -> dict[str, list[str]]:
-    forks = {}
+def _forks(line: Line) -> tuple[dict[str, list[str]], bool]:
+    """The checkpoints that other lines began with, and whether every line's is known."""
+    forks, all_known = {}, True
     for name in line.store.line_names():
-        if plan := line.store.find(f"{name}/{0:06d}/plan"):
-            parent = plan.summary["parent"]
-            if parent and parent.startswith(f"{line.name}/"):
-                forks[f"{name} was forked from it"] = [parent]
-    return forks
+        if (read := _first_inputs(line, name)) is None:
+            all_known = False
+        elif name != line.name:
+            forks[f"{name} was forked from it"] = read
+    return forks, all_known
+
+
+def _first_inputs(line: Line, name: str) -> list[str] | None:
+    """Both of a fork's first manifests name its origin. Damage to them is that line's business."""
+    known: list[str] | None = []
+    for step in ("plan", "train"):
+        try:
+            if first := line.store.find(f"{name}/{0:06d}/{step}"):
+                return [each for each in first.inputs if each.startswith(f"{line.name}/")]
+        except StoreError:
+            known = None
+    return known

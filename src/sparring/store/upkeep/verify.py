@@ -8,12 +8,12 @@ from functools import cache
 from sparring.errors import CorruptError
 from sparring.store.line import Line
 from sparring.store.objects import MissingError
-from sparring.store.records.checksummed_json import Document, unseal
+from sparring.store.records.checksummed_json import Document
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key, manifest_key
+from sparring.store.upkeep.gone import Record, read_record
 from sparring.store.upkeep.inventory import Inventory, take_inventory
-from sparring.store.upkeep.prune import Record, read_record
 
 # Each reader holds one blob in memory.
 _PARALLEL_READS = 8
@@ -45,6 +45,10 @@ def verify(line: Line, progress: Callable[[int, int], None] = lambda *_: None) -
     # The registry comes before the listing, which then holds all that it speaks of.
     try:
         registry = line.find_registry()
+        line.store.load(line.registry_key, Document)
+    except MissingError:
+        if registry:  # It was read from its copy.
+            findings.problems[line.registry_key] = line.store.passed_over[line.registry_key]
     except CorruptError as error:
         findings.problems[line.registry_key] = str(error)
     inventory = take_inventory(line)
@@ -53,16 +57,16 @@ def verify(line: Line, progress: Callable[[int, int], None] = lambda *_: None) -
         findings.objects += 1
         for manifest_id in _expected(line, registry):
             checker.require(manifest_id, "the registry", findings)
-    elif not findings.problems and not line.find_registry():
-        _explain_absent_registry(line, inventory, findings)
+    elif not (findings.problems or inventory.manifests or inventory.blobs):
+        line.registry()  # Raises, naming the lines that there are.
     with ThreadPoolExecutor(_PARALLEL_READS) as pool:
         for done, found in enumerate(pool.map(checker.check, sorted(inventory.manifests)), 1):
             findings.add(found)
             progress(done, len(inventory.manifests))
     for manifest_id in inventory.blobs.keys() - inventory.manifests:
         findings.leftovers += len(inventory.blobs[manifest_id])
-    for info in inventory.heartbeats:
-        findings.add(checker.check_heartbeat(info.key))
+    for info in (*inventory.heartbeats, *inventory.notes):
+        findings.add(checker.check_document(info.key))
     findings.problems = dict(sorted(findings.problems.items()))
     return findings
 
@@ -79,20 +83,11 @@ def _expected(line: Line, registry: Registry) -> Iterator[str]:
         yield registry.pruned
 
 
-def _explain_absent_registry(line: Line, inventory: Inventory, findings: Findings) -> None:
-    """A line has none only if its first run was killed before it planned generation 1."""
-    if line.id(1, "plan") in inventory.manifests:
-        location = line.store.objects.location(line.registry_key)
-        findings.problems[line.registry_key] = f"{location} is missing. Restore it from a backup."
-    elif not inventory.manifests and not inventory.blobs:
-        line.registry()  # Raises, naming the lines that there are.
-
-
 class _Checker:
     def __init__(self, line: Line, inventory: Inventory, registry: Registry | None) -> None:
         self._record_id = registry.pruned if registry else None
         self._line, self._store, self._inventory = line, line.store, inventory
-        self._is_stored = cache(self._look_for)
+        self._is_stored = cache(line.store.has)
         self._record: Record = {}
         self._lines = set(line.store.line_names())
 
@@ -118,13 +113,12 @@ class _Checker:
     def require(self, manifest_id: str, by: str, findings: Findings) -> None:
         if manifest_id not in self._inventory.manifests and not self._is_stored(manifest_id):
             key = manifest_key(manifest_id)
-            location = self._store.objects.location(key)
-            problem = f"{location} is missing, and {by} names it. Restore it from a backup."
+            problem = str(self._store.damage(key, f"is missing, and {by} names it"))
             findings.problems.setdefault(key, problem)
 
-    def check_heartbeat(self, key: str) -> Findings:
+    def check_document(self, key: str) -> Findings:
         try:
-            unseal(self._store.objects.read(key)[0], Document, self._store.objects.location(key))
+            self._store.load(key, Document)
         except MissingError:
             return Findings()
         except CorruptError as error:
@@ -145,23 +139,19 @@ class _Checker:
                 findings.problems[key] = str(error)
             elif self._was_pruned(manifest, name):
                 findings.pruned += 1
-            elif self._look_for(manifest.id) and not self._inventory.is_stale_snapshot(manifest.id):
-                location = self._store.objects.location(key)
-                findings.problems[key] = f"{location} is missing. Restore it from a backup."
+            elif self._store.has(manifest.id) and not self._inventory.is_stale_snapshot(
+                manifest.id
+            ):
+                findings.problems[key] = str(self._store.damage(key, "is missing"))
 
     def _was_pruned(self, manifest: Manifest, name: str) -> bool:
         try:
-            if manifest.id not in self._record:  # A prune may have run since it was read.
+            if name not in self._record.get(
+                manifest.id, ()
+            ):  # A prune may have run since it was read.
                 self._record = read_record(self._line, self._line.find_registry())
             return name in self._record.get(manifest.id, ())
         except CorruptError:
             # The damaged record is reported. Without it, every pruned blob would be as well.
             ever_pruned = any("/prunes/" in each for each in self._inventory.manifests)
             return manifest.id != self._record_id and (ever_pruned or bool(self._record_id))
-
-    def _look_for(self, manifest_id: str) -> bool:
-        try:
-            self._store.objects.read(manifest_key(manifest_id))
-        except MissingError:
-            return False
-        return True

@@ -1,0 +1,214 @@
+"""Mending what `verify` finds. Nothing is deleted, and a repair that is cut off can be redone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from sparring.errors import ConflictError, CorruptError
+from sparring.store.line import Line
+from sparring.store.records.checksummed_json import sha256
+from sparring.store.records.manifests import Manifest, timestamp
+from sparring.store.records.plan import Plan
+from sparring.store.records.registry import Registry
+from sparring.store.store import LINES, DamagedError, Store, blob_key, manifest_key
+from sparring.store.upkeep.gone import (
+    PARAMS_BLOB,
+    Record,
+    has_checkpoint,
+    infer_record,
+    publish,
+    read_record,
+)
+from sparring.store.upkeep.inventory import owner, take_inventory
+from sparring.store.upkeep.rebuild import (
+    STAGES,
+    WHO,
+    Weights,
+    place,
+    rebuild_manifest,
+    rebuild_registry,
+)
+from sparring.store.upkeep.rehearsal import Rehearsal
+from sparring.store.upkeep.unfinished import has_blobs, withdraw
+from sparring.store.upkeep.verify import verify
+
+_SCRATCH = ("snapshot", "outcomes", "failures", "listings")
+"""No other manifest names one of these."""
+
+
+@dataclass(frozen=True)
+class Action:
+    action: Literal["rebuild", "set aside", "give up", "redo", "move", "leave"]
+    key: str
+    detail: str
+
+
+def repair(line: Line, weights: Weights, *, apply: bool) -> list[Action]:
+    """Rehearses first, so that a line which is past mending is left as it is."""
+    rehearsed = Line(Store(Rehearsal(line.store.objects)), line.name)
+    actions = list(_registry(rehearsed))
+    problems = list(verify(rehearsed).problems)
+    actions += _Repair(rehearsed, weights).run(problems)
+    if not (apply and actions):
+        return actions
+    return [*_registry(line), *_Repair(line, weights).run(problems)]
+
+
+def _registry(line: Line) -> Iterator[Action]:
+    store = line.store
+    try:
+        line.registry()
+    except DamagedError:
+        registry = rebuild_registry(line, take_inventory(line).manifests)
+        line.restore(registry)
+        yield Action(
+            "rebuild",
+            line.registry_key,
+            f"from the plans and decisions, with generation {registry.champion} as champion. A "
+            "pin, promotion or rollback by hand that no run has met must be made again",
+        )
+        return
+    store.load_sound(line.copy_key, Registry)
+    damaged = [key for key in (line.registry_key, line.copy_key) if key in store.passed_over]
+    if damaged:
+        line.update(lambda registry: registry)
+    yield from (Action("rebuild", key, "from its twin") for key in damaged)
+
+
+class _Repair:
+    def __init__(self, line: Line, weights: Weights) -> None:
+        self.line, self.store, self.weights = line, line.store, weights
+        self.registry = line.registry()
+        self.published: Record | None = None
+        with self.store.passing_over():
+            self.published = read_record(line, self.registry)
+        self.record = infer_record(line) if self.published is None else dict(self.published)
+
+    def run(self, problems: list[str]) -> Iterator[Action]:
+        for key in sorted(problems, key=_order):
+            yield from self._mend(key)
+        if self.published is None:
+            yield Action("rebuild", manifest_key(self.registry.pruned or ""), "from what is left")
+        if self.record != self.published and not publish(self.line, self.registry, self.record, {}):
+            raise ConflictError(f"'{self.line.name}' changed during the repair. Run it again.")
+        yield from self._move_off_lost_checkpoints()
+        number = self.registry.latest + 1
+        if (plan := self.line.find(number, "plan")) and not self._can_be_carried_out(plan):
+            withdraw(self.line, number)
+            yield Action("redo", manifest_key(plan.id), "it needs what is lost")
+
+    def _mend(self, key: str) -> Iterator[Action]:
+        line, store, manifest_id = self.line, self.store, owner(key)
+        if (other := key.split("/")[1]) != line.name:
+            yield Action("leave", key, f"it is another line's: sparring repair {other}")
+            return
+        if manifest_id is None:
+            store.set_aside(key)
+            yield Action("set aside", key, "the next run writes what it needs of it")
+            return
+        number, stage = place(manifest_id)
+        manifest = store.find_sound(manifest_id)
+        if stage in _SCRATCH and not (manifest and stage == "outcomes"):
+            store.set_aside(manifest_key(manifest_id))
+            self._set_blobs_aside(manifest_id)
+            yield Action("set aside", key, "training does not need it")
+        elif number is not None and number > self.registry.latest:
+            withdraw(line, number, stage)
+            yield Action("redo", key, f"the next run starts this generation again at {stage}")
+        elif key == manifest_key(manifest_id):
+            if not manifest:
+                yield self._rebuild(manifest_id)
+        elif manifest:
+            yield from self._mend_blob(manifest, key)
+
+    def _rebuild(self, manifest_id: str) -> Action:
+        key, stage = manifest_key(manifest_id), place(manifest_id)[1]
+        self.store.set_aside(key)
+        manifest = rebuild_manifest(self.line, self.registry, manifest_id, self.weights)
+        if not manifest.blobs:
+            self._set_blobs_aside(manifest_id)
+        if stage == "train" and not any(name.startswith("state/") for name in manifest.blobs):
+            self._lose(manifest_id, *{"state/", PARAMS_BLOB}.difference(manifest.blobs))
+        if stage in ("collect", "datasets"):
+            self._lose(manifest_id)
+            return Action("give up", key, _consequence(stage))
+        return Action("rebuild", key, "from what other manifests repeat of it")
+
+    def _mend_blob(self, manifest: Manifest, key: str) -> Iterator[Action]:
+        self.store.set_aside(key)
+        for name, blob in manifest.blobs.items():
+            if blob_key(manifest.id, blob) != key:
+                continue
+            data = self.weights.from_state(self.store, manifest) if name == PARAMS_BLOB else None
+            data = data if blob.size else b""
+            if data is not None and sha256(data) == blob.sha256:
+                self.store.objects.put(key, data)
+                yield Action("rebuild", key, "to the same checksum")
+            else:
+                self._lose(manifest.id, name)
+                yield Action("give up", key, _consequence(place(manifest.id)[1]))
+
+    def _set_blobs_aside(self, manifest_id: str) -> None:
+        for info in list(self.store.objects.list(f"{LINES}{manifest_id}/")):
+            self.store.set_aside(info.key)
+
+    def _lose(self, manifest_id: str, *names: str) -> None:
+        self.record[manifest_id] = sorted({*self.record.get(manifest_id, ()), *names})
+
+    def _has(self, number: int, *, to_train: bool = False) -> bool:
+        return has_checkpoint(self.record, self.line.id(number, "train"), to_train=to_train)
+
+    def _move_off_lost_checkpoints(self) -> Iterator[Action]:
+        line, before = self.line, self.registry
+        head = next((n for n in self._ancestry() if self._has(n, to_train=True)), None)
+        if head is None:
+            raise CorruptError(
+                f"'{line.name}' has no whole checkpoint to train on from. Restore one from a "
+                "backup, or train another line."
+            )
+
+        def change(registry: Registry) -> Registry:
+            while not self._has(registry.champion):
+                reason = f"the weights of generation {registry.champion} were lost"
+                if earlier := registry.champions()[:-1]:
+                    registry = registry.after("rollback", earlier[-1], WHO, timestamp(), reason)
+                else:
+                    registry = registry.after("promote", head, WHO, timestamp(), reason)
+            whole = self._has(registry.head, to_train=True)
+            return registry if whole else registry.model_copy(update={"head": head})
+
+        after = line.update(change)
+        for role in ("champion", "head"):
+            if (old := getattr(before, role)) != (new := getattr(after, role)):
+                detail = f"the {role} becomes generation {new}, since {old} is lost"
+                yield Action("move", line.registry_key, detail)
+
+    def _ancestry(self) -> Iterator[int]:
+        """The head and its ancestors; after them, any generation that has been champion."""
+        parent: str | None = self.line.id(self.registry.head, "train")
+        while parent and parent.startswith(f"{self.line.name}/"):
+            yield (number := place(parent)[0] or 0)
+            parent = self.line.manifest(number, "plan").summary["parent"]
+        yield from (event.champion for event in reversed(self.registry.history))
+
+    def _can_be_carried_out(self, manifest: Manifest) -> bool:
+        plan = Plan.model_validate(manifest.summary)
+        players = [plan.collector or "", self.line.id(plan.champion or 0, "train")]
+        return (
+            has_checkpoint(self.record, plan.parent or "", to_train=True)
+            and all(has_checkpoint(self.record, each, to_train=False) for each in players)
+            and all(has_blobs(self.line, each) for each in plan.datasets)
+        )
+
+
+def _order(key: str) -> tuple[int, int, str]:
+    """A manifest is rebuilt after those that it is made from."""
+    number, stage = place(manifest_id) if (manifest_id := owner(key)) else (None, "")
+    return -1 if number is None else number, STAGES.index(stage) if stage in STAGES else 0, key
+
+
+def _consequence(stage: str) -> str:
+    return {
+        "collect": "training goes on without this shard",
+        "datasets": "the next run reads its sources again",
+    }.get(stage, "nothing else holds it")
