@@ -5,7 +5,12 @@ import pytest
 from tests.support import ROOT
 from tests.support.kube import api_server
 
-NAMESPACES = {"generic": "kubeflow", "gke": "kubeflow", "multi-user": "kubeflow-user-example-com"}
+NAMESPACES = {
+    "argo": "argo",
+    "generic": "kubeflow",
+    "gke": "kubeflow",
+    "multi-user": "kubeflow-user-example-com",
+}
 ALLOWED = [
     "create workflowtaskresults.argoproj.io",
     "patch workflowtaskresults.argoproj.io",
@@ -39,28 +44,10 @@ REFUSED = [
 ]
 
 
-def definition(kind):
-    """Enough of Argo's definition for kubectl to know the name."""
-    plural = f"{kind.lower()}s"
-    schema = {"openAPIV3Schema": {"type": "object"}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.argoproj.io"},
-        "spec": {
-            "group": "argoproj.io",
-            "scope": "Namespaced",
-            "names": {"plural": plural, "kind": kind},
-            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
-
-
 @pytest.fixture(scope="module")
 def kube(tmp_path_factory):
     with api_server(tmp_path_factory.mktemp("kube")) as kube:
-        for kind in ("Workflow", "WorkflowTaskResult"):
-            kube.kubectl("apply", "-f", "-", body=definition(kind))
+        kube.install_argo_crds()
         kube.install_jobset_crd()
         for namespace in set(NAMESPACES.values()):
             kube.kubectl("create", "namespace", namespace)

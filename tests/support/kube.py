@@ -107,6 +107,24 @@ class Kube:
         path.write_text(json.dumps(config))
         return path
 
+    def install_argo_crds(self):
+        """They take any fields, as those of Argo's minimal manifests do."""
+        schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        version = {"name": "v1alpha1", "served": True, "storage": True}
+        for kind in ("Workflow", "CronWorkflow", "WorkflowTaskResult"):
+            plural = f"{kind.lower()}s"
+            spec = {
+                "group": "argoproj.io",
+                "scope": "Namespaced",
+                "names": {"plural": plural, "kind": kind},
+                "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
+            }
+            definition = {"metadata": {"name": f"{plural}.argoproj.io"}, "spec": spec}
+            self.request(
+                "POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", definition
+            )
+        self.kubectl("wait", "--for=condition=established", "crd", "--all", "--timeout=120s")
+
     def install_jobset_crd(self):
         self.kubectl("apply", "--server-side", "-f", shared("schemas/jobset.x-k8s.io_jobsets.yaml"))
         eventually(lambda: self.request("GET", "/apis/jobset.x-k8s.io/v1alpha2/jobsets"))
