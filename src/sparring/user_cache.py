@@ -16,10 +16,10 @@ def cache_folder(name: str) -> Path:
     return folder
 
 
-def compilation_cache() -> dict[str, str]:
+def compilation_cache(folder: Path | None = None) -> dict[str, str]:
     """Variables that let steps share what JAX compiles, however small."""
     return {
-        "JAX_COMPILATION_CACHE_DIR": str(cache_folder("compiled")),
+        "JAX_COMPILATION_CACHE_DIR": str(folder or cache_folder("compiled")),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
     }

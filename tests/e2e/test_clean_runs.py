@@ -2,6 +2,7 @@
 
 import json
 import re
+import signal
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -65,7 +66,7 @@ def look_in_the_browser(trial, url):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
         page = browser.new_page(
-            viewport={"width": 1600, "height": 1200}, extra_http_headers=trial.cluster.sign_in()
+            viewport={"width": 1500, "height": 1000}, extra_http_headers=trial.cluster.sign_in()
         )
         page.set_default_timeout(120_000)
         expect.set_options(timeout=120_000)
@@ -79,13 +80,50 @@ def look_in_the_browser(trial, url):
         expect(page.frame_locator("iframe").locator("h1")).to_contain_text(trial.line)
         page.reload()
         page.get_by_test_id("expand-button").click()
-        node("ingest").wait_for()
-        page.locator(".react-flow__controls-fitview").click()
-        for step in ("ingest", "train 1 of 1", "promote 1 of 1"):
+        expect(node("ingest")).to_be_in_viewport()
+        node("generation 1 of 1").get_by_test_id("expand-button").click()
+        for step in ("train 1 of 1", "promote 1 of 1"):
             expect(node(step)).to_be_in_viewport()
         node("train 1 of 1").click()
         page.get_by_text("Logs", exact=True).click()
         expect(page.get_by_text("loss").first).to_be_visible()
+        page.goto(f"{url.partition('#')[0]}#/artifacts")
+        expect(page.get_by_text(f"{trial.line}@1", exact=True).first).to_be_visible()
+
+
+def test_a_packed_run_that_is_killed_has_the_bits_of_one_pod_for_each_generation(trial):
+    settings = ["generations=2", "cpu_devices=1", "train.steps=200", "train.log_every=20"]
+    waiting = trial.submit("meta-chain", *settings, "cluster.pack=run")
+    pod = trial.running("generations")
+    trial.await_updates(pod)
+    trial.signal(pod, signal.SIGKILL)
+    assert trial.succeeds(waiting)["generations"] == [1, 2]
+    assert len(trial.pods("generations")) == 2
+    killed = trial.bits()
+
+    trial.store += "-again"
+    result = trial.succeeds(trial.submit("meta-chain", *settings, "cluster.pack=generation"))
+    assert trial.bits() == killed
+    assert min(result["seconds"].values()) > 0
+
+
+def test_a_second_pod_compiles_nothing_and_a_volume_is_mounted(trial):
+    cluster, name = trial.cluster, trial.line
+    cluster.kubectl("create", "configmap", name, f"--from-literal=one.sgf={GAME.decode()}")
+    try:
+        mount = f"cluster.train.volumes=[{{path: /mounted, config_map: {name}}}]"
+        waiting = trial.submit("meta-chain", "generations=2", "train.steps=100", mount)
+        first = trial.running("train")
+        read = ["exec", first["metadata"]["name"], "-c", "main", "--", "cat", "/mounted/one.sgf"]
+        assert cluster.kubectl(*read).stdout == GAME.decode()
+        trial.running("evaluate")
+        objects = Store.open(trial.store).objects
+        [cached] = objects.list(f"cache/{trial.line}/train")
+        trial.succeeds(waiting)
+    finally:
+        cluster.kubectl("delete", "configmap", name)
+    # A pod that had compiled anything would have stored the archive again.
+    assert list(objects.list(f"cache/{trial.line}/train")) == [cached]
 
 
 def test_two_hosts_go_on_when_one_is_deleted(trial):

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 
+from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.e2e.cluster import WORKFLOW, until
 from tests.support import sparring, sparring_json
@@ -132,9 +133,8 @@ class Trial:
             return {"metadata": self.during(find, f"a pod of {step}", every=0.5)[0]}
 
     def _does(self, metadata, step):
-        notes = metadata["annotations"]
-        node = notes["workflows.argoproj.io/node-name"]
-        return notes.get("sparring/line") == self.line and re.search(rf"\.{step}($|[.(])", node)
+        labels = metadata["labels"]
+        return (labels.get("sparring/line"), labels.get("sparring/stage")) == (self.line, step)
 
     def during(self, found, what, every=2):
         """Like `until`, but gives up when the run is over."""
@@ -152,6 +152,10 @@ class Trial:
     def resumed_at(self):
         """The update from which the first generation's last attempt went on."""
         return Store.open(self.store).manifest(f"{self.line}/000001/train").summary["resumed_at"]
+
+    def bits(self):
+        line = Line(Store.open(self.store), self.line)
+        return line.manifest(line.registry().head, "train").summary["params_sha256"]
 
     def signal(self, pod, number):
         command = ["python", "-c", _SIGNAL, str(int(number))]

@@ -11,7 +11,7 @@ MOST_WORKFLOW_BYTES = 900_000  # Argo gives up at 1 MiB, and each retry adds to 
 
 
 def require_within_limits(recipe: Recipe) -> None:
-    if recipe.generations > MOST_GENERATIONS:
+    if recipe.generations > MOST_GENERATIONS and recipe.cluster.pack != "run":
         raise InputError(_too_many(recipe, f"Use at most {MOST_GENERATIONS}"))
     if (size := len(pack(recipe))) > MOST_RECIPE_BYTES:
         raise InputError(
@@ -21,7 +21,12 @@ def require_within_limits(recipe: Recipe) -> None:
 
 
 def require_placeable(recipe: Recipe) -> None:
-    """A TPU slice starts only when every one of its hosts has a worker."""
+    if recipe.cluster.pack != "stage" and recipe.train.hosts > 1:
+        raise InputError(
+            f"cluster.pack={recipe.cluster.pack} trains in one pod, and train.hosts is "
+            f"{recipe.train.hosts}. Set cluster.pack=stage."
+        )
+    # A TPU slice starts only when every one of its hosts has a worker.
     accelerator = recipe.cluster.train.accelerator
     if accelerator and accelerator.topology:
         hosts = accelerator.chips // accelerator.count
@@ -46,5 +51,6 @@ def _too_many(recipe: Recipe, fix: str) -> str:
     return (
         f"generations={recipe.generations} is too many for one run, whose steps must all fit into "
         f"one Argo Workflow of 1 MiB. {fix}, and run it again or schedule it "
-        "(`sparring schedule create`): every run continues the line."
+        "(`sparring schedule create`): every run continues the line. With cluster.pack=run there "
+        "is no limit."
     )

@@ -5,18 +5,22 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from sparring.backends import compiled_programs
 from sparring.backends.workflow import NOT_RETRIED, RESULT, RETRIED
 from sparring.errors import InputError, SparringError
 from sparring.loop import parameters
+from sparring.loop.graph import packed_offsets
 from sparring.loop.processes import StepProcesses
 from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.step import Task
 from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
+from sparring.loop.timing import Clock
 from sparring.reporting import events
+from sparring.user_cache import compilation_cache
 
 if TYPE_CHECKING:
     from sparring.backends.witness import Witness
@@ -32,11 +36,23 @@ _KILLED = f"{RETRIED}its container was killed."
 _TABLE = ("generation", "episodes", "replay_size", "losses", "scores", "seconds", "promoted")
 
 
+@contextmanager
+def _explained(packed: bool = False) -> Iterator[None]:
+    """Leaves a failure's cause in the pod's status, and whether another try could help."""
+    try:
+        yield
+    except SparringError as error:
+        final = error.final if isinstance(error, StepError) else isinstance(error, InputError)
+        cause = error.cause if isinstance(error, StepError) and not packed else str(error)
+        _tell_kubernetes(_TERMINATION_MESSAGE, (NOT_RETRIED if final else RETRIED) + cause[:999])
+        raise
+
+
 def ingest(packed: str, store: str, seed: int, overrides: str, run_id: str) -> Run:
     from sparring.loop.stages.report import finish_earlier_runs
 
-    with _supervised() as supervisor:
-        task = _task("ingest", packed, store, seed, overrides, run_id)
+    task = _task("ingest", packed, store, seed, overrides, run_id)
+    with _supervised(task) as supervisor:
         # Again, so that bad overrides fail this step, and that is recorded.
         supervisor.check(task, lambda: parameters.unpack(packed, seed, overrides))
         known = _ask(task, lambda witness: witness.earlier_runs()) or {}
@@ -48,14 +64,21 @@ def ingest(packed: str, store: str, seed: int, overrides: str, run_id: str) -> R
 
 
 def work(stage: str, store: str, run_id: str, offset: int, shard: int | None = None) -> Run:
-    """A step of a generation."""
+    """A step of a generation, or a packed step."""
     from sparring.loop.stages.report import reported
 
-    with _supervised() as supervisor:
+    with _explained():
         run = Run.load(store, run_id)
-        task = Task(stage, store, run_id, run.recipe, offset, shard)
-        supervisor.run([task])
-        last = (stage, offset) == ("promote", run.recipe.generations - 1)
+    task = Task(stage, store, run_id, run.recipe, offset, shard)
+    with _supervised(task) as supervisor:
+        steps = [[task]]
+        if stage == "generations":
+            # A retry repeats the last finished generation, whose stages find their work done.
+            done = run.line.registry().latest - run.first - offset
+            steps = task.unpacked(max(min(done, len(packed_offsets(run.recipe, offset)) - 1), 0))
+        for tasks in steps:
+            supervisor.run(tasks)
+        last = (tasks[0].stage, tasks[0].offset) == ("promote", run.recipe.generations - 1)
         if last and run_id in reported(run.line):
             # The run was retried by hand, and Argo does not run an exit handler twice.
             _report(supervisor, Task("report", store, run_id, run.recipe))
@@ -68,8 +91,9 @@ def watch(packed: str, store: str, seed: int, overrides: str, run_id: str) -> No
 
 
 def report(packed: str, store: str, seed: int, overrides: str, run_id: str) -> "Finished":
-    with _supervised() as supervisor:
-        return _report(supervisor, _task("report", packed, store, seed, overrides, run_id))
+    task = _task("report", packed, store, seed, overrides, run_id)
+    with _supervised(task) as supervisor:
+        return _report(supervisor, task)
 
 
 def _report(supervisor: Supervisor, task: Task) -> "Finished":
@@ -88,6 +112,7 @@ def _report(supervisor: Supervisor, task: Task) -> "Finished":
     return finished
 
 
+@_explained()
 def _task(stage: str, packed: str, store: str, seed: int, overrides: str, run_id: str) -> Task:
     require_run_id(run_id)
     try:
@@ -115,25 +140,38 @@ def _ask(task: Task, question: Callable[["Witness"], T]) -> T | None:
 
 
 @contextmanager
-def _supervised() -> Iterator[Supervisor]:
-    with tempfile.TemporaryDirectory(prefix="sparring-") as scratch:
+def _supervised(task: Task) -> Iterator[Supervisor]:
+    accelerator = on_cluster() and task.recipe.cluster.placement(task.stage).accelerator
+    hosts = task.recipe.train.hosts if task.stage == "train" else 1
+    began = time.time() - time.process_time()  # It has done nothing but import.
+    clock = Clock(
+        task.store, task.run_id, _Log(), began, accelerator.count * hosts if accelerator else 0
+    )
+    with (
+        _explained(task.stage == "generations"),
+        tempfile.TemporaryDirectory(prefix="sparring-") as scratch,
+    ):
         events_file = Path(os.environ.get(events.VARIABLE) or Path(scratch, "events.jsonl"))
+        processes = StepProcesses(
+            events_file, None, compilation_cache(Path(scratch)) | dict(os.environ)
+        )
         try:
-            with supervising(StepProcesses(events_file), _Log()) as supervisor:
+            with _compiled_before(task, Path(scratch)), supervising(processes, clock) as supervisor:
                 _tell_kubernetes(_PID_FILE, str(os.getpid()))
                 _tell_kubernetes(_TERMINATION_MESSAGE, _KILLED)
                 yield supervisor
-                _tell_kubernetes(_TERMINATION_MESSAGE, "")
-        except SparringError as error:
-            final = error.final if isinstance(error, StepError) else isinstance(error, InputError)
-            cause = error.cause if isinstance(error, StepError) else str(error)
-            _tell_kubernetes(
-                _TERMINATION_MESSAGE, (NOT_RETRIED if final else RETRIED) + cause[:999]
-            )
-            raise
+            _tell_kubernetes(_TERMINATION_MESSAGE, "")
         finally:
             if on_cluster():
                 _PID_FILE.unlink(missing_ok=True)
+
+
+def _compiled_before(task: Task, folder: Path) -> AbstractContextManager[None]:
+    most = task.recipe.cluster.compilation_cache_mb * 10**6
+    if not most or task.stage in ("promote", "report") or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return nullcontext()
+    key = f"cache/{task.recipe.name}/{task.stage}.zip"
+    return compiled_programs.shared(line_of(task).store.objects, key, folder, most)
 
 
 def _tell_kubernetes(path: Path, text: str) -> None:

@@ -5,9 +5,10 @@ import re
 import time
 from datetime import UTC, datetime
 
-from sparring.backends.workflow import LINE, NOT_RETRIED, Workflow
+from sparring.backends.workflow import LINE, NOT_RETRIED, Attempt, Workflow
 from sparring.errors import SparringError
 from sparring.kube import Kubernetes, KubernetesError, Object
+from sparring.loop.graph import Graph, title
 from sparring.loop.outcome import Testimony
 from sparring.loop.step import Task
 from sparring.loop.supervisor import line_of
@@ -50,11 +51,10 @@ class Witness:
         return {run: each.testimony() if each.ended else None for run, each in found.items()}
 
     def watch(self) -> None:
-        """Stays until the run's last step has started, and fails any pod that cannot start.
+        """Stays until the run is nearly over, and fails any pod that cannot start.
 
         Argo would wait for such a pod for ever, and a schedule for that run.
         """
-        last = ("promote", self._task.recipe.generations - 1)
         beat = time.monotonic()
         while True:
             workflow = self.own()
@@ -64,15 +64,24 @@ class Witness:
                 self._fail_pod(attempt.pod, cause)
             started = [each for each in others if not each.driver and each.phase != "Pending"]
             waiting = any(each.phase in ("Pending", "Running") for each in others)
-            if last in [(each.stage, each.offset) for each in started] or (
-                workflow.has_given_up() and not waiting
-            ):
+            if self._is_ending(started) or (workflow.has_given_up() and not waiting):
                 return
             working = any(each.phase == "Running" for each in started)
             if not working and time.monotonic() - beat > HEARTBEAT_SECONDS:
                 beat = time.monotonic()
                 self._heartbeat()
             time.sleep(_WATCH_SECONDS)
+
+    def _is_ending(self, started: list[Attempt]) -> bool:
+        recipe = self._task.recipe
+        last = Graph.of(recipe).steps[-1]
+        own = [each for each in started if (each.stage, each.offset) == (last.stage, last.offset)]
+        if not own or last.stage == "promote" or own[0].phase == "Succeeded":
+            return bool(own)
+        # A packed pod may be taken away after hours, and its successor not find a node.
+        final = [title(recipe, stage, recipe.generations - 1) for stage in ("evaluate", "promote")]
+        activity = open_runs(line_of(self._task)).get(self._task.run_id)
+        return bool(activity and activity.step in final)
 
     def _fail_pod(self, name: str, cause: str) -> None:
         """Stopping the Workflow instead would cost Kubeflow's exit handler."""

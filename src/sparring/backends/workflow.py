@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sparring.loop.graph import title
+from sparring.loop.graph import stages, title
 from sparring.loop.outcome import Testimony
 from sparring.loop.supervisor import out_of_memory
+from sparring.recipe.cluster import STAGES
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
 from sparring.store.outcomes import Failure
@@ -24,7 +25,9 @@ RETRIED, NOT_RETRIED = "sparring: ", "sparring, not retried: "
 
 _FAILED = ("Failed", "Error")
 _MISCONFIGURED_SECONDS = 300
-_STEP = re.compile(r"\.(ingest|watch|collect|train|evaluate|promote|report)(?:-(\d+))?(?=[-.(]|$)")
+_NUMBER = r"(?:-(\d+))?(?=[-.(]|$)"
+_STEP = re.compile(rf"\.({'|'.join(STAGES)}|watch|generations){_NUMBER}")
+_GENERATION = re.compile(rf"\.generation{_NUMBER}")
 _OWN_WORDS = re.compile(f"(?:{RETRIED}|{NOT_RETRIED})(.*)", re.DOTALL)
 _STOPPED_WITH_THE_RUN = re.compile("workflow shutdown with strategy|Step exceeded its deadline")
 _IMAGE = "ErrImage|ImagePull|InvalidImageName"
@@ -38,6 +41,10 @@ _CAUSES = {
     "cluster.service_account.",
     "violates PodSecurity": "{said}. Set cluster.non_root=true.",
     "exceeded quota": "{said}. Lower {key}.cpu or {key}.memory, or raise the quota.",
+    "SchedulingGated": "its queue has not admitted it. Check {key}.queue, or raise "
+    "{key}.start_timeout_seconds.",
+    "persistentvolumeclaim .* not found": "{said}. Create that claim, or correct {key}.volumes.",
+    "no PriorityClass": "{said}. Correct {key}.priority_class.",
     "Unschedulable": "no node fits its pod ({said}). Check cpu, memory, accelerator and "
     "node_selector under {key}; if a node is coming, raise {key}.start_timeout_seconds.",
     "longer than the specified deadline": "it timed out after {timeout} s. Raise "
@@ -92,8 +99,11 @@ class Workflow:
             if re.search(f"{_IMAGE}|CreateContainerConfigError", attempt.message):
                 limit = min(limit, _MISCONFIGURED_SECONDS)
             if attempt.phase == "Pending" and (now - attempt.started).total_seconds() > limit:
-                late = f"its pod did not start in {limit} s. Raise cluster.{_key(attempt)}."
-                found[attempt] = self.cause(attempt) or f"{late}start_timeout_seconds."
+                late = f"its pod did not start in {limit} s."
+                key = f"cluster.{self._key(attempt)}"
+                check = f" Check {key}.volumes." if self._pod(attempt).volumes else ""
+                advice = f"{check} If it needs longer, raise {key}.start_timeout_seconds."
+                found[attempt] = self.cause(attempt) or late + advice
         return found
 
     def testimony(self) -> Testimony:
@@ -115,15 +125,17 @@ class Workflow:
             last = self.title(self.attempts[-1]) if self.attempts else "ingest"
             cause = ending if cancelled else self._status.get("message") or ending
             failed = [Failure(step=last, cause=cause)]
-        return Testimony(failed, cancelled)
+        created = self._resource.get("metadata", {}).get("creationTimestamp")
+        submitted = datetime.fromisoformat(created).timestamp() if created else None
+        return Testimony(failed, cancelled, submitted)
 
     def cause(self, attempt: Attempt) -> str:
         """Kubernetes's words about a pod, with the key to change."""
         if "OOMKilled" in attempt.message:
-            return out_of_memory(_key(attempt))
+            return out_of_memory(self._key(attempt))
         if own := _OWN_WORDS.search(attempt.message):
             return own[1].strip()
-        pod, key = self._pod(attempt), f"cluster.{_key(attempt)}"
+        pod, key = self._pod(attempt), f"cluster.{self._key(attempt)}"
         said = " ".join(attempt.message.split()).rstrip(".")
         for pattern, advice in _CAUSES.items():
             if re.search(pattern, said):
@@ -139,8 +151,11 @@ class Workflow:
             return ""
         return f"Kubeflow's driver failed: {said}." if attempt.driver else f"{said}."
 
+    def _key(self, attempt: Attempt) -> str:
+        return self._recipe.cluster.placed_as(attempt.stage)
+
     def _pod(self, attempt: Attempt) -> Pod:
-        return self._recipe.cluster.step(_key(attempt), self._recipe.train.hosts)
+        return self._recipe.cluster.step(self._key(attempt), self._recipe.train.hosts)
 
     def _newest_attempts(self) -> list[Attempt]:
         """In the order in which they began."""
@@ -148,11 +163,13 @@ class Workflow:
         newest: dict[tuple[Any, ...], Attempt] = {}
         for node in sorted(pods, key=_moment):
             path = node["name"].removeprefix(self.name)
-            # Kubeflow's drivers of a whole DAG or loop belong to no step: they count as ingest's.
-            found = _STEP.search(path)
-            stage, number = found.groups() if found else ("ingest", None)
+            # Kubeflow's driver of a whole DAG belongs to no step, so it counts as the first one's.
+            found, group = _STEP.search(path), _GENERATION.search(path)
             if not found and "for-loop" in path:
                 continue
+            first = stages(self._recipe)[0][0] if group else "ingest"
+            stage, number = found.groups() if found else (first, None)
+            number = group[1] if group else number
             offset = None if stage in ("ingest", "watch", "report") else int(number or 1) - 1
             shard = int(item[1]) if (item := re.search(r"\((\d+):", path)) else None
             driver, phase, message = "-driver" in path, node["phase"], node.get("message", "")
@@ -167,8 +184,3 @@ class Workflow:
 
 def _moment(node: dict[str, Any], field: str = "startedAt") -> datetime:
     return datetime.fromisoformat(node[field]) if node.get(field) else datetime.now(UTC)
-
-
-def _key(attempt: Attempt) -> str:
-    """The placement that the step has."""
-    return "report" if attempt.stage == "watch" else attempt.stage

@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Kind = Literal["ingest", "watch", "collect", "train", "evaluate", "promote", "report"]
+Kind = Literal[
+    "ingest", "watch", "collect", "train", "evaluate", "promote", "generations", "report"
+]
 
 
 @commands.command()

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from sparring.hosts import protocol
+from sparring.recipe.cluster.placement import QUEUE_LABEL, mounted, with_shared_memory
 from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
@@ -35,7 +36,12 @@ def build_jobset(
 ) -> dict[str, Any]:
     name, hosts, workers = jobset_name(line, generation), recipe.train.hosts, recipe.cluster.workers
     placement = recipe.cluster.placement("train")
-    labels = {"app.kubernetes.io/name": "sparring"}
+    metadata = placement.metadata(line.name, "train")
+    labels = {"app.kubernetes.io/name": "sparring"} | metadata["labels"]
+    # Kueue admits the JobSet whole. A mesh's sidecar would outlive the worker, and stand between
+    # it and its peers.
+    metadata["labels"] = {key: value for key, value in labels.items() if key != QUEUE_LABEL}
+    metadata["labels"]["sidecar.istio.io/inject"] = "false"
     job = {
         "completionMode": "Indexed",
         "completions": hosts,
@@ -43,11 +49,7 @@ def build_jobset(
         "backoffLimit": 0,  # One worker cannot rejoin the others: all start again.
         "activeDeadlineSeconds": workers.deadline_seconds,
         "podFailurePolicy": {"rules": _pod_failure_rules()},
-        "template": {
-            # A mesh's sidecar would outlive the worker, and stand between it and its peers.
-            "metadata": {"labels": labels | {"sidecar.istio.io/inject": "false"}},
-            "spec": _pod(recipe, name, command),
-        },
+        "template": {"metadata": metadata, "spec": _pod(recipe, name, command)},
     }
     spec = {
         "replicatedJobs": [{"name": JOB, "replicas": 1, "template": {"spec": job}}],
@@ -122,6 +124,7 @@ def _pod(recipe: Recipe, name: str, command: list[str]) -> dict[str, Any]:
     sources[protocol.INDEX] = {
         "fieldRef": {"fieldPath": f"metadata.annotations['{INDEX_ANNOTATION}']"}
     }
+    volumes, mounts = mounted(with_shared_memory(placement.volumes))
     container = {
         "name": CONTAINER,
         "image": placement.image,
@@ -135,8 +138,7 @@ def _pod(recipe: Recipe, name: str, command: list[str]) -> dict[str, Any]:
         "terminationMessagePath": _TERMINATION_LOG,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        # NCCL needs more shared memory than a container's 64 MiB.
-        "volumeMounts": [{"name": "shared-memory", "mountPath": "/dev/shm"}],
+        "volumeMounts": mounts,
     }
     return {
         "restartPolicy": "Never",
@@ -148,8 +150,8 @@ def _pod(recipe: Recipe, name: str, command: list[str]) -> dict[str, Any]:
         "tolerations": placement.tolerations,
         "imagePullSecrets": [{"name": secret} for secret in cluster.pull_secrets],
         "containers": [container],
-        "volumes": [{"name": "shared-memory", "emptyDir": {"medium": "Memory"}}],
-    }
+        "volumes": volumes,
+    } | ({"priorityClassName": placement.priority_class} if placement.priority_class else {})
 
 
 def _literal(text: str) -> str:

@@ -1,6 +1,7 @@
 """Setting JAX up for a step: how many devices, and the mesh over them."""
 
 import os
+from functools import cache
 
 import jax
 import numpy as np
@@ -12,12 +13,14 @@ from sparring.recipe.batch_checks import cpu_device_count, require_divisible
 from sparring.recipe.cluster import ACCELERATOR_VARIABLE
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.training import Train
+from sparring.reporting import events
 
 DATA = "data"
 
 
 def configure(recipe: Recipe, processes: int = 1) -> None:
     """Call before the first computation. A device count in the environment wins over the recipe."""
+    _time_compilations()
     if "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", ""):
         return
     try:
@@ -26,6 +29,16 @@ def configure(recipe: Recipe, processes: int = 1) -> None:
         # A program that has already computed something keeps the devices that it has.
         if "initialized" not in str(error):
             raise
+
+
+@cache
+def _time_compilations() -> None:
+    def tell(event: str, start_time: float, end_time: float, **_: str | int) -> None:
+        if event.startswith("/jax/core/compile/") and end_time - start_time > 0.005:
+            events.emit("compiled", start=start_time, end=end_time)
+
+    jax.monitoring.register_event_time_span_listener(tell)
+    events.emit("ready", pid=os.getpid())
 
 
 def require_promised(stage: str) -> None:

@@ -7,8 +7,9 @@ from sparring.recipe.cluster import Stage
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
 
-Kind = Stage | Literal["watch"]
-"""Beside the six stages, a cluster's run has a step that watches for pods that cannot start."""
+Kind = Stage | Literal["watch", "generations"]
+"""Beside the six stages, a cluster's run has a step that watches for pods that cannot start, and
+perhaps packed steps, each of which does every stage of one generation or more."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Graph:
     def of(cls, recipe: Recipe, *, local: bool = False) -> "Graph":
         steps: list[Step] = []
 
-        def add(stage: Stage, offset: int | None = None, **inputs: tuple[str, str]) -> str:
+        def add(stage: Kind, offset: int | None = None, **inputs: tuple[str, str]) -> str:
             shards = recipe.collect.shards if stage == "collect" else 1
             pod = recipe.cluster.step(stage, recipe.train.hosts)
             steps.append(Step(stage, pod, offset, shards, inputs))
@@ -56,13 +57,18 @@ class Graph:
             small: dict[str, Any] = {
                 "cpu": report.pod.cpu and "50m",
                 "memory": report.pod.memory and "512Mi",
+                "volumes": [],
+                "queue": None,
             }
             steps.append(
                 Step("watch", replace(report.pod, **small, retries=10, timeout_seconds=None))
             )
-        for offset in range(recipe.generations):
+        for offset in range(1 if recipe.cluster.pack == "run" else recipe.generations):
             head, champion = (before, "head"), (before, "champion")
             read = {"data": ("ingest", "data")} if recipe.ingests else {}
+            if recipe.cluster.pack != "stage":
+                before = add("generations", offset, parent=head, incumbent=champion, **read)
+                continue
             if recipe.collects:
                 player = champion if recipe.collect.player == "champion" else head
                 read["episodes"] = (add("collect", offset, player=player), "episodes")
@@ -72,8 +78,21 @@ class Graph:
         return cls(steps, report)
 
 
+def packed_offsets(recipe: Recipe, offset: int) -> range:
+    """The generations of the packed step that starts at `offset`."""
+    return range(offset, recipe.generations if recipe.cluster.pack == "run" else offset + 1)
+
+
+def stages(recipe: Recipe) -> list[tuple[Stage, list[int] | list[None]]]:
+    """A generation's stages in their order, each with its shards."""
+    rest: list[tuple[Stage, Any]] = [("train", [None]), ("evaluate", [None]), ("promote", [None])]
+    return [("collect", list(range(recipe.collect.shards))), *rest] if recipe.collects else rest
+
+
 def title(recipe: Recipe, stage: str, offset: int | None, shard: int | None = None) -> str:
     """A step as people see it: `ingest`, `train 1 of 3`, `collect 1 of 3, shard 0`."""
+    if stage == "generations":
+        stage, offset = (stage, None) if recipe.cluster.pack == "run" else ("generation", offset)
     place = "" if offset is None else f" {offset + 1} of {recipe.generations}"
     several = stage == "collect" and shard is not None and recipe.collect.shards > 1
     return f"{stage}{place}{f', shard {shard}' * several}"

@@ -24,6 +24,8 @@ class Testimony:
 
     failures: Sequence[Failure] = ()
     cancelled: bool = False
+    submitted: float | None = None
+    """In seconds since the epoch."""
 
 
 def has_succeeded(line: Line, run_id: str) -> bool:

@@ -18,7 +18,7 @@ from sparring import pulse
 from sparring.errors import ConflictError, InputError, SparringError
 from sparring.gc_tuning import collect_less_often
 from sparring.loop.generation import Generation, open_generation
-from sparring.loop.graph import title
+from sparring.loop.graph import packed_offsets, stages, title
 from sparring.loop.run import Run, on_cluster
 from sparring.loop.stages.abandon import AbandonedError
 from sparring.loop.watchdog import STACK_SIGNAL
@@ -54,6 +54,15 @@ class Task:
         several = self.stage == "collect" and self.recipe.collect.shards > 1
         return f"{self.stage} {self.shard}" if several else self.stage
 
+    def unpacked(self, done: int = 0) -> list[list["Task"]]:
+        """A packed step's work, less its first `done` generations: each stage's shards."""
+        assert self.offset is not None
+        return [
+            [replace(self, stage=stage, offset=offset, shard=shard) for shard in shards]
+            for offset in packed_offsets(self.recipe, self.offset)[done:]
+            for stage, shards in stages(self.recipe)
+        ]
+
     def dumps(self) -> str:
         return json.dumps(vars(self) | {"recipe": self.recipe.to_json()})
 
@@ -65,6 +74,7 @@ class Task:
 
 def perform(task: Task) -> None:
     """Any stage but the report, in this process. Stages are imported late: some need no JAX."""
+    events.emit("ready", pid=os.getpid())
     if task.stage == "ingest":
         _ingest(task)
         return
@@ -94,7 +104,7 @@ def _work_on(task: Task, run: Run, work: Generation) -> None:
         from sparring.learner import devices
 
         devices.configure(work.recipe)
-        devices.require_promised(task.stage)
+        devices.require_promised(task.recipe.cluster.placed_as(task.stage))
     if task.stage == "collect":
         from sparring.loop.stages.collect import collect
 

@@ -223,7 +223,9 @@ class Supervisor:
         if self.stopping:
             cause = "it was told to stop."
         elif code == -signal.SIGKILL and _oom_kills() > child.oom_kills:
-            cause = out_of_memory(child.task.stage if on_cluster() else None)
+            cause = out_of_memory(
+                child.task.recipe.cluster.placed_as(child.task.stage) if on_cluster() else None
+            )
         elif code < 0:
             cause = f"killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})."
         else:

@@ -88,6 +88,26 @@ def test_each_stage_has_its_own_placement(compiled, recipe):
     assert set(tasks["train-2"]["dependencies"]) == {"promote", "collect-2"}
 
 
+def test_a_tenants_settings_make_a_pod_that_kubernetes_accepts(compiled, recipe, kube):
+    volumes = "[{path: /a, claim: a, read_only: true}, {path: /dev/shm, memory: 1Gi}]"
+    own = f"{{volumes: {volumes}, priority_class: system-node-critical, ephemeral_storage: 2Gi}}"
+    train = compiled(*recipe, f"cluster.train={own}", f"name={'x' * 62}-long")[1]["train"]
+    spec = {key: train[key] for key in ("volumes", "priorityClassName")}
+    spec |= {
+        "containers": [train["container"] | {"name": "main"}],
+        "serviceAccountName": "sparring",
+    }
+    pod = {"metadata": train["metadata"] | {"name": "trial"}, "spec": spec}
+    made = kube.request(
+        "POST", "/api/v1/namespaces/argo/pods?dryRun=All&fieldValidation=Strict", pod
+    )
+    assert made["metadata"]["labels"] == {"sparring/line": "x" * 62, "sparring/stage": "train"}
+    (container,) = made["spec"]["containers"]
+    assert container["resources"]["limits"]["ephemeral-storage"] == "2Gi"
+    assert container["volumeMounts"][0] == {"name": "volume-0", "mountPath": "/a", "readOnly": True}
+    assert made["spec"]["volumes"][1]["emptyDir"] == {"medium": "Memory", "sizeLimit": "1Gi"}
+
+
 def test_names_that_kubernetes_would_confuse_stay_apart():
     names = [object_name(line) for line in ("a-b", "a_b", "a.b", "A-b", "x" * 60, "x" * 61)]
     assert len(set(names)) == len(names)

@@ -66,6 +66,7 @@ def on_gpus():
         "cluster.train.timeout_seconds=7200",
         "cluster.retry_policy=Always",
         "cluster.non_root=true",
+        "collect.shards=2",
         "data.sources=gs://b/games",
         "cluster.pull_secrets=[registry]",
         "cluster.env.XLA_FLAGS=--flag",
@@ -80,6 +81,61 @@ def test_steps_have_readable_names(on_gpus):
     assert sorted(on_gpus) == sorted([*CHEAP, *numbered, "collect shard", "watch"])
 
 
+def test_one_shard_needs_no_loop():
+    package = compiled("collect.shards=1")
+    assert "for-loop" not in package
+    assert dict(steps_of(package))["train 2 of 2"].edges["episodes"][0] == "collect 2 of 2"
+
+
+@pytest.mark.parametrize(
+    ("pack", "names"),
+    [("generation", ["generation 1 of 2", "generation 2 of 2"]), ("run", ["generations"])],
+)
+def test_packed_steps_have_the_train_steps_placement(pack, names):
+    steps = dict(steps_of(compiled(f"cluster.pack={pack}", profile="gke-gpu")))
+    assert sorted(steps) == [*names, "ingest", "report", "watch"]
+    assert_cheap(steps["ingest"])
+    assert steps[names[-1]].container["resources"]["resourceMemoryLimit"] == "24Gi"
+    assert steps[names[-1]].edges["parent"] == (["ingest", *names][-2], "head")
+    with pytest.raises(InputError, match=r"train\.hosts is 2"):
+        compiled(f"cluster.pack={pack}", "train.hosts=2")
+
+
+def test_a_packed_run_has_one_size_for_any_number_of_generations():
+    sizes = [len(compiled("cluster.pack=run", f"generations={n}")) for n in (1, 1000)]
+    assert sizes[1] - sizes[0] < 100
+
+
+def test_labels_annotations_and_volumes_reach_their_stage():
+    volumes = "[{path: /a, claim: a}, {path: /b, config_map: b}, {path: /c, memory: 1Gi}]"
+    own = f"{{volumes: {volumes}, annotations: {{note: a b}}, queue: night}}"
+    steps = dict(steps_of(compiled("cluster.defaults.labels.team=rl", f"cluster.train={own}")))
+    train, promote = steps["train 1 of 2"].pod, steps["promote 1 of 2"].pod
+    common = {"team": "rl", "sparring/line": "go-small"}
+    assert promote["podMetadata"]["labels"] == common | {"sparring/stage": "promote"}
+    assert train["podMetadata"] == {
+        "labels": common | {"sparring/stage": "train", "kueue.x-k8s.io/queue-name": "night"},
+        "annotations": {"note": "a b", "sparring/line": "go-small"},
+    }
+    kinds = ("pvcMount", "configMapAsVolume", "emptyDirMounts")
+    assert [train[kind][0]["mountPath"] for kind in kinds] == ["/a", "/b", "/c"]
+    assert not promote.keys() & set(kinds)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "priority_class=low",
+        "ephemeral_storage=1Gi",
+        "volumes=[{path: /a, claim: a, read_only: true}]",
+        "volumes=[{path: /a, claim: a}, {path: /b, config_map: a}]",
+    ],
+)
+def test_what_kubeflow_cannot_express_is_refused_by_name(setting):
+    with pytest.raises(InputError, match=f"cluster.train.{setting.partition('=')[0]}"):
+        compiled(f"cluster.train.{setting}")
+
+
 def test_artifacts_are_typed_and_their_edges_show_the_lineage(on_gpus):
     assert on_gpus["ingest"].outputs["data"] == "system.Dataset"
     assert on_gpus["collect shard"].outputs == {"episodes": "system.Dataset"}
@@ -88,12 +144,14 @@ def test_artifacts_are_typed_and_their_edges_show_the_lineage(on_gpus):
     assert on_gpus["promote 1 of 2"].outputs["champion"] == "system.Model"
     assert set(on_gpus["report"].outputs.values()) == {"system.HTML", "system.Markdown"}
 
-    train = on_gpus["train 2 of 2"].edges
-    assert train["data"] == ("ingest", "data")
-    assert train["episodes"][0] == "collect 2 of 2"
-    assert train["parent"] == ("promote 1 of 2", "head")
+    second = on_gpus["ingest"].siblings["generation-2"]
+    assert Step(second, {}, {}, {}, on_gpus["ingest"].siblings).edges == {
+        "data": ("ingest", "data"),
+        "head": ("generation 1 of 2", "head"),
+        "champion": ("generation 1 of 2", "champion"),
+    }
+    assert on_gpus["train 2 of 2"].edges["shards"][0] == "collect 2 of 2"
     assert on_gpus["evaluate 2 of 2"].edges["challenger"] == ("train 2 of 2", "checkpoint")
-    assert on_gpus["evaluate 2 of 2"].edges["champion"] == ("promote 1 of 2", "champion")
     assert on_gpus["promote 2 of 2"].edges["verdict"] == ("evaluate 2 of 2", "verdict")
 
 
@@ -156,7 +214,7 @@ def test_the_step_that_starts_a_tpu_slice_holds_no_chip():
     steps = dict(steps_of(compiled(whole_slice, "train.hosts=4", profile="gke-tpu")))
     assert_cheap(steps["train 1 of 2"])
     assert steps["train 1 of 2"].task["retryPolicy"]["maxRetryCount"] == 5
-    collect = steps["collect shard"]
+    collect = next(step for name, step in steps.items() if name.startswith("collect"))
     assert collect.container["resources"]["accelerator"]["resourceType"] == "google.com/tpu"
     assert collect.pod["nodeSelector"]["labels"]["cloud.google.com/gke-tpu-topology"] == "2x2"
     with pytest.raises(InputError, match=r"Set train\.hosts=4"):

@@ -11,6 +11,7 @@ from sparring.loop.graph import Graph, Step
 from sparring.loop.parameters import pack
 from sparring.loop.step import GRACE_SECONDS
 from sparring.recipe.cluster import Cluster
+from sparring.recipe.cluster.placement import mounted
 from sparring.recipe.schema import Recipe
 
 STORE = "sparring/store"
@@ -60,7 +61,6 @@ def build_workflow(recipe: Recipe, store: str) -> Object:
             "secondsAfterFailure": 2 * _DAY,
             "secondsAfterCompletion": 2 * _DAY,
         },
-        podMetadata={"annotations": {LINE: recipe.name}},
         podSpecPatch=json.dumps(_pod_patch(cluster)),
         templates=[
             _dag("run", graph.steps),
@@ -134,20 +134,22 @@ def _template(step: Step, recipe: Recipe) -> Object:
         {"name": name, "valueFrom": {"secretKeyRef": secret.model_dump()}}
         for name, secret in sorted(cluster.secrets.items())
     ]
-    several = pod.accelerator and pod.accelerator.count > 1  # NCCL needs more than 64 MiB.
+    volumes, mounts = mounted(pod.volumes)
     container = _given(
         image=pod.image,
         command=["sparring", "step", step.stage],
         args=[word for name, value in options.items() for word in (f"--{name}", value)],
         env=[*_pairs({_EMPTY: ""} | values), *secrets],
         resources=_given(**pod.resources()),
-        volumeMounts=several and [{"name": "shared-memory", "mountPath": "/dev/shm"}],
+        volumeMounts=mounts,
     )
     return _given(
         name=step.stage,
         inputs=inputs and {"parameters": [{"name": name} for name in inputs]},
         container=container,
-        volumes=several and [{"name": "shared-memory", "emptyDir": {"medium": "Memory"}}],
+        metadata=pod.metadata(recipe.name, step.stage),
+        volumes=volumes,
+        priorityClassName=pod.priority_class,
         nodeSelector=pod.node_selector,
         tolerations=pod.tolerations,
         activeDeadlineSeconds=pod.timeout_seconds,

@@ -2,14 +2,16 @@
 
 import re
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kfp import compiler, dsl
 
 from sparring.backends.kubeflow.components import (
     collect,
     evaluate,
+    generations,
     ingest,
     promote,
     report,
@@ -22,6 +24,9 @@ from sparring.loop.graph import Graph, Step, title
 from sparring.loop.parameters import pack
 from sparring.recipe.schema import Recipe
 
+Sources = dict[str, tuple[str, str]]
+
+_FROM_OUTSIDE = ("head", "champion", "data")
 _COMPONENTS = {
     "ingest": ingest.ingest,
     "watch": watch.watch,
@@ -29,6 +34,7 @@ _COMPONENTS = {
     "train": train.train,
     "evaluate": evaluate.evaluate,
     "promote": promote.promote,
+    "generations": generations.generations,
     "report": report.report,
 }
 # A failed run's Workflow must last until the next night, which reads its cause. KFP keeps it 1 h.
@@ -44,8 +50,19 @@ def compile_pipeline(recipe: Recipe, store: str, *, local: bool = False) -> str:
         require_placeable(recipe)
     default_store, default_seed = store, recipe.seed
 
+    graph = Graph.of(recipe, local=local)
+    # KFP builds one pipeline at a time, so the inner ones come first.
+    inner = {
+        step.offset: _generation(recipe, local, graph, step)
+        for step in graph.steps
+        if step.stage == "promote"
+    }
+
     def pipeline(store: str = default_store, seed: int = default_seed, overrides: str = "") -> None:
-        _Builder(recipe, local, store, seed, overrides).add_run()
+        builder = _Builder(
+            recipe, local, store, recipe=pack(recipe), seed=seed, overrides=overrides
+        )
+        builder.add_run(graph, inner)
 
     config = None
     if recipe.cluster.run_timeout_seconds and not local:
@@ -73,39 +90,83 @@ def pipeline_name(recipe: Recipe) -> str:
 
 def _workflow_bytes(recipe: Recipe, spec: int) -> int:
     """The size of the finished Workflow: its spec and its compressed status."""
-    shards = recipe.collect.shards if recipe.collects else 0
-    return 60_000 + spec + recipe.generations * (24_000 + 5_500 * shards)
+    pods = sum(step.shards for step in Graph.of(recipe).steps)
+    return 60_000 + spec + pods * 6_000
+
+
+class _Standing(NamedTuple):
+    head: dsl.Model
+    champion: dsl.Model
+
+
+def _generation(recipe: Recipe, local: bool, graph: Graph, last: Step) -> tuple[Any, Sources]:
+    """A generation as a DAG, which the UI folds into one node, and where its inputs come from."""
+    steps = [step for step in graph.steps if step.offset == last.offset]
+    needed = {source for step in steps for source in step.inputs.values()}
+    sources = {name: (step, name) for step, name in sorted(needed) if name in _FROM_OUTSIDE}
+
+    def build(store: Any, **given: Any) -> Any:
+        builder = _Builder(recipe, local, store)
+        builder.outputs = {sources[name]: artifact for name, artifact in given.items()}
+        for step in steps:
+            builder.add(step)
+        return _Standing(*(builder.outputs[last.name, name] for name in _Standing._fields))
+
+    def plain(store: str, head: dsl.Model, champion: dsl.Model) -> _Standing:
+        return _Standing(*build(store, head=head, champion=champion))
+
+    def reading(store: str, head: dsl.Model, champion: dsl.Model, data: dsl.Dataset) -> _Standing:
+        return _Standing(*build(store, head=head, champion=champion, data=data))
+
+    return dsl.pipeline(reading if "data" in sources else plain, name="generation"), sources
 
 
 class _Builder:
-    def __init__(self, recipe: Recipe, local: bool, store: Any, seed: Any, overrides: Any) -> None:
-        self._recipe, self._local = recipe, local
-        self._where = {"store": store, "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
-        self._request = {"recipe": pack(recipe), "seed": seed, "overrides": overrides}
-        self._outputs: dict[tuple[str, str], Any] = {}
+    def __init__(self, recipe: Recipe, local: bool, store: Any, /, **request: Any) -> None:
+        self._recipe, self._local, self._store, self._request = recipe, local, store, request
+        self.outputs: dict[tuple[str, str], Any] = {}
 
-    def add_run(self) -> None:
-        graph = Graph.of(self._recipe, local=self._local)
-        with dsl.ExitHandler(self._add(graph.exit), name="generations"):
+    def add_run(self, graph: Graph, inner: dict[int | None, tuple[Any, Sources]]) -> None:
+        with dsl.ExitHandler(self._task(graph.exit), name="ingest and generations"):
             # KFP has no loop that carries state, so the graph has its generations unrolled.
             for step in graph.steps:
-                if step.stage != "collect":
-                    outputs = self._add(step).outputs
-                else:
-                    name = title(self._recipe, step.stage, step.offset)
-                    with dsl.ParallelFor(list(range(step.shards)), name=name) as shard:
-                        task = self._add(step, shard=shard).set_display_name("collect shard")
-                    outputs = {"episodes": dsl.Collected(task.outputs["episodes"])}
-                self._outputs |= {(step.name, name): made for name, made in outputs.items()}
+                if step.offset not in inner:
+                    self.add(step)
+                elif step.stage == "promote":
+                    generation, sources = inner[step.offset]
+                    task = generation(store=self._store, **self._edges(sources))
+                    self._made(step, self._named(task, "generation", step).outputs)
 
-    def _add(self, step: Step, **more: Any) -> dsl.PipelineTask:
+    def add(self, step: Step) -> None:
+        if step.stage != "collect":
+            self._made(step, self._task(step).outputs)
+        elif step.shards == 1:  # A loop would cost two more pods.
+            self._made(step, self._task(step, shard=0).outputs)
+        else:
+            name = title(self._recipe, step.stage, step.offset)
+            with dsl.ParallelFor(list(range(step.shards)), name=name) as shard:
+                task = self._task(step, shard=shard).set_display_name("collect shard")
+            self._made(step, {"episodes": dsl.Collected(task.outputs["episodes"])})
+
+    def _task(self, step: Step, **more: Any) -> dsl.PipelineTask:
         given = self._request if step.offset is None else {"offset": step.offset}
-        edges = {name: self._outputs[source] for name, source in step.inputs.items()}
-        task = _COMPONENTS[step.stage](**self._where, **given, **edges, **more)
+        edges = self._edges(step.inputs)
+        if "episodes" in edges and self._recipe.collect.shards > 1:
+            edges["shards"] = edges.pop("episodes")
+        where = {"store": self._store, "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
+        task = _COMPONENTS[step.stage](**where, **given, **edges, **more)
         task.container_spec.command[-1] = _QUIET + task.container_spec.command[-1]
-        # KFP's cache would answer tonight's run with last night's; the store knows what is done.
-        task.set_display_name(title(self._recipe, step.stage, step.offset))
-        task.set_caching_options(False)
         if not self._local:
-            place(task, step.pod, self._recipe)
-        return task
+            place(task, step, self._recipe)
+        return self._named(task, step.stage, step)
+
+    def _named(self, task: dsl.PipelineTask, what: str, step: Step) -> dsl.PipelineTask:
+        # KFP's cache would answer tonight's run with last night's; the store knows what is done.
+        task.set_caching_options(False)
+        return task.set_display_name(title(self._recipe, what, step.offset))
+
+    def _edges(self, sources: Sources) -> dict[str, Any]:
+        return {name: self.outputs[source] for name, source in sources.items()}
+
+    def _made(self, step: Step, outputs: Mapping[str, Any]) -> None:
+        self.outputs |= {(step.name, name): made for name, made in outputs.items()}

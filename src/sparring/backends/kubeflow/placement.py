@@ -3,7 +3,8 @@
 from kfp import kubernetes
 from kfp.dsl import PipelineTask
 
-from sparring.backends.workflow import LINE
+from sparring.errors import InputError
+from sparring.loop.graph import Step
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
 
@@ -13,9 +14,23 @@ _FIRST_RETRY_AFTER = "10s"
 _RETRY_WITHIN = "30d"
 
 
-def place(task: PipelineTask, pod: Pod, recipe: Recipe) -> None:
-    cluster = recipe.cluster
-    kubernetes.add_pod_annotation(task, LINE, recipe.name)
+def place(task: PipelineTask, step: Step, recipe: Recipe) -> None:
+    cluster, pod = recipe.cluster, step.pod
+    _require_expressible(pod, f"cluster.{cluster.placed_as(step.stage)}")
+    metadata = pod.metadata(recipe.name, step.stage)
+    for key, value in metadata["labels"].items():
+        kubernetes.add_pod_label(task, key, value)
+    for key, value in metadata["annotations"].items():
+        kubernetes.add_pod_annotation(task, key, value)
+    for number, volume in enumerate(pod.volumes):
+        if volume.claim:
+            kubernetes.mount_pvc(task, volume.claim, volume.path)
+        elif volume.config_map:
+            kubernetes.use_config_map_as_volume(task, volume.config_map, volume.path)
+        else:
+            kubernetes.empty_dir_mount(
+                task, f"memory-{number}", volume.path, "Memory", volume.memory
+            )
     task.set_container_image(pod.image)
     if pod.cpu:
         task.set_cpu_request(pod.cpu)
@@ -24,8 +39,6 @@ def place(task: PipelineTask, pod: Pod, recipe: Recipe) -> None:
     if pod.accelerator:
         task.set_accelerator_type(pod.accelerator.resource)
         task.set_accelerator_limit(pod.accelerator.count)
-        if pod.accelerator.count > 1:  # NCCL needs more than a container's 64 MiB.
-            kubernetes.empty_dir_mount(task, "shared-memory", "/dev/shm", medium="Memory")
     if cluster.non_root:
         kubernetes.set_security_context(task, run_as_non_root=True)
     # Also for 0: a task that names no limit gets the cluster's.
@@ -46,3 +59,18 @@ def place(task: PipelineTask, pod: Pod, recipe: Recipe) -> None:
         task.set_env_variable(name, value)
     for name, secret in sorted(cluster.secrets.items()):
         kubernetes.use_secret_as_env(task, secret.name, {secret.key: name}, secret.optional)
+
+
+def _require_expressible(pod: Pod, key: str) -> None:
+    names = [name for volume in pod.volumes if (name := volume.claim or volume.config_map)]
+    lacking = {
+        "priority_class": pod.priority_class,
+        "ephemeral_storage": pod.ephemeral_storage,
+        "volumes with read_only": any(volume.read_only for volume in pod.volumes),
+        "volumes with one name twice": len(set(names)) < len(names),
+    }
+    if name := next((name for name, wanted in lacking.items() if wanted), None):
+        raise InputError(
+            f"Kubeflow Pipelines cannot express {key}.{name}. Remove it there or from "
+            "cluster.defaults, or use --backend argo."
+        )

@@ -28,6 +28,18 @@ def origins_markdown(line: Line, datasets: Sequence[Manifest]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def ancestry_markdown(line: Line, champion: int) -> str:
+    """Which runs trained the champion and its parent. The latter's summary leads further back."""
+    rows = [("champion", line.manifest(champion, "train"))]
+    if parent := line.manifest(champion, "plan").summary["parent"]:
+        rows.append(("its parent", line.store.manifest(parent)))
+    lines = ["| Model | Trained in run |", "| --- | --- |"]
+    lines += [
+        f"| {role}, `{made.line}@{made.generation}` | {_run_link(made)} |" for role, made in rows
+    ]
+    return "\n".join(lines) + "\n"
+
+
 def _run_link(manifest: Manifest) -> str:
     if manifest.image is None:
         return f"`{manifest.run_id}`, a local run"

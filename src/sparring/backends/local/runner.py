@@ -1,7 +1,9 @@
 """Running a recipe's graph on this machine."""
 
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from sparring.loop.outcome import Testimony
 from sparring.loop.stages.ingest import preflight
 from sparring.loop.step import Task
 from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
+from sparring.loop.timing import Clock
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.retry import retrying
@@ -50,16 +53,17 @@ def run_recipe(
             space.processes.close()
             news = run_pipeline(recipe, store.uri, space.folder, space.environment, listen)
         else:
-            with supervising(space.processes, listen) as supervisor:
-                news = _run(supervisor, recipe, store.uri)
+            report = Task("report", store.uri, str(uuid.uuid4()), recipe)
+            clock = Clock(store.uri, report.run_id, listen, time.time())
+            with supervising(space.processes, clock) as supervisor:
+                news = _run(supervisor, report)
     except (StepError, TerminatedError) as error:
         raise _explain(error, space.folder / "steps.log") from error
     return line_status(Line(store, recipe.name)) | {key: news[key] for key in ("run_id", "report")}
 
 
-def _run(supervisor: Supervisor, recipe: Recipe, store: str) -> dict[str, Any]:
-    report = Task("report", store, str(uuid.uuid4()), recipe)
-    line, run_id = line_of(report), report.run_id
+def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
+    line, run_id, recipe = line_of(report), report.run_id, report.recipe
     if open_runs(line):
         from sparring.loop.stages.report import finish_earlier_runs
 
@@ -77,9 +81,11 @@ def _run(supervisor: Supervisor, recipe: Recipe, store: str) -> dict[str, Any]:
     )
     try:
         for step in Graph.of(recipe, local=True).steps:
+            task = replace(report, stage=step.stage, offset=step.offset)
             shards = range(step.shards) if step.stage == "collect" else [None]
-            tasks = [Task(step.stage, store, run_id, recipe, step.offset, each) for each in shards]
-            after_hangs(supervisor.run, tasks)
+            own = [[replace(task, shard=shard) for shard in shards]]
+            for tasks in task.unpacked() if step.stage == "generations" else own:
+                after_hangs(supervisor.run, tasks)
     except SparringError as error:
         stopped = Testimony(cancelled=supervisor.stopping)
         try:

@@ -6,6 +6,7 @@ from typing import Any
 
 from sparring.arena.stall import rejections_in_a_row
 from sparring.errors import SparringError
+from sparring.loop import timing
 from sparring.loop.outcome import Testimony, judge
 from sparring.loop.run import RunRecord, provenance
 from sparring.recipe.schema import Recipe
@@ -50,6 +51,7 @@ def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = Non
         if earlier and (outcome := line.store.find_sound(earlier)):
             return _pages(line, _news(line, outcome))  # This step's retry.
         news = judge(line, run_id, activity, seen or Testimony())
+        news |= timing.split(line.store, run_id, seen.submitted if seen else None)
         finished = _record(line, recipe, run_id, news)
         succeeded = news["state"] == "succeeded"
         if succeeded and recipe.retention.keep_generations:
@@ -74,6 +76,7 @@ def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = Non
     if news.get("stalled") and news["generations"]:
         _tell(recipe, "stall", news)
     clear_activity(line, run_id)
+    timing.forget(line.store, run_id)
     if succeeded:
         line.store.objects.delete(RunRecord.key(run_id))
     return finished
@@ -151,7 +154,7 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
 def _pages(line: Line, news: dict[str, Any]) -> Finished:
     if not _registry(line):
         return Finished(news)
-    return Finished(news, render_report(line), summary_markdown(line))
+    return Finished(news, render_report(line, news), summary_markdown(line))
 
 
 def _news(line: Line, outcome: Manifest) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def _memory(value: object) -> str:
     size = int(Decimal(found[1]) * _BYTES[found[2]]) if found else 0
     # A bare `16` means 16 bytes and `512m` half a byte: both are slips.
     if not found or size < _BYTES["Mi"]:
-        raise ValueError("expected an amount of memory with its unit, such as 16Gi or 512Mi")
+        raise ValueError("expected an amount with its unit, such as 16Gi or 512Mi")
     if "." in found[1] or found[2] == "k":  # KFP takes neither fractions nor this unit.
         return f"{-(-size // _BYTES['Mi'])}Mi"
     return str(value)
@@ -67,6 +67,10 @@ LabelKey = Annotated[
 ]
 LabelValue = Annotated[
     Text, _matching(f"({_WORD})?", "at most 63 letters, digits, '-', '_' and '.'")
+]
+MountPath = Annotated[str, _matching(r"(/[-\w.]+)+", "an absolute path, such as /data")]
+Annotation = Annotated[
+    Text, _matching(r"(?s)(?!.*\{\{).*", "text without `{{`, which Argo would expand", 4096)
 ]
 Image = Annotated[
     str, _matching(_IMAGE, "an image, as REGISTRY/NAME:TAG or REGISTRY/NAME@sha256:DIGEST", 512)

@@ -2,12 +2,21 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from sparring.recipe.base import SettingError, Settings
-from sparring.recipe.cluster.names import Cpu, Image, LabelKey, LabelValue, Memory
+from sparring.recipe.cluster.names import (
+    Annotation,
+    Cpu,
+    Image,
+    LabelKey,
+    LabelValue,
+    Memory,
+    MountPath,
+    ObjectName,
+)
 
 Provider = Literal["generic", "gke", "eks", "aks"]
 
@@ -17,6 +26,7 @@ _NVIDIA_GPU = "nvidia.com/gpu.product"
 _TPU = "cloud.google.com/gke-tpu-accelerator"
 _TPU_TOPOLOGY = "cloud.google.com/gke-tpu-topology"
 
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 ACCELERATOR_KEYS = frozenset({*_RESOURCES.values(), _GKE_GPU, _NVIDIA_GPU, _TPU, _TPU_TOPOLOGY})
 """The labels and taints that mark a pool of accelerators."""
 SPOT_LABELS = {
@@ -80,6 +90,35 @@ class Accelerator(Settings):
         return {_GKE_GPU if provider == "gke" else _NVIDIA_GPU: self.type}
 
 
+class Volume(Settings):
+    path: MountPath
+    claim: ObjectName | None = None
+    config_map: ObjectName | None = None
+    memory: Memory | None = None
+    read_only: bool = False
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if sum(map(bool, (self.claim, self.config_map, self.memory))) != 1:
+            raise SettingError("path", "a volume needs one of claim, config_map and memory")
+        return self
+
+    def source(self) -> dict[str, Any]:
+        if self.claim:
+            return {"persistentVolumeClaim": {"claimName": self.claim}}
+        if self.config_map:
+            return {"configMap": {"name": self.config_map}}
+        return {
+            "emptyDir": {"medium": "Memory"} | ({"sizeLimit": self.memory} if self.memory else {})
+        }
+
+
+def with_shared_memory(volumes: list[Volume]) -> list[Volume]:
+    """NCCL needs more of it than a container's 64 MiB."""
+    given = any(volume.path == "/dev/shm" for volume in volumes)
+    return volumes if given else [*volumes, Volume.model_construct(path="/dev/shm")]
+
+
 class Placement(Settings):
     """One stage's wishes. A key that is left out takes its value from `cluster.defaults`."""
 
@@ -102,6 +141,25 @@ class Placement(Settings):
     """How long one attempt may take."""
     start_timeout_seconds: PositiveInt | None = None
     """How long a pod may wait to start before the run fails; by default an hour."""
+    labels: dict[LabelKey, LabelValue] | None = None
+    """Beside `sparring/line` and `sparring/stage`, which every step's pod has."""
+    annotations: dict[LabelKey, Annotation] | None = None
+    volumes: list[Volume] | None = None
+    """Each has `path` and a `claim` (perhaps `read_only`), a `config_map` or a size of `memory`."""
+    ephemeral_storage: Memory | None = None
+    """The request and the limit."""
+    priority_class: ObjectName | None = None
+    queue: LabelValue | None = None
+    """A Kueue LocalQueue."""
+
+    @model_validator(mode="after")
+    def _can_be_told_apart(self) -> Self:
+        for key in ("labels", "annotations"):
+            if any(name.startswith("sparring/") for name in getattr(self, key) or {}):
+                raise SettingError(key, "keys that start with sparring/ are Sparring's own")
+        if len({volume.path for volume in self.volumes or []}) < len(self.volumes or []):
+            raise SettingError("volumes", "two volumes have the same path")
+        return self
 
     def over(self, defaults: "Placement") -> "Placement":
         return defaults.model_copy(update={key: value for key, value in self if value is not None})
@@ -121,10 +179,34 @@ class Pod:
     retries: int
     timeout_seconds: int | None
     start_timeout_seconds: int
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    volumes: list[Volume]
+    ephemeral_storage: str | None
+    priority_class: str | None
+    queue: str | None
+
+    def metadata(self, line: str, stage: str) -> dict[str, dict[str, str]]:
+        """A label may be too short for the line's name, so an annotation has it too."""
+        own = {"sparring/line": line[:63].strip("._-"), "sparring/stage": stage}
+        return {
+            "labels": self.labels | own | ({QUEUE_LABEL: self.queue} if self.queue else {}),
+            "annotations": self.annotations | {"sparring/line": line},
+        }
 
     def resources(self) -> dict[str, dict[str, str]]:
         """A container's `resources`."""
-        limits = {"memory": self.memory} if self.memory else {}
+        amounts = {"memory": self.memory, "ephemeral-storage": self.ephemeral_storage}
+        limits = {name: amount for name, amount in amounts.items() if amount}
         if self.accelerator:
             limits[self.accelerator.resource] = str(self.accelerator.count)
         return {"requests": ({"cpu": self.cpu} if self.cpu else {}) | limits, "limits": limits}
+
+
+def mounted(volumes: list[Volume]) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """A pod's `volumes`, and its container's `volumeMounts`."""
+    named = {f"volume-{number}": volume for number, volume in enumerate(volumes)}
+    return [{"name": name} | volume.source() for name, volume in named.items()], [
+        {"name": name, "mountPath": volume.path, "readOnly": volume.read_only}
+        for name, volume in named.items()
+    ]

@@ -22,6 +22,7 @@ from sparring.recipe.cluster.placement import (
     Pod,
     Provider,
     Toleration,
+    with_shared_memory,
 )
 from sparring.version import release
 
@@ -102,6 +103,10 @@ class Cluster(Settings):
     """Ends a run, even one of which no pod can start."""
     non_root: bool = False
     """Declares that the images do not run as root, as Pod Security's `restricted` demands."""
+    pack: Literal["stage", "generation", "run"] = "stage"
+    """How much of a run shares one pod."""
+    compilation_cache_mb: NonNegativeInt = 256
+    """The most that each stage keeps in the store of what JAX has compiled. 0 keeps nothing."""
     defaults: Placement = Placement()
     ingest: Placement = Placement()
     collect: Placement = Placement()
@@ -167,12 +172,17 @@ class Cluster(Settings):
                 raise SettingError(key, f"{IMAGE_VARIABLE} is set from the step's image; remove it")
         return self
 
+    def placed_as(self, stage: str) -> str:
+        """The stage under which a step's placement is set."""
+        packed = self.pack != "stage" and stage not in ("ingest", "watch", "report")
+        return "train" if packed else "report" if stage == "watch" else stage
+
     def image_of(self, stage: Stage) -> str | None:
-        return getattr(self, stage).image or self.defaults.image or self.image
+        return getattr(self, self.placed_as(stage)).image or self.defaults.image or self.image
 
     def placement(self, stage: str) -> Pod:
         """The pod that does a stage's work. On many hosts, `train` gives each worker's."""
-        return self._pod(getattr(self, stage))
+        return self._pod(getattr(self, self.placed_as(stage)))
 
     def step(self, stage: str, hosts: int) -> Pod:
         """The pod of a pipeline step, when training takes `hosts` hosts."""
@@ -198,6 +208,8 @@ class Cluster(Settings):
         env = self.env | {IMAGE_VARIABLE: image}
         if wanted.accelerator:
             env[ACCELERATOR_VARIABLE] = f"{wanted.accelerator.kind}:{wanted.accelerator.count}"
+        volumes = wanted.volumes or []
+        several = wanted.accelerator and wanted.accelerator.count > 1
         return Pod(
             image=image,
             cpu=wanted.cpu,
@@ -209,4 +221,10 @@ class Cluster(Settings):
             retries=_DEFAULT_RETRIES if wanted.retries is None else wanted.retries,
             timeout_seconds=wanted.timeout_seconds,
             start_timeout_seconds=wanted.start_timeout_seconds or _DEFAULT_START_SECONDS,
+            labels=wanted.labels or {},
+            annotations=wanted.annotations or {},
+            volumes=with_shared_memory(volumes) if several else volumes,
+            ephemeral_storage=wanted.ephemeral_storage,
+            priority_class=wanted.priority_class,
+            queue=wanted.queue,
         )

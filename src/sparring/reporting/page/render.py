@@ -14,12 +14,15 @@ from sparring.reporting.page import figures
 from sparring.reporting.page.line_summary import LineSummary
 from sparring.store.line import Line
 from sparring.store.lineage import trace
+from sparring.store.outcomes import last_outcome
 
 _ANCESTORS = 30
 _HIDDEN = "(hidden)"
 
 
-def render_report(line: Line) -> str:
+def render_report(line: Line, run: dict[str, Any] | None = None) -> str:
+    """`run` is the outcome of a run that is being reported on; by default, the last one stored."""
+    run = run or (outcome.summary if (outcome := last_outcome(line)) else {})
     summary = LineSummary(line)
     style, script = _asset("report.css"), _asset("report.js")
     lineage = None
@@ -36,6 +39,7 @@ def render_report(line: Line) -> str:
             cross=figures.cross_table(summary),
             times=figures.time_chart(summary),
             seconds=figures.stage_seconds(summary),
+            run=run,
             replay=summary.replay(),
             lineage=lineage,
             recipe=dump_yaml(_shareable(summary.recipe)),

@@ -15,7 +15,8 @@ def train(
     checkpoint: Output[Model],
     metrics: Output[Metrics],
     data: Input[Dataset] = None,  # type: ignore[assignment, unused-ignore]
-    episodes: Input[list[Dataset]] = None,  # type: ignore[assignment, unused-ignore]
+    episodes: Input[Dataset] = None,  # type: ignore[assignment, unused-ignore]
+    shards: Input[list[Dataset]] = None,  # type: ignore[assignment, unused-ignore]
 ) -> None:
     """Trains the head further."""
     from sparring.backends.kubeflow import steps

@@ -1,0 +1,120 @@
+"""Where a run's time went. Supervisors keep timesheets in the store, and the report sums them."""
+
+import time
+import uuid
+from collections.abc import Iterable
+from typing import Any
+
+from sparring.errors import SparringError
+from sparring.reporting import events
+from sparring.store.outcomes import HEARTBEAT_SECONDS
+from sparring.store.records.checksummed_json import Document, seal, unseal
+from sparring.store.store import Store
+
+Span = tuple[float, float]
+"""From and to, in seconds since the epoch."""
+
+
+class Timesheet(Document):
+    alive: Span
+    busy: list[Span]
+    """From when a step's libraries were loaded to its end."""
+    compiling: list[Span]
+    accelerators: int
+
+
+class Clock:
+    """Passes events on to `listen`, and keeps the timesheet of the supervisor that sends them."""
+
+    def __init__(
+        self, store: str, run_id: str, listen: events.Listener, began: float, accelerators: int = 0
+    ) -> None:
+        self._store, self._key = store, f"{_sheets(run_id)}{uuid.uuid4().hex}.json"
+        self._listen, self._began, self.accelerators = listen, began, accelerators
+        self._processes: dict[str, int] = {}
+        self._ready: dict[int, float] = {}
+        self._busy: list[Span] = []
+        self._compiling: list[Span] = []
+        self._written = time.time()
+
+    def __call__(self, event: events.Event) -> None:
+        now, kind, reporting = time.time(), event["event"], event.get("step") == "report"
+        if kind == "ready":
+            self._ready[event["pid"]] = now
+        elif kind == "compiled":
+            self._compiling.append((event["start"], event["end"]))
+        elif reporting:
+            if kind == "start":  # Nothing later, since the report removes the timesheets.
+                self._write(now)
+        elif kind == "start":
+            self._processes[event["step"]] = event["pid"]
+        elif kind in ("end", "failure"):
+            if since := self._ready.pop(self._processes.get(event["step"], 0), None):
+                self._busy.append((since, now))
+            self._write(now)
+        elif kind == "progress" and now - self._written > HEARTBEAT_SECONDS:
+            self._write(now)
+        self._listen(event)
+
+    def _write(self, now: float) -> None:
+        self._written, self._compiling = now, merged(self._compiling)
+        sheet = Timesheet(
+            alive=(self._began, now),
+            busy=[*self._busy, *((since, now) for since in self._ready.values())],
+            compiling=self._compiling,
+            accelerators=self.accelerators,
+        )
+        try:
+            Store.open(self._store).objects.put(self._key, seal(sheet))
+        except SparringError as error:
+            events.warn(f"This step's times will be missing from the report: {error}")
+
+
+def split(store: Store, run_id: str, submitted: float | None) -> dict[str, Any]:
+    """`seconds`, which add up to the run's length, and `accelerator_hours`. Empty if unknown."""
+    objects, sheets = store.objects, []
+    for info in objects.list(_sheets(run_id)):
+        try:
+            sheets.append(unseal(objects.read(info.key)[0], Timesheet, objects.location(info.key)))
+        except SparringError as error:
+            events.warn(f"A step's times are missing from the report: {error}")
+    if not sheets:
+        return {}
+    alive = merged(sheet.alive for sheet in sheets)
+    compiling = [span for sheet in sheets for span in sheet.compiling]
+    busy = _length([*compiling, *(span for sheet in sheets for span in sheet.busy)])
+    seconds = {
+        "waiting": alive[-1][1] - min(alive[0][0], submitted or alive[0][0]) - _length(alive),
+        "starting": _length(alive) - busy,
+        "compiling": _length(compiling),
+        "working": busy - _length(compiling),
+    }
+    held = sum(sheet.accelerators * _length([sheet.alive]) for sheet in sheets)
+    return {
+        "seconds": {name: round(max(value, 0.0), 1) for name, value in seconds.items()},
+        "accelerator_hours": round(held / 3600, 4),
+    }
+
+
+def forget(store: Store, run_id: str) -> None:
+    for info in list(store.objects.list(_sheets(run_id))):
+        store.objects.delete(info.key)
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """Steps that run side by side count once."""
+    union: list[Span] = []
+    for start, end in sorted(spans):
+        if union and start <= union[-1][1]:
+            union[-1] = (union[-1][0], max(end, union[-1][1]))
+        else:
+            union.append((start, end))
+    return union
+
+
+def _length(spans: Iterable[Span]) -> float:
+    return sum(end - start for start, end in merged(spans))
+
+
+def _sheets(run_id: str) -> str:
+    return f"runs/{run_id}.times/"
