@@ -65,11 +65,13 @@ def test_a_second_run_continues_the_line_and_ingests_what_is_new(place, first_ru
 
 
 @pytest.mark.slow
-def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, tmp_path):
+@pytest.mark.parametrize("pack", ["stage", "run"])
+def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, tmp_path, pack):
     (tmp_path / "games").mkdir()
     for name in ("mine.yaml", "games/one.sgf", "games/bad.sgf"):
         shutil.copy(place / name, tmp_path / name)
-    compiled = sparring("run", "mine.yaml", "--smoke", "--backend", "kfp-local", cwd=tmp_path)
+    arguments = ["mine.yaml", f"cluster.pack={pack}", "--smoke", "--backend", "kfp-local"]
+    compiled = sparring("run", *arguments, cwd=tmp_path)
     assert len(compiled.stdout.splitlines()) == len(first_run.stdout.splitlines())
     assert compiled.stderr.count("\n") == first_run.stderr.count("\n")
     native, on_kfp = (sparring_json("status", "mine-smoke", cwd=each) for each in (place, tmp_path))
@@ -78,6 +80,7 @@ def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, t
             row[key] for row in native["generations"][:2]
         ]
     assert on_kfp["last_run"]["state"] == "succeeded"
+    assert on_kfp["last_run"]["seconds"]["working"] > 0
 
 
 def test_max_age(place, first_run):
