@@ -6,38 +6,22 @@ A method's table omits what it inherits unchanged from `shared`. The meaning is 
 docstring, whose links start from docs/. A nested section with a docstring is one row.
 """
 
-import ast
-import inspect
-import itertools
 import pkgutil
 import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 
 import yaml
 from pydantic_core import to_jsonable_python
 
 from sparring.recipe.base import Settings
+from sparring.recipe.json_schema import docstrings
 from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
 
 DOCS = Path(__file__).parent
 _TABLE = re.compile(r"(<!-- keys (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-@cache
-def _docstrings(section: type) -> dict[str, str]:
-    """Of the fields. One that overrides another without a docstring keeps the other's."""
-    if section is Settings or not issubclass(section, Settings):
-        return {}
-    body = ast.parse(inspect.getsource(section)).body[0].body
-    return _docstrings(section.__base__) | {
-        field.target.id: " ".join(after.value.value.split())
-        for field, after in itertools.pairwise(body)
-        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
-    }
 
 
 def _shown(default: object) -> str:
@@ -52,7 +36,7 @@ def _rows(section: type[Settings], values: Settings | None, prefix: str) -> Iter
     """The key, default and meaning of each field, and of those in nested sections."""
     for name, info in section.model_fields.items():
         key, field = prefix + name, FieldType.of(info.annotation)
-        meaning = _docstrings(section).get(name, "")
+        meaning = docstrings(section).get(name, "")
         default = getattr(values, name, info.default)
         if field.choices and not all(f"`{choice}`" in meaning for choice in field.choices):
             meaning = f"{', '.join(f'`{choice}`' for choice in field.choices)}. {meaning}".strip()

@@ -13,6 +13,7 @@ from sparring.loop.generation import Generation, open_generation, write_plan
 from sparring.loop.run import Run
 from sparring.loop.stages.evaluate import evaluate
 from sparring.loop.stages.promote import promote
+from sparring.methods.base import Method
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting.page import replays
@@ -54,11 +55,9 @@ class DialRecipe(Recipe):
     judge: Literal["match", "episode", "metric"] = "match"
 
 
-class DialMethod:
+class DialMethod(Method):
     referees_built = 0
-
-    def __init__(self, recipe):
-        self.recipe = recipe
+    initial_state = trainer = policy = None
 
     def referee(self, experience):
         DialMethod.referees_built += 1

@@ -2,22 +2,53 @@
 
 import os
 import sys
+from typing import Annotated
 
 import typer
 
-from sparring.cli import cluster, data, export, history, playing, recipes, report, running, status
+from sparring.cli import (
+    cluster,
+    data,
+    export,
+    history,
+    playing,
+    projects,
+    recipes,
+    report,
+    running,
+    status,
+)
 from sparring.errors import SparringError
 from sparring.gc_tuning import collect_less_often
 
 app = typer.Typer(
     help="Continuous reinforcement-learning training on Kubeflow Pipelines and Argo.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (recipes, running, status, data, playing, history, report, export, cluster):
+for module in (projects, recipes, running, status, data, playing, history, report, export, cluster):
     app.add_typer(module.commands)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from sparring.version import code_version
+
+        print(f"sparring {code_version()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

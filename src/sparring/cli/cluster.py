@@ -66,7 +66,7 @@ def compile_recipe(
     recipe, uri = _load(source, overrides, profile, store, smoke, backend=backend)
     if output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the recipe itself. Name another file with -o.")
-    spec = backend_of(recipe.cluster).compile(recipe, uri).encode()
+    spec = backend_of(recipe.cluster).compile(_with_stored_code(recipe, uri), uri).encode()
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_bytes(spec)
@@ -96,7 +96,7 @@ def submit(
     recipe, uri = _load(
         source, overrides, profile, store, smoke, backend=backend, namespace=namespace
     )
-    compiled, server = _prepare(recipe, uri, host)
+    recipe, compiled, server = _prepare(recipe, uri, host)
     submission = server.submit(recipe, uri, compiled)
     started = f"Started '{submission.name}' from {submission.version}:\n{submission.url}"
     if not wait:
@@ -150,7 +150,7 @@ def create(
     recipe, uri = _load(
         source, overrides, profile, store, smoke, backend=backend, namespace=namespace
     )
-    compiled, server = _prepare(recipe, uri, host)
+    recipe, compiled, server = _prepare(recipe, uri, host)
     server.require_schedulable(recipe.name, uri)
     created, outcome = server.schedule(recipe, uri, compiled, expression)
     row = _row(created) | {"outcome": outcome}
@@ -272,14 +272,31 @@ def _load(
     return recipe, choose_store(store, recipe.store)
 
 
-def _prepare(recipe: "Recipe", store: str, host: str | None) -> tuple[str, "Backend"]:
+def _prepare(recipe: "Recipe", store: str, host: str | None) -> tuple["Recipe", str, "Backend"]:
     """Everything that can be refused here is refused before the server is contacted."""
     from sparring.backends.base import backend_of
     from sparring.backends.findings import require_fit
 
     require_fit(recipe, store)
-    backend = backend_of(recipe.cluster)
-    return backend.compile(recipe, store), backend(recipe.cluster, host)
+    recipe, backend = _with_stored_code(recipe, store), backend_of(recipe.cluster)
+    return recipe, backend.compile(recipe, store), backend(recipe.cluster, host)
+
+
+def _with_stored_code(recipe: "Recipe", store: str) -> "Recipe":
+    """Pods cannot see this machine's folders, so a pipeline names the code's copy in the store."""
+    from sparring.backends.findings import private_endpoint
+    from sparring.store.code import with_stored_code
+    from sparring.store.store import Store
+
+    if recipe.code is None:
+        return recipe
+    if endpoint := private_endpoint(store, recipe.cluster):
+        raise InputError(
+            f"code: {recipe.code} must be copied to {store}. Pods reach that at {endpoint}, and "
+            "this machine has no endpoint. Forward that service's port, and set AWS_ENDPOINT_URL "
+            "and its keys here."
+        )
+    return with_stored_code(recipe, Store.open(store))
 
 
 def _cluster(profile: str | None, **flags: str | None) -> "Cluster":

@@ -1,5 +1,6 @@
 """Options and output that all commands share. Commands import what is slow when they run."""
 
+import glob
 import json
 import os
 from collections.abc import Callable
@@ -12,16 +13,48 @@ if TYPE_CHECKING:
 
     from sparring.store.store import Store
 
+
+def _complete_recipe(incomplete: str) -> list[str]:
+    from sparring.recipe.loading import builtin_recipes
+
+    start = glob.escape(incomplete)
+    found = glob.glob(f"{start}*") + glob.glob(f"{start}*/*")  # noqa: PTH207 (it keeps `./`)
+    return [*builtin_recipes(), *sorted(name for name in found if name.endswith((".yaml", ".yml")))]
+
+
+def _complete_line(context: typer.Context) -> list[str]:
+    """Only from a folder: a key press contacts nothing."""
+    from sparring.store.objects.uris import is_bucket
+    from sparring.store.store import choose_store
+
+    store = choose_store(context.params.get("store"))
+    return [] if is_bucket(store) else open_store(store).line_names()
+
+
 RecipeArgument = Annotated[
-    str, typer.Argument(metavar="RECIPE", help="A YAML file, or the name of a built-in recipe.")
+    str,
+    typer.Argument(
+        metavar="RECIPE",
+        help="A YAML file, or the name of a built-in recipe.",
+        autocompletion=_complete_recipe,
+    ),
 ]
 OverridesArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=200.")
 ]
-LineArgument = Annotated[str, typer.Argument(metavar="LINE", help="A recipe's name in the store.")]
+LineArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="LINE", help="A recipe's name in the store.", autocompletion=_complete_line
+    ),
+]
 ReferenceArgument = Annotated[
     str,
-    typer.Argument(metavar="REFERENCE", help="LINE, LINE@champion, LINE@latest or LINE@7."),
+    typer.Argument(
+        metavar="REFERENCE",
+        help="LINE, LINE@champion, LINE@latest or LINE@7.",
+        autocompletion=_complete_line,
+    ),
 ]
 StoreOption = Annotated[
     str | None,

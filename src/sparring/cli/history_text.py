@@ -106,7 +106,9 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
     replay = _ranges(own["replay"])
     return [
         ["parameters", own["params_sha256"]],
-        ["parent", own["parent"] or "none: untrained"],
+        ["parent", own["parent"] or f"none: {'imported' if own['imported'] else 'untrained'}"],
+        ["imported", own["imported"] and "from {origin} by {who}".format(**own["imported"])],
+        ["your code", own["code"]],
         ["verdict", f"{_verdict(own)}: {own['reason']}"],
         ["scores", ", ".join(f"{name} {score:.3g}" for name, score in own["scores"].items())],
         ["collected", own["collector"] and f"{own['episodes']:,} episodes by {own['collector']}"],

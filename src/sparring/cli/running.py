@@ -1,6 +1,7 @@
 """Running here: run, step, bench, abandon."""
 
 import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -45,11 +46,15 @@ def run(
     from sparring.backends.local.workspace import workspace
 
     with workspace() as space:
-        from sparring.backends.local.runner import run_recipe
-        from sparring.cli.live import LiveRun
         from sparring.recipe.loading import load_recipe
 
         recipe = load_recipe(source, overrides or (), smoke=smoke)
+        if recipe.runs_in_process:
+            space.processes.preload("jax")
+
+        from sparring.backends.local.runner import run_recipe
+        from sparring.cli.live import LiveRun
+
         with LiveRun(console(stderr=as_json)) as live:
             result = run_recipe(recipe, store, live, backend, space)
 
@@ -58,6 +63,27 @@ def run(
         console.print(f"report: {result['report']}", soft_wrap=True)
 
     emit(as_json, result, show)
+
+
+@commands.command("import")
+def import_checkpoint(
+    source: RecipeArgument,
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="The checkpoint: a folder or file.")],
+    overrides: OverridesArgument = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Offer a checkpoint that was trained elsewhere to the line's gate, as a generation."""
+    from sparring.backends.local.runner import run_recipe
+    from sparring.cli.live import LiveRun
+    from sparring.recipe.loading import load_recipe
+
+    recipe = load_recipe(source, [*(overrides or ()), "generations=1"])
+    if not os.path.exists(path := path.expanduser()):  # noqa: PTH110 (it never raises)
+        raise InputError(f"There is no folder or file {path}. Check the path.")
+    with LiveRun(console(stderr=as_json)) as live:
+        result = run_recipe(recipe, store, live, offered=str(path.absolute()))
+    emit(as_json, result, lambda console: print_standing(console, result))
 
 
 @commands.command()

@@ -112,6 +112,12 @@ def list_source(
     return [LocalFile(path) for path in sorted(_walk(root, wants, visited))]
 
 
+def path_below(source: str, file: SourceFile) -> str:
+    """Where one of a source's files lies in it. Empty if the source is that file."""
+    root = source.rstrip("/") if is_bucket(source) else printable(str(_path(source)))
+    return file.name.removeprefix(root).lstrip("/")
+
+
 def find_file(folder: str, name: str) -> SourceFile | None:
     """One file of a folder or prefix, if it is there."""
     if is_bucket(folder):

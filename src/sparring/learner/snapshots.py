@@ -1,24 +1,28 @@
-"""Checkpoints inside a train stage, from which a preempted stage goes on."""
+"""Checkpoints inside a train stage, from which a preempted stage goes on.
+
+Every method's train stage has these, so JAX is imported only to read or write one.
+"""
 
 import json
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sparring.errors import CorruptError
-from sparring.learner.checkpoint import read_arrays, write_arrays
 from sparring.learner.metrics import Row
-from sparring.learner.weights import Arrays
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, DamagedError, Store, manifest_key
+
+if TYPE_CHECKING:
+    from sparring.learner.weights import Arrays
 
 
 @dataclass(frozen=True)
 class Snapshot:
     step: int
     """Updates done in this stage. Keys and the data position follow from it."""
-    arrays: Arrays
+    arrays: "Arrays"
     """The state and the carry."""
     rows: list[Row]
 
@@ -36,6 +40,8 @@ class Snapshots:
         self._writing: Future[None] | None = None
 
     def latest(self) -> Snapshot | None:
+        from sparring.learner.checkpoint import read_arrays
+
         while ids := self._store.ids_under(self._prefix):
             try:
                 manifest = self._store.manifest(ids[-1])
@@ -67,6 +73,8 @@ class Snapshots:
                     self._store.set_aside(manifest_key(manifest_id))
 
     def _write(self, snapshot: Snapshot) -> None:
+        from sparring.learner.checkpoint import write_arrays
+
         out = self._store.attempt(f"{self._prefix}{snapshot.step:010d}")
         write_arrays(out, snapshot.arrays)
         out.write("metrics.json", json.dumps(snapshot.rows).encode())

@@ -18,7 +18,7 @@ from sparring.store.store import Attempt
 from sparring.store.upkeep.gone import pruned_ids
 
 if TYPE_CHECKING:
-    from sparring.methods.base import Experience
+    from sparring.experience.base import Experience
 
 _ABOUT_THE_RUN = ("generations", "store", "start_from")
 
@@ -66,7 +66,7 @@ class Generation:
     @cached_property
     def experience(self) -> "Experience":
         """The datasets of the plan, and the replay window less what has been pruned."""
-        from sparring.methods.base import Experience
+        from sparring.experience.base import Experience
 
         gone = pruned_ids(self.line) if self.plan.replay else set()
         prefixes = tuple(self.line.id(number, "collect-") for number in self.plan.replay)

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -24,13 +25,19 @@ class StepProcesses:
 
     def warm_up(self) -> None:
         """Lets the first do its imports while this process does its own."""
-        self._spare = self.take("jax")
+        self._spare = self.take()
 
-    def take(self, *imports: str) -> "subprocess.Popen[bytes]":
+    def preload(self, package: str) -> None:
+        """Lets the first import a package that its steps will need."""
+        if self._spare and self._spare.stdin:
+            with suppress(BrokenPipeError):  # It has died, which its first step will tell.
+                self._spare.stdin.write(f"{package}\n".encode())
+
+    def take(self) -> "subprocess.Popen[bytes]":
         spare, self._spare = self._spare, None
         # -P, since the user's folder may hold a `random.py`.
         return spare or subprocess.Popen(
-            [sys.executable, "-P", "-m", "sparring.loop.step", *imports],
+            [sys.executable, "-P", "-m", "sparring.loop.step"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._log,

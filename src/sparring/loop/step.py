@@ -12,6 +12,7 @@ import time
 import traceback
 from dataclasses import dataclass, replace
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from sparring import pulse
@@ -43,6 +44,8 @@ class Task:
     recipe: Recipe
     offset: int | None = None
     shard: int | None = None
+    offered: str | None = None
+    """For the ingest of `sparring import`: the path of the checkpoint."""
 
     @property
     def title(self) -> str:
@@ -101,10 +104,10 @@ def _warn_of_damage(store: Store) -> None:
 
 def _work_on(task: Task, run: Run, work: Generation) -> None:
     if task.recipe.cluster.step(task.stage, work.recipe.train.hosts).accelerator:
-        from sparring.learner import devices
+        from sparring.methods.socket import open_method
 
-        devices.configure(work.recipe)
-        devices.require_promised(task.recipe.cluster.placed_as(task.stage))
+        stage = task.recipe.cluster.placed_as(task.stage)
+        open_method(work.recipe, work.store).require_accelerator(stage)
     if task.stage == "collect":
         from sparring.loop.stages.collect import collect
 
@@ -144,6 +147,10 @@ def _ingest(task: Task) -> None:
     if on_cluster():  # A cloned run's overrides have not been through the compiler.
         require_batch_fits_cluster(task.recipe)
     run = begin(task.recipe, task.store, task.run_id)
+    if task.offered:
+        from sparring.loop.stages.offer import offer
+
+        offer(run, task.offered)
     run.save()
     datasets = [each.summary for each in run.line.store.manifests(run.datasets)]
     totals = {key: sum(each[key] for each in datasets) for key in ("episodes", "steps", "skipped")}
@@ -181,9 +188,11 @@ def main() -> int:
     tasks: queue.Queue[str] = queue.Queue()
     threading.Thread(target=_read_tasks, args=(tasks, os.dup(0)), daemon=True).start()
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    for name in sys.argv[1:]:
-        import_module(name)
     while text := tasks.get():
+        if text.isidentifier():  # A hint at what the first task will import.
+            if find_spec(text):
+                import_module(text)
+            continue
         try:
             perform(Task.loads(text))
         except BaseException as error:  # noqa: BLE001 (it is passed on, as an event)

@@ -2,6 +2,8 @@
 
 import sys
 
+import jax
+
 from sparring.hosts.worker import joined
 from sparring.learner import devices
 from sparring.loop.generation import Generation
@@ -16,7 +18,7 @@ def main(store: str, line: str, generation: str, run_id: str) -> None:
     devices.configure(work.recipe, 1 if on_cluster() else work.recipe.train.hosts)
     with joined(work.recipe, work.line, work.number) as abandoned:
         devices.require_promised("train")
-        train_here(work, abandoned)
+        train_here(work, abandoned, jax.process_index() == 0)
 
 
 if __name__ == "__main__":

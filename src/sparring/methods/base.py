@@ -1,23 +1,26 @@
-"""What a method offers the loop. Users add their own through the `sparring.methods` entry point."""
+"""A method that trains in JAX. Users add their own through the `sparring.methods` entry point."""
 
-import pkgutil
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Any
 
 import jax
 
 from sparring.acting.episodes import Policy
-from sparring.arena.referees import Referee
 from sparring.errors import InputError
 from sparring.experience.base import Experience, Shard
+from sparring.learner import devices, weights
 from sparring.learner.state import State, Tree
 from sparring.learner.stopwatch import Stopwatch
 from sparring.learner.trainer import Trainer
+from sparring.methods.socket import BaseMethod, Job, R, Written, method_class
 from sparring.recipe.schema import Recipe
+from sparring.recipe.sections.schedules import schedules_in
 from sparring.seeds import Seed
-
-R = TypeVar("R", bound=Recipe)
+from sparring.store.code import use_code
+from sparring.store.records.manifests import Manifest
+from sparring.store.store import Attempt, Store
 
 _SAMPLED_EPISODES = 64
 
@@ -34,9 +37,8 @@ class Estimate:
     """Printed as they are."""
 
 
-class Method(ABC, Generic[R]):
-    def __init__(self, recipe: R) -> None:
-        self.recipe = recipe
+class Method(BaseMethod[R]):
+    """A subclass defines `initial_state`, `trainer`, `policy` and `referee`."""
 
     @abstractmethod
     def initial_state(self, key: jax.Array) -> State:
@@ -69,9 +71,6 @@ class Method(ABC, Generic[R]):
     @abstractmethod
     def policy(self) -> Policy: ...
 
-    @abstractmethod
-    def referee(self, experience: Experience) -> Referee: ...
-
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
         """`sparring play`: a game or an episode, shown on standard error. Returns its outcome."""
         raise InputError(f"The method '{self.recipe.method}' has nothing to play in a terminal.")
@@ -80,7 +79,63 @@ class Method(ABC, Generic[R]):
         """`sparring gtp`: answers the Go Text Protocol on standard input and output."""
         raise InputError(f"{name} was trained by '{self.recipe.method}' and does not play Go.")
 
+    # The loop's side. Orbax and Optax are slow to import, and most steps do without them.
+
+    @classmethod
+    def set_up(cls, recipe: R, store: Store, processes: int = 1) -> None:
+        devices.configure(recipe, processes)
+        use_code(recipe, store)
+
+    @classmethod
+    def require_accelerator(cls, stage: str) -> None:
+        devices.require_promised(stage)
+
+    @classmethod
+    def require_devices(cls, recipe: R) -> None:
+        devices.require_batch_fits(recipe.train)
+
+    def require_buildable(self, parent: Manifest | None, changed: list[str]) -> None:
+        state = jax.eval_shape(self.initial_state, jax.random.key(0))
+        if parent and parent.summary["shapes_sha256"] not in (None, weights.shapes_sha256(state)):
+            raise InputError(
+                f"The checkpoint {parent.line}@{parent.generation} does not fit this recipe, which "
+                f"changes {', '.join(changed)}. Change back what sets the size of the network, its "
+                "input or its output, or train another line under a new name."
+            )
+
+    def scheduled_values(self, updates: int) -> dict[str, float]:
+        from sparring.learner.schedules import learning_rate, value_at
+
+        values = {key: float(value_at(each, updates)) for key, each in schedules_in(self.recipe)}
+        return values | {"train.learning_rate": float(learning_rate(self.recipe.train, updates))}
+
+    def create_checkpoint(self, experience: Experience, seed: Seed, out: Attempt) -> Written:
+        from sparring.methods.learning import write_state
+
+        state = jax.jit(self.initial_state)(seed.key())
+        return write_state(out, self.adopt_data(state, experience))
+
+    def train_checkpoint(self, job: Job) -> Written | None:
+        from sparring.methods.learning import train
+
+        return train(self, job)
+
+    def import_checkpoint(self, path: Path, out: Attempt) -> Written:
+        from sparring.methods.learning import exported_state, write_state
+
+        return write_state(out, exported_state(self, path))
+
+    @classmethod
+    def load_checkpoint(cls, store: Store, manifest: Manifest) -> Tree:
+        return weights.load_params(store.read(manifest, weights.PARAMS_BLOB))
+
 
 def build_method(recipe: Recipe) -> Method[Any]:
-    method: Method[Any] = pkgutil.resolve_name(recipe.implementation)(recipe)
+    """For the tools that run a policy themselves."""
+    method = method_class(recipe)(recipe)
+    if not isinstance(method, Method):
+        raise InputError(
+            f"Sparring cannot run an agent of the method '{recipe.method}' itself. "
+            f"`sparring export {recipe.name} -o DIR` gives its files, for your own program."
+        )
     return method

@@ -36,6 +36,9 @@ class Recipe(Settings):
     """`module:Class` of the `sparring.data.reader.Reader` for `data.sources`, if they are used."""
     remembers: ClassVar[bool] = False
     """Whether the agent has a memory, to which the trainer applies `train.transforms.state`."""
+    runs_in_process: ClassVar[bool] = True
+    """Whether the agent runs in Sparring's own processes, in JAX, and `code` is imported there."""
+    if_diverged: ClassVar[str] = "Lower train.learning_rate or set train.clip_norm"
 
     name: str = Field(pattern=f"^{LINE_NAME}$")
     """Up to 100 letters, digits, `.`, `_` and `-`. A file's name supplies it."""
@@ -51,6 +54,8 @@ class Recipe(Settings):
     """A folder, `gs://` or `s3://` prefix. `--store` and `$SPARRING_STORE` win."""
     start_from: str | None = None
     """The checkpoint that becomes a new line's generation 0."""
+    code: str | None = None
+    """A folder of [your own code](own-code.md), stored with each generation."""
     cpu_devices: PositiveInt | Literal["auto"] = 1
     """JAX devices without an accelerator; `auto` goes by the cores."""
     data: Data = Data()

@@ -199,11 +199,12 @@ class Attempt:
         self._blobs: dict[str, Blob] = {}
         self._started = time.monotonic()
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, data: bytes) -> Blob:
         blob = Blob(path=f"{self._prefix}/{name}", size=len(data), sha256=sha256(data))
         self.store.objects.put(blob_key(self.id, blob), data)
         self._blobs[name] = blob
         pulse.beat()
+        return blob
 
     def commit(
         self,

@@ -15,8 +15,9 @@ from sparring.learner.stopwatch import Stopwatch
 from sparring.loop.checkpoints import load_checkpoint
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.stages.ingest import begin
-from sparring.loop.stages.train import restore_state, snapshots_of
+from sparring.loop.stages.train import snapshots_of
 from sparring.methods.base import Estimate, Method, Shard, build_method
+from sparring.methods.learning import restore_state
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 
@@ -27,6 +28,8 @@ def bench(recipe: Recipe, seconds: float) -> dict[str, Any]:
     """Samples for about `seconds`, compiling aside. Shards and hosts are added up, not divided."""
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds is {seconds:g}. Give a positive number, such as 20.")
+    if not recipe.runs_in_process:
+        raise InputError("bench cannot sample your own commands. `run --smoke` times them.")
     here = recipe_from_json(recipe.to_json(), _ON_THIS_HOST)
     with tempfile.TemporaryDirectory(prefix="sparring-") as scratch, Stopwatch() as whole:
         work = open_generation(begin(here, scratch, "bench"), 0)
@@ -64,7 +67,7 @@ def _sample_collection(method: Method[Any], work: Generation, seconds: float) ->
 def _time_update(method: Method[Any], work: Generation, seconds: float) -> tuple[float, int]:
     """Seconds for an update, less the first, which compiles and waits for the first batch."""
     assert work.plan.parent is not None
-    state = restore_state(method, work, work.store.manifest(work.plan.parent))
+    state = restore_state(method, work.store, work.store.manifest(work.plan.parent))
     train = work.recipe.train.model_copy(update={"steps": max(work.recipe.train.steps, 4)})
     done_at: list[float] = []
     timed: list[float] = []

@@ -33,11 +33,15 @@ def run_recipe(
     listen: events.Listener | None = None,
     backend: str = "local",
     space: Workspace | None = None,
+    offered: str | None = None,
 ) -> dict[str, Any]:
-    """Runs the recipe, and returns its line's status. Raises a failed step's cause."""
+    """Runs the recipe, and returns its line's status. Raises a failed step's cause.
+
+    `offered` is the path of a checkpoint that takes the place of training.
+    """
     if space is None:
         with workspace() as space:
-            return run_recipe(recipe, store_uri, listen, backend, space)
+            return run_recipe(recipe, store_uri, listen, backend, space, offered)
     store = Store.open(choose_store(store_uri, recipe.store))
     if recipe.generations > MOST_GENERATIONS:
         raise InputError(
@@ -53,7 +57,7 @@ def run_recipe(
             space.processes.close()
             news = run_pipeline(recipe, store.uri, space.folder, space.environment, listen)
         else:
-            report = Task("report", store.uri, str(uuid.uuid4()), recipe)
+            report = Task("report", store.uri, str(uuid.uuid4()), recipe, offered=offered)
             clock = Clock(store.uri, report.run_id, listen, time.time())
             with supervising(space.processes, clock) as supervisor:
                 news = _run(supervisor, report)

@@ -19,7 +19,7 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
 def write_rlds(
     name: str,
     splits: Mapping[str, Iterable[Mapping[str, Any]]],
-    write: Callable[[str, bytes], None],
+    write: Callable[[str, bytes], object],
 ) -> None:
     writer = RldsWriter(name, splits, write)
     for split, episodes in splits.items():
@@ -37,7 +37,7 @@ class RldsWriter:
     """
 
     def __init__(
-        self, name: str, splits: Iterable[str], write: Callable[[str, bytes], None]
+        self, name: str, splits: Iterable[str], write: Callable[[str, bytes], object]
     ) -> None:
         self._name = re.sub(r"^(?![a-z])", "d", re.sub(r"[^a-z0-9]+", "_", name.lower()))
         self._splits = {split: _Shards(self._name, split, write) for split in splits}
@@ -62,7 +62,7 @@ class RldsWriter:
 
 
 class _Shards:
-    def __init__(self, name: str, split: str, write: Callable[[str, bytes], None]) -> None:
+    def __init__(self, name: str, split: str, write: Callable[[str, bytes], object]) -> None:
         self._name, self._split, self._write = name, split, write
         self._buffer = bytearray()
         self._waiting, self._bytes = 0, 0

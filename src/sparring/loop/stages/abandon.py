@@ -6,6 +6,7 @@ from typing import Any
 from sparring.errors import InputError, SparringError
 from sparring.loop.generation import Generation
 from sparring.loop.stages.promote import promote
+from sparring.store.folders import FILES
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 
@@ -36,11 +37,11 @@ def abandon_unfinished(line: Line, reason: str) -> int:
 
 def copy_checkpoint(work: Generation, extra: dict[str, Any]) -> Manifest:
     """Makes the parent's checkpoint this generation's own, so that pruning one spares the other."""
-    assert work.plan.parent is not None
-    parent = work.store.manifest(work.plan.parent)
+    # An import has no parent, and leaves the champion's.
+    parent = work.store.manifest(work.plan.parent or work.line.id(work.plan.champion or 0, "train"))
     out = work.attempt("train")
     for name in parent.blobs:
-        if name.startswith("state/") or name == "params.safetensors":
+        if name.startswith(("state/", FILES)) or name == "params.safetensors":
             out.write(name, work.store.read(parent, name))
     out.write("metrics.jsonl", b"")
     kept = ("params_sha256", "shapes_sha256", "finite", "updates")

@@ -6,7 +6,7 @@ from sparring.store.records.manifests import Manifest
 
 def collect(work: Generation, task: int = 0, tasks: int = 1) -> list[Manifest]:
     """The shards that fall to one of `tasks` steps: one each, unless the plan is an older run's."""
-    if not work.recipe.collects:
+    if work.plan.collector is None:
         return []
     return [_shard(work, index) for index in range(task, work.recipe.collect.shards, tasks)]
 
@@ -16,11 +16,10 @@ def _shard(work: Generation, index: int) -> Manifest:
     if done := work.store.find(shard_id):
         return done
 
-    from sparring.learner import devices
     from sparring.loop.checkpoints import load_checkpoint
-    from sparring.methods.base import Shard, build_method
+    from sparring.methods.base import Method, Shard, build_method
 
-    devices.configure(work.recipe)
+    Method.set_up(work.recipe, work.store)
     assert work.plan.collector is not None
     assert work.plan.parent is not None
     out = work.store.attempt(shard_id)

@@ -10,12 +10,9 @@ from sparring.arena.referees import Referee
 from sparring.arena.results import CHAIN_BLOB, EXHIBIT_BLOB
 from sparring.arena.tournament import forfeit, judge
 from sparring.errors import InputError
-from sparring.learner.devices import configure
-from sparring.learner.schedules import learning_rate, value_at
 from sparring.loop.checkpoints import load_checkpoint
 from sparring.loop.generation import Generation
-from sparring.methods.base import build_method
-from sparring.recipe.sections.schedules import schedules_in
+from sparring.methods.socket import method_class, open_method
 from sparring.reporting import events
 from sparring.store.records.manifests import Manifest
 from sparring.store.upkeep.gone import gone, has_checkpoint
@@ -27,8 +24,7 @@ def evaluate(work: Generation) -> Manifest:
     """Evaluates a trained generation, unless that is done; and generation 0, if nobody has."""
     if done := work.find("evaluate"):
         return done
-    configure(work.recipe)
-    with closing(build_method(work.recipe).referee(work.experience)) as referee:
+    with closing(open_method(work.recipe, work.store).referee(work.experience)) as referee:
         if work.number > 0 and not work.store.has(work.line.id(0, "evaluate")):
             with work.store.passing_over():
                 _evaluate(work.other(0), referee)
@@ -95,8 +91,7 @@ def _rivals(work: Generation, referee: Referee) -> list[int]:
 
 def _metrics(work: Generation, evidence: Evidence) -> dict[str, Any]:
     recipe, count = work.recipe, work.line.manifest(work.number, "train").summary["updates"]
-    schedules = {key: float(value_at(each, count)) for key, each in schedules_in(recipe)}
-    schedules["train.learning_rate"] = float(learning_rate(recipe.train, count))
+    schedules = method_class(recipe)(recipe).scheduled_values(count)
     results, missing = run_chain(recipe.evaluate.metrics, evidence.records(), schedules)
     if missing:
         # The plan is frozen: failing the step would stop the line here for good.

@@ -4,9 +4,12 @@ from sparring.errors import InputError
 from sparring.loop.datasets import check_sources, ingest
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.run import Run, on_cluster, provenance, require_run_id
+from sparring.loop.stages.abandon import copy_checkpoint
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.seeds import Seed
+from sparring.store.code import with_stored_code
 from sparring.store.generations import first_decision
 from sparring.store.line import Line, resolve
 from sparring.store.objects.conditions import require_conditional_writes
@@ -52,10 +55,11 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     line = Line(store, recipe.name)
     source = preflight(recipe, store)
     require_conditional_writes(store.objects)
+    recipe = with_stored_code(recipe, store)
     registry = line.find_registry()
-    _require_buildable(recipe, line.manifest(registry.head, "train") if registry else source)
+    _require_buildable(recipe, store, line.manifest(registry.head, "train") if registry else source)
     if not on_cluster():
-        _require_devices(recipe)
+        _require_devices(recipe, store)
     datasets = ingest(line, recipe, provenance(recipe, run_id), events.progress("ingest"))
     run = Run(run_id, store.uri, recipe, 0, [dataset.id for dataset in datasets], on_cluster())
     # An update that changes nothing still mends the registry from its copy, or writes the copy.
@@ -66,7 +70,9 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
         events.warn(f"Passed over: {problem}")
     # A run that was killed between its decision and that decision's manifest is finished first.
     unfinished = registry.latest > 0 and not store.has(line.id(registry.latest, "promote"))
-    return run.starting_at(registry.latest if unfinished else registry.latest + 1)
+    run = run.starting_at(registry.latest if unfinished else registry.latest + 1)
+    _warn_of_older_code(run)
+    return run
 
 
 def _require_fit(recipe: Recipe, stored: Manifest, what: str, advice: str) -> None:
@@ -83,38 +89,42 @@ def _require_fit(recipe: Recipe, stored: Manifest, what: str, advice: str) -> No
         )
 
 
-def _require_buildable(recipe: Recipe, parent: Manifest | None) -> None:
+def _require_buildable(recipe: Recipe, store: Store, parent: Manifest | None) -> None:
     """Some mistakes show only when the agent is built, and must not be frozen in a plan."""
     changed = recipe_changes(parent, recipe) if parent else {}
     if parent and not changed:
         return
 
-    import jax
+    from sparring.methods.socket import open_method
 
-    from sparring.learner import devices, weights
-    from sparring.methods.base import build_method
+    open_method(recipe, store, recipe.train.hosts).require_buildable(parent, list(changed))
 
-    devices.configure(recipe, recipe.train.hosts)
-    state = jax.eval_shape(build_method(recipe).initial_state, jax.random.key(0))
-    if parent and parent.summary["shapes_sha256"] not in (None, weights.shapes_sha256(state)):
-        raise InputError(
-            f"The checkpoint {parent.line}@{parent.generation} does not fit this recipe, which "
-            f"changes {', '.join(changed)}. Change back what sets the size of the network, its "
-            "input or its output, or train another line under a new name."
+
+def _require_devices(recipe: Recipe, store: Store) -> None:
+    """All steps of a local run see the same devices, so a batch is refused before it is planned."""
+    from sparring.methods.socket import method_class
+
+    method = method_class(recipe)
+    method.set_up(recipe, store, recipe.train.hosts)
+    method.require_devices(recipe)
+
+
+def _warn_of_older_code(run: Run) -> None:
+    plan = run.line.store.find_sound(run.line.id(run.first, "plan"))
+    if plan and plan.recipe.get("code") != run.recipe.code:
+        events.warn(
+            f"Generation {run.first} is unfinished, and keeps the code that it began with. To "
+            f"use your edit at once: sparring abandon {run.line.name}"
         )
 
 
-def _require_devices(recipe: Recipe) -> None:
-    """All steps of a local run see the same devices, so a batch is refused before it is planned."""
-    from sparring.learner import devices
+def _create_first_checkpoint(run: Run, source: Manifest | None) -> None:
+    """Generation 0: the untrained agent, or a copy of the checkpoint that the line forks from."""
+    from sparring.experience.base import Experience
+    from sparring.loop.stages.train import commit_checkpoint
+    from sparring.methods.socket import open_method
 
-    devices.configure(recipe, recipe.train.hosts)
-    devices.require_batch_fits(recipe.train)
-
-
-def _start_line(run: Run, source: Manifest | None) -> Registry:
-    from sparring.loop.stages.train import create_first_checkpoint
-
+    line, recipe, store = run.line, run.recipe, run.line.store
     plan = Plan(
         parent=source.id if source else None,
         champion=None,
@@ -124,8 +134,30 @@ def _start_line(run: Run, source: Manifest | None) -> Registry:
         rollbacks=0,
         changed={},
     )
-    write_plan(run.line, 0, run, plan)
-    create_first_checkpoint(Generation(run.line, 0, run.id))
+    if earlier := line.find(0, "plan"):
+        plan, recipe = Plan.model_validate(earlier.summary), recipe_from_json(earlier.recipe)
+    # The plan comes second: code that fails here would be frozen in it, with no line to abandon.
+    out, written = store.attempt(line.id(0, "train")), None
+    if not plan.parent:
+        experience = Experience(store, store.manifests(plan.datasets), [], 0)
+        seed = Seed(recipe.seed, 0, "initial")
+        written = open_method(recipe, store, recipe.train.hosts).create_checkpoint(
+            experience, seed, out
+        )
+    write_plan(line, 0, run, plan)
+    work = Generation(line, 0, run.id)
+    if not earlier and work.manifest("plan").run_id != run.id:  # Another run's came first.
+        out.discard()
+        _create_first_checkpoint(run, source)
+    elif written:
+        commit_checkpoint(work, out, written, plan.datasets)
+    else:
+        copy_checkpoint(work, {})
+
+
+def _start_line(run: Run, source: Manifest | None) -> Registry:
+    if not run.line.find(0, "train"):
+        _create_first_checkpoint(run, source)
     decision = first_decision(run.id)
     event = Event(
         action="start",

@@ -56,7 +56,9 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     decision = Decision(
         generation=work.number, promoted=promoted, reason=reason, run_id=work.run_id, waits=waits
     )
-    head = work.number if trained and not rolled_back else registry.head
+    # Training goes on from an import only if that has earned it.
+    earned = verdict["passed"] or not work.plan.imported
+    head = work.number if trained and earned and not rolled_back else registry.head
     return registry.deciding(decision, timestamp()).model_copy(update={"head": head})
 
 

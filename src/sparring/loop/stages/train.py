@@ -7,25 +7,14 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-import jax
-
 from sparring.errors import SparringError
-from sparring.learner import devices, weights
-from sparring.learner.checkpoint import read_arrays, write_arrays
-from sparring.learner.loop import Hooks, Loop
-from sparring.learner.metrics import DivergedError, Row, final_losses, total_seconds
+from sparring.learner.metrics import DivergedError, Row, final_losses
 from sparring.learner.snapshots import Snapshots
-from sparring.learner.state import State
 from sparring.loop.generation import Generation
 from sparring.loop.run import Run
-from sparring.loop.stages.abandon import (
-    AbandonedError,
-    abandon,
-    copy_checkpoint,
-    require_not_abandoned,
-)
+from sparring.loop.stages.abandon import AbandonedError, abandon, require_not_abandoned
 from sparring.loop.stages.collect import collect
-from sparring.methods.base import Method, build_method
+from sparring.methods.socket import Job, Written, open_method
 from sparring.reporting.trackers.wandb import wandb_log
 from sparring.signals import handling_stop_signals
 from sparring.store.records.manifests import Manifest
@@ -36,8 +25,9 @@ def train(work: Generation, run: Run | None = None) -> Manifest:
     """Trains here or, if the plan has several hosts, starts the workers and waits for them."""
     if not work.find("train"):
         collect(work)  # Nothing to do, unless the plan collects and this run's DAG does not.
-        if work.recipe.train.hosts == 1:
-            devices.configure(work.recipe)
+        if work.plan.imported:
+            abandon(work, "its import was interrupted")
+        elif work.recipe.train.hosts == 1:
             train_here(work)
         else:
             _train_on_workers(work, run)
@@ -45,86 +35,55 @@ def train(work: Generation, run: Run | None = None) -> Manifest:
     return require_not_abandoned(work.manifest("train"))
 
 
-def train_here(work: Generation, abandoned: Callable[[], bool] = lambda: False) -> None:
+def train_here(
+    work: Generation, abandoned: Callable[[], bool] = lambda: False, leads: bool = True
+) -> None:
     """This process's part of the training. Of several, the first writes metrics and manifests."""
-    leads = jax.process_index() == 0
     assert work.plan.parent is not None
     out = work.attempt("train")
-    settings = work.recipe.train
     sink = wandb_log(work.recipe, work.line.identity()) if leads else nullcontext(lambda _: None)
     signalled = threading.Event()
     with handling_stop_signals(lambda *_: signalled.set()), sink as log:
-        method = build_method(work.recipe)
-        parent = work.store.manifest(work.plan.parent)
-        state = restore_state(method, work, parent)
-        count = parent.summary["updates"]
-        trainer = method.trainer(work.experience, work.seed("train", "data"))
+        method = open_method(work.recipe, work.store)
         progress, losses = work.progress("train"), {}
 
         def note(row: Row) -> None:
             losses.update(final_losses([row]))
             log(row | {"generation": work.number})
 
-        hooks = Hooks(
+        job = Job(
+            parent=work.store.manifest(work.plan.parent),
+            experience=work.experience,
+            seed=work.seed("train"),
+            out=out,
             snapshots=snapshots_of(work),
             should_stop=lambda: signalled.is_set() or abandoned(),
             log=note,
             progress=lambda done, total: progress(done, total, losses) if leads else None,
         )
         try:
-            trained = Loop(trainer, settings, state, count, work.seed("train"), hooks).run()
+            written = method.train_checkpoint(job)
         except DivergedError as error:
             raise _give_up(work, error, leads) from error
-        finally:
-            trainer.close()
-        if not leads:
-            return
-        for name, data in trained.profile.items():
-            out.write(f"profile/{name}", data)
-        summary = _write_checkpoint(out, work, trained.state, trained.rows) | {
-            "updates": count + settings.steps,
-            "replay_size": trainer.replay_size,
-            "devices": trained.devices,
-            "resumed_at": trained.resumed_at,
-        }
-        data_read = [*work.plan.datasets, *(shard.id for shard in work.experience.episodes)]
-        work.commit(out, "train", [parent.id, *data_read], summary)
+        if written:
+            data_read = [*work.plan.datasets, *(shard.id for shard in work.experience.episodes)]
+            commit_checkpoint(work, out, written, [job.parent.id, *data_read])
 
 
-def create_first_checkpoint(work: Generation) -> Manifest:
-    """Generation 0: the untrained agent, or a copy of the checkpoint that the line forks from."""
-    if done := work.find("train"):
-        return done
-    if work.plan.parent:
-        return copy_checkpoint(work, {})
-    out = work.attempt("train")
-    method = build_method(work.recipe)
-    state = jax.jit(method.initial_state)(work.seed("initial").key())
-    state = method.adopt_data(state, work.experience)
-    summary = _write_checkpoint(out, work, state, []) | {"updates": 0, "replay_size": 0}
-    return work.commit(out, "train", work.plan.datasets, summary)
-
-
-def restore_state(method: Method[Any], work: Generation, checkpoint: Manifest) -> State:
-    like = jax.eval_shape(method.initial_state, jax.random.key(0))
-    state: State = weights.unflatten(read_arrays(work.store, checkpoint), like, checkpoint.id)
-    return state
-
-
-def _write_checkpoint(
-    out: Attempt, work: Generation, state: State, rows: list[Row]
-) -> dict[str, Any]:
-    write_arrays(out, weights.flatten(state))
-    out.write(weights.PARAMS_BLOB, weights.dump_params(state.params))
-    lines = (json.dumps(row | {"generation": work.number}) + "\n" for row in rows)
+def commit_checkpoint(
+    work: Generation, out: Attempt, written: Written, inputs: list[str]
+) -> Manifest:
+    lines = (json.dumps(row | {"generation": work.number}) + "\n" for row in written.rows)
     out.write("metrics.jsonl", "".join(lines).encode())
-    return {
-        "params_sha256": weights.params_sha256(state.params),
-        "shapes_sha256": weights.shapes_sha256(state),
-        "finite": weights.first_non_finite(state.params) is None,
-        "losses": final_losses(rows),
-        "timers": total_seconds(rows),
+    summary = {
+        "params_sha256": written.params_sha256,
+        "finite": True,
+        "losses": final_losses(written.rows),
+        "timers": {},
+        "updates": written.updates,
+        "replay_size": 0,
     }
+    return work.commit(out, "train", inputs, summary | written.details)
 
 
 def _train_on_workers(work: Generation, run: Run | None) -> None:
@@ -151,6 +110,5 @@ def _give_up(work: Generation, error: DivergedError, leads: bool) -> SparringErr
         abandon(work, f"training diverged: {error}")
     return AbandonedError(
         f"Training diverged: {error}. Generation {work.number} is abandoned, and the line keeps "
-        f"its last good checkpoint, {work.plan.parent}. Lower train.learning_rate or set "
-        "train.clip_norm, and run again."
+        f"its last good checkpoint, {work.plan.parent}. {work.recipe.if_diverged}, and run again."
     )

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from sparring.errors import InputError
+from sparring.recipe.code import is_stored
 from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin, dotted
 from sparring.recipe.loading.validation import show, suggest
@@ -17,7 +18,13 @@ from sparring.recipe.schema import LINE_NAME, Recipe
 MAX_EXTENDS = 16
 
 _BUILTINS = Path(__file__).parents[2] / "recipes"
-_PATH_KEYS = [("store",), ("data", "sources"), ("cluster", "profile"), ("env", "embeddings")]
+_PATH_KEYS = [
+    ("store",),
+    ("code",),
+    ("data", "sources"),
+    ("cluster", "profile"),
+    ("env", "embeddings"),
+]
 _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*://")
 
 
@@ -53,7 +60,7 @@ def read_layers(path: Path) -> list[Node]:
         if len(layers) > MAX_EXTENDS:
             raise InputError(f"{blame}passes the limit of {MAX_EXTENDS} recipes extended in a row.")
         layers.append(_read_mapping(chain[-1], "extends: go-small").without("name"))
-    named = Node.of({"name": _default_name(path.stem)}, layers[0].origin)
+    named = Node.of({"name": default_name(path.stem)}, layers[0].origin)
     return [named, *(with_absolute_paths(layer).without("extends") for layer in reversed(layers))]
 
 
@@ -88,7 +95,12 @@ def _absolute(node: Node, name: str) -> Node:
     if isinstance(node.value, list):
         return replace(node, value=[_absolute(item, name) for item in node.value])
     text = node.text if node.origin.lenient and node.value is not None else node.value
-    if node.origin.folder is None or not isinstance(text, str) or _URL.match(text):
+    if (
+        node.origin.folder is None
+        or not isinstance(text, str)
+        or _URL.match(text)
+        or is_stored(text)
+    ):
         return node
     if not text or "\0" in text:
         raise InputError(f"{node.where}: {name} must be a path, not {show(node)}.")
@@ -117,7 +129,7 @@ def _read_mapping(path: Path, example: str) -> Node:
     return node
 
 
-def _default_name(stem: str) -> str:
+def default_name(stem: str) -> str:
     """The stem; if it is no line name, its usable part and a hash that keeps such files apart."""
     if re.fullmatch(LINE_NAME, stem):
         return stem

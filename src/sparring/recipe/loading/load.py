@@ -8,6 +8,7 @@ from typing import Any
 
 from sparring.errors import InputError
 from sparring.recipe.loading import files
+from sparring.recipe.loading.code import with_code
 from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin
 from sparring.recipe.loading.overrides import assignment, parse_override
@@ -33,7 +34,7 @@ def load_recipe(
     """
     path = files.find_recipe(source)
     model, written, changes = _prepare(files.read_layers(path), overrides, Path.cwd(), str(path))
-    root = files.with_profile(written.merged(*changes), profile)
+    root = with_code(files.with_profile(written.merged(*changes), profile), path.parent)
     recipe = validate(model, root, str(path))
     if not smoke:
         return recipe

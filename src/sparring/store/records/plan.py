@@ -5,7 +5,7 @@ from sparring.store.records.checksummed_json import Document
 
 class Plan(Document):
     parent: str | None
-    """The checkpoint that training goes on from; None for an untrained generation 0."""
+    """The checkpoint that training goes on from; None if it is untrained or imported."""
     champion: int | None
     """The generation to beat; None for generation 0."""
     collector: str | None
@@ -17,3 +17,5 @@ class Plan(Document):
     """How many the line had seen. One more before the promote stage abandons this generation."""
     changed: dict[str, list[object]]
     """Recipe keys that differ from the parent's, as `[before, after]`."""
+    imported: dict[str, str] | None = None
+    """`origin`, `sha256` and `who` of a checkpoint that was trained elsewhere."""

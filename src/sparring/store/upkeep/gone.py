@@ -6,6 +6,7 @@ import os
 import uuid
 
 from sparring.errors import InputError
+from sparring.store.folders import FILES
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.records.registry import Registry
@@ -68,7 +69,10 @@ def bulk(manifest: Manifest) -> list[str]:
 def has_checkpoint(record: Record, manifest_id: str, *, to_train: bool) -> bool:
     """Serving needs the weights alone; training needs the optimiser's state as well."""
     names = record.get(manifest_id, ())
-    return not any(n == PARAMS_BLOB or (to_train and n.startswith("state/")) for n in names)
+    return not any(
+        n == PARAMS_BLOB or n.startswith(FILES) or (to_train and n.startswith("state/"))
+        for n in names
+    )
 
 
 def require_checkpoint(line: Line, generation: int, *, to_train: bool = False) -> None:

@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+from sparring.store.folders import FILES, listing_sha256
 from sparring.store.generations import build_row, first_decision, infer_decision
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import seal, sha256
@@ -104,6 +105,9 @@ def _checkpoint(
             path=path, size=len(data), sha256=sha256(data)
         )
     for blobs in attempts.values():
+        files = [(n.removeprefix(FILES), b.sha256) for n, b in blobs.items() if n.startswith(FILES)]
+        if files and listing_sha256(files) == row.get("params_sha256"):
+            return {"summary": summary | {"finite": True}, "blobs": blobs}
         if PARAMS_BLOB not in blobs:
             continue
         params = store.read_blob(draft.id, blobs[PARAMS_BLOB])

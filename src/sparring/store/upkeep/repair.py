@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sparring.errors import ConflictError, CorruptError
+from sparring.store.folders import FILES
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, timestamp
@@ -99,6 +100,9 @@ class _Repair:
 
     def _mend(self, key: str) -> Iterator[Action]:
         line, store, manifest_id = self.line, self.store, owner(key)
+        if not key.startswith(LINES):
+            yield Action("leave", key, "a run or submission of the same code stores it again")
+            return
         if (other := key.split("/")[1]) != line.name:
             yield Action("leave", key, f"it is another line's: sparring repair {other}")
             return
@@ -127,7 +131,9 @@ class _Repair:
         manifest = rebuild_manifest(self.line, self.registry, manifest_id, self.weights)
         if not manifest.blobs:
             self._set_blobs_aside(manifest_id)
-        if stage == "train" and not any(name.startswith("state/") for name in manifest.blobs):
+        if stage == "train" and not any(
+            name.startswith(("state/", FILES)) for name in manifest.blobs
+        ):
             self._lose(manifest_id, *{"state/", PARAMS_BLOB}.difference(manifest.blobs))
         if stage in ("collect", "datasets"):
             self._lose(manifest_id)

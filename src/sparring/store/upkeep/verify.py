@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from sparring.errors import CorruptError
+from sparring.store.code import code_key, read_code
 from sparring.store.line import Line
 from sparring.store.objects import MissingError
 from sparring.store.records.checksummed_json import Document
@@ -88,6 +89,7 @@ class _Checker:
         self._record_id = registry.pruned if registry else None
         self._line, self._store, self._inventory = line, line.store, inventory
         self._is_stored = cache(line.store.has)
+        self._code_problems = cache(self._check_code)
         self._record: Record = {}
         self._lines = set(line.store.line_names())
 
@@ -106,6 +108,8 @@ class _Checker:
             # A fork has its own copy of the checkpoint, so it may be moved without its origin.
             if needed.partition("/")[0] in self._lines:
                 self.require(needed, manifest_id, findings)
+        if manifest.stage == "plan" and (code := manifest.recipe.get("code")):
+            findings.problems |= self._code_problems(code)
         for name in manifest.blobs:
             self._check_blob(manifest, name, findings)
         return findings
@@ -124,6 +128,13 @@ class _Checker:
         except CorruptError as error:
             return Findings(problems={key: str(error)})
         return Findings(objects=1)
+
+    def _check_code(self, code: str) -> dict[str, str]:
+        try:
+            read_code(self._store, code)
+        except CorruptError as error:
+            return {code_key(code): str(error)}
+        return {}
 
     def _check_blob(self, manifest: Manifest, name: str, findings: Findings) -> None:
         key = blob_key(manifest.id, manifest.blobs[name])

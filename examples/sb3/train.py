@@ -1,0 +1,37 @@
+import json
+import os
+from pathlib import Path
+
+import gymnasium
+import torch
+from stable_baselines3 import SAC
+
+params = json.loads(os.environ["SPARRING_PARAMS"])
+out, env = Path(os.environ["SPARRING_OUTPUT"]), gymnasium.make(params["env"])
+torch.set_num_threads(1)
+model = SAC("MlpPolicy", env, seed=int(os.environ["SPARRING_SEED"]), **params["sac"])
+
+if parent := os.environ.get("SPARRING_PARENT"):
+    model.set_parameters(Path(parent, "model.zip"))
+    for _ in range(0, params["steps"], 1000):
+        model.learn(1000, reset_num_timesteps=False)
+        row = {"return": float(model.ep_info_buffer[-1]["r"])}
+        row["critic_loss"] = float(model.logger.name_to_value["train/critic_loss"])
+        with Path(os.environ["SPARRING_METRICS"]).open("a") as metrics:
+            print(json.dumps(row), file=metrics)
+model.save(out / "model.zip")
+
+# What `sparring serve` runs: the greedy action, scaled from [-1, 1] to the environment's range.
+actor, space = model.actor.cpu(), env.action_space
+scale = torch.nn.Linear(*space.shape, *space.shape).requires_grad_(False)
+scale.weight.copy_(torch.diag(torch.tensor(space.high - space.low) / 2))
+scale.bias.copy_(torch.tensor(space.high + space.low) / 2)
+torch.onnx.export(
+    torch.nn.Sequential(actor.latent_pi, actor.mu, torch.nn.Tanh(), scale),
+    torch.zeros(1, *env.observation_space.shape),
+    out / "policy.onnx",
+    input_names=["observation"],
+    output_names=["action"],
+    dynamic_axes={"observation": {0: "batch"}, "action": {0: "batch"}},
+    dynamo=False,
+)

@@ -1,0 +1,61 @@
+"""Starting out and finding one's way: init, schema, lines."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from sparring.cli.common import JsonOption, StoreOption, emit, open_store
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+commands = typer.Typer()
+
+
+@commands.command()
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Its name becomes the line's.")],
+    template: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="ppo: your own environment. external: your own trainer."),
+    ] = "ppo",
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Write a small project whose recipe runs as it stands."""
+    from sparring.tools.projects import write_project
+
+    result = write_project(folder.expanduser(), template)
+    message = f"Wrote {folder}. Train it: sparring run {shlex.quote(str(result['recipe']))}"
+    emit(as_json, result, lambda console: console.print(message, soft_wrap=True))
+
+
+@commands.command()
+def schema(store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """Print the JSON Schema of recipes, for an editor."""
+    from sparring.recipe.json_schema import recipe_schema
+
+    print(json.dumps(recipe_schema(), indent=2))
+
+
+@commands.command()
+def lines(store: StoreOption = None, as_json: JsonOption = False) -> None:
+    """List the lines in a store."""
+    from sparring.tools.lines import list_lines
+
+    opened = open_store(store)
+    rows = list_lines(opened)
+
+    def show(console: "Console") -> None:
+        from rich.table import Table
+
+        columns = [key for key in next(iter(rows), ()) if any(row[key] is not None for row in rows)]
+        table = Table(*columns, box=None, pad_edge=False)
+        for row in rows:
+            table.add_row(*("-" if row[key] is None else str(row[key]) for key in columns))
+        console.print(table if rows else f"The store {opened.uri} has no lines.")
+
+    emit(as_json, rows, show)

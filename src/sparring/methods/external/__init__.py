@@ -1,0 +1,1 @@
+"""Any program trains, and any program scores."""

@@ -1,0 +1,104 @@
+"""What the loop asks of any method: to create, train and load a checkpoint, and to judge it.
+
+This imports no JAX. `methods.base.Method` is the kind that trains with Sparring's own learner.
+"""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from sparring.arena.referees import Referee
+from sparring.experience.base import Experience
+from sparring.learner.metrics import Row
+from sparring.learner.snapshots import Snapshots
+from sparring.recipe.schema import Recipe
+from sparring.seeds import Seed
+from sparring.store.records.manifests import Manifest
+from sparring.store.store import Attempt, Store
+
+R = TypeVar("R", bound=Recipe)
+
+
+@dataclass(frozen=True)
+class Job:
+    """One generation's training."""
+
+    parent: Manifest
+    experience: Experience
+    seed: Seed
+    out: Attempt
+    snapshots: Snapshots
+    should_stop: Callable[[], bool]
+    log: Callable[[Row], None]
+    """Takes each row of metrics as it comes."""
+    progress: Callable[[int, int], None]
+
+
+@dataclass(frozen=True)
+class Written:
+    """A checkpoint whose blobs are written."""
+
+    params_sha256: str
+    updates: int = 0
+    """Counted over the whole line."""
+    rows: list[Row] = field(default_factory=list)
+    details: dict[str, Any] = field(default_factory=dict)
+    """More for the manifest's summary."""
+
+
+class BaseMethod(ABC, Generic[R]):
+    def __init__(self, recipe: R) -> None:
+        self.recipe = recipe
+
+    @classmethod
+    def set_up(cls, recipe: R, store: Store, processes: int = 1) -> None:
+        """Prepares this process, before the method is built. `processes` share the machine."""
+
+    @classmethod
+    def require_accelerator(cls, stage: str) -> None:
+        """Refuses to work without the accelerator that the step's pod was promised."""
+
+    @classmethod
+    def require_devices(cls, recipe: R) -> None:
+        """Refuses a recipe that this machine could not train."""
+
+    def require_buildable(self, parent: Manifest | None, changed: list[str]) -> None:
+        """Refuses a recipe that could not go on from `parent`, before it is frozen in a plan."""
+
+    def scheduled_values(self, updates: int) -> dict[str, float]:
+        """The value of each setting that follows a schedule, by its key."""
+        return {}
+
+    @abstractmethod
+    def create_checkpoint(self, experience: Experience, seed: Seed, out: Attempt) -> Written:
+        """The untrained agent."""
+
+    @abstractmethod
+    def train_checkpoint(self, job: Job) -> Written | None:
+        """Of several hosts, all but the first write nothing and return None."""
+
+    @abstractmethod
+    def import_checkpoint(self, path: Path, out: Attempt) -> Written:
+        """Takes in a checkpoint that was trained elsewhere."""
+
+    @classmethod
+    @abstractmethod
+    def load_checkpoint(cls, store: Store, manifest: Manifest) -> Any:
+        """What the referee gets as a contestant's `params`."""
+
+    @abstractmethod
+    def referee(self, experience: Experience) -> Referee: ...
+
+
+def method_class(recipe: Recipe) -> type[BaseMethod[Any]]:
+    found: type[BaseMethod[Any]] = pkgutil.resolve_name(recipe.implementation)
+    return found
+
+
+def open_method(recipe: Recipe, store: Store, processes: int = 1) -> BaseMethod[Any]:
+    kind = method_class(recipe)
+    kind.set_up(recipe, store, processes)
+    return kind(recipe)

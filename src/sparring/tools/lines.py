@@ -1,0 +1,30 @@
+"""`sparring lines`: where each of a store's lines stands."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from sparring.errors import CorruptError, InputError
+from sparring.store.line import Line
+from sparring.store.store import Store
+
+_PARALLEL_READS = 16
+_FIELDS = ("name", "method", "champion", "latest", "trained", "problem")
+
+
+def list_lines(store: Store) -> list[dict[str, Any]]:
+    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
+        return list(pool.map(lambda name: _describe(store, name), store.line_names()))
+
+
+def _describe(store: Store, name: str) -> dict[str, Any]:
+    """One damaged line must not hide the others."""
+    row: dict[str, Any] = dict.fromkeys(_FIELDS) | {"name": name}
+    try:
+        line = Line(store, name)
+        if not (registry := line.find_registry()):
+            return row | {"problem": "It has no champion."}
+        row |= {"champion": registry.champion, "latest": registry.latest}
+        newest = line.manifest(registry.latest, "train")
+    except (CorruptError, InputError) as error:
+        return row | {"problem": str(error)}
+    return row | {"method": newest.recipe["method"], "trained": newest.created}
