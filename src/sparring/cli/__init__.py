@@ -9,6 +9,7 @@ import typer
 from sparring.cli import (
     cluster,
     data,
+    evidence,
     export,
     history,
     playing,
@@ -27,7 +28,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (projects, recipes, running, status, data, playing, history, report, export, cluster):
+for module in (
+    projects,
+    recipes,
+    running,
+    status,
+    data,
+    playing,
+    evidence,
+    history,
+    report,
+    export,
+    cluster,
+):
     app.add_typer(module.commands)
 
 

@@ -49,7 +49,7 @@ def match(
     """Play games between two players, and count A's wins, losses and draws."""
     if sgf and not _is_writable(sgf):
         raise InputError(f"--sgf {sgf} cannot be written. Name a file in a folder that exists.")
-    _keep_compiled_programs()
+    keep_compiled_programs()
     from sparring.arena.evidence import collection, tally
     from sparring.tools.match import line_up, play_match
 
@@ -81,7 +81,7 @@ def gtp(
     as_json: Annotated[bool, typer.Option("--json", help="No effect: the output is GTP.")] = False,
 ) -> None:
     """Be a Go engine: answer the Go Text Protocol on standard input and output."""
-    _keep_compiled_programs()
+    keep_compiled_programs()
     from sparring.methods.base import build_method
     from sparring.tools.match import load_player
 
@@ -102,7 +102,7 @@ def play(
     as_json: JsonOption = False,
 ) -> None:
     """Play a game of Go against a checkpoint, or watch an agent's episode, in the terminal."""
-    _keep_compiled_programs()
+    keep_compiled_programs()
     from sparring.methods.base import build_method
     from sparring.tools.match import load_player
 
@@ -114,7 +114,7 @@ def play(
     emit(as_json, result, lambda console: _show_outcome(console, result))
 
 
-def _keep_compiled_programs() -> None:
+def keep_compiled_programs() -> None:
     """JAX reads these when it is imported."""
     os.environ.update(compilation_cache() | dict(os.environ))
 

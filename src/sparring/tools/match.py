@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from sparring.arena.evidence import Contestant, Game
 from sparring.errors import InputError
-from sparring.learner import devices
+from sparring.experience.base import Experience
 from sparring.loop.checkpoints import Checkpoint, load_reference
-from sparring.methods.base import Experience, build_method
+from sparring.methods.socket import open_method
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.evaluation import ENGINE_PREFIX
@@ -64,10 +64,9 @@ def play_match(
     store: Store, recipe: Recipe, first: Contestant, second: Contestant, games: int, seed: Seed
 ) -> list[Game]:
     """Colour-swapped pairs of games; of an odd number, the last has no partner."""
-    devices.configure(recipe)
     pairs = math.ceil(games / 2)
     batch = math.ceil(pairs / math.ceil(pairs / _MOST_PAIRS_AT_ONCE))
-    with closing(build_method(recipe).referee(Experience(store, [], [], 0))) as referee:
+    with closing(open_method(recipe, store).referee(Experience(store, [], [], 0))) as referee:
         batches = referee.meet(first, second, pairs, batch, seed)
         return [game for played in batches for game in played][:games]
 

@@ -46,7 +46,7 @@ def has_ended(note):
         ("train", "1 / 0", "exited with status 1.*ZeroDivisionError"),
         ("train", "os.kill(os.getpid(), 9)", "killed by signal 9"),
         ("train", "os._exit(0)", r"wrote nothing into \$SPARRING_OUTPUT"),
-        ("train", f"{LOG}('loss=3')", "line 1 is not one JSON object"),
+        ("score", "rows[4] = 1.5", "line 5 is not one JSON object"),
         ("score", "os._exit(0)", "0 lines of scores for 20 seeds"),
         ("score", "rows.pop()", "19 lines of scores for 20 seeds"),
         ("score", "rows *= 2", "40 lines of scores for 20 seeds"),

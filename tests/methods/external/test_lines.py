@@ -110,10 +110,12 @@ def test_train_is_told_its_place_and_its_data_by_name(project, store, tmp_path):
     assert set() != set(newer["datasets"]) != set(older["datasets"])
 
 
-def test_metrics_are_charted_however_the_file_is_written(project, store):
+def test_metrics_are_charted_however_the_file_is_written(project, store, capsys):
     text = '\ufeff{"loss": 4, "speed": null}\r\n\r\n {"loss": 2e0, "done": true}'
+    text += '\n{"phase": "end"}\n{"cut": 1'
     code = f"open(os.environ['SPARRING_METRICS'], 'wb').write({text.encode()})"
     line = run_generations(counter(project, train=code), store)
+    assert "'phase' in line 4 is not a number" in capsys.readouterr().err
     series = LineSummary(line).series()
     assert {name: [point.y for point in each] for name, each in series.items()} == {
         "loss": [4, 2],

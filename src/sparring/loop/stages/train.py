@@ -11,6 +11,7 @@ from sparring.errors import SparringError
 from sparring.learner.metrics import DivergedError, Row, final_losses
 from sparring.learner.snapshots import Snapshots
 from sparring.loop.generation import Generation
+from sparring.loop.machine import MACHINE_BLOB, describe_machine
 from sparring.loop.run import Run
 from sparring.loop.stages.abandon import AbandonedError, abandon, require_not_abandoned
 from sparring.loop.stages.collect import collect
@@ -75,6 +76,7 @@ def commit_checkpoint(
 ) -> Manifest:
     lines = (json.dumps(row | {"generation": work.number}) + "\n" for row in written.rows)
     out.write("metrics.jsonl", "".join(lines).encode())
+    out.write(MACHINE_BLOB, json.dumps(describe_machine(work.recipe)).encode())
     summary = {
         "params_sha256": written.params_sha256,
         "finite": True,

@@ -22,7 +22,7 @@ _POLL_SECONDS = 0.01
 _STOP_SECONDS = 10
 _BYTES_KEPT = 1 << 16
 _LINES_SHOWN, _CHARACTERS_SHOWN = 12, 700
-_CREDENTIAL = re.compile("KEY|SECRET|TOKEN|PASS|PWD|AUTH|CREDENTIAL", re.IGNORECASE)
+_CREDENTIAL = re.compile("KEY|SECRET|TOKEN|PASS|_PWD|AUTH|CREDENTIAL", re.IGNORECASE)
 # Its input closes however this process ends, even by SIGKILL.
 _GUARD = "import os; os.read(0, 1); os.killpg(0, 9)"
 

@@ -19,6 +19,7 @@ from sparring.methods.external.command import Call
 from sparring.methods.external.numbers import NumberLines
 from sparring.methods.external.settings import ExternalRecipe
 from sparring.methods.socket import BaseMethod, Job, Written
+from sparring.reporting import events
 from sparring.seeds import Seed
 from sparring.store.code import unpack_code
 from sparring.store.folders import unpack, walk, write_files
@@ -80,10 +81,7 @@ class External(BaseMethod[ExternalRecipe]):
             lines = NumberLines(metrics)
 
             def follow(final: bool = False) -> bool:
-                try:
-                    new = lines.new_rows(final=final)
-                except ValueError as error:
-                    raise call.failure(f"wrote bad $SPARRING_METRICS: {error}") from error
+                new = lines.new_rows(final=final)
                 for row in new if job else ():
                     rows.append(_finite(row) | {"update": count + len(rows) + 1})
                     job.log(rows[-1])  # type: ignore[union-attr]
@@ -93,6 +91,8 @@ class External(BaseMethod[ExternalRecipe]):
 
             call.run(_working_folder(self.recipe, store, scratch), variables, follow)
             follow(final=True)
+            if lines.problem:  # A chart is not worth a checkpoint.
+                events.warn(f"Left out of $SPARRING_METRICS: {call.redacted(lines.problem)}.")
             files = _files_in(output) if output.is_dir() else {}
             if not files:
                 raise call.failure("wrote nothing into $SPARRING_OUTPUT")
@@ -117,7 +117,7 @@ class CommandReferee(EpisodeReferee):
         }
         call.run(_working_folder(self._recipe, self._store, self._scratch), variables)
         try:
-            return self._scores(NumberLines(file).new_rows(final=True), episodes)
+            return self._scores(NumberLines(file), episodes)
         except ValueError as error:
             raise call.failure(f"wrote bad $SPARRING_SCORES for {agent.name}: {error}") from error
 
@@ -130,7 +130,10 @@ class CommandReferee(EpisodeReferee):
             self._folders[key] = unpack(stored.store, stored.manifest, folder)
         return self._folders[key]
 
-    def _scores(self, rows: list[Row], seeds: int) -> Records:
+    def _scores(self, lines: NumberLines, seeds: int) -> Records:
+        rows = lines.new_rows(final=True)
+        if lines.problem:
+            raise ValueError(lines.problem)
         if len(rows) != seeds:
             raise ValueError(f"it has {len(rows)} lines of scores for {seeds} seeds")
         settings = self._recipe.evaluate

@@ -8,12 +8,15 @@ from sparring.learner.metrics import Row
 
 MOST_NAMES = 200
 _LONGEST_NAME = 100
+_LARGEST = 1e150  # Its square is still finite.
 
 
 class NumberLines:
-    """Reads such a file, also while it grows. Raises `ValueError`, which names the line."""
+    """Reads such a file, also while it grows. What is no number is left out."""
 
     def __init__(self, path: Path) -> None:
+        self.problem: str | None = None
+        """The first thing that was left out."""
         self._path = path
         self._read, self._lines = 0, 0
         self._names: set[str] = set()
@@ -27,28 +30,30 @@ class NumberLines:
             data = file.read()
         data = data if final else data[: data.rfind(b"\n") + 1]
         self._read += len(data)
-        rows = []
-        for line in data.splitlines():
-            self._lines += 1
-            if line.strip():
-                rows.append(self._parse(line))
-        return rows
+        return list(filter(None, map(self._parse, data.splitlines())))
 
     def _parse(self, line: bytes) -> Row:
-        where = f"line {self._lines}"
+        self._lines += 1
+        where, row = f"line {self._lines}", {}
         try:
-            row = json.loads(line, parse_int=float)
+            found = json.loads(line.strip() or "{}", parse_int=float)
         except (ValueError, RecursionError):
-            row = None
-        if not isinstance(row, dict) or not row:
-            raise ValueError(f'{where} is not one JSON object of numbers, like {{"return": 1.5}}')
-        self._names |= row.keys()
-        if len(self._names) > MOST_NAMES or max(map(len, row)) > _LONGEST_NAME:
-            raise ValueError(
-                f"{where} passes {MOST_NAMES} names, or {_LONGEST_NAME} letters in one"
-            )
-        for name, value in row.items():
-            if not isinstance(value, float | bool | None):
-                raise ValueError(f"'{name}' in {where} is not a number")
-        # JavaScript and pandas write NaN as null.
-        return {name: math.nan if value is None else float(value) for name, value in row.items()}
+            found = None
+        if not isinstance(found, dict):
+            self._note(f'{where} is not one JSON object of numbers, like {{"return": 1.5}}')
+            return {}
+        for name, value in found.items():
+            if not (0 < len(name) <= _LONGEST_NAME and name.isprintable()):
+                self._note(f"a name in {where} is not 1 to {_LONGEST_NAME} printable characters")
+            elif name not in self._names and len(self._names) == MOST_NAMES:
+                self._note(f"{where} passes the limit of {MOST_NAMES} names")
+            elif not isinstance(value, float | bool | None):
+                self._note(f"'{name}' in {where} is not a number")
+            else:
+                self._names.add(name)
+                number = math.nan if value is None else float(value)  # As pandas writes NaN.
+                row[name] = number * math.inf if abs(number) > _LARGEST else number
+        return row
+
+    def _note(self, problem: str) -> None:
+        self.problem = self.problem or problem

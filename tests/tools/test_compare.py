@@ -1,0 +1,57 @@
+import pytest
+
+from sparring.errors import InputError
+from sparring.recipe.loading import load_recipe
+from sparring.tools.compare import compare
+from tests.support import sparring
+from tests.support.counter import counter, write_project
+from tests.support.dial import Dial
+from tests.support.loop import run_generations, start
+
+
+def order(result):
+    return [place["reference"] for place in result["ranking"]]
+
+
+def test_external_lines_meet_on_common_fresh_seeds(tmp_path):
+    project, store, note = write_project(tmp_path / "p"), tmp_path / "store", tmp_path / "seeds"
+    tell = f"print(*seeds, file=open({str(note)!r}, 'a'))"
+    line = run_generations(counter(project, score=tell), store)
+    run_generations(counter(project, "name=other", gain=3, score=tell), store)
+    at_the_gates = set(note.read_text().split())
+    note.unlink()
+
+    result = compare(line.store, ["counter@0", "counter", "other", "counter@1"], pairs=20)
+    assert order(result) == ["other@1", "counter@1", "counter@0"]
+    assert [each["lead"] for each in result["differences"]] == pytest.approx([2, 3, 1])
+    assert result["best"] == "other@1"
+    assert "params.gain" in result["caveats"][0]
+    [seeds] = set(note.read_text().splitlines())
+    assert not at_the_gates & set(seeds.split())
+
+    words = "counter@0", "other@0", "evaluate.gate.score=cost", "--pairs", 10, "--store", store
+    assert "No lead is shown for counter@0 over other@0" in sparring("compare", *words).stdout
+
+
+@pytest.mark.parametrize(
+    ("judge", "strengths"), [("match", (400, -400)), ("episode", (3, -3)), ("metric", (-3, 3))]
+)
+def test_every_kind_of_referee_ranks(dial_method, tmp_path, judge, strengths):
+    line = Dial(tmp_path, judge=judge).grow(*strengths)
+    result = compare(line.store, ["dial@0", "dial@1", "dial@2"], pairs=60)
+    assert (order(result), result["best"]) == (["dial@1", "dial@0", "dial@2"], "dial@1")
+
+
+@pytest.mark.slow
+def test_built_in_lines_keep_their_networks_and_must_share_a_task(tmp_path):
+    def line(*overrides):
+        return start(load_recipe("memory-cartpole", overrides, smoke=True), tmp_path).line
+
+    store = line().store
+    line("name=wide", "model.width=8")
+    result = compare(store, ["memory-cartpole-smoke", "wide-smoke"], pairs=12)
+    assert all(p["interval"][0] < p["score"] < p["interval"][1] for p in result["ranking"])
+    assert not result["caveats"]
+    line("name=pendulum", "env={name: gymnasium, id: Pendulum-v1}")
+    with pytest.raises(InputError, match="do not share a task"):
+        compare(store, ["wide-smoke", "pendulum-smoke"])
