@@ -201,3 +201,36 @@ def test_what_a_method_did_not_declare_is_refused_when_it_shows(referee, setting
     found = verdict(referee, 0, **settings)
     assert not found.passed
     assert re.match(message, found.reason)
+
+
+@pytest.mark.parametrize(
+    ("noise", "ours", "theirs", "gate", "low", "high"),
+    [
+        ("normal", 0.3, 0, {"margin": 0.3}, 0.005, 0.05),
+        ("normal", 1, 0, {"margin": 0.3}, 0.99, 1),
+        ("normal", -0.5, 0, {"kind": "no-worse", "margin": 0.5}, 0, 0.05),
+        ("normal", 0, 0, {"kind": "no-worse", "margin": 0.5}, 0.95, 1),
+        ("normal", -1, 0, {"lower_is_better": True}, 0.99, 1),
+        ("normal", 1, 0, {"lower_is_better": True}, 0, 0),
+        # Ties, and now and then a failure.
+        ("success", 0.98, 1, {"kind": "no-worse", "margin": 0.02}, 0, 0.05),
+        ("success", 1, 1, {"kind": "no-worse", "margin": 0.02}, 1, 1),
+    ],
+)
+def test_margins_keep_the_error_rate_at_their_edge(noise, ours, theirs, gate, low, high):
+    referee = NoisyReferee(noise)
+    passed = [verdict(referee, ours, theirs, seed=seed, gate=gate).passed for seed in range(300)]
+    assert low <= np.mean(passed) <= high
+
+
+def test_no_worse_applies_to_games_and_held_out_data():
+    gate = {"kind": "no-worse", "margin": 0.1}
+    assert verdict(ScriptedReferee([SPLIT]), 0, gate=gate).passed
+    assert not verdict(ScriptedReferee([SPLIT, SPLIT, LOST]), 0, gate=gate).passed
+    assert [verdict(ErrorReferee(), ours, 1, gate=gate).passed for ours in (1.05, 1.2)] == [1, 0]
+    least = {"margin": 0.1}
+    assert [verdict(ErrorReferee(), ours, 1, gate=least).passed for ours in (0.8, 0.95)] == [1, 0]
+
+
+def test_ties_have_an_interval_of_differences_not_of_shares():
+    assert verdict(NoisyReferee("success"), 1, 1).interval == (0, 0)

@@ -1,7 +1,7 @@
 """Whole episodes of any policy in any environment, for scoring, showing and recording."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.acting.info_scores import info_scores
 from sparring.arena.evidence import Records
 from sparring.envs.base import Environment, Observation, Transition, VectorEnv
 from sparring.experience.recorder import Trajectory
 from sparring.learner import devices
 from sparring.learner.state import Tree
+from sparring.recipe.sections.info_scores import split_score
 from sparring.seeds import Seed
 
 Peek = Callable[[VectorEnv], Any]
@@ -35,6 +37,10 @@ class Policy:
     """What observations and actions mean, in Markdown, for the model card."""
     appraise: Callable[[Tree, Tree, Tree], tuple[Any, jax.Array | None]] | None = None
     """For `evaluate.metrics`. Pure: `(params, carry, observation) -> (distribution, value)`."""
+    fault: Callable[[Tree], str | None] | None = None
+    """For serving: why a batch of observations, in NumPy arrays, cannot be acted on."""
+    alternative: "Policy | None" = None
+    """The same policy for observations in another form, which `load_policy` takes too."""
 
 
 class Timestep(NamedTuple):
@@ -46,12 +52,20 @@ class Timestep(NamedTuple):
     live: np.ndarray  # [B], False once the episode is over
     carry: Tree  # [B, ...], before the action
     peeked: Any
+    info: Records  # [B] by key
 
 
 class EpisodeRunner:
     """A policy, compiled once, in an environment whose copies stay open until `close`."""
 
-    def __init__(self, policy: Policy, env: Environment, most_copies: int, max_steps: int) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        env: Environment,
+        most_copies: int,
+        max_steps: int,
+        info_scores: Sequence[str] = (),
+    ) -> None:
         def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array, step: int) -> Any:
             return policy.act(params, carry, observation, jax.random.fold_in(key, step))
 
@@ -65,6 +79,8 @@ class EpisodeRunner:
         self._act, self._appraise = jax.jit(act), jax.jit(appraise)
         self._initial_carry = policy.initial_carry
         self.env, self._most_copies, self._max_steps = env, most_copies, max_steps
+        self.info_scores = info_scores
+        self._info_keys = sorted({split_score(name)[1] for name in info_scores})
         self._batches: dict[int, VectorEnv] = {}
 
     def waves(
@@ -82,13 +98,14 @@ class EpisodeRunner:
             yield self._play(self._batches[copies], params, numbers, numbers < episodes, seed, peek)
 
     def score(self, params: Tree, episodes: int, seed: Seed) -> Records:
-        return episode_scores(self.waves(params, episodes, seed))
+        return episode_scores(self.waves(params, episodes, seed), self.info_scores)
 
     def decisions(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Records]:
         """A record of each step on which the action counts."""
         params = jax.device_put(params)
         for wave in self.waves(params, episodes, seed, lambda batch: batch.question()):
-            for step, (observation, action, transition, live, carry, question) in enumerate(wave):
+            for step, timestep in enumerate(wave):
+                observation, action, transition, live, carry, question, _ = timestep
                 fields = {"step": np.full(len(live), step), "action": action}
                 fields |= {"reward": transition.reward}
                 fields |= self._appraise(params, carry, observation, action)
@@ -135,6 +152,7 @@ class EpisodeRunner:
         seed: Seed,
         peek: Peek | None,
     ) -> Iterator[Timestep]:
+        batch.stop_at_ends()
         observation = batch.reset([seed.child("episode", n).integer() for n in numbers.tolist()])
         mesh = devices.local_mesh(len(numbers))
 
@@ -151,22 +169,30 @@ class EpisodeRunner:
             transition = batch.step(action)
             if step + 1 == self._max_steps:
                 transition = transition._replace(truncated=~transition.terminated)
-            yield Timestep(observation, action, transition, live, carry, peeked)
+            info = batch.info(self._info_keys) if self._info_keys else {}
+            yield Timestep(observation, action, transition, live, carry, peeked, info)
             live = live & ~(transition.terminated | transition.truncated)
             if not live.any():
                 return
             observation, carry = transition.observation, next_carry
 
 
-def episode_scores(waves: Iterable[Iterable[Timestep]]) -> Records:
-    """`return` and `length` of each episode, and `success` if the environment reports any."""
+def episode_scores(waves: Iterable[Iterable[Timestep]], from_info: Sequence[str] = ()) -> Records:
+    """`return` and `length` of each episode, `success` if any is reported, and `from_info`."""
     each = []
     for wave in waves:
         total, length, success = np.array(0.0), np.array(0.0), np.array(np.nan)
-        for _, _, transition, live, *_ in wave:
+        infos = []
+        for _, _, transition, live, *_, info in wave:
             total, length = total + np.where(live, transition.reward, 0), length + live
             success = np.where(live, transition.success, success)
-        each.append(np.stack([total, length, success])[:, length > 0])
-    total, length, success = np.concatenate(each, axis=1)
-    scores = {"return": total, "length": length}
-    return scores if np.isnan(success).all() else scores | {"success": np.nan_to_num(success)}
+            infos.append({key: np.where(live, values, np.nan) for key, values in info.items()})
+        found = {"return": total, "length": length, "success": success}
+        found |= info_scores(from_info, infos)
+        each.append({name: values[length > 0] for name, values in found.items()})
+    scores = {name: np.concatenate([wave[name] for wave in each]) for name in each[0]}
+    if np.isnan(scores["success"]).all():
+        del scores["success"]
+    else:
+        scores["success"] = np.nan_to_num(scores["success"])
+    return scores

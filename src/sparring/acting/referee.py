@@ -2,18 +2,20 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import jax
 import numpy as np
 
 from sparring.acting.episodes import EpisodeRunner, Timestep, episode_scores
-from sparring.arena.evidence import Contestant, Records
+from sparring.arena.evidence import Contestant, Records, UnsoundError
 from sparring.arena.referees import EpisodeReferee
-from sparring.envs.base import Observation, VectorEnv
+from sparring.envs.base import BadValueError, Observation, VectorEnv
 from sparring.errors import InputError, SparringError
 from sparring.learner.state import Tree
 from sparring.networks.encoders import is_image
+from sparring.recipe.sections.info_scores import split_score
 from sparring.reporting import events
 from sparring.reporting.page import replays
 from sparring.seeds import Seed
@@ -31,14 +33,24 @@ class PolicyReferee(EpisodeReferee):
             self._runners["sampled_"] = runner(False)
 
     def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
-        return {
-            prefix + name: values
-            for prefix, runner in self._runners.items()
-            for name, values in runner.score(agent.params, episodes, seed).items()
-        }
+        try:
+            scores = {
+                prefix + name: values
+                for prefix, runner in self._runners.items()
+                for name, values in runner.score(agent.params, episodes, seed).items()
+            }
+            for name in self._runner.info_scores:
+                if np.isnan(scores.get(name, np.nan)).any():
+                    raise BadValueError(f"An episode had no '{split_score(name)[1]}' in its info.")
+        except BadValueError as error:
+            # The seeds are frozen with the plan: failing the step would stop the line for good.
+            events.warn(f"{agent.name} cannot be scored. {error}")
+            raise UnsoundError(f"{agent.name} cannot be scored. {error}".rstrip(".")) from error
+        return scores
 
     def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
-        return self._runner.decisions(agent.params, episodes, seed)
+        with _cut_short("evaluate.metrics"):
+            yield from self._runner.decisions(agent.params, episodes, seed)
 
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any]:
         steps: list[replays.Step] = []
@@ -46,9 +58,10 @@ class PolicyReferee(EpisodeReferee):
         def draw(batch: VectorEnv) -> np.ndarray | str | None:
             return self._draw(batch) if len(steps) < _SHOWN_STEPS else ""
 
-        for step in self._runner.watch(agent.params, seed, draw, render=True):
-            view = _plain_view(step.observation) if step.peeked is None else step.peeked
-            steps.append(replays.Step(view, *self._outcome(step)))
+        with _cut_short("The report's episode"):
+            for step in self._runner.watch(agent.params, seed, draw, render=True):
+                view = _plain_view(step.observation) if step.peeked is None else step.peeked
+                steps.append(replays.Step(view, *self._outcome(step)))
         return replays.episode(steps, caption=agent.name)
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, float]:
@@ -85,6 +98,14 @@ class PolicyReferee(EpisodeReferee):
             self._drawable = False
             events.warn(f"The report shows observations instead of pictures. {error}")
             return None
+
+
+@contextmanager
+def _cut_short(what: str) -> Iterator[None]:
+    try:
+        yield
+    except BadValueError as error:
+        events.warn(f"{what} ends early. {error}")
 
 
 def _plain_view(observation: Observation) -> np.ndarray | str:

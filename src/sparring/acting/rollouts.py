@@ -33,6 +33,7 @@ class Actors(NamedTuple):
     memory: Tree  # [B, ...]
     episode_return: Any  # [B], undiscounted, so far
     episode_length: Any  # [B]
+    kept: Tree = None  # [B, ...], the learner's own, which acting passes on
 
 
 class Rollout(NamedTuple):
@@ -46,6 +47,7 @@ class Rollout(NamedTuple):
     final_value: Any  # [T, B], of `final_observation` where `truncated`, if it was appraised
     extras: Tree  # [T, B, ...]
     episodes: dict[str, Any]  # [T, B]: `return`, `length`, `success` where one ends, else NaN
+    idle: Any = None  # [T, B], where a step only reset the environment, if any can
 
 
 def _fresh(env_state: Tree, observation: Observation, memory: Tree, count: int) -> Actors:
@@ -83,6 +85,7 @@ def _advance(
         memory=memory,
         episode_return=where(ended, 0, total),
         episode_length=where(ended, 0, length),
+        kept=before.kept,
     )
     return after, Rollout(
         observation=before.observation,
@@ -149,7 +152,7 @@ def roll_out_on_host(
     for key in keys:
         action, memory, extras = act(actors.memory, actors.observation, actors.first, key)
         action, extras = jax.tree.map(np.asarray, (action, extras))
-        transition = batch.step(action)
+        idle, transition = batch.idle(), batch.step(action)
         final_value = np.zeros_like(transition.reward)
         if transition.truncated.any():
             final_value = np.asarray(appraise(memory, transition.final_observation))
@@ -157,6 +160,9 @@ def roll_out_on_host(
         transition = transition._replace(final_observation=None)
         acted = (action, memory, extras)
         actors, step = _advance(actors, acted, None, transition, final_value, np.where)
+        if idle is not None:
+            episodes = {name: np.where(idle, np.nan, each) for name, each in step.episodes.items()}
+            step = step._replace(episodes=episodes, idle=idle)
         steps.append(step)
     return actors, jax.tree.map(lambda *leaves: np.stack(leaves), *steps)
 

@@ -47,6 +47,8 @@ class Challenge:
     rivals: Mapping[int, Contestant] = field(default_factory=dict)
     """By generation: the champion, then any earlier ones."""
     progress: Callable[[int, int], None] = lambda done, total: None
+    common_seed: Seed | None = None
+    """For the episodes behind the scores: the same in all generations, so that they compare."""
 
     @property
     def champion(self) -> int | None:

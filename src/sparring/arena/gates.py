@@ -11,7 +11,7 @@ import numpy as np
 from sparring.arena.evidence import Evidence, Game
 from sparring.arena.intervals import mean_interval, points_interval
 from sparring.arena.results import FloorResult, Interval, Verdict
-from sparring.arena.sequential_test import sequential_test
+from sparring.arena.sequential_test import look
 from sparring.recipe.sections.evaluation import Floor, Gate, GateKind
 
 _ALWAYS = "the gate is 'always'"
@@ -25,8 +25,8 @@ def judge_games(
     decision = "continue"
     for batch in batches:
         games += batch
-        if kind == "sequential":
-            decision = sequential_test(_distinct_pairs(games) - 0.5, len(games) // 2, gate)
+        if kind in ("sequential", "no-worse"):
+            decision = look(_distinct_pairs(games) - 0.5, len(games) // 2, gate)
             if decision != "continue":
                 break
     pairs = _distinct_pairs(games)
@@ -36,8 +36,8 @@ def judge_games(
         evidence += f" ({len(pairs)} of {len(games) // 2} pairs distinct)"
     if all(game.points == 0.5 for game in games):
         passed, reason = False, f"all {len(games)} games were drawn"
-    elif kind == "sequential":
-        passed, reason = _tested(decision == "promote", evidence)
+    elif kind in ("sequential", "no-worse"):
+        passed, reason = _tested(gate, decision == "promote", evidence)
     elif kind == "threshold":
         passed, reason = _compared(share >= gate.threshold, evidence, f"{gate.threshold:.1%}")
     else:
@@ -54,12 +54,17 @@ def judge_paired(
     decision = "continue"
     for ours, theirs in batches:
         gains = np.concatenate([gains, _gain(ours, theirs)])
-        if (decision := sequential_test(gains, len(gains), gate)) != "continue":
+        decision = look(-gains if gate.lower_is_better else gains, len(gains), gate)
+        if decision != "continue":
             break
     mean = float(gains.mean())
-    passed, reason = _tested(decision == "promote", f"{score} {mean:+.4g} on {len(gains)} seeds")
+    passed, reason = _tested(
+        gate, decision == "promote", f"{score} {mean:+.4g} on {len(gains)} seeds"
+    )
     count = 2 * len(gains)
-    return _verdict(passed, reason, mean, mean_interval(gains), games=count, distinct_games=count)
+    return _verdict(
+        passed, reason, mean, mean_interval(gains, shares=False), games=count, distinct_games=count
+    )
 
 
 def judge_episodes(kind: GateKind, gate: Gate, score: str, values: np.ndarray) -> Verdict:
@@ -67,7 +72,8 @@ def judge_episodes(kind: GateKind, gate: Gate, score: str, values: np.ndarray) -
     mean = float(values.mean())
     evidence = f"{score} {mean:.4g} over {len(values)} episodes"
     if kind == "threshold":
-        passed, reason = _compared(mean >= gate.threshold, evidence, f"{gate.threshold:g}")
+        met = mean <= gate.threshold if gate.lower_is_better else mean >= gate.threshold
+        passed, reason = _compared(met, evidence, f"{gate.threshold:g}")
     else:
         passed, reason = True, f"{_ALWAYS}: {evidence}"
     count = len(values)
@@ -80,9 +86,15 @@ def judge_metric(
     """Lower is better. The estimate is the challenger's value."""
     evidence = f"{score} {ours:.4g}"
     if theirs is not None:
-        lower = bool(_gain(np.array(ours), np.array(theirs)) < 0)
-        relation = "below" if lower else "not below"
-        return _verdict(lower, f"{evidence} is {relation} the champion's {theirs:.4g}", ours)
+        gain = -float(_gain(np.array(ours), np.array(theirs)))
+        if kind == "no-worse":
+            passed = gain >= gate.hurdle
+            relation = "not above" if passed else "above"
+        else:
+            passed = gain > gate.hurdle
+            relation = "below" if passed else "not below"
+        reason = f"{evidence} is {relation} the champion's {theirs:.4g}{_by_margin(gate)}"
+        return _verdict(passed, reason, ours)
     if kind == "threshold":
         return _verdict(*_compared(ours <= gate.threshold, evidence, f"{gate.threshold:g}"), ours)
     return _verdict(True, f"{_ALWAYS}: {evidence}", ours)
@@ -131,8 +143,16 @@ def _gain(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     return np.where(np.isclose(ours, theirs, rtol=1e-6, atol=1e-9), 0.0, ours - theirs)
 
 
-def _tested(passed: bool, evidence: str) -> tuple[bool, str]:
-    return passed, f"{'better than the champion' if passed else 'not shown better'}: {evidence}"
+def _tested(gate: Gate, passed: bool, evidence: str) -> tuple[bool, str]:
+    if gate.kind == "no-worse":
+        found = "not worse than the champion" if passed else "may be worse"
+    else:
+        found = "better than the champion" if passed else "not shown better"
+    return passed, f"{found}{_by_margin(gate)}: {evidence}"
+
+
+def _by_margin(gate: Gate) -> str:
+    return f" by more than {gate.margin:g}" if gate.margin else ""
 
 
 def _compared(passed: bool, evidence: str, threshold: str) -> tuple[bool, str]:

@@ -161,9 +161,9 @@ class EpisodeReferee(Referee):
         kind, score = settings.gate_kind(self.judged_by), gate.score or self.score
         played: list[Records] = []
 
-        def batches(agent: Contestant, purpose: str, count: int) -> Iterator[Records]:
+        def batches(agent: Contestant, starts: Seed, count: int) -> Iterator[Records]:
             for start in range(0, count, size):
-                found = _finite(self.run(agent, size, seed.child(purpose, start)), agent)
+                found = _finite(self.run(agent, size, starts.child(start)), agent)
                 if not found or any(values.shape != (size,) for values in found.values()):
                     raise UnsoundError(f"{agent.name} has no score for each of {size} episodes")
                 batch = {name: values[: count - start] for name, values in found.items()}
@@ -173,7 +173,8 @@ class EpisodeReferee(Referee):
                 yield batch
 
         # Scores come from episodes of their own: those that passed a gate would flatter the agent.
-        scored = _joined(batches(challenger, "scores", settings.pairs))
+        common = challenge.common_seed or seed
+        scored = _joined(batches(challenger, common.child("scores"), settings.pairs))
         settings.check(self.judged_by, scored)
         evidence = Evidence(
             {name: float(values.mean()) for name, values in scored.items()},
@@ -182,9 +183,11 @@ class EpisodeReferee(Referee):
             replay=lambda: self.illustrate(challenger, seed.child("exhibit")),
         )
         if challenge.champion is not None:
-            ours = batches(challenger, "gate", gate.pairs)
-            if kind == "paired":
-                theirs = batches(challenge.rivals[challenge.champion], "gate", gate.pairs)
+            ours = batches(challenger, seed.child("gate"), gate.pairs)
+            if kind in ("paired", "no-worse"):
+                theirs = batches(
+                    challenge.rivals[challenge.champion], seed.child("gate"), gate.pairs
+                )
                 both = ((a[score], b[score]) for a, b in zip(ours, theirs, strict=True))
                 evidence.verdict = gates.judge_paired(gate, score, both)
             else:
@@ -223,7 +226,8 @@ class MetricReferee(Referee):
         evidence = Evidence(ours, records=lambda: self.records(challenge.challenger))
         if (champion := challenge.champion) is not None:
             # The champion is measured again, since the held-out data may have grown.
-            theirs = measured(challenge.rivals[champion])[score] if kind == "metric" else None
+            compares = kind in ("metric", "no-worse")
+            theirs = measured(challenge.rivals[champion])[score] if compares else None
             evidence.verdict = gates.judge_metric(kind, settings.gate, score, ours[score], theirs)
         return evidence
 

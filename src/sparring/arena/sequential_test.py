@@ -23,3 +23,17 @@ def sequential_test(
     if z * r >= gate.boundary:
         return "promote"
     return "reject" if z <= 3 * r - 2 or played >= gate.pairs else "continue"
+
+
+def look(gains: np.ndarray, played: int, gate: Gate) -> Literal["promote", "reject", "continue"]:
+    """`sequential_test` of the gains over the gate's hurdle.
+
+    Below zero, ties count for the challenger, which could so pass before a rare loss shows. So
+    `no-worse` plays every pair, and imagines one more: a loss as large as any difference seen.
+    """
+    if gate.kind != "no-worse":
+        return sequential_test(gains - gate.hurdle, played, gate)
+    if played >= gate.pairs:
+        return sequential_test(np.append(gains, -np.abs(gains).max()) - gate.hurdle, played, gate)
+    hopeless = sequential_test(gains - gate.hurdle, played, gate) == "reject"
+    return "reject" if hopeless else "continue"

@@ -7,9 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sparring.envs.spaces import ActionSpace
+from sparring.errors import SparringError
 
 Observation = Any
 """An array, or arrays nested in dicts. A uint8 array [height, width, channels] is an image."""
+MASK = "action_mask"
+
+
+class CrashError(SparringError):
+    """An environment raised an exception, or its process died."""
+
+
+class BadValueError(CrashError):
+    """An environment gave a number that cannot be acted on or learnt from."""
 
 
 class Transition(NamedTuple):
@@ -41,6 +51,17 @@ class VectorEnv(ABC):
     @abstractmethod
     def step(self, actions: np.ndarray) -> Transition: ...
 
+    def stop_at_ends(self) -> None:  # noqa: B027 - only a saving
+        """Says that nothing is read from a copy between its episode's end and the next `reset`."""
+
+    def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
+        """Numbers [B] of the last step: NaN where it reported none, and infinite for a NaN."""
+        return {}
+
+    def idle(self) -> np.ndarray | None:
+        """[B], the copies whose next step ignores its action, and only resets them."""
+        return None
+
     def picture(self) -> np.ndarray | None:
         """The first copy as uint8 RGB [height, width, 3], if it can be drawn."""
         return None
@@ -60,12 +81,44 @@ class VectorEnv(ABC):
 Batch = VectorEnv  # The released name.
 
 
+class Interface(ABC):
+    """How an environment's own observations and actions differ from those of its networks."""
+
+    description: str
+
+    @property
+    @abstractmethod
+    def observation(self) -> Any:
+        """One of its own observations, as `jax.ShapeDtypeStruct`s."""
+
+    @abstractmethod
+    def encode(self, rows: Observation) -> Observation:
+        """Pure, from a batch of its own observations."""
+
+    @abstractmethod
+    def decode(self, rows: Any) -> Any:
+        """Pure, to a batch of its own actions."""
+
+    @abstractmethod
+    def fault(self, rows: Observation) -> str | None:
+        """Why a batch of its own observations, in NumPy arrays, cannot be acted on."""
+
+
 class Environment(ABC):
     """A task. Subclass `CompiledEnvironment`, or use `GymnasiumEnvironment`."""
 
     actions: ActionSpace
     description = ""
     """What observations and actions mean, in Markdown, for the model card."""
+    masked = False
+    """Whether observations are dictionaries whose `action_mask` is set for the legal actions."""
+    one_hot: frozenset[str] = frozenset()
+    """The parts of an observation, by path, that hold flags rather than measurements."""
+    interface: Interface | None = None
+    caveats: tuple[str, ...] = ()
+    """Why scores in it may not hold elsewhere."""
+    frame_rate: float = 10
+    """Steps a second, in a video."""
 
     @property
     @abstractmethod
@@ -75,3 +128,7 @@ class Environment(ABC):
     @abstractmethod
     def open(self, count: int, *, render: bool = False) -> VectorEnv:
         """`count` copies, which the caller closes. Only with `render` need they be drawable."""
+
+    def open_for_training(self, count: int) -> VectorEnv:
+        """Copies that may share their randomness, and be `idle`."""
+        return self.open(count)

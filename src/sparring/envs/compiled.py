@@ -9,7 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.envs.base import Environment, Observation, Question, Transition, VectorEnv
+from sparring.envs.base import (
+    BadValueError,
+    Environment,
+    Observation,
+    Question,
+    Transition,
+    VectorEnv,
+)
 from sparring.envs.spaces import Continuous
 
 
@@ -22,6 +29,8 @@ class Outcome(NamedTuple):
     truncated: Any = False
     success: Any = np.nan
     """From 0 to 1, read when the episode ends."""
+    info: dict[str, Any] | None = None
+    """Numbers for gates and floors."""
 
 
 def where_rows(chosen: jax.Array, these: Any, others: Any) -> Any:
@@ -69,6 +78,11 @@ class CompiledEnvironment(Environment):
 
         `keys` [B] may come already split, as [B, 2].
         """
+        return self._step_all(states, actions, keys)[:2]
+
+    def _step_all(
+        self, states: Any, actions: jax.Array, keys: jax.Array
+    ) -> tuple[Any, Transition, dict[str, Any]]:
         if isinstance(self.actions, Continuous):
             actions = jnp.clip(actions, np.array(self.actions.low), np.array(self.actions.high))
         step_keys, reset_keys = (keys if keys.ndim == 2 else jax.vmap(jax.random.split)(keys)).T
@@ -84,7 +98,7 @@ class CompiledEnvironment(Environment):
             states, observation = jax.lax.cond(ended.any(), restart, lambda: stepped)
         else:
             states, observation = restart()
-        return states, Transition(
+        transition = Transition(
             observation=observation,
             final_observation=outcome.observation,
             reward=outcome.reward.astype(float),
@@ -92,6 +106,7 @@ class CompiledEnvironment(Environment):
             truncated=truncated,
             success=outcome.success.astype(float),
         )
+        return states, transition, outcome.info or {}
 
     def open(self, count: int, *, render: bool = False) -> VectorEnv:
         return _CompiledVectorEnv(self)
@@ -110,7 +125,7 @@ class CompiledEnvironment(Environment):
     def _advance(self) -> Any:
         def advance(keys: jax.Array, states: Any, actions: jax.Array) -> tuple[Any, ...]:
             keys, step_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
-            return keys, *self.step_all(states, actions, step_keys)
+            return keys, *self._step_all(states, actions, step_keys)
 
         return jax.jit(advance)
 
@@ -119,20 +134,34 @@ class CompiledEnvironment(Environment):
         return jax.jit(jax.vmap(self.question))
 
 
+def _finite(observation: Observation) -> Observation:
+    for path, leaf in jax.tree.leaves_with_path(observation):
+        if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
+            raise BadValueError(
+                f"In the environment, observation{jax.tree_util.keystr(path)} is not finite."
+            )
+    return observation
+
+
 class _CompiledVectorEnv(VectorEnv):
     def __init__(self, environment: CompiledEnvironment) -> None:
         self._environment = environment
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         self._keys, self._states, observation = self._environment._start(np.asarray(seeds, "u4"))
-        return jax.device_get(observation)
+        return _finite(jax.device_get(observation))
 
     def step(self, actions: np.ndarray) -> Transition:
-        self._keys, self._states, transition = self._environment._advance(
+        self._keys, self._states, transition, self._info = self._environment._advance(
             self._keys, self._states, actions
         )
         on_host: Transition = jax.device_get(transition)
+        _finite(on_host.observation)
         return on_host
+
+    def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
+        found = {key: np.asarray(self._info[key], float) for key in keys if key in self._info}
+        return {key: np.where(np.isnan(values), np.inf, values) for key, values in found.items()}
 
     def picture(self) -> np.ndarray | None:
         return self._environment.picture(self._first())

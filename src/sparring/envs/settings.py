@@ -1,9 +1,11 @@
 """The `env` section of a recipe. `env.name` picks its class among the entry points."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, SerializeAsAny
 
+from sparring.errors import InputError
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.plugins import installed
 from sparring.seeds import Seed
@@ -21,6 +23,10 @@ class EnvSettings(Settings):
     """The keys that change observations or actions, and so cannot change within a line."""
     most_copies: ClassVar[int] = 512
     """How many episodes evaluation and recording may play side by side."""
+    reports_info: ClassVar[bool] = False
+    """Whether steps may report further numbers, for gates and floors."""
+    implied_variants: ClassVar[dict[str, str]] = {"id": "gymnasium"}
+    """The keys that stand in for a missing `name`."""
 
     name: str
 
@@ -43,6 +49,24 @@ class EnvSettings(Settings):
         # The first use may come while `initial_state` is traced; the environment outlives that.
         with jax.ensure_compile_time_eval():
             return self.build(Seed(recipe_seed, "environment"), testing)
+
+    def with_defaults(self, **values: Any) -> Self:
+        """Fills in those of these keys that the environment has, and the recipe left null."""
+        unset = {key: value for key, value in values.items() if getattr(self, key, 0) is None}
+        return self.model_copy(update=unset)
+
+    def try_out(self, held_out: "EnvSettings | None", info: Collection[str]) -> list[str]:
+        """Finds what it can without JAX, and raises `InputError`. Returns caveats.
+
+        `held_out` is the variant for evaluation, and `info` the keys that gates and floors read.
+        """
+        if held_out:
+            ours, theirs = self.checkpoint_shape(), held_out.checkpoint_shape()
+            if changed := [key for key in ours if ours[key] != theirs[key]]:
+                raise InputError(
+                    f"evaluate.{changed[0]} would change observations or actions. Remove it."
+                )
+        return []
 
     def checkpoint_shape(self) -> dict[str, Any]:
         values = self.model_dump(mode="json")
@@ -69,8 +93,11 @@ def settings_class(name: str) -> type[EnvSettings]:
 
 
 def _by_name(value: object) -> object:
-    if isinstance(value, dict) and isinstance(value.get("name"), str):
-        return settings_class(value["name"]).model_validate(value)
+    if not isinstance(value, dict):
+        return value
+    implied = [name for key, name in EnvSettings.implied_variants.items() if key in value]
+    if isinstance(name := value.get("name", next(iter(implied), None)), str):
+        return settings_class(name).model_validate({"name": name} | value)
     return value
 
 

@@ -50,3 +50,10 @@ class Continuous:
 
 
 ActionSpace = Discrete | MultiDiscrete | Continuous
+
+
+def choices(actions: ActionSpace) -> tuple[int, ...]:
+    """How many values each discrete entry has. A mask has one flag for each, end to end."""
+    if isinstance(actions, Continuous):
+        return ()
+    return (actions.count,) if isinstance(actions, Discrete) else actions.counts

@@ -6,9 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from sparring.envs.base import MASK
 from sparring.envs.spaces import ActionSpace
 from sparring.networks.cpu.dense import dense
-from sparring.networks.distributions import ActionHead, Distribution
+from sparring.networks.distributions import ActionHead, Distribution, restricted
 from sparring.networks.encoders import Encoder
 from sparring.networks.sequence import Memory, build_sequence_model, orthogonal
 from sparring.networks.settings import Model
@@ -18,6 +19,7 @@ class ActorCritic(nn.Module):
     settings: Model
     actions: ActionSpace
     dtype: Any = jnp.float32
+    masked: bool = False
 
     @nn.nowrap
     def initial_memory(self, batch: int) -> Memory:
@@ -53,7 +55,12 @@ class ActorCritic(nn.Module):
 
         policy = ActionHead(self.actions, self.dtype, name="actor")(hidden("actor_hidden"))
         critic = dense(1, dtype=self.dtype, kernel_init=orthogonal, name="critic")
-        return memory, policy, critic(hidden("critic_hidden"))[..., 0].astype(jnp.float32)
+        value = critic(hidden("critic_hidden"))[..., 0].astype(jnp.float32)
+        return memory, self.legal(policy, observation), value
+
+    @nn.nowrap
+    def legal(self, policy: Distribution, observation: Any) -> Distribution:
+        return restricted(policy, observation[MASK] != 0) if self.masked else policy
 
     def step(
         self, memory: Memory, observation: Any, first: jax.Array

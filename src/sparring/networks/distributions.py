@@ -14,6 +14,8 @@ import numpy as np
 from sparring.envs.spaces import ActionSpace, Continuous, Discrete
 from sparring.networks.cpu.dense import dense
 
+_NEVER = -1e9
+
 
 class Categorical(NamedTuple):
     logits: jax.Array  # [..., A]
@@ -93,6 +95,17 @@ class Gaussian(NamedTuple):
 
 
 Distribution = Categorical | MultiCategorical | Gaussian
+
+
+def restricted(policy: Distribution, legal: jax.Array) -> Distribution:
+    """`legal` [..., A] has a flag for each logit. Not −∞, which would make the entropy NaN."""
+    if isinstance(policy, Gaussian):
+        return policy
+    if isinstance(policy, Categorical):
+        return Categorical(jnp.where(legal, policy.logits, _NEVER))
+    ends = np.cumsum([part.logits.shape[-1] for part in policy.parts])
+    pairs = zip(policy.parts, jnp.split(legal, ends[:-1], axis=-1), strict=True)
+    return MultiCategorical(tuple(Categorical(jnp.where(m, p.logits, _NEVER)) for p, m in pairs))
 
 
 class ActionHead(nn.Module):

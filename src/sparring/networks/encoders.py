@@ -17,6 +17,12 @@ def is_image(shape: tuple[int, ...], dtype: Any) -> bool:
     return len(shape) == 3 and dtype == jnp.uint8
 
 
+def usual_encoder(observation: Any) -> str:
+    leaves = jax.tree.leaves(observation)
+    sides = [min(leaf.shape[:2]) for leaf in leaves if is_image(leaf.shape, leaf.dtype)]
+    return "atari" if min(sides, default=0) >= _ATARI_SMALLEST else "vector"
+
+
 def check_encoder(kind: str, observation: Any) -> None:
     """Refuses an encoder that does not suit an observation, given as `jax.ShapeDtypeStruct`s."""
     leaves = jax.tree.leaves(observation)

@@ -94,6 +94,10 @@ class Recipe(Settings):
         """How many of the newest generations' episodes training reads."""
         return 0
 
+    def try_out(self) -> list[str]:
+        """Finds, without JAX, what validation cannot. Raises `InputError`, and returns warnings."""
+        return []
+
     def checkpoint_shape(self) -> dict[str, Any]:
         """The settings, by dotted key, that a stored checkpoint fits only while they are equal."""
         return {"method": self.method, "train.optimizer": self.train.optimiser_shape()}

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.envs.base import MASK
 from sparring.errors import InputError
 from sparring.learner.state import Tree
 from sparring.learner.weights import leaf_name
@@ -39,7 +40,8 @@ class Agent:
         """The shapes and types of one observation."""
         self.description = policy.description
         self.initial_carry = policy.initial_carry
-        self._act = jax.jit(policy.act)
+        self._forms = [(form, jax.jit(form.act)) for form in (policy, policy.alternative) if form]
+        self._act = self._forms[0][1]
         self._key = jax.random.key(seed)
         self._carry: Tree = None
         self._size = 0
@@ -47,9 +49,11 @@ class Agent:
     def __repr__(self) -> str:
         return f"<Agent {self.reference}>"
 
-    def __call__(self, observation: Tree) -> Tree:
+    def __call__(self, observation: Tree, action_mask: Any = None) -> Tree:
         """The action for one observation, or the actions for a batch, as NumPy values."""
-        batch, size, single = self._batched(observation)
+        if action_mask is not None:
+            observation = self._with_mask(observation, action_mask)
+        act, (batch, size, single) = self._read(observation)
         if size != self._size:
             if jax.tree.leaves(self._carry):
                 raise InputError(
@@ -58,7 +62,7 @@ class Agent:
                 )
             self._carry, self._size = self.initial_carry(size), size
         self._key, key = jax.random.split(self._key)
-        action, self._carry = self.step(self._carry, batch, key)
+        action, self._carry = act(self.params, self._carry, batch, key)
         return jax.tree.map(lambda leaf: np.array(leaf)[0] if single else np.array(leaf), action)
 
     def step(self, carry: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
@@ -80,9 +84,33 @@ class Agent:
 
         self._carry = jax.tree.map(restart, self.initial_carry(self._size), self._carry)
 
-    def _batched(self, observation: Tree) -> tuple[Tree, int, bool]:
+    def _with_mask(self, observation: Tree, mask: Any) -> Tree:
+        if not (isinstance(self.observation, dict) and MASK in self.observation):
+            raise InputError(f"{self.reference} was trained without an action mask.")
+        # Gymnasium masks a MultiDiscrete with an array for each of its entries.
+        mask = np.hstack(mask) if isinstance(mask, tuple) else mask
+        parts = observation if isinstance(observation, Mapping) else {"observation": observation}
+        return {**parts, MASK: mask}
+
+    def _read(self, observation: Tree) -> tuple[Any, tuple[Tree, int, bool]]:
+        """The policy that takes this form of observation, and what `_batched` makes of it."""
+        for policy, act in self._forms:
+            try:
+                found = self._batched(observation, policy.observation)
+            except InputError:
+                if policy is self._forms[-1][0]:
+                    raise
+                continue
+            if policy.fault and (fault := policy.fault(found[0])):
+                raise InputError(f"{self.reference} cannot act: {fault}.")
+            return act, found
+        raise AssertionError("An agent has a policy.")
+
+    def _batched(self, observation: Tree, like: Tree) -> tuple[Tree, int, bool]:
         """The observation with a batch axis, that axis's size, and whether it had to be added."""
         leading = set()
+        if isinstance(like, dict) and MASK in like and not isinstance(observation, Mapping):
+            raise InputError(f"{self.reference} needs the legal actions: pass {MASK}= as well.")
 
         def convert(path: jax.tree_util.KeyPath, spec: jax.ShapeDtypeStruct) -> np.ndarray:
             name = leaf_name(path) or "the observation"
@@ -101,7 +129,7 @@ class Agent:
             leading.add(value.shape[:batch_axes])
             return value.astype(spec.dtype) if batch_axes else value.astype(spec.dtype)[None]
 
-        batch = jax.tree.map_with_path(convert, self.observation)
+        batch = jax.tree.map_with_path(convert, like)
         if len(leading) > 1 or leading == {(0,)}:
             raise InputError(
                 "All parts of an observation need one batch size, of at least 1, but got "

@@ -1,27 +1,27 @@
 """Copies of a Gymnasium environment, in this process or shared among others."""
 
+import math
 import multiprocessing
 import signal
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from sparring.envs.base import Observation, Transition, VectorEnv
+from sparring.envs.base import BadValueError, CrashError, Observation, Transition, VectorEnv
+from sparring.envs.host.actions import decode
+from sparring.envs.host.interface import GymnasiumInterface
+from sparring.envs.host.observations import empty_rows, encode, map_parts
 from sparring.errors import SparringError
 
 Make = Callable[[], gym.Env[Any, Any]]
 _CLOSE_SECONDS = 5
-
-
-class CrashError(SparringError):
-    """An environment raised an exception, or its process died."""
 
 
 @contextmanager
@@ -39,47 +39,116 @@ def blaming(label: str) -> Iterator[None]:
         ) from error
 
 
-def _map(function: Callable[..., Any], *trees: Observation) -> Observation:
-    """Workers do without JAX, and so without its trees."""
-    if isinstance(trees[0], dict):
-        return {key: _map(function, *(tree[key] for tree in trees)) for key in trees[0]}
-    return function(*trees)
+def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
+    """The single numbers of an `info`. A nested one is named like `episode.r`."""
+    found: dict[str, float] = {}
+    for key, value in info.items():
+        if isinstance(value, Mapping):
+            found |= numbers_in(value, f"{prefix}{key}.")
+        elif isinstance(value, Real | np.bool_):
+            found[f"{prefix}{key}"] = float(value)
+        elif getattr(value, "size", 0) == 1 and value.dtype.kind in "biuf":
+            found[f"{prefix}{key}"] = float(value.item())
+    return found
+
+
+def write_row(parts: Any, rows: Observation, row: int, observation: Any) -> None:
+    """Copies, since an environment may write its next observation over its last."""
+    if isinstance(parts, dict):
+        for key, part in parts.items():
+            write_row(part, rows[key], row, observation)
+    else:
+        rows[row] = parts.pick(observation).reshape(parts.shape)
+
+
+def _require_sound(label: str, fault: str | None) -> None:
+    if fault:
+        raise BadValueError(f"In the environment {label}, {fault}.")
+
+
+def _chosen(rows: Observation, which: np.ndarray) -> Observation:
+    return rows if which.all() else map_parts(lambda part: part[which], rows)
+
+
+def checked_start(interface: GymnasiumInterface, label: str, rows: Observation) -> Observation:
+    _require_sound(label, interface.fault(rows))
+    return encode(interface.parts, rows)
+
+
+def checked_step(
+    interface: GymnasiumInterface, label: str, step: Transition, acts_next: np.ndarray
+) -> Transition:
+    """Encodes a step's observations, and refuses what would be acted on or learnt from in vain."""
+    if not np.isfinite(step.reward).all():
+        raise BadValueError(f"The environment {label} paid a reward that is not finite.")
+    if acts_next.any():
+        _require_sound(label, interface.fault(_chosen(step.observation, acts_next)))
+    if (truncated := step.truncated & ~step.terminated).any():
+        _require_sound(label, interface.value_fault(_chosen(step.final_observation, truncated)))
+    final = observation = encode(interface.parts, step.observation)
+    if step.final_observation is not step.observation:
+        final = encode(interface.parts, step.final_observation)
+    return Transition(observation, final, step.reward, step.terminated, truncated, step.success)
 
 
 class LocalVectorEnv(VectorEnv):
-    def __init__(self, make: Make, count: int, label: str) -> None:
-        self._label = label
-        # By default Gymnasium resets in the next step, which adds a step that never happened.
+    """Not Gymnasium's `SyncVectorEnv`, which fails on an `info` whose entries vary in type."""
+
+    def __init__(self, make: Make, count: int, label: str, interface: GymnasiumInterface) -> None:
+        self._label, self._interface = label, interface
         with blaming(label):
-            self._envs = SyncVectorEnv([make] * count, autoreset_mode=AutoresetMode.SAME_STEP)
+            self._envs = [make() for _ in range(count)]
+        self._restarts, self._live = True, np.ones(count, bool)
+        self._infos: dict[int, dict[str, Any]] = {}
+
+    def stop_at_ends(self) -> None:
+        self._restarts = False
 
     def reset(self, seeds: Sequence[int]) -> Observation:
+        parts, self._live[:] = self._interface.parts, True
+        rows = empty_rows(parts, len(self._envs))
         with blaming(self._label):
-            return self._envs.reset(seed=list(seeds))[0]
+            for row, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
+                write_row(parts, rows, row, env.reset(seed=seed)[0])
+        return checked_start(self._interface, self._label, rows)
 
     def step(self, actions: np.ndarray) -> Transition:
+        parts, count = self._interface.parts, len(self._envs)
+        own = decode(space := self._interface.action_space, actions)
+        own = own.tolist() if isinstance(space, gym.spaces.Discrete) else own
+        rows = final = empty_rows(parts, count)
+        reward, success = np.zeros(count, np.float32), np.full(count, np.nan, np.float32)
+        terminated, truncated = np.zeros((2, count), bool)
+        self._infos = infos = {}
         with blaming(self._label):
-            observation, reward, terminated, truncated, info = self._envs.step(actions)
-        if not np.isfinite(reward).all():
-            raise CrashError(f"The environment {self._label} paid a reward that is not finite.")
-        ended = terminated | truncated
-        final, success = observation, np.full(len(reward), np.nan, np.float32)
-        if ended.any():
-            final = _map(np.copy, observation)
-            for row in np.flatnonzero(ended):
-                _map(
-                    lambda rows, one, row=row: np.copyto(rows[row], one),
-                    final,
-                    info["final_obs"][row],
-                )
-        for source in (info, info.get("final_info", {})):
-            if "success" in source:
-                np.copyto(success, source["success"], where=source["_success"])
-        truncated &= ~terminated
-        return Transition(observation, final, np.float32(reward), terminated, truncated, success)
+            for row in np.flatnonzero(self._live).tolist():
+                stepped = self._envs[row].step(own[row])
+                seen, reward[row], terminated[row], truncated[row], info = stepped
+                write_row(parts, final, row, seen)
+                if info:
+                    infos[row] = info
+                    if (found := info.get("success", info.get("is_success"))) is not None:
+                        success[row] = float(found)
+            ended = terminated | truncated
+            if not self._restarts:
+                self._live &= ~ended
+            elif ended.any():
+                rows = map_parts(np.copy, final)
+                for row in np.flatnonzero(ended).tolist():
+                    write_row(parts, rows, row, self._envs[row].reset()[0])
+        step = Transition(rows, final, reward, terminated, truncated, success)
+        return checked_step(self._interface, self._label, step, self._live)
+
+    def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
+        found = {key: np.full(len(self._envs), np.nan) for key in keys}
+        for row, info in self._infos.items():
+            for key, value in numbers_in(info).items():
+                if key in found:
+                    found[key][row] = np.inf if math.isnan(value) else value
+        return found
 
     def picture(self) -> np.ndarray | None:
-        first = self._envs.envs[0]
+        first = self._envs[0]
         if first.render_mode != "rgb_array":
             return None
         # Drawing often needs a package that stepping does not; the observation is shown then.
@@ -88,18 +157,19 @@ class LocalVectorEnv(VectorEnv):
         return None
 
     def close(self) -> None:
-        self._envs.close()
+        for env in self._envs:
+            env.close()
 
 
-def _serve(pipe: Connection, make: Make, count: int, label: str) -> None:
+def _serve(pipe: Connection, *arguments: Any) -> None:
     """A worker. It ends when the other end of the pipe closes, so it never outlives its parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     with suppress(EOFError, ConnectionError):
         try:
-            with closing(LocalVectorEnv(make, count, label)) as batch:
+            with closing(LocalVectorEnv(*arguments)) as batch:
                 while True:
-                    method, argument = pipe.recv()
-                    pipe.send(getattr(batch, method)(argument))
+                    method, given = pipe.recv()
+                    pipe.send(getattr(batch, method)(*given))
         except SparringError as error:
             pipe.send(error)
 
@@ -107,7 +177,9 @@ def _serve(pipe: Connection, make: Make, count: int, label: str) -> None:
 class WorkerVectorEnv(VectorEnv):
     """Each process steps several copies. Gymnasium's own pool takes a process for every copy."""
 
-    def __init__(self, make: Make, count: int, label: str, workers: int) -> None:
+    def __init__(
+        self, make: Make, count: int, label: str, interface: GymnasiumInterface, workers: int
+    ) -> None:
         self._label = label
         self._shares = np.array_split(np.arange(count), min(workers, count))
         self._workers = []
@@ -115,18 +187,25 @@ class WorkerVectorEnv(VectorEnv):
         context = multiprocessing.get_context("spawn")
         for share in self._shares:
             ours, theirs = context.Pipe()
-            arguments = (theirs, make, len(share), label)
+            arguments = (theirs, make, len(share), label, interface)
             process = context.Process(target=_serve, args=arguments, daemon=True)
             process.start()
             theirs.close()
             self._workers.append((process, ours))
 
     def reset(self, seeds: Sequence[int]) -> Observation:
-        return _join(self._ask("reset", [[seeds[row] for row in rows] for rows in self._shares]))
+        return _join(self._ask("reset", [([seeds[row] for row in rows],) for rows in self._shares]))
 
     def step(self, actions: np.ndarray) -> Transition:
-        answers = self._ask("step", [actions[rows] for rows in self._shares])
+        answers = self._ask("step", [(actions[rows],) for rows in self._shares])
         return Transition(*map(_join, zip(*answers, strict=True)))
+
+    def stop_at_ends(self) -> None:
+        self._ask("stop_at_ends", [()] * len(self._workers))
+
+    def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
+        found: dict[str, np.ndarray] = _join(self._ask("info", [(keys,)] * len(self._workers)))
+        return found
 
     def close(self) -> None:
         for _, pipe in self._workers:
@@ -158,4 +237,4 @@ class WorkerVectorEnv(VectorEnv):
 
 
 def _join(parts: Sequence[Observation]) -> Observation:
-    return _map(lambda *arrays: np.concatenate(arrays), *parts)
+    return map_parts(lambda *arrays: np.concatenate(arrays), *parts)

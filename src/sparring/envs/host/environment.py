@@ -1,35 +1,70 @@
 """A Gymnasium environment behind the interface that all environments share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 from functools import cached_property, partial
 from typing import Any
 
 import gymnasium as gym
-from gymnasium import spaces
 
 from sparring.envs.base import Environment, VectorEnv
-from sparring.envs.host.adapter import Adapter
-from sparring.envs.host.batches import LocalVectorEnv, WorkerVectorEnv, blaming
+from sparring.envs.host import observations, wrappers
+from sparring.envs.host.batches import LocalVectorEnv, WorkerVectorEnv, blaming, numbers_in
+from sparring.envs.host.interface import GymnasiumInterface
+from sparring.envs.host.masks import MaskInObservation, Source, mask_source
+from sparring.envs.host.settings import HostSettings
+from sparring.envs.host.vectorized import MakeVector, OwnVectorEnv
+from sparring.errors import InputError
 
 MakeRendering = Callable[[bool], gym.Env[Any, Any]]
 """`render -> environment`. Only a module's function, or a partial of one, can reach workers."""
 
+_TRIED_STEPS = 2000
 
-def _adapted(make: MakeRendering, time_limit: int | None, render: bool) -> Adapter:
+
+def _assembled(
+    make: MakeRendering, settings: HostSettings, mask: Source | None, render: bool
+) -> gym.Env[Any, Any]:
     env = make(render)
-    return Adapter(gym.wrappers.TimeLimit(env, time_limit) if time_limit else env)
+    if settings.time_limit:
+        env = gym.wrappers.TimeLimit(env, settings.time_limit)
+    env = wrappers.wrapped(env, settings.wrappers)
+    return MaskInObservation(env, mask) if mask in ("info", "method") else env
 
 
 class GymnasiumEnvironment(Environment):
+    interface: GymnasiumInterface
+
     def __init__(
-        self, make: MakeRendering, label: str, workers: int, time_limit: int | None
+        self,
+        make: MakeRendering,
+        label: str,
+        workers: int,
+        time_limit: int | None,
+        settings: HostSettings | None = None,
+        make_vector: MakeVector | None = None,
     ) -> None:
-        self._make = partial(_adapted, make, time_limit)
-        self._label, self._workers = label, workers
-        with blaming(label), closing(self._make(False)) as probe:
-            self.actions, self._space = probe.actions, probe.observation_space
+        """`settings` adds wrappers, masks and stacked frames."""
+        settings = (settings or HostSettings(name=label)).model_copy(
+            update={"time_limit": time_limit}
+        )
+        self._label, self._workers, self._make_vector = label, workers, make_vector
+        with blaming(label), closing(_assembled(make, settings, None, False)) as probe:
+            mask = mask_source(probe, settings.action_mask or "none")
+            self.masked, self.caveats = mask is not None, tuple(wrappers.caveats(probe))
+            seen = MaskInObservation(probe, mask) if mask in ("info", "method") else probe
+            self.interface = GymnasiumInterface(seen, bool(settings.stacked_frames), self.masked)
             self._drawable = "rgb_array" in probe.metadata.get("render_modes", ())
+            self.frame_rate = probe.metadata.get("render_fps") or self.frame_rate
+        if make_vector and seen is not probe:
+            raise InputError(
+                "With env.vectorized, the action mask must be in the observation. Move it there, "
+                "or set env.action_mask=none."
+            )
+        self._make = partial(_assembled, make, settings, mask)
+        self.actions = self.interface.actions
+        parts = observations.leaves(self.interface.parts)
+        self.one_hot = frozenset(p.name for p in parts if p.kind in ("categories", "mask"))
         self.description = (
             f"The task is `{label}`. Images are given as they come, in uint8; any other "
             "observation as a flat float32 vector, with discrete values one-hot."
@@ -39,15 +74,38 @@ class GymnasiumEnvironment(Environment):
     def observation(self) -> Any:
         import jax
 
-        def shapes(space: gym.Space[Any]) -> Any:
-            if isinstance(space, spaces.Dict):
-                return {key: shapes(part) for key, part in space.items()}
-            return jax.ShapeDtypeStruct(space.shape, space.dtype)
-
-        return shapes(self._space)
+        parts = self.interface.parts
+        return observations.map_parts(
+            lambda rows: jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype),
+            observations.encode(parts, observations.empty_rows(parts, 1)),
+        )
 
     def open(self, count: int, *, render: bool = False) -> VectorEnv:
         make = partial(self._make, render and self._drawable)
         if self._workers and count > 1:
-            return WorkerVectorEnv(make, count, self._label, self._workers)
-        return LocalVectorEnv(make, count, self._label)
+            return WorkerVectorEnv(make, count, self._label, self.interface, self._workers)
+        return LocalVectorEnv(make, count, self._label, self.interface)
+
+    def open_for_training(self, count: int) -> VectorEnv:
+        if self._make_vector is None:
+            return self.open(count)
+        return OwnVectorEnv(self._make_vector, count, self._label, self.interface)
+
+    def require_info(self, keys: Collection[str]) -> None:
+        """Refuses a key that a whole episode of random legal actions never reports."""
+        found: dict[str, float] = {}
+        with blaming(self._label), closing(self._make(False)) as env:
+            observation = env.reset(seed=0)[0]
+            env.action_space.seed(0)
+            for _ in range(_TRIED_STEPS):
+                action = self.interface.random_action(env.action_space, observation)
+                observation, _, terminated, truncated, info = env.step(action)
+                found |= numbers_in(info)
+                if found.keys() >= set(keys):
+                    return
+                if terminated or truncated:
+                    raise InputError(
+                        f"There is no score '{min(set(keys) - found.keys())}': in an episode of "
+                        f"{self._label}, no step had such a number in its info. Use one of: "
+                        f"{', '.join(dict.fromkeys(['return', 'length', *found]))}."
+                    )

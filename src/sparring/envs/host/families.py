@@ -2,12 +2,15 @@
 
 import importlib
 import os
+from collections.abc import Callable
+from contextlib import closing
 from types import ModuleType
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces, wrappers
+from gymnasium.envs.registration import EnvSpec
 
 from sparring.envs.host.settings import (
     GymnasiumSettings,
@@ -30,13 +33,23 @@ def _package(module: str, family: str, extra: str, then: str = "") -> ModuleType
         raise InputError(f"{missing_extra(family, extra)}{then}") from error
 
 
+def _spec(env_id: str) -> str | EnvSpec:
+    """`module:Class` needs no registration. A registered id wins over a class of its name."""
+    module, _, name = env_id.rpartition(":")
+    if module and name.isidentifier():
+        creator = getattr(importlib.import_module(module), name, None)
+        if callable(creator) and all(spec.name != name for spec in gym.registry.values()):
+            return EnvSpec(name, creator)
+    return env_id
+
+
 def _make(env_id: str, render: bool, options: dict[str, Any]) -> GymEnv:
     # The checker warns about spaces that the adapter copes with, and would do so for each copy.
     fixed: dict[str, Any] = {"disable_env_checker": True}
     if render:
         fixed["render_mode"] = "rgb_array"
     try:
-        return gym.make(env_id, **options | fixed)
+        return gym.make(_spec(env_id), **options | fixed)
     except (gym.error.Error, ImportError) as error:
         raise InputError(f"env.id={env_id} cannot be made: {error}") from error
     except (TypeError, ValueError, AssertionError) as error:
@@ -49,6 +62,19 @@ def make_gymnasium(settings: GymnasiumSettings, render: bool) -> GymEnv:
     # Given to `make`, a limit replaces the registered one, so it can lengthen episodes too.
     limit = {"max_episode_steps": settings.time_limit} if settings.time_limit else {}
     return _make(settings.id, render, settings.options | limit)
+
+
+def vector_maker(settings: GymnasiumSettings) -> Callable[[int], gym.vector.VectorEnv]:
+    with closing(make_gymnasium(settings, render=False)) as env:
+        spec = gym.registry.get(env.spec.id) if env.spec else None
+    if spec is None or spec.vector_entry_point is None:
+        raise InputError(
+            f"env.vectorized is set, but {settings.id} is not registered with a "
+            "vector_entry_point. Remove the key; env.workers shares copies among processes."
+        )
+    limit = {"max_episode_steps": settings.time_limit} if settings.time_limit else {}
+    options: dict[str, Any] = settings.options | limit
+    return lambda count: gym.make_vec(spec.id, count, "vector_entry_point", **options)
 
 
 class _GoalReached(gym.Wrapper[Any, Any, Any, Any]):

@@ -1,16 +1,26 @@
 """The settings of the environments that are stepped on the host."""
 
 import pkgutil
+from collections.abc import Collection
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal, Self
 
-from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt
+from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
 
 from sparring.envs.settings import EnvSettings
+from sparring.errors import InputError
+from sparring.recipe.base import SettingError, Settings
 from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment
+    from sparring.envs.host.environment import GymnasiumEnvironment
+    from sparring.envs.host.vectorized import MakeVector
+
+
+class Wrapper(Settings):
+    name: str = Field(min_length=1)
+    options: dict[str, JsonValue] = {}
 
 
 class HostSettings(EnvSettings):
@@ -19,17 +29,49 @@ class HostSettings(EnvSettings):
     maker: ClassVar[str]
     """`module:function`."""
     most_copies = 16
+    reports_info = True
 
+    wrappers: list[str | Wrapper] = []
+    """Innermost first: one of `gymnasium.wrappers`, `module:Name`, or `{name, options}`."""
+    action_mask: Literal["auto", "observation", "info", "method", "none"] | None = None
+    """From `action_mask` in the `observation` or `info`, or the `method` `action_masks()`; or
+    `none`. Null is `auto` for `ppo`, otherwise `none`."""
+    stacked_frames: bool | None = None
+    """Reads uint8 [frames, height, width] or [frames, height, width, colours] as one image. Null
+    is true for `ppo` and the `atari` encoder."""
     workers: NonNegativeInt = 0
-    """Processes that share the copies. With 0 they take turns in the step's own process."""
+    """Processes that share the copies, which does not change results."""
     time_limit: PositiveInt | None = None
-    """Truncates episodes, if the environment does not do so earlier."""
+    """Truncates episodes. For `gymnasium` it replaces the registered limit."""
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
+        return (self.for_testing() if testing else self)._environment()
+
+    def _environment(self) -> "GymnasiumEnvironment":
         from sparring.envs.host.environment import GymnasiumEnvironment
 
-        make = partial(pkgutil.resolve_name(self.maker), self.for_testing() if testing else self)
-        return GymnasiumEnvironment(make, self.label, self.workers, self.time_limit)
+        make = partial(pkgutil.resolve_name(self.maker), self)
+        limits = self.workers, self.time_limit
+        return GymnasiumEnvironment(make, self.label, *limits, self, self._vector_maker())
+
+    def _vector_maker(self) -> "MakeVector | None":
+        return None
+
+    def try_out(self, held_out: EnvSettings | None, info: Collection[str]) -> list[str]:
+        from sparring.envs.host.environment import GymnasiumEnvironment
+
+        env = self.build(Seed(0), testing=False)
+        test_env = held_out.build(Seed(0), testing=True) if held_out else env
+        if isinstance(env, GymnasiumEnvironment) and isinstance(test_env, GymnasiumEnvironment):
+            ours, theirs = env.interface, test_env.interface
+            if (ours.parts, ours.action_space) != (theirs.parts, theirs.action_space):
+                raise InputError(
+                    "evaluate.env must leave the shapes of observations, the mask and the action "
+                    "space as they are in training."
+                )
+            if info:
+                test_env.require_info(info)
+        return list(dict.fromkeys(env.caveats + test_env.caveats))
 
     def for_testing(self) -> "HostSettings":
         return self
@@ -44,9 +86,25 @@ class GymnasiumSettings(HostSettings):
     shape_keys: ClassVar[tuple[str, ...]] = ("id",)
 
     id: str = Field(min_length=1)
-    """As `gymnasium.make` takes it; `package:Name-v0` imports the package that registers it."""
+    """A registered id, `module:Name-v0` to import what registers it, or `module:Class`."""
     options: dict[str, JsonValue] = {}
     """The environment's own keyword arguments."""
+    vectorized: bool = False
+    """Trains in the environment's own vector entry point. Evaluation uses single copies."""
+
+    @model_validator(mode="after")
+    def _vector_stands_alone(self) -> Self:
+        if self.vectorized and self.maker != GymnasiumSettings.maker:
+            raise SettingError("vectorized", "this is for env.name=gymnasium. Remove it")
+        for key in ("wrappers", "workers") if self.vectorized else ():
+            if getattr(self, key):
+                raise SettingError(key, "this is for single copies. Remove it, or env.vectorized")
+        return self
+
+    def _vector_maker(self) -> "MakeVector | None":
+        from sparring.envs.host.families import vector_maker
+
+        return vector_maker(self) if self.vectorized else None
 
 
 class MiniGridPixelSettings(GymnasiumSettings):

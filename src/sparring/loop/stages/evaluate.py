@@ -14,6 +14,7 @@ from sparring.loop.checkpoints import load_checkpoint
 from sparring.loop.generation import Generation
 from sparring.methods.socket import method_class, open_method
 from sparring.reporting import events
+from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
 from sparring.store.upkeep.gone import gone, has_checkpoint
 
@@ -42,7 +43,8 @@ def _evaluate(work: Generation, referee: Referee) -> tuple[Manifest, str | None]
         rivals = _load_rivals(work, _rivals(work, referee))
         inputs += [work.line.id(number, "train") for number in rivals]
         challenger, seed = _contestant(work, work.number), work.seed("evaluate")
-        judgement = judge(referee, Challenge(challenger, settings, seed, rivals, progress))
+        common = Seed(work.recipe.seed, "evaluate")
+        judgement = judge(referee, Challenge(challenger, settings, seed, rivals, progress, common))
     else:
         reason = "training diverged: a weight or a loss is not finite"
         judgement = forfeit(referee, settings, work.plan.champion, reason)

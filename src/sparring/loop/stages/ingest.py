@@ -97,7 +97,10 @@ def _require_buildable(recipe: Recipe, store: Store, parent: Manifest | None) ->
 
     from sparring.methods.socket import open_method
 
-    open_method(recipe, store, recipe.train.hosts).require_buildable(parent, list(changed))
+    method = open_method(recipe, store, recipe.train.hosts)
+    for caveat in recipe.try_out():
+        events.warn(caveat)
+    method.require_buildable(parent, list(changed))
 
 
 def _require_devices(recipe: Recipe, store: Store) -> None:

@@ -110,7 +110,7 @@ class GoalRecipe(schema.Recipe):
         return self
 
     def _check_with_environment(self) -> None:
-        self.evaluate.check_in_recipe("episode", ["success", "return", "length"])
+        self.evaluate.check_in_recipe("episode", ["success", "return", "length"], self.env)
         if self.language:
             raise SettingError("language", "an environment gives goals, not instructions")
         for key in ("motion", "gripper", "merge"):
@@ -162,6 +162,9 @@ class GoalRecipe(schema.Recipe):
     @property
     def replay_window(self) -> int:
         return self.train.window if self.env else 0
+
+    def try_out(self) -> list[str]:
+        return self.evaluate.try_out(self.env) if self.env else []
 
     def checkpoint_shape(self) -> dict[str, Any]:
         values = self.to_json()

@@ -22,9 +22,14 @@ class GoalEnv(Environment):
 
     def __init__(self, recipe: GoalRecipe, testing: bool) -> None:
         assert recipe.env is not None
-        self.env = env = recipe.env.build_for_line(recipe.seed, testing)
+        settings = recipe.evaluate.held_out(recipe.env) if testing else recipe.env
+        self.env = env = settings.build_for_line(recipe.seed, testing)
         self.name = name = getattr(recipe.env, "label", recipe.env.name)
-        self._limits = recipe.env.most_copies, recipe.evaluate.max_steps
+        self._limits = (
+            recipe.env.most_copies,
+            recipe.evaluate.max_steps,
+            recipe.evaluate.info_scores if testing else [],
+        )
         self._proprioception = recipe.model.proprioception
         self.actions, self.description = env.actions, env.description
         given = env.observation
@@ -109,6 +114,9 @@ class _GoalVectorEnv(VectorEnv):
             # A goal environment that reports no success ends early by reaching its goal.
             success=np.where(np.isnan(step.success), step.terminated, step.success),
         )
+
+    def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
+        return self._batch.info(keys)
 
     def picture(self) -> np.ndarray | None:
         return self._batch.picture()

@@ -14,7 +14,7 @@ from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step
 from sparring.methods.memory.losses import Targets, actor_critic_loss
-from sparring.methods.memory.settings import MemoryRecipe
+from sparring.methods.memory.settings import ActorCriticRecipe
 from sparring.methods.onpolicy.advantages import advantages, next_values
 from sparring.networks.agent import ActorCritic
 from sparring.networks.cpu.shuffle import shuffles
@@ -46,12 +46,24 @@ class Sequences(NamedTuple):
 
 
 class Learner:
-    def __init__(self, recipe: MemoryRecipe, network: ActorCritic) -> None:
-        self._train, self._algorithm, self._network = recipe.train, recipe.algorithm, network
-        algorithm = recipe.algorithm
+    untrained: tuple[str, ...] = ()
+
+    def __init__(self, recipe: ActorCriticRecipe, network: ActorCritic) -> None:
+        self._train, self._algorithm, self._network = recipe.train, recipe.learning, network
+        algorithm = recipe.learning
         # The optimiser counts its own steps, of which a PPO update makes many.
         each = algorithm.epochs * algorithm.minibatches if algorithm.kind == "ppo" else 1
         self.optimiser = build_optimiser(recipe.train, steps_per_update=each)
+
+    def begin(self) -> Tree:
+        """What it keeps from one rollout to the next, with a row for each environment."""
+        return None
+
+    def learn(
+        self, state: State, kept: Tree, gathered: Gathered, step: Step
+    ) -> tuple[State, Tree, Metrics]:
+        state, metrics = self.update(state, gathered, step)
+        return state, kept, metrics
 
     def update(self, state: State, gathered: Gathered, step: Step) -> tuple[State, Metrics]:
         sequences = self.sequences(gathered)
@@ -60,6 +72,8 @@ class Learner:
             state, metrics = self._descend(state, sequences, weights)
         else:
             state, metrics = self._ppo(state, sequences, weights, step.key)
+        targets = sequences.targets
+        metrics["explained_variance"] = 1 - targets.advantage.var() / targets.value.var()
         return state, metrics | weights | episode_metrics(gathered.rollout)
 
     def schedules(self, count: jax.Array) -> Metrics:
@@ -93,6 +107,8 @@ class Learner:
             algorithm.discount,
             algorithm.gae_lambda,
         )
+        if rollout.idle is not None:
+            advantage = jnp.where(rollout.idle, 0, advantage)
         targets = Targets(rows.action, rows.extras.log_prob, advantage.T, (advantage + values).T)
         count = rows.first.shape[0] * algorithm.chunks
         return Sequences(

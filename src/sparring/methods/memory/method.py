@@ -1,6 +1,8 @@
 """The method `memory`: an actor-critic with interchangeable memory, trained by PPO or A2C."""
 
+from abc import abstractmethod
 from functools import cached_property
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,30 +15,37 @@ from sparring.learner.trainer import Trainer
 from sparring.learner.transforms import require_selected
 from sparring.methods.base import Experience, Policy
 from sparring.methods.memory.learning import Learner
-from sparring.methods.memory.settings import MemoryRecipe
+from sparring.methods.memory.settings import ActorCriticRecipe, MemoryRecipe
 from sparring.methods.memory.trainers import CompiledTrainer, HostTrainer
 from sparring.methods.onpolicy.method import OnPolicyMethod
 from sparring.networks.agent import ActorCritic
 from sparring.networks.encoders import check_encoder
 from sparring.seeds import Seed
 
+R = TypeVar("R", bound=ActorCriticRecipe)
 
-class MemoryMethod(OnPolicyMethod[MemoryRecipe]):
+
+class ActorCriticMethod(OnPolicyMethod[R]):
+    """What `memory` and `ppo` share."""
+
+    @property
+    @abstractmethod
+    def network(self) -> ActorCritic: ...
+
     @cached_property
-    def network(self) -> ActorCritic:
-        check_encoder(self.recipe.model.encoder, self.env.observation)
-        return ActorCritic(self.recipe.model, self.env.actions, self.dtype)
+    def learner(self) -> Learner:
+        return Learner(self.recipe, self.network)
 
     def initial_state(self, key: jax.Array) -> State:
         params = self.network.initial_params(key, self.env.observation)
         memory = {"memory": self.network.initial_memory(1)}
         require_selected(self.recipe.train.transforms.state, memory, "train.transforms.state")
-        return State(params, Learner(self.recipe, self.network).optimiser.init(params))
+        return State(params, self.learner.optimiser.init(params))
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
         if isinstance(self.env, CompiledEnvironment):
-            return CompiledTrainer(self.recipe, self.env, self.network)
-        return HostTrainer(self.recipe, self.env, self.network, seed)
+            return CompiledTrainer(self.recipe, self.env, self.network, self.learner)
+        return HostTrainer(self.recipe, self.env, self.network, self.learner, seed)
 
     def acting(self, greedy: bool) -> Policy:
         network, actions = self.network, self.env.actions
@@ -52,3 +61,10 @@ class MemoryMethod(OnPolicyMethod[MemoryRecipe]):
             return network.act(params, memory, observation)[1:]
 
         return Policy(act, network.initial_memory, self.env.observation, self.describe(), appraise)
+
+
+class MemoryMethod(ActorCriticMethod[MemoryRecipe]):
+    @cached_property
+    def network(self) -> ActorCritic:
+        check_encoder(self.recipe.model.encoder, self.env.observation)
+        return ActorCritic(self.recipe.model, self.env.actions, self.dtype, self.env.masked)

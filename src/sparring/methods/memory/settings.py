@@ -31,7 +31,7 @@ class Algorithm(Settings):
     rollout: PositiveInt = 128
     """Steps of each environment in one update."""
     chunk: PositiveInt | None = None
-    """Steps that a gradient flows back through; by default, the whole rollout."""
+    """Steps that a gradient flows back through a memory; by default, the whole rollout."""
     discount: Share = 0.99
     gae_lambda: Share = 0.95
     entropy_weight: NonNegativeFloat = formerly("entropy", 0.01)
@@ -72,17 +72,22 @@ class MemoryTrain(Train):
     clip_norm: PositiveFloat | None = 0.5
 
 
-class MemoryRecipe(OnPolicyRecipe):
-    implementation = "sparring.methods.memory.method:MemoryMethod"
+class ActorCriticRecipe(OnPolicyRecipe):
+    """What `memory` and `ppo` share."""
+
     remembers = True
 
-    model: Model = Model()
     algorithm: Algorithm = Algorithm()
     train: MemoryTrain = MemoryTrain()
 
+    @property
+    def learning(self) -> Algorithm:
+        """`algorithm`, with what the model decides filled in."""
+        return self.algorithm
+
     @model_validator(mode="after")
     def _minibatches_are_equal(self) -> Self:
-        algorithm, accumulate = self.algorithm, self.train.accumulate
+        algorithm, accumulate = self.learning, self.train.accumulate
         sequences = self.train.batch_size * algorithm.chunks
         if algorithm.kind == "ppo" and sequences % (algorithm.minibatches * accumulate):
             parts = f" of train.accumulate={accumulate} parts" if accumulate > 1 else ""
@@ -93,16 +98,30 @@ class MemoryRecipe(OnPolicyRecipe):
             )
         return self
 
+    def smoke_overrides(self) -> dict[str, Any]:
+        return super().smoke_overrides() | {
+            "algorithm.rollout": 8,
+            "algorithm.chunk": None,
+            "algorithm.epochs": 1,
+            "algorithm.minibatches": 2,
+        }
+
+
+class MemoryRecipe(ActorCriticRecipe):
+    implementation = "sparring.methods.memory.method:MemoryMethod"
+
+    model: Model = Model()
+
+    def env_defaults(self) -> dict[str, Any]:
+        # The other encoders have always taken a stack as it comes, and lines rely on that.
+        return {"stacked_frames": self.model.encoder == "atari"}
+
     def checkpoint_shape(self) -> dict[str, Any]:
         return super().checkpoint_shape() | self.model.checkpoint_shape()
 
     def smoke_overrides(self) -> dict[str, Any]:
         model = self.model
         return super().smoke_overrides() | {
-            "algorithm.rollout": 8,
-            "algorithm.chunk": None,
-            "algorithm.epochs": 1,
-            "algorithm.minibatches": 2,
             "model.layers": 1,
             "model.width": min(model.width, 16),
             "model.heads": min(model.heads, 2),

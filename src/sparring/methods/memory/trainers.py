@@ -13,7 +13,7 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.learner.transforms import transform_state
 from sparring.methods.memory.learning import Acted, Gathered, Learner
-from sparring.methods.memory.settings import MemoryRecipe
+from sparring.methods.memory.settings import ActorCriticRecipe
 from sparring.networks.agent import ActorCritic
 from sparring.seeds import Seed
 
@@ -34,7 +34,7 @@ def _by_environment(chunks: Rollout, memories: Tree, last_value: Tree) -> Gather
     return Gathered(swap_leading(whole), swap_leading(memories), last_value)
 
 
-def _between_rollouts(recipe: MemoryRecipe, network: ActorCritic, actors: Actors) -> Actors:
+def _between_rollouts(recipe: ActorCriticRecipe, network: ActorCritic, actors: Actors) -> Actors:
     if not (rules := recipe.train.transforms.state):
         return actors
     fresh = network.initial_memory(actors.first.shape[0])
@@ -44,18 +44,23 @@ def _between_rollouts(recipe: MemoryRecipe, network: ActorCritic, actors: Actors
 
 class CompiledTrainer(Trainer):
     def __init__(
-        self, recipe: MemoryRecipe, env: CompiledEnvironment, network: ActorCritic
+        self,
+        recipe: ActorCriticRecipe,
+        env: CompiledEnvironment,
+        network: ActorCritic,
+        learner: Learner,
     ) -> None:
-        self.steps_per_row = recipe.algorithm.rollout
+        self.steps_per_row = recipe.learning.rollout
         self._recipe, self._env, self._network = recipe, env, network
-        self._learner = Learner(recipe, network)
+        self._learner, self.untrained = learner, learner.untrained
 
     def begin(self, state: State, key: jax.Array) -> Actors:
         count = self._recipe.train.batch_size
-        return rollouts.start_actors(self._env, self._network.initial_memory(count), key, count)
+        actors = rollouts.start_actors(self._env, self._network.initial_memory(count), key, count)
+        return actors._replace(kept=self._learner.begin())
 
     def gather(self, params: Tree, actors: Actors, key: jax.Array) -> tuple[Actors, Gathered]:
-        algorithm = self._recipe.algorithm
+        algorithm = self._recipe.learning
         forward, value = partial(self._network.act, params), partial(_value, self._network, params)
 
         # A step of a few environments costs little more than its number of operations. So random
@@ -86,7 +91,9 @@ class CompiledTrainer(Trainer):
     ) -> tuple[State, Actors, Metrics]:
         gather_key, learn_key = jax.random.split(step.key)
         carry, gathered = self.gather(state.params, carry, gather_key)
-        state, metrics = self._learner.update(state, gathered, step._replace(key=learn_key))
+        step = step._replace(key=learn_key)
+        state, kept, metrics = self._learner.learn(state, carry.kept, gathered, step)
+        carry = carry._replace(kept=kept)
         return state, _between_rollouts(self._recipe, self._network, carry), metrics
 
 
@@ -94,11 +101,16 @@ class HostTrainer(Trainer):
     on_host = True
 
     def __init__(
-        self, recipe: MemoryRecipe, env: Environment, network: ActorCritic, seed: Seed
+        self,
+        recipe: ActorCriticRecipe,
+        env: Environment,
+        network: ActorCritic,
+        learner: Learner,
+        seed: Seed,
     ) -> None:
-        self.steps_per_row = recipe.algorithm.rollout
+        self.steps_per_row = recipe.learning.rollout
         self._recipe, self._env, self._network, self._seed = recipe, env, network, seed
-        self._learner = Learner(recipe, network)
+        self._learner, self.untrained = learner, learner.untrained
         self._batch: Batch | None = None
         self._value = jax.jit(partial(_value, network))
 
@@ -109,14 +121,17 @@ class HostTrainer(Trainer):
 
         self._act = jax.jit(act)
 
+    def begin(self, state: State, key: jax.Array) -> Tree:
+        return self._learner.begin()
+
     def batch(self, step: int, rows: range, state: State | None) -> Gathered:
         assert state is not None
-        algorithm = self._recipe.algorithm
+        algorithm = self._recipe.learning
         # One device acts: a step is too short to be worth spreading.
         device = jax.local_devices()[0]
         params = jax.device_put(state.params, device)
         if self._batch is None:
-            self._batch = self._env.open(len(rows))
+            self._batch = self._env.open_for_training(len(rows))
             memory = jax.device_put(self._network.initial_memory(len(rows)), device)
             seeds = [self._seed.child("environment", row).integer() for row in rows]
             self._actors = rollouts.start_host_actors(self._batch, memory, seeds)
@@ -134,10 +149,9 @@ class HostTrainer(Trainer):
         return _by_environment(chunks, memories, last_value)
 
     def update(
-        self, state: State, carry: None, batch: Gathered, step: Step
-    ) -> tuple[State, None, Metrics]:
-        state, metrics = self._learner.update(state, batch, step)
-        return state, None, metrics
+        self, state: State, carry: Tree, batch: Gathered, step: Step
+    ) -> tuple[State, Tree, Metrics]:
+        return self._learner.learn(state, carry, batch, step)
 
     def close(self) -> None:
         if self._batch is not None:

@@ -1,6 +1,7 @@
 """The base of the on-policy methods."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import numpy as np
 
 from sparring.acting.episodes import EpisodeRunner
 from sparring.acting.referee import PolicyReferee
+from sparring.acting.served import served
 from sparring.envs.base import Environment
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
@@ -31,11 +33,11 @@ class OnPolicyMethod(Method[R]):
     @cached_property
     def env(self) -> Environment:
         """The environment that training acts in."""
-        return self.recipe.env.build_for_line(self.recipe.seed, testing=False)
+        return self.recipe.environment(testing=False).build_for_line(self.recipe.seed, False)
 
     @cached_property
     def test_env(self) -> Environment:
-        return self.recipe.env.build_for_line(self.recipe.seed, testing=True)
+        return self.recipe.environment(testing=True).build_for_line(self.recipe.seed, True)
 
     @property
     def dtype(self) -> Any:
@@ -51,7 +53,10 @@ class OnPolicyMethod(Method[R]):
         )
 
     def policy(self) -> Policy:
-        return self.acting(greedy=self.recipe.evaluate.actions != "sampled")
+        policy = self.acting(greedy=self.recipe.evaluate.actions != "sampled")
+        if (interface := self.env.interface) is None:
+            return policy
+        return served(policy, interface, getattr(self.recipe.env, "label", self.recipe.env.name))
 
     def referee(self, experience: Experience) -> PolicyReferee:
         return self._referee()
@@ -70,9 +75,9 @@ class OnPolicyMethod(Method[R]):
         return self._referee().play(params, seed, options)
 
     def _referee(self) -> PolicyReferee:
-        runner = partial(self._runner, self.test_env)
+        runner = partial(self._runner, self.test_env, info=self.recipe.evaluate.info_scores)
         return PolicyReferee(runner, self.recipe.evaluate.actions, self.recipe.env.score)
 
-    def _runner(self, env: Environment, greedy: bool) -> EpisodeRunner:
+    def _runner(self, env: Environment, greedy: bool, info: Sequence[str] = ()) -> EpisodeRunner:
         limits = self.recipe.env.most_copies, self.recipe.evaluate.max_steps
-        return EpisodeRunner(self.acting(greedy), env, *limits)
+        return EpisodeRunner(self.acting(greedy), env, *limits, info)

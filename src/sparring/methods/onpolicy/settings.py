@@ -1,15 +1,19 @@
 """The settings that all on-policy methods share."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveInt, ValidationError, model_validator
 
-from sparring.envs.settings import Env
+from sparring.envs.settings import Env, EnvSettings
+from sparring.errors import InputError
 from sparring.recipe.base import SettingError
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.collecting import CollectEpisodes
 from sparring.recipe.sections.evaluation import Evaluate, RefereeKind
+from sparring.recipe.sections.info_scores import split_score
 from sparring.recipe.sections.metrics import STEP_FIELDS
+
+_SCORES = ("return", "length", "success")
 
 
 class RecordEpisodes(CollectEpisodes):
@@ -28,9 +32,50 @@ class EvaluateEpisodes(Evaluate):
     sampled policy is scored too, as `sampled_return` and so on."""
     max_steps: PositiveInt = 10_000
     """Where an episode outside training is cut off, if its environment has not ended it."""
+    env: dict[str, Any] = {}
+    """Keys of `env` that differ in evaluation, such as `options` for a held-out variant."""
+    info: list[str] = []
+    """[Scores from `info`](promotion.md#scores-from-info) that no gate or floor names."""
 
-    def check_in_recipe(self, referee: RefereeKind, scores: list[str]) -> None:
-        """`check`, with the sampled policy's scores added, and keys named from the recipe's top."""
+    @property
+    def info_scores(self) -> list[str]:
+        named = [self.gate.score, *(floor.score for floor in self.floors), *self.info]
+        sampled = "sampled_" * (self.actions == "both")
+        plain = (name.removeprefix(sampled) for name in named if name)
+        return [name for name in dict.fromkeys(plain) if name not in _SCORES]
+
+    def held_out(self, env: EnvSettings) -> EnvSettings:
+        """`env` with this section's changes. `options` are merged key by key."""
+        if not self.env:
+            return env
+        if self.env.get("name", env.name) != env.name:
+            raise SettingError("evaluate.env.name", f"it must stay {env.name}")
+        values = env.model_dump()
+        for key, value in self.env.items():
+            both = isinstance(value, dict) and isinstance(values.get(key), dict)
+            values[key] = values[key] | value if both else value
+        if "vectorized" in values:
+            values["vectorized"] = False  # Training's matter, and at odds with wrappers.
+        try:
+            return type(env).model_validate(values)
+        except ValidationError as invalid:
+            fault = invalid.errors()[0]
+            problem = fault["msg"].lower()
+            if fault["type"] == "extra_forbidden":
+                problem = f"env has no such key. It has: {', '.join(type(env).model_fields)}"
+            key = ".".join(["evaluate.env", *map(str, fault["loc"][:1])])
+            raise SettingError(key, problem) from None
+
+    def check_in_recipe(
+        self, referee: RefereeKind, scores: list[str], env: EnvSettings | None = None
+    ) -> None:
+        """`check`, with all scores that `env` may add, and keys named from the recipe's top."""
+        if env is None and self.env:
+            raise SettingError("evaluate.env", "the recipe has no env to change")
+        if env and self.held_out(env).reports_info:
+            scores = [*scores, *self.info_scores]
+        elif self.info:
+            raise SettingError("evaluate.info", "this environment reports no info. Remove it")
         if referee == "episode" and self.actions == "both":
             scores = [*scores, *(f"sampled_{name}" for name in scores)]
         try:
@@ -38,9 +83,16 @@ class EvaluateEpisodes(Evaluate):
         except SettingError as error:
             raise SettingError(f"evaluate.{error.key}", str(error)) from error
 
+    def try_out(self, env: EnvSettings) -> list[str]:
+        keys = {split_score(name)[1] for name in self.info_scores}
+        return env.try_out(self.held_out(env) if self.env else None, keys)
+
 
 class OnPolicyRecipe(Recipe):
     """`train.batch_size` is the number of environments, and an update is one rollout."""
+
+    heeds_caveats: ClassVar[bool] = False
+    """Whether to refuse an environment whose scores may not hold when served, or only to warn."""
 
     env: Env
     collect: RecordEpisodes = RecordEpisodes()
@@ -48,8 +100,22 @@ class OnPolicyRecipe(Recipe):
 
     @model_validator(mode="after")
     def _gate_names_a_score(self) -> Self:
-        self.evaluate.check_in_recipe("episode", ["return", "length", "success"])
+        self.evaluate.check_in_recipe("episode", list(_SCORES), self.env)
         return self
+
+    def env_defaults(self) -> dict[str, Any]:
+        """What the method makes of the keys of `env` that are left null."""
+        return {}
+
+    def environment(self, testing: bool) -> EnvSettings:
+        env = self.env.with_defaults(**self.env_defaults())
+        return self.evaluate.held_out(env) if testing else env
+
+    def try_out(self) -> list[str]:
+        caveats = self.evaluate.try_out(self.environment(testing=False))
+        if caveats and self.heeds_caveats:
+            raise InputError(" ".join(caveats))
+        return caveats
 
     @property
     def collects(self) -> bool:

@@ -27,6 +27,15 @@ def _kind(option: Any) -> Any:
     return {Mapping: dict, Sequence: list}.get(kind, kind)
 
 
+def _variant_name(section: type[BaseModel], written: Node) -> str | None:
+    if not hasattr(section, "variant"):
+        return None
+    if name := written.find("name"):
+        return name.text or str(name.value)
+    implied = getattr(section, "implied_variants", {})
+    return next((name for key, name in implied.items() if written.find(key)), None)
+
+
 @dataclass(frozen=True)
 class FieldType:
     """The types that one key may have. It has none where the schema has no such key."""
@@ -43,11 +52,10 @@ class FieldType:
         """A section with a class method `variant(name)` has the keys of the one written."""
         options = tuple(dict.fromkeys(o for each in annotations for o in _alternatives(each)))
         sections = cls(options).sections
-        name = written and written.find("name")
-        if len(sections) == 1 and hasattr(sections[0], "variant") and name:
+        if len(sections) == 1 and written and (name := _variant_name(sections[0], written)):
             # An unknown name is left for validation to explain.
             with suppress(SettingError):
-                variant = sections[0].variant(name.text or str(name.value))
+                variant = sections[0].variant(name)  # type: ignore[attr-defined]
                 return cls(tuple(variant if o in sections else o for o in options), written, "name")
         return cls(options, written, "kind" if len(sections) > 1 else None)
 

@@ -5,22 +5,22 @@ from collections.abc import Collection
 from statistics import NormalDist
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.sections.metrics import GAME_FIELDS, Metric
 
 RefereeKind = Literal["match", "episode", "metric"]
-GateKind = Literal["auto", "sequential", "paired", "metric", "threshold", "always"]
+GateKind = Literal["auto", "sequential", "paired", "metric", "no-worse", "threshold", "always"]
 
 CHAMPION = "champion"
 """The score that holds the share of wins against the champion."""
 ENGINE_PREFIX = "gtp:"
 
 _GATES: dict[RefereeKind, tuple[GateKind, ...]] = {  # The first is what `auto` means.
-    "match": ("sequential", "threshold", "always"),
-    "episode": ("paired", "threshold", "always"),
-    "metric": ("metric", "threshold", "always"),
+    "match": ("sequential", "no-worse", "threshold", "always"),
+    "episode": ("paired", "no-worse", "threshold", "always"),
+    "metric": ("metric", "no-worse", "threshold", "always"),
 }
 _JUDGED_BY = {"match": "two-player games", "episode": "episodes", "metric": "held-out data"}
 
@@ -37,6 +37,15 @@ class Gate(Settings):
     """For `kind: threshold`: the least share of points or mean score; the most, for a metric."""
     score: str | None = None
     """The score that is compared, where a method gives several."""
+    lower_is_better: bool = False
+    """For an episode's score such as a cost."""
+    margin: NonNegativeFloat = 0.0
+    """The least gain that counts; for `kind: no-worse`, the greatest loss that does not."""
+
+    @property
+    def hurdle(self) -> float:
+        """What the challenger's gain must be shown to exceed."""
+        return -self.margin if self.kind == "no-worse" else self.margin
 
     @property
     def boundary(self) -> float:
@@ -120,7 +129,9 @@ class Evaluate(Settings):
                 f"Use one of: auto, {', '.join(_GATES[referee])}",
             )
         fewest = math.ceil(self.gate.boundary**2)
-        if self.gate_kind(referee) in ("sequential", "paired") and self.gate.pairs < fewest:
+        tested = referee != "metric" and self.gate.kind not in ("threshold", "always")
+        self._check_margin(referee, tested)
+        if tested and self.gate.pairs < fewest:
             raise SettingError(
                 "gate.pairs",
                 f"with {self.gate.pairs}, even a challenger that wins every pair is rejected at "
@@ -135,6 +146,23 @@ class Evaluate(Settings):
             _check_score("gate.score", self.gate.score, scores)
         for index, floor in enumerate(self.floors):
             _check_floor(f"floors.{index}", floor, referee, scores)
+
+    def _check_margin(self, referee: RefereeKind, tested: bool) -> None:
+        gate = self.gate
+        if gate.margin and gate.kind in ("threshold", "always"):
+            raise SettingError("gate.margin", f"the gate '{gate.kind}' has none. Remove it")
+        if tested and gate.kind == "no-worse" and not gate.margin:
+            raise SettingError(
+                "gate.margin",
+                "no sample can show that two agents are exactly equal. Give the greatest loss "
+                "that you accept, in the score's units",
+            )
+        if referee == "match" and gate.margin >= 0.5:
+            raise SettingError(
+                "gate.margin", "it is a share of the points beyond half. Use under 0.5"
+            )
+        if gate.lower_is_better and referee == "match":
+            raise SettingError("gate.lower_is_better", "games are judged by who wins. Remove it")
 
     def _check_match(self) -> None:
         if self.gate.score is not None:

@@ -49,7 +49,7 @@ def verdict_charts(summary: LineSummary) -> list[Chart]:
         for number, found in summary.evaluations.items()
         if (verdict := found.verdict).estimate is not None
         and verdict.interval
-        and (is_match or verdict.gate == "paired")
+        and (is_match or verdict.gate in ("paired", "no-worse"))
     ]
     if gate:
         name = "points" if is_match else "gain"

@@ -1,0 +1,65 @@
+"""What `method: ppo` learns from an environment's id alone: `python -m benchmarks.ppo`.
+
+Each seed trains one generation. Its last checkpoint is then served by `load_policy` in
+Gymnasium's own environment, on seeds that no step has seen. LunarLander needs `pip install box2d`.
+"""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+import sparring
+from benchmarks.tables import header, row
+
+BUDGETS = {"CartPole-v1": None, "Acrobot-v1": None, "Pendulum-v1": None, "LunarLander-v3": 999_424}
+EPISODES = 100
+
+
+def served_return(agent, env_id: str) -> float:
+    envs = gym.make_vec(env_id, EPISODES, "sync")
+    observation, _ = envs.reset(seed=10_000)
+    total, live = np.zeros(EPISODES), np.ones(EPISODES, bool)
+    while live.any():
+        observation, reward, terminated, truncated, _ = envs.step(agent(observation))
+        total += live * reward
+        live &= ~(terminated | truncated)
+    return float(total.mean())
+
+
+def trained(env_id: str, overrides: list[str]) -> tuple[float, int]:
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "agent.yaml")
+        file.write_text(f"method: ppo\nenv: {{id: {env_id}}}\n")
+        recipe = sparring.load_recipe(file, overrides)
+        sparring.run(recipe, store=f"{folder}/store")
+        agent = sparring.load_policy("agent@latest", f"{folder}/store")
+    steps = recipe.train.steps * recipe.train.batch_size * recipe.algorithm.rollout
+    return served_return(agent, env_id), steps
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
+    parser.add_argument("--env", action="append", choices=BUDGETS)
+    parser.add_argument("--seeds", type=int, default=5)
+    arguments = parser.parse_args()
+    header("Environment", "Steps", "Median return", "By seed")
+    for env_id in arguments.env or BUDGETS:
+        budget = [f"train.env_steps={BUDGETS[env_id]}"] * bool(BUDGETS[env_id])
+        returns, steps = zip(
+            *(
+                trained(env_id, [f"seed={seed}", *budget, *arguments.overrides])
+                for seed in range(arguments.seeds)
+            ),
+            strict=True,
+        )
+        each = ", ".join(f"{value:.0f}" for value in returns)
+        row(env_id, f"{steps[0]:,}", f"{statistics.median(returns):.0f}", each)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""Finds an environment's mask of legal actions, and puts it into the observation."""
+
+from typing import Any, Literal, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from sparring.envs.base import MASK
+from sparring.envs.host.actions import policy_space
+from sparring.envs.spaces import Continuous, choices
+from sparring.errors import InputError
+
+Source = Literal["observation", "info", "method"]
+_METHOD = "action_masks"
+_WHERE = {
+    "observation": f"the observation is no Dict with the key '{MASK}'",
+    "info": f"the info of reset() has no '{MASK}'",
+    "method": f"the environment has no method {_METHOD}()",
+}
+
+
+def mask_source(env: gym.Env[Any, Any], setting: str) -> Source | None:
+    """Where the mask is, given `env.action_mask`. It may reset the environment."""
+    if setting == "none":
+        return None
+    if isinstance(policy_space(env.action_space), Continuous):
+        if setting != "auto":
+            raise InputError(f"env.action_mask={setting}, but continuous actions have no mask.")
+        return None
+    parts = env.observation_space.spaces if isinstance(env.observation_space, spaces.Dict) else {}
+    if setting in ("auto", "observation") and MASK in parts:
+        _require_size(env, shape[0] if len(shape := parts[MASK].shape or ()) == 1 else 0)
+        return "observation"
+    if setting in ("auto", "info") and MASK in env.reset(seed=0)[1]:
+        return "info"
+    if setting in ("auto", "method") and env.has_wrapper_attr(_METHOD):
+        return "method"
+    if setting != "auto":
+        raise InputError(f"env.action_mask={setting}, but {_WHERE[setting]}.")
+    return None
+
+
+def _require_size(env: gym.Env[Any, Any], size: int) -> None:
+    if size != (needed := sum(choices(policy_space(env.action_space)))):
+        raise InputError(
+            f"The action mask must be one flat array of {needed} flags for {env.action_space}. "
+            "To do without it, set env.action_mask=none."
+        )
+
+
+class MaskInObservation(gym.Wrapper[Any, Any, Any, Any]):
+    """A Dict gains the mask; any other observation goes under `observation`, beside it."""
+
+    def __init__(self, env: gym.Env[Any, Any], source: Source) -> None:
+        super().__init__(env)
+        self._method = env.get_wrapper_attr(_METHOD) if source == "method" else None
+        self._all = np.ones(sum(choices(policy_space(env.action_space))), bool)
+        self._is_dict = isinstance(env.observation_space, spaces.Dict)
+        mask = spaces.MultiBinary(self._all.size)
+        self.observation_space = spaces.Dict(self._beside(env.observation_space, mask))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._beside(observation, self._mask(info)), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        # Nobody acts after an end, so an environment need not have a mask there.
+        unmasked = terminated or (truncated and not (self._method or MASK in info))
+        mask = self._all if unmasked else self._mask(info)
+        return self._beside(observation, mask), reward, terminated, truncated, info
+
+    def _beside(self, observation: Any, mask: Any) -> dict[str, Any]:
+        return {**(observation if self._is_dict else {"observation": observation}), MASK: mask}
+
+    def _mask(self, info: dict[str, Any]) -> np.ndarray:
+        if not self._method and MASK not in info:
+            raise InputError(f"The info of reset() has '{MASK}', so that of each step needs it.")
+        mask = self._method() if self._method else info[MASK]
+        # Gymnasium masks a MultiDiscrete with an array for each of its entries.
+        flat = mask.ravel() if isinstance(mask, np.ndarray) else np.hstack(mask)
+        if flat.size != self._all.size:
+            _require_size(self.env, flat.size)
+        return flat

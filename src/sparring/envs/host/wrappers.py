@@ -1,0 +1,51 @@
+"""Applies `env.wrappers`, and finds wrappers under which a score would not hold when served."""
+
+import pkgutil
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import gymnasium as gym
+
+from sparring.envs.host.settings import Wrapper
+from sparring.errors import InputError
+
+_RUNNING = {
+    gym.wrappers.NormalizeObservation: "the policy could not be served as it was scored",
+    gym.wrappers.NormalizeReward: "scores could not be compared",
+}
+
+
+def wrapped(env: gym.Env[Any, Any], wrappers: Sequence[str | Wrapper]) -> gym.Env[Any, Any]:
+    for index, entry in enumerate(wrappers):
+        name, options = (entry, {}) if isinstance(entry, str) else (entry.name, entry.options)
+        try:
+            wrapper = pkgutil.resolve_name(name if ":" in name else f"gymnasium.wrappers:{name}")
+        except (ImportError, AttributeError, ValueError) as error:
+            raise InputError(
+                f"env.wrappers[{index}]: {name} cannot be loaded: {error}. Name one of "
+                "gymnasium.wrappers, or your own as module:Name."
+            ) from error
+        # Gymnasium's wrappers insist on tuples for shapes, and YAML has none.
+        given = {key: tuple(v) if isinstance(v, list) else v for key, v in options.items()}
+        try:
+            env = wrapper(env, **given)
+        except (TypeError, ValueError, AssertionError, gym.error.Error) as error:
+            raise InputError(
+                f"env.wrappers[{index}]: {name} cannot wrap the environment with the options "
+                f"{options}: {type(error).__name__}: {error}"
+            ) from error
+        if not isinstance(env, gym.Env):
+            raise InputError(f"env.wrappers[{index}]: {name} must return an environment.")
+    return env
+
+
+def caveats(env: gym.Env[Any, Any]) -> Iterator[str]:
+    while isinstance(env, gym.Wrapper):
+        for kind, harm in _RUNNING.items():
+            if isinstance(env, kind) and env.update_running_mean:  # type: ignore[attr-defined]
+                yield (
+                    f"The wrapper {kind.__name__} keeps statistics in each copy of the "
+                    f"environment, which no checkpoint holds, so {harm}. Remove it: the method "
+                    "ppo normalises observations and returns itself."
+                )
+        env = env.env

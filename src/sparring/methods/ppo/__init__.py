@@ -1,0 +1,1 @@
+"""Plain PPO, with defaults for an environment of your own."""

@@ -1,0 +1,114 @@
+"""The recipe of the method `ppo`."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import (
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from sparring.methods.memory.settings import ActorCriticRecipe, Algorithm, MemoryTrain
+from sparring.methods.onpolicy.settings import EvaluateEpisodes
+from sparring.networks.settings import Kind, Model
+from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.migrations import formerly
+from sparring.recipe.sections.evaluation import Gate
+
+
+class PpoModel(Settings):
+    hidden: list[PositiveInt] = [64, 64]
+    """The layers of the actor, and of the critic."""
+    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
+    normalize_observations: bool = True
+    """By running statistics, which the checkpoint holds. Images and one-hot parts are spared."""
+    encoder: Literal["auto", "vector", "atari", "impala"] = "auto"
+    """For images; `auto` is `atari` from 36 pixels a side, else `vector`. Or `impala`."""
+    memory: Kind = "none"
+    """A [memory](methods/memory.md#the-model) that actor and critic share."""
+    memory_width: PositiveInt = 64
+    """Its size."""
+
+    @property
+    def sequence(self) -> Model:
+        return Model(kind=self.memory, width=self.memory_width, heads=2, head_size=32, window=64)
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        unused = {"memory_width"} if self.memory == "none" else None
+        return {f"model.{key}": value for key, value in self.model_dump(exclude=unused).items()}
+
+
+class PpoAlgorithm(Algorithm):
+    entropy_weight: NonNegativeFloat = formerly("entropy", 0.003)
+    value_weight: NonNegativeFloat | None = 0.5
+    epochs: PositiveInt = 8
+    minibatches: PositiveInt = 8
+    normalize_returns: bool = True
+    """Divides the rewards that are learned from by the running deviation of the return."""
+
+
+class PpoTrain(MemoryTrain):
+    steps: PositiveInt = 146
+    env_steps: PositiveInt | None = None
+    """Environment steps per generation, rounded up to whole updates, instead of `train.steps`."""
+    learning_rate: PositiveFloat = 1e-3
+    log_every: PositiveInt = 5
+
+    @model_serializer(mode="wrap")
+    def _states_one_budget(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {k: v for k, v in dump(self).items() if k != "steps" or self.env_steps is None}
+
+
+class PpoEvaluate(EvaluateEpisodes):
+    actions: Literal["greedy", "sampled", "both"] = "greedy"
+    gate: Gate = Gate(pairs=96, batch=16)
+    pairs: PositiveInt = 32
+
+
+class PpoRecipe(ActorCriticRecipe):
+    implementation = "sparring.methods.ppo.method:Ppo"
+    heeds_caveats = True
+
+    model: PpoModel = PpoModel()
+    algorithm: PpoAlgorithm = PpoAlgorithm()
+    train: PpoTrain = PpoTrain()
+    evaluate: PpoEvaluate = PpoEvaluate()
+
+    @model_validator(mode="after")
+    def _budget_becomes_updates(self) -> Self:
+        train = self.train
+        if train.env_steps is None:
+            return self
+        steps = math.ceil(train.env_steps / (train.batch_size * self.algorithm.rollout))
+        if "steps" in train.model_fields_set and train.steps != steps:
+            raise SettingError(
+                "train.steps",
+                f"train.env_steps={train.env_steps} sets the budget too. Keep one, as with "
+                "train.env_steps=null",
+            )
+        # The recipe is frozen, and a validator may not return a copy of it.
+        object.__setattr__(self, "train", train.model_copy(update={"steps": steps}))
+        return self
+
+    @property
+    def learning(self) -> Algorithm:
+        if self.algorithm.chunk or self.model.memory != "none":
+            return self.algorithm
+        return self.algorithm.model_copy(update={"chunk": 1})
+
+    def env_defaults(self) -> dict[str, Any]:
+        return {"action_mask": "auto", "stacked_frames": True}
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        return super().checkpoint_shape() | self.model.checkpoint_shape()
+
+    def smoke_overrides(self) -> dict[str, Any]:
+        values = super().smoke_overrides()
+        if self.train.env_steps is not None:
+            each = values["train.batch_size"] * values["algorithm.rollout"]
+            values["train.env_steps"] = values.pop("train.steps") * each
+        return values
