@@ -1,6 +1,6 @@
 """What `method: ppo` learns from an environment's id alone: `python -m benchmarks.ppo`.
 
-Each seed trains one generation. Its last checkpoint is then served by `load_policy` in
+Each seed trains one generation. Its checkpoint, without a gate, is then served in
 Gymnasium's own environment, on seeds that no step has seen. LunarLander needs `pip install box2d`.
 """
 
@@ -14,8 +14,14 @@ import numpy as np
 
 import sparring
 from benchmarks.tables import header, row
+from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.generation import open_generation
+from sparring.loop.stages.ingest import begin
+from sparring.loop.stages.train import train
+from sparring.methods.base import build_method
+from sparring.tools.serving import Agent
 
-BUDGETS = {"CartPole-v1": None, "Acrobot-v1": None, "Pendulum-v1": None, "LunarLander-v3": 999_424}
+ENVIRONMENTS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "LunarLander-v3")
 EPISODES = 100
 
 
@@ -35,8 +41,8 @@ def trained(env_id: str, overrides: list[str]) -> tuple[float, int]:
         file = Path(folder, "agent.yaml")
         file.write_text(f"method: ppo\nenv: {{id: {env_id}}}\n")
         recipe = sparring.load_recipe(file, overrides)
-        sparring.run(recipe, store=f"{folder}/store")
-        agent = sparring.load_policy("agent@latest", f"{folder}/store")
+        work = open_generation(begin(recipe, f"{folder}/store", "benchmark"), 0)
+        agent = Agent(load_checkpoint(work.store, train(work).id), build_method(recipe).policy())
     steps = recipe.train.steps * recipe.train.batch_size * recipe.algorithm.rollout
     return served_return(agent, env_id), steps
 
@@ -44,15 +50,14 @@ def trained(env_id: str, overrides: list[str]) -> tuple[float, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--env", action="append", choices=BUDGETS)
+    parser.add_argument("--env", action="append", choices=ENVIRONMENTS)
     parser.add_argument("--seeds", type=int, default=5)
     arguments = parser.parse_args()
     header("Environment", "Steps", "Median return", "By seed")
-    for env_id in arguments.env or BUDGETS:
-        budget = [f"train.env_steps={BUDGETS[env_id]}"] * bool(BUDGETS[env_id])
+    for env_id in arguments.env or ENVIRONMENTS:
         returns, steps = zip(
             *(
-                trained(env_id, [f"seed={seed}", *budget, *arguments.overrides])
+                trained(env_id, [f"seed={seed}", *arguments.overrides])
                 for seed in range(arguments.seeds)
             ),
             strict=True,

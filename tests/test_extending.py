@@ -24,3 +24,14 @@ def test_the_documented_environment_and_method_learn_through_the_real_command(tm
     assert untrained["scores"]["success"] < 0.7
     assert trained["scores"]["success"] == 1
     assert (status["champion"], trained["episodes"]) == (1, 5)
+
+
+@pytest.mark.slow
+def test_the_documented_method_trains_in_a_gymnasium_environment(tmp_path):
+    cut_out(PAGE, tmp_path)
+    env = "env.name=gymnasium", "env.id=CartPole-v1"
+    arguments = tmp_path / "lamps.yaml", *env, "--smoke", "--store", tmp_path / "store"
+    first, second = sparring_json("run", *arguments, env={"PYTHONPATH": str(tmp_path)})[
+        "generations"
+    ]
+    assert first["params_sha256"] != second["params_sha256"]

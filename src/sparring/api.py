@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from sparring.methods.base import Method
     from sparring.methods.onpolicy.method import OnPolicyMethod
     from sparring.methods.onpolicy.settings import OnPolicyRecipe
+    from sparring.methods.onpolicy.trainer import RolloutTrainer
     from sparring.networks.distributions import Categorical, Gaussian, MultiCategorical
     from sparring.recipe.base import SettingError, Settings
     from sparring.recipe.migrations import formerly
@@ -111,6 +112,7 @@ __all__ = [
     "Recorder",
     "Referee",
     "Rollout",
+    "RolloutTrainer",
     "Sampler",
     "Seed",
     "SettingError",

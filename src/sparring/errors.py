@@ -13,6 +13,10 @@ class InputError(SparringError):
     exit_code = 2
 
 
+class MissingExtraError(InputError):
+    """An optional dependency is not installed here."""
+
+
 class StoreError(SparringError):
     """The store could not be read or written."""
 
@@ -44,7 +48,7 @@ class TerminatedError(SparringError):
 
 def missing_extra(feature: str, extra: str) -> InputError:
     """The error for an optional dependency that is not installed."""
-    return InputError(
+    return MissingExtraError(
         f"{feature} needs the '{extra}' extra. In Sparring's checkout, run: "
         f"pip install '.[{extra}]'"
     )

@@ -31,7 +31,7 @@ def test_recipes_lists_every_built_in():
 
 
 def test_what_check_prints_loads_to_the_same_recipe(write):
-    write("r.yaml", "method: toy\ndata: {sources: games}")
+    write("r.yaml", "extends: go-small\ndata: {sources: games}")
     arguments = ["check", "r.yaml", "name=1e3", f"description=[b]囲碁: {'long ' * 60}\n"]
     write("elsewhere/printed.yaml", sparring(*arguments).stdout)
     assert load_recipe("elsewhere/printed.yaml").to_json() == sparring_json(*arguments)

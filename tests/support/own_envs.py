@@ -88,7 +88,7 @@ class Sampled(gym.Env):
 
 def _vector(num_envs, mode, ending):
     def make():
-        return gym.make("tests.support.agents:Counter-v0", ending=ending)
+        return gym.wrappers.TransformObservation(_single(mode, ending), np.copy, None)
 
     return SyncVectorEnv([make] * num_envs, autoreset_mode=mode)
 

@@ -1,8 +1,9 @@
 """Judges any policy by episodes in a test environment."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -65,11 +66,13 @@ class PolicyReferee(EpisodeReferee):
         return replays.episode(steps, caption=agent.name)
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, float]:
-        """Shows one episode as text on standard error, step by step, and scores it."""
-        if options:
+        """Scores one episode, and shows it as text on standard error or in the file `video`."""
+        if unknown := options.keys() - {"video"}:
             raise InputError(
-                f"This agent plays alone and takes no options, but got: {', '.join(options)}."
+                f"This agent plays alone and takes no options, but got: {', '.join(unknown)}."
             )
+        if "video" in options:
+            return self._film(params, seed, Path(options["video"]))
 
         def shown() -> Iterator[Timestep]:
             steps = self._runner.watch(params, seed, lambda batch: batch.text(), render=False)
@@ -79,7 +82,30 @@ class PolicyReferee(EpisodeReferee):
                 print(f"{view}\nstep {count}: {action}, reward {reward:.4g}\n", file=sys.stderr)
                 yield step
 
-        return {name: float(values[0]) for name, values in episode_scores([shown()]).items()}
+        return self._scored(shown())
+
+    def _film(self, params: Tree, seed: Seed, path: Path) -> dict[str, float]:
+        from sparring.acting.video import write_video
+
+        played: list[Timestep] = []
+
+        def frames() -> Iterator[np.ndarray]:
+            for step in self._runner.watch(params, seed, lambda batch: batch.picture(), True):
+                view = _plain_view(step.observation) if step.peeked is None else step.peeked
+                if isinstance(view, str):
+                    raise InputError(
+                        "This environment cannot be filmed. It needs the render mode rgb_array, "
+                        "and whatever package draws it, such as pygame-ce."
+                    )
+                played.append(step._replace(peeked=None))
+                yield view
+
+        write_video(path, frames(), self._runner.env.frame_rate)
+        return self._scored(played)
+
+    def _scored(self, steps: Iterable[Timestep]) -> dict[str, float]:
+        scores = episode_scores([steps], self._runner.info_scores)
+        return {name: float(values[0]) for name, values in scores.items() if np.isfinite(values[0])}
 
     def close(self) -> None:
         for runner in self._runners.values():

@@ -9,6 +9,7 @@ import numpy as np
 
 from sparring.envs.base import Observation, Transition, VectorEnv
 from sparring.envs.compiled import CompiledEnvironment
+from sparring.errors import InputError
 from sparring.learner.state import Tree
 from sparring.learner.trainer import Metrics
 
@@ -56,6 +57,11 @@ def _fresh(env_state: Tree, observation: Observation, memory: Tree, count: int) 
 
 
 def start_actors(env: CompiledEnvironment, memory: Tree, key: jax.Array, count: int) -> Actors:
+    if not isinstance(env, CompiledEnvironment):
+        raise InputError(
+            "This method acts with start_actors and roll_out, which need an environment written "
+            "in JAX. Base its trainer on sparring.api.RolloutTrainer, which takes any."
+        )
     env_state, observation = env.reset_all(jax.random.split(key, count))
     actors: Actors = jax.tree.map(jnp.asarray, _fresh(env_state, observation, memory, count))
     return actors

@@ -98,17 +98,22 @@ def play(
         typer.Option("--colour", "--color", metavar="black|white", help="Yours. Default: black."),
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: a new one.")] = None,
+    video: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Film the episode, as .gif or .mp4.")
+    ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Play a game of Go against a checkpoint, or watch an agent's episode, in the terminal."""
+    if video and not _is_writable(video):
+        raise InputError(f"--video {video} cannot be written. Name a file in a folder that exists.")
     keep_compiled_programs()
     from sparring.methods.base import build_method
     from sparring.tools.match import load_player
 
     player = load_player(open_store(store), reference, _for_play(overrides))
     seed = secrets.randbelow(1 << 31) if seed is None else seed
-    options = {} if colour is None else {"colour": colour}
+    options = {key: str(value) for key, value in (("colour", colour), ("video", video)) if value}
     outcome = build_method(player.recipe).play(player.params, Seed(seed, "play"), options)
     result = {"reference": player.name, "seed": seed, **outcome}
     emit(as_json, result, lambda console: _show_outcome(console, result))

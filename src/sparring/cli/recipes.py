@@ -1,5 +1,8 @@
 """Looking at recipes: recipes, check."""
 
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,11 +13,15 @@ from sparring.cli.common import (
     ProfileOption,
     RecipeArgument,
     StoreOption,
+    console,
     emit,
 )
+from sparring.errors import InputError, MissingExtraError
 
 if TYPE_CHECKING:
     from rich.console import Console
+
+    from sparring.recipe.schema import Recipe
 
 commands = typer.Typer()
 
@@ -46,15 +53,50 @@ def check(
     recipe: RecipeArgument,
     overrides: OverridesArgument = None,
     smoke: Annotated[bool, typer.Option("--smoke", help="Show what `run --smoke` runs.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Print the defaults too.")] = False,
     profile: ProfileOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Validate a recipe and print it with every setting resolved."""
+    """Validate a recipe, try its environment, and print the settings that it makes."""
     from sparring.recipe.loading import load_recipe
     from sparring.recipe.loading.yaml12 import dump_yaml
 
     resolved = load_recipe(recipe, overrides or (), smoke=smoke, profile=profile)
-    text = dump_yaml(resolved.model_dump(mode="json"))
+    for note in [*_tried(resolved), *_layout(resolved, store)]:
+        console(stderr=True).print(note, soft_wrap=True)
+    text = dump_yaml(resolved.model_dump(mode="json", exclude_unset=not everything))
     # Past the console, which would wrap long lines and so change their meaning.
     emit(as_json, resolved.to_json(), lambda _: typer.echo(text.encode(), nl=False))
+
+
+def _tried(recipe: "Recipe") -> list[str]:
+    from sparring.store.code import use_code
+
+    recipe.require_data_is_read()
+    use_code(recipe)
+    try:
+        with redirect_stdout(sys.stderr):  # Some environments greet.
+            return [f"warning: {caveat}" for caveat in recipe.try_out()]
+    except InputError as error:
+        # What is not installed here may well be where the recipe will run.
+        in_image = isinstance(error.__cause__, ImportError) and recipe.cluster.image_of("train")
+        if not (in_image or isinstance(error, MissingExtraError)):
+            raise
+        return [f"warning: the environment was not tried. {error}"]
+
+
+def _layout(recipe: "Recipe", store: str | None) -> list[str]:
+    if recipe.cluster == type(recipe.cluster)():
+        return []
+    from sparring.backends.advice import describe_layout
+    from sparring.loop.outcome import last_run
+    from sparring.store.line import Line
+    from sparring.store.store import Store, choose_store
+
+    uri = choose_store(store, recipe.store)
+    # A bucket is asked only if the command names it.
+    known = store or Path(uri).is_dir()
+    return [
+        describe_layout(recipe, last_run(Line(Store.open(uri), recipe.name)) if known else None)
+    ]

@@ -11,14 +11,18 @@ _NARROWEST = 6
 
 class Table:
     def __init__(self, rows: Sequence[Row]) -> None:
-        """Has a column for each loss and score in `rows`."""
+        """Has a column for each count, loss and score that `rows` have."""
         self._losses = _names(row["losses"] for row in rows)
-        if len(self._losses) > 1:
+        if len(self._losses) > 1 and "loss" in self._losses:
             self._losses.remove("loss")  # It is the sum of the others.
         # Generation 0 has no champion to meet, and the order must not depend on its being shown.
         self._scores = sorted(_names(row["scores"] for row in rows), key="champion".__eq__)
+        collected = "games" if "champion" in self._scores else "episodes"
+        counts = {"episodes": collected, "replay_size": "replay", "env_steps": "steps"}
+        self._counts = {k: title for k, title in counts.items() if any(r.get(k) for r in rows)}
+        self._gains = ["gain"] * any(_gain(row) != "-" for row in rows)
         losses = [name.removesuffix("_loss") + " loss" * (name != "loss") for name in self._losses]
-        self._titles = ["gen", "games", "replay", *losses, *self._scores, "time"]
+        self._titles = ["gen", *self._counts.values(), *losses, *self._scores, *self._gains, "time"]
 
     def header(self) -> str:
         return self._join(self._titles, "verdict")
@@ -26,10 +30,10 @@ class Table:
     def line(self, row: Row) -> str:
         cells = [
             str(row["generation"]),
-            _count(row["episodes"]),
-            _count(row["replay_size"]),
+            *(_count(row.get(key, 0)) for key in self._counts),
             *(_number(row["losses"].get(name)) for name in self._losses),
             *(_number(row["scores"].get(name)) for name in self._scores),
+            *(_gain(row) for _ in self._gains),
             duration(sum(row["seconds"].values())),
         ]
         # A pod of an earlier release reports no state.
@@ -42,6 +46,15 @@ class Table:
 
 def _names(mappings: Iterable[dict[str, float]]) -> list[str]:
     return list(dict.fromkeys(name for mapping in mappings for name in mapping))
+
+
+def _gain(row: Row) -> str:
+    """Over the champion, on the gate's own seeds."""
+    verdict = row.get("verdict", {})
+    paired = verdict.get("gate") in ("paired", "no-worse") and "champion" not in row["scores"]
+    if not (paired and verdict["interval"]):
+        return "-"
+    return "+" * (verdict["estimate"] > 0) + _number(verdict["estimate"])
 
 
 def _count(count: int) -> str:

@@ -1,13 +1,13 @@
 """What every environment offers, whether it is compiled or stepped on the host."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparring.envs.spaces import ActionSpace
-from sparring.errors import SparringError
+from sparring.errors import InputError, SparringError
 
 Observation = Any
 """An array, or arrays nested in dicts. A uint8 array [height, width, channels] is an image."""
@@ -20,6 +20,13 @@ class CrashError(SparringError):
 
 class BadValueError(CrashError):
     """An environment gave a number that cannot be acted on or learnt from."""
+
+
+def unknown_score(key: str, reported: Iterable[str]) -> InputError:
+    return InputError(
+        f"There is no score '{key}': no step of an episode had such a number in its info. "
+        f"Use one of: {', '.join(dict.fromkeys(['return', 'length', *reported]))}."
+    )
 
 
 class Transition(NamedTuple):
@@ -128,6 +135,9 @@ class Environment(ABC):
     @abstractmethod
     def open(self, count: int, *, render: bool = False) -> VectorEnv:
         """`count` copies, which the caller closes. Only with `render` need they be drawable."""
+
+    def require_info(self, keys: Collection[str]) -> None:  # noqa: B027 - it may not know
+        """Refuses a key of `info` that it does not report."""
 
     def open_for_training(self, count: int) -> VectorEnv:
         """Copies that may share their randomness, and be `idle`."""

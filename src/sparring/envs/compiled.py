@@ -1,7 +1,7 @@
 """Environments written in JAX, which are compiled together with the update."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -16,8 +16,9 @@ from sparring.envs.base import (
     Question,
     Transition,
     VectorEnv,
+    unknown_score,
 )
-from sparring.envs.spaces import Continuous
+from sparring.envs.spaces import Continuous, Discrete, choices
 
 
 class Outcome(NamedTuple):
@@ -107,6 +108,20 @@ class CompiledEnvironment(Environment):
             success=outcome.success.astype(float),
         )
         return states, transition, outcome.info or {}
+
+    def require_info(self, keys: Collection[str]) -> None:
+        def reported(key: jax.Array) -> dict[str, Any]:
+            shape = (
+                ()
+                if isinstance(self.actions, Discrete)
+                else (len(getattr(self.actions, "low", choices(self.actions))),)
+            )
+            action = jnp.zeros(shape, float if isinstance(self.actions, Continuous) else int)
+            return self.step(self.reset(key)[0], action, key)[1].info or {}
+
+        found = jax.eval_shape(reported, jax.random.key(0))
+        if missing := set(keys) - found.keys():
+            raise unknown_score(min(missing), found)
 
     def open(self, count: int, *, render: bool = False) -> VectorEnv:
         return _CompiledVectorEnv(self)

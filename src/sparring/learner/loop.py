@@ -103,7 +103,8 @@ class Loop:
             )
         self._unread.append((step, metrics))
         # One update stays in flight, so the devices work while the host prepares the next.
-        self._read_metrics(leave=1)
+        # Not if the host needs its result: a row's time would then belong to another update.
+        self._read_metrics(leave=0 if self._trainer.on_host else 1)
 
     def _read_metrics(self, leave: int) -> None:
         while len(self._unread) > leave:

@@ -49,8 +49,7 @@ class _Draft:
 
 def check_sources(recipe: Recipe) -> None:
     """Stops a run, before any work, if a source is not there."""
-    if recipe.data.sources and recipe.reader is None:
-        raise InputError(f"The method '{recipe.method}' reads no data. Remove data.sources.")
+    recipe.require_data_is_read()
     for source in recipe.data.sources:
         try:
             check_source(source)

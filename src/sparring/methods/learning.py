@@ -62,9 +62,11 @@ def train(method: Learning, job: Job) -> Written | None:
     for name, data in trained.profile.items():
         job.out.write(f"profile/{name}", data)
     written = write_state(job.out, trained.state)
+    steps = settings.steps * settings.batch_size * trainer.steps_per_row
     details = written.details | {
         "timers": total_seconds(trained.rows),
         "replay_size": trainer.replay_size,
+        "env_steps": 0 if trainer.replay_size else steps,
         "devices": trained.devices,
         "resumed_at": trained.resumed_at,
     }

@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from sparring.errors import InputError
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.sections.collecting import Collect
@@ -93,6 +94,10 @@ class Recipe(Settings):
     def replay_window(self) -> int:
         """How many of the newest generations' episodes training reads."""
         return 0
+
+    def require_data_is_read(self) -> None:
+        if self.data.sources and self.reader is None:
+            raise InputError(f"The method '{self.method}' reads no data. Remove data.sources.")
 
     def try_out(self) -> list[str]:
         """Finds, without JAX, what validation cannot. Raises `InputError`, and returns warnings."""

@@ -27,6 +27,8 @@ class Row(Document):
     episodes: int
     """Games or episodes collected."""
     collected_steps: int
+    env_steps: int = 0
+    """Those that training took in its own rollouts."""
     replay_size: int
     updates: int
     """Counted over the whole line."""
@@ -79,6 +81,7 @@ def build_row(line: Line, decision: Decision) -> Row:
         losses=train.summary["losses"],
         episodes=sum(shard.summary["episodes"] for shard in shards),
         collected_steps=sum(shard.summary["steps"] for shard in shards),
+        env_steps=train.summary.get("env_steps", 0),
         replay_size=train.summary["replay_size"],
         updates=train.summary["updates"],
         seconds=seconds | {"evaluate": evaluation.seconds if evaluation else 0.0},

@@ -47,8 +47,6 @@ def test_it_learns_under_a_mask_from_raw_prices_and_is_gated_on_info(line):
     assert trained.scores["cost"] == 6  # The held-out variant's fee, at the third step.
     assert trained.promoted
     assert trained.verdict["estimate"] < 0
-    log = line.store.read(line.manifest(1, "train"), "metrics.jsonl").splitlines()
-    assert json.loads(log[-1])["explained_variance"] > 0.3
 
 
 @pytest.mark.slow
@@ -67,11 +65,8 @@ def test_the_checkpoint_holds_the_statistics_and_plays_on_raw_observations(line)
     assert np.mean(rewards) > 90
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize("mask", ["observation", "info", "method"])
+@pytest.mark.parametrize(("mask", "workers"), [("observation", 0), ("info", 0), ("method", 2)])
 def test_masks_and_info_reach_the_scores(mask, workers):
-    if workers and mask != "method":
-        pytest.skip("One case shows that workers pass them on.")
     env = build_method(ppo(own("Shelves", mask=mask) | {"workers": workers})).env
     names = ["cost", "sum/cost", "mean/cost", "min/cost", "max/cost"]
     with closing(EpisodeRunner(FIRST_LEGAL, env, 4, 10, names)) as runner:
@@ -111,7 +106,6 @@ def test_a_bad_observation_fails_training_and_passes_no_gate(broken, message):
         ({"wrappers": ["FrameStackObservation"]}, {}, "cannot wrap.*stack_size"),
         ({"vectorized": True}, {}, "not registered with a vector_entry_point"),
         ({}, {"env": {"options": {"mask": "none"}}}, "evaluate.env must leave the shapes"),
-        ({}, {"env": {"option": {}}}, "evaluate.env.option: env has no such key"),
     ],
 )
 def test_what_cannot_work_is_refused_before_a_line_begins(env, evaluate, message, tmp_path):
@@ -146,6 +140,8 @@ def test_a_budget_in_environment_steps_survives_storing_and_smoke(tmp_path):
     assert load_recipe(file, ["env.options.sutton_barto_reward=true"]).env.options
     with pytest.raises(InputError, match=r"train\.env_steps=5000 sets the budget too"):
         load_recipe(file, ["train.steps=7"])
+    with pytest.raises(InputError, match=r"evaluate\.env\.option: env has no such key"):
+        load_recipe(file, ["evaluate.env.option.gravity=2"])
 
 
 @pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
@@ -164,11 +160,13 @@ def test_a_vector_entry_point_gives_the_steps_of_single_copies(mode):
 @pytest.mark.parametrize(
     ("env", "model", "length"),
     [
-        (own("Counters-v0", mode="NextStep", ending="truncated") | {"vectorized": True}, {}, 3),
+        (own("Counters-v0", mode="NextStep", ending="terminated") | {"vectorized": True}, {}, 3),
         ({"name": "cartpole", "time_limit": 4}, {"memory": "gru", "memory_width": 4}, 4),
     ],
 )
 def test_it_trains_in_a_vector_entry_point_and_with_a_memory(env, model, length, tmp_path):
-    line = run_generations(ppo(env, model=model), tmp_path)
+    line = run_generations(ppo(env, model=model, train={"steps": 20}), tmp_path)
     log = line.store.read(line.manifest(1, "train"), "metrics.jsonl").splitlines()
     assert {json.loads(row)["length"] for row in log} == {length}
+    if not model:  # The counter shows all that its value depends on.
+        assert json.loads(log[0])["explained_variance"] < json.loads(log[-1])["explained_variance"]

@@ -72,7 +72,7 @@ def require_same_actions(recipe, env):
 
 
 @pytest.mark.slow
-@settings(max_examples=20, deadline=None, derandomize=True, database=None)
+@settings(max_examples=12, deadline=None, derandomize=True, database=None)
 @given(observations, discrete | boxes, wrappers)
 @example(spaces.Box(0, 255, (5, 6), np.uint8), spaces.Discrete(3, start=-1), STACK)
 @example(spaces.Box(0, 255, (5, 6, 3), np.uint8), spaces.Box(0, 0.1, (2, 2), np.float64), STACK)

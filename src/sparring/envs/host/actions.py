@@ -29,7 +29,9 @@ def policy_space(space: gym.Space[Any]) -> ActionSpace:
 def decode(space: Any, actions: Any, xp: ModuleType = np) -> Any:
     """A batch of the policy's actions, as members of `space`. JAX gives 32 bits at most."""
     actions = actions.reshape(actions.shape[0], *space.shape)
-    dtype = xp.result_type(space.dtype)
+    dtype = space.dtype
+    if xp is not np and dtype.itemsize > 4:
+        dtype = np.dtype(f"{dtype.kind}4")
     if isinstance(space, spaces.Box):
         low, high = _within(space.low, dtype, np.inf), _within(space.high, dtype, -np.inf)
         return xp.clip(actions, low, high).astype(dtype)

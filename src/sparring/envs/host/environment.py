@@ -7,13 +7,13 @@ from typing import Any
 
 import gymnasium as gym
 
-from sparring.envs.base import Environment, VectorEnv
-from sparring.envs.host import observations, wrappers
+from sparring.envs.base import Environment, VectorEnv, unknown_score
+from sparring.envs.host import observations
 from sparring.envs.host.batches import LocalVectorEnv, WorkerVectorEnv, blaming, numbers_in
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.masks import MaskInObservation, Source, mask_source
-from sparring.envs.host.settings import HostSettings
 from sparring.envs.host.vectorized import MakeVector, OwnVectorEnv
+from sparring.envs.host.wrappers import Wrappers, caveats, wrapped
 from sparring.errors import InputError
 
 MakeRendering = Callable[[bool], gym.Env[Any, Any]]
@@ -23,12 +23,16 @@ _TRIED_STEPS = 2000
 
 
 def _assembled(
-    make: MakeRendering, settings: HostSettings, mask: Source | None, render: bool
+    make: MakeRendering,
+    time_limit: int | None,
+    wrappers: Wrappers,
+    mask: Source | None,
+    render: bool,
 ) -> gym.Env[Any, Any]:
     env = make(render)
-    if settings.time_limit:
-        env = gym.wrappers.TimeLimit(env, settings.time_limit)
-    env = wrappers.wrapped(env, settings.wrappers)
+    if time_limit:
+        env = gym.wrappers.TimeLimit(env, time_limit)
+    env = wrapped(env, wrappers)
     return MaskInObservation(env, mask) if mask in ("info", "method") else env
 
 
@@ -41,19 +45,19 @@ class GymnasiumEnvironment(Environment):
         label: str,
         workers: int,
         time_limit: int | None,
-        settings: HostSettings | None = None,
+        *,
+        wrappers: Wrappers = (),
+        action_mask: str = "none",
+        stacked_frames: bool = False,
         make_vector: MakeVector | None = None,
     ) -> None:
-        """`settings` adds wrappers, masks and stacked frames."""
-        settings = (settings or HostSettings(name=label)).model_copy(
-            update={"time_limit": time_limit}
-        )
+        assemble = partial(_assembled, make, time_limit, wrappers)
         self._label, self._workers, self._make_vector = label, workers, make_vector
-        with blaming(label), closing(_assembled(make, settings, None, False)) as probe:
-            mask = mask_source(probe, settings.action_mask or "none")
-            self.masked, self.caveats = mask is not None, tuple(wrappers.caveats(probe))
+        with blaming(label), closing(assemble(None, False)) as probe:
+            mask = mask_source(probe, action_mask)
+            self.masked, self.caveats = mask is not None, tuple(caveats(probe))
             seen = MaskInObservation(probe, mask) if mask in ("info", "method") else probe
-            self.interface = GymnasiumInterface(seen, bool(settings.stacked_frames), self.masked)
+            self.interface = GymnasiumInterface(seen, stacked_frames, self.masked)
             self._drawable = "rgb_array" in probe.metadata.get("render_modes", ())
             self.frame_rate = probe.metadata.get("render_fps") or self.frame_rate
         if make_vector and seen is not probe:
@@ -61,7 +65,7 @@ class GymnasiumEnvironment(Environment):
                 "With env.vectorized, the action mask must be in the observation. Move it there, "
                 "or set env.action_mask=none."
             )
-        self._make = partial(_assembled, make, settings, mask)
+        self._make = partial(assemble, mask)
         self.actions = self.interface.actions
         parts = observations.leaves(self.interface.parts)
         self.one_hot = frozenset(p.name for p in parts if p.kind in ("categories", "mask"))
@@ -104,8 +108,4 @@ class GymnasiumEnvironment(Environment):
                 if found.keys() >= set(keys):
                     return
                 if terminated or truncated:
-                    raise InputError(
-                        f"There is no score '{min(set(keys) - found.keys())}': in an episode of "
-                        f"{self._label}, no step had such a number in its info. Use one of: "
-                        f"{', '.join(dict.fromkeys(['return', 'length', *found]))}."
-                    )
+                    raise unknown_score(min(set(keys) - found.keys()), found)

@@ -20,7 +20,7 @@ from sparring.envs.host.settings import (
     PopGymSettings,
     ProcgenSettings,
 )
-from sparring.errors import InputError, missing_extra
+from sparring.errors import InputError, MissingExtraError, missing_extra
 
 GymEnv = gym.Env[Any, Any]
 Stepped = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
@@ -30,7 +30,7 @@ def _package(module: str, family: str, extra: str, then: str = "") -> ModuleType
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise InputError(f"{missing_extra(family, extra)}{then}") from error
+        raise MissingExtraError(f"{missing_extra(family, extra)}{then}") from error
 
 
 def _spec(env_id: str) -> str | EnvSpec:

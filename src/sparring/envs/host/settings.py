@@ -50,9 +50,18 @@ class HostSettings(EnvSettings):
     def _environment(self) -> "GymnasiumEnvironment":
         from sparring.envs.host.environment import GymnasiumEnvironment
 
-        make = partial(pkgutil.resolve_name(self.maker), self)
-        limits = self.workers, self.time_limit
-        return GymnasiumEnvironment(make, self.label, *limits, self, self._vector_maker())
+        return GymnasiumEnvironment(
+            partial(pkgutil.resolve_name(self.maker), self),
+            self.label,
+            self.workers,
+            self.time_limit,
+            wrappers=[
+                (w, {}) if isinstance(w, str) else (w.name, w.options) for w in self.wrappers
+            ],
+            action_mask=self.action_mask or "none",
+            stacked_frames=bool(self.stacked_frames),
+            make_vector=self._vector_maker(),
+        )
 
     def _vector_maker(self) -> "MakeVector | None":
         return None
@@ -102,8 +111,7 @@ class GymnasiumSettings(HostSettings):
         return self
 
     def _vector_maker(self) -> "MakeVector | None":
-        from sparring.envs.host.families import vector_maker
-
+        vector_maker = pkgutil.resolve_name("sparring.envs.host.families:vector_maker")
         return vector_maker(self) if self.vectorized else None
 
 

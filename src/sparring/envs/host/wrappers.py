@@ -6,8 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from sparring.envs.host.settings import Wrapper
 from sparring.errors import InputError
+
+Wrappers = Sequence[tuple[str, dict[str, Any]]]
+"""Names, with their options."""
 
 _RUNNING = {
     gym.wrappers.NormalizeObservation: "the policy could not be served as it was scored",
@@ -15,9 +17,8 @@ _RUNNING = {
 }
 
 
-def wrapped(env: gym.Env[Any, Any], wrappers: Sequence[str | Wrapper]) -> gym.Env[Any, Any]:
-    for index, entry in enumerate(wrappers):
-        name, options = (entry, {}) if isinstance(entry, str) else (entry.name, entry.options)
+def wrapped(env: gym.Env[Any, Any], wrappers: Wrappers) -> gym.Env[Any, Any]:
+    for index, (name, options) in enumerate(wrappers):
         try:
             wrapper = pkgutil.resolve_name(name if ":" in name else f"gymnasium.wrappers:{name}")
         except (ImportError, AttributeError, ValueError) as error:

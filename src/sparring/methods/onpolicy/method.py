@@ -13,11 +13,14 @@ from sparring.acting.episodes import EpisodeRunner
 from sparring.acting.referee import PolicyReferee
 from sparring.acting.served import served
 from sparring.envs.base import Environment
+from sparring.envs.compiled import CompiledEnvironment
+from sparring.errors import InputError
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
 from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.seeds import Seed
+from sparring.store.records.manifests import Manifest
 
 R = TypeVar("R", bound=OnPolicyRecipe)
 
@@ -43,6 +46,16 @@ class OnPolicyMethod(Method[R]):
     def dtype(self) -> Any:
         """The type that networks compute in."""
         return jnp.dtype(self.recipe.train.precision)
+
+    def require_buildable(self, parent: Manifest | None, changed: list[str]) -> None:
+        """`Recipe.try_out` has no JAX, and so leaves compiled environments to this."""
+        super().require_buildable(parent, changed)
+        evaluate = self.recipe.evaluate
+        if isinstance(self.env, CompiledEnvironment) and (evaluate.env or evaluate.info_keys):
+            ours, theirs = self.env, self.test_env
+            if (ours.observation, ours.actions) != (theirs.observation, theirs.actions):
+                raise InputError("evaluate.env must leave observations and actions as they are.")
+            theirs.require_info(evaluate.info_keys)
 
     def describe(self) -> str:
         """The environment's part of `Policy.description`."""

@@ -44,6 +44,10 @@ class EvaluateEpisodes(Evaluate):
         plain = (name.removeprefix(sampled) for name in named if name)
         return [name for name in dict.fromkeys(plain) if name not in _SCORES]
 
+    @property
+    def info_keys(self) -> set[str]:
+        return {split_score(name)[1] for name in self.info_scores}
+
     def held_out(self, env: EnvSettings) -> EnvSettings:
         """`env` with this section's changes. `options` are merged key by key."""
         if not self.env:
@@ -84,8 +88,7 @@ class EvaluateEpisodes(Evaluate):
             raise SettingError(f"evaluate.{error.key}", str(error)) from error
 
     def try_out(self, env: EnvSettings) -> list[str]:
-        keys = {split_score(name)[1] for name in self.info_scores}
-        return env.try_out(self.held_out(env) if self.env else None, keys)
+        return env.try_out(self.held_out(env) if self.env else None, self.info_keys)
 
 
 class OnPolicyRecipe(Recipe):

@@ -38,6 +38,10 @@ _WHY_NOT = {
 def play_in_terminal(
     recipe: SelfPlayRecipe, params: Tree, seed: Seed, options: dict[str, str]
 ) -> dict[str, Any]:
+    if "video" in options:
+        raise InputError(
+            "--video films an agent that acts alone. `sparring match --sgf` saves games."
+        )
     wanted = options.get("colour", "black")
     human = parse_colour(wanted)
     if human is None:

@@ -13,6 +13,7 @@ from pydantic_core import ErrorDetails
 from sparring.errors import InputError
 from sparring.recipe.base import SettingError
 from sparring.recipe.loading.field_types import FieldType
+from sparring.recipe.loading.foreign_names import keys_for
 from sparring.recipe.loading.nodes import Key, Node, dotted
 from sparring.recipe.schema import LINE_NAME
 
@@ -156,7 +157,8 @@ def _hint(node: Node | None, field: FieldType) -> str:
     text = node.text or str(node.value)
     if text.lower() in _OLD_BOOLEANS:
         return f"Write {_OLD_BOOLEANS[text.lower()]}." if field.allows(bool) else ""
-    if near := difflib.get_close_matches(text.lower()[:100], list(map(str, field.choices)), n=1):
+    choices = list(map(str, field.choices))
+    if near := difflib.get_close_matches(text.lower()[:100], choices, n=1, cutoff=0.7):
         return f"Did you mean {near[0]}?"
     if node.value is None:
         return "Give it a value, or leave the key out."
@@ -170,6 +172,8 @@ def _hint(node: Node | None, field: FieldType) -> str:
 def _nearest_key(key: Key, recipe: FieldType) -> str:
     word = str(key[-1])
     everywhere = list(recipe.dotted_keys())
+    if theirs := [known for known in keys_for(word) if known in everywhere]:
+        return f"Here it is {' and '.join(theirs)}."
     if "." in word and dotted(key) in everywhere:
         return f"In a file, {dotted(key)} is written as nested mappings, without dots."
     beside = _field_at(recipe, key[:-1]).names + ["extends"] * (len(key) == 1)
@@ -183,6 +187,6 @@ def _nearest_key(key: Key, recipe: FieldType) -> str:
     if found := [dotted((*key[:-1], name)) for name in near[:1]] or elsewhere[:3]:
         return f"Did you mean {' or '.join(found)}?"
     names = sorted({known.rpartition(".")[2] for known in everywhere} - {word})
-    for name in difflib.get_close_matches(word[:100], names, n=1, cutoff=0.8):
+    for name in difflib.get_close_matches(word[:100], names, n=1, cutoff=0.85):
         return f"Did you mean {next(k for k in everywhere if f'.{k}'.endswith(f'.{name}'))}?"
     return f"The keys here are: {', '.join(beside) or 'none'}."

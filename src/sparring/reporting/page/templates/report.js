@@ -89,11 +89,11 @@ function drawView(step) {
 function describeStep(episode, step, index) {
   const earned = episode.steps.slice(0, index + 1).reduce((sum, { reward }) => sum + reward, 0);
   const facts = [
-    ["action", step.action],
+    ["action", step.action?.replace(/^action /, "") ?? null],
     ["reward", step.reward],
     ["return so far", Number(earned.toPrecision(5))],
   ].filter(([, value]) => value !== null);
-  return `Step ${index + 1} of ${episode.length}\n${facts.map((fact) => fact.join(" ")).join(" · ")}`;
+  return `Step ${index + 1} of ${episode.steps.length}\n${facts.map((fact) => fact.join(" ")).join(" · ")}`;
 }
 
 function showReplay(replay) {

@@ -1,0 +1,56 @@
+"""Environments of gymnax, Brax and MuJoCo Playground, beside the libraries' own steps."""
+
+import jax
+import numpy as np
+import pytest
+
+from sparring.errors import InputError
+from sparring.methods.base import build_method
+from sparring.store.generations import read_rows
+from tests.support.loop import run_generations, start
+from tests.support.own_envs import ppo
+
+pytestmark = pytest.mark.slow
+KEY = jax.random.key(0)
+
+
+def needs(package):
+    return pytest.importorskip(package, reason=f"{package} is an extra that `dev` leaves out")
+
+
+def test_gymnax_takes_parameters_and_tells_a_time_limit_from_an_end():
+    theirs, params = needs("gymnax").make("Pendulum-v1")
+    settings = {"name": "gymnax", "id": "Pendulum-v1", "options": {"g": 3.0}, "time_limit": 1}
+    env, action = build_method(ppo(settings)).env, np.float32([0.5])
+    state, _ = env.reset(KEY)
+    _, outcome = env.step(state, action, KEY)
+    expected, _, reward, *_ = theirs.step(KEY, state, action, params.replace(g=3.0))
+    np.testing.assert_allclose(outcome.observation, expected, rtol=1e-5)
+    assert outcome.reward == pytest.approx(float(reward))
+    assert (outcome.terminated, outcome.truncated) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("package", "env", "score"),
+    [
+        ("gymnax", {"name": "gymnax", "id": "Breakout-MinAtar"}, "discount"),
+        (
+            "brax",
+            {"name": "brax", "id": "reacher", "options": {"backend": "spring"}},
+            "reward_dist",
+        ),
+        ("mujoco_playground", {"name": "playground", "id": "CartpoleBalance"}, "reward/upright"),
+    ],
+)
+def test_a_generation_trains_and_is_scored_on_info(package, env, score, tmp_path):
+    needs(package)
+    env = env | {"time_limit": 5}
+    with pytest.raises(InputError, match=r"cannot make env\.id=Nope"):
+        start(ppo(env | {"id": "Nope"}), tmp_path)
+    with pytest.raises(InputError, match=f"no score 'kost'.*{score}"):
+        start(ppo(env, evaluate={"info": ["kost"]}), tmp_path)
+    line = run_generations(ppo(env, evaluate={"info": [f"sum/{score}"]}), tmp_path)
+    first, second = read_rows(line, line.registry())
+    assert second.scores["length"] == 5
+    assert second.scores[f"sum/{score}"] != 0
+    assert first.params_sha256 != second.params_sha256
