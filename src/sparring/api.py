@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from sparring.recipe.sections.training import Train, TrainOnReplay
     from sparring.reporting.page.replays import Ply, board_game, episode
     from sparring.reporting.page.replays import Step as EpisodeStep
+    from sparring.reporting.trackers.base import Tracker
     from sparring.seeds import Seed
     from sparring.store.records.manifests import Manifest
     from sparring.store.store import Attempt
@@ -121,6 +122,7 @@ __all__ = [
     "SparringError",
     "State",
     "Step",
+    "Tracker",
     "Train",
     "TrainOnReplay",
     "Trainer",

@@ -95,3 +95,17 @@ def test_steps_and_workers_on_gke_have_the_same_google_account(kube):
         item["metadata"]["annotations"]["iam.gke.io/gcp-service-account"] for item in accounts
     ]
     assert google == ["sparring@PROJECT.iam.gserviceaccount.com"] * 2
+
+
+def test_the_service_selects_the_pods_that_serve(kube):
+    assert kube.kubectl("apply", "--validate=strict", "-k", ROOT / "k8s/serving").stderr == ""
+    service = kube.request("GET", "/api/v1/namespaces/kubeflow/services/sparring-serve")["spec"]
+    path = "/apis/apps/v1/namespaces/kubeflow/deployments/sparring-serve"
+    pod = kube.request("GET", path)["spec"]["template"]
+    assert service["selector"] == pod["metadata"]["labels"]
+    [container] = pod["spec"]["containers"]
+    assert service["ports"][0]["targetPort"] == container["ports"][0]["name"]
+    settings = container["envFrom"][0]["configMapRef"]["name"]
+    assert (
+        "LINE" in kube.request("GET", f"/api/v1/namespaces/kubeflow/configmaps/{settings}")["data"]
+    )

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from sparring.recipe.schema import Recipe
-from sparring.reporting.trackers.wandb import wandb_log
+from sparring.reporting.trackers.feed import tracking
 
 KEY = "0123456789abcdef" * 2 + "01234567"
 
@@ -87,14 +87,14 @@ def test_no_row_is_lost_when_a_step_resumes_at_an_earlier_update(tmp_path, serve
     killed = [{"update": update, "generation": 1, "loss": 0.5} for update in range(1, 213)]
     resumed = [{"update": update, "generation": 1, "loss": 0.25} for update in range(200, 205)]
     resumed.append({"update": 200, "generation": 1, "score": np.float32(0.75)})
-    with pytest.raises(KeyboardInterrupt), wandb_log(offline, "line") as log:  # noqa: PT012
+    with pytest.raises(KeyboardInterrupt), tracking(offline, "line") as log:  # noqa: PT012
         for row in killed:
             log(row)
         raise KeyboardInterrupt
-    with wandb_log(offline, "line") as log:
+    with tracking(offline, "line") as log:
         for row in resumed:
             log(row)
-    with wandb_log(offline, "another line"):
+    with tracking(offline, "another line"):
         pass
 
     steps = [list(records(path)) for path in tmp_path.glob("wandb/offline-*/*.wandb")]
@@ -126,14 +126,14 @@ def test_no_row_is_lost_when_a_step_resumes_at_an_earlier_update(tmp_path, serve
 
 def test_off_by_default(tmp_path, stand_in, capfd):
     stand_in("open('imported', 'w')")
-    with wandb_log(recipe(), "line") as log:
+    with tracking(recipe(), "line") as log:
         log({"update": 1, "generation": 1})
     assert [path.name for path in tmp_path.iterdir()] == ["stand-in"]
     assert capfd.readouterr().err == ""
 
 
 def test_a_refused_key_is_a_warning_and_is_written_nowhere(tmp_path, server, capfd):
-    with wandb_log(recipe(mode="online"), "line") as log:
+    with tracking(recipe(mode="online"), "line") as log:
         log({"update": 1, "generation": 1})
     warning = capfd.readouterr().err
     assert server
@@ -142,7 +142,44 @@ def test_a_refused_key_is_a_warning_and_is_written_nowhere(tmp_path, server, cap
     assert KEY.encode() not in everything_written(tmp_path) + warning.encode()
 
 
-def test_a_deleted_run_is_replaced_by_the_key_that_the_warning_names(stand_in, tmp_path, capfd):
+@pytest.mark.slow
+def test_a_line_goes_on_in_a_new_run_when_its_own_was_deleted(monkeypatch):
+    """wandb's real client, which retries a 409 and gives up at a 410."""
+    deleted, logged = {"go": 409, "go-2": 410}, []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            name = (body.get("variables") or {}).get("name")
+            run = {"id": "1", "name": name, "project": {"name": "p", "entity": {"name": "e"}}}
+            status, answer = 200, {"data": {"viewer": {"id": "1", "entity": "e"}}}
+            if body.get("operationName") == "UpsertBucket":
+                refusal = f"run {name} was previously created and deleted; try a new run id"
+                status, answer = deleted.get(name, 200), {"data": {"upsertBucket": {"bucket": run}}}
+                answer = {"errors": [{"message": refusal}]} if name in deleted else answer
+            elif body.get("operationName") == "CreateRunFiles":
+                status = 400
+            elif "wandb-history.jsonl" in body.get("files", {}):
+                logged.append(self.path)
+            self.send_response(status)
+            self.end_headers()
+            self.wfile.write(json.dumps(answer).encode())
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
+        threading.Thread(target=http.serve_forever, args=(0.01,)).start()
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{http.server_port}")
+        with tracking(recipe(mode="online", id="go", timeout_seconds=300), "line") as log:
+            log({"update": 1, "generation": 1})
+        http.shutdown()
+    assert logged == ["/files/e/p/go-3/file_stream"]
+
+
+def test_a_run_that_cannot_be_opened_is_replaced_by_the_key_that_is_named(
+    stand_in, tmp_path, capfd
+):
     stand_in(
         "from unittest.mock import Mock\n"
         "Settings = Mock()\n"
@@ -152,7 +189,7 @@ def test_a_deleted_run_is_replaced_by_the_key_that_the_warning_names(stand_in, t
         "    return Mock(log=lambda row: open('logged', 'w').close())\n"
     )
     for settings in (recipe(mode="online"), recipe(mode="online", id="second")):
-        with wandb_log(settings, "line") as log:
+        with tracking(settings, "line") as log:
             log({"update": 1, "generation": 1})
     assert capfd.readouterr().err.count("set wandb.id") == 1
     assert (tmp_path / "logged").exists()
@@ -160,16 +197,16 @@ def test_a_deleted_run_is_replaced_by_the_key_that_the_warning_names(stand_in, t
 
 def test_a_crash_is_a_warning_without_the_key(stand_in, capfd):
     stand_in("import os\nraise ValueError('bad key\\n' + os.environ['WANDB_API_KEY'])")
-    with wandb_log(recipe(mode="online"), "line") as log:
+    with tracking(recipe(mode="online"), "line") as log:
         for update in range(10_000):
             log({"update": update, "generation": 1})
-    assert "ValueError: bad key $WANDB_API_KEY " in capfd.readouterr().err
+    assert "ValueError: bad key $WANDB_API_KEY" in capfd.readouterr().err
 
 
 def test_a_hang_does_not_hold_up_training(stand_in, capfd):
     stand_in("import time\ntime.sleep(600)")
     started = time.monotonic()
-    with wandb_log(recipe(mode="offline", timeout_seconds=0.5), "line") as log:
+    with tracking(recipe(mode="offline", timeout_seconds=0.5), "line") as log:
         for update in range(10_000):
             log({"update": update, "generation": 1})
     assert time.monotonic() - started < 20
@@ -178,11 +215,11 @@ def test_a_hang_does_not_hold_up_training(stand_in, capfd):
 
 def test_a_missing_key_or_package_is_a_warning(monkeypatch, capfd, server):
     monkeypatch.delenv("WANDB_API_KEY")
-    with wandb_log(recipe(mode="online"), "line") as log:
+    with tracking(recipe(mode="online"), "line") as log:
         log({"update": 1, "generation": 1})
     assert "needs WANDB_API_KEY" in capfd.readouterr().err
     monkeypatch.setitem(sys.modules, "wandb", None)
-    with wandb_log(recipe(mode="offline"), "line") as log:
+    with tracking(recipe(mode="offline"), "line") as log:
         log({"update": 1, "generation": 1})
     assert "'wandb' extra" in capfd.readouterr().err
     assert server == []

@@ -19,8 +19,18 @@ def served(policy: Policy, interface: Interface, label: str) -> Policy:
     def act_on_own(params: Tree, carry: Tree, own: Tree, key: jax.Array) -> tuple[Tree, Tree]:
         return act(params, carry, interface.encode(own), key)
 
+    def appraise_own(params: Tree, carry: Tree, own: Tree) -> tuple[Tree, jax.Array | None]:
+        assert policy.appraise
+        return policy.appraise(params, carry, interface.encode(own))
+
+    appraise = appraise_own if policy.appraise else None
     description = f"Acts in `{label}`. {interface.description} Start each episode with a new carry."
     own = Policy(
-        act_on_own, policy.initial_carry, interface.observation, description, fault=interface.fault
+        act_on_own,
+        policy.initial_carry,
+        interface.observation,
+        description,
+        appraise,
+        interface.fault,
     )
     return replace(policy, act=act, alternative=own)

@@ -88,6 +88,7 @@ def _secrets(recipe: Recipe) -> Iterator[Finding]:
     """A variable that is set on this machine does not reach the pods."""
     needed = {
         "notify.url_env": recipe.notify.url_env,
+        **{f"notify.headers_env.{key}": name for key, name in recipe.notify.headers_env.items()},
         "wandb.mode=online": "WANDB_API_KEY" if recipe.wandb.mode == "online" else None,
     }
     for setting, name in needed.items():

@@ -62,7 +62,7 @@ def promote(
     from sparring.store.upkeep.history import promote
 
     line, generation = resolve(open_store(store), reference)
-    _tell(as_json, line.name, promote(line, generation, reason))
+    _move(as_json, line, promote(line, generation, reason))
 
 
 @commands.command()
@@ -79,7 +79,7 @@ def approve(
     from sparring.store.upkeep.history import approve
 
     line, generation = resolve(open_store(store), reference)
-    _tell(as_json, line.name, approve(line, generation if "@" in reference else None, reason))
+    _move(as_json, line, approve(line, generation if "@" in reference else None, reason))
 
 
 @commands.command()
@@ -92,7 +92,8 @@ def rollback(
     """Restore the champion before, and train on from it."""
     from sparring.store.upkeep.history import rollback
 
-    _tell(as_json, line, rollback(_open(store, line), reason))
+    opened = _open(store, line)
+    _move(as_json, opened, rollback(opened, reason))
 
 
 @commands.command()
@@ -159,11 +160,14 @@ def repair(
 ) -> None:
     """Mend a damaged line. Damaged objects are set aside, and nothing is deleted."""
     from sparring.cli.history_text import print_repair
+    from sparring.loop.delivery import deliver_by_hand
     from sparring.loop.repair import repair_line
 
     actions = repair_line(_open(store, line), apply=yes)
     result = {"line": line, "applied": yes, "actions": [asdict(action) for action in actions]}
     emit(as_json, result, lambda out: print_repair(out, actions, applied=yes))
+    if yes and actions:  # The champion may have moved, or lost its export.
+        deliver_by_hand(_open(store, line), None)
 
 
 @commands.command()
@@ -211,6 +215,13 @@ def _open(store: str | None, name: str) -> "Line":
 
 def _standing(line: str, registry: "Registry") -> dict[str, Any]:
     return {"line": line} | registry.model_dump(include={"champion", "head", "pinned"})
+
+
+def _move(as_json: bool, line: "Line", outcome: "Outcome") -> None:
+    from sparring.loop.delivery import deliver_by_hand
+
+    _tell(as_json, line.name, outcome)
+    deliver_by_hand(line, outcome[1])
 
 
 def _tell(as_json: bool, line: str, outcome: "Outcome") -> None:

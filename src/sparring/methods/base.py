@@ -71,6 +71,10 @@ class Method(BaseMethod[R]):
     @abstractmethod
     def policy(self) -> Policy: ...
 
+    def network_policy(self) -> Policy:
+        """What an ONNX export holds: the policy without any search or random choice."""
+        return self.policy()
+
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
         """`sparring play`: a game or an episode, shown on standard error. Returns its outcome."""
         raise InputError(f"The method '{self.recipe.method}' has nothing to play in a terminal.")

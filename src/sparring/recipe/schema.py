@@ -11,11 +11,21 @@ from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.sections.collecting import Collect
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.recipe.sections.operations import Notify, Promotion, Retention, Wandb, Watchdog
+from sparring.recipe.sections.operations import (
+    Mlflow,
+    Notify,
+    Promotion,
+    Retention,
+    TensorBoard,
+    Wandb,
+    Watchdog,
+)
 from sparring.recipe.sections.training import Train
 
 LINE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
-OPERATIONAL = ("store", "cluster", "retention", "promotion", "watchdog", "notify", "wandb")
+PRIVATE = ("store", "cluster", "notify", "wandb", "mlflow", "tensorboard", "trackers")
+"""The keys that may hold private addresses, and are left out of what is passed on."""
+OPERATIONAL = (*PRIVATE, "retention", "promotion", "watchdog")
 """The keys that have no bearing on what is learnt."""
 
 
@@ -68,6 +78,10 @@ class Recipe(Settings):
     watchdog: Watchdog = Watchdog()
     notify: Notify = Notify()
     wandb: Wandb = Wandb()
+    mlflow: Mlflow = Mlflow()
+    tensorboard: TensorBoard = TensorBoard()
+    trackers: dict[str, dict[str, Any]] = {}
+    """Your own trackers, by entry point, each with its settings."""
     cluster: Cluster = Cluster()
 
     @model_validator(mode="after")
@@ -79,6 +93,11 @@ class Recipe(Settings):
                 "the next. Remove these rules",
             )
         return self
+
+    @property
+    def export_format(self) -> str | None:
+        """In which champions are exported into the store, if they are."""
+        return self.promotion.export or ("jax" if self.mlflow.registered_model else None)
 
     @property
     def collects(self) -> bool:

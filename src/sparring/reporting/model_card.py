@@ -55,7 +55,7 @@ export's folder. The policy is lowered for {platforms}, and takes any batch size
 
 Pass the returned `carry` to the next call, and start each episode from `first_carry`. `key` is any
 two 32-bit words; give each call new ones.
-
+{onnx}
 ## Lineage
 
 {lineage}
@@ -71,9 +71,38 @@ two 32-bit words; give each call new ones.
 | `policy.json` | The facts on this page, and the recipe. |
 """
 
+_ONNX = """
+## ONNX
 
-def model_card(facts: dict[str, Any], meaning: str) -> str:
-    """`facts` is the export's `policy.json`; `meaning` is the method's own Markdown."""
+`policy.onnx` (opset {opset}) has the weights inside, and takes any batch size. It computes in
+float32 and makes no random choice: `action` is the likeliest one, even if the scores are of sampled
+actions. On random observations, onnxruntime {onnxruntime}
+and JAX differed by {difference:.1g} at most.
+{note}
+{arrays}
+
+```python
+import numpy as np
+import onnxruntime
+from safetensors.numpy import load_file
+
+session = onnxruntime.InferenceSession("policy.onnx")
+names = [output.name for output in session.get_outputs()]
+
+batch = 2
+first_carry = load_file("carry.safetensors")
+carry = {{name: array.repeat(batch, axis=0) for name, array in first_carry.items()}}
+observation = {observation}
+
+outputs = dict(zip(names, session.run(names, observation | carry)))
+carry = {{name: outputs["next_" + name] for name in carry}}
+print(outputs["action"] if "action" in outputs else outputs)
+```
+"""
+
+
+def model_card(facts: dict[str, Any], meaning: str, onnx_note: str = "") -> str:
+    """`facts` is the export's `policy.json`; the others are the method's own Markdown."""
     scores = [(name, f"{score:.4g}") for name, score in facts["scores"].items()]
     lineage = {"params_sha256": facts["params_sha256"]} | facts["lineage"]
     arrays = [
@@ -82,7 +111,7 @@ def model_card(facts: dict[str, Any], meaning: str) -> str:
         for name, array in _by_name(facts[role]).items()
     ]
     card = _CARD.format(
-        reference=escape(facts["reference"]),
+        reference="@".join(map(escape, facts["reference"].split("@"))),
         description=escape(facts["description"]),
         parameters=facts["parameters"],
         method=escape(facts["method"]),
@@ -93,9 +122,23 @@ def model_card(facts: dict[str, Any], meaning: str) -> str:
         jax=facts["jax"],
         platforms=", ".join(facts["platforms"]),
         example=_EXAMPLE.format(observation=_stand_in(facts["observation"])),
+        onnx=_onnx(facts["onnx"], onnx_note) if "onnx" in facts else "",
         lineage=_table(("fact", "value"), [(k, _listed(v)) for k, v in lineage.items()]),
     )
     return card.replace("\n\n\n\n", "\n\n", 1)
+
+
+def _onnx(facts: dict[str, Any], note: str) -> str:
+    arrays = [
+        (role[:-1], name, _shape(array), array["dtype"])
+        for role in ("inputs", "outputs")
+        for name, array in facts[role].items()
+    ]
+    seen = {name: a for name, a in facts["inputs"].items() if name.startswith("observation")}
+    listed = _table(("role", "name", "shape", "type"), arrays)
+    return _ONNX.format(
+        **facts, note=note and f"\n{note}\n", arrays=listed, observation=_stand_in(seen)
+    )
 
 
 def _by_name(signature: dict[str, Any]) -> dict[str, Any]:

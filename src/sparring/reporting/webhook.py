@@ -6,6 +6,7 @@ import queue
 import threading
 import time
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import requests
@@ -21,10 +22,11 @@ _SENTENCES = {
     "failure": "A run of {line} did not finish: {cause}",
     "stall": "{line} has stalled: {rejections_in_a_row} challengers in a row were rejected.",
     "promotion": "{line} has a new champion: generation {champion}.",
+    "rollback": "{line} was rolled back: generation {champion} is champion again.",
     "waiting": "{line}@{challenger} has passed the gate. Run: sparring approve {line}@{challenger}",
     "hang": "A run of {line} succeeded after a retry. {hangs[0]}",
 }
-_SENT_WITH = {"waiting": "promotion", "hang": "failure"}
+_SENT_WITH = {"rollback": "promotion", "waiting": "promotion", "hang": "failure"}
 _CAUSES = [
     (requests.Timeout, "no answer in time"),
     (requests.exceptions.SSLError, "the TLS connection failed"),
@@ -53,7 +55,7 @@ def notify(settings: Notify, event: str, payload: dict[str, Any]) -> None:
         on_retry=lambda error: time.sleep(min(getattr(error, "retry_after", 0), _LONGEST_PAUSE)),
     )
     try:
-        policy(_post_in_time, url, body, settings.timeout_seconds)
+        policy(_post_in_time, url, _headers(settings), body, settings.timeout_seconds)
     except _PostError as error:
         source = f"${settings.url_env}" if settings.url_env else "notify.url"
         attempts = policy.statistics["attempt_number"]
@@ -78,15 +80,30 @@ def _address(settings: Notify) -> str | None:
     return url
 
 
+def _headers(settings: Notify) -> dict[str, str]:
+    headers = {"Content-Type": "application/json"}
+    for header, variable in settings.headers_env.items():
+        value = headers[header] = os.environ.get(variable, "").strip()
+        if not (value and value.isascii() and value.isprintable()):
+            # The name is left out, since a token that was put in its place looks like one.
+            raise SparringError(
+                f"The variable that notify.headers_env.{header} names "
+                f"{'holds more than one line of ASCII' if value else 'is not set'}. Export the "
+                "header's value, or on a cluster name its Secret in cluster.secrets."
+            )
+    return headers
+
+
 def _sentence(event: str, payload: dict[str, Any]) -> str:
     known = defaultdict(lambda: "?", payload)
     return str(payload.get("text") or _SENTENCES[event].format_map(known))
 
 
-def _post_in_time(url: str, body: bytes, seconds: float) -> None:
+def _post_in_time(url: str, headers: dict[str, str], body: bytes, seconds: float) -> None:
     # requests limits each read, but neither a name's look-up nor an answer that trickles in.
     outcome: queue.SimpleQueue[_PostError | None] = queue.SimpleQueue()
-    threading.Thread(target=lambda: outcome.put(_post(url, body, seconds)), daemon=True).start()
+    post = partial(_post, url, headers, body, seconds)
+    threading.Thread(target=lambda: outcome.put(post()), daemon=True).start()
     try:
         if failure := outcome.get(timeout=seconds):
             raise failure
@@ -94,13 +111,13 @@ def _post_in_time(url: str, body: bytes, seconds: float) -> None:
         raise _PostError("no answer in time") from None
 
 
-def _post(url: str, body: bytes, seconds: float) -> _PostError | None:
+def _post(url: str, headers: dict[str, str], body: bytes, seconds: float) -> _PostError | None:
     try:
         # Followed, a redirect would turn the POST into a GET whose success means nothing.
         with requests.post(
             url,
             data=body,
-            headers={"Content-Type": "application/json"},
+            headers=headers,
             timeout=seconds,
             allow_redirects=False,
             stream=True,

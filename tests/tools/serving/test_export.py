@@ -5,7 +5,9 @@ import sys
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
+import safetensors.numpy
 
 from sparring import load_policy
 from sparring.errors import InputError, SparringError
@@ -66,7 +68,7 @@ def test_the_command_exports_a_policy_that_runs_without_sparring(store, tmp_path
     assert result["observation"]["pixels"] == {"shape": [2, 2], "dtype": "uint8"}
     assert json.loads((folder / "policy.json").read_text()).items() < result.items()
     card = (folder / "README.md").read_text()
-    for shown in ["| return | 1.25 |", "| parent | toy/000000/train |", "*sees*", r"\<script\>"]:
+    for shown in ["| return | 1.25 |", "| parent | toy/000000/train |", "*sees*", "&lt;script"]:
         assert shown in card
     assert card.count("```") == 2
     written = b"".join(path.read_bytes() for path in folder.iterdir())
@@ -97,9 +99,35 @@ def random_params(recipe):
 def test_every_built_in_method_exports(store, publish, tmp_path, name):
     recipe = load_recipe(name, smoke=True)
     publish(recipe, random_params(recipe))
-    result = export_policy(store, recipe.name, tmp_path / "export", force=False)
+    result = export_policy(store, recipe.name, tmp_path / "export", force=False, form="onnx")
     assert result["platforms"] == ["cpu", "cuda", "tpu"]
     assert_the_card_acts_like_load_policy(store, recipe.name, tmp_path / "export", batch=2)
+
+    card = (tmp_path / "export/README.md").read_text().partition("\n## ONNX\n")[2]
+    assert ("without the search" in card) == (recipe.method == "selfplay")
+    example = re.findall(r"(?ms)^```python\n(.*?)^```", card)[0]
+    program = f"{BLOCKED}sys.modules['jax'] = None\n{example}"
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path / "export", check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["agalite", "gtrxl", "lstm", "plastic"])
+def test_an_episode_in_onnxruntime_has_the_actions_of_load_policy(store, publish, tmp_path, kind):
+    recipe = load_recipe("memory-cartpole", [f"model.kind={kind}"], smoke=True)
+    publish(recipe, random_params(recipe))
+    export_policy(store, recipe.name, tmp_path / "export", force=False, form="onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "export/policy.onnx")
+    agent, names = load_policy(recipe.name, store.uri), [x.name for x in session.get_outputs()]
+    first = safetensors.numpy.load_file(tmp_path / "export/carry.safetensors")
+    carry, remembered = {name: x.repeat(7, 0) for name, x in first.items()}, agent.initial_carry(7)
+    for seen in np.random.default_rng(1).normal(size=(40, 7, *agent.observation.shape)):
+        inputs = carry | {"observation": seen.astype("float32")}
+        outputs = dict(zip(names, session.run(names, inputs), strict=True))
+        carry = {name: outputs[f"next_{name}"] for name in carry}
+        action, remembered = agent.step(remembered, inputs["observation"], jax.random.key(0))
+        assert outputs["action"].tolist() == action.tolist()
+    for name, expected in flatten({"carry": remembered}).items():
+        np.testing.assert_allclose(carry[name], expected, rtol=1e-3, atol=1e-4)
 
 
 @pytest.mark.usefixtures("toy")

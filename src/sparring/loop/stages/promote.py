@@ -3,8 +3,10 @@
 from typing import Any
 
 from sparring.errors import ConflictError
+from sparring.loop.delivery import deliver
 from sparring.loop.generation import Generation, require_own
-from sparring.reporting.trackers.wandb import wandb_log
+from sparring.loop.run import provenance
+from sparring.methods.socket import method_class
 from sparring.store.generations import build_row, first_decision
 from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.registry import Decision, Registry
@@ -23,11 +25,14 @@ def promote(work: Generation) -> Manifest:
 
 
 def publish(work: Generation, row: dict[str, Any]) -> None:
-    """Sends the generation's scores to wandb, if that is on."""
-    with wandb_log(work.recipe, work.line.identity()) as log:
-        scores = {f"score/{name}": value for name, value in row["scores"].items()}
-        position = {"update": row["updates"], "generation": work.number}
-        log(position | scores | {"promoted": float(row["promoted"])})
+    """Gives the generation's scores to the trackers, and delivers the champion."""
+    scores = {f"score/{name}": value for name, value in row["scores"].items()}
+    position = {"update": row["updates"], "generation": work.number}
+    recipe = work.recipe
+    if recipe.export_format:  # This process may go on to train, and JAX's devices are set once.
+        method_class(recipe).set_up(recipe, work.store)
+    logged = position | scores | {"promoted": float(row["promoted"])}
+    deliver(work.line, recipe, provenance(recipe, work.run_id), [logged])
 
 
 def _decide(work: Generation, registry: Registry) -> Registry:

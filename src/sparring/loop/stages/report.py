@@ -7,6 +7,7 @@ from typing import Any
 from sparring.arena.stall import rejections_in_a_row
 from sparring.errors import SparringError
 from sparring.loop import timing
+from sparring.loop.delivery import about_champion
 from sparring.loop.outcome import Testimony, judge
 from sparring.loop.run import RunRecord, provenance
 from sparring.recipe.schema import Recipe
@@ -138,6 +139,7 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
             "rejections_in_a_row": rejections,
             "stalled": rejections >= recipe.evaluate.stall_after,
         }
+        news |= about_champion(line, recipe, registry.champion)
         out.write(REPORT_BLOB, pages.html.encode())
     if hung := hangs(line, run_id):
         news["hangs"] = [str(each) for each in hung]

@@ -16,7 +16,7 @@ from sparring.loop.run import Run
 from sparring.loop.stages.abandon import AbandonedError, abandon, require_not_abandoned
 from sparring.loop.stages.collect import collect
 from sparring.methods.socket import Job, Written, open_method
-from sparring.reporting.trackers.wandb import wandb_log
+from sparring.reporting.trackers.feed import Feed, tracking
 from sparring.signals import handling_stop_signals
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt
@@ -42,7 +42,8 @@ def train_here(
     """This process's part of the training. Of several, the first writes metrics and manifests."""
     assert work.plan.parent is not None
     out = work.attempt("train")
-    sink = wandb_log(work.recipe, work.line.identity()) if leads else nullcontext(lambda _: None)
+    trackers = tracking(work.recipe, work.line.identity(), work.store.uri)
+    sink = trackers if leads else nullcontext(Feed())
     signalled = threading.Event()
     with handling_stop_signals(lambda *_: signalled.set()), sink as log:
         method = open_method(work.recipe, work.store)

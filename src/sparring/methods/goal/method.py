@@ -70,6 +70,9 @@ class Goal(Method[GoalRecipe]):
     def policy(self) -> Policy:
         return make_policy(self.agent, self.task, float(self.recipe.evaluate.actions == "sampled"))
 
+    def network_policy(self) -> Policy:
+        return make_policy(self.agent, self.task, 0.0)
+
     def referee(self, experience: Experience) -> Referee:
         return self._episodes() if self.recipe.env else Validation(self.agent, experience)
 

@@ -66,7 +66,14 @@ class OnPolicyMethod(Method[R]):
         )
 
     def policy(self) -> Policy:
-        policy = self.acting(greedy=self.recipe.evaluate.actions != "sampled")
+        return self._served(greedy=self.recipe.evaluate.actions != "sampled")
+
+    def network_policy(self) -> Policy:
+        policy = self._served(greedy=True)
+        return policy.alternative or policy
+
+    def _served(self, greedy: bool) -> Policy:
+        policy = self.acting(greedy)
         if (interface := self.env.interface) is None:
             return policy
         return served(policy, interface, getattr(self.recipe.env, "label", self.recipe.env.name))

@@ -1,5 +1,6 @@
 """Go by self-play, as the loop sees it."""
 
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -24,6 +25,10 @@ counts from the top left, and action {points} is a pass. The action is always le
 | `komi` | the points that White gets; self-play used {komi:g} |
 | `ko` | the point that the ko rule bars, or -1 |
 | `last_move` | the previous action, or -1 |
+"""
+_NO_SEARCH = """
+**This is the network without the search**, so it plays more weakly than its scores say. For a
+search of your own, it gives the moves' logits and the value for the player to move, from -1 to 1.
 """
 
 
@@ -56,16 +61,38 @@ class SelfPlay(Method[SelfPlayRecipe]):
     def policy(self) -> Policy:
         from sparring.methods.selfplay.players import network_player
 
-        env = self.recipe.env
         # In float32, so that an export plays the same wherever it runs.
         search = self.recipe.match_search().model_copy(update={"precision": "float32"})
         player = network_player(self.recipe, search, temperature=0, portable=True)
 
         def act(params: Tree, carry: Tree, seen: Tree, key: jax.Array) -> tuple[Tree, Tree]:
-            stones = jnp.reshape(seen["stones"], (-1, env.size**2))
-            given = (jnp.asarray(seen[name]) for name in ("to_play", "komi", "ko", "last_move"))
-            return player(params, rules.from_stones(stones, *given), key).actions, carry
+            return player(params, self._boards(seen), key).actions, carry
 
+        return self._policy(act)
+
+    def network_policy(self) -> Policy:
+        from sparring.methods.selfplay.network import GoModel
+        from sparring.networks.distributions import Categorical
+
+        model = GoModel(self.recipe, jnp.float32, portable=True)
+
+        def appraise(params: Tree, carry: Tree, seen: Tree) -> tuple[Categorical, jax.Array]:
+            logits, value = model.assess(params, self._boards(seen))
+            return Categorical(logits), value
+
+        def act(params: Tree, carry: Tree, seen: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+            return appraise(params, carry, seen)[0].mode(), carry
+
+        policy = self._policy(act)
+        return replace(policy, appraise=appraise, description=policy.description + _NO_SEARCH)
+
+    def _boards(self, seen: Tree) -> rules.Boards:
+        stones = jnp.reshape(seen["stones"], (-1, self.recipe.env.size**2))
+        given = (jnp.asarray(seen[name]) for name in ("to_play", "komi", "ko", "last_move"))
+        return rules.from_stones(stones, *given)
+
+    def _policy(self, act: Any) -> Policy:
+        env = self.recipe.env
         observation = {
             "stones": jax.ShapeDtypeStruct((env.size, env.size), jnp.int8),
             "to_play": jax.ShapeDtypeStruct((), jnp.int8),

@@ -1,6 +1,7 @@
-"""Settings for a line that nobody watches: retention, approval, hangs, notifications, wandb."""
+"""Settings for a line that nobody watches: retention, approval, hangs, notifications, trackers."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -25,6 +26,8 @@ class Retention(Settings):
 class Promotion(Settings):
     approval: Literal["auto", "manual"] = "auto"
     """With `manual`, a challenger that passes waits for `sparring approve`."""
+    export: Literal["jax", "onnx"] | None = None
+    """Each champion is [exported](serving.md#without-sparring) into the store, in this format."""
 
 
 class Watchdog(Settings):
@@ -42,6 +45,10 @@ def is_web_url(text: str) -> bool:
         return False
 
 
+def _is_variable(name: str) -> bool:
+    return name.isascii() and name.isidentifier()
+
+
 class Notify(Settings):
     """A webhook. Without `url` or `url_env` nothing is sent."""
 
@@ -49,6 +56,8 @@ class Notify(Settings):
     """The address. It is stored with the recipe, so use `url_env` for a secret one, as Slack's."""
     url_env: str | None = None
     """The environment variable that holds the address."""
+    headers_env: dict[str, str] = {}
+    """Headers, each with the variable that holds its value: `{Authorization: HOOK_TOKEN}`."""
     events: list[Event] = ["failure", "stall", "promotion"]
     timeout_seconds: float = Field(10, gt=0, le=300)
     """For each attempt."""
@@ -62,12 +71,17 @@ class Notify(Settings):
             raise SettingError("url_env", "set notify.url or notify.url_env, not both")
         if self.url is not None and not is_web_url(self.url):
             raise SettingError("url", "this must be an http:// or https:// address")
-        if self.url_env is not None and not (
-            self.url_env.isascii() and self.url_env.isidentifier()
-        ):
+        if self.url_env is not None and not _is_variable(self.url_env):
             raise SettingError(
                 "url_env", "this must be the name of an environment variable, such as WEBHOOK_URL"
             )
+        for header, variable in self.headers_env.items():
+            if not (re.fullmatch(r"[A-Za-z0-9_-]+", header) and _is_variable(variable)):
+                raise SettingError(
+                    "headers_env",
+                    "give each header the name of an environment variable, not its value, "
+                    "such as {Authorization: HOOK_TOKEN}",
+                )
         return self
 
 
@@ -80,7 +94,7 @@ class Wandb(Settings):
     entity: str | None = None
     """The team or user; by default the key's."""
     id: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,64}$")
-    """The run's id, by default a hash of the line. wandb never takes a deleted run's id again."""
+    """The run's id, by default a hash of the line. After a run is deleted, `ID-2` follows."""
     group: str | None = None
     tags: list[Annotated[str, Field(min_length=1, max_length=64)]] = []
     timeout_seconds: float = Field(60, gt=0, le=3600)
@@ -92,3 +106,39 @@ class Wandb(Settings):
         if set(project) & set("/\\#?%:"):
             raise ValueError("wandb allows none of / \\ # ? % : in a project's name")
         return project
+
+
+class Mlflow(Settings):
+    uri: str | None = None
+    """The tracking server. Credentials come from MLflow's own environment variables."""
+    experiment: str = Field("sparring", min_length=1)
+    registered_model: str | None = Field(None, pattern=r"^\w[\w. -]{0,199}$")
+    """Gets a version for each champion, and the alias `champion`."""
+    timeout_seconds: float = Field(60, gt=0, le=3600)
+
+    @model_validator(mode="after")
+    def _has_a_server(self) -> "Mlflow":
+        if self.uri is None and self.registered_model:
+            raise SettingError("registered_model", "this needs mlflow.uri")
+        if self.uri is not None and not re.match(r"[a-z][a-z0-9+-]*://|databricks$", self.uri):
+            raise SettingError("uri", "this must be an address, such as http://mlflow:5000")
+        if re.match(r"[^/]+//[^/]*:[^/]*@", self.uri or ""):
+            raise SettingError(
+                "uri",
+                "its password would be stored with the recipe. Use the environment variables "
+                "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
+            )
+        return self
+
+
+class TensorBoard(Settings):
+    enabled: bool = False
+    folder: str | None = None
+    """A folder or bucket prefix, with a run for each line. By default `STORE/tensorboard`."""
+    timeout_seconds: float = Field(60, gt=0, le=3600)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_folder_enables(cls, given: Any) -> Any:
+        has_folder = isinstance(given, dict) and given.get("folder")
+        return {"enabled": True} | given if has_folder else given

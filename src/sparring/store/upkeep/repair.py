@@ -33,7 +33,7 @@ from sparring.store.upkeep.rehearsal import Rehearsal
 from sparring.store.upkeep.unfinished import has_blobs, withdraw
 from sparring.store.upkeep.verify import verify
 
-_SCRATCH = ("snapshot", "outcomes", "failures", "listings")
+_SCRATCH = ("export", "snapshot", "outcomes", "failures", "listings")
 """No other manifest names one of these."""
 
 

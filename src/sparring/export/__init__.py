@@ -1,0 +1,1 @@
+"""A policy in forms that need no Sparring: StableHLO and ONNX."""

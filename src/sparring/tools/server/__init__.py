@@ -1,0 +1,1 @@
+"""`sparring serve`: a line's champion behind the Open Inference Protocol."""

@@ -1,0 +1,80 @@
+"""Requests that arrive while a model is busy share its next call."""
+
+import asyncio
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from sparring.errors import SparringError
+from sparring.tools.server.model import Arrays, Model
+
+
+class _Waiting(NamedTuple):
+    model: Model
+    inputs: Arrays
+    rows: int
+    answer: "asyncio.Future[Arrays]"
+
+
+class Batcher:
+    """Models run in a thread, one call at a time, so that a slow one holds up no health check."""
+
+    def __init__(self, most_rows: int) -> None:
+        self._most_rows = most_rows
+        self._queue: deque[_Waiting] = deque()
+        self._task: asyncio.Task[None] | None = None
+        # Its own, since the loop's threads may all be waiting for the store.
+        self._thread = ThreadPoolExecutor(1)
+
+    def submit(self, model: Model, inputs: Arrays, rows: int) -> "asyncio.Future[Arrays]":
+        answer = asyncio.get_running_loop().create_future()
+        self._queue.append(_Waiting(model, inputs, rows, answer))
+        if self._task is None or self._task.done():
+            self._task = asyncio.create_task(self._drain())
+        return answer
+
+    async def _drain(self) -> None:
+        while batch := self._take():
+            await self._answer(batch)
+
+    def _take(self) -> list[_Waiting]:
+        batch: list[_Waiting] = []
+        room = self._most_rows
+        while self._queue:
+            first = self._queue[0]
+            if batch and (first.model is not batch[0].model or first.rows > room):
+                break
+            if not self._queue.popleft().answer.cancelled():  # Else its client has gone.
+                batch.append(first)
+                room -= first.rows
+        return batch
+
+    async def _answer(self, batch: list[_Waiting]) -> None:
+        try:
+            outputs = await asyncio.get_running_loop().run_in_executor(self._thread, _run, batch)
+        except Exception as error:  # noqa: BLE001 (it goes to the request that caused it)
+            if len(batch) > 1:
+                for each in batch:
+                    await self._answer([each])
+            elif not batch[0].answer.cancelled():
+                batch[0].answer.set_exception(error)
+            return
+        end = 0
+        for each in batch:
+            start, end = end, end + each.rows
+            if not each.answer.cancelled():
+                each.answer.set_result({name: array[start:end] for name, array in outputs.items()})
+
+
+def _run(batch: list[_Waiting]) -> Arrays:
+    model, rows = batch[0].model, sum(each.rows for each in batch)
+    inputs = {name: np.concatenate([each.inputs[name] for each in batch]) for name in model.inputs}
+    outputs = model.run(inputs)
+    for name, array in outputs.items():
+        if array.shape[:1] != (rows,):
+            raise SparringError(f"'{name}' has the shape {array.shape} for {rows} rows.")
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise SparringError(f"'{name}' came out as NaN.")
+    return outputs

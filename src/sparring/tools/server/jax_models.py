@@ -1,0 +1,71 @@
+"""Serves the checkpoints of methods that are written in JAX."""
+
+import itertools
+import json
+import secrets
+from functools import lru_cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sparring.errors import InputError
+from sparring.export import flat
+from sparring.learner.state import Tree
+from sparring.loop.checkpoints import Checkpoint
+from sparring.methods.base import Policy, build_method
+from sparring.recipe.loading import recipe_from_json
+from sparring.recipe.schema import OPERATIONAL
+from sparring.tools.server.model import Arrays, Model, Spec
+
+
+def load_model(checkpoint: Checkpoint, most_rows: int) -> Model:
+    """It takes the environment's own observations.
+
+    Compiles for a few batch sizes now, so that no request has to wait for the compiler.
+    """
+    recipe = checkpoint.recipe.model_dump_json(by_alias=True, exclude={*OPERATIONAL, "generations"})
+    policy, act = _program(recipe)
+    params = jax.tree.map(jnp.asarray, checkpoint.params)
+    sizes = [*(4**n for n in range(most_rows.bit_length()) if 4**n < most_rows), most_rows]
+    stream, calls = secrets.randbits(32), itertools.count()
+
+    def compute(inputs: Arrays) -> Arrays:
+        rows = len(next(iter(inputs.values())))
+        if (size := next(size for size in sizes if size >= rows)) > rows:
+            repeated = np.arange(size) % rows
+            inputs = {name: array[repeated] for name, array in inputs.items()}
+        words = np.array([stream, next(calls) % 2**32], np.uint32)
+        return {name: np.asarray(out)[:rows] for name, out in act(params, inputs, words).items()}
+
+    def run(inputs: Arrays) -> Arrays:
+        like = {"observation": policy.observation}
+        if policy.fault and (fault := policy.fault(flat.nested(inputs, like)["observation"])):
+            raise InputError(f"The policy cannot act: {fault}.")
+        return compute(inputs)
+
+    carry = {name: np.asarray(a) for name, a in flat.widened(flat.first_carry(policy)).items()}
+    shapes = flat.input_shapes(policy, 1)
+    inputs = {name: np.ones(spec.shape, spec.dtype) for name, spec in shapes.items()} | carry
+    for size in sizes:
+        outputs = compute({name: array.repeat(size, axis=0) for name, array in inputs.items()})
+    generation = checkpoint.manifest.generation or 0
+    return Model(generation, "jax", _specs(inputs), _specs(outputs), carry, run)
+
+
+@lru_cache(maxsize=3)
+def _program(recipe: str) -> tuple[Policy, Any]:
+    """Generations of one recipe differ in their parameters alone, and share what is compiled."""
+    policy = build_method(recipe_from_json(json.loads(recipe))).policy()
+    policy = policy.alternative or policy
+    by_name = flat.by_name(policy)
+
+    def act(params: Tree, inputs: Arrays, words: jax.Array) -> flat.Named:
+        return by_name(params, inputs, jax.random.wrap_key_data(words, impl="threefry2x32"))
+
+    return policy, jax.jit(act)
+
+
+def _specs(arrays: Arrays) -> dict[str, Spec]:
+    return {name: Spec(array.shape[1:], array.dtype) for name, array in arrays.items()}

@@ -1,0 +1,65 @@
+"""Serves the `policy.onnx` of a checkpoint that another program trained."""
+
+from typing import Any
+
+import numpy as np
+
+from sparring.errors import InputError, missing_extra
+from sparring.store.exports import ONNX_FILE
+from sparring.tools.server.model import Arrays, Model, Spec
+from sparring.tools.server.protocol import DATATYPES
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_DTYPES = {dtype.name: dtype for dtype in DATATYPES}
+
+
+def load_model(name: str, generation: int, data: bytes) -> Model:
+    """An input `X` with an output `next_X` is memory, which starts as zeros."""
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise missing_extra(f"Serving the {ONNX_FILE} of {name}", "onnx") from error
+    options = onnxruntime.SessionOptions()
+    # Idle threads would spin on the cores that read the requests.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # onnxruntime's errors share no other base class.
+        raise InputError(
+            f"The {ONNX_FILE} of {name} cannot be loaded: {error}\n"
+            "It must be one ONNX file, with its weights inside."
+        ) from error
+    inputs = {each.name: _spec(name, each, free=False) for each in session.get_inputs()}
+    given = [each.name for each in session.get_outputs()]
+    carry = {
+        key: np.zeros((1, *spec.shape), spec.dtype)
+        for key, spec in inputs.items()
+        if f"next_{key}" in given
+    }
+    names = [key[5:] if key.startswith("next_") and key[5:] in carry else key for key in given]
+    specs = [_spec(name, each, free=True) for each in session.get_outputs()]
+    one_by_one = any(each.shape[0] == 1 for each in session.get_inputs())
+
+    def run(batch: Arrays) -> Arrays:
+        if not one_by_one:
+            return dict(zip(names, session.run(None, batch), strict=True))
+        rows = zip(*(array[:, None] for array in batch.values()), strict=True)
+        results = [session.run(None, dict(zip(batch, row, strict=True))) for row in rows]
+        return dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
+
+    outputs = dict(zip(names, specs, strict=True))
+    return Model(generation, "onnx_onnxv1", inputs, outputs, carry, run)
+
+
+def _spec(name: str, tensor: Any, *, free: bool) -> Spec:
+    """Exporters often leave the later axes of an output unsized, so those may be `free`."""
+    kind = tensor.type.removeprefix("tensor(").removesuffix(")")
+    dtype = _DTYPES.get(_NUMPY_NAMES.get(kind, kind))
+    shape = [size if isinstance(size, int) else -1 for size in tensor.shape]
+    if dtype is None or shape[:1] not in ([-1], [1]) or (-1 in shape[1:] and not free):
+        raise InputError(
+            f"In the {ONNX_FILE} of {name}, '{tensor.name}' is {tensor.type} of the shape "
+            f"{tensor.shape}. Export it with numbers or booleans, a batch axis first (free, or "
+            "of size 1), and fixed sizes after it."
+        )
+    return Spec(tuple(shape[1:]), dtype)
