@@ -49,7 +49,7 @@ class Referee(ABC):
         """Pairs of games between two, `batch` pairs at a time."""
         raise InputError(
             f"{first.name} cannot meet {second.name}: this method has no games for two. "
-            "`sparring status` has its scores, and `sparring play` shows an episode."
+            "`sparring compare` ranks them by episodes, and `sparring play` shows one."
         )
 
     def close(self) -> None:  # noqa: B027 - most hold nothing

@@ -103,6 +103,7 @@ def print_lineage(out: Console, lineage: Lineage) -> None:
 def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
     data = [lineage.datasets[each]["summary"] for each in own["datasets"]]
     files, episodes = (sum(each[count] for each in data) for count in ("files", "episodes"))
+    read = f"{episodes:,} episodes from " if any(each.get("steps", 1) for each in data) else ""
     replay = _ranges(own["replay"])
     return [
         ["parameters", own["params_sha256"]],
@@ -116,7 +117,7 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
             "replay",
             replay and f"the episodes of generation{'s' * (len(own['replay']) > 1)} {replay}",
         ],
-        ["data", f"{episodes:,} episodes from {files:,} files" if data else ""],
+        ["data", f"{read}{files:,} files" if data else ""],
         ["recipe", f"{own['recipe_sha256']}, seed {own['seed']}"],
         ["changed", _changes(own)],
         *(

@@ -60,7 +60,9 @@ class LiveRun:
                 self._add_row(event["row"])
 
     def _describe_data(self, totals: dict[str, int], skipped: list[dict[str, str]]) -> None:
-        if totals["episodes"]:
+        if totals["episodes"] and not totals["steps"]:  # They are files that Sparring never opens.
+            self._notes.print(f"data: {totals['episodes']:,} files")
+        elif totals["episodes"]:
             self._notes.print(
                 f"data: {totals['episodes']:,} records with {totals['steps']:,} steps; "
                 f"{totals['skipped']:,} skipped"

@@ -70,7 +70,9 @@ class Call:
         shown = self.redacted(self._output.decode(errors="replace"))
         shown = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]", "", shown)
         lines = [line for line in shown.splitlines() if line.strip()][-_LINES_SHOWN:]
-        last = "\n".join(f"  {line}" for line in lines)[-_CHARACTERS_SHOWN:]
+        while lines[1:] and sum(map(len, lines)) > _CHARACTERS_SHOWN:
+            del lines[0]
+        last = "\n".join(f"  {line[:_CHARACTERS_SHOWN]}" for line in lines)
         command = shlex.join(self._words)[:200]
         ending = f"Its last lines:\n{last}" if last else "It printed nothing."
         return SparringError(
