@@ -26,10 +26,10 @@ def judge_games(
     for batch in batches:
         games += batch
         if kind in ("sequential", "no-worse"):
-            decision = look(_distinct_pairs(games) - 0.5, len(games) // 2, gate)
+            decision = look(distinct_pairs(games) - 0.5, len(games) // 2, gate)
             if decision != "continue":
                 break
-    pairs = _distinct_pairs(games)
+    pairs = distinct_pairs(games)
     share = float(pairs.mean())
     evidence = f"{share:.1%} of the points in {len(games)} games"
     if 2 * len(pairs) < len(games):
@@ -53,7 +53,7 @@ def judge_paired(
     gains = np.empty(0)
     decision = "continue"
     for ours, theirs in batches:
-        gains = np.concatenate([gains, _gain(ours, theirs)])
+        gains = np.concatenate([gains, gain_over(ours, theirs)])
         decision = look(-gains if gate.lower_is_better else gains, len(gains), gate)
         if decision != "continue":
             break
@@ -86,7 +86,7 @@ def judge_metric(
     """Lower is better. The estimate is the challenger's value."""
     evidence = f"{score} {ours:.4g}"
     if theirs is not None:
-        gain = -float(_gain(np.array(ours), np.array(theirs)))
+        gain = -float(gain_over(np.array(ours), np.array(theirs)))
         if kind == "no-worse":
             passed = gain >= gate.hurdle
             relation = "not above" if passed else "above"
@@ -123,7 +123,7 @@ def check_floor(floor: Floor, evidence: Evidence) -> FloorResult:
     return FloorResult(score=floor.score, value=value, held=held, reason=reason)
 
 
-def _distinct_pairs(games: Sequence[Game]) -> np.ndarray:
+def distinct_pairs(games: Sequence[Game]) -> np.ndarray:
     """The first player's share of the points in each pair. A pair that is repeated counts once."""
     shares = {
         (one.fingerprint, other.fingerprint): (one.points + other.points) / 2
@@ -138,7 +138,7 @@ def _verdict(
     return Verdict(passed=passed, reason=reason, estimate=estimate, interval=interval, **counts)
 
 
-def _gain(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+def gain_over(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """The test has no scale, so a steady float32 rounding error would count as a steady win."""
     return np.where(np.isclose(ours, theirs, rtol=1e-6, atol=1e-9), 0.0, ours - theirs)
 

@@ -9,8 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from sparring.arena.evidence import Game
-from sparring.arena.gates import _distinct_pairs as distinct_pairs
-from sparring.arena.gates import _gain as gain
+from sparring.arena.gates import distinct_pairs, gain_over
 from sparring.arena.intervals import mean_interval, points_interval
 from sparring.arena.results import Interval
 
@@ -54,7 +53,7 @@ def rank_paired(scores: Mapping[str, np.ndarray], lower_is_better: bool = False)
     sign = -1 if lower_is_better else 1
     order = sorted(scores, key=lambda name: -sign * scores[name].mean())
     pairs = list(combinations(order, 2))
-    leads = {pair: sign * gain(scores[pair[0]], scores[pair[1]]) for pair in pairs}
+    leads = {pair: sign * gain_over(scores[pair[0]], scores[pair[1]]) for pair in pairs}
     return Ranking(
         [
             Place(name, float(scores[name].mean()), mean_interval(scores[name], among=len(order)))

@@ -98,7 +98,7 @@ def _referee(store: Store, judge: Checkpoint) -> Iterator[Referee]:
 def _measure(referee: Referee, recipe: Recipe) -> tuple[str, bool]:
     """The score's name, and whether lower is better."""
     gate = recipe.evaluate.gate
-    lower_is_better = referee.judged_by == "metric" or getattr(gate, "lower_is_better", False)
+    lower_is_better = referee.judged_by == "metric" or gate.lower_is_better
     return gate.score or referee.score or "share of points", lower_is_better
 
 
