@@ -52,6 +52,6 @@ def test_built_in_lines_keep_their_networks_and_must_share_a_task(tmp_path):
     result = compare(store, ["memory-cartpole-smoke", "wide-smoke"], pairs=12)
     assert all(p["interval"][0] < p["score"] < p["interval"][1] for p in result["ranking"])
     assert not result["caveats"]
-    line("name=pendulum", "env={name: gymnasium, id: Pendulum-v1}")
+    line("name=short", "env.id=CartPole-v0")
     with pytest.raises(InputError, match="do not share a task"):
-        compare(store, ["wide-smoke", "pendulum-smoke"])
+        compare(store, ["wide-smoke", "short-smoke"])

@@ -55,11 +55,11 @@ def test_a_project_is_named_after_its_folder_and_overwrites_nothing(tmp_path, te
 @pytest.mark.slow
 def test_the_external_template_learns_as_it_stands(tmp_path):
     sparring("init", "demo", "--template", "external", cwd=tmp_path)
-    status = sparring_json("run", "demo/recipe.yaml", "generations=1", cwd=tmp_path)
+    status = sparring_json("run", "demo/recipe.yaml", "--smoke", cwd=tmp_path)
     untrained, trained = (row["scores"]["return"] for row in status["generations"])
     assert trained > 10 * untrained
     [row] = sparring_json("lines", cwd=tmp_path)
-    assert (row["name"], row["method"], row["champion"]) == ("demo", "external", 1)
+    assert (row["name"], row["method"], row["champion"]) == ("demo-smoke", "external", 1)
 
 
 def test_a_damaged_line_hides_no_other_and_names_are_completed(tmp_path):

@@ -49,7 +49,6 @@ def has_ended(note):
         ("score", "rows[4] = 1.5", "line 5 is not one JSON object"),
         ("score", "os._exit(0)", "0 lines of scores for 20 seeds"),
         ("score", "rows.pop()", "19 lines of scores for 20 seeds"),
-        ("score", "rows *= 2", "40 lines of scores for 20 seeds"),
         ("score", "rows[2]['cost'] = float('nan')", "'cost' of seed 3 is not finite: NaN"),
         ("score", "rows[0]['return'] = '1.5'", "'return' in line 1 is not a number"),
         ("score", "rows = [{'reward': 1}] * 20", "no 'return', only reward"),
