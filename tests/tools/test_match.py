@@ -31,7 +31,6 @@ class DuelsRecipe(Recipe):
 @pytest.fixture
 def play(tmp_path, monkeypatch):
     monkeypatch.setattr(match, "load_recipe", lambda name, _: DuelsRecipe(name=name, method="duel"))
-    monkeypatch.setattr(match.devices, "configure", lambda recipe: None)
 
     def play(*names, recipe="duels"):
         store = Store.open(str(tmp_path))
