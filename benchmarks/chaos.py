@@ -1,285 +1,196 @@
-"""Kills real runs at seeded moments in every stage, and compares the line with an unbroken one.
+"""Kills every stage and upkeep command at seeded moments, and compares with an unbroken line.
 
-python -m benchmarks.chaos [--kills 50] [--seed 0] [KEY=VALUE]...
+python -m benchmarks.chaos [--kills 300] [--seed 0] [--s3]
+
+The commands are the real ones, forked from this process; the method is `benchmarks.tiny`. With
+--s3 the line lies in a MinIO on loopback, and every second request fails.
 """
 
 import argparse
+import itertools
 import json
+import multiprocessing
 import os
 import random
 import signal
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import psutil
-
+from benchmarks import faults, tiny
+from sparring import cli
+from sparring.loop.generation import open_generation
+from sparring.loop.stages.ingest import begin
+from sparring.recipe.loading import load_recipe
+from sparring.store.generations import read_rows
 from sparring.store.line import Line
-from sparring.store.store import Store
+from sparring.store.store import Store, blob_key, manifest_key
+from sparring.store.upkeep.verify import verify
 
-RECIPE = Path(__file__).with_name("chaos.yaml")
 STAGES = ("ingest", "collect", "train", "evaluate", "promote", "report")
-BETWEEN = "between steps"
+UPKEEP = ("pin", "unpin", "approve", "rollback", "promote-by-hand", "prune", "abandon", "repair")
+_STORY = (
+    *("run", "pin", "run", "unpin", "approve", "run", "rollback", "promote-by-hand"),
+    *("abandon", "run", "repair", "prune"),
+)
+_WARM = ("sparring.backends.local.runner", "sparring.loop.stages.report", "scipy.sparse.linalg")
 
-Event = dict[str, Any]
-Victim = Literal["step", "command", "everything"]
-VICTIMS: tuple[Victim, ...] = ("step", "command", "everything")
-
-
-@dataclass(frozen=True)
-class Kill:
-    step: str
-    """As the run's events name it: `train`, `collect 2`."""
-    signal: signal.Signals
-    victim: Victim
-    share: float
-    """How far into the step."""
-    of_work: bool = False
-    """Measure that by the step's progress. By the clock, most moments fall in its start-up."""
-
-
-@dataclass
-class Outcome:
-    events: list[Event] = field(default_factory=list)
-    seconds: dict[str, float] = field(default_factory=dict)
-    hit: str = BETWEEN
-    """The stage that was running when the signal was sent."""
-
-    def worked_on(self, stage: str) -> set[tuple[int, str]]:
-        """The steps that computed something, with their generations."""
-        progress = (event for event in self.events if event["event"] == "progress")
-        return {(e["generation"], e["step"]) for e in progress if e["step"].startswith(stage)}
+Kill = dict[str, Any]
 
 
 class Subject:
-    """A line, and the `sparring run` commands on it."""
+    def __init__(self, folder: Path, store: str) -> None:
+        self._folder, self.store = folder, store
+        self.requests: Counter[str] = Counter()
 
-    def __init__(self, folder: Path, name: str, overrides: Sequence[str] = ()) -> None:
-        self._cache = folder / "cache"
-        self._log = folder / f"{name}.log"
-        self._overrides = overrides
-        self.line = Line(Store.open(str(folder / name)), "chaos")
+    @property
+    def line(self) -> Line:
+        return Line(Store.open(self.store), "tiny")
 
-    def run(
-        self, generations: int = 1, kill: Kill | None = None, usual_seconds: float = 0
-    ) -> Outcome:
-        known = set(self._event_files())
-        command = self._command("run", str(RECIPE), *self._overrides, f"generations={generations}")
-        with self._log.open("w") as log:
-            process = subprocess.Popen(
-                command,
-                stdout=log,
-                stderr=log,
-                env=os.environ | {"XDG_CACHE_HOME": str(self._cache)},
-                start_new_session=True,
-            )
+    def command(self, action: str, words: list[str], kill: Kill | None, seed: int) -> bool:
+        """Returns whether it was killed. `moments` then has each stage's count."""
+        trace = Path(tempfile.mkdtemp(dir=self._folder), "trace")
+        trace.write_text(f"{action} ")
+        settings = {"trace": str(trace), "kill": kill, "seed": seed, "s3": "://" in self.store}
+        process = multiprocessing.get_context("fork").Process(
+            target=_be_the_command, args=([*words, "--store", self.store], settings)
+        )
+        process.start()
         try:
-            outcome = _follow(process, self._events(process, known), kill, usual_seconds)
-            _await_orphans(process.pid)
+            deadline = time.monotonic() + 600
+            # The steps of a command that was killed must end by themselves.
+            while process.is_alive() or faults.members(process.pid):
+                if time.monotonic() > deadline:
+                    raise RuntimeError(f"`{action}` has left processes behind, after {kill}.")
+                process.join(1) if process.is_alive() else time.sleep(0.02)
         finally:
-            _signal(_members(process.pid), signal.SIGKILL)
-            process.wait()
-        if kill is None and process.returncode:
-            raise RuntimeError(f"A run that nothing killed has failed:\n{self._log.read_text()}")
-        ended = sum(event["event"] == "row" for event in outcome.events)
-        if process.returncode == 0 and not ended:
-            raise RuntimeError(f"A run exited 0 without finishing a generation, after {kill}.")
-        return outcome
+            faults.send(faults.members(process.pid), signal.SIGKILL)
+        killed = trace.with_suffix(".killed").exists()
+        if process.exitcode and not killed:
+            raise RuntimeError(f"`{action}` has failed:\n{trace.with_suffix('.log').read_text()}")
+        parts = (part.rpartition(" ") for part in trace.read_text().split("\n"))
+        self.moments = {stage: len(dots) for stage, _, dots in parts}
+        if (requests := trace.with_suffix(".requests")).exists():
+            self.requests.update(requests.read_text())
+        return killed
+
+    def prepare(self, action: str) -> tuple[list[str], Callable[[], bool]]:
+        """The command's words, and how a person would tell that it need not be given again."""
+        line, recipe = self.line, str(self._folder / "recipe.yaml")
+        before = line.find_registry()
+        following = before.latest + 1 if before else 1
+        if action == "run":
+            return ["run", recipe], lambda: line.store.has(line.id(following, "promote"))
+        if action == "abandon":
+            open_generation(begin(load_recipe(recipe), self.store, "given-up"), 0)
+            return [action, "tiny"], lambda: line.registry().latest == following
+        if action == "rollback":
+            return [action, "tiny"], lambda: line.registry().rollbacks() > before.rollbacks()
+        if action == "repair":
+            head = line.manifest(before.head, "train")
+            line.store.objects.put(blob_key(head.id, head.blobs["files/hash"]), b"altered")
+            for step in ("plan", "collect-0001", "train"):
+                line.store.objects.delete(manifest_key(line.id(before.latest - 3, step)))
+            line.store.objects.delete(line.registry_key)
+        words = {
+            "promote-by-hand": ["promote", "tiny@latest"],
+            "approve": ["approve", "tiny@latest"],
+            "prune": ["prune", "tiny", "--keep", "1", "--yes"],
+            "repair": ["repair", "tiny", "--yes"],
+        }
+        return words.get(action, [action, "tiny"]), lambda: False
 
     def verify(self) -> None:
-        result = subprocess.run(self._command("verify", "chaos"), capture_output=True, text=True)
-        # A run that was killed before its first write leaves no line to verify.
-        if result.returncode and any(self.line.store.objects.list("lines/")):
-            raise RuntimeError(f"verify has failed:\n{result.stdout}{result.stderr}")
+        if any(self.line.store.objects.list("lines/")) and (found := verify(self.line).problems):
+            raise RuntimeError(f"verify has failed: {found}")
 
-    def hashes(self) -> list[str]:
-        command = self._command("status", "chaos", "--json")
-        status = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-        return [row["params_sha256"] for row in status["generations"]]
-
-    def is_at_rest(self) -> bool:
-        """Whether some generation has been trained, and none is unfinished."""
-        registry = self.line.find_registry()
-        if not registry or not registry.latest:
-            return False
-        latest = registry.latest
-        return bool(self.line.find(latest, "promote")) and not self.line.find(latest + 1, "plan")
-
-    def shards(self) -> set[tuple[int, str]]:
-        """The finished collect steps, as `Outcome.worked_on` names them."""
-        registry = self.line.find_registry()
-        number = registry.latest + 1 if registry else 1
-        ids = self.line.store.ids_under(self.line.id(number, "collect-"))
-        return {(number, f"collect {int(name.rpartition('-')[2])}") for name in ids}
-
-    def _command(self, *words: str) -> list[str]:
-        return [sys.executable, "-m", "sparring", *words, "--store", self.line.store.uri]
-
-    def _event_files(self) -> list[Path]:
-        return list(self._cache.glob("sparring/runs/*/events.jsonl"))
-
-    def _events(
-        self, process: "subprocess.Popen[bytes]", known: set[Path]
-    ) -> Iterator[Event | None]:
-        """The run's events as they come, and None whenever a moment has passed without one."""
-        while not (new := set(self._event_files()) - known):
-            if process.poll() is not None:
-                raise RuntimeError(f"The run did not start:\n{self._log.read_text()}")
-            time.sleep(0.05)
-        with new.pop().open("rb") as stream:
-            partial, alive = b"", True
-            while alive:
-                alive = process.poll() is None
-                *lines, partial = (partial + stream.read()).split(b"\n")
-                yield from map(json.loads, lines)
-                yield None
-                time.sleep(0.003)
+    def state(self) -> tuple[object, ...]:
+        line = self.line
+        registry = line.registry()
+        rows = [(row.params_sha256, row.state) for row in read_rows(line, registry)]
+        history = [(event.action, event.champion) for event in registry.history]
+        return rows, history, registry.head, registry.pinned
 
 
-def _follow(
-    process: "subprocess.Popen[bytes]",
-    events: Iterator[Event | None],
-    kill: Kill | None,
-    usual_seconds: float,
-) -> Outcome:
-    outcome = Outcome()
-    started: dict[str, tuple[float, int]] = {}
-    done: dict[str, float] = {}
-    for event in events:
-        if event:
-            outcome.events.append(event)
-            step = event.get("step", "")
-            if event["event"] == "start":
-                started[step] = (time.monotonic(), event["pid"])
-            elif event["event"] == "end":
-                outcome.seconds[step] = time.monotonic() - started[step][0]
-            elif event["event"] == "progress":
-                done[step] = event["done"] / event["total"]
-        elif kill and kill.step in started:
-            since, pid = started[kill.step]
-            over = kill.step in outcome.seconds
-            by_clock = time.monotonic() - since >= kill.share * usual_seconds
-            if over or (done.get(kill.step, -1) >= kill.share if kill.of_work else by_clock):
-                # A step that has ended is no target, so then the whole run is.
-                victim = "everything" if over else kill.victim
-                one = {"step": [pid], "command": [process.pid]}
-                _signal(one.get(victim) or _members(process.pid), kill.signal)
-                outcome.hit = BETWEEN if over else kill.step.split()[0]
-                kill = None
-    return outcome
+def _be_the_command(words: list[str], settings: dict[str, Any]) -> None:
+    os.setsid()
+    log = os.open(Path(settings["trace"]).with_suffix(".log"), os.O_WRONLY | os.O_CREAT)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ[faults.VARIABLE] = json.dumps(settings)
+    faults.install()
+    sys.argv = ["sparring", *words]
+    cli.main()
 
 
-def _members(session: int) -> list[int]:
-    """A command's living processes. Its steps have process groups of their own."""
-
-    def is_member(process: psutil.Process) -> bool:
-        with suppress(ProcessLookupError, psutil.Error):
-            return os.getsid(process.pid) == session and process.status() != psutil.STATUS_ZOMBIE
-        return False
-
-    return [process.pid for process in psutil.process_iter() if is_member(process)]
-
-
-def _signal(pids: Sequence[int], number: signal.Signals) -> None:
-    for pid in pids:
-        with suppress(ProcessLookupError):
-            os.kill(pid, number)
-
-
-def _await_orphans(session: int) -> None:
-    """The steps of a command that was killed must end by themselves."""
-    deadline = time.monotonic() + 180
-    while _members(session):
-        if time.monotonic() > deadline:
-            raise RuntimeError("A killed run has left processes behind.")
-        time.sleep(0.2)
-
-
-def draw_kills(count: int, seed: int) -> list[Kill]:
-    """The stages in turn, so that one generation takes many kills."""
+def survive(folder: Path, store: str, seed: int) -> Iterator[tuple[list[Kill], Subject]]:
+    """After each act of an endless story: its kills. Raises as soon as the two lines differ."""
+    (data := folder / "data").mkdir()
+    settings = {"data": {"sources": [str(data)]}, "retention": {"keep_generations": 6}}
+    gate = {"evaluate": {"gate": {"kind": "always"}}}
+    (folder / "recipe.yaml").write_text(json.dumps(tiny.SETTINGS | settings | gate))
+    for name in _WARM:
+        import_module(name)
+    unbroken, broken = Subject(folder, str(folder / "unbroken")), Subject(folder, store)
     draw = random.Random(seed)
-    kills = []
-    for index in range(count):
-        stage = STAGES[index % len(STAGES)]
-        kills.append(
-            Kill(
-                step=f"collect {draw.randrange(3)}" if stage == "collect" else stage,
-                signal=draw.choice([signal.SIGKILL, signal.SIGTERM]),
-                victim=draw.choice(VICTIMS),
-                share=draw.random(),
-                of_work=stage in ("collect", "train") and draw.random() < 0.7,
-            )
-        )
-    return kills
-
-
-@dataclass(frozen=True)
-class Result:
-    hits: Counter[tuple[str, str]]
-    """By stage and signal."""
-    hashes: list[str]
-    unbroken_hashes: list[str]
-    resumed: int
-    """Generations whose training went on from a checkpoint inside the stage."""
-    shards_kept: int
-    """Finished shards that a run found beside unfinished ones."""
-    shards_redone: int
-
-
-def survive(
-    kills: Sequence[Kill], broken: Subject, unbroken: Subject, usual: dict[str, float]
-) -> Result:
-    """`usual` has the seconds that each step takes. Raises if `verify` fails after any kill."""
-    hits: Counter[tuple[str, str]] = Counter()
-    kept = redone = 0
-    for kill in [*kills, None]:
-        if kill is None and broken.is_at_rest():
-            break
-        finished = broken.shards()
-        outcome = broken.run(kill=kill, usual_seconds=usual[kill.step] if kill else 0)
-        broken.verify()
-        if collected := outcome.worked_on("collect"):
-            kept += len(finished - collected)
-            redone += len(finished & collected)
-        if kill:
-            hits[outcome.hit, kill.signal.name] += 1
-            print(f"{kill}: {outcome.hit}", file=sys.stderr)
-    hashes = broken.hashes()
-    if (missing := len(hashes) - len(unbroken.hashes())) > 0:
-        unbroken.run(missing)
-    trained = [broken.line.manifest(number, "train") for number in range(1, len(hashes))]
-    resumed = sum(manifest.summary["resumed_at"] > 0 for manifest in trained)
-    return Result(hits, hashes, unbroken.hashes()[: len(hashes)], resumed, kept, redone)
+    for act, action in enumerate(itertools.cycle(_STORY)):
+        for name in "abc" * (action == "run"):
+            (data / f"{act}{name}").write_bytes(draw.randbytes(100))
+        unbroken.command(action, unbroken.prepare(action)[0], None, 0)
+        words, is_done = broken.prepare(action)
+        kills = []
+        for stage in [*(STAGES if action == "run" else [action] * 3), None]:
+            kill = stage and {
+                "stage": stage,
+                "moment": draw.randrange(unbroken.moments[stage]),
+                "signal": draw.choice([signal.SIGKILL, signal.SIGTERM]),
+                "victim": draw.choice(["itself", "command", "everything"]),
+            }
+            killed = broken.command(action, words, kill, draw.randrange(2**32))
+            kills += [kill] * killed
+            if action != "repair" or not killed:
+                broken.verify()
+            if not killed or is_done():
+                break
+        if broken.state() != unbroken.state():
+            raise RuntimeError(f"After {kills}:\n{broken.state()}\n{unbroken.state()}")
+        yield kills, broken
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory(prefix="sparring-chaos-") as folder:
-        broken, unbroken = (Subject(Path(folder), name, options.overrides) for name in "ab")
-        # The first generation fills the compilation cache, so the second tells the usual times.
-        usual = unbroken.run(2).seconds
-        result = survive(draw_kills(options.kills, options.seed), broken, unbroken, usual)
-    print(f"{'killed in':<15}{'SIGKILL':>8}{'SIGTERM':>8}")
-    for stage in (*STAGES, BETWEEN):
-        print(f"{stage:<15}{result.hits[stage, 'SIGKILL']:>8}{result.hits[stage, 'SIGTERM']:>8}")
-    same = sum(a == b for a, b in zip(result.hashes[1:], result.unbroken_hashes[1:], strict=True))
-    print(f"verify passed after each of {options.kills} kills")
-    print(f"generations with the unbroken line's parameters: {same} of {len(result.hashes) - 1}")
-    print(f"generations resumed inside training: {result.resumed}")
-    print(f"finished shards kept: {result.shards_kept}, collected again: {result.shards_redone}")
+    parser.add_argument("--s3", action="store_true")
+    options, hits = parser.parse_args(), Counter[tuple[str, int]]()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="sparring-chaos-")))
+        os.environ["XDG_CACHE_HOME"], store = str(folder), str(folder / "broken")
+        tiny.install(folder)
+        if options.s3:
+            from tests.support.s3 import BUCKET, s3_server
+
+            os.environ.update(stack.enter_context(s3_server(folder)))
+            store = f"s3://{BUCKET}/broken"
+            faults.share_s3_client()
+        story = survive(folder, store, options.seed)
+        while hits.total() < options.kills:
+            kills, broken = next(story)
+            hits.update((kill["stage"], kill["signal"]) for kill in kills)
+        generations = broken.line.registry().latest
+    print(f"{'killed in':<16}{'SIGKILL':>8}{'SIGTERM':>8}")
+    for stage in (*STAGES, *UPKEEP):
+        print(f"{stage:<16}{hits[stage, signal.SIGKILL]:>8}{hits[stage, signal.SIGTERM]:>8}")
+    print(f"{hits.total()} kills; all {generations} generations have the unbroken line's bits")
+    if total := broken.requests.total():
+        print(f"{total - broken.requests['s']:,} of {total:,} requests failed")
     print(f"CPU time: {sum(os.times()[:4]):.0f} s")
-    sys.exit(result.hashes != result.unbroken_hashes or result.shards_redone > 0)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.chaos import RECIPE
+from benchmarks.chaos_go import RECIPE
 from sparring.learner.checkpoint import read_arrays
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.ingest import begin

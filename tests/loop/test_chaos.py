@@ -1,12 +1,14 @@
 """Real runs that are killed, or that race, end with the parameters of an undisturbed one."""
 
 import random
+import subprocess
 import sys
 from signal import SIGKILL, SIGTERM
 
 import pytest
 
-from benchmarks.chaos import RECIPE, Kill, Subject, survive
+from benchmarks.chaos_go import RECIPE, Kill, Subject, survive
+from tests.support import ROOT
 from tests.support.launcher import started
 
 pytestmark = pytest.mark.slow
@@ -46,3 +48,11 @@ def test_of_two_runs_at_once_one_finishes_and_the_other_does_or_says_why_not(unb
             assert "run one at a time" in loser.ends(1)
     raced.verify()
     assert raced.hashes()[:2] == unbroken[0].hashes()[:2]
+
+
+def test_kills_in_stages_and_upkeep_commands_change_nothing():
+    command = [sys.executable, "-m", "benchmarks.chaos", "--kills", "8"]
+    printed = subprocess.run(
+        command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+    assert "have the unbroken line's bits" in printed

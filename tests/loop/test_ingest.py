@@ -104,6 +104,22 @@ def test_a_removed_file_leaves_and_comes_back_without_doubling_the_rest(desk):
     assert (desk.ingest(), desk.files_read) == ([1, 2], 0)
 
 
+def test_a_file_a_night_leaves_few_datasets_and_is_seldom_read_again(desk):
+    reads = 0
+    for night in range(40):
+        desk.put(**{f"night{night}": night})
+        assert desk.ingest() == list(range(night + 1))
+        reads, datasets = reads + desk.files_read, desk.datasets
+        assert len(datasets) <= 12
+        if night in (11, 12, 39):  # A run that is repeated must train on the same data.
+            desk.ingest()
+            assert (desk.datasets, desk.files_read) == (datasets, 0)
+    assert 40 < reads < 3 * 40
+    desk.line.store.objects.delete(f"{LINES}go/summary-datasets.json")
+    desk.ingest()
+    assert (desk.datasets, desk.files_read) == (datasets, 0)
+
+
 def test_a_pruned_dataset_is_read_again(desk):
     desk.put(a=1)
     desk.ingest()

@@ -16,7 +16,7 @@ from sparring.reporting.page import replays
 from sparring.reporting.page.charts import Chart, Curve, Point
 from sparring.reporting.page.markdown import summary_markdown
 from sparring.reporting.page.render import render_report
-from sparring.reporting.page.series import MAX_POINTS, read_series
+from sparring.reporting.page.series import MAX_POINTS, join_series, read_series
 from sparring.store.records.checksummed_json import seal
 from sparring.store.store import blob_key, manifest_key
 from sparring.store.upkeep import history
@@ -197,9 +197,9 @@ def test_markdown_keeps_users_text_as_text(games):
 def test_long_logs_are_averaged_and_sparse_series_survive():
     rows = [{"update": index, "loss": index % 2} for index in range(100 * MAX_POINTS)]
     rows[-1]["validation_loss"] = 7
-    series = read_series({3: "\n".join(map(json.dumps, rows)).encode()})
+    series = join_series([read_series(1, "\n".join(map(json.dumps, rows)).encode())], 1)
     assert [point.y for point in series["loss"]] == [0.5] * MAX_POINTS
-    assert series["validation_loss"] == [Point(3, 7)]
+    assert series["validation_loss"] == [Point(1, 7)]
     assert "update" not in series
 
 

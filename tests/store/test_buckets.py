@@ -107,13 +107,13 @@ def test_racing_writers_apply_each_change_once_when_one_call_in_five_fails(gcs, 
     assert len(gcs.served) == 9, "every kind of fault, and sound requests"
 
 
-def test_a_lasting_failure_ends_after_ten_requests_with_growing_pauses(gcs, objects, pauses):
+def test_a_lasting_failure_ends_after_twenty_requests_with_growing_pauses(gcs, objects, pauses):
     gcs.fault = lambda method, path: Fault(503)
-    with pytest.raises(StoreError, match=r"Cannot write gs://.*/key: 503.*10 times in a row"):
+    with pytest.raises(StoreError, match=r"Cannot write gs://.*/key: 503.*20 times in a row"):
         objects.put("key", b"")
-    assert gcs.served.total() == 10
-    assert pauses == sorted(pauses)
-    assert 10 < sum(pauses) < 30
+    assert gcs.served.total() == 20
+    assert pauses[:7] == sorted(pauses[:7])
+    assert 10 < sum(pauses) < 31
 
 
 @pytest.mark.parametrize(("status", "fix"), [(401, "gcloud auth"), (403, "objectUser")])

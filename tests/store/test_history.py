@@ -8,11 +8,13 @@ from datetime import UTC, datetime
 import pytest
 
 from sparring.errors import CorruptError, InputError
+from sparring.loop.run import provenance
+from sparring.store.outcomes import record_failure
 from sparring.store.upkeep import history
 from sparring.store.upkeep.prune import prune
 from tests.support import sparring, sparring_json
 from tests.support.gcs import one_in_five
-from tests.support.stored_lines import files, grow, plan_next, start
+from tests.support.stored_lines import files, grow, plan_next, recipe_of, start
 
 
 @pytest.fixture
@@ -144,3 +146,11 @@ def test_eight_processes_promoting_at_once_lose_no_entry(uri, request):
     events = line.registry().history
     assert sorted((e.model_dump() for e in events[1:]), key=lambda e: e["champion"]) == told
     assert [event.previous for event in events[1:]] == [event.champion for event in events[:-1]]
+
+
+def test_no_command_passes_an_escape_code_on_to_the_terminal(tmp_path):
+    line = grow(start(tmp_path), "+")
+    history.set_pinned(line, True, "\x1b[2J")
+    record_failure(line, provenance(recipe_of("line"), "run"), "train", "\x1b]0;title\x07")
+    assert r"(\x1b[2J)" in sparring("rollback", "line", "--store", tmp_path, code=2).stderr
+    assert r"\x1b]0;title\x07" in sparring("status", "line", "--store", tmp_path).stdout

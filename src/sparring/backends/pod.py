@@ -20,6 +20,7 @@ from sparring.loop.step import Task
 from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
 from sparring.loop.timing import Clock
 from sparring.reporting import events
+from sparring.reporting.units import harmless
 from sparring.user_cache import compilation_cache
 
 if TYPE_CHECKING:
@@ -190,7 +191,7 @@ class _Log:
 
     def __call__(self, event: events.Event) -> None:
         if text := self._describe(event):
-            print(text, flush=True)
+            print(harmless(text), flush=True)
 
     def _describe(self, event: events.Event) -> str | None:
         match event["event"]:

@@ -21,6 +21,7 @@ from sparring.cli import (
 )
 from sparring.errors import SparringError
 from sparring.gc_tuning import collect_less_often
+from sparring.reporting.units import harmless
 
 app = typer.Typer(
     help="Continuous reinforcement-learning training on Kubeflow Pipelines and Argo.",
@@ -69,7 +70,7 @@ def main() -> None:
     try:
         app(prog_name="sparring")
     except SparringError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {harmless(str(error))}", file=sys.stderr)
         sys.exit(error.exit_code)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough; flushing at exit must not complain again.

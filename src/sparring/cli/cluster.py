@@ -20,6 +20,7 @@ from sparring.cli.common import (
 )
 from sparring.cli.table import Table
 from sparring.errors import InputError, SparringError
+from sparring.reporting.units import harmless
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -253,7 +254,7 @@ def doctor(
 
 
 def _note(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    print(harmless(text), file=sys.stderr, flush=True)
 
 
 def _load(

@@ -8,8 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sparring.reporting.units import harmless
+
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.text import Text
 
     from sparring.store.store import Store
 
@@ -84,8 +87,12 @@ def console(*, stderr: bool = False) -> "Console":
     """A console that prints users' text as it is. Into a pipe, it does not wrap or cut lines."""
     from rich.console import Console
 
+    class Plain(Console):
+        def render_str(self, text: str, **options: Any) -> "Text":
+            return super().render_str(harmless(text), **options)
+
     width = None if os.isatty(2 if stderr else 1) else 200
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+    return Plain(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def emit(as_json: bool, value: Any, show: Callable[["Console"], None]) -> None:

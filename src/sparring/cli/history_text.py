@@ -161,7 +161,7 @@ def _ranges(numbers: Iterable[int]) -> str:
 
 def _table(out: Console, header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
     """Columns that are empty throughout are left out, and no cell is ever cut."""
-    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    cells = [[str(cell) for cell in row] for row in rows]
     used = [index for index, column in enumerate(zip(*cells, strict=True)) if any(column)]
     table = Table(box=None, pad_edge=False, show_header=header is not None)
     for index in used:
@@ -169,8 +169,3 @@ def _table(out: Console, header: Sequence[str] | None, rows: Iterable[Sequence[o
     for row in cells:
         table.add_row(*(row[index] for index in used))
     out.print(table)
-
-
-def _printable(text: str) -> str:
-    """Someone else's reason must not send escape codes to this terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sparring.reporting.units import duration
+from sparring.reporting.units import duration, harmless
 
 Row = dict[str, Any]
 _NARROWEST = 6
@@ -25,7 +25,7 @@ class Table:
         self._titles = ["gen", *self._counts.values(), *losses, *self._scores, *self._gains, "time"]
 
     def header(self) -> str:
-        return self._join(self._titles, "verdict")
+        return harmless(self._join(self._titles, "verdict"))
 
     def line(self, row: Row) -> str:
         cells = [

@@ -1,7 +1,8 @@
 """Ingest: brings the recipe's data sources into the store, reading only what is new.
 
 A dataset holds the content of a set of files, known by their fingerprints. It serves for as long
-as the sources still hold every one of them, under any name.
+as the sources still hold every one of them, under any name. Many small ones are merged, by
+reading their files again, so that new files every night do not make a line ever slower.
 """
 
 import json
@@ -21,10 +22,13 @@ from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.store import LINES, Attempt, DamagedError, blob_key
+from sparring.store.summaries import Summary
 from sparring.store.upkeep.unfinished import has_blobs
 
 FILES, SKIPPED, STAMPS = "files.json", "skipped.json", "stamps.json"
 _PARALLEL_DOWNLOADS = 16
+_MOST_SMALL_DATASETS = 12
+_MOST_MERGED_BYTES = 32 << 20
 _REASONS_IN_SUMMARY = 5
 _CHARACTERS_IN_SUMMARY = 200
 
@@ -37,6 +41,10 @@ Index = dict[str, dict[str, Any]]
 class _Stored:
     manifest: Manifest
     index: Index
+
+    @property
+    def size(self) -> int:
+        return sum(blob.size for blob in self.manifest.blobs.values())
 
 
 @dataclass(frozen=True)
@@ -82,13 +90,20 @@ class _Ingest:
     def __init__(self, line: Line, reader: Reader, provenance: Provenance) -> None:
         self.line, self.store, self.reader, self.provenance = line, line.store, reader, provenance
         self.identity = reader.identity()
+        self._catalogue = Summary(line, "datasets")
+        """By id: its `reader`, and a file that the sources `lack`, if it is out of use."""
 
     def run(self, sources: dict[str, list[SourceFile]], progress: Progress) -> list[Manifest]:
         files = [file for listed in sources.values() for file in listed]
-        stamps = self._fingerprint(files)
+        stamps = Summary(self.line, "stamps")
+        known = self._fingerprint(files, stamps.entries)
         present = {file.fingerprint: file for file in reversed(files)}
-        stored = self._stored()
+        stored, dormant = self._stored(set(present))
         kept = _cover(stored, set(present))
+        # Only beside new files, so that a run which is repeated finds the same datasets.
+        if sum(len(dataset.index) for dataset in kept) < len(present):
+            merged = _worth_merging(kept, self.reader.files_per_dataset)
+            kept = [dataset for dataset in kept if dataset.manifest.id not in merged]
         groups = self._groups(present, stored, kept)
         attempts = [self.store.attempt(self._free_id(group)) for group in groups]
         try:
@@ -101,51 +116,65 @@ class _Ingest:
                 attempt.discard()
             raise
         fresh = [d.attempt.commit(self.provenance, "ingest", None, [], d.summary) for d in drafts]
-        self._remember(stamps)
-        return sorted([*(dataset.manifest for dataset in kept), *fresh], key=lambda m: m.id)
+        used = sorted([*(dataset.manifest for dataset in kept), *fresh], key=lambda m: m.id)
+        lacking = {
+            each.manifest.id: min(each.index.keys() - present, default="") for each in stored
+        }
+        entries = {each: lack for each, lack in lacking.items() if lack} | {m.id: "" for m in used}
+        self._catalogue.save(
+            dormant
+            | {each: {"reader": self.identity, "lack": lack} for each, lack in entries.items()}
+        )
+        if known:
+            stamps.save(known)
+        return used
 
-    def _fingerprint(self, files: Sequence[SourceFile]) -> dict[str, str]:
-        """Gives the bucket objects their fingerprints; returns those that took a download."""
+    def _fingerprint(
+        self, files: Sequence[SourceFile], saved: dict[str, str] | None
+    ) -> dict[str, str]:
+        """Gives the bucket objects their fingerprints. Returns all that are known, by stamp."""
         if not (stamped := [(file.stamp, file) for file in files if file.stamp]):
             return {}
-        known: dict[str, str] = {}
-        for manifest in self._whole("listings"):
-            known |= self._listed(manifest, STAMPS)
+        known = dict(saved or {})
+        if saved is None:  # Sparring 0.1.0 kept them in manifests.
+            for manifest in self._whole("listings", None):
+                known |= self._listed(manifest, STAMPS)
         new = {stamp: file for stamp, file in stamped if stamp not in known}
         # Before Python 3.12 a cached property holds one lock for all instances, so download first.
         with ThreadPoolExecutor(_PARALLEL_DOWNLOADS) as pool:
             list(pool.map(lambda file: file.open().close(), new.values()))
-        learnt = {stamp: file.fingerprint for stamp, file in new.items()}
-        known |= learnt
+        known |= {stamp: file.fingerprint for stamp, file in new.items()}
         for stamp, file in stamped:
             file.fingerprint = known[stamp]
-        return learnt
+        return known
 
-    def _remember(self, stamps: dict[str, str]) -> None:
-        if stamps:
-            data = json.dumps(stamps, sort_keys=True).encode()
-            attempt = self.store.attempt(self._unused(f"listings/{sha256(data)[:16]}"))
-            attempt.write(STAMPS, data)
-            attempt.commit(self.provenance, "ingest", None, [], {"files": len(stamps)})
-
-    def _whole(self, folder: str) -> list[Manifest]:
-        """The manifests in one of the line's folders whose blobs have not been pruned."""
+    def _whole(self, folder: str, ids: list[str] | None) -> list[Manifest]:
+        """Of these manifests, or all in one of the line's folders, those that have their blobs."""
         prefix = f"{self.line.name}/{folder}/"
         keys = {info.key for info in self.store.objects.list(LINES + prefix)}
         return [
             manifest
-            for manifest in self.store.sound(self.store.ids_under(prefix))
+            for manifest in self.store.sound(self.store.ids_under(prefix) if ids is None else ids)
             if manifest.blobs
             and all(blob_key(manifest.id, blob) in keys for blob in manifest.blobs.values())
         ]
 
-    def _stored(self) -> list[_Stored]:
-        return [
-            _Stored(manifest, index)
-            for manifest in self._whole("datasets")
-            if manifest.summary["reader"] == self.identity
-            and (index := self._listed(manifest, FILES))
-        ]
+    def _stored(self, present: set[str]) -> tuple[list[_Stored], dict[str, Any]]:
+        """The datasets that may serve, and the catalogue's entries for those that cannot."""
+        entries = self._catalogue.entries
+        dormant = {
+            each: entry
+            for each, entry in (entries or {}).items()
+            if entry["reader"] != self.identity or (entry["lack"] and entry["lack"] not in present)
+        }
+        stored = []
+        ids = None if entries is None else sorted(entries.keys() - dormant)
+        for manifest in self._whole("datasets", ids):
+            if (reader := manifest.summary["reader"]) != self.identity:
+                dormant[manifest.id] = {"reader": reader, "lack": ""}
+            elif index := self._listed(manifest, FILES):
+                stored.append(_Stored(manifest, index))
+        return stored, dormant
 
     def _listed(self, manifest: Manifest, name: str) -> dict[str, Any]:
         """A list of files. If it is damaged it is set aside, and the files are read again."""
@@ -246,6 +275,29 @@ def _cover(stored: list[_Stored], present: set[str]) -> list[_Stored]:
             kept.append(dataset)
             free.difference_update(dataset.index)
     return kept
+
+
+def _worth_merging(datasets: list[_Stored], most_files: int) -> set[str]:
+    """The smallest, for as long as the next is of their order: a file is seldom read again."""
+    small = sorted(
+        (
+            d
+            for d in datasets
+            if 2 * d.size <= _MOST_MERGED_BYTES and 2 * len(d.index) <= most_files
+        ),
+        key=lambda each: (len(each.index), each.manifest.id),
+    )
+    if len(small) < _MOST_SMALL_DATASETS:
+        return set()
+    merged, files, size = set[str](), 0, 0
+    for dataset in small:
+        count = len(dataset.index)
+        full = files + count > most_files or size + dataset.size > _MOST_MERGED_BYTES
+        if len(merged) > 1 and (full or count > 2 * files):
+            break
+        merged.add(dataset.manifest.id)
+        files, size = files + count, size + dataset.size
+    return merged
 
 
 def _shortened(text: str) -> str:

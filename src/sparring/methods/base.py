@@ -48,10 +48,6 @@ class Method(BaseMethod[R]):
         """Puts what is computed once from the data, such as statistics, into generation 0."""
         return state
 
-    def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
-        """Writes episodes to `shard.out`; the summary has at least `episodes` and `steps`."""
-        raise InputError(f"The method '{self.recipe.method}' does not collect episodes.")
-
     def estimate(self, params: Tree, shard: Shard, seconds: float) -> Estimate:
         """Collects a sample, if it can in about `seconds`, and scales its cost to all shards."""
         scale = float(self.recipe.collect.shards)

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from sparring.arena.referees import Referee
-from sparring.experience.base import Experience
+from sparring.errors import InputError
+from sparring.experience.base import Experience, Shard
 from sparring.learner.metrics import Row
 from sparring.learner.snapshots import Snapshots
 from sparring.recipe.schema import Recipe
@@ -71,6 +72,10 @@ class BaseMethod(ABC, Generic[R]):
     def scheduled_values(self, updates: int) -> dict[str, float]:
         """The value of each setting that follows a schedule, by its key."""
         return {}
+
+    def collect(self, params: Any, shard: Shard) -> dict[str, Any]:
+        """Writes episodes to `shard.out`; the summary has at least `episodes` and `steps`."""
+        raise InputError(f"The method '{self.recipe.method}' does not collect episodes.")
 
     @abstractmethod
     def create_checkpoint(self, experience: Experience, seed: Seed, out: Attempt) -> Written:

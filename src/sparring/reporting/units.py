@@ -1,4 +1,6 @@
-"""Numbers as a person reads them."""
+"""Numbers and text as a person reads them."""
+
+import re
 
 
 def number(value: float) -> str:
@@ -16,3 +18,8 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{seconds / length:.1f}{unit}"
     return f"{seconds:.0f}s"
+
+
+def harmless(text: str) -> str:
+    """Spells out control characters: a reason or a file's name must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

@@ -52,7 +52,7 @@ def with_stored_code(recipe: R, store: Store) -> R:
 
 def read_code(store: Store, code: str) -> Files:
     location = store.objects.location(code_key(code))
-    fix = "Copy it from the store that has it, or run or submit the same code again."
+    fix = "Restore it, run or submit the same code again, or give it up with `sparring repair`."
     try:
         with zipfile.ZipFile(io.BytesIO(store.objects.read(code_key(code))[0])) as archive:
             files = {

@@ -7,6 +7,7 @@ from pydantic import model_validator
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document
 from sparring.store.records.registry import Decision, Registry
+from sparring.store.summaries import by_generation
 
 State = Literal["first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned"]
 
@@ -110,17 +111,17 @@ def infer_decision(line: Line, registry: Registry, generation: int) -> Decision:
     return Decision(**decision, promoted=False, run_id=evaluation.run_id, waits=waits)
 
 
-def read_rows(line: Line, registry: Registry, first: int = 0) -> list[Row]:
+def read_rows(line: Line, registry: Registry, first: int = 0, *, save: bool = False) -> list[Row]:
     """The rows from generation `first` to the latest, less those of which too much is lost."""
 
-    def read(number: int) -> Row | None:
+    def read(number: int) -> dict[str, Any] | None:
         with line.store.passing_over():
             find = line.find if number == registry.latest else line.manifest
             if decided := find(number, "promote"):
-                return Row.model_validate(decided.summary)
+                return decided.summary
         with line.store.passing_over():
-            return build_row(line, infer_decision(line, registry, number))
+            return build_row(line, infer_decision(line, registry, number)).model_dump()
         return None
 
-    rows = line.store.each(read, range(first, registry.latest + 1))
-    return [as_it_stands(row, registry) for row in rows if row]
+    rows = by_generation(line, "rows", registry.latest, read, save=save)[first:]
+    return [as_it_stands(Row.model_validate(row), registry) for row in rows if row]

@@ -258,3 +258,14 @@ def test_a_pipeline_made_too_large_by_its_settings_is_refused_with_a_number_that
         compiled(bulky, "generations=6")
     advised = str(refusal.value).split("at most ")[1].partition(",")[0]
     assert len(compiled(bulky, f"generations={advised}").encode()) < 700_000
+
+
+def test_users_text_is_hidden_from_argo_and_the_kubelet():
+    recipe = load_recipe("go-small", ["cluster.env.NOTE='{{workflow.name}} $(HOME)'"])
+    spec = documents(compile_pipeline(recipe, "gs://bucket/store"))[0]
+    for executor in spec["deploymentSpec"]["executors"].values():
+        env = {each["name"]: each.get("value", "") for each in executor["container"]["env"]}
+        assert next(iter(env.items())) == ("SPARRING_EMPTY", "")
+        assert env["NOTE"] == "{$(SPARRING_EMPTY){workflow.name}} $$(HOME)"
+    with pytest.raises(InputError, match="would expand"):
+        compile_pipeline(recipe, "gs://bucket/{{workflow.name}}")

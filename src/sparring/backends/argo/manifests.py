@@ -5,6 +5,7 @@ import json
 import re
 
 from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
+from sparring.backends.literals import EMPTY, literal
 from sparring.backends.workflow import LINE, NOT_RETRIED
 from sparring.kube import Object
 from sparring.loop.graph import Graph, Step
@@ -20,7 +21,6 @@ STORE = "sparring/store"
 _API = "argoproj.io/v1alpha1"
 _LABELS = {"app.kubernetes.io/name": "sparring"}
 _DAY = 24 * 3600
-_EMPTY = "SPARRING_EMPTY"
 _LONGEST_NAME = 52  # A CronWorkflow's. Its Workflows add the time, and must fit a label.
 _POD_BYTES = 2_000
 # Bad input, a step's own time-out and a pod that the API server refuses would all happen again.
@@ -47,7 +47,7 @@ def build_workflow(recipe: Recipe, store: str) -> Object:
     require_placeable(recipe)
     graph, cluster = Graph.of(recipe), recipe.cluster
     stages = {step.stage: step for step in (*graph.steps, graph.exit)}
-    parameters = {"store": _literal(store), "seed": str(recipe.seed), "overrides": ""}
+    parameters = {"store": literal(store), "seed": str(recipe.seed), "overrides": ""}
     spec = _given(
         entrypoint="run",
         onExit="exit",
@@ -129,7 +129,7 @@ def _template(step: Step, recipe: Recipe) -> Object:
         "overrides": "{{workflow.parameters.overrides}}",
         "recipe": pack(recipe),
     }
-    values = {name: _literal(value) for name, value in sorted(pod.env.items())}
+    values = {name: literal(value) for name, value in sorted(pod.env.items())}
     secrets = [
         {"name": name, "valueFrom": {"secretKeyRef": secret.model_dump()}}
         for name, secret in sorted(cluster.secrets.items())
@@ -139,7 +139,7 @@ def _template(step: Step, recipe: Recipe) -> Object:
         image=pod.image,
         command=["sparring", "step", step.stage],
         args=[word for name, value in options.items() for word in (f"--{name}", value)],
-        env=[*_pairs({_EMPTY: ""} | values), *secrets],
+        env=[*_pairs({EMPTY: ""} | values), *secrets],
         resources=_given(**pod.resources()),
         volumeMounts=mounts,
     )
@@ -177,14 +177,6 @@ def _pod_patch(cluster: Cluster) -> Object:
             {"name": "main", "securityContext": _RESTRICTED},
         ],
     }
-
-
-def _literal(text: str) -> str:
-    """Hides `$$` and `$(` from the kubelet, and `{{` from Argo, which has no escape for it.
-
-    The braces are parted by an empty variable, which the kubelet expands after Argo's turn.
-    """
-    return re.sub(r"\{(?=\{)", f"{{$({_EMPTY})", re.sub(r"\$(?=[$(])", "$$", text))
 
 
 def _pairs(values: dict[str, str]) -> list[Object]:

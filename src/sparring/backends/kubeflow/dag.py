@@ -20,6 +20,8 @@ from sparring.backends.kubeflow.components import (
 )
 from sparring.backends.kubeflow.placement import place
 from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
+from sparring.backends.literals import literal
+from sparring.errors import InputError
 from sparring.loop.graph import Graph, Step, title
 from sparring.loop.parameters import pack
 from sparring.recipe.schema import Recipe
@@ -48,6 +50,10 @@ def compile_pipeline(recipe: Recipe, store: str, *, local: bool = False) -> str:
     require_within_limits(recipe)
     if not local:
         require_placeable(recipe)
+    if literal(store) != store:
+        raise InputError(
+            f"Kubeflow would expand {{{{, $( or $$ in the store {store!r}. Choose another prefix."
+        )
     default_store, default_seed = store, recipe.seed
 
     graph = Graph.of(recipe, local=local)

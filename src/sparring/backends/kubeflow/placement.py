@@ -3,6 +3,7 @@
 from kfp import kubernetes
 from kfp.dsl import PipelineTask
 
+from sparring.backends.literals import EMPTY, literal
 from sparring.errors import InputError
 from sparring.loop.graph import Step
 from sparring.recipe.cluster.placement import Pod
@@ -55,8 +56,10 @@ def place(task: PipelineTask, step: Step, recipe: Recipe) -> None:
     kubernetes.add_toleration_json(task, pod.tolerations)
     if cluster.pull_secrets:
         kubernetes.set_image_pull_secrets(task, cluster.pull_secrets)
+    if any("{{" in value for value in pod.env.values()):
+        task.set_env_variable(EMPTY, "")
     for name, value in sorted(pod.env.items()):
-        task.set_env_variable(name, value)
+        task.set_env_variable(name, literal(value))
     for name, secret in sorted(cluster.secrets.items()):
         kubernetes.use_secret_as_env(task, secret.name, {secret.key: name}, secret.optional)
 

@@ -25,6 +25,15 @@ def abandon(work: Generation, reason: str) -> Manifest:
     return promote(work)
 
 
+def finish_abandoning(line: Line, number: int) -> bool:
+    """Closes a generation that a killed step or command had begun to give up."""
+    checkpoint = line.find(number, "train")
+    if checkpoint and (reason := checkpoint.summary.get("abandoned")):
+        abandon(Generation(line, number, checkpoint.run_id), reason.removeprefix("abandoned: "))
+        return True
+    return False
+
+
 def abandon_unfinished(line: Line, reason: str) -> int:
     number = line.registry().latest + 1
     if not line.find(number, "plan"):

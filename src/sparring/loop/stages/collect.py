@@ -16,10 +16,11 @@ def _shard(work: Generation, index: int) -> Manifest:
     if done := work.store.find(shard_id):
         return done
 
+    from sparring.experience.base import Shard
     from sparring.loop.checkpoints import load_checkpoint
-    from sparring.methods.base import Method, Shard, build_method
+    from sparring.methods.socket import open_method
 
-    Method.set_up(work.recipe, work.store)
+    method = open_method(work.recipe, work.store)
     assert work.plan.collector is not None
     assert work.plan.parent is not None
     out = work.store.attempt(shard_id)
@@ -27,5 +28,5 @@ def _shard(work: Generation, index: int) -> Manifest:
     name = "collect" if work.recipe.collect.shards == 1 else f"collect {index}"
     untrained = not work.store.manifest(work.plan.parent).summary["updates"]
     shard = Shard(index, work.seed("collect", index), out, work.progress(name), untrained)
-    summary = build_method(work.recipe).collect(collector.params, shard)
+    summary = method.collect(collector.params, shard)
     return work.commit(out, "collect", [work.plan.collector], summary)

@@ -4,7 +4,7 @@ from sparring.errors import InputError
 from sparring.loop.datasets import check_sources, ingest
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.run import Run, on_cluster, provenance, require_run_id
-from sparring.loop.stages.abandon import copy_checkpoint
+from sparring.loop.stages.abandon import copy_checkpoint, finish_abandoning
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
@@ -70,7 +70,8 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
         events.warn(f"Passed over: {problem}")
     # A run that was killed between its decision and that decision's manifest is finished first.
     unfinished = registry.latest > 0 and not store.has(line.id(registry.latest, "promote"))
-    run = run.starting_at(registry.latest if unfinished else registry.latest + 1)
+    first = registry.latest if unfinished else registry.latest + 1
+    run = run.starting_at(first + 1 if finish_abandoning(line, first) else first)
     _warn_of_older_code(run)
     return run
 

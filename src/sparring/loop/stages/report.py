@@ -12,8 +12,9 @@ from sparring.loop.outcome import Testimony, judge
 from sparring.loop.run import RunRecord, provenance
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.reporting.page.line_summary import LineSummary
 from sparring.reporting.page.markdown import summary_markdown
-from sparring.reporting.page.render import render_report
+from sparring.reporting.page.render import render_page
 from sparring.reporting.webhook import notify
 from sparring.store.generations import Row, read_rows
 from sparring.store.line import Line
@@ -32,6 +33,8 @@ from sparring.store.store import blob_key
 from sparring.store.upkeep.prune import prune
 
 _DAMAGE_SHOWN = 20
+_GENERATIONS_SHOWN = 100
+"""Every run stores a page, so one that grew with the line would make the store grow faster."""
 _NOTHING = "The run ended before the line had a generation. See its first step's log."
 
 
@@ -156,7 +159,8 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
 def _pages(line: Line, news: dict[str, Any]) -> Finished:
     if not _registry(line):
         return Finished(news)
-    return Finished(news, render_report(line, news), summary_markdown(line))
+    page = render_page(LineSummary(line, save=True), news, _GENERATIONS_SHOWN)
+    return Finished(news, page, summary_markdown(line))
 
 
 def _news(line: Line, outcome: Manifest) -> dict[str, Any]:

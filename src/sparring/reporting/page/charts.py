@@ -5,7 +5,7 @@ Positions are percentages of the plot, so that a chart fits any width while its 
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -55,6 +55,15 @@ class Chart:
     levels: dict[str, float] = field(default_factory=dict)
     """Horizontal lines to compare with, by label."""
     rollbacks: Sequence[float] = ()
+
+    def thinned(self, most: int) -> "Chart":
+        """With at most that many points on a curve, spread from its first to its last."""
+
+        def spread(points: Sequence[Point]) -> Sequence[Point]:
+            step = (len(points) - 1) / (most - 1)
+            return [points[round(index * step)] for index in range(most)] if step > 1 else points
+
+        return replace(self, curves=[replace(c, points=spread(c.points)) for c in self.curves])
 
     @property
     def crowded(self) -> bool:

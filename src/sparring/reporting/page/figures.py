@@ -149,13 +149,8 @@ def _with_reasons(summary: LineSummary, points: list[Point]) -> list[Point]:
 
 def _rollbacks(summary: LineSummary) -> list[float]:
     """Each lies just before the first generation whose plan had seen it."""
-    latest = summary.registry.latest
-
-    def seen(generation: int) -> int:
-        plan = summary.line.store.find_sound(summary.line.id(generation, "plan"))
-        return int(plan.summary["rollbacks"]) if plan else seen(generation - 1) if generation else 0
-
+    seen, latest = summary.rollbacks_seen, summary.registry.latest
     return [
-        min(bisect_right(range(latest + 1), earlier, key=seen) - 0.5, latest)
+        min(bisect_right(seen, earlier) - 0.5, latest)
         for earlier in range(summary.registry.rollbacks())
     ]

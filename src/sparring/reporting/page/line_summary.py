@@ -2,31 +2,30 @@
 
 import json
 import re
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
+from itertools import accumulate
 from typing import Any
 
 from sparring.arena.ratings import Entrant, Rating, anchor_of, fit_ratings
 from sparring.arena.results import EXHIBIT_BLOB, Evaluation, Tally
 from sparring.arena.stall import rejections_in_a_row, stalled
 from sparring.reporting.page.charts import Point
-from sparring.reporting.page.series import MAX_POINTS, METRICS_BLOB, evenly, read_series
+from sparring.reporting.page.series import METRICS_BLOB, join_series, read_series
 from sparring.store.generations import read_rows
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Event
 from sparring.store.store import LINES
+from sparring.store.summaries import by_generation
 from sparring.store.upkeep.gone import gone
-
-_LOG_BYTES = 8 << 20
-_PARALLEL_READS = 16
 
 
 class LineSummary:
-    def __init__(self, line: Line) -> None:
-        self.line = line
+    def __init__(self, line: Line, *, save: bool = False) -> None:
+        """With `save`, the line's stored summaries are brought up to date."""
+        self.line, self._save = line, save
         self.registry = line.registry()
-        self.rows = read_rows(line, self.registry)
+        self.rows = read_rows(line, self.registry, save=save)
         self.recipe = line.newest_manifest(self.registry.latest).recipe
 
     @property
@@ -60,8 +59,9 @@ class LineSummary:
     @cached_property
     def evaluations(self) -> dict[int, Evaluation]:
         return {
-            number: Evaluation.model_validate(manifest.summary)
-            for number, manifest in self._evaluate_manifests.items()
+            number: Evaluation.model_validate(details["evaluation"])
+            for number, details in enumerate(self._details)
+            if details["evaluation"]
         }
 
     @cached_property
@@ -79,34 +79,40 @@ class LineSummary:
         return anchor_of(self.matches)
 
     def series(self) -> dict[str, list[Point]]:
-        """What training logged; of a long line, in generations spread over its length."""
-        numbers = evenly(range(1, self.registry.latest + 1), MAX_POINTS)
-        trained = self.line.store.sound([self.line.id(number, "train") for number in numbers])
-        logged = [
-            (manifest.generation or 0, manifest)
-            for manifest in trained
-            if METRICS_BLOB in manifest.blobs
-        ]
-        if size := sum(manifest.blobs[METRICS_BLOB].size for _, manifest in logged):
-            logged = evenly(logged, max(2, len(logged) * _LOG_BYTES // size))
-        with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            logs = pool.map(lambda entry: (entry[0], self._read(entry[1], METRICS_BLOB)), logged)
-            return read_series({number: log for number, log in logs if log})
+        """What training logged."""
+        return join_series((each["series"] for each in self._details[1:]), self.registry.latest)
+
+    @property
+    def rollbacks_seen(self) -> list[int]:
+        """By each generation's plan."""
+        return list(accumulate((each["rollbacks"] for each in self._details), max))
 
     def replay(self) -> dict[str, Any] | None:
         """The champion's game or episode, or else the newest generation's."""
         for number in dict.fromkeys([self.registry.champion, self.registry.latest]):
-            manifest = self._evaluate_manifests.get(number)
+            manifest = self.line.store.find_sound(self.line.id(number, "evaluate"))
             if manifest and (data := self._read(manifest, EXHIBIT_BLOB)):
                 replay = {**json.loads(data), "generation": number}
                 return replay if replay["steps"] else None
         return None
 
     @cached_property
-    def _evaluate_manifests(self) -> dict[int, Manifest]:
-        numbers = [row.generation for row in self.rows if row.verdict or not row.generation]
-        found = self.line.store.sound([self.line.id(number, "evaluate") for number in numbers])
-        return {manifest.generation or 0: manifest for manifest in found}
+    def _details(self) -> list[dict[str, Any]]:
+        """What the page needs of each generation, beyond its row."""
+        latest = self.registry.latest
+        return by_generation(self.line, "page", latest, self._read_details, save=self._save)
+
+    def _read_details(self, number: int) -> dict[str, Any]:
+        line, details = self.line, dict[str, Any](series={}, rollbacks=0, evaluation=None)
+        with line.store.passing_over():
+            details["rollbacks"] = line.manifest(number, "plan").summary["rollbacks"]
+        with line.store.passing_over():
+            log = self._read(line.manifest(number, "train"), METRICS_BLOB)
+            details["series"] = read_series(number, log or b"")
+        with line.store.passing_over():
+            evaluation = (line.manifest if number else line.find)(number, "evaluate")
+            details["evaluation"] = evaluation and evaluation.summary
+        return details
 
     @cached_property
     def _gone(self) -> dict[str, list[str]]:

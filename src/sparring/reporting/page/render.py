@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import sys
 from importlib.resources import files
 from typing import Any
 
@@ -16,14 +17,19 @@ from sparring.store.line import Line
 from sparring.store.lineage import trace
 from sparring.store.outcomes import last_outcome
 
-_ANCESTORS = 30
+_ANCESTORS = 10
 _HIDDEN = "(hidden)"
 
 
-def render_report(line: Line, run: dict[str, Any] | None = None) -> str:
-    """`run` is the outcome of a run that is being reported on; by default, the last one stored."""
-    run = run or (outcome.summary if (outcome := last_outcome(line)) else {})
-    summary = LineSummary(line)
+def render_report(line: Line) -> str:
+    outcome = last_outcome(line)
+    return render_page(LineSummary(line), outcome.summary if outcome else {})
+
+
+def render_page(summary: LineSummary, run: dict[str, Any], most: int = sys.maxsize) -> str:
+    """`run` is an outcome. `most` bounds the generations in a table or chart, and so the size."""
+    line = summary.line
+    progress, times = figures.progress_chart(summary), figures.time_chart(summary)
     style, script = _asset("report.css"), _asset("report.js")
     lineage = None
     with line.store.passing_over():
@@ -33,11 +39,12 @@ def render_report(line: Line, run: dict[str, Any] | None = None) -> str:
         .get_template("report.html")
         .render(
             summary=summary,
-            progress=figures.progress_chart(summary),
-            verdicts=figures.verdict_charts(summary),
+            most=most,
+            progress=progress and progress.thinned(most),
+            verdicts=[chart.thinned(most) for chart in figures.verdict_charts(summary)],
             training=figures.training_charts(summary),
             cross=figures.cross_table(summary),
-            times=figures.time_chart(summary),
+            times=times and times.thinned(most),
             seconds=figures.stage_seconds(summary),
             run=run,
             replay=summary.replay(),

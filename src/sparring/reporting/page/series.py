@@ -2,43 +2,48 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
 
 from sparring.reporting.page.charts import Point
-
-T = TypeVar("T")
 
 METRICS_BLOB = "metrics.jsonl"
 MAX_POINTS = 160
 _AXES = ("update", "generation")
 
-
-def evenly(items: Sequence[T], most: int) -> list[T]:
-    """At most that many, spread from the first to the last."""
-    if len(items) <= most:
-        return list(items)
-    return [items[round(index * (len(items) - 1) / (most - 1))] for index in range(most)]
+Series = dict[str, list[tuple[float, float]]]
 
 
-def read_series(logs: Mapping[int, bytes]) -> dict[str, list[Point]]:
-    """Each name's values, from the logs of some generations.
+def read_series(generation: int, log: bytes) -> Series:
+    """Each name's values, with as much detail as the page of this or a later generation shows.
 
     Generation 7's updates lie between 6 and 7. Counting updates instead would run backwards
     after a rollback.
     """
-    series: dict[str, list[tuple[float, float]]] = defaultdict(list)
-    for generation, log in sorted(logs.items()):
-        rows = json.loads(b"[" + b",".join(log.splitlines()) + b"]")
-        for index, row in enumerate(rows, 1):
-            x = max(generation - 1 + index / len(rows), 0)
-            for name, value in row.items():
-                series[name].append((x, value))
-    return {name: list(_averaged(values)) for name, values in series.items() if name not in _AXES}
+    series: Series = defaultdict(list)
+    rows = json.loads(b"[" + b",".join(log.splitlines()) + b"]")
+    for index, row in enumerate(rows, 1):
+        x = round(max(generation - 1 + index / len(rows), 0), 4)
+        for name, value in row.items():
+            series[name].append((x, value))
+    most = _share(generation)
+    return {name: _averaged(values, most) for name, values in series.items() if name not in _AXES}
 
 
-def _averaged(values: Sequence[tuple[float, float]]) -> Iterable[Point]:
-    size = -(-len(values) // MAX_POINTS)
-    for start in range(0, len(values), size):
-        xs, ys = zip(*values[start : start + size], strict=True)
-        yield Point(xs[-1], sum(ys) / len(ys))
+def join_series(generations: Iterable[Series], latest: int) -> dict[str, list[Point]]:
+    joined: Series = defaultdict(list)
+    for series in generations:
+        for name, values in series.items():
+            joined[name] += _averaged(values, _share(latest))
+    return {name: [Point(*p) for p in _averaged(own, MAX_POINTS)] for name, own in joined.items()}
+
+
+def _share(generations: int) -> int:
+    return max(MAX_POINTS // max(generations, 1), 1)
+
+
+def _averaged(values: Sequence[tuple[float, float]], most: int) -> list[tuple[float, float]]:
+    if len(values) <= most:
+        return list(values)
+    size = -(-len(values) // most)
+    parts = (values[start : start + size] for start in range(0, len(values), size))
+    return [(part[-1][0], sum(y for _, y in part) / len(part)) for part in parts]

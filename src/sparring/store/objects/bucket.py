@@ -27,7 +27,9 @@ from sparring.store.objects.base import (
 CONNECT_SECONDS, READ_SECONDS = 10, 60
 TRANSIENT_STATUSES = frozenset({408, 429, 500, 502, 503, 504})
 
-_ATTEMPTS, _QUIET_ATTEMPTS = 10, 5
+# With every second request failing, one call in a million is given up.
+_ATTEMPTS, _QUIET_ATTEMPTS = 20, 5
+_LONGEST_PAUSE, _PATIENCE_SECONDS = 2, 600
 # Each conditional write adds its id to this metadata field. S3 allows 2 kB of metadata.
 _WRITES, _WRITES_KEPT = "sparring-writes", 100
 
@@ -175,15 +177,17 @@ class Bucket(Objects):
         policy = retrying(
             lambda error: isinstance(error, TransientError),
             attempts=_ATTEMPTS,
+            seconds=_PATIENCE_SECONDS,
             first_pause=0.05,
+            longest_pause=_LONGEST_PAUSE,
             on_retry=warn,
         )
         try:
             return policy.copy(sleep=self._sleep)(once)
         except TransientError as error:
             raise StoreError(
-                f"{error} It failed {_ATTEMPTS} times in a row. Check the network and the server, "
-                "then run the command again."
+                f"{error} It failed {next(failures)} times in a row. Check the network and the "
+                "server, then run the command again."
             ) from error
 
     def _name(self, key: str) -> str:

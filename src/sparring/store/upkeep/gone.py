@@ -6,7 +6,6 @@ import os
 import uuid
 
 from sparring.errors import InputError
-from sparring.store.folders import FILES
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.records.registry import Registry
@@ -16,6 +15,8 @@ from sparring.version import code_version
 
 RECORD_BLOB = "pruned.json.gz"
 PARAMS_BLOB = "params.safetensors"
+CODE = "code"
+"""The name that the record gives, under its key, to a stored copy of the user's code."""
 
 Record = dict[str, list[str]]
 """The names of the blobs that are gone, by manifest id."""
@@ -68,11 +69,8 @@ def bulk(manifest: Manifest) -> list[str]:
 
 def has_checkpoint(record: Record, manifest_id: str, *, to_train: bool) -> bool:
     """Serving needs the weights alone; training needs the optimiser's state as well."""
-    names = record.get(manifest_id, ())
-    return not any(
-        n == PARAMS_BLOB or n.startswith(FILES) or (to_train and n.startswith("state/"))
-        for n in names
-    )
+    spare = ("profile/",) if to_train else ("profile/", "state/")
+    return not any(is_bulk(n) and not n.startswith(spare) for n in record.get(manifest_id, ()))
 
 
 def require_checkpoint(line: Line, generation: int, *, to_train: bool = False) -> None:

@@ -19,7 +19,15 @@ from sparring.store.records.checksummed_json import Document
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.records.registry import Registry
 from sparring.store.store import LINES, RUNS, blob_key, manifest_key
-from sparring.store.upkeep.gone import RECORD_BLOB, Record, bulk, infer_record, publish, read_record
+from sparring.store.upkeep.gone import (
+    RECORD_BLOB,
+    Record,
+    bulk,
+    infer_record,
+    is_bulk,
+    publish,
+    read_record,
+)
 from sparring.store.upkeep.inventory import Inventory, take_inventory
 from sparring.store.upkeep.rebuild import place
 from sparring.store.upkeep.retention import Needs, find_needs
@@ -122,7 +130,7 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
             pruning.deletions.append(_deletion(manifest.id, kind, found))
 
     reports, records = [], []
-    for manifest in _holding_blobs(line, inventory):
+    for manifest in _candidates(line, inventory, needs, before):
         if lost := list(inventory.unclaimed(manifest)):
             pruning.deletions.append(_deletion(manifest.id, "leftover", lost))
         if manifest.id.startswith(f"{line.name}/outcomes/"):
@@ -145,11 +153,29 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
     return pruning, record
 
 
-def _holding_blobs(line: Line, inventory: Inventory) -> Iterator[Manifest]:
+def _candidates(
+    line: Line, inventory: Inventory, needs: Needs, record: Record
+) -> Iterator[Manifest]:
+    """The manifests that may have something to delete. Of most, the keys alone rule that out."""
+
+    def may_shrink(manifest_id: str) -> bool:
+        number, stage = place(manifest_id)
+        paths = (key.removeprefix(f"{LINES}{manifest_id}/") for key in inventory.blobs[manifest_id])
+        attempts, names = zip(*(path.split("/", 1) for path in paths), strict=True)
+        unneeded = {
+            "train": manifest_id not in needs.checkpoints,
+            "collect": number not in needs.episodes,
+            "datasets": manifest_id not in needs.datasets or manifest_id in record,
+        }.get(stage, stage in ("outcomes", "prunes"))
+        heavy = stage == "collect" or any(map(is_bulk, names))
+        return len(set(attempts)) > 1 or (unneeded and heavy)
+
     ids = [
         each
         for each in inventory.blobs
-        if each in inventory.manifests and not inventory.is_stale_snapshot(each)
+        if each in inventory.manifests
+        and may_shrink(each)
+        and not inventory.is_stale_snapshot(each)
     ]
     with ThreadPoolExecutor(_PARALLEL) as pool:
         for start in range(0, len(ids), 1000):
@@ -198,7 +224,7 @@ def _may_have_counted(
         whole = any(key.endswith("/files.json") for key in inventory.blobs[manifest_id])
         return whole or manifest_id in needs.datasets or manifest_id == registry.pruned
     later = (f"{manifest_id.rpartition('/')[0]}/{step}" for step in ("train", "evaluate"))
-    return stage != "snapshot" and (
+    return stage not in ("snapshot", "export") and (
         number <= registry.latest or not inventory.manifests.isdisjoint(later)
     )
 
@@ -206,14 +232,16 @@ def _may_have_counted(
 def _old_runs(line: Line, inventory: Inventory) -> Iterator[Deletion]:
     """The records of this line's runs that failed, once nobody will retry them."""
     unreported = {info.key.rpartition("/")[2] for info in inventory.notes}
-    for info in line.store.objects.list(RUNS):
+    stored = list(line.store.objects.list(RUNS))
+    for info in stored:
         name = info.key.removesuffix(".json")
         old = info.modified < time.time() - _RETRIED_WITHIN_SECONDS
-        if old and name.removeprefix(RUNS) not in unreported:
+        if old and name.count("/") == 1 and name.removeprefix(RUNS) not in unreported:
             with suppress(StoreError):  # It is nobody's that can be told, and stays.
                 recipe = line.store.load(info.key, Document)[0].model_dump()["recipe"]
                 if recipe["name"] == line.name:
-                    yield _deletion(name, "leftover", [info])
+                    times = [each for each in stored if each.key.startswith(f"{name}.times/")]
+                    yield _deletion(name, "leftover", [*times, info])
 
 
 def _deletion(manifest_id: str, kind: str, objects: Iterable[ObjectInfo]) -> Deletion:

@@ -5,11 +5,12 @@ from typing import Any, Protocol
 from sparring.store.folders import FILES, listing_sha256
 from sparring.store.generations import build_row, first_decision, infer_decision
 from sparring.store.line import Line
-from sparring.store.records.checksummed_json import seal, sha256
+from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Blob, Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Decision, Event, Registry
-from sparring.store.store import LINES, Store, manifest_key
+from sparring.store.store import LINES, Store
+from sparring.store.summaries import Summary
 from sparring.store.upkeep.gone import PARAMS_BLOB, by_hand
 
 STAGES = ("plan", "collect", "snapshot", "train", "evaluate", "promote")
@@ -37,7 +38,7 @@ def place(manifest_id: str) -> tuple[int | None, str]:
 def rebuild_manifest(
     line: Line, registry: Registry, manifest_id: str, weights: Weights
 ) -> Manifest:
-    """Stores a stand-in. It has blobs only if it is a checkpoint whose weights prove right."""
+    """A stand-in. It has blobs only if it is a checkpoint whose weights prove right."""
     store, (number, stage) = line.store, place(manifest_id)
     like = line.newest_manifest(registry.latest if number is None else number)
     draft = Manifest(
@@ -54,7 +55,7 @@ def rebuild_manifest(
     fields: dict[str, Any] = {"rebuilt": True}
     if number is not None:
         decided = store.find_sound(line.id(number, "promote"))
-        row = decided.summary if decided else {}
+        row = decided.summary if decided else _summarised(line, number)
         if stage == "plan":
             fields["summary"] = _plan(line, number, row).model_dump()
         elif stage == "train":
@@ -63,11 +64,13 @@ def rebuild_manifest(
             verdict = row.get("verdict") or {"passed": False, "reason": "its evaluation was lost"}
             fields["summary"] = {"scores": row.get("scores", {}), "verdict": verdict}
         elif stage == "promote":
-            decision = infer_decision(line, registry, number)
-            fields |= {"summary": build_row(line, decision).model_dump(), "run_id": decision.run_id}
-    manifest = draft.model_copy(update=fields)
-    store.objects.create(manifest_key(manifest_id), seal(manifest))
-    return manifest
+            row = row or build_row(line, infer_decision(line, registry, number)).model_dump()
+            fields |= {"summary": row, "run_id": row["run_id"]}
+    return draft.model_copy(update=fields)
+
+
+def _summarised(line: Line, number: int) -> dict[str, Any]:
+    return dict((Summary(line, "rows").entries or {}).get(str(number)) or {})
 
 
 def _plan(line: Line, number: int, row: dict[str, Any]) -> Plan:

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Literal
 
 from sparring.errors import ConflictError, CorruptError
+from sparring.store.code import code_key
 from sparring.store.folders import FILES
 from sparring.store.line import Line
-from sparring.store.records.checksummed_json import sha256
+from sparring.store.records.checksummed_json import seal, sha256
 from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
 from sparring.store.store import LINES, DamagedError, Store, blob_key, manifest_key
 from sparring.store.upkeep.gone import (
+    CODE,
     PARAMS_BLOB,
     Record,
     has_checkpoint,
@@ -48,11 +50,27 @@ def repair(line: Line, weights: Weights, *, apply: bool) -> list[Action]:
     """Rehearses first, so that a line which is past mending is left as it is."""
     rehearsed = Line(Store(Rehearsal(line.store.objects)), line.name)
     actions = list(_registry(rehearsed))
+    actions += _record(rehearsed)
     problems = list(verify(rehearsed).problems)
     actions += _Repair(rehearsed, weights).run(problems)
     if not (apply and actions):
         return actions
-    return [*_registry(line), *_Repair(line, weights).run(problems)]
+    return [*_registry(line), *_record(line), *_Repair(line, weights).run(problems)]
+
+
+def _record(line: Line) -> Iterator[Action]:
+    """Until the record of what is gone can be read, `verify` cannot tell what is lost."""
+    registry = line.registry()
+    try:
+        read_record(line, registry)
+    except DamagedError as error:
+        _publish(line, registry, infer_record(line))
+        yield Action("rebuild", error.key, "from what is left")
+
+
+def _publish(line: Line, registry: Registry, record: Record) -> None:
+    if not publish(line, registry, record, {}):
+        raise ConflictError(f"'{line.name}' changed during the repair. Run it again.")
 
 
 def _registry(line: Line) -> Iterator[Action]:
@@ -80,18 +98,13 @@ class _Repair:
     def __init__(self, line: Line, weights: Weights) -> None:
         self.line, self.store, self.weights = line, line.store, weights
         self.registry = line.registry()
-        self.published: Record | None = None
-        with self.store.passing_over():
-            self.published = read_record(line, self.registry)
-        self.record = infer_record(line) if self.published is None else dict(self.published)
+        self.published = read_record(line, self.registry)
+        self.record = dict(self.published)
 
     def run(self, problems: list[str]) -> Iterator[Action]:
         for key in sorted(problems, key=_order):
             yield from self._mend(key)
-        if self.published is None:
-            yield Action("rebuild", manifest_key(self.registry.pruned or ""), "from what is left")
-        if self.record != self.published and not publish(self.line, self.registry, self.record, {}):
-            raise ConflictError(f"'{self.line.name}' changed during the repair. Run it again.")
+        self._publish()
         yield from self._move_off_lost_checkpoints()
         number = self.registry.latest + 1
         if (plan := self.line.find(number, "plan")) and not self._can_be_carried_out(plan):
@@ -101,7 +114,9 @@ class _Repair:
     def _mend(self, key: str) -> Iterator[Action]:
         line, store, manifest_id = self.line, self.store, owner(key)
         if not key.startswith(LINES):
-            yield Action("leave", key, "a run or submission of the same code stores it again")
+            store.set_aside(key)
+            self._lose(key, CODE)
+            yield Action("give up", key, "a run of the same code stores it again")
             return
         if (other := key.split("/")[1]) != line.name:
             yield Action("leave", key, f"it is another line's: sparring repair {other}")
@@ -131,14 +146,21 @@ class _Repair:
         manifest = rebuild_manifest(self.line, self.registry, manifest_id, self.weights)
         if not manifest.blobs:
             self._set_blobs_aside(manifest_id)
-        if stage == "train" and not any(
-            name.startswith(("state/", FILES)) for name in manifest.blobs
-        ):
+        whole = any(name.startswith(("state/", FILES)) for name in manifest.blobs)
+        if stage == "train" and not whole:
             self._lose(manifest_id, *{"state/", PARAMS_BLOB}.difference(manifest.blobs))
-        if stage in ("collect", "datasets"):
+        if held_data := stage in ("collect", "datasets"):
             self._lose(manifest_id)
+        self._publish()  # First, since nothing in the stand-in shows what it lacks.
+        self.store.objects.create(key, seal(manifest))
+        if held_data:
             return Action("give up", key, _consequence(stage))
         return Action("rebuild", key, "from what other manifests repeat of it")
+
+    def _publish(self) -> None:
+        if self.record != self.published:
+            _publish(self.line, self.registry, self.record)
+            self.registry, self.published = self.line.registry(), dict(self.record)
 
     def _mend_blob(self, manifest: Manifest, key: str) -> Iterator[Action]:
         self.store.set_aside(key)
@@ -200,8 +222,10 @@ class _Repair:
     def _can_be_carried_out(self, manifest: Manifest) -> bool:
         plan = Plan.model_validate(manifest.summary)
         players = [plan.collector or "", self.line.id(plan.champion or 0, "train")]
+        code = manifest.recipe.get("code")
         return (
-            has_checkpoint(self.record, plan.parent or "", to_train=True)
+            (not code or any(self.store.objects.list(code_key(code))))
+            and has_checkpoint(self.record, plan.parent or "", to_train=True)
             and all(has_checkpoint(self.record, each, to_train=False) for each in players)
             and all(has_blobs(self.line, each) for each in plan.datasets)
         )

@@ -13,7 +13,7 @@ from sparring.store.records.checksummed_json import Document
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key, manifest_key
-from sparring.store.upkeep.gone import Record, read_record
+from sparring.store.upkeep.gone import CODE, Record, read_record
 from sparring.store.upkeep.inventory import Inventory, take_inventory
 
 # Each reader holds one blob in memory.
@@ -133,13 +133,15 @@ class _Checker:
         try:
             read_code(self._store, code)
         except CorruptError as error:
-            return {code_key(code): str(error)}
+            missing = isinstance(error.__cause__, MissingError)
+            if not (missing and self._was_pruned(code_key(code), CODE)):
+                return {code_key(code): str(error)}
         return {}
 
     def _check_blob(self, manifest: Manifest, name: str, findings: Findings) -> None:
         key = blob_key(manifest.id, manifest.blobs[name])
         listed = key in self._inventory.blobs.get(manifest.id, {})
-        if not listed and self._was_pruned(manifest, name):
+        if not listed and self._was_pruned(manifest.id, name):
             findings.pruned += 1
             return
         try:
@@ -148,21 +150,19 @@ class _Checker:
         except CorruptError as error:
             if not isinstance(error.__cause__, MissingError):
                 findings.problems[key] = str(error)
-            elif self._was_pruned(manifest, name):
+            elif self._was_pruned(manifest.id, name):
                 findings.pruned += 1
             elif self._store.has(manifest.id) and not self._inventory.is_stale_snapshot(
                 manifest.id
             ):
                 findings.problems[key] = str(self._store.damage(key, "is missing"))
 
-    def _was_pruned(self, manifest: Manifest, name: str) -> bool:
+    def _was_pruned(self, manifest_id: str, name: str) -> bool:
         try:
-            if name not in self._record.get(
-                manifest.id, ()
-            ):  # A prune may have run since it was read.
+            if name not in self._record.get(manifest_id, ()):  # A prune may have run meanwhile.
                 self._record = read_record(self._line, self._line.find_registry())
-            return name in self._record.get(manifest.id, ())
+            return name in self._record.get(manifest_id, ())
         except CorruptError:
             # The damaged record is reported. Without it, every pruned blob would be as well.
             ever_pruned = any("/prunes/" in each for each in self._inventory.manifests)
-            return manifest.id != self._record_id and (ever_pruned or bool(self._record_id))
+            return manifest_id != self._record_id and (ever_pruned or bool(self._record_id))
