@@ -131,7 +131,7 @@ def _be_the_command(words: list[str], settings: dict[str, Any]) -> None:
 
 def survive(folder: Path, store: str, seed: int) -> Iterator[tuple[list[Kill], Subject]]:
     """After each act of an endless story: its kills. Raises as soon as the two lines differ."""
-    (data := folder / "data").mkdir()
+    (data := folder / "sources").mkdir()
     settings = {"data": {"sources": [str(data)]}, "retention": {"keep_generations": 6}}
     gate = {"evaluate": {"gate": {"kind": "always"}}}
     (folder / "recipe.yaml").write_text(json.dumps(tiny.SETTINGS | settings | gate))

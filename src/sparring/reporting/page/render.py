@@ -17,7 +17,7 @@ from sparring.store.line import Line
 from sparring.store.lineage import trace
 from sparring.store.outcomes import last_outcome
 
-_ANCESTORS = 10
+_ANCESTORS = 5
 _HIDDEN = "(hidden)"
 
 
