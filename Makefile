@@ -54,8 +54,8 @@ test: lint ## Lint, then run the tests
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 e2e: $(INSTALLED) ## Run the end-to-end suite on the live cluster of PROFILE, with STORE
-	$(BIN)/pytest tests/e2e -n 4 --maxschedchunk 1 --timeout 7200 $(cluster) \
-		$(call given,STORE,--store) $(ARGS)
+	$(BIN)/pytest tests/e2e --confcutdir tests/e2e -n 4 --maxschedchunk 1 --timeout 7200 \
+		$(cluster) $(call given,STORE,--store) $(ARGS)
 
 lock: ## Pin pyproject.toml's dependencies again (needs uv)
 	uv pip compile -q --universal --python-version 3.11 --extra dev --extra s3 --extra wandb \
