@@ -51,6 +51,7 @@ def test_selfplay_learns_from_a_bucket_and_can_be_watched(trial):
 
     for step in ("ingest", "collect 1 of 1", "train 1 of 1", "evaluate 1 of 1", "promote 1 of 1"):
         assert step in result["shown"]
+    assert (result["champion"], result["promoted"]) == (1, [1])  # From the report's log.
     lineage = json.dumps(trial.ask("lineage", f"{trial.line}@1"))
     assert "/datasets/" in lineage
     assert {"collect-0000", "collect-0001"} <= set(re.findall(r"collect-\d+", lineage))
@@ -79,11 +80,16 @@ def look_in_the_browser(trial, url):
         page.get_by_text("Visualization", exact=True).click()
         expect(page.frame_locator("iframe").locator("h1")).to_contain_text(trial.line)
         page.reload()
-        page.get_by_test_id("expand-button").click()
-        expect(node("ingest")).to_be_in_viewport()
-        node("generation 1 of 1").get_by_test_id("expand-button").click()
-        for step in ("train 1 of 1", "promote 1 of 1"):
-            expect(node(step)).to_be_in_viewport()
+        for outer, inner in (
+            ("ingest and generations", "ingest"),
+            ("generation 1 of 1", "train 1 of 1"),
+        ):
+            node(outer).get_by_test_id("expand-button").click()
+            node(inner).wait_for()
+            page.locator(".react-flow__controls-fitview").click()
+            for each in page.locator(".react-flow__node").all():
+                expect(each).to_be_in_viewport()
+            assert node(inner).bounding_box()["height"] > 30, "too small to read"
         node("train 1 of 1").click()
         page.get_by_text("Logs", exact=True).click()
         expect(page.get_by_text("loss").first).to_be_visible()

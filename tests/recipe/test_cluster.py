@@ -17,7 +17,7 @@ def cluster(*settings):
         ("train.cpu=lots", "train.cpu: expected a positive number of cores"),
         ("train.cpu=0", "train.cpu: expected a positive"),
         ("train.cpu=0.0001", "train.cpu: expected a positive"),
-        ("train.memory=16", "train.memory: expected an amount of memory with its unit"),
+        ("train.memory=16", "train.memory: expected an amount with its unit"),
         ("train.memory=16GB", "such as 16Gi"),
         ("train.memory=512m", "such as 16Gi"),
         ("image=Images/CPU", "image: expected an image"),

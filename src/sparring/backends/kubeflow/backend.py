@@ -34,7 +34,9 @@ class KubeflowBackend(Backend):
         return dict(json.loads(runtime.get("workflow_manifest") or "{}"))
 
     def log(self, run_id: str, pod: str) -> str:
-        return self._server.log(run_id, pod)
+        # A single-user server ignores the user's namespace.
+        namespace = self.workflow(run_id).get("metadata", {}).get("namespace")
+        return self._server.log(run_id, pod, namespace)
 
     def terminate(self, run_id: str) -> None:
         method = self._server.runs.run_service_terminate_run

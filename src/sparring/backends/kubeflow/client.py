@@ -127,10 +127,10 @@ class Kubeflow:
         """Only the first API gives a run's Workflow. The second's task details go stale."""
         return self.call_once("follow the run", self._get(f"/apis/v1beta1/runs/{run_id}"))
 
-    def log(self, run_id: str, pod: str) -> str:
+    def log(self, run_id: str, pod: str, namespace: str | None) -> str:
         get = self._get(f"/apis/v1alpha1/runs/{run_id}/nodes/{pod}/log")
         if self._through_the_ui:
-            get = self._get("/k8s/pod/logs", podname=pod, runid=run_id, podnamespace=self.namespace)
+            get = self._get("/k8s/pod/logs", podname=pod, runid=run_id, podnamespace=namespace)
         return str(_retrying()(self._send, "read a log", get).data.decode(errors="replace"))
 
     def _get(self, path: str, **query: str | None) -> Any:
