@@ -7,7 +7,7 @@ import pytest
 
 from sparring.envs.discounting_chain.environment import DiscountingChain
 from sparring.envs.snake.environment import Snake
-from sparring.methods.metagradient.batches import Batch
+from sparring.methods.metagradient.batches import Trajectories
 from sparring.methods.metagradient.losses import Losses
 from tests.support.metagradient import method_of
 
@@ -24,7 +24,7 @@ def chains():
     first = copies.reset(range(5))
     steps = jax.tree.map(lambda *leaves: np.stack(leaves), *map(copies.step, actions))
     seen = np.concatenate([first[None], steps.observation[:-1]])
-    return Batch(
+    return Trajectories(
         seen, actions, steps.reward, steps.terminated, steps.truncated, steps.final_observation, {}
     )
 

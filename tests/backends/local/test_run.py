@@ -74,7 +74,8 @@ def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, t
     compiled = sparring("run", *arguments, cwd=tmp_path)
     assert len(compiled.stdout.splitlines()) == len(first_run.stdout.splitlines())
     assert compiled.stderr.count("\n") == first_run.stderr.count("\n")
-    native, on_kfp = (sparring_json("status", "mine-smoke", cwd=each) for each in (place, tmp_path))
+    stores = (place / "store", tmp_path / "store")
+    native, on_kfp = (sparring_json("status", "mine-smoke", "--store", each) for each in stores)
     for key in ("params_sha256", "scores"):
         assert [row[key] for row in on_kfp["generations"]] == [
             row[key] for row in native["generations"][:2]
