@@ -122,14 +122,14 @@ def test_a_second_pod_compiles_nothing_and_a_volume_is_mounted(trial):
         first = trial.running("train")
         read = ["exec", first["metadata"]["name"], "-c", "main", "--", "cat", "/mounted/one.sgf"]
         assert cluster.kubectl(*read).stdout == GAME.decode()
-        trial.running("evaluate")
+        trial.running("promote")
         objects = Store.open(trial.store).objects
-        [cached] = objects.list(f"cache/{trial.line}/train")
+        [cached] = objects.list(f"cache/{trial.line}/evaluate")
         trial.succeeds(waiting)
     finally:
         cluster.kubectl("delete", "configmap", name)
     # A pod that had compiled anything would have stored the archive again.
-    assert list(objects.list(f"cache/{trial.line}/train")) == [cached]
+    assert list(objects.list(f"cache/{trial.line}/evaluate")) == [cached]
 
 
 def test_two_hosts_go_on_when_one_is_deleted(trial):
