@@ -17,7 +17,7 @@ from sparring.recipe.schema import Recipe
 from sparring.reporting.units import duration
 from sparring.retry import retrying
 from sparring.store.line import Line
-from sparring.store.outcomes import Failure, record_failure
+from sparring.store.outcomes import Activity, Failure, record_failure, write_activity
 from sparring.store.store import Store
 
 POLL_SECONDS = 5.0
@@ -108,6 +108,9 @@ def _report_from_here(store: str, recipe: Recipe, run_id: str, seen: Testimony) 
         line = Line(Store.open(store), recipe.name)
         for failure in seen.failures:
             record_failure(line, provenance(recipe, run_id), failure.step, failure.cause)
+        if seen.failures and not seen.cancelled:
+            step = seen.failures[0].step
+            write_activity(line, Activity.now(run_id, step, failed=True, explained=True))
         if (name := recipe.notify.url_env) and name not in os.environ:
             return f"${name} is not set here."
         finish(line, recipe, run_id, seen)

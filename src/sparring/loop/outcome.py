@@ -54,6 +54,8 @@ def judge(line: Line, run_id: str, activity: Activity | None, seen: Testimony) -
     news: dict[str, Any] = {"line": line.name, "run_id": run_id}
     if has_succeeded(line, run_id):
         return news | {"state": "succeeded"}
+    if activity and activity.explained and seen.cancelled:
+        seen = Testimony()
     failed = list(seen.failures) or _stored_failures(line, run_id, activity)
     return news | {
         "state": "cancelled" if seen.cancelled else "failed",

@@ -39,6 +39,8 @@ class Activity(Document):
     pid: int
     progress: tuple[int, int] | None = None
     failed: bool = False
+    explained: bool = False
+    """Set by `submit --wait`, which knows why a run that it had to terminate has failed."""
 
     @classmethod
     def now(cls, run_id: str, step: str, **more: Any) -> "Activity":

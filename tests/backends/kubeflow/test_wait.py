@@ -10,6 +10,7 @@ import pytest
 from sparring.backends import witness
 from sparring.backends.workflow import Workflow
 from sparring.loop.outcome import last_run
+from sparring.loop.stages.report import finish_earlier_runs
 from sparring.loop.step import Task
 from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
@@ -127,10 +128,16 @@ def test_a_run_without_a_report_is_recorded_from_here(wait, name, state):
 def test_a_run_whose_watch_step_cannot_start_is_terminated(wait, server):
     missing = 'CreateContainerConfigError: secret "hook" not found'
     server.workflows = [under_way("no-image", "watch", missing), recorded("terminated")]
-    cause = wait(None, "--json", code=1).json["cause"]
+    answer = wait(None, "notify.url_env=ONLY_IN_PODS", "--json", code=1).json
+    cause = answer["cause"]
     assert 'secret "hook" not found' in cause
     assert "cluster.secrets" in cause
     assert any(request.endswith(":terminate") for request, _ in server.requests)
+    # The next run, to which Argo says only that this one was terminated, tells the same.
+    line, recipe = Line(Store.open(STORE), "go-small"), load_recipe("go-small")
+    seen = Workflow(recorded("terminated"), recipe).testimony()
+    finish_earlier_runs(line, recipe, "next", {answer["run_id"]: seen})
+    assert (last_run(line)["state"], last_run(line)["cause"]) == ("failed", cause)
 
 
 def test_an_outage_is_waited_out_and_an_expired_session_is_not(wait, server):
