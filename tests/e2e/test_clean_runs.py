@@ -93,7 +93,7 @@ def look_in_the_browser(trial, url):
         node("train 1 of 1").click()
         page.get_by_text("Logs", exact=True).click()
         expect(page.get_by_text("loss").first).to_be_visible()
-        page.goto(f"{url.partition('#')[0]}#/artifacts")
+        node("checkpoint").dispatch_event("click")
         expect(page.get_by_text(f"{trial.line}@1", exact=True).first).to_be_visible()
 
 

@@ -34,6 +34,7 @@ TINY = [
 def fire(cli, server, bucket, tmp_path):
     """Schedules the line, and returns what starts one of the schedule's runs."""
     settings = [*TINY, f"data.sources={GAMES}", "cluster.image=images.test/cpu:1", "seed=5"]
+    settings.append("cluster.pack=run")
     settings.append("cluster.defaults.retries=0")  # kfp.local would wait out the back-off.
     where = ["--store", STORE, "--host", server.url]
     cli("schedule", "create", "go-small", *settings, "--cron", "0 2 * * *", *where)
