@@ -3,9 +3,11 @@
 import base64
 import hashlib
 import io
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any, BinaryIO
 
 import boto3
@@ -37,19 +39,26 @@ _INTERRUPTED = (
 )
 
 
+@lru_cache(4)
+def _client(connect: float, read: float, variables: frozenset[tuple[str, str]]) -> Any:
+    """A step opens its store many times, and a new client takes a tenth of a second."""
+    config = Config(
+        connect_timeout=connect,
+        read_timeout=read,
+        retries={"total_max_attempts": 1},
+        max_pool_connections=32,
+        # Many servers do not know the newer checksums; all know Content-MD5.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    return boto3.Session().client("s3", config=config)
+
+
 class S3(Bucket):
     def _connect(self) -> Any:
-        config = Config(
-            connect_timeout=CONNECT_SECONDS,
-            read_timeout=READ_SECONDS,
-            retries={"total_max_attempts": 1},
-            max_pool_connections=32,
-            # Many servers do not know the newer checksums; all know Content-MD5.
-            request_checksum_calculation="when_required",
-            response_checksum_validation="when_required",
-        )
+        variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
         try:
-            return boto3.Session().client("s3", config=config)
+            return _client(CONNECT_SECONDS, READ_SECONDS, variables)
         except ValueError as error:
             raise StoreError(f"Cannot open {self.uri}: {error}. {_LOG_IN}") from error
 
