@@ -1,12 +1,17 @@
 """The template, and what `check`, `status` and `play` make of it."""
 
+import re
+
 import pytest
 import yaml
 from PIL import Image
 
 from sparring.errors import InputError
 from sparring.recipe.loading import load_recipe
-from tests.support import sparring, sparring_json
+from sparring.reporting.page.render import render_report
+from sparring.store.line import Line
+from sparring.store.store import Store
+from tests.support import ROOT, sparring, sparring_json
 
 
 @pytest.fixture
@@ -16,7 +21,7 @@ def cartpole(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_template_learns_and_its_table_shows_steps_and_gains(tmp_path):
+def test_the_template_learns_and_its_table_shows_steps_and_gains(tmp_path, monkeypatch):
     sparring("init", tmp_path / "demo", "--template", "ppo")
     store = "--store", tmp_path / "store"
     shown = sparring("run", tmp_path / "demo/recipe.yaml", "generations=1", *store).stdout
@@ -27,6 +32,13 @@ def test_the_template_learns_and_its_table_shows_steps_and_gains(tmp_path):
     assert trained["promoted"]
     assert trained["scores"]["return"] > untrained["scores"]["return"] + 20
     assert (trained["env_steps"], last[1], last[-3][0]) == (40_960, "41k", "+")
+    page = render_report(Line(Store.open(str(store[1])), "demo"))
+    assert all(text in page for text in ("explained_variance", ">40k<", "episode of generation 1"))
+    assert "<h3>validation</h3>" not in page
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    monkeypatch.setenv("SPARRING_STORE", str(store[1]))
+    exec(example, names := {})
+    assert names["order"] in range(11)
     refusal = sparring("play", "demo", "--video", tmp_path / "shop.gif", *store, code=2)
     assert "cannot be filmed" in refusal.stderr
 

@@ -1,5 +1,6 @@
 """Goal-conditioned behaviour cloning, as the loop sees it."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -68,7 +69,20 @@ class Goal(Method[GoalRecipe]):
         return GoalTrainer(self.agent, experience, seed)
 
     def policy(self) -> Policy:
-        return make_policy(self.agent, self.task, float(self.recipe.evaluate.actions == "sampled"))
+        policy = make_policy(
+            self.agent, self.task, float(self.recipe.evaluate.actions == "sampled")
+        )
+        interface = self.task.env.interface if self.task else None
+        if interface is None:
+            return policy
+        chunked = self.recipe.actions.chunk > 1
+        decode = jax.vmap(interface.decode, 1, 1) if chunked else interface.decode
+
+        def act(*given: Any) -> tuple[Tree, Tree]:
+            actions, carry = policy.act(*given)
+            return decode(actions), carry
+
+        return replace(policy, act=act)
 
     def network_policy(self) -> Policy:
         return make_policy(self.agent, self.task, 0.0)

@@ -29,7 +29,7 @@ class PpoModel(Settings):
     encoder: Literal["auto", "vector", "atari", "impala"] = "auto"
     """For images; `auto` is `atari` from 36 pixels a side, else `vector`. Or `impala`."""
     memory: Kind = "none"
-    """A [memory](methods/memory.md#the-model) that actor and critic share."""
+    """Shared by both."""
     memory_width: PositiveInt = 64
     """Its size."""
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+import numpy as np
+
 from sparring.reporting.units import number, percent
 
 _CROWDED = 60
@@ -55,6 +57,8 @@ class Chart:
     levels: dict[str, float] = field(default_factory=dict)
     """Horizontal lines to compare with, by label."""
     rollbacks: Sequence[float] = ()
+    steps: Sequence[int] = ()
+    """The environment steps taken by the end of each generation. If given, they label the axis."""
 
     def thinned(self, most: int) -> "Chart":
         """With at most that many points on a curve, spread from its first to its last."""
@@ -93,6 +97,10 @@ class Chart:
         return round(100 * (high - value) / (high - low), 1)
 
     def x_ticks(self) -> list[tuple[float, str]]:
+        if self.steps:
+            marks = ticks(0, self.steps[-1], 4, 1)
+            places = np.interp(marks, self.steps, range(len(self.steps))).tolist()
+            return [(self.x(at), _short(mark)) for at, mark in zip(places, marks, strict=True)]
         return [(self.x(at), f"{at:,.0f}") for at in ticks(0, max(self.latest, 1), 6, 1)]
 
     def y_ticks(self) -> list[tuple[float, str]]:
@@ -128,6 +136,18 @@ class Chart:
                 text = f"{curve.name}: {self.show(point.y)}"
                 if point.low is not None and point.high is not None:
                     text += f" ({self.show(point.low)} to {self.show(point.high)})"
-                heading = [f"Generation {round(point.x, 2):g}"]
+                heading = [f"Generation {round(point.x, 2):g}{self._steps_at(point.x)}"]
                 lines.setdefault(point.x, heading).extend(filter(None, [text, point.note]))
         return [(self.x(x), "\n".join(lines[x])) for x in sorted(lines)]
+
+    def _steps_at(self, x: float) -> str:
+        if not self.steps:
+            return ""
+        return f", {_short(float(np.interp(x, range(len(self.steps)), self.steps)))} steps"
+
+
+def _short(count: float) -> str:
+    unit, size = next(
+        ((u, s) for u, s in (("G", 1e9), ("M", 1e6), ("k", 1e3)) if count >= s), ("", 1)
+    )
+    return f"{count / size:.4g}{unit}"

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate
 
 from sparring.arena.ratings import Entrant
 from sparring.arena.results import Evaluation, Tally
@@ -11,6 +12,7 @@ from sparring.reporting.page.charts import Chart, Curve, Point
 from sparring.reporting.page.line_summary import LineSummary
 
 _CROSS_TABLE_ROWS = 11
+_BRIEFEST_SECONDS = 0.01
 _GROUPS = {"hyper/": "Learned hyper-parameters", "time/": "Timers"}
 
 
@@ -82,11 +84,16 @@ def training_charts(summary: LineSummary) -> dict[str, list[Chart]]:
     groups: dict[str, list[Chart]] = {
         heading: [] for heading in ("Losses", _GROUPS["hyper/"], "Other series", _GROUPS["time/"])
     }
+    latest, taken = summary.registry.latest, {r.generation: r.env_steps for r in summary.rows}
+    steps = list(accumulate(taken.get(number, 0) for number in range(latest + 1)))
+    steps, axis = (steps, "By environment steps") if steps[-1] else ([], "")
     for name, points in sorted(summary.series().items()):
+        if name.startswith("time/") and max(point.y for point in points) < _BRIEFEST_SECONDS:
+            continue
         prefix = next((prefix for prefix in _GROUPS if name.startswith(prefix)), "")
         heading = _GROUPS.get(prefix, "Losses" if name.endswith("loss") else "Other series")
         title = name.removeprefix(prefix)
-        groups[heading].append(Chart(title, [Curve(title, points)], summary.registry.latest))
+        groups[heading].append(Chart(title, [Curve(title, points)], latest, axis, steps=steps))
     return {heading: charts for heading, charts in groups.items() if charts}
 
 

@@ -88,8 +88,9 @@ class LineSummary:
         return list(accumulate((each["rollbacks"] for each in self._details), max))
 
     def replay(self) -> dict[str, Any] | None:
-        """The champion's game or episode, or else the newest generation's."""
-        for number in dict.fromkeys([self.registry.champion, self.registry.latest]):
+        """The champion's game, or the newest challenger's episode, which shows why it fails."""
+        numbers = [self.registry.champion, self.registry.latest]
+        for number in dict.fromkeys(numbers if self.matches else reversed(numbers)):
             manifest = self.line.store.find_sound(self.line.id(number, "evaluate"))
             if manifest and (data := self._read(manifest, EXHIBIT_BLOB)):
                 replay = {**json.loads(data), "generation": number}
