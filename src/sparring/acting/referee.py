@@ -1,5 +1,6 @@
 """Judges any policy by episodes in a test environment."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from sparring.reporting.page import replays
 from sparring.seeds import Seed
 
 _SHOWN_STEPS = 1000
+_SHOWN_PIXELS = 50_000_000  # Drawing large frames can take longer than the gate.
 
 
 class PolicyReferee(EpisodeReferee):
@@ -56,14 +58,20 @@ class PolicyReferee(EpisodeReferee):
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any]:
         steps: list[replays.Step] = []
 
+        most = _SHOWN_STEPS
+
         def draw(batch: VectorEnv) -> np.ndarray | str | None:
-            return self._draw(batch) if len(steps) < _SHOWN_STEPS else ""
+            nonlocal most
+            view = self._draw(batch) if len(steps) < most else ""
+            if isinstance(view, np.ndarray):
+                most = min(most, _SHOWN_PIXELS // math.prod(view.shape[:2]))
+            return view
 
         with _cut_short("The report's episode"):
             for step in self._runner.watch(agent.params, seed, draw, render=True):
                 view = _plain_view(step.observation) if step.peeked is None else step.peeked
                 steps.append(replays.Step(view, *self._outcome(step)))
-        return replays.episode(steps, caption=agent.name)
+        return replays.episode(steps, caption=agent.name, most=most)
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, float]:
         """Scores one episode, and shows it as text on standard error or in the file `video`."""

@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,6 +15,7 @@ from sparring.acting.referee import PolicyReferee
 from sparring.acting.served import served
 from sparring.envs.base import Environment
 from sparring.envs.compiled import CompiledEnvironment
+from sparring.envs.host.settings import HostSettings
 from sparring.errors import InputError
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
@@ -21,6 +23,7 @@ from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
+from sparring.store.store import Store
 
 R = TypeVar("R", bound=OnPolicyRecipe)
 
@@ -28,6 +31,13 @@ R = TypeVar("R", bound=OnPolicyRecipe)
 class OnPolicyMethod(Method[R]):
     """Gives evaluation, play and recording to a subclass that defines `initial_state`, `trainer`
     and `acting`."""
+
+    @classmethod
+    def set_up(cls, recipe: R, store: Store, processes: int = 1) -> None:
+        if isinstance(recipe.env, HostSettings):
+            # The host waits for every action, so handing it to another thread only costs time.
+            jax.config.update("jax_cpu_enable_async_dispatch", False)
+        super().set_up(recipe, store, processes)
 
     @abstractmethod
     def acting(self, greedy: bool) -> Policy:

@@ -68,11 +68,14 @@ def board_game(
     }
 
 
-def episode(steps: Sequence[Step], *, caption: str = "") -> dict[str, Any]:
-    """An episode. A frame may have one pixel per cell: the page enlarges it without blurring."""
+def episode(steps: Sequence[Step], *, caption: str = "", most: int | None = None) -> dict[str, Any]:
+    """An episode. A frame may have one pixel per cell: the page enlarges it without blurring.
+
+    Only the first `most` steps are shown.
+    """
     encoded = (
         _view(step.view) | {"action": _action(step.action), "reward": _number(step.reward)}
-        for step in steps
+        for step in steps[:most]
     )
     return {
         "kind": "episode",
@@ -127,7 +130,7 @@ def _view(view: np.ndarray | str) -> dict[str, str]:
     if np.issubdtype(pixels.dtype, np.floating):
         pixels = np.rint(255 * np.nan_to_num(pixels).clip(0, 1))
     image = Image.fromarray(pixels.astype(np.uint8))
-    image.thumbnail((_MAX_SIDE, _MAX_SIDE))
+    image = image.reduce(math.ceil(max(image.size) / _MAX_SIDE))
     png = io.BytesIO()
     image.save(png, "PNG")
     return {"png": base64.b64encode(png.getvalue()).decode()}
