@@ -33,7 +33,7 @@ async def main(url: str) -> None:
         request = InferRequest(name, inputs, "step", parameters={"binary_data_output": binary})
         answer = await client.infer(root, request, model_name=name)
         assert (answer.id, answer.model_name) == ("step", name)
-        assert answer.model_version.isdecimal()
+        assert answer.parameters["generation"] >= 0
         return {output.name: output.as_numpy() for output in answer.outputs}
 
     results = []

@@ -125,6 +125,8 @@ def write_answer(name: str, model: Model, asked: Request, outputs: Arrays) -> li
         "model_name": name,
         "model_version": str(model.generation),
         "id": asked.id or "",
+        # KServe's client drops model_version from a binary answer.
+        "parameters": {"generation": model.generation},
         "outputs": tensors,
     }
     return [to_json(answer), *raw]
