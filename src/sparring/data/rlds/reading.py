@@ -3,9 +3,7 @@
 import json
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
-from functools import reduce
-from operator import getitem
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -74,8 +72,8 @@ class RldsDataset:
 
     def _column(self, record: bytes, values: dict[str, Any], path: str) -> Any:
         if (stored := values.get(f"steps/{path}")) is None:  # It is ragged, or of several parts.
-            return reduce(getitem, path.split("/"), self._decode(record)["steps"])
-        connector = reduce(getitem, path.split("/"), self._features["steps"])
+            return _at(self._decode(record)["steps"], path)
+        connector = _at(self._features["steps"].feature, path)
         info = connector.get_tensor_info()
         if isinstance(connector, tfds.features.Image) or np.dtype(info.np_dtype).kind in "OSU":
             return list(stored)
@@ -147,6 +145,17 @@ def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from _leaves(tree[name], f"{prefix}{name}/")
     else:
         yield prefix.removesuffix("/"), tree
+
+
+def _at(tree: Any, path: str) -> Any:
+    """A feature's own name may hold slashes, as `future/xyz_residual` does in bc_z."""
+    for name in tree.keys():  # noqa: SIM118 (TFDS's containers are no mappings)
+        if name == path:
+            return tree[name]
+        if path.startswith(f"{name}/") and hasattr(tree[name], "keys"):
+            with suppress(KeyError):
+                return _at(tree[name], path.removeprefix(f"{name}/"))
+    raise KeyError(path)
 
 
 def _stacked(steps: list[Any]) -> Any:

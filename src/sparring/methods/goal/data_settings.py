@@ -32,6 +32,14 @@ class Features(Settings):
     embedding: str = "language_embedding"
     goal: str = "goal"
     achieved_goal: str = "observation/achieved_goal"
+    gripper: tuple[float, float] | None = None
+    """What the action's last entry reads when closed and when open, if not 0 and 1."""
+
+    @model_validator(mode="after")
+    def _gripper_moves(self) -> Self:
+        if self.gripper and self.gripper[0] == self.gripper[1]:
+            raise SettingError("gripper", "closed and open must differ, as in [150, 800]")
+        return self
 
 
 class Data(schema.Data):

@@ -15,6 +15,7 @@ from sparring.methods.goal.data_settings import FAILURE, Features
 from sparring.methods.goal.language import embed
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Shape, Signature, is_picture
+from sparring.reporting.events import warn
 
 
 class UnusableError(Exception):
@@ -28,7 +29,13 @@ class Mapped:
         self.dataset, self._recipe, self._signature = RldsDataset(folder), recipe, signature
         self.name = self.dataset.layout.name
         self._offered = self.dataset.step_features()
+        self.readings: np.ndarray | None = None
+        """The gripper in the newest record, before it is read as open or closed."""
         names, shapes = recipe.data.features.get(self.name, Features()), signature.shapes
+        self.gripper = names.gripper if recipe.actions.gripper else None
+        """The readings that become 0 and 1."""
+        if names.gripper and not self.gripper:
+            warn(f"data.features.{self.name}.gripper has no effect without actions.gripper.")
         stored = recipe.language and recipe.language.encoder == "stored"
         needed: dict[str, Shape | None] = {
             "action": (len(signature.choices),) if signature.choices else shapes["action"],
@@ -41,6 +48,8 @@ class Mapped:
             if recipe.goals.commanded and names.goal in self._offered
             else None,
         }
+        if recipe.goals.commanded and names.goal not in (*self._offered, Features().goal):
+            warn(f"data.features.{self.name}.goal has no effect: there is no '{names.goal}'.")
         if recipe.actions.motion == "state":
             needed["state"] = (recipe.data.state_size,)
         self._shapes = {role: shape for role, shape in needed.items() if shape is not None}
@@ -65,6 +74,8 @@ class Mapped:
             found["language"] = np.stack([embed(recipe.language, text or first) for text in texts])
         if split == FAILURE:  # A failure shows no way to the goal that it was given.
             found["goal"] = None
+        if recipe.actions.gripper:
+            self.readings = found["action"][:-1, -1]
         kept = {n: found[n] for n in self._signature.shapes if found.get(n) is not None}
         for frames, action in relabel(recipe.actions, found["action"], found.get("state")):
             yield {n: [kept[n][frame] for frame in frames] for n in kept} | {"action": action}
@@ -79,6 +90,9 @@ class Mapped:
         values = np.concatenate([part.reshape(len(part), -1) for part in parts], 1, dtype="f4")
         if not np.isfinite(values[:-1] if role == "action" else values).all():
             raise UnusableError(f"its {role} is not finite")
+        if role == "action" and self.gripper:
+            closed, opened = self.gripper
+            values[:, -1] = (values[:, -1] - closed) / (opened - closed)
         if role == "action" and (choices := self._signature.choices):
             values = self._signature.encode(values)
             if (values[:-1].sum(axis=1) < len(choices)).any():

@@ -18,6 +18,7 @@ from sparring.experience.chunks import ChunkWriter
 from sparring.experience.columns import ColumnChunk, Frames
 from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS, TRAIN, VAL
 from sparring.methods.goal.goals import usable
+from sparring.methods.goal.ranges import Ranges
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, data_signature
 from sparring.reporting.events import warn
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from sparring.methods.goal.layouts import Mapped
 
 _HELD_OUT = "held out"
+_BUILT_IN_ENTRY = "bridge"  # The recipe goal-bridge has it, whatever the data.
 _VERSION = 2  # raise it when files would turn into other chunks, and they are read again
 
 
@@ -49,6 +51,7 @@ class _Shard(_Part):
     ) -> None:
         # A stamp spares the download of hundreds of gigabytes that have been read before.
         origin = [file.stamp or file.fingerprint, count, kind, mapped.roles]
+        origin += [mapped.gripper] if mapped.gripper else []
         super().__init__(file.name, mapped.name, split, origin)
         self.file, self.mapped, self.count = file, mapped, count
 
@@ -94,6 +97,7 @@ class RldsReader(Reader):
         ]
         demonstrated = [(DEMONSTRATIONS, TRAIN), (DEMONSTRATIONS, VAL)] * bool(data.demonstrations)
         self._require_splits(sorted({*offered, *demonstrated}))
+        self._warn_of_unused_features({name for name, _ in offered})
         found: dict[str, list[SourceFile]] = {}
         for source, own in layouts.items():
             files = {file.name: file for file in listed[source]}
@@ -110,6 +114,7 @@ class RldsReader(Reader):
         found, writer = Ingested(), ChunkWriter(ColumnChunk, out)
         splits: Counter[str] = Counter()
         longest: Counter[str] = Counter()
+        ranges = Ranges()
         for part in files:
             assert isinstance(part, _Part)
             for episodes in self._records(part, found):
@@ -117,12 +122,14 @@ class RldsReader(Reader):
                 for episode in episodes:
                     writer.add(episode, dataset=part.dataset, split=part.split, held_out=held_out)
                     found.steps += len(episode["action"])
+                if isinstance(part, _Shard) and not self._signature.choices:
+                    ranges.add(part.dataset, episodes, part.mapped.readings)
                 found.usable[part.name] = found.usable.get(part.name, 0) + 1
                 key = _HELD_OUT if held_out else f"{part.dataset}:{part.split}"
                 splits[key] += 1
                 longest[key] = max(longest[key], len(episodes[0]["action"]))
         writer.close()
-        found.details = {"splits": dict(splits), "longest": dict(longest)}
+        found.details = {"splits": dict(splits), "longest": dict(longest), "ranges": ranges.found}
         return found
 
     def require_enough(self, summaries: Sequence[dict[str, Any]]) -> None:
@@ -145,6 +152,8 @@ class RldsReader(Reader):
                 f"data.validation={data.validation} holds out no usable episode, so there is "
                 "nothing to judge by. Name another split, or a larger share."
             )
+        for doubt in Ranges.of(summaries).doubts(self.recipe.actions):
+            warn(doubt)
         frames = min(max(own) for own in (trained, judged) if own)
         if not (self.recipe.language or usable(goals, np.array(frames))):
             raise InputError(
@@ -155,6 +164,13 @@ class RldsReader(Reader):
     def _uses(self, dataset: str, split: str) -> bool:
         data = self.recipe.data
         return data.validates(dataset, split) or data.entry(dataset, split) is not None
+
+    def _warn_of_unused_features(self, datasets: set[str]) -> None:
+        for name in sorted(self.recipe.data.features.keys() - datasets - {_BUILT_IN_ENTRY}):
+            warn(
+                f"data.features.{name} has no effect. An entry goes by the name in {INFO}, not by "
+                f"the folder's, and the data has: {', '.join(sorted(datasets)) or 'none'}."
+            )
 
     def _require_splits(self, offered: list[tuple[str, str]]) -> None:
         data, names = self.recipe.data, [":".join(pair) for pair in offered]
