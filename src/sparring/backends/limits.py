@@ -11,7 +11,9 @@ MOST_WORKFLOW_BYTES = 900_000  # Argo gives up at 1 MiB, and each retry adds to 
 
 
 def require_within_limits(recipe: Recipe) -> None:
-    if recipe.generations > MOST_GENERATIONS and recipe.cluster.pack != "run":
+    if recipe.rounds > MOST_GENERATIONS:
+        raise InputError(_too_large(recipe, MOST_GENERATIONS))
+    if recipe.generations > MOST_GENERATIONS and recipe.cluster.pack != "run" and not recipe.sweep:
         raise InputError(_too_many(recipe, f"Use at most {MOST_GENERATIONS}"))
     if (size := len(pack(recipe))) > MOST_RECIPE_BYTES:
         raise InputError(
@@ -41,10 +43,27 @@ def require_placeable(recipe: Recipe) -> None:
 
 def require_workflow_fits(recipe: Recipe, size: int) -> None:
     """`size` is that of the finished Workflow, as its back end estimates it."""
+    if size > MOST_WORKFLOW_BYTES and recipe.sweep:
+        raise InputError(_too_large(recipe, int(recipe.rounds * MOST_WORKFLOW_BYTES / size * 0.9)))
     if size > MOST_WORKFLOW_BYTES:
         most = recipe.generations * MOST_WORKFLOW_BYTES // size - 1
         fix = f"Use at most {most}" if most > 0 else "Use 1, and fewer collect.shards"
         raise InputError(_too_many(recipe, fix))
+
+
+def _too_large(recipe: Recipe, rounds: int) -> str:
+    sweep = recipe.sweep
+    assert sweep
+    waves = (rounds - 1) // len(sweep.rungs(recipe.generations))
+    fix = "Lower"
+    if sweep.strategy == "population" and rounds:
+        fix = f"Use at most generations={rounds}, and run it again for more; or lower"
+    elif sweep.strategy == "tpe" and waves > 0:
+        fix = f"Use at most sweep.trials={waves * sweep.wave}; or raise sweep.wave, or lower"
+    return (
+        f"This sweep has {recipe.rounds} rounds, and about {rounds} fit into one Argo Workflow "
+        f"of 1 MiB. {fix} sweep.parallel."
+    )
 
 
 def _too_many(recipe: Recipe, fix: str) -> str:

@@ -13,7 +13,7 @@ from sparring.backends import compiled_programs
 from sparring.backends.workflow import NOT_RETRIED, RESULT, RETRIED
 from sparring.errors import InputError, SparringError
 from sparring.loop import parameters
-from sparring.loop.graph import packed_offsets
+from sparring.loop.graph import packed_offsets, shards_of
 from sparring.loop.processes import StepProcesses
 from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.step import Task
@@ -73,13 +73,19 @@ def work(stage: str, store: str, run_id: str, offset: int, shard: int | None = N
     task = Task(stage, store, run_id, run.recipe, offset, shard)
     with _supervised(task) as supervisor:
         steps = [[task]]
+        if stage == "trials":
+            from sparring.loop.trials import train_round
+
+            train_round(supervisor, task, shards_of(run.recipe, stage))
+            return run
         if stage == "generations":
             # A retry repeats the last finished generation, whose stages find their work done.
             done = run.line.registry().latest - run.first - offset
             steps = task.unpacked(max(min(done, len(packed_offsets(run.recipe, offset)) - 1), 0))
         for tasks in steps:
             supervisor.run(tasks)
-        last = (tasks[0].stage, tasks[0].offset) == ("promote", run.recipe.generations - 1)
+        ends = ("promote", run.recipe.generations - 1), ("select", run.recipe.rounds - 1)
+        last = (tasks[0].stage, tasks[0].offset) in ends
         if last and run_id in reported(run.line):
             # The run was retried by hand, and Argo does not run an exit handler twice.
             _report(supervisor, Task("report", store, run_id, run.recipe))
@@ -149,7 +155,7 @@ def _supervised(task: Task) -> Iterator[Supervisor]:
         task.store, task.run_id, _Log(), began, accelerator.count * hosts if accelerator else 0
     )
     with (
-        _explained(task.stage == "generations"),
+        _explained(task.stage in ("generations", "trials")),
         tempfile.TemporaryDirectory(prefix="sparring-") as scratch,
     ):
         events_file = Path(os.environ.get(events.VARIABLE) or Path(scratch, "events.jsonl"))
@@ -211,6 +217,10 @@ class _Log:
             case "verdict":
                 scores = "".join(f"; {name} {value:.4g}" for name, value in event["scores"].items())
                 return f"verdict: {event['verdict']['reason']}{scores}"
+            case "trial":
+                from sparring.reporting.sweeps import trial_news
+
+                return trial_news(event)
             case "row":
                 row = event["row"]
                 state = "champion" if row["promoted"] else row.get("state", "rejected")

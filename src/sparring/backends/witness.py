@@ -76,7 +76,7 @@ class Witness:
         recipe = self._task.recipe
         last = Graph.of(recipe).steps[-1]
         own = [each for each in started if (each.stage, each.offset) == (last.stage, last.offset)]
-        if not own or last.stage == "promote" or own[0].phase == "Succeeded":
+        if not own or last.stage != "generations" or own[0].phase == "Succeeded":
             return bool(own)
         # A packed pod may be taken away after hours, and its successor not find a node.
         final = [title(recipe, stage, recipe.generations - 1) for stage in ("evaluate", "promote")]

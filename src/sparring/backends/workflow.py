@@ -26,7 +26,7 @@ RETRIED, NOT_RETRIED = "sparring: ", "sparring, not retried: "
 _FAILED = ("Failed", "Error")
 _MISCONFIGURED_SECONDS = 300
 _NUMBER = r"(?:-(\d+))?(?=[-.(]|$)"
-_STEP = re.compile(rf"\.({'|'.join(STAGES)}|watch|generations){_NUMBER}")
+_STEP = re.compile(rf"\.({'|'.join(STAGES)}|watch|generations|trials|select){_NUMBER}")
 _GENERATION = re.compile(rf"\.generation{_NUMBER}")
 _OWN_WORDS = re.compile(f"(?:{RETRIED}|{NOT_RETRIED})(.*)", re.DOTALL)
 _STOPPED_WITH_THE_RUN = re.compile("workflow shutdown with strategy|Step exceeded its deadline")

@@ -18,6 +18,7 @@ from sparring.cli import (
     report,
     running,
     status,
+    sweeps,
 )
 from sparring.errors import SparringError
 from sparring.gc_tuning import collect_less_often
@@ -33,6 +34,7 @@ for module in (
     projects,
     recipes,
     running,
+    sweeps,
     status,
     data,
     playing,

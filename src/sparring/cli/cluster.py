@@ -17,6 +17,7 @@ from sparring.cli.common import (
     SmokeOption,
     StoreOption,
     emit,
+    write_file,
 )
 from sparring.cli.table import Table
 from sparring.errors import InputError, SparringError
@@ -67,13 +68,10 @@ def compile_recipe(
     recipe, uri = _load(source, overrides, profile, store, smoke, backend=backend)
     if output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the recipe itself. Name another file with -o.")
-    spec = backend_of(recipe.cluster).compile(_with_stored_code(recipe, uri), uri).encode()
-    try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_bytes(spec)
-    except OSError as error:
-        raise InputError(f"Cannot write {output}: {error.strerror}. Choose another -o.") from error
-    emit(as_json, {"file": str(output), "bytes": len(spec)}, lambda c: c.print(f"wrote {output}"))
+    spec = backend_of(recipe.cluster).compile(_with_stored_code(recipe, uri), uri)
+    write_file(output, spec)
+    written = {"file": str(output), "bytes": len(spec.encode())}
+    emit(as_json, written, lambda console: console.print(f"wrote {output}"))
 
 
 @commands.command()
@@ -93,6 +91,7 @@ def submit(
 ) -> None:
     """Start one run of a recipe on a cluster."""
     from sparring.backends.follow import follow
+    from sparring.reporting.sweeps import verdict
 
     recipe, uri = _load(
         source, overrides, profile, store, smoke, backend=backend, namespace=namespace
@@ -117,6 +116,9 @@ def submit(
             print("\n".join([table.header(), *map(table.line, rows)]))
         if "champion" in outcome:
             console.print(f"champion: {outcome['line']}@{outcome['champion']}", style="bold")
+        if "best" in outcome:
+            console.print(verdict(outcome["best"]), soft_wrap=True)
+        if "report" in outcome:
             console.print(f"report: {outcome['report']}", soft_wrap=True)
         console.print(f"The run has ended: {outcome['state']}.")
 

@@ -4,10 +4,12 @@ import glob
 import json
 import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sparring.errors import InputError
 from sparring.reporting.units import harmless
 
 if TYPE_CHECKING:
@@ -25,7 +27,7 @@ def _complete_recipe(incomplete: str) -> list[str]:
     return [*builtin_recipes(), *sorted(name for name in found if name.endswith((".yaml", ".yml")))]
 
 
-def _complete_line(context: typer.Context) -> list[str]:
+def complete_line(context: typer.Context) -> list[str]:
     """Only from a folder: a key press contacts nothing."""
     from sparring.store.objects.uris import is_bucket
     from sparring.store.store import choose_store
@@ -48,7 +50,7 @@ OverridesArgument = Annotated[
 LineArgument = Annotated[
     str,
     typer.Argument(
-        metavar="LINE", help="A recipe's name in the store.", autocompletion=_complete_line
+        metavar="LINE", help="A recipe's name in the store.", autocompletion=complete_line
     ),
 ]
 ReferenceArgument = Annotated[
@@ -56,7 +58,7 @@ ReferenceArgument = Annotated[
     typer.Argument(
         metavar="REFERENCE",
         help="LINE, LINE@champion, LINE@latest or LINE@7.",
-        autocompletion=_complete_line,
+        autocompletion=complete_line,
     ),
 ]
 StoreOption = Annotated[
@@ -81,6 +83,14 @@ def open_store(option: str | None) -> "Store":
     from sparring.store.store import Store, choose_store
 
     return Store.open(choose_store(option))
+
+
+def write_file(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Give -o another file.") from error
 
 
 def console(*, stderr: bool = False) -> "Console":

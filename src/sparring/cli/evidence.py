@@ -8,7 +8,7 @@ from sparring.cli.common import JsonOption, ReferenceArgument, StoreOption, emit
 from sparring.cli.playing import keep_compiled_programs
 from sparring.errors import SparringError
 from sparring.reporting import events
-from sparring.reporting.units import number
+from sparring.reporting.units import number, span
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -62,9 +62,6 @@ def reproduce(
 
 def _show_ranking(console: "Console", result: dict[str, Any]) -> None:
     from rich.table import Table
-
-    def span(interval: tuple[float, float] | None) -> str:
-        return "" if interval is None else " to ".join(map(number, interval))
 
     first = result["ranking"][0]["reference"]
     behind = {each["second"]: each for each in result["differences"] if each["first"] == first}

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_store
-from sparring.errors import InputError
+from sparring.cli.common import JsonOption, StoreOption, complete_line, emit, open_store, write_file
 
 commands = typer.Typer()
 
@@ -17,21 +16,29 @@ OutputOption = Annotated[
 
 @commands.command()
 def report(
-    line: LineArgument,
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="LINE...", help="Or a sweep's name.", autocompletion=complete_line),
+    ],
     output: OutputOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write a line's progress, games and history as one self-contained HTML page."""
+    """Write one self-contained HTML page of a line, of several, or of a sweep."""
     from sparring.reporting.page.render import render_report
+    from sparring.reporting.page.several import render_lines, render_sweep
     from sparring.store.line import Line
+    from sparring.store.sweeps import SweepRecords
 
-    page = render_report(Line(open_store(store), line))
-    path = (output or Path(f"{line}.html")).absolute()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Give -o another file.") from error
-    result = {"line": line, "report": str(path)}
+    opened = open_store(store)
+    first, *others = (Line(opened, name) for name in dict.fromkeys(names))
+    if others:
+        page = render_lines([first, *others])
+    elif record := SweepRecords(opened, first.name).newest():
+        page = render_sweep(opened, record)
+    else:
+        page = render_report(first)
+    path = (output or Path(f"{first.name}{'-and-others' * bool(others)}.html")).absolute()
+    write_file(path, page)
+    result = {"line": first.name, "report": str(path)}
     emit(as_json, result, lambda console: console.print(f"report: {path}", soft_wrap=True))

@@ -1,6 +1,7 @@
 """Running here: run, step, bench, abandon."""
 
 import os
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -18,6 +19,7 @@ from sparring.cli.common import (
     open_store,
 )
 from sparring.cli.status import print_standing
+from sparring.cli.sweeps import print_sweep, tell_of_trials
 from sparring.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,7 +28,16 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 Kind = Literal[
-    "ingest", "watch", "collect", "train", "evaluate", "promote", "generations", "report"
+    "ingest",
+    "watch",
+    "collect",
+    "train",
+    "evaluate",
+    "promote",
+    "generations",
+    "trials",
+    "select",
+    "report",
 ]
 
 
@@ -55,11 +66,14 @@ def run(
         from sparring.backends.local.runner import run_recipe
         from sparring.cli.live import LiveRun
 
-        with LiveRun(console(stderr=as_json)) as live:
-            result = run_recipe(recipe, store, live, backend, space)
+        if recipe.sweep:
+            result = run_recipe(recipe, store, tell_of_trials, backend, space)
+        else:
+            with LiveRun(console(stderr=as_json)) as live:
+                result = run_recipe(recipe, store, live, backend, space)
 
     def show(console: "Console") -> None:
-        print_standing(console, result)
+        (print_sweep if recipe.sweep else print_standing)(console, result)
         console.print(f"report: {result['report']}", soft_wrap=True)
 
     emit(as_json, result, show)
@@ -68,7 +82,7 @@ def run(
 @commands.command("import")
 def import_checkpoint(
     source: RecipeArgument,
-    path: Annotated[Path, typer.Argument(metavar="PATH", help="The checkpoint: a folder or file.")],
+    path: Annotated[Path, typer.Argument(metavar="PATH", help="A folder, a file, or LINE@7.")],
     overrides: OverridesArgument = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -79,10 +93,13 @@ def import_checkpoint(
     from sparring.recipe.loading import load_recipe
 
     recipe = load_recipe(source, [*(overrides or ()), "generations=1"])
-    if not os.path.exists(path := path.expanduser()):  # noqa: PTH110 (it never raises)
+    exists = os.path.exists(path := path.expanduser())  # noqa: PTH110 (it never raises)
+    if recipe.sweep:
+        raise InputError(f"{source} is a sweep. Name the recipe of the line that is to judge it.")
+    if not (exists or re.fullmatch(r"[^/@]+@\w+", str(path))):
         raise InputError(f"There is no folder or file {path}. Check the path.")
     with LiveRun(console(stderr=as_json)) as live:
-        result = run_recipe(recipe, store, live, offered=str(path.absolute()))
+        result = run_recipe(recipe, store, live, offered=str(path.absolute() if exists else path))
     emit(as_json, result, lambda console: print_standing(console, result))
 
 
@@ -106,7 +123,7 @@ def step(
     from sparring.recipe.loading import load_recipe
 
     if stage not in ("ingest", "watch", "report"):
-        pod.work(stage, store, run_id, offset, shard if stage == "collect" else None)
+        pod.work(stage, store, run_id, offset, shard if stage in ("collect", "trials") else None)
         return
     if recipe is None:
         raise InputError(f"The step {stage} needs --recipe.")

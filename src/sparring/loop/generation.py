@@ -20,7 +20,7 @@ from sparring.store.upkeep.gone import pruned_ids
 if TYPE_CHECKING:
     from sparring.experience.base import Experience
 
-_ABOUT_THE_RUN = ("generations", "store", "start_from")
+_ABOUT_THE_RUN = ("name", "generations", "store", "start_from")
 
 
 class Generation:
@@ -85,7 +85,7 @@ def open_generation(run: Run, offset: int) -> Generation:
     if finished := line.find(number, "promote"):
         require_own(finished, run.id)
     elif not line.find(number, "plan"):
-        write_plan(line, number, run, _next_plan(run, number))
+        write_plan(line, number, run, next_plan(run, number))
     return Generation(line, number, run.id)
 
 
@@ -110,18 +110,20 @@ def recipe_changes(stored: Manifest, recipe: Recipe) -> dict[str, list[Any]]:
     return {key: change for key, change in changed.items() if key not in _ABOUT_THE_RUN}
 
 
-def _next_plan(run: Run, number: int) -> Plan:
+def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:
+    """`parent` is another line's checkpoint, which takes the place of this one's head."""
     line, recipe = run.line, run.recipe
     registry = line.registry()
-    parent = line.manifest(registry.head, "plan")
-    collector = registry.champion if recipe.collect.player == "champion" else registry.head
-    ancestry = [*parent.summary["replay"], number]
+    head = line.manifest(registry.head, "plan")
+    by_champion = recipe.collect.player == "champion"
+    collector = parent or line.id(registry.champion if by_champion else registry.head, "train")
+    ancestry = [*head.summary["replay"], number]
     return Plan(
-        parent=line.id(registry.head, "train"),
+        parent=parent or line.id(registry.head, "train"),
         champion=registry.champion,
-        collector=line.id(collector, "train") if recipe.collects else None,
+        collector=collector if recipe.collects else None,
         datasets=run.datasets,
         replay=ancestry[-recipe.replay_window :] if recipe.replay_window else [],
         rollbacks=registry.rollbacks(),
-        changed=recipe_changes(parent, recipe),
+        changed=recipe_changes(line.store.manifest(parent) if parent else head, recipe),
     )

@@ -7,9 +7,12 @@ from sparring.recipe.cluster import Stage
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
 
-Kind = Stage | Literal["watch", "generations"]
+Kind = Stage | Literal["watch", "generations", "trials", "select"]
 """Beside the six stages, a cluster's run has a step that watches for pods that cannot start, and
-perhaps packed steps, each of which does every stage of one generation or more."""
+perhaps packed steps, each of which does every stage of one generation or more. A sweep has rounds
+instead, in which trials are trained and the next are selected."""
+
+_SWEEP_PODS = 4
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ class Graph:
         steps: list[Step] = []
 
         def add(stage: Kind, offset: int | None = None, **inputs: tuple[str, str]) -> str:
-            shards = recipe.collect.shards if stage == "collect" else 1
+            shards = shards_of(recipe, stage)
             pod = recipe.cluster.step(stage, recipe.train.hosts)
             steps.append(Step(stage, pod, offset, shards, inputs))
             return steps[-1].name
@@ -63,6 +66,11 @@ class Graph:
             steps.append(
                 Step("watch", replace(report.pod, **small, retries=10, timeout_seconds=None))
             )
+        for offset in range(recipe.rounds):
+            results = (add("trials", offset, plan=(before, "plan")), "results")
+            before = add("select", offset, results=results)
+        if recipe.sweep:
+            return cls(steps, report)
         for offset in range(1 if recipe.cluster.pack == "run" else recipe.generations):
             head, champion = (before, "head"), (before, "champion")
             read = {"data": ("ingest", "data")} if recipe.ingests else {}
@@ -76,6 +84,12 @@ class Graph:
             verdict = (add("evaluate", offset, challenger=challenger, champion=champion), "verdict")
             before = add("promote", offset, challenger=challenger, verdict=verdict)
         return cls(steps, report)
+
+
+def shards_of(recipe: Recipe, stage: str) -> int:
+    if stage == "trials" and (sweep := recipe.sweep):
+        return min(sweep.parallel or _SWEEP_PODS, len(sweep.waves[0]) * sweep.seeds)
+    return recipe.collect.shards if stage == "collect" else 1
 
 
 def packed_offsets(recipe: Recipe, offset: int) -> range:
@@ -93,6 +107,6 @@ def title(recipe: Recipe, stage: str, offset: int | None, shard: int | None = No
     """A step as people see it: `ingest`, `train 1 of 3`, `collect 1 of 3, shard 0`."""
     if stage == "generations":
         stage, offset = (stage, None) if recipe.cluster.pack == "run" else ("generation", offset)
-    place = "" if offset is None else f" {offset + 1} of {recipe.generations}"
-    several = stage == "collect" and shard is not None and recipe.collect.shards > 1
+    place = "" if offset is None else f" {offset + 1} of {recipe.rounds or recipe.generations}"
+    several = shard is not None and shards_of(recipe, stage) > 1
     return f"{stage}{place}{f', shard {shard}' * several}"

@@ -14,6 +14,7 @@ from sparring.store.outcomes import (
     open_runs,
     outcome_summary,
 )
+from sparring.store.sweeps import SweepRecords
 
 _CAUSES_SHOWN = 3
 
@@ -29,18 +30,21 @@ class Testimony:
 
 
 def has_succeeded(line: Line, run_id: str) -> bool:
-    if (last := _last_generation(line, run_id)) is None:
+    record = line.store.load_sound(key := RunRecord.key(run_id), RunRecord)
+    if record and record.recipe.get("sweep"):
+        newest = SweepRecords(line.store, line.name).newest()
+        return bool(newest and newest.best and newest.number > record.first)
+    damaged = key in line.store.passed_over
+    last = record.last if record else _last_decided(line, run_id) if damaged else None
+    if last is None:
         return False
     decided, trained = (line.store.find_sound(line.id(last, s)) for s in ("promote", "train"))
     abandoned = trained and "abandoned" in trained.summary
     return bool(decided and decided.run_id == run_id and not abandoned)
 
 
-def _last_generation(line: Line, run_id: str) -> int | None:
-    """The last that the run was to finish. If its record is damaged, its decisions tell."""
-    with line.store.passing_over():
-        record = RunRecord.find(line.store, run_id)
-        return record.last if record else None
+def _last_decided(line: Line, run_id: str) -> int | None:
+    """The last generation of a run whose record is damaged, if its decisions tell."""
     with line.store.passing_over():
         latest = registry.latest if (registry := line.find_registry()) else 0
         first = latest + 1 - line.manifest(latest, "plan").recipe["generations"]

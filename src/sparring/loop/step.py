@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from sparring import pulse
-from sparring.errors import ConflictError, InputError, SparringError
+from sparring.errors import ConflictError, InputError, SparringError, StoreError, TerminatedError
 from sparring.gc_tuning import collect_less_often
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.graph import packed_offsets, stages, title
@@ -83,6 +83,11 @@ def perform(task: Task) -> None:
         return
     assert task.offset is not None
     run = Run.load(task.store, task.run_id)
+    if task.stage == "select":
+        from sparring.loop.sweep.select import select
+
+        select(run, task.offset)
+        return
     try:
         _work_on(task, run, open_generation(run, task.offset))
     except DamagedError as error:
@@ -131,10 +136,14 @@ def _work_on(task: Task, run: Run, work: Generation) -> None:
 
 
 def failure_fields(error: BaseException) -> dict[str, Any]:
-    """The fields of a `failure` event. `final` says that another try would end the same way."""
+    """The fields of a `failure` event.
+
+    `final` says that another try would end the same way; `outside`, that the recipe is blameless.
+    """
     if isinstance(error, SparringError):
         final = isinstance(error, InputError | ConflictError | AbandonedError)
-        return {"cause": str(error), "code": error.exit_code, "final": final}
+        outside = isinstance(error, StoreError | ConflictError | TerminatedError)
+        return {"cause": str(error), "code": error.exit_code, "final": final, "outside": outside}
     cause = f"{type(error).__name__}: {error}"
     if isinstance(error, SystemExit):
         cause = f"its code called sys.exit({error.code!r})."
@@ -142,7 +151,10 @@ def failure_fields(error: BaseException) -> dict[str, Any]:
 
 
 def _ingest(task: Task) -> None:
-    from sparring.loop.stages.ingest import begin
+    if task.recipe.sweep:
+        from sparring.loop.sweep.select import begin
+    else:
+        from sparring.loop.stages.ingest import begin
 
     if on_cluster():  # A cloned run's overrides have not been through the compiler.
         require_batch_fits_cluster(task.recipe)

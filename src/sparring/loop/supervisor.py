@@ -8,9 +8,11 @@ import re
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -29,6 +31,8 @@ from sparring.store.outcomes import HEARTBEAT_SECONDS, Activity, record_failure,
 from sparring.store.store import Store
 
 T = TypeVar("T")
+Chain = Generator[Task, None, None]
+"""Yields its next task when the one before has ended."""
 
 _POLL_SECONDS = 0.01
 _HUNG_GRACE_SECONDS = 5
@@ -41,7 +45,7 @@ class StepError(SparringError):
         super().__init__(f"{failure['step']}: {failure['cause']}")
         self.step, self.generation = failure["step"], failure["generation"]
         self.cause, self.exit_code, self.final = failure["cause"], failure["code"], failure["final"]
-        self.hung = "stack" in failure
+        self.hung, self.outside = "stack" in failure, failure.get("outside", False)
 
 
 @dataclass
@@ -51,6 +55,8 @@ class _Child:
     """JAX fixes a process's number of CPU devices at its first computation."""
     pulse_file: Path
     task: Task | None = None
+    chain: Chain | None = None
+    beat: float = 0
     watchdog: Watchdog | None = None
     generation: int | None = None
     oom_kills: int = 0
@@ -97,25 +103,56 @@ class Supervisor:
         self._shareable = False
         """Whether steps compute on the CPU. Two processes would fight over an accelerator."""
         self._progress: tuple[int, int] | None = None
-        self._beat = 0.0
 
     def run(self, tasks: Sequence[Task]) -> None:
         """Runs the shards of one step, side by side if cores are free. Raises `StepError`."""
-        generation, devices = self.check(tasks[0], lambda: _setting(tasks[0]))
-        width = max(core_count() // devices, 1) if self._shareable else 1
-        for child in [each for each in self._children if each.devices != devices]:
-            self._dismiss(child, GRACE_SECONDS)
-        waiting, failed = list(tasks), list[SparringError]()
-        while (busy := [child for child in self._children if child.task]) or waiting:
+
+        def only(task: Task) -> Chain:
+            yield task
+
+        self.interleave([only(task) for task in tasks])
+
+    def interleave(self, chains: Iterable[Chain], most: int | None = None) -> None:
+        """Runs each chain's tasks in turn, and up to `most` chains side by side.
+
+        A task's failure is raised in its chain. If it comes out again, no more tasks are started.
+        """
+        waiting, failed = deque[tuple[Chain, Task]](), list[SparringError]()
+        unbegun = deque(chains)
+
+        def advance(chain: Chain, error: SparringError | None = None) -> None:
+            try:
+                task = chain.throw(error) if error else next(chain)
+                waiting.append((chain, task))
+            except StopIteration:
+                pass
+            except SparringError as escaped:
+                failed.append(escaped)
+
+        while (busy := [child for child in self._children if child.task]) or waiting or unbegun:
+            free = len(busy) < min(most or len(busy) + 1, self._width(busy))
             if waiting and (failed or self.stopping):
-                waiting.clear()
-                failed.append(TerminatedError(f"The run was stopped before {tasks[0].title}."))
-            elif waiting and len(busy) < width:
-                self._start(waiting.pop(0), generation, devices)
+                chain, task = waiting.popleft()
+                advance(chain, TerminatedError(f"The run was stopped before {task.title}."))
+            elif unbegun and failed:
+                unbegun.clear()
+            elif waiting and free:
+                chain, task = waiting.popleft()
+                try:
+                    self._start(chain, task)
+                except StepError as error:
+                    advance(chain, error)
+            elif unbegun and free:
+                advance(unbegun.popleft())
             else:
-                failed += self._poll(busy)
+                for chain, failure in self._poll(busy):
+                    advance(chain, failure)
         if failed:
             raise failed[0]
+
+    def _width(self, busy: list[_Child]) -> int:
+        devices = max((child.devices for child in busy), default=1)
+        return max(core_count() // devices, 1) if self._shareable else 1
 
     def run_here(self, task: Task, work: Callable[[], T]) -> T:
         """A step that runs none of the user's code."""
@@ -150,7 +187,10 @@ class Supervisor:
             self._dismiss(child, 0 if child.task else GRACE_SECONDS)
         self._relay()
 
-    def _start(self, task: Task, generation: int | None, devices: int) -> None:
+    def _start(self, chain: Chain, task: Task) -> None:
+        generation, devices = self.check(task, partial(_setting, task))
+        for unfit in [each for each in self._children if each.devices != devices and not each.task]:
+            self._dismiss(unfit, GRACE_SECONDS)
         child = next((each for each in self._children if not each.task), None)
         if child is None:
             process = self._processes.take()
@@ -159,28 +199,31 @@ class Supervisor:
         child.watchdog = Watchdog(child.process.pid, child.pulse_file)
         child.task, child.generation, child.oom_kills = task, generation, _oom_kills()
         events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
-        self._progress = None
-        self._heartbeat(task)
+        child.chain, self._progress = chain, None
+        self._heartbeat(child)
         child.send(task.dumps())
 
-    def _poll(self, busy: list[_Child]) -> list[SparringError]:
+    def _poll(self, busy: list[_Child]) -> list[tuple[Chain, StepError | None]]:
+        """The chains whose tasks have ended, and how."""
         time.sleep(_POLL_SECONDS)
         # In this order, or a child's last answer could be missed.
         codes = [child.process.poll() for child in busy]
         answers = self._relay()
-        failed: list[SparringError] = []
+        ended: list[tuple[Chain, StepError | None]] = []
         for child, code in zip(busy, codes, strict=True):
             task, answer = child.task, answers.get(child.process.pid)
             assert task
             assert child.watchdog
+            assert child.chain
             limit = task.recipe.watchdog.seconds
             if answer and "failure" not in answer:
                 child.task = None
                 events.emit("end", step=task.label, generation=child.generation)
+                ended.append((child.chain, None))
             elif answer or code is not None:
                 failure = answer["failure"] if answer else self._post_mortem(child, code or 0)
                 self._dismiss(child, 5)
-                failed.append(self._fail(task, child.generation, failure))
+                ended.append((child.chain, self._fail(task, child.generation, failure)))
             elif time.monotonic() > self._kill_at:
                 with killing_descendants(child.process.pid):
                     child.process.kill()
@@ -191,10 +234,11 @@ class Supervisor:
                     self._dismiss(child, min(limit, _HUNG_GRACE_SECONDS))
                 self._processes.log(stack)
                 failure = {"cause": hang_cause(limit, stack), "code": 1, "final": False}
-                failed.append(self._fail(task, child.generation, failure | {"stack": stack}))
-            elif time.monotonic() - self._beat > HEARTBEAT_SECONDS:
-                self._heartbeat(task)
-        return failed
+                error = self._fail(task, child.generation, failure | {"stack": stack})
+                ended.append((child.chain, error))
+            elif time.monotonic() - child.beat > HEARTBEAT_SECONDS:
+                self._heartbeat(child)
+        return ended
 
     def _relay(self) -> dict[int, events.Event]:
         """Passes new events on, and returns the children's answers by their process ids."""
@@ -210,8 +254,9 @@ class Supervisor:
             self._listen(event)
         return answers
 
-    def _heartbeat(self, task: Task) -> None:
-        self._beat = time.monotonic()
+    def _heartbeat(self, child: _Child) -> None:
+        task, child.beat = child.task, time.monotonic()
+        assert task
         try:
             activity = Activity.now(task.run_id, task.title, progress=self._progress)
             write_activity(line_of(task), activity)
@@ -221,8 +266,8 @@ class Supervisor:
     def _post_mortem(self, child: _Child, code: int) -> dict[str, Any]:
         assert child.task
         if self.stopping:
-            cause = "it was told to stop."
-        elif code == -signal.SIGKILL and _oom_kills() > child.oom_kills:
+            return failure_fields(TerminatedError("it was told to stop."))
+        if code == -signal.SIGKILL and _oom_kills() > child.oom_kills:
             cause = out_of_memory(
                 child.task.recipe.cluster.placed_as(child.task.stage) if on_cluster() else None
             )

@@ -20,6 +20,7 @@ from sparring.recipe.sections.operations import (
     Wandb,
     Watchdog,
 )
+from sparring.recipe.sections.sweep import LONGEST_NAME, Sweep
 from sparring.recipe.sections.training import Train
 
 LINE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}"
@@ -83,6 +84,25 @@ class Recipe(Settings):
     trackers: dict[str, dict[str, Any]] = {}
     """Your own trackers, by entry point, each with its settings."""
     cluster: Cluster = Cluster()
+    sweep: Sweep | None = None
+    """Makes this a [sweep](sweeps.md) of many lines."""
+
+    @model_validator(mode="after")
+    def _can_be_swept(self) -> Self:
+        if not self.sweep:
+            return self
+        if len(self.name) > LONGEST_NAME:
+            raise SettingError("name", f"a sweep's has at most {LONGEST_NAME} characters")
+        if self.train.hosts > 1:
+            raise SettingError("train.hosts", "a sweep's trial trains on one host. Set it to 1")
+        if self.evaluate.referee == "match" and not self.evaluate.opponents:
+            raise SettingError("evaluate.opponents", "name one, against which a sweep scores all")
+        return self
+
+    @property
+    def rounds(self) -> int:
+        """Of a sweep."""
+        return self.sweep.rounds(self.generations) if self.sweep else 0
 
     @model_validator(mode="after")
     def _has_state_to_transform(self) -> Self:

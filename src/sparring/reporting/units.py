@@ -1,12 +1,17 @@
 """Numbers and text as a person reads them."""
 
 import re
+from collections.abc import Iterable
 
 
 def number(value: float) -> str:
     """About three significant digits, without an exponent where a person would write none."""
     text = f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value + 0.0:.3g}"
     return text.replace("-", "−")
+
+
+def span(interval: Iterable[float] | None) -> str:
+    return " to ".join(map(number, interval or ()))
 
 
 def percent(value: float) -> str:

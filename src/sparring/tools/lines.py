@@ -6,6 +6,7 @@ from typing import Any
 from sparring.errors import CorruptError, InputError
 from sparring.store.line import Line
 from sparring.store.store import Store
+from sparring.store.sweeps import SWEEPS
 
 _PARALLEL_READS = 16
 _FIELDS = ("name", "method", "champion", "latest", "trained", "problem")
@@ -13,7 +14,9 @@ _FIELDS = ("name", "method", "champion", "latest", "trained", "problem")
 
 def list_lines(store: Store) -> list[dict[str, Any]]:
     with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-        return list(pool.map(lambda name: _describe(store, name), store.line_names()))
+        sweeps = set(store.objects.folders(SWEEPS))  # Their runs are recorded as a line's are.
+        names = [name for name in store.line_names() if name not in sweeps]
+        return list(pool.map(lambda name: _describe(store, name), names))
 
 
 def _describe(store: Store, name: str) -> dict[str, Any]:

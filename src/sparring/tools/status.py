@@ -3,9 +3,20 @@
 from typing import Any
 
 from sparring.arena.stall import rejections_in_a_row
+from sparring.errors import InputError
 from sparring.loop.outcome import last_run
 from sparring.store.generations import read_rows
 from sparring.store.line import Line
+from sparring.store.store import Store
+from sparring.store.sweeps import SweepRecords
+
+
+def sweep_status(store: Store, name: str) -> dict[str, Any]:
+    from sparring.reporting.sweeps import results
+
+    if not (record := SweepRecords(store, name).newest()):
+        raise InputError(f"There is no sweep '{name}' in the store {store.uri}. Check --store.")
+    return results(record) | {"store": store.uri, "last_run": last_run(Line(store, name))}
 
 
 def line_status(line: Line) -> dict[str, Any]:

@@ -118,7 +118,8 @@ def _inputs(step: Step) -> dict[str, str]:
     """What tells a step from the others of its stage, which share its template."""
     if step.offset is None:
         return {}
-    return {"offset": str(step.offset)} | ({"shard": "{{item}}"} if step.stage == "collect" else {})
+    sharded = step.stage in ("collect", "trials")
+    return {"offset": str(step.offset)} | ({"shard": "{{item}}"} if sharded else {})
 
 
 def _template(step: Step, recipe: Recipe) -> Object:

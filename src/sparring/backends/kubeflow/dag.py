@@ -15,6 +15,7 @@ from sparring.backends.kubeflow.components import (
     ingest,
     promote,
     report,
+    sweep,
     train,
     watch,
 )
@@ -39,6 +40,7 @@ _COMPONENTS = {
     "generations": generations.generations,
     "report": report.report,
 }
+_SWEEP_COMPONENTS = {"ingest": sweep.ingest, "trials": sweep.trials, "select": sweep.select}
 # A failed run's Workflow must last until the next night, which reads its cause. KFP keeps it 1 h.
 _KEEP_FAILED_SECONDS = 2 * 24 * 3600
 # KFP's executor would log each step's whole input as JSON, and warn of each artifact's preview.
@@ -133,7 +135,8 @@ class _Builder:
         self.outputs: dict[tuple[str, str], Any] = {}
 
     def add_run(self, graph: Graph, inner: dict[int | None, tuple[Any, Sources]]) -> None:
-        with dsl.ExitHandler(self._task(graph.exit), name="ingest and generations"):
+        name = f"ingest and {'trials' if self._recipe.sweep else 'generations'}"
+        with dsl.ExitHandler(self._task(graph.exit), name=name):
             # KFP has no loop that carries state, so the graph has its generations unrolled.
             for step in graph.steps:
                 if step.offset not in inner:
@@ -144,23 +147,23 @@ class _Builder:
                     self._made(step, self._named(task, "generation", step).outputs)
 
     def add(self, step: Step) -> None:
-        if step.stage != "collect":
+        if step.stage not in ("collect", "trials"):
             self._made(step, self._task(step).outputs)
         elif step.shards == 1:  # A loop would cost two more pods.
             self._made(step, self._task(step, shard=0).outputs)
         else:
             name = title(self._recipe, step.stage, step.offset)
             with dsl.ParallelFor(list(range(step.shards)), name=name) as shard:
-                task = self._task(step, shard=shard).set_display_name("collect shard")
-            self._made(step, {"episodes": dsl.Collected(task.outputs["episodes"])})
+                task = self._task(step, shard=shard).set_display_name(f"{step.stage} shard")
+            self._made(step, {name: dsl.Collected(made) for name, made in task.outputs.items()})
 
     def _task(self, step: Step, **more: Any) -> dsl.PipelineTask:
         given = self._request if step.offset is None else {"offset": step.offset}
         edges = self._edges(step.inputs)
-        if "episodes" in edges and self._recipe.collect.shards > 1:
-            edges["shards"] = edges.pop("episodes")
+        edges = {"shards" if isinstance(e, dsl.Collected) else n: e for n, e in edges.items()}
         where = {"store": self._store, "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
-        task = _COMPONENTS[step.stage](**where, **given, **edges, **more)
+        components = _COMPONENTS | (_SWEEP_COMPONENTS if self._recipe.sweep else {})
+        task = components[step.stage](**where, **given, **edges, **more)
         task.container_spec.command[-1] = _QUIET + task.container_spec.command[-1]
         if not self._local:
             place(task, step, self._recipe)

@@ -18,6 +18,7 @@ from sparring.loop.run import Run
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store, choose_store, manifest_key
+from sparring.store.sweeps import SweepRecords
 
 
 class Artifact(Protocol):
@@ -107,6 +108,24 @@ def generations(
 
 
 @_without_traceback()
+def begin_sweep(
+    packed: str, store: str, seed: int, overrides: str, run_id: str, plan: Artifact
+) -> None:
+    _describe_round(plan, pod.ingest(packed, choose_store(store), seed, overrides, run_id))
+
+
+@_without_traceback()
+def trials(store: str, run_id: str, offset: int, shard: int, results: Artifact) -> None:
+    run = pod.work("trials", choose_store(store), run_id, offset, shard)
+    _write(results, f"{run.recipe.name} round {run.first + offset}, shard {shard}", {})
+
+
+@_without_traceback()
+def select(store: str, run_id: str, offset: int, plan: Artifact) -> None:
+    _describe_round(plan, pod.work("select", choose_store(store), run_id, offset))
+
+
+@_without_traceback()
 def report(
     packed: str,
     store: str,
@@ -163,6 +182,15 @@ def _describe_verdict(artifact: Artifact, line: Line, generation: int) -> None:
     }
     scores = {f"score_{name}": value for name, value in summary["scores"].items()}
     _write(artifact, f"{line.name}@{generation} verdict", flat | scores)
+
+
+def _describe_round(artifact: Artifact, run: Run) -> None:
+    newest = SweepRecords(run.line.store, run.recipe.name).newest()
+    assert newest
+    trials = [trial.model_dump() for trial in newest.trials]
+    _write(
+        artifact, f"{run.recipe.name} round {newest.number}", {"lines": len(trials)}, trials=trials
+    )
 
 
 def _describe_line(line: Line, head: Artifact, champion: Artifact) -> None:

@@ -22,7 +22,7 @@ from sparring.retry import retrying
 from sparring.store.line import Line
 from sparring.store.outcomes import open_runs
 from sparring.store.store import Store, choose_store
-from sparring.tools.status import line_status
+from sparring.tools.status import line_status, sweep_status
 
 MOST_GENERATIONS = 10_000
 
@@ -63,7 +63,10 @@ def run_recipe(
                 news = _run(supervisor, report)
     except (StepError, TerminatedError) as error:
         raise _explain(error, space.folder / "steps.log") from error
-    return line_status(Line(store, recipe.name)) | {key: news[key] for key in ("run_id", "report")}
+    found = (
+        sweep_status(store, recipe.name) if recipe.sweep else line_status(Line(store, recipe.name))
+    )
+    return found | {key: news[key] for key in ("run_id", "report")}
 
 
 def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
@@ -86,6 +89,11 @@ def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
     try:
         for step in Graph.of(recipe, local=True).steps:
             task = replace(report, stage=step.stage, offset=step.offset)
+            if step.stage == "trials":
+                from sparring.loop.trials import train_round
+
+                train_round(supervisor, task)
+                continue
             shards = range(step.shards) if step.stage == "collect" else [None]
             own = [[replace(task, shard=shard) for shard in shards]]
             for tasks in task.unpacked() if step.stage == "generations" else own:
@@ -106,7 +114,7 @@ def _explain(error: StepError | TerminatedError, log_file: Path) -> SparringErro
     if isinstance(error, TerminatedError):
         return TerminatedError(f"The run was stopped. Run it again to go on from there.{log}")
     kind = InputError if error.exit_code == InputError.exit_code else SparringError
-    if error.generation is None:
+    if error.generation is None or error.step == "select":
         return kind(f"The step '{error.step}' failed: {error.cause}{log}")
     log += "\nAn unfinished generation keeps its recipe; `sparring abandon` gives it up."
     return kind(

@@ -37,20 +37,28 @@ def preflight(recipe: Recipe, store: Store) -> Manifest | None:
         return None
     if recipe.start_from is None:
         return None
-    line, generation = resolve(store, recipe.start_from)
+    return fitting_checkpoint(recipe, store, recipe.start_from, f"start_from={recipe.start_from}")
+
+
+def fitting_checkpoint(recipe: Recipe, store: Store, reference: str, what: str) -> Manifest:
+    line, generation = resolve(store, reference)
     require_checkpoint(line, generation, to_train=True)
     source = line.manifest(generation, "train")
-    _require_fit(recipe, source, f"start_from={recipe.start_from}", "Use its values")
+    _require_fit(recipe, source, what, "Use its values")
     return source
+
+
+def require_lasting_store(uri: str) -> None:
+    if on_cluster() and not is_bucket(uri):
+        raise InputError(
+            f"The store {uri!r} is a folder, which would be lost with this step's pod. "
+            "Set the pipeline's `store` to a gs:// or s3:// prefix."
+        )
 
 
 def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     require_run_id(run_id)
-    if on_cluster() and not is_bucket(store_uri):
-        raise InputError(
-            f"The store {store_uri!r} is a folder, which would be lost with this step's pod. "
-            "Set the pipeline's `store` to a gs:// or s3:// prefix."
-        )
+    require_lasting_store(store_uri)
     store = Store.open(store_uri)
     line = Line(store, recipe.name)
     source = preflight(recipe, store)

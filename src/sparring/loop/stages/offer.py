@@ -6,6 +6,8 @@ from sparring.data.sources import printable
 from sparring.errors import ConflictError, InputError
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.run import Run
+from sparring.loop.stages.abandon import copy_checkpoint
+from sparring.loop.stages.ingest import fitting_checkpoint
 from sparring.loop.stages.train import commit_checkpoint
 from sparring.methods.socket import open_method
 from sparring.store.records.plan import Plan
@@ -13,7 +15,10 @@ from sparring.store.upkeep.history import whoami
 
 
 def offer(run: Run, path: str) -> None:
-    """Plans the generation and gives it its checkpoint. The other stages then go on as ever."""
+    """Plans the generation and gives it its checkpoint. The other stages then go on as ever.
+
+    `path` is absolute, or else the reference of a checkpoint in the store.
+    """
     line, number = run.line, run.first
     if line.find(number, "plan"):
         raise InputError(
@@ -21,20 +26,30 @@ def offer(run: Run, path: str) -> None:
             f"or give it up with `sparring abandon {line.name}`; then import."
         )
     registry, out = line.registry(), line.store.attempt(line.id(number, "train"))
-    written = open_method(run.recipe, line.store).import_checkpoint(Path(path), out)
+    method = open_method(run.recipe, line.store)
+    if Path(path).is_absolute():
+        source, written = None, method.import_checkpoint(Path(path), out)
+        digest = written.params_sha256
+    else:
+        source, written = fitting_checkpoint(run.recipe, line.store, path, path), None
+        method.require_buildable(source, list(recipe_changes(source, run.recipe)))
+        digest = source.summary["params_sha256"]
     plan = Plan(
-        parent=None,
+        parent=source.id if source else None,
         champion=registry.champion,
         collector=None,
         datasets=run.datasets,  # A referee may hold some of them out.
         replay=[],
         rollbacks=registry.rollbacks(),
         changed=recipe_changes(line.manifest(registry.head, "plan"), run.recipe),
-        imported={"origin": printable(path), "sha256": written.params_sha256, "who": whoami()},
+        imported={"origin": printable(path), "sha256": digest, "who": whoami()},
     )
     write_plan(line, number, run, plan)
     work = Generation(line, number, run.id)
     if work.manifest("plan").run_id != run.id:
         out.discard()
         raise ConflictError(f"Another run has begun generation {number}. Import when it is over.")
-    commit_checkpoint(work, out, written, [])
+    if written:
+        commit_checkpoint(work, out, written, [])
+    else:
+        copy_checkpoint(work, {})

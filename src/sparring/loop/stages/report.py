@@ -15,6 +15,8 @@ from sparring.reporting import events
 from sparring.reporting.page.line_summary import LineSummary
 from sparring.reporting.page.markdown import summary_markdown
 from sparring.reporting.page.render import render_page
+from sparring.reporting.page.several import render_sweep
+from sparring.reporting.sweeps import sweep_markdown
 from sparring.reporting.webhook import notify
 from sparring.store.generations import Row, read_rows
 from sparring.store.line import Line
@@ -30,6 +32,7 @@ from sparring.store.outcomes import (
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key
+from sparring.store.sweeps import SweepRecords
 from sparring.store.upkeep.prune import prune
 
 _DAMAGE_SHOWN = 20
@@ -53,12 +56,12 @@ def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = Non
         activity = open_runs(line).get(run_id)
         earlier = None if activity else reported(line).get(run_id)
         if earlier and (outcome := line.store.find_sound(earlier)):
-            return _pages(line, _news(line, outcome))  # This step's retry.
+            return _pages(line, recipe, _news(line, outcome))  # This step's retry.
         news = judge(line, run_id, activity, seen or Testimony())
         news |= timing.split(line.store, run_id, seen.submitted if seen else None)
         finished = _record(line, recipe, run_id, news)
         succeeded = news["state"] == "succeeded"
-        if succeeded and recipe.retention.keep_generations:
+        if succeeded and recipe.retention.keep_generations and not recipe.sweep:
             prune(line, recipe.retention.keep_generations, provenance(recipe, run_id), apply=True)
     except Exception as error:
         # A store that cannot be reached is just what nobody would notice otherwise.
@@ -129,7 +132,11 @@ def _registry(line: Line) -> Registry | None:
 
 def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Finished:
     out = line.store.attempt(outcome_id(line, run_id))
-    pages = _pages(line, news)
+    pages = _pages(line, recipe, news)
+    if pages.markdown != _NOTHING:
+        out.write(REPORT_BLOB, pages.html.encode())
+    if recipe.sweep and (newest := SweepRecords(line.store, line.name).newest()) and newest.best:
+        news["best"] = newest.best.model_dump(mode="json")
     if registry := _registry(line):
         rows = read_rows(line, registry)
         own = [row for row in rows if row.generation and row.run_id == run_id]
@@ -143,7 +150,6 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
             "stalled": rejections >= recipe.evaluate.stall_after,
         }
         news |= about_champion(line, recipe, registry.champion)
-        out.write(REPORT_BLOB, pages.html.encode())
     if hung := hangs(line, run_id):
         news["hangs"] = [str(each) for each in hung]
     # These are older than this outcome for as long as they stay as they are.
@@ -156,7 +162,9 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
     return Finished(_news(line, outcome), pages.html, pages.markdown)
 
 
-def _pages(line: Line, news: dict[str, Any]) -> Finished:
+def _pages(line: Line, recipe: Recipe, news: dict[str, Any]) -> Finished:
+    if recipe.sweep and (newest := SweepRecords(line.store, line.name).newest()):
+        return Finished(news, render_sweep(line.store, newest), sweep_markdown(newest))
     if not _registry(line):
         return Finished(news)
     page = render_page(LineSummary(line, save=True), news, _GENERATIONS_SHOWN)

@@ -175,6 +175,7 @@ class Cluster(Settings):
     def placed_as(self, stage: str) -> str:
         """The stage under which a step's placement is set."""
         packed = self.pack != "stage" and stage not in ("ingest", "watch", "report")
+        packed = packed or stage in ("trials", "select")
         return "train" if packed else "report" if stage == "watch" else stage
 
     def image_of(self, stage: Stage) -> str | None:

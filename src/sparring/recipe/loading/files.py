@@ -49,7 +49,7 @@ def find_recipe(source: str | Path, folder: Path = Path(), blame: str = "") -> P
 
 def read_layers(path: Path) -> list[Node]:
     """The default name, the recipes that the file extends, and the file, with absolute paths."""
-    chain, layers = [path], [_read_mapping(path, "extends: go-small")]
+    chain, layers = [path], [_read_recipe(path)]
     while parent := layers[-1].find("extends"):
         blame = f"{parent.where}: extends "
         if not isinstance(parent.value, str):
@@ -59,7 +59,7 @@ def read_layers(path: Path) -> list[Node]:
             raise InputError(f"{blame}makes a cycle: {' -> '.join(map(str, chain))}.")
         if len(layers) > MAX_EXTENDS:
             raise InputError(f"{blame}passes the limit of {MAX_EXTENDS} recipes extended in a row.")
-        layers.append(_read_mapping(chain[-1], "extends: go-small").without("name"))
+        layers.append(_read_recipe(chain[-1]).without("name"))
     named = Node.of({"name": default_name(path.stem)}, layers[0].origin)
     return [named, *(with_absolute_paths(layer).without("extends") for layer in reversed(layers))]
 
@@ -88,6 +88,8 @@ def with_absolute_paths(root: Node) -> Node:
     for key in _PATH_KEYS:
         if node := root.find(*key):
             root = root.merged(_absolute(node, dotted(key)).under(key))
+        if node := root.find(*(swept := ("sweep", "settings", dotted(key)))):
+            root = root.merged(_absolute(node, dotted(key)).under(swept))
     return root
 
 
@@ -117,6 +119,14 @@ def _yaml_files(folder: Path) -> list[str]:
     if not os.path.isdir(folder):  # noqa: PTH112
         return []
     return sorted(path.name for path in folder.glob("*.y*ml"))
+
+
+def _read_recipe(path: Path) -> Node:
+    """A sweep's `recipe` is what it extends."""
+    node = _read_mapping(path, "extends: go-small")
+    if not ((swept := node.find("recipe")) and node.find("sweep") and not node.find("extends")):
+        return node
+    return node.without("recipe").merged(swept.under(["extends"]))
 
 
 def _read_mapping(path: Path, example: str) -> Node:

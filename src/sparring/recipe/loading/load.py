@@ -1,7 +1,7 @@
 """From a file, a built-in name or stored JSON, with overrides, to a validated recipe."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin
 from sparring.recipe.loading.overrides import assignment, parse_override
 from sparring.recipe.loading.stored import as_stored
+from sparring.recipe.loading.sweeps import require_sound_settings
 from sparring.recipe.loading.validation import show, suggest, validate
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
@@ -36,6 +37,8 @@ def load_recipe(
     model, written, changes = _prepare(files.read_layers(path), overrides, Path.cwd(), str(path))
     root = with_code(files.with_profile(written.merged(*changes), profile), path.parent)
     recipe = validate(model, root, str(path))
+    if swept := root.find("sweep", "settings"):
+        require_sound_settings(recipe, swept.where, with_settings)
     if not smoke:
         return recipe
     field = FieldType.of(model, written=root)
@@ -54,6 +57,12 @@ def recipe_from_json(data: dict[str, Any], overrides: Sequence[str] = ()) -> Rec
         shown = show(Node.of(data, Origin(_STORED)))
         raise InputError(f"A recipe must be a mapping of settings, not {shown}.")
     return _stored(data, overrides) if overrides else _stored_once(json.dumps(data))
+
+
+def with_settings(recipe: Recipe, settings: Mapping[str, Any], **more: Any) -> Recipe:
+    """A sweep's recipe as that of an ordinary line. `more` replaces whole top-level keys."""
+    overrides = [f"{key}={json.dumps(v, ensure_ascii=False)}" for key, v in settings.items()]
+    return recipe_from_json(recipe.to_json() | {"sweep": None} | more, overrides)
 
 
 @lru_cache(32)

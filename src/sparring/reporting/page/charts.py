@@ -136,9 +136,12 @@ class Chart:
                 text = f"{curve.name}: {self.show(point.y)}"
                 if point.low is not None and point.high is not None:
                     text += f" ({self.show(point.low)} to {self.show(point.high)})"
-                heading = [f"Generation {round(point.x, 2):g}{self._steps_at(point.x)}"]
+                heading = [self.heading(point.x)]
                 lines.setdefault(point.x, heading).extend(filter(None, [text, point.note]))
         return [(self.x(x), "\n".join(lines[x])) for x in sorted(lines)]
+
+    def heading(self, x: float) -> str:
+        return f"Generation {round(x, 2):g}{self._steps_at(x)}"
 
     def _steps_at(self, x: float) -> str:
         if not self.steps:

@@ -30,34 +30,34 @@ def render_page(summary: LineSummary, run: dict[str, Any], most: int = sys.maxsi
     """`run` is an outcome. `most` bounds the generations in a table or chart, and so the size."""
     line = summary.line
     progress, times = figures.progress_chart(summary), figures.time_chart(summary)
-    style, script = _asset("report.css"), _asset("report.js")
     lineage = None
     with line.store.passing_over():
         lineage = trace(line, summary.registry.champion, limit=_ANCESTORS)
-    return (
-        _environment()
-        .get_template("report.html")
-        .render(
-            summary=summary,
-            most=most,
-            progress=progress and progress.thinned(most),
-            verdicts=[chart.thinned(most) for chart in figures.verdict_charts(summary)],
-            training=figures.training_charts(summary),
-            cross=figures.cross_table(summary),
-            times=times and times.thinned(most),
-            seconds=figures.stage_seconds(summary),
-            run=run,
-            replay=summary.replay(),
-            lineage=lineage,
-            recipe=dump_yaml(_shareable(summary.recipe)),
-            style=style,
-            script=script,
-            policy=(
-                "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
-                f"style-src '{_digest(style)}'; script-src '{_digest(script)}'"
-            ),
-        )
+    return render(
+        "report.html",
+        summary=summary,
+        most=most,
+        progress=progress and progress.thinned(most),
+        verdicts=[chart.thinned(most) for chart in figures.verdict_charts(summary)],
+        training=figures.training_charts(summary),
+        cross=figures.cross_table(summary),
+        times=times and times.thinned(most),
+        seconds=figures.stage_seconds(summary),
+        run=run,
+        replay=summary.replay(),
+        lineage=lineage,
+        recipe=dump_yaml(_shareable(summary.recipe)),
     )
+
+
+def render(template: str, **values: Any) -> str:
+    style, script = _asset("report.css"), _asset("report.js")
+    policy = (
+        "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
+        f"style-src '{_digest(style)}'; script-src '{_digest(script)}'"
+    )
+    page = _environment().get_template(template)
+    return page.render(style=style, script=script, policy=policy, **values)
 
 
 def _environment() -> Environment:

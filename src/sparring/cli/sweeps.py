@@ -1,0 +1,99 @@
+"""Trying many settings: sweep."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sparring.cli.common import (
+    JsonOption,
+    OverridesArgument,
+    SmokeOption,
+    StoreOption,
+    console,
+    emit,
+    write_file,
+)
+from sparring.errors import InputError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from sparring.recipe.schema import Recipe
+
+commands = typer.Typer()
+
+
+@commands.command()
+def sweep(
+    source: Annotated[str, typer.Argument(metavar="FILE", help="With `recipe` and `sweep`.")],
+    overrides: OverridesArgument = None,
+    smoke: SmokeOption = False,
+    results: Annotated[bool, typer.Option("--results", help="Train nothing; show them.")] = False,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="FILE", help="Write the best setting's recipe."),
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train a recipe with many settings and seeds, and tell which is best, if any is."""
+    from sparring.backends.local.runner import run_recipe
+    from sparring.recipe.loading import load_recipe
+    from sparring.store.store import Store, choose_store
+    from sparring.tools.status import sweep_status
+
+    recipe = load_recipe(source, overrides or (), smoke=smoke)
+    if not recipe.sweep:
+        raise InputError(f"{source} has no `sweep` section. Add one, or use `sparring run`.")
+    if output and output.exists():
+        raise InputError(f"{output} exists already. Name a new file with -o.")
+    if results:
+        found = sweep_status(Store.open(choose_store(store, recipe.store)), recipe.name)
+    else:
+        found = run_recipe(recipe, store, tell_of_trials)
+
+    def show(console: "Console") -> None:
+        print_sweep(console, found)
+        if "report" in found:
+            console.print(f"report: {found['report']}", soft_wrap=True)
+
+    emit(as_json, found, show)
+    if output:
+        write_file(output, _best_recipe(recipe, found["best"]))
+
+
+def tell_of_trials(event: dict[str, Any]) -> None:
+    from sparring.reporting.sweeps import trial_news
+
+    if event["event"] in ("trial", "warning"):
+        text = trial_news(event) if event["event"] == "trial" else f"warning: {event['message']}"
+        console(stderr=True).print(text, soft_wrap=True)
+
+
+def print_sweep(console: "Console", found: dict[str, Any]) -> None:
+    from rich.table import Table
+
+    from sparring.reporting.sweeps import COLUMNS, cells, verdict
+
+    table = Table(*COLUMNS, box=None, pad_edge=False)
+    table.columns[0].overflow, table.columns[1].header = "fold", found["score"] or "score"
+    for row in found["ranking"]:
+        table.add_row(*cells(row))
+    console.print(table)
+    for trial in (each for each in found["trials"] + found["confirmation"] if each["failure"]):
+        console.print(f"{trial['line']} failed: {trial['failure']}", soft_wrap=True)
+    console.print(verdict(found["best"]), style="bold", soft_wrap=True)
+    if found["best"]:
+        offer = f"sparring import RECIPE {found['best']['reference']}"
+        console.print(f"To offer it to a line's gate: {offer}", soft_wrap=True)
+
+
+def _best_recipe(recipe: "Recipe", best: dict[str, Any] | None) -> str:
+    from sparring.recipe.loading.load import with_settings
+    from sparring.recipe.loading.yaml12 import dump_yaml
+
+    if not best:
+        raise InputError(f"The sweep '{recipe.name}' is not finished. Run it to its end first.")
+    chosen = with_settings(recipe, best["settings"])
+    return dump_yaml(chosen.model_dump(mode="json", exclude={"name", "sweep"}))

@@ -1,0 +1,1 @@
+"""A sweep: rounds of ordinary lines, with a decision after each."""

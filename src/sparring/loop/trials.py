@@ -1,0 +1,76 @@
+"""A round's work: each trial is an ordinary run of an ordinary line."""
+
+import uuid
+from dataclasses import replace
+
+from sparring.errors import SparringError, TerminatedError
+from sparring.loop.outcome import Testimony
+from sparring.loop.run import Run
+from sparring.loop.stages.report import finish, finish_earlier_runs
+from sparring.loop.step import Task
+from sparring.loop.supervisor import Chain, StepError, Supervisor, line_of
+from sparring.loop.sweep.recipes import trial_recipe
+from sparring.reporting import events
+from sparring.store.line import Line
+from sparring.store.outcomes import Activity, open_runs, write_activity
+from sparring.store.sweeps import SweepRecords, Trial
+
+_TRIES = 2
+
+
+def train_round(supervisor: Supervisor, task: Task, shards: int = 1) -> None:
+    """With `task.shard`, that share of the round's trials, one at a time; else all of them."""
+    run = Run.load(task.store, task.run_id)
+    records = SweepRecords(run.line.store, run.recipe.name)
+    record, failed = records.newest(), records.failures()
+    assert run.recipe.sweep
+    if not record or record.number != run.first + (task.offset or 0):
+        return
+    due = [each for each in record.trials if each.is_live and each.score is None]
+    if task.shard is None:
+        # One setting's seeds are kept apart, so that the later ones find their programs compiled.
+        due, most = sorted(due, key=lambda trial: trial.seed), run.recipe.sweep.parallel
+    else:
+        due, most = [t for n, t in enumerate(due) if n * shards // len(due) == task.shard], 1
+    chains = [_trial(task, records, each) for each in due if each.line not in failed]
+    supervisor.interleave(chains, most)
+
+
+def _trial(sweep: Task, records: SweepRecords, trial: Trial) -> Chain:
+    line = Line(records.store, trial.line)
+    write_activity(line_of(sweep), Activity.now(sweep.run_id, sweep.title))
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            yield from _run(sweep, line, trial)
+            break
+        except StepError as error:
+            if error.outside:
+                raise
+            if error.final or not tries_left:
+                records.fail(trial.line, str(error))
+                events.emit("trial", line=trial.line, failure=str(error))
+                return
+    scores = line.manifest(trial.generations, "evaluate").summary["scores"]
+    events.emit("trial", line=trial.line, generation=trial.generations, scores=scores)
+
+
+def _run(sweep: Task, line: Line, trial: Trial) -> Chain:
+    registry = line.find_registry()
+    done = registry.latest if registry else 0
+    done -= bool(done and not line.store.has(line.id(done, "promote")))
+    recipe = trial_recipe(sweep.recipe, trial, max(trial.generations - done, 1))
+    task = Task("ingest", sweep.store, str(uuid.uuid4()), recipe)
+    # Only the sweep runs this line, so any other run of it is over.
+    finish_earlier_runs(line, recipe, task.run_id, dict.fromkeys(open_runs(line), Testimony()))
+    if done >= trial.generations:
+        return
+    try:
+        yield task
+        # Ingest may have closed a generation that a kill had left half abandoned.
+        left = trial.generations + 1 - Run.load(task.store, task.run_id).first
+        for tasks in replace(task, offset=0).unpacked():
+            yield from (each for each in tasks if (each.offset or 0) < left)
+    except SparringError as error:
+        finish(line, recipe, task.run_id, Testimony(cancelled=isinstance(error, TerminatedError)))
+        raise
+    finish(line, recipe, task.run_id)

@@ -1,0 +1,153 @@
+"""Whole sweeps of a program whose score is known."""
+
+import json
+
+import pytest
+import yaml
+
+from sparring.backends.argo.backend import ArgoBackend
+from sparring.backends.kubeflow.dag import compile_pipeline
+from sparring.errors import InputError
+from sparring.recipe.loading import load_recipe
+from sparring.store.line import Line
+from sparring.store.lineage import trace
+from sparring.store.store import Store
+from sparring.store.upkeep.verify import verify
+from sparring.tools.lines import list_lines
+from sparring.tools.status import sweep_status
+from tests.support import sparring, sparring_json
+from tests.support.browser import chromium, opened
+from tests.support.counter import write_project
+
+# Kills the command, which is this program's third ancestor, the first time that it gets here.
+KILL = """
+if params["gain"] == 200 and not os.path.exists({mark!r}):
+    open({mark!r}, "w").close()
+    pid = os.getpid()
+    while b"sweep" not in open(f"/proc/{{pid}}/cmdline", "rb").read().split(b"\\0"):
+        pid = int(open(f"/proc/{{pid}}/stat").read().rpartition(")")[2].split()[1])
+    os.kill(pid, 9)
+assert params["gain"] != 13, "unlucky"
+"""
+
+
+@pytest.fixture
+def write(tmp_path):
+    write_project(tmp_path / "p")
+
+    def write(sweep, **more):
+        path = tmp_path / "p/gains.yaml"
+        path.write_text(yaml.safe_dump({"recipe": "counter.yaml", "sweep": sweep} | more))
+        return path
+
+    return write
+
+
+@pytest.mark.slow
+def test_a_grid_outlives_a_kill_and_a_failing_trial_and_its_winner_goes_on(write, tmp_path):
+    store, kill = ["--store", tmp_path / "s"], KILL.format(mark=str(tmp_path / "mark"))
+    settings = {"params.gain": [13, 1, 200]}
+    file = write({"settings": settings, "seeds": 2}, params={"train": kill})
+    sparring("sweep", file, *store, code=-9)
+    found = sparring_json("sweep", file, "-o", tmp_path / "best.yaml", *store)
+
+    assert [(t["settings"]["params.gain"], t["seed"]) for t in found["trials"]] == [
+        (gain, seed) for gain in (13, 1, 200) for seed in (0, 1)
+    ]
+    assert all("unlucky" in t["failure"] and t["score"] is None for t in found["trials"][:2])
+    scores = [trial["score"] for trial in found["trials"][2:]]
+    assert [scores[2] - scores[0], scores[3] - scores[1]] == pytest.approx([199, 199])
+    best = found["best"]
+    assert (best["settings"], best["shown"]) == ({"params.gain": 200}, True)
+    assert best["interval"][0] < 250 < best["interval"][1]
+    assert found["last_run"]["state"] == "succeeded"
+    lines = list_lines(Store.open(str(store[1])))
+    assert {each["latest"] for each in lines if "t0" not in each["name"]} == {1}
+    assert "gains" not in [each["name"] for each in lines]
+
+    assert load_recipe(tmp_path / "best.yaml").params["gain"] == 200
+    offered = sparring_json("import", file.with_name("counter.yaml"), best["reference"], *store)
+    assert offered["champion"] == 1
+    trail = trace(Line(Store.open(str(store[1])), "counter"), 1).checkpoints
+    assert [each["reference"] for each in trail[:2]] == ["counter@1", best["reference"]]
+
+    refused = sparring("sweep", file, "sweep.seeds=3", *store, code=2).stderr
+    assert "began with another sweep.seeds" in refused
+    assert "Best: params.gain=200." in sparring("sweep", file, "--results", *store).stdout
+
+
+@pytest.mark.slow
+def test_a_worse_member_goes_on_from_a_better_one_which_retention_spares(write, tmp_path):
+    sweep = {"strategy": "population", "settings": {"params.gain": [1, 2, 4]}, "seeds": 1}
+    # No challenger is promoted, so nothing else would keep a parent.
+    never = {"floors": [{"score": "return", "at_least": 1e9}]}
+    file = write(sweep, generations=2, retention={"keep_generations": 1}, evaluate=never)
+    store = Store.open(str(tmp_path / "s"))
+    first = sparring_json("sweep", file, "--store", store.uri)
+    assert (first["best"]["reference"], first["trials"][0]["generations"]) == ("gains-t2-s0@2", 2)
+    second, taken, _ = trace(Line(store, "gains-t0-s0"), 2).checkpoints
+    assert taken["reference"] == "gains-t2-s0@1"
+    assert not taken["pruned"]
+    assert trace(Line(store, "gains-t1-s0"), 1).checkpoints[0]["pruned"]
+    gain = first["trials"][0]["settings"]["params.gain"]
+    assert second["scores"]["cost"] == 4 + gain
+    assert second["changed"] == ({} if gain == 4 else {"params.gain": [4, 2]})
+
+    # A damaged record is made again, and a second run adds generations.
+    store.objects.put("sweeps/gains/rounds/000002.json", b"{")
+    assert sparring_json("run", file, "--store", store.uri)["best"] == first["best"]
+    sparring("sweep", file, "--store", store.uri)
+    assert {each["generations"] for each in sweep_status(store, "gains")["trials"]} == {4}
+    assert not verify(Line(store, "gains-t0-s0")).problems
+
+    sparring("report", "gains", "-o", tmp_path / "sweep.html", "--store", store.uri)
+    both = "gains-t0-s0", "gains-t1-s0", "-o", tmp_path / "two.html", "--store", store.uri
+    sparring("report", *both)
+    with chromium() as browser:
+        with opened(browser, tmp_path / "sweep.html") as page:
+            assert "t0-s0@2 from gains-t2-s0@1" in page.locator("#tree .tone1").first.text_content()
+            assert page.locator("#ranking tbody tr").count() == 3
+        with opened(browser, tmp_path / "two.html") as page:
+            assert page.locator(".curve").count() == 2
+
+
+@pytest.mark.parametrize(
+    ("sweep", "said"),
+    [
+        ({"settings": {"train.comand": [["a"]]}}, "gains.yaml:.*train.comand.*train.command"),
+        ({"settings": {"evaluate.pairs": [5, -1]}}, "evaluate.pairs must be .* not -1"),
+        ({"settings": {"seed": [1, 2]}}, "seed must be the same in all trials"),
+        ({"settings": {"params.x": {"uniform": [0, 1]}}}, "params.x is a range. Use random"),
+        ({"settings": {"params.x": {"log_uniform": [0, 1]}}}, "0 < LOW < HIGH"),
+        ({"settings": {"params.x": [1]}, "strategy": "tpe"}, "how many settings to draw"),
+        ({"settings": {"params.x": [1]}, "seed": 3}, "Did you mean sweep.seeds"),
+        ({"settings": {"params.x": list(range(400))}}, "at most 333"),
+    ],
+)
+def test_a_bad_sweep_is_refused_before_any_work(write, sweep, said):
+    with pytest.raises(InputError, match=said):
+        load_recipe(write(sweep))
+
+
+def test_members_must_fit_each_others_checkpoints():
+    sweep = {"strategy": "population", "settings": {"model.width": [8, 16]}}
+    with pytest.raises(InputError, match=r"model\.width must be the same in all"):
+        load_recipe("memory-cartpole", [f"sweep={json.dumps(sweep)}"])
+
+
+def test_each_round_is_a_step_with_shards_and_too_many_are_refused(write):
+    sweep = {"strategy": "population", "settings": {"params.gain": [1, 2, 4]}}
+    recipe = load_recipe(write(sweep, generations=2))
+    tasks = yaml.safe_load(ArgoBackend.compile(recipe, "s3://b/s"))["spec"]["templates"][0]["dag"]
+    shape = [(t["name"], t.get("withSequence"), t.get("dependencies")) for t in tasks["tasks"][2:]]
+    assert shape == [
+        ("trials", {"count": 4}, ["ingest"]),
+        ("select", None, ["trials"]),
+        ("trials-2", {"count": 4}, ["select"]),
+        ("select-2", None, ["trials-2"]),
+    ]
+    assert "select 2 of 2" in compile_pipeline(recipe, "s3://b/s")
+    with pytest.raises(InputError, match=r"at most generations=(\d+)") as refused:
+        ArgoBackend.compile(load_recipe(write(sweep, generations=150)), "s3://b/s")
+    fits = int(str(refused.value).partition("generations=")[2].partition(",")[0])
+    assert ArgoBackend.compile(load_recipe(write(sweep, generations=fits)), "s3://b/s")
