@@ -22,4 +22,6 @@ def compilation_cache(folder: Path | None = None) -> dict[str, str]:
         "JAX_COMPILATION_CACHE_DIR": str(folder or cache_folder("compiled")),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
         "JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES": "-1",
+        # Or the folder's path would be part of each program's key, and no other pod's would match.
+        "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none",
     }

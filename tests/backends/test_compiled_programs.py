@@ -1,8 +1,12 @@
+import os
 import random
+import subprocess
+import sys
 import zipfile
 
 from sparring.backends.compiled_programs import shared
 from sparring.store.objects.uris import open_objects
+from sparring.user_cache import compilation_cache
 
 KEY = "cache/line/train.zip"
 PROGRAMS = {f"jit_{name}-cache": random.Random(name).randbytes(300) for name in "abc"}
@@ -17,6 +21,16 @@ def pod(tmp_path, adds=(), most=10_000):
         for name in adds:
             (folder / name).write_bytes(PROGRAMS[name])
     return found
+
+
+def test_jax_gives_a_program_the_same_name_in_any_pods_folder(tmp_path):
+    def compiled(folder):
+        command = [sys.executable, "-c", "import jax; jax.jit(jax.numpy.sin)(1.0)"]
+        plain = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+        subprocess.run(command, env=plain | compilation_cache(folder), check=True)
+        return [path.name for path in folder.glob("*-cache")]
+
+    assert compiled(tmp_path / "one") == compiled(tmp_path / "other") != []
 
 
 def test_the_oldest_programs_make_room(tmp_path):

@@ -124,12 +124,12 @@ def test_a_second_pod_compiles_nothing_and_a_volume_is_mounted(trial):
         assert cluster.kubectl(*read).stdout == GAME.decode()
         trial.running("promote")
         objects = Store.open(trial.store).objects
-        [cached] = objects.list(f"cache/{trial.line}/evaluate")
+        [cached] = objects.list(f"cache/{trial.line}/train")
         trial.succeeds(waiting)
     finally:
         cluster.kubectl("delete", "configmap", name)
     # A pod that had compiled anything would have stored the archive again.
-    assert list(objects.list(f"cache/{trial.line}/evaluate")) == [cached]
+    assert list(objects.list(f"cache/{trial.line}/train")) == [cached]
 
 
 def test_two_hosts_go_on_when_one_is_deleted(trial):
