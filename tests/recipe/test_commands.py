@@ -24,7 +24,10 @@ def test_a_folder_does_not_hide_a_built_in_recipe(write):
 
 def test_recipes_lists_every_built_in():
     recipes = [load_recipe(name) for name in builtin_recipes()]
-    assert sparring_json("recipes") == [
+    listed = sparring_json("recipes")
+    learns = {row["name"]: row.pop("learns") for row in listed}
+    assert (learns["memory-tmaze"], learns["memory-tmaze-long"]) == ("yes", "not shown")
+    assert listed == [
         recipe.model_dump(include={"name", "method", "description"}) for recipe in recipes
     ]
     assert "go-small" in sparring("recipes").stdout

@@ -25,24 +25,37 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
+_LEARNS = dict.fromkeys(
+    [
+        *("go-small", "goal-tabletop", "meta-chain", "meta-snake"),
+        *(f"memory-{task}" for task in ("tmaze", "tmaze-v1", "cartpole", "popgym", "minigrid")),
+        *(f"plasticity-{task}" for task in ("online", "episodic", "match", "maze")),
+    ],
+    "yes",
+) | dict.fromkeys(["go-7x7", "go-9x9", "goal-bridge", "meta-snake-published"], "in part")
+"""Whether a recipe has been shown to learn. The others have only been run with --smoke."""
+
 
 @commands.command()
 def recipes(store: StoreOption = None, as_json: JsonOption = False) -> None:
-    """List the built-in recipes."""
+    """List the built-in recipes, and which of them have been shown to learn."""
     from sparring.recipe.loading.files import builtin_recipes, read_layers
     from sparring.recipe.loading.nodes import Node
 
     rows = []
     for path in builtin_recipes().values():
         written = Node.merged(*read_layers(path)).plain()
-        rows.append({key: written.get(key, "") for key in ("name", "method", "description")})
+        row = {key: written.get(key, "") for key in ("name", "method", "description")}
+        rows.append(row | {"learns": _LEARNS.get(path.stem, "not shown")})
 
     def show(console: "Console") -> None:
         from rich.table import Table
 
-        table = Table("name", "method", "description", box=None, pad_edge=False)
+        table = Table(
+            *(columns := ("name", "method", "learns", "description")), box=None, pad_edge=False
+        )
         for row in rows:
-            table.add_row(*row.values())
+            table.add_row(*(row[key] for key in columns))
         console.print(table)
 
     emit(as_json, rows, show)

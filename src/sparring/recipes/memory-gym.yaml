@@ -6,6 +6,7 @@ generations: 20
 env:
   name: memory-gym
   id: MysteryPath-Grid-v0
+  options: {show_origin: true, show_goal: true, reward_path_progress: 0.1}
   workers: 8
 
 model:
