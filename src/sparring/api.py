@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from sparring.arena.evidence import Game as PlayedGame
     from sparring.arena.referees import EpisodeReferee, MatchReferee, MetricReferee, Referee
     from sparring.arena.results import Verdict
+    from sparring.data.formats import Feature, Format, Part
     from sparring.data.reader import Ingested, Reader
     from sparring.envs.base import Environment, Transition, VectorEnv
     from sparring.envs.compiled import CompiledEnvironment, Outcome
@@ -90,6 +91,8 @@ __all__ = [
     "Evaluate",
     "Evidence",
     "Experience",
+    "Feature",
+    "Format",
     "Gaussian",
     "HostSettings",
     "Ingested",
@@ -104,6 +107,7 @@ __all__ = [
     "OnPolicyMethod",
     "OnPolicyRecipe",
     "Outcome",
+    "Part",
     "PlayedGame",
     "Ply",
     "Policy",

@@ -211,6 +211,8 @@ class _Log:
                     return events.progress_line(event)
             case "warning":
                 return f"warning: {event['message']}"
+            case "inferred":
+                return events.inferred_line(event)
             case "begun":
                 data = "{episodes:,} records, {skipped:,} skipped".format(**event["data"])
                 return f"The run starts at generation {event['first']}. Data: {data}."

@@ -1,10 +1,13 @@
 """Looking at data: inspect."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from sparring.cli.common import JsonOption, StoreOption, emit
+from sparring.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -23,14 +26,20 @@ def inspect(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Count what a source of SGF games or RLDS episodes holds, and name what cannot be used."""
-    from sparring.data.rlds.layout import is_rlds
+    """Count what a source of SGF games or a robot's dataset holds, and name what is unusable."""
+    from sparring.data.formats import find_datasets
+    from sparring.store.store import choose_store
 
-    if is_rlds(path):
-        from sparring.data.rlds.inspection import inspect_rlds
+    whole = str(Path(path).absolute()) if os.path.isdir(path) else path  # noqa: PTH112 (never raises)
+    datasets = find_datasets(whole, choose_store(store))
+    if len(datasets) > 1:
+        folders = "".join(f"\n  {each.folder}" for each in datasets[:_SKIPPED_SHOWN])
+        raise InputError(f"{path} holds {len(datasets)} datasets. Name one of them:{folders}")
+    if datasets:
+        from sparring.methods.goal.inference import first_recipe
 
-        found = inspect_rlds(path)
-        emit(as_json, found, lambda console: _show_rlds(console, found))
+        found = datasets[0].inspect() | {"recipe": first_recipe(datasets[0])}
+        emit(as_json, found, lambda console: _show_episodes(console, found))
     else:
         from sparring.games.go.sgf.files import inspect_sgf
 
@@ -57,10 +66,11 @@ def _show_sgf(console: "Console", found: dict[str, Any]) -> None:
         console.print(f"  and {more:,} more, which --json lists")
 
 
-def _show_rlds(console: "Console", found: dict[str, Any]) -> None:
+def _show_episodes(console: "Console", found: dict[str, Any]) -> None:
     console.print(f"{found['name']} {found['version']}")
     for name, split in found["splits"].items():
         console.print(f"  {name}: {split['episodes']:,} episodes, {split['steps']:,} steps")
     console.print("features")
     for name, kind in found["features"].items():
         console.print(f"  {name}: {kind}")
+    console.print(f"\n# A recipe to start from\n{found['recipe']}", soft_wrap=True, end="")

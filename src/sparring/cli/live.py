@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 
 from sparring.cli.common import console
 from sparring.cli.table import Row, Table
+from sparring.reporting.events import inferred_line
 
 
 class LiveRun:
@@ -54,6 +55,8 @@ class LiveRun:
                 self._bars.remove_task(self._tasks.pop(step))
             case "begun":
                 self._describe_data(event["data"], event["skipped"])
+            case "inferred":
+                self._notes.print(inferred_line(event), soft_wrap=True)
             case "warning":
                 self._notes.print(f"warning: {event['message']}", soft_wrap=True)
             case "row":

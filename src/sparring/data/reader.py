@@ -47,6 +47,10 @@ class Reader(ABC):
     def wants(self, name: str) -> bool:
         """Whether a file found in a folder or under a prefix is of this reader's kind."""
 
+    def settled(self, exclude: str) -> Recipe:
+        """The recipe with the settings that follow from the data. Plans freeze this one."""
+        return self.recipe
+
     def find(self, scratch: Path, exclude: str) -> dict[str, list[SourceFile]]:
         """The files of each source. The arguments are for `list_source`."""
         return {

@@ -21,7 +21,7 @@ from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, Provenance
-from sparring.store.store import LINES, Attempt, DamagedError, blob_key
+from sparring.store.store import LINES, Attempt, DamagedError, Store, blob_key
 from sparring.store.summaries import Summary
 from sparring.store.upkeep.unfinished import has_blobs
 
@@ -63,6 +63,15 @@ def check_sources(recipe: Recipe) -> None:
             check_source(source)
         except InputError as error:
             raise InputError(f"data.sources: {error}") from error
+
+
+def settled(recipe: Recipe, store: Store) -> Recipe:
+    """With what its reader infers from the data."""
+    check_sources(recipe)
+    if not (recipe.data.sources and recipe.reader):
+        return recipe
+    reader: Reader = pkgutil.resolve_name(recipe.reader)(recipe)
+    return reader.settled(store.uri)
 
 
 def ingest(

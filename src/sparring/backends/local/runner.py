@@ -10,6 +10,7 @@ from typing import Any
 
 from sparring.backends.local.workspace import Workspace, workspace
 from sparring.errors import InputError, SparringError, TerminatedError
+from sparring.loop.datasets import settled
 from sparring.loop.graph import Graph
 from sparring.loop.outcome import Testimony
 from sparring.loop.stages.ingest import preflight
@@ -48,7 +49,7 @@ def run_recipe(
             f"generations={recipe.generations} is too many for one run. Use at most "
             f"{MOST_GENERATIONS:,}, and run it again or schedule it: every run continues the line."
         )
-    preflight(recipe, store)
+    preflight(settled(recipe, store), store)
     listen = listen or (lambda event: None)
     try:
         if backend == "kfp-local":

@@ -1,10 +1,11 @@
 """The start of a run: refuse what cannot work, ingest the data, find where the line stands."""
 
 from sparring.errors import InputError
-from sparring.loop.datasets import check_sources, ingest
+from sparring.loop.datasets import ingest, settled
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.run import Run, on_cluster, provenance, require_run_id
 from sparring.loop.stages.abandon import copy_checkpoint, finish_abandoning
+from sparring.recipe.changes import changed_keys
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
@@ -24,7 +25,6 @@ from sparring.store.upkeep.unfinished import withdraw_if_stuck
 
 def preflight(recipe: Recipe, store: Store) -> Manifest | None:
     """Quick checks that write nothing. Returns the checkpoint that a new line is forked from."""
-    check_sources(recipe)
     own = Line(store, recipe.name)
     if not (first := store.find_sound(own.id(0, "plan"))):
         with store.passing_over():  # A lost registry is for the first step to report.
@@ -61,6 +61,9 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     require_lasting_store(store_uri)
     store = Store.open(store_uri)
     line = Line(store, recipe.name)
+    given, recipe = recipe, settled(recipe, store)
+    if inferred := changed_keys(given.to_json(), recipe.to_json()):
+        events.emit("inferred", settings={key: after for key, (_, after) in inferred.items()})
     source = preflight(recipe, store)
     require_conditional_writes(store.objects)
     recipe = with_stored_code(recipe, store)

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 from sparring.errors import InputError
+from sparring.loop.datasets import settled
 from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.stages.ingest import preflight, require_lasting_store
 from sparring.loop.sweep import population
@@ -35,7 +36,7 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     if Line(store, recipe.name).find_registry():
         raise InputError(f"'{recipe.name}' is a line already. Give the sweep a name of its own.")
     require_sampler(sweep)
-    preflight(recipe, store)
+    preflight(settled(recipe, store), store)
     require_conditional_writes(store.objects)
     recipe = with_stored_code(recipe, store)
     method_class(recipe).set_up(recipe, store)

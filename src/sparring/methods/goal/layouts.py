@@ -1,12 +1,12 @@
-"""From the features of one RLDS dataset, under whatever names, to a line's episodes."""
+"""From the features of one dataset, under whatever names, to a line's episodes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
-from sparring.data.rlds.reading import RldsDataset
+from sparring.data.formats import Feature, Format
 from sparring.errors import InputError
 from sparring.experience.columns import Frames
 from sparring.methods.goal import pictures
@@ -25,10 +25,9 @@ class UnusableError(Exception):
 class Mapped:
     """A dataset whose features have been checked against the recipe."""
 
-    def __init__(self, folder: str, recipe: GoalRecipe, signature: Signature) -> None:
-        self.dataset, self._recipe, self._signature = RldsDataset(folder), recipe, signature
-        self.name = self.dataset.layout.name
-        self._offered = self.dataset.step_features()
+    def __init__(self, dataset: Format, recipe: GoalRecipe, signature: Signature) -> None:
+        self.dataset, self._recipe, self._signature = dataset, recipe, signature
+        self.name, self._offered = dataset.name, dataset.features()
         self.readings: np.ndarray | None = None
         """The gripper in the newest record, before it is read as open or closed."""
         names, shapes = recipe.data.features.get(self.name, Features()), signature.shapes
@@ -101,7 +100,7 @@ class Mapped:
 
     def _check(self, role: str) -> None:
         paths, shape = self.roles[role], self._shapes[role]
-        where, key = self.dataset.layout.folder, f"data.features.{self.name}.{role}"
+        where, key = self.dataset.folder, f"data.features.{self.name}.{role}"
         for path in paths:
             if path not in self._offered:
                 other = " or choose another language.encoder" if role == "embedding" else ""
@@ -110,28 +109,29 @@ class Mapped:
                     f"{', '.join(self._offered)}. Name the right one in {key}{other}."
                 )
         infos = [self._offered[path] for path in paths]
-        kinds = {np.dtype(info.np_dtype).kind for info in infos}
+        kinds = {info.dtype.kind for info in infos}
         if role == "instruction":
             # Some datasets spell their text as bytes or code points, padded with zeros.
             kind, fits = "text", len(infos[0].shape) == (0 if kinds <= set("OSU") else 1)
             fits &= kinds <= set("OSUiu")
         elif is_picture(shape):
-            kind, fits = (
-                "uint8 picture",
-                is_picture(infos[0].shape) and infos[0].np_dtype == np.uint8,
-            )
+            kind, fits = "uint8 picture", len(infos[0].shape) == 3 and infos[0].dtype == np.uint8
         else:
             kind = "fixed number of numbers"
             fits = kinds <= set("biuf") and all(None not in info.shape for info in infos)
         if not fits:
             raise InputError(f"In {where}, {' + '.join(paths)} is no {kind}. Change {key}.")
-        if len(shape) == 1 and (size := sum(math.prod(i.shape) for i in infos)) != shape[0]:
+        if len(shape) == 1 and (size := size_of(infos)) != shape[0]:
             setting = "language.size" if role == "embedding" else f"data.{role}_size"
             raise InputError(
                 f"The {role} of '{self.name}' ({where}) has {size} values, but that of "
                 f"{'the environment' if self._recipe.env else setting} has {shape[0]}. "
                 f"All data needs one size: choose the features in {key}, or change the size."
             )
+
+
+def size_of(features: Iterable[Feature]) -> int:
+    return sum(math.prod(length or 0 for length in each.shape) for each in features)
 
 
 def _text(value: bytes | np.ndarray) -> str:

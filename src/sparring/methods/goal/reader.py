@@ -1,4 +1,4 @@
-"""RLDS datasets from outside, and the scripted demonstrator's episodes, stored as chunks."""
+"""Datasets from outside, and the scripted demonstrator's episodes, stored as chunks."""
 
 import io
 import json
@@ -6,18 +6,21 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from sparring.data.reader import Ingested, Reader
-from sparring.data.rlds.layout import FEATURES, INFO, Layout, newest_versions, read_layout
-from sparring.data.sources import SourceFile, list_source
+from sparring.data.formats import Format, Part, find_datasets, formats
+from sparring.data.reader import Ingested, Reader, nothing_usable
+from sparring.data.rlds.layout import INFO
+from sparring.data.sources import SourceFile
 from sparring.errors import InputError
 from sparring.experience.chunks import ChunkWriter
 from sparring.experience.columns import ColumnChunk, Frames
 from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS, TRAIN, VAL
 from sparring.methods.goal.goals import usable
+from sparring.methods.goal.inference import settle
+from sparring.methods.goal.layouts import Mapped, UnusableError
 from sparring.methods.goal.ranges import Ranges
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, data_signature
@@ -25,9 +28,6 @@ from sparring.reporting.events import warn
 from sparring.seeds import Seed
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.store import Attempt
-
-if TYPE_CHECKING:
-    from sparring.methods.goal.layouts import Mapped
 
 _HELD_OUT = "held out"
 _BUILT_IN_ENTRY = "bridge"  # The recipe goal-bridge has it, whatever the data.
@@ -46,19 +46,15 @@ class _Part(SourceFile):
 
 
 class _Shard(_Part):
-    def __init__(
-        self, file: SourceFile, mapped: "Mapped", split: str, count: int, kind: str
-    ) -> None:
-        # A stamp spares the download of hundreds of gigabytes that have been read before.
-        origin = [file.stamp or file.fingerprint, count, kind, mapped.roles]
-        origin += [mapped.gripper] if mapped.gripper else []
-        super().__init__(file.name, mapped.name, split, origin)
-        self.file, self.mapped, self.count = file, mapped, count
+    def __init__(self, part: Part, mapped: Mapped, split: str) -> None:
+        origin = [*part.origin, mapped.roles, *([mapped.gripper] if mapped.gripper else [])]
+        super().__init__(part.name, mapped.name, split, origin)
+        self.episodes, self.mapped = part.read, mapped
 
 
-class RldsReader(Reader):
+class EpisodeReader(Reader):
     files_per_dataset = 64
-    looks_for = f"TFDS dataset (a folder with {INFO})"
+    looks_for = " or ".join(kind.title for kind in formats())
     recipe: GoalRecipe
 
     @cached_property
@@ -80,28 +76,36 @@ class RldsReader(Reader):
         return f"rlds-{_VERSION} {sha256(json.dumps(settings, sort_keys=True).encode())[:16]}"
 
     def wants(self, name: str) -> bool:
-        return name.rpartition("/")[2] == INFO or "tfrecord" in name
+        return any(kind.wants(name) for kind in formats())
+
+    def settled(self, exclude: str) -> GoalRecipe:
+        if self.recipe.env:
+            return self.recipe
+        sources = self.recipe.data.sources
+        return settle(self.recipe, [d for each in sources for d in self._datasets(each, exclude)])
+
+    def _datasets(self, source: str, exclude: str) -> list[Format]:
+        if not (found := find_datasets(source, exclude)):
+            raise nothing_usable(source, self.looks_for, [])
+        return found
 
     def find(self, scratch: Path, exclude: str) -> dict[str, list[SourceFile]]:
         data = self.recipe.data
         if not data.sources and not data.demonstrations:
             raise InputError(
-                "There is nothing to learn from. Name a folder or prefix of RLDS datasets, as in "
+                "There is nothing to learn from. Name a folder or prefix of datasets, as in "
                 f"data.sources=bridge_dataset{', or set collect.episodes' * bool(self.recipe.env)}."
             )
-        # Without `scratch`, a bucket's shard is on this disk only while it is read.
-        listed = {s: list_source(s, self.wants, exclude=exclude) for s in data.sources}
-        layouts = {source: _layouts(source, files) for source, files in listed.items()}
+        datasets = {source: self._datasets(source, exclude) for source in data.sources}
         offered = [
-            (one.name, split) for own in layouts.values() for one in own for split in one.splits
+            (one.name, split) for own in datasets.values() for one in own for split in one.splits
         ]
         demonstrated = [(DEMONSTRATIONS, TRAIN), (DEMONSTRATIONS, VAL)] * bool(data.demonstrations)
         self._require_splits(sorted({*offered, *demonstrated}))
         self._warn_of_unused_features({name for name, _ in offered})
         found: dict[str, list[SourceFile]] = {}
-        for source, own in layouts.items():
-            files = {file.name: file for file in listed[source]}
-            if shards := [shard for layout in own for shard in self._shards(layout, files)]:
+        for source, own in datasets.items():
+            if shards := [shard for dataset in own for shard in self._shards(dataset)]:
                 found[source] = list(shards)
             else:
                 warn(f"{source} has no episodes in a split of data.mixture or data.validation.")
@@ -187,16 +191,12 @@ class RldsReader(Reader):
                     f"Use one of those, or {way_out}."
                 )
 
-    def _shards(self, layout: Layout, files: dict[str, SourceFile]) -> Iterator[_Shard]:
-        from sparring.methods.goal.layouts import Mapped
-
-        if splits := [split for split in layout.splits if self._uses(layout.name, split)]:
-            mapped = Mapped(layout.folder, self.recipe, self._signature)
-            kind = layout.file(FEATURES).fingerprint
+    def _shards(self, dataset: Format) -> Iterator[_Shard]:
+        if splits := [split for split in dataset.splits if self._uses(dataset.name, split)]:
+            mapped = Mapped(dataset, self.recipe, self._signature)
+            paths = {path for own in mapped.roles.values() for path in own}
             for split in splits:
-                for shard in layout.shards(split):
-                    file = files.get(f"{layout.folder}/{shard.name}") or layout.file(shard.name)
-                    yield _Shard(file, mapped, split, shard.episodes, kind)
+                yield from (_Shard(part, mapped, split) for part in dataset.parts(split, paths))
 
     def _records(self, part: _Part, found: Ingested) -> Iterator[list[Frames]]:
         if not isinstance(part, _Shard):
@@ -205,12 +205,7 @@ class RldsReader(Reader):
             yield from ([e] for e in demonstrations(self.recipe, Seed(self.recipe.seed, part.name)))
             return
 
-        from sparring.methods.goal.layouts import UnusableError
-
-        paths = {path for own in part.mapped.roles.values() for path in own}
-        for number, columns in enumerate(
-            part.mapped.dataset.columns(part.file, part.count, paths), 1
-        ):
+        for number, columns in enumerate(part.episodes(), 1):
             try:
                 yield list(part.mapped.episodes(columns, part.split))
             except UnusableError as error:
@@ -224,10 +219,3 @@ class RldsReader(Reader):
         start = episode["image" if "image" in episode else "state"][0]
         digest = sha256(episode["action"].tobytes() + bytes(start))
         return int(digest[:8], 16) < share * 16**8
-
-
-def _layouts(source: str, files: Sequence[SourceFile]) -> list[Layout]:
-    names = (file.name.rpartition("/") for file in files)
-    folders = newest_versions(folder or "." for folder, _, name in names if name == INFO)
-    # If there is none, reading the source itself says what is missing.
-    return [read_layout(folder) for folder in folders or [source]]

@@ -1,0 +1,77 @@
+"""Formats of robots' episodes. Packages add theirs through the entry point `sparring.formats`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from sparring.data.sources import SourceFile, list_source
+from sparring.recipe.plugins import installed
+
+Columns = dict[str, Any]
+"""An episode, by feature: an array with a time axis, texts as bytes, or pictures with a length."""
+
+
+class Feature(NamedTuple):
+    shape: tuple[int | None, ...]
+    """Of one step."""
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return f"{self.dtype.name.replace('object', 'str')}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Part:
+    """Episodes that are read together."""
+
+    name: str
+    origin: list[Any]
+    """JSON that changes whenever they do."""
+    read: Callable[[], Iterator[Columns]]
+
+
+class Format(ABC):
+    """One dataset. Its module is imported for every source, so it loads libraries late."""
+
+    title: ClassVar[str]
+    """For messages: what such a dataset is, and how it is known."""
+    name: str
+    folder: str
+    splits: list[str]
+
+    @staticmethod
+    @abstractmethod
+    def wants(name: str) -> bool:
+        """Whether a file may belong to such a dataset."""
+
+    @classmethod
+    @abstractmethod
+    def find(cls, files: Mapping[str, SourceFile]) -> Sequence[Self]:
+        """The datasets among a source's files, which are given by name."""
+
+    @abstractmethod
+    def features(self) -> dict[str, Feature]:
+        """What a step holds."""
+
+    @abstractmethod
+    def parts(self, split: str, paths: Collection[str]) -> Iterable[Part]:
+        """Only the features `paths` are read."""
+
+    @abstractmethod
+    def inspect(self) -> dict[str, Any]:
+        """`format`, `name`, `version`, `features` and `splits`. Raises if anything is damaged."""
+
+
+def formats() -> list[type[Format]]:
+    return [entry.load() for entry in installed("sparring.formats")]
+
+
+def find_datasets(source: str, exclude: str | None = None) -> list[Format]:
+    known = formats()
+    # Without a scratch folder, a bucket's file is on this disk only while it is read.
+    listed = list_source(source, lambda name: any(k.wants(name) for k in known), exclude=exclude)
+    files = {file.name: file for file in listed}
+    return [dataset for kind in known for dataset in kind.find(files)]
