@@ -178,7 +178,6 @@ def main() -> None:
 
             os.environ.update(stack.enter_context(s3_server(folder)))
             store = f"s3://{BUCKET}/broken"
-            faults.share_s3_client()
         story = survive(folder, store, options.seed)
         while hits.total() < options.kills:
             kills, broken = next(story)

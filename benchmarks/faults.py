@@ -9,7 +9,7 @@ import os
 import random
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -98,14 +98,3 @@ def install() -> None:
     os.fsync = lambda descriptor: moment()  # No kill loses what the kernel has.
     for name in ("read", "create", "replace", "put", "delete", "list"):
         setattr(Folder, name, killable(getattr(Folder, name)))
-    if settings["s3"]:
-        share_s3_client()
-
-
-@cache
-def share_s3_client() -> None:
-    """One for each process: making one takes longer than a step of the tiny method."""
-    from sparring.store.objects.s3 import S3
-
-    connect, client = S3._connect, cache(lambda pid: connect(S3("s3", "", "")))
-    S3._connect = lambda self: client(os.getpid())

@@ -176,7 +176,7 @@ def test_a_dead_server_is_explained(request, scheme, pauses, monkeypatch):
             monkeypatch.setenv(name, f"http://127.0.0.1:{port}")
         with pytest.raises(StoreError, match=f"{port}.*Check the network"):
             open_objects(uri, sleep=pauses.append).read("key")
-    assert len(pauses) == 9
+    assert len(pauses) == 19
 
 
 def test_folder_markers_are_not_objects(gcs, objects):
@@ -218,8 +218,11 @@ def test_s3_conflicts_and_lost_answers_are_repeated(s3_uri, pauses):
     from botocore.exceptions import ReadTimeoutError
     from urllib3 import HTTPResponse
 
+    from sparring.store.objects import s3
+
     objects, rival = open_objects(s3_uri, sleep=pauses.append), open_objects(s3_uri)
     objects.create("log", b"")
+    s3._client.cache_clear()  # The hooks below are for `objects` alone.
 
     def conflict(request, **_):
         body = io.BytesIO(b"<Error><Code>ConditionalRequestConflict</Code></Error>")

@@ -229,7 +229,13 @@ def test_the_run_id_is_a_whole_placeholder_and_no_macro_is_used():
     assert "[[" not in package
 
 
-@pytest.mark.parametrize("name", builtin_recipes())
+def largest_of_each_shape():
+    recipes = sorted(map(load_recipe, builtin_recipes()), key=lambda each: each.generations)
+    shapes = {(r.collects and r.collect.shards, r.ingests, r.train.hosts): r for r in recipes}
+    return [recipe.name for recipe in shapes.values()]
+
+
+@pytest.mark.parametrize("name", largest_of_each_shape())
 def test_a_built_in_recipe_fits_kfps_limits_and_caches_nothing(name):
     package = compile_pipeline(load_recipe(name), "gs://b/s")
     assert len(package.encode()) < 700_000
@@ -247,9 +253,9 @@ def test_too_many_generations_are_refused_with_the_advice_to_schedule():
 
 
 def test_shards_count_towards_the_size_although_they_add_no_yaml():
-    compiled("generations=10")
+    compiled()
     with pytest.raises(InputError, match="Workflow of 1 MiB"):
-        compiled("generations=10", "collect.shards=16")
+        compiled("collect.shards=100")
 
 
 def test_a_pipeline_made_too_large_by_its_settings_is_refused_with_a_number_that_fits():

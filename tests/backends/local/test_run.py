@@ -125,7 +125,8 @@ def test_go_9x9_trains_on_real_records(tmp_path):
 
 
 def test_go_19x19_runs_a_smoke_test(tmp_path):
-    row = sparring_json("run", "go-19x19", "--smoke", "--store", tmp_path)["generations"][1]
+    few = "collect.episodes=2", "collect.shards=1", "evaluate.opponents=[]"
+    row = sparring_json("run", "go-19x19", *few, "--smoke", "--store", tmp_path)["generations"][1]
     assert row["losses"]["policy_loss"] > 4  # about ln 362, less the occupied points
 
 

@@ -32,7 +32,10 @@ def place(task: PipelineTask, step: Step, recipe: Recipe) -> None:
             kubernetes.empty_dir_mount(
                 task, f"memory-{number}", volume.path, "Memory", volume.memory
             )
-    task.set_container_image(pod.image)
+    # KFP's setters for these two inspect the whole call stack, which doubles the time to compile.
+    empty = {EMPTY: ""} if any("{{" in value for value in pod.env.values()) else {}
+    task.container_spec.image = pod.image
+    task.container_spec.env = empty | {name: literal(pod.env[name]) for name in sorted(pod.env)}
     if pod.cpu:
         task.set_cpu_request(pod.cpu)
     if pod.memory:
@@ -56,10 +59,6 @@ def place(task: PipelineTask, step: Step, recipe: Recipe) -> None:
     kubernetes.add_toleration_json(task, pod.tolerations)
     if cluster.pull_secrets:
         kubernetes.set_image_pull_secrets(task, cluster.pull_secrets)
-    if any("{{" in value for value in pod.env.values()):
-        task.set_env_variable(EMPTY, "")
-    for name, value in sorted(pod.env.items()):
-        task.set_env_variable(name, literal(value))
     for name, secret in sorted(cluster.secrets.items()):
         kubernetes.use_secret_as_env(task, secret.name, {secret.key: name}, secret.optional)
 

@@ -40,8 +40,11 @@ _INTERRUPTED = (
 
 
 @lru_cache(4)
-def _client(connect: float, read: float, variables: frozenset[tuple[str, str]]) -> Any:
-    """A step opens its store many times, and a new client takes a tenth of a second."""
+def _client(pid: int, connect: float, read: float, variables: frozenset[tuple[str, str]]) -> Any:
+    """A step opens its store many times, and a new client takes a tenth of a second.
+
+    A forked process must not share its parent's connections.
+    """
     config = Config(
         connect_timeout=connect,
         read_timeout=read,
@@ -58,7 +61,7 @@ class S3(Bucket):
     def _connect(self) -> Any:
         variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
         try:
-            return _client(CONNECT_SECONDS, READ_SECONDS, variables)
+            return _client(os.getpid(), CONNECT_SECONDS, READ_SECONDS, variables)
         except ValueError as error:
             raise StoreError(f"Cannot open {self.uri}: {error}. {_LOG_IN}") from error
 
