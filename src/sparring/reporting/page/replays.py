@@ -45,7 +45,10 @@ class Step:
 def board_game(
     size: int, plies: Iterable[Ply], final: ArrayLike, *, black: str, white: str, result: str
 ) -> dict[str, Any]:
-    """A game of stones on a square board. `final` holds the stones after the last move."""
+    """A game of stones on a square board. `final` holds the stones after the last move.
+
+    Only the first 600 kB are shown.
+    """
     positions = [
         {
             "stones": _stones(ply.stones),
@@ -71,7 +74,7 @@ def board_game(
 def episode(steps: Sequence[Step], *, caption: str = "", most: int | None = None) -> dict[str, Any]:
     """An episode. A frame may have one pixel per cell: the page enlarges it without blurring.
 
-    Only the first `most` steps are shown.
+    Frames shrink to 128 pixels a side. Only the first `most` steps, or 600 kB, are shown.
     """
     encoded = (
         _view(step.view) | {"action": _action(step.action), "reward": _number(step.reward)}
