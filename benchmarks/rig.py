@@ -84,8 +84,8 @@ def using(objects: Memory) -> Iterator[Memory]:
     """Within it, every store is this one, and `sparring.run` starts no process."""
 
     def run_inline(self: supervisor.Supervisor, tasks: Sequence[Task]) -> None:
-        self.check(tasks[0], lambda: supervisor._setting(tasks[0]))
         for task in tasks:
+            self.check(task, lambda task=task: supervisor._setting(task))
             self._heartbeat(task)
             self.check(task, lambda task=task: perform(task))
 

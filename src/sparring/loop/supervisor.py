@@ -199,8 +199,8 @@ class Supervisor:
         child.watchdog = Watchdog(child.process.pid, child.pulse_file)
         child.task, child.generation, child.oom_kills = task, generation, _oom_kills()
         events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
-        child.chain, self._progress = chain, None
-        self._heartbeat(child)
+        child.chain, child.beat, self._progress = chain, time.monotonic(), None
+        self._heartbeat(task)
         child.send(task.dumps())
 
     def _poll(self, busy: list[_Child]) -> list[tuple[Chain, StepError | None]]:
@@ -237,7 +237,8 @@ class Supervisor:
                 error = self._fail(task, child.generation, failure | {"stack": stack})
                 ended.append((child.chain, error))
             elif time.monotonic() - child.beat > HEARTBEAT_SECONDS:
-                self._heartbeat(child)
+                child.beat = time.monotonic()
+                self._heartbeat(task)
         return ended
 
     def _relay(self) -> dict[int, events.Event]:
@@ -254,9 +255,7 @@ class Supervisor:
             self._listen(event)
         return answers
 
-    def _heartbeat(self, child: _Child) -> None:
-        task, child.beat = child.task, time.monotonic()
-        assert task
+    def _heartbeat(self, task: Task) -> None:
         try:
             activity = Activity.now(task.run_id, task.title, progress=self._progress)
             write_activity(line_of(task), activity)
