@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from sparring.backends.workflow import LINE, NOT_RETRIED, Attempt, Workflow
@@ -19,6 +20,17 @@ WORKFLOWS = {"group": "argoproj.io", "version": "v1alpha1", "plural": "workflows
 
 _KFP_RUN = "pipeline/runid"
 _WATCH_SECONDS = 6
+
+
+def why_waiting(pod: Object) -> str:
+    """In the form that Argo would give it."""
+    status = pod.get("status", {})
+    scheduling = [each for each in status.get("conditions", []) if each["type"] == "PodScheduled"]
+    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    states = [*scheduling, *(each["state"].get("waiting", {}) for each in containers)]
+    return next(
+        (f"{each['reason']}: {each['message']}" for each in states if "message" in each), ""
+    )
 
 
 class Witness:
@@ -59,7 +71,10 @@ class Witness:
         while True:
             workflow = self.own()
             others = [each for each in workflow.attempts if each.stage != "watch"]
-            for attempt, cause in workflow.stuck(datetime.now(UTC)).items():
+            for attempt, late in workflow.stuck(datetime.now(UTC)).items():
+                # A busy controller may not have copied the pod's reason into the Workflow yet.
+                reason = attempt.message or self._why_waiting(attempt.pod)
+                cause = workflow.cause(replace(attempt, message=reason)) or late
                 events.warn(f"{workflow.title(attempt)}: {cause}")
                 self._fail_pod(attempt.pod, cause)
             started = [each for each in others if not each.driver and each.phase != "Pending"]
@@ -82,6 +97,11 @@ class Witness:
         final = [title(recipe, stage, recipe.generations - 1) for stage in ("evaluate", "promote")]
         activity = open_runs(line_of(self._task)).get(self._task.run_id)
         return bool(activity and activity.step in final)
+
+    def _why_waiting(self, name: str) -> str:
+        listing = self._kubernetes.core.list_namespaced_pod
+        pods = self._kubernetes.call(listing, field_selector=f"metadata.name={name}")["items"]
+        return "".join(map(why_waiting, pods))
 
     def _fail_pod(self, name: str, cause: str) -> None:
         """Stopping the Workflow instead would cost Kubeflow's exit handler."""
