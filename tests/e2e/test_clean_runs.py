@@ -81,7 +81,7 @@ def look_in_the_browser(trial, url):
         expect(page.frame_locator("iframe").locator("h1")).to_contain_text(trial.line)
         page.reload()
         for outer, inner in (
-            ("ingest and generations", "ingest"),
+            ("training", "ingest"),
             ("generation 1 of 1", "train 1 of 1"),
         ):
             node(outer).get_by_test_id("expand-button").click()

@@ -135,8 +135,7 @@ class _Builder:
         self.outputs: dict[tuple[str, str], Any] = {}
 
     def add_run(self, graph: Graph, inner: dict[int | None, tuple[Any, Sources]]) -> None:
-        name = f"ingest and {'trials' if self._recipe.sweep else 'generations'}"
-        with dsl.ExitHandler(self._task(graph.exit), name=name):
+        with dsl.ExitHandler(self._task(graph.exit), name="training"):
             # KFP has no loop that carries state, so the graph has its generations unrolled.
             for step in graph.steps:
                 if step.offset not in inner:
