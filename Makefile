@@ -51,7 +51,7 @@ lint: $(INSTALLED) ## Check style, types and the order of imports
 	$(BIN)/mypy
 
 test: lint ## Lint, then run the tests
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 e2e: $(INSTALLED) ## Run the end-to-end suite on the live cluster of PROFILE, with STORE
 	$(BIN)/pytest tests/e2e --confcutdir tests/e2e -n 4 --maxschedchunk 1 --timeout 7200 \

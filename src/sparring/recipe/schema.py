@@ -70,20 +70,21 @@ class Recipe(Settings):
     """A folder of [your own code](own-code.md), stored with each generation."""
     cpu_devices: PositiveInt | Literal["auto"] = 1
     """JAX devices without an accelerator; `auto` goes by the cores."""
-    data: Data = Data()
-    collect: Collect = Collect()
-    train: Train = Train()
-    evaluate: Evaluate = Evaluate()
-    retention: Retention = Retention()
-    promotion: Promotion = Promotion()
-    watchdog: Watchdog = Watchdog()
-    notify: Notify = Notify()
-    wandb: Wandb = Wandb()
-    mlflow: Mlflow = Mlflow()
-    tensorboard: TensorBoard = TensorBoard()
+    # Unchecked defaults: a validator for each would add a third to the time of `sparring status`.
+    data: Data = Data.model_construct()
+    collect: Collect = Collect.model_construct()
+    train: Train = Train.model_construct()
+    evaluate: Evaluate = Evaluate.model_construct()
+    retention: Retention = Retention.model_construct()
+    promotion: Promotion = Promotion.model_construct()
+    watchdog: Watchdog = Watchdog.model_construct()
+    notify: Notify = Notify.model_construct()
+    wandb: Wandb = Wandb.model_construct()
+    mlflow: Mlflow = Mlflow.model_construct()
+    tensorboard: TensorBoard = TensorBoard.model_construct()
     trackers: dict[str, dict[str, Any]] = {}
     """Your own trackers, by entry point, each with its settings."""
-    cluster: Cluster = Cluster()
+    cluster: Cluster = Cluster.model_construct()
     sweep: Sweep | None = None
     """Makes this a [sweep](sweeps.md) of many lines."""
 

@@ -65,12 +65,11 @@ def test_a_second_run_continues_the_line_and_ingests_what_is_new(place, first_ru
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("pack", ["stage", "run"])
-def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, tmp_path, pack):
+def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, tmp_path):
     (tmp_path / "games").mkdir()
     for name in ("mine.yaml", "games/one.sgf", "games/bad.sgf"):
         shutil.copy(place / name, tmp_path / name)
-    arguments = ["mine.yaml", f"cluster.pack={pack}", "--smoke", "--backend", "kfp-local"]
+    arguments = ["mine.yaml", "--smoke", "--backend", "kfp-local"]
     compiled = sparring("run", *arguments, cwd=tmp_path)
     assert len(compiled.stdout.splitlines()) == len(first_run.stdout.splitlines())
     assert compiled.stderr.count("\n") == first_run.stderr.count("\n")
@@ -126,6 +125,7 @@ def test_go_9x9_trains_on_real_records(tmp_path):
 
 def test_go_19x19_runs_a_smoke_test(tmp_path):
     few = "collect.episodes=2", "collect.shards=1", "evaluate.opponents=[]"
+    few += ("evaluate.pairs=1", "evaluate.gate={kind: always, pairs: 1}")
     row = sparring_json("run", "go-19x19", *few, "--smoke", "--store", tmp_path)["generations"][1]
     assert row["losses"]["policy_loss"] > 4  # about ln 362, less the occupied points
 

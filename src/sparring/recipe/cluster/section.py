@@ -107,14 +107,14 @@ class Cluster(Settings):
     """How much of a run shares one pod."""
     compilation_cache_mb: NonNegativeInt = 256
     """The most that each stage keeps in the store of what JAX has compiled. 0 keeps nothing."""
-    defaults: Placement = Placement()
-    ingest: Placement = Placement()
-    collect: Placement = Placement()
-    train: Placement = Placement()
-    evaluate: Placement = Placement()
-    promote: Placement = Placement()
-    report: Placement = Placement()
-    workers: Workers = Workers()
+    defaults: Placement = Placement.model_construct()
+    ingest: Placement = Placement.model_construct()
+    collect: Placement = Placement.model_construct()
+    train: Placement = Placement.model_construct()
+    evaluate: Placement = Placement.model_construct()
+    promote: Placement = Placement.model_construct()
+    report: Placement = Placement.model_construct()
+    workers: Workers = Workers.model_construct()
 
     @model_validator(mode="after")
     def _keeps_cheap_steps_off_accelerators(self) -> Self:
