@@ -52,7 +52,7 @@ class _Shard(_Part):
         self.episodes, self.mapped = part.read, mapped
 
 
-class EpisodeReader(Reader):
+class RldsReader(Reader):
     files_per_dataset = 64
     looks_for = " or ".join(kind.title for kind in formats())
     recipe: GoalRecipe

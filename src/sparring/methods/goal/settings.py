@@ -76,7 +76,7 @@ class GoalEvaluate(EvaluateEpisodes):
 
 class GoalRecipe(schema.Recipe):
     implementation = "sparring.methods.goal.method:Goal"
-    reader = "sparring.methods.goal.reader:EpisodeReader"
+    reader = "sparring.methods.goal.reader:RldsReader"
 
     env: Env | None = None
     """Where the policy collects and is judged. Without one, held-out data judges it."""
