@@ -57,7 +57,7 @@ class Subject:
         """Returns whether it was killed. `moments` then has each stage's count."""
         trace = Path(tempfile.mkdtemp(dir=self._folder), "trace")
         trace.write_text(f"{action} ")
-        settings = {"trace": str(trace), "kill": kill, "seed": seed, "s3": "://" in self.store}
+        settings = {"trace": str(trace), "kill": kill, "seed": seed}
         process = multiprocessing.get_context("fork").Process(
             target=_be_the_command, args=([*words, "--store", self.store], settings)
         )

@@ -119,11 +119,12 @@ def step(
 ) -> None:
     """Run one step of a run, as an orchestrator does."""
     from sparring.backends import pod
+    from sparring.loop.graph import SHARDED
     from sparring.loop.parameters import compiled_recipe, pack
     from sparring.recipe.loading import load_recipe
 
     if stage not in ("ingest", "watch", "report"):
-        pod.work(stage, store, run_id, offset, shard if stage in ("collect", "trials") else None)
+        pod.work(stage, store, run_id, offset, shard if stage in SHARDED else None)
         return
     if recipe is None:
         raise InputError(f"The step {stage} needs --recipe.")

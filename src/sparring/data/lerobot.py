@@ -195,7 +195,8 @@ class _Clip:
     def __iter__(self) -> Iterator[np.ndarray]:
         import av
 
-        count = self.stream.seek(0)
+        self.stream.seek(0)
+        count = 0
         with _reading(self.file), av.open(self.stream, "r", format="mp4") as video:
             video.seek(int(self.start * av.time_base))  # To the key frame before.
             for frame in video.decode(video=0):

@@ -12,6 +12,9 @@ Kind = Stage | Literal["watch", "generations", "trials", "select"]
 perhaps packed steps, each of which does every stage of one generation or more. A sweep has rounds
 instead, in which trials are trained and the next are selected."""
 
+SHARDED = ("collect", "trials")
+"""The steps that take a shard's number, even where there is only one."""
+
 _SWEEP_PODS = 4
 
 

@@ -8,7 +8,7 @@ from sparring.backends.limits import require_placeable, require_within_limits, r
 from sparring.backends.literals import EMPTY, literal
 from sparring.backends.workflow import LINE, NOT_RETRIED
 from sparring.kube import Object
-from sparring.loop.graph import Graph, Step
+from sparring.loop.graph import SHARDED, Graph, Step
 from sparring.loop.parameters import pack
 from sparring.loop.step import GRACE_SECONDS
 from sparring.recipe.cluster import Cluster
@@ -118,7 +118,7 @@ def _inputs(step: Step) -> dict[str, str]:
     """What tells a step from the others of its stage, which share its template."""
     if step.offset is None:
         return {}
-    sharded = step.stage in ("collect", "trials")
+    sharded = step.stage in SHARDED
     return {"offset": str(step.offset)} | ({"shard": "{{item}}"} if sharded else {})
 
 

@@ -23,7 +23,7 @@ from sparring.backends.kubeflow.placement import place
 from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
 from sparring.backends.literals import literal
 from sparring.errors import InputError
-from sparring.loop.graph import Graph, Step, title
+from sparring.loop.graph import SHARDED, Graph, Step, title
 from sparring.loop.parameters import pack
 from sparring.recipe.schema import Recipe
 
@@ -146,7 +146,7 @@ class _Builder:
                     self._made(step, self._named(task, "generation", step).outputs)
 
     def add(self, step: Step) -> None:
-        if step.stage not in ("collect", "trials"):
+        if step.stage not in SHARDED:
             self._made(step, self._task(step).outputs)
         elif step.shards == 1:  # A loop would cost two more pods.
             self._made(step, self._task(step, shard=0).outputs)

@@ -11,6 +11,7 @@ import tensorflow_datasets as tfds
 from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
+from sparring.data.formats import Feature
 from sparring.data.rlds.layout import FEATURES, read_layout
 from sparring.data.rlds.tfrecord import DamagedShardError, read_frames
 from sparring.data.sources import SourceFile
@@ -39,7 +40,7 @@ class RldsDataset:
     def features(self) -> dict[str, str]:
         """The type and shape of each value, by its path, such as `steps/action`."""
         return {
-            path: f"{np.dtype(info.np_dtype).name.replace('object', 'str')}{list(info.shape)}"
+            path: str(Feature(tuple(info.shape), np.dtype(info.np_dtype)))
             for path, info in _leaves(self._features.get_tensor_info())
         }
 

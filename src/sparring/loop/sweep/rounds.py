@@ -25,7 +25,7 @@ class Decision:
         self.recipe, self.sweep, self.before, self._score = recipe, recipe.sweep, before, score
         self.trials = {trial.line: trial for trial in before.trials}
         self.sign = -1 if before.lower_is_better else 1
-        self.rounds = self.sweep.rounds(recipe.generations)
+        self.rounds = recipe.rounds
         runs, self.position = divmod(before.number + 1, self.rounds + 1)
         self.start = runs * recipe.generations
         """The generation that the trials had reached when this run began."""
