@@ -1,6 +1,6 @@
 """How often the default gates promote simulated challengers: python -m benchmarks.gates"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,13 @@ class Elo(MatchReferee):
     """`params` is a rating. Each opening favours one colour by a normal number of Elo."""
 
     lopsided: float = 0.0
+
+    def meet(
+        self, first: Contestant, second: Contestant, pairs: int, batch: int, seed: Seed
+    ) -> Iterator[list[Game]]:
+        """A pair at a time, as self-play's referee gives them."""
+        for games in super().meet(first, second, pairs, batch, seed):
+            yield from (games[i : i + 2] for i in range(0, len(games), 2))
 
     def play(self, first: Contestant, second: Contestant, pairs: int, seed: Seed) -> list[Game]:
         random = seed.numpy()

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from sparring import load_recipe
 from sparring.experience.chunks import ChunkWriter
-from sparring.games.go.record import Record
+from sparring.games.record import Record
 from sparring.loop.checkpoints import load_checkpoint
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.run import provenance

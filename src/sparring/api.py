@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from sparring.experience.mixture import Mixture
     from sparring.experience.recorder import Recorder, Trajectory
     from sparring.experience.sampler import Sampler
+    from sparring.games.game import Game
     from sparring.learner.gradients import apply_gradients, gradients
     from sparring.learner.optimiser import build_optimiser
     from sparring.learner.state import State
@@ -93,6 +94,7 @@ __all__ = [
     "Experience",
     "Feature",
     "Format",
+    "Game",
     "Gaussian",
     "HostSettings",
     "Ingested",

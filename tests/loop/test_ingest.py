@@ -8,7 +8,7 @@ import pytest
 
 from sparring.data.sources import list_source
 from sparring.errors import InputError
-from sparring.games.go.record import BLACK, WHITE
+from sparring.games.record import BLACK, WHITE
 from sparring.loop.datasets import check_sources, ingest
 from sparring.loop.run import provenance
 from sparring.methods.selfplay.games import GameChunk

@@ -34,15 +34,17 @@ def search(
         pb_c_init=1.5,
         temperature=max(temperature, 1e-3),
     )
-    return Found(found.action, found.action_weights, found.search_tree.children_visits[:, 0])
+    tree = found.search_tree
+    visits, values = tree.children_visits[:, 0], tree.node_values[:, 0]
+    return Found(found.action, found.action_weights, visits, values)
 
 
 def recurrent_fn(
     expand: Expand, _params: None, _key: jax.Array, actions: jax.Array, before: Any
 ) -> tuple[mctx.RecurrentFnOutput, Any]:
     after, logits, value = expand(before, actions)
-    # The discount of -1 is the sign flip: one player's gain is the other's loss.
-    reward, discount = jnp.zeros_like(value), -jnp.ones_like(value)
+    # A discount of -1 is the sign flip: one player's gain is the other's loss.
+    reward, discount = jnp.zeros_like(value), (before.to_play * after.to_play).astype(value.dtype)
     return mctx.RecurrentFnOutput(
         reward=reward, discount=discount, prior_logits=logits, value=value
     ), after

@@ -16,7 +16,9 @@ import jax.numpy as jnp
 import numpy as np
 
 Expand = Callable[[Any, jax.Array], tuple[Any, jax.Array, jax.Array]]
-"""`(positions, actions) -> (positions, masked logits, values for the player to move)`"""
+"""`(positions, actions) -> (positions, masked logits, values for the player to move)`
+
+Positions have `to_play`, 1 or -1. Turns need not alternate."""
 
 ILLEGAL = -1e9
 """The logit of a masked action."""
@@ -29,6 +31,7 @@ class Found(NamedTuple):
     actions: jax.Array  # [B]
     weights: jax.Array  # [B, A], the improved policy
     visits: jax.Array  # [B, A]
+    values: jax.Array  # [B], of following `weights` among the actions that were tried
 
 
 class _Tree(NamedTuple):
@@ -56,7 +59,9 @@ def search(
     noise: jax.Array,  # [B, A]
     simulations: int,
     considered: int,
+    least_spread: float = 0.0,
 ) -> Found:
+    """A node's values are stretched to fill 0 to 1, as if at least `least_spread` apart."""
     lanes, priors = jnp.arange(value.shape[0]), jax.nn.log_softmax(logits)
     schedules = np.array([_halving(count, simulations) for count in range(considered + 1)])
     due = jnp.asarray(schedules)[jnp.minimum(legal.sum(axis=1), considered)]  # [B, simulations]
@@ -72,7 +77,7 @@ def search(
         return jnp.where(eligible, noise + improved, -jnp.inf).argmax(axis=1)
 
     def simulate(new: jax.Array, tree: _Tree) -> _Tree:
-        bonus, rest, children_visits = _completed_values(tree)
+        bonus, rest, children_visits = _completed_values(tree, least_spread)
         first = best(*at_root(tree, bonus, rest), due[:, new - 1])
         following = _choices(tree, bonus, rest, children_visits)
         leaf, path = _descend(following.at[0].set(tree.root_children[lanes, first]))
@@ -81,7 +86,7 @@ def search(
         taken = jnp.arange(options.shape[1]) == action[:, None]
         before = jax.tree.map(lambda field: field[leaf, lanes], tree.positions)
         after, logits, value = expand(before, action)
-        side = -tree.side[leaf, lanes]
+        side = (after.to_play * positions.to_play).astype(value.dtype)
         tree = tree._replace(
             parent=tree.parent.at[new].set(leaf),
             prior=tree.prior.at[new].set(options[lanes, action]),
@@ -94,9 +99,11 @@ def search(
 
     tree = _with_node(_empty(positions, priors, simulations + 1), 0, positions, priors, value, 1.0)
     tree = jax.lax.fori_loop(1, simulations + 1, simulate, tree)
-    visits, improved = at_root(tree, *_completed_values(tree)[:2])
+    visits, improved = at_root(tree, *_completed_values(tree, least_spread)[:2])
     weights = jax.nn.softmax(jnp.where(legal, improved, -jnp.inf))
-    return Found(best(visits, improved, visits.max(axis=1)), weights, visits)
+    q = (tree.side * tree.total / jnp.maximum(tree.visits, 1))[tree.root_children, lanes[:, None]]
+    values = (jax.nn.softmax(jnp.where(visits > 0, improved, -jnp.inf)) * q).sum(axis=1)
+    return Found(best(visits, improved, visits.max(axis=1)), weights, visits, values)
 
 
 def _halving(candidates: int, simulations: int) -> list[int]:
@@ -157,9 +164,9 @@ def _of_parent(tree: _Tree, values: jax.Array) -> jax.Array:
     return jnp.take_along_axis(values, tree.parent, axis=0, mode="clip")
 
 
-def _completed_values(tree: _Tree) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _completed_values(tree: _Tree, least_spread: float) -> tuple[jax.Array, jax.Array, jax.Array]:
     """By node: the bonus to its own logit, that to its untried ones, and its children's visits."""
-    q = -tree.total / jnp.maximum(tree.visits, 1)
+    q = tree.side * _of_parent(tree, tree.side) * tree.total / jnp.maximum(tree.visits, 1)
     chance = jnp.maximum(jnp.exp(tree.prior), jnp.finfo(q.dtype).tiny)
     mass = _children(tree, 0).add(chance)
     mean = _children(tree, 0).add(chance / _of_parent(tree, mass) * q)
@@ -169,7 +176,7 @@ def _completed_values(tree: _Tree) -> tuple[jax.Array, jax.Array, jax.Array]:
     high = jnp.fmax(_children(tree, -jnp.inf).max(q), untried)
     low = jnp.fmin(-_children(tree, -jnp.inf).max(-q), untried)
     scale = _VALUE_SCALE * (_VISIT_OFFSET + _children(tree, 0).max(tree.visits))
-    scale /= jnp.maximum(high - low, 1e-8)
+    scale /= jnp.maximum(high - low, max(least_spread, 1e-8))
     return (q - _of_parent(tree, low)) * _of_parent(tree, scale), (mixed - low) * scale, visits
 
 

@@ -15,6 +15,8 @@ from sparring.arena.sequential_test import look
 from sparring.recipe.sections.evaluation import Floor, Gate, GateKind
 
 _ALWAYS = "the gate is 'always'"
+_LONG = 100
+"""Pairs. A shorter match needs its power at the last look, and saves little by ending early."""
 
 
 def judge_games(
@@ -22,11 +24,13 @@ def judge_games(
 ) -> tuple[Verdict, list[Game]]:
     """The estimate is the challenger's share of the points. Also returns the games it took."""
     games: list[Game] = []
-    decision = "continue"
+    decision, shares = "continue", dict[tuple[str, str], float]()
     for batch in batches:
         games += batch
+        shares |= _shares(batch)
         if kind in ("sequential", "no-worse"):
-            decision = look(distinct_pairs(games) - 0.5, len(games) // 2, gate)
+            leads = np.fromiter(shares.values(), float) - 0.5
+            decision = look(leads, len(games) // 2, gate, triangular=gate.pairs >= _LONG)
             if decision != "continue":
                 break
     pairs = distinct_pairs(games)
@@ -125,11 +129,14 @@ def check_floor(floor: Floor, evidence: Evidence) -> FloorResult:
 
 def distinct_pairs(games: Sequence[Game]) -> np.ndarray:
     """The first player's share of the points in each pair. A pair that is repeated counts once."""
-    shares = {
+    return np.array(list(_shares(games).values()))
+
+
+def _shares(games: Sequence[Game]) -> dict[tuple[str, str], float]:
+    return {
         (one.fingerprint, other.fingerprint): (one.points + other.points) / 2
         for one, other in zip(games[::2], games[1::2], strict=True)
     }
-    return np.array(list(shares.values()))
 
 
 def _verdict(

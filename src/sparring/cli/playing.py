@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 commands = typer.Typer()
 
 _IN_PLAY = {"search.kind": "evaluate.search", "search.simulations": "evaluate.simulations"}
-_PLAYERS = "A reference, or a built-in player. Go has random, greedy, smart-greedy, 'gtp:COMMAND'."
+_PLAYERS = "A reference, random or greedy. Go also has smart-greedy and 'gtp:COMMAND'."
 
 PlayerOverrides = Annotated[
     list[str] | None,
@@ -39,7 +39,9 @@ def match(
     komi: Annotated[
         float | None, typer.Option(metavar="POINTS", help="Default: the first checkpoint's.")
     ] = None,
-    sgf: Annotated[Path | None, typer.Option(metavar="FILE", help="Save the games.")] = None,
+    sgf: Annotated[
+        Path | None, typer.Option("--save", "--sgf", metavar="FILE", help="Save the games.")
+    ] = None,
     recipe: Annotated[
         str, typer.Option(metavar="NAME|FILE", help="Sets the game if no player is a checkpoint.")
     ] = "go-small",
@@ -48,7 +50,7 @@ def match(
 ) -> None:
     """Play games between two players, and count A's wins, losses and draws."""
     if sgf and not _is_writable(sgf):
-        raise InputError(f"--sgf {sgf} cannot be written. Name a file in a folder that exists.")
+        raise InputError(f"{sgf} cannot be written. Name a file in a folder that exists.")
     keep_compiled_programs()
     from sparring.arena.evidence import collection, tally
     from sparring.tools.match import line_up, play_match
@@ -95,7 +97,7 @@ def play(
     overrides: PlayerOverrides = None,
     colour: Annotated[
         str | None,
-        typer.Option("--colour", "--color", metavar="black|white", help="Yours. Default: black."),
+        typer.Option("--colour", "--color", metavar="SIDE", help="Yours: a name, first or second."),
     ] = None,
     seed: Annotated[int | None, typer.Option(metavar="N", help="Default: a new one.")] = None,
     video: Annotated[
@@ -104,7 +106,7 @@ def play(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Play a game of Go against a checkpoint, or watch an agent's episode, in the terminal."""
+    """Play a game against a checkpoint, or watch an agent's episode, in the terminal."""
     if video and not _is_writable(video):
         raise InputError(f"--video {video} cannot be written. Name a file in a folder that exists.")
     keep_compiled_programs()

@@ -32,6 +32,7 @@ class Shard:
     """Whether the line has had no update yet."""
     sampled: Callable[[int, int], int] | None = None
     """For `sparring bench`: from (total, this shard's part), how many episodes to play."""
+    generation: int = 0
 
     def share(self, total: int, shards: int) -> int:
         """This shard's part of `total` episodes."""

@@ -16,6 +16,7 @@ from sparring.recipe.sections.rules import Transforms, first_rule
 from sparring.recipe.sections.training import Optimisation, Train
 
 _OPTAX = {name: getattr(optax, name) for name in TRANSFORMS}
+_ADAMS_RMS = 0.2
 _WITH_A_ROOT = ("scale_by_adam", "scale_by_amsgrad")
 
 
@@ -67,7 +68,9 @@ def _labels(settings: Optimisation, params: Tree) -> Tree:
 def _descent(
     settings: Optimisation, root_epsilon: float, steps_per_update: int
 ) -> list[optax.GradientTransformation]:
-    if isinstance(settings.optimizer, str):
+    if settings.optimizer == "muon":
+        scaling = _muon(root_epsilon)
+    elif isinstance(settings.optimizer, str):
         scaling = {
             "adam": optax.scale_by_adam(eps_root=root_epsilon),
             "rmsprop": optax.scale_by_rms(decay=0.9, eps=1e-8, eps_in_sqrt=True),
@@ -80,6 +83,26 @@ def _descent(
         optax.add_decayed_weights(settings.weight_decay),
         optax.scale_by_learning_rate(lambda step: learning_rate(settings, step, steps_per_update)),
     ]
+
+
+def _muon(root_epsilon: float) -> optax.GradientTransformation:
+    """For convolutions, with steps as large as Adam's, so that one rate suits both. Else Adam."""
+    from optax import contrib
+
+    axes = contrib.MuonDimensionNumbers((0, 1, 2), 3)
+
+    def sized(update: jax.Array, _: Any) -> jax.Array:
+        outputs = update.shape[-1]
+        return update * _ADAMS_RMS * max(outputs, update.size // outputs) ** 0.5
+
+    orthogonal = contrib.scale_by_muon(
+        weight_dimension_numbers=partial(jax.tree.map, lambda _: axes)
+    )
+    each = {
+        "muon": optax.chain(orthogonal, optax.stateless_with_tree_map(sized)),
+        "adam": optax.scale_by_adam(eps_root=root_epsilon),
+    }
+    return optax.partition(each, partial(jax.tree.map, lambda x: "muon" if x.ndim == 4 else "adam"))
 
 
 def _chain(

@@ -48,6 +48,10 @@ class Method(BaseMethod[R]):
         """Puts what is computed once from the data, such as statistics, into generation 0."""
         return state
 
+    def inherit(self, arrays: weights.Arrays, seed: Seed) -> weights.Arrays:
+        """The parent's state, by path, made to fit a recipe whose `may_grow` keys have risen."""
+        return arrays
+
     def estimate(self, params: Tree, shard: Shard, seconds: float) -> Estimate:
         """Collects a sample, if it can in about `seconds`, and scales its cost to all shards."""
         scale = float(self.recipe.collect.shards)

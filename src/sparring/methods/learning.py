@@ -28,12 +28,15 @@ class Learning(Protocol):
 
     def initial_state(self, key: jax.Array) -> State: ...
 
+    def inherit(self, arrays: weights.Arrays, seed: Seed) -> weights.Arrays: ...
+
     def trainer(self, experience: Experience, seed: Seed) -> Trainer: ...
 
 
 def restore_state(method: Learning, store: Store, checkpoint: Manifest) -> State:
     like = jax.eval_shape(method.initial_state, jax.random.key(0))
-    state: State = weights.unflatten(read_arrays(store, checkpoint), like, checkpoint.id)
+    arrays = method.inherit(read_arrays(store, checkpoint), Seed(method.recipe.seed, "growth"))
+    state: State = weights.unflatten(arrays, like, checkpoint.id)
     return state
 
 

@@ -50,6 +50,8 @@ class Recipe(Settings):
     """Whether the agent has a memory, to which the trainer applies `train.transforms.state`."""
     runs_in_process: ClassVar[bool] = True
     """Whether the agent runs in Sparring's own processes, in JAX, and `code` is imported there."""
+    may_grow: ClassVar[tuple[str, ...]] = ()
+    """Keys of `checkpoint_shape` that may rise along a line: see `Method.inherit`."""
     if_diverged: ClassVar[str] = "Lower train.learning_rate or set train.clip_norm"
 
     name: str = Field(pattern=f"^{LINE_NAME}$")

@@ -2,7 +2,7 @@ description: Go on the full board, sized for a cluster with accelerators.
 method: selfplay
 generations: 2
 
-env: {size: 19, komi: 7.5}
+env: {name: go, size: 19, komi: 7.5}
 model: {channels: 128, blocks: 10}
 search: {simulations: 128}
 collect:

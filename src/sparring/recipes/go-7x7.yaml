@@ -2,7 +2,7 @@ description: Go on a 7×7 board from nothing, in short generations, for a laptop
 method: selfplay
 generations: 10
 
-env: {size: 7, komi: 8.5}
+env: {name: go, size: 7, komi: 8.5}
 model: {channels: 32, blocks: 3}
 search: {simulations: 6, considered: 4}
 collect: {episodes: 128}

@@ -2,7 +2,7 @@ description: Go on a 9×9 board, for a workstation or one accelerator; add SGF r
 method: selfplay
 generations: 4
 
-env: {size: 9, komi: 7.5}
+env: {name: go, size: 9, komi: 7.5}
 model: {channels: 32, blocks: 3}
 search: {simulations: 32}
 collect: {episodes: 1024, shards: 2, opening_moves: 4}

@@ -2,7 +2,7 @@ description: Go on a 5×5 board from nothing, in a few minutes on a laptop.
 method: selfplay
 generations: 3
 
-env: {size: 5, komi: 7.5}
+env: {name: go, size: 5, komi: 7.5}
 model: {channels: 32, blocks: 2}
 search: {simulations: 16, considered: 8}
 collect: {episodes: 2560}

@@ -24,7 +24,7 @@ MOVED = {
     "envs.discounting_chain_settings": "envs.discounting_chain.settings",
     "envs.go": "games.go",
     "envs.go.host": "games.go.host",
-    "envs.go.record": "games.go.record",
+    "envs.go.record": "games.record",
     "envs.go.rules": "games.go.rules",
     "envs.go.symmetry": "games.go.symmetry",
     "envs.go.table": "games.go.table",

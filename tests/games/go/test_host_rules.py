@@ -7,7 +7,7 @@ from sgfmill import boards
 
 from sparring.games.go.gtp.client import Engine
 from sparring.games.go.host import Board, handicap_points, parse_vertex, vertex
-from sparring.games.go.record import BLACK, WHITE
+from sparring.games.record import BLACK, WHITE
 from tests.support import program
 
 LETTER = {BLACK: "b", WHITE: "w"}

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from sgfmill import sgf, sgf_moves
 
 from sparring.data.sources import LocalFile
-from sparring.games.go.record import BLACK, WHITE, Record
 from sparring.games.go.sgf.files import Skipped, read_games
 from sparring.games.go.sgf.games import UnusableError, parse_game, replay
 from sparring.games.go.sgf.grammar import decode, scan
 from sparring.games.go.sgf.spellings import parse_komi, parse_result
 from sparring.games.go.sgf.writing import to_sgf
+from sparring.games.record import BLACK, WHITE, Record
 from tests.support import shared, sparring, sparring_json
 
 MOVES = ";B[ee];W[];B[cc]"

@@ -10,10 +10,10 @@ from sparring.arena.referees import Contestant
 from sparring.data.sources import LocalFile
 from sparring.errors import InputError
 from sparring.games.go.host import Board
-from sparring.games.go.record import BLACK, WHITE
 from sparring.games.go.sgf.files import read_games
 from sparring.games.go.sgf.games import parse_game
 from sparring.games.go.table import Table
+from sparring.games.record import BLACK, WHITE
 from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.terminal import play_game
 from sparring.recipe.loading import load_recipe

@@ -7,7 +7,7 @@ not alternate, and play may go on after two passes.
 from collections.abc import Iterable
 from functools import cache
 
-from sparring.games.go.record import BLACK, WHITE
+from sparring.games.record import BLACK, WHITE
 
 EMPTY = 0
 COLOUR_NAMES = {BLACK: "Black", WHITE: "White"}

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.games.go.record import BLACK, WHITE
+from sparring.games.record import BLACK, WHITE
 
 NONE = -1
 """No ko, or no last move."""
@@ -142,21 +142,6 @@ def play(boards: Boards, actions: jax.Array) -> Boards:
     )
 
 
-def children(boards: Boards) -> Boards:  # [B · (P + 1)]
-    """The position after each action. An illegal one is replaced by a pass."""
-    actions = jnp.where(legal(boards), jnp.arange(boards.points + 1), boards.points)
-    repeated = jax.tree.map(lambda leaf: jnp.repeat(leaf, boards.points + 1, axis=0), boards)
-    return play(repeated, actions.reshape(-1))
-
-
-def select(mask: jax.Array, chosen: Boards, others: Boards) -> Boards:
-    def pick(a: jax.Array, b: jax.Array) -> jax.Array:
-        return jnp.where(mask.reshape(-1, *[1] * (a.ndim - 1)), a, b)
-
-    boards: Boards = jax.tree.map(pick, chosen, others)
-    return boards
-
-
 def ownership(boards: Boards) -> jax.Array:  # [B, P] int8
     """Whose stone is on each point, or who alone reaches it through empty points."""
     black, white = _areas(boards.chains)
@@ -175,6 +160,21 @@ def margin(boards: Boards, wanted: jax.Array | None = None) -> jax.Array:  # [B]
 def liberties(boards: Boards, colour: int) -> jax.Array:  # [B]
     up, down, left, right = _neighbours(boards.chains * colour > 0, False)
     return ((boards.chains == 0) & (up | down | left | right)).sum(axis=1)
+
+
+def chain_liberties(boards: Boards) -> jax.Array:  # [B, P]; meaningless on empty points
+    ids = jnp.abs(boards.chains)
+    around = _neighbours(ids, 0)
+    counts = jnp.zeros((ids.shape[0], boards.points + 1), jnp.int16)
+    for side, chain in enumerate(around):
+        # An empty point counts once for a chain, on however many sides they touch.
+        new = ids == 0
+        for earlier in around[:side]:
+            new &= chain != earlier
+        counts = jax.vmap(lambda row, at, one: row.at[at].add(one, mode="promise_in_bounds"))(
+            counts, chain, new.astype(jnp.int16)
+        )
+    return jnp.take_along_axis(counts, ids, axis=1, mode="promise_in_bounds")
 
 
 def _areas(chains: jax.Array) -> tuple[jax.Array, jax.Array]:  # each [B, N], a bit per point

@@ -7,7 +7,7 @@ import numpy as np
 from sparring.games.go.rules import NONE, Boards
 
 
-def _sources(size: int) -> np.ndarray:  # [8, P + 1]: the action that lands on each action
+def sources(size: int) -> np.ndarray:  # [8, P + 1]: the action that lands on each action
     grid = np.arange(size * size).reshape(size, size)
     views = [np.rot90(view, turns).ravel() for view in (grid, grid.T) for turns in range(4)]
     return np.pad(views, ((0, 0), (0, 1)), constant_values=size * size)
@@ -15,12 +15,12 @@ def _sources(size: int) -> np.ndarray:  # [8, P + 1]: the action that lands on e
 
 def turn_values(values: jax.Array, size: int, which: jax.Array) -> jax.Array:
     """Moves one value for each point, or for each action, by each row's symmetry (0 to 7)."""
-    sources = jnp.asarray(_sources(size)[:, : values.shape[1]])[which]
-    return jnp.take_along_axis(values, sources, axis=1)
+    places = jnp.asarray(sources(size)[:, : values.shape[1]])[which]
+    return jnp.take_along_axis(values, places, axis=1)
 
 
 def turn_actions(actions: jax.Array, size: int, which: jax.Array) -> jax.Array:  # [B] or [B, K]
-    targets = jnp.asarray(np.argsort(_sources(size), axis=1))
+    targets = jnp.asarray(np.argsort(sources(size), axis=1))
     turned = targets[which.reshape(-1, *[1] * (actions.ndim - 1)), actions]
     return jnp.where(actions == NONE, NONE, turned).astype(actions.dtype)
 

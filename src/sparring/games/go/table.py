@@ -1,19 +1,27 @@
-"""A game in progress on the host, for play with people and with other programs."""
+"""A game of Go in progress on the host."""
 
-from collections.abc import Callable
+import re
+from typing import Any
 
 import numpy as np
 
-from sparring.games.go.host import Board
-from sparring.games.go.record import BLACK, Record
-from sparring.seeds import Seed
+from sparring.games import table
+from sparring.games.go.host import Board, IllegalMoveError, parse_vertex, vertex
+from sparring.games.record import BLACK, Record
+
+Mover = table.Mover
+
+_WHY_NOT = {
+    "occupied": "That point is occupied.",
+    "ko": "Ko: play elsewhere first.",
+    "suicide": "That would be suicide.",
+}
 
 
-class Table:
+class Table(table.Table):
     def __init__(self, start: Board, komi: float) -> None:
         self.komi = komi
-        self.moves: list[tuple[int, int]] = []
-        """Colour and point."""
+        self.moves = []
         self._boards = [start]
 
     @property
@@ -41,7 +49,6 @@ class Table:
         self._boards.pop()
 
     def counted(self) -> Record:
-        """The game so far, with the result of counting the board as it stands."""
         margin = self.board.area() - self.komi
         return Record(
             size=self.board.size,
@@ -54,6 +61,44 @@ class Table:
             played_out=True,
         )
 
+    def why_illegal(self, colour: int, action: int) -> str | None:
+        try:
+            self.board.copy().play(colour, action)
+        except IllegalMoveError as error:
+            return _WHY_NOT[str(error)]
+        return None
 
-Mover = Callable[[Table, int, Seed], int]
-"""Chooses a legal move for a colour."""
+    def observation(self, colour: int) -> dict[str, Any]:
+        """Ko and a pass matter only to the other colour."""
+        board, moves = self.board, self.moves
+        decisive = board.pass_move + 0.5  # no larger komi changes a result
+        return {
+            "stones": np.reshape(board.stones, (board.size, board.size)),
+            "to_play": colour,
+            "komi": min(max(self.komi, -decisive), decisive),
+            "ko": board.ko[1] if board.ko and board.ko[0] == colour else -1,
+            "last_move": moves[-1][1] if moves and moves[-1][0] != colour else -1,
+        }
+
+    def diagram(self) -> str:
+        return self.board.diagram()
+
+    def stones(self) -> list[int]:
+        return self.board.stones
+
+    def name(self, action: int) -> str:
+        return vertex(action, self.board.size)
+
+    def parse(self, text: str) -> int | None:
+        size = self.board.size
+        if numbers := re.fullmatch(r"([0-9]{1,2})[\s,]+([0-9]{1,2})", text):
+            row, column = int(numbers[1]), int(numbers[2])
+            return row * size + column if max(row, column) < size else None
+        return parse_vertex("pass" if text == "p" else text, size)
+
+    def instructions(self) -> str:
+        return (
+            f"Black is X, and the komi is {self.komi:g}. Type a point such as C3, or `row col` "
+            "counted from 0 at the top left.\n"
+            "p passes. Capture dead stones before passing: all stones count."
+        )

@@ -27,6 +27,7 @@ def _shard(work: Generation, index: int) -> Manifest:
     collector = load_checkpoint(work.store, work.plan.collector)
     name = "collect" if work.recipe.collect.shards == 1 else f"collect {index}"
     untrained = not work.store.manifest(work.plan.parent).summary["updates"]
-    shard = Shard(index, work.seed("collect", index), out, work.progress(name), untrained)
+    seed = work.seed("collect", index)
+    shard = Shard(index, seed, out, work.progress(name), untrained, generation=work.number)
     summary = method.collect(collector.params, shard)
     return work.commit(out, "collect", [work.plan.collector], summary)

@@ -33,7 +33,7 @@ def preflight(recipe: Recipe, store: Store) -> Manifest | None:
             )
     if first:
         advice = f"Change them back, or train another line: name={recipe.name}-2"
-        _require_fit(recipe, first, f"the line '{recipe.name}'", advice)
+        _require_fit(recipe, first, f"the line '{recipe.name}'", advice, recipe.may_grow)
         return None
     if recipe.start_from is None:
         return None
@@ -87,13 +87,15 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     return run
 
 
-def _require_fit(recipe: Recipe, stored: Manifest, what: str, advice: str) -> None:
+def _require_fit(
+    recipe: Recipe, stored: Manifest, what: str, advice: str, may_grow: tuple[str, ...] = ()
+) -> None:
     before, after = recipe_from_json(stored.recipe).checkpoint_shape(), recipe.checkpoint_shape()
     keys = ["method"] if before["method"] != after["method"] else sorted(before | after)
     changes = [
         f"{key} is {after.get(key)!r}, not {before.get(key)!r}"
         for key in keys
-        if before.get(key) != after.get(key)
+        if before.get(key) != after.get(key) and not (key in may_grow and before[key] < after[key])
     ]
     if changes:
         raise InputError(

@@ -1,28 +1,32 @@
 """Many games at once, spread over this host's devices."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from sparring.games.go import rules
-from sparring.games.go.record import BLACK, Record
-from sparring.games.go.rules import Boards
+from sparring.games.base import BatchedGame, Boards, select
+from sparring.games.record import BLACK
 from sparring.learner.devices import DATA, by_rows, replicated
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.players import Choice, Player, random_stone
+from sparring.methods.selfplay.players import Choice, FixedPlayer, Player
 from sparring.networks.cpu.groups import group_size, surplus
 from sparring.seeds import Seed
+
+RANDOM = -1
 
 
 class Moved(NamedTuple):
     actions: np.ndarray  # [B]
-    weights: np.ndarray  # [B, P + 1]
+    weights: np.ndarray  # [B, A]
+    values: np.ndarray  # [B], for the player who moved
+    to_play: np.ndarray  # [B], after the move
     over: np.ndarray  # [B], after the move
     margin: np.ndarray  # [B], Black's, where the game is over
 
@@ -33,43 +37,55 @@ class Mover:
 
     player: Player
     mesh: Mesh
+    game: BatchedGame
 
     def __call__(
-        self, params: Tree, boards: Boards, seed: Seed, orders: np.ndarray | None = None
+        self,
+        params: Tree,
+        boards: Boards,
+        seed: Seed,
+        orders: np.ndarray,
+        scripted: np.ndarray | None = None,
     ) -> tuple[Boards, Moved]:
         """A finished game stays as it is, unless its order has `RESTART`."""
-        if orders is None:
-            orders = np.zeros(len(boards.komi), np.int8)
-        boards, moved = _move(self.mesh, self.player, params, boards, orders, seed.words())
+        given = np.full(len(orders), RANDOM, np.int32) if scripted is None else scripted
+        arguments = self.player, params, boards, orders, given, seed.words()
+        boards, moved = _move(self.mesh, self.game, *arguments)
         return boards, Moved(*map(np.asarray, moved))
 
 
-@partial(jax.jit, static_argnums=0)
-def _move(mesh: Mesh, *arguments: Tree) -> Tree:
+@partial(jax.jit, static_argnums=(0, 1))
+def _move(mesh: Mesh, game: BatchedGame, *arguments: Tree) -> Tree:
     rows, whole = PartitionSpec(DATA), PartitionSpec()
-    specs = (whole, whole, rows, rows, whole)
-    move = jax.shard_map(_on_a_device, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
+    specs, each = (whole, whole, rows, rows, rows, whole), partial(_on_a_device, game)
+    move = jax.shard_map(each, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
     return move(*arguments)
 
 
 def _on_a_device(
-    player: Player, params: Tree, boards: Boards, orders: jax.Array, words: jax.Array
+    game: BatchedGame,
+    player: Player,
+    params: Tree,
+    boards: Boards,
+    orders: jax.Array,
+    scripted: jax.Array,
+    words: jax.Array,
 ) -> tuple[Boards, tuple[jax.Array, ...]]:
     key = jax.random.fold_in(jax.random.wrap_key_data(words), jax.lax.axis_index(DATA))
     opening_key, key = jax.random.split(key)
-    start = rules.empty(len(orders), boards.size, 0)._replace(komi=boards.komi)
-    boards = rules.select(orders & RESTART > 0, start, boards)
+    boards = select(orders & RESTART > 0, game.start(len(orders)), boards)
     still = boards.over | (orders & WAIT > 0)
     wanted = ~still & (orders & OPEN == 0)
-    otherwise = random_stone(None, boards, opening_key)
-    actions, weights = _choose_where(wanted, player, params, boards, key, otherwise)
-    after = rules.select(still, boards, rules.play(boards, actions))
-    return after, (actions, weights, after.over, rules.margin(after, after.over))
+    opening = FixedPlayer(game, "opening")(None, boards, opening_key)
+    opening = opening._replace(actions=jnp.where(scripted == RANDOM, opening.actions, scripted))
+    chosen = _choose_where(wanted, player, params, boards, key, opening)
+    after = select(still, boards, game.play(boards, chosen.actions))
+    return after, (*chosen, after.to_play, after.over, game.margin(after, after.over))
 
 
 RESTART, OPEN, WAIT = 1, 2, 4
-"""Bits of a board's order: begin a new game first; play a random stone, not the player's move;
-make no move."""
+"""Bits of a board's order: begin a new game first; play the scripted or a random move, not the
+player's; make no move."""
 
 
 def in_full_groups(
@@ -107,25 +123,55 @@ def _choose_where(
     return chosen
 
 
-def empty_boards(mesh: Mesh, at_least: int, size: int, komi: float) -> Boards:
-    boards = rules.empty(math.ceil(at_least / mesh.size) * mesh.size, size, komi)
-    placed: Boards = jax.device_put(boards, by_rows(mesh, boards))
-    return placed
+def start_boards(mesh: Mesh, game: BatchedGame, at_least: int) -> Boards:
+    boards = game.start(math.ceil(at_least / mesh.size) * mesh.size)
+    return jax.device_put(boards, by_rows(mesh, boards))
 
 
 def on_devices(mesh: Mesh, params: Tree) -> Tree:
     return jax.device_put(params, replicated(mesh))
 
 
-def played_record(size: int, komi: float, moves: list[int], margin: float) -> Record:
-    """A game from the empty board that was counted as it ended."""
-    return Record(
-        size=size,
-        komi=komi,
-        setup=np.zeros(size * size, np.int8),
-        moves=np.array(moves, np.int16),
-        colours=(BLACK * (-1) ** np.arange(len(moves))).astype(np.int8),
-        winner=int(np.sign(margin)),
-        margin=round(margin, 3),
-        played_out=True,
+@dataclass
+class GameSoFar:
+    """The host's side of one board."""
+
+    script: list[int]
+    """The first moves, where they are given; `RANDOM` for a random one."""
+    moves: list[int] = field(default_factory=list)
+    colours: list[int] = field(default_factory=list)
+    to_play: int = BLACK
+
+    @property
+    def order(self) -> int:
+        return RESTART * (not self.moves) | OPEN * (len(self.moves) < len(self.script))
+
+    @property
+    def scripted(self) -> int:
+        return self.script[len(self.moves)] if self.order & OPEN else RANDOM
+
+    def note(self, moved: Moved, lane: int) -> None:
+        self.moves.append(int(moved.actions[lane]))
+        self.colours.append(self.to_play)
+        self.to_play = int(moved.to_play[lane])
+
+
+def take_turn(
+    mover: Mover,
+    params: Tree,
+    boards: Boards,
+    seed: Seed,
+    games: Sequence[GameSoFar | None],
+) -> tuple[Boards, Moved, list[int]]:
+    """Moves in the games that are given, as far as they fill groups. Also returns their lanes."""
+    orders = in_full_groups(
+        np.array([game.order if game else WAIT for game in games], np.int8),
+        np.array([len(game.moves) if game else 0 for game in games]),
+        mover.mesh.size,
     )
+    scripted = np.array([game.scripted if game else RANDOM for game in games], np.int32)
+    boards, moved = mover(params, boards, seed, orders, scripted)
+    lanes = np.flatnonzero(orders & WAIT == 0).tolist()
+    for lane in lanes:
+        cast(GameSoFar, games[lane]).note(moved, lane)
+    return boards, moved, lanes

@@ -2,13 +2,14 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import cast
 
 from sparring.arena.referees import Contestant
 from sparring.games.go.gtp.client import Engine, is_engine
-from sparring.games.go.host import Board, IllegalMoveError, parse_vertex, vertex
-from sparring.games.go.record import BLACK, WHITE, Record
+from sparring.games.go.host import IllegalMoveError, parse_vertex, vertex
 from sparring.games.go.sgf.writing import result_text
 from sparring.games.go.table import Mover, Table
+from sparring.games.record import BLACK, WHITE, Record
 from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.reporting import events
@@ -53,7 +54,7 @@ def play_engine_games(
 
 
 def _opening(recipe: SelfPlayRecipe, seed: Seed) -> Table:
-    table, rng = Table(Board(recipe.env.size), recipe.env.komi), seed.numpy()
+    table, rng = cast(Table, recipe.env.build().table()), seed.numpy()
     for _ in range(recipe.evaluate.opening_moves):
         board, colour = table.board, table.to_play
         legal = [point for point in range(board.pass_move) if board.is_legal(colour, point)]

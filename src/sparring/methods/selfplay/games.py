@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from sparring.experience.chunks import Chunk
-from sparring.games.go.record import BLACK, Record
+from sparring.games.record import BLACK, Record
 
 GAMES_PER_CHUNK = 128
 
 
-def search_targets(record: Record) -> np.ndarray:  # [T, P + 1]
+def search_targets(record: Record) -> np.ndarray:  # [T, A]
     """What the search found; for a game from outside, the move that was played."""
     if record.search is not None:
         return record.search
@@ -25,6 +25,10 @@ def search_targets(record: Record) -> np.ndarray:  # [T, P + 1]
 
 def move_weights(record: Record) -> np.ndarray:  # [T]
     return np.ones(len(record.moves)) if record.weights is None else record.weights
+
+
+def search_values(record: Record) -> np.ndarray:  # [T]
+    return np.full(len(record.moves), np.nan) if record.values is None else record.values
 
 
 class _GameEncoder:
@@ -51,6 +55,7 @@ class _GameEncoder:
             colours=np.concatenate([game.colours for game in games]).astype(np.int8),
             search=np.concatenate([search_targets(game) for game in games]).astype(np.float16),
             weights=np.concatenate([move_weights(game) for game in games]).astype(np.float16),
+            values=np.concatenate([search_values(game) for game in games]).astype(np.float16),
         )
         return buffer.getvalue(), {
             "moves": sum(len(game.moves) for game in games),
@@ -85,6 +90,7 @@ class GameChunk(Chunk[list[Record]]):
                     search=arrays["search"][moves],
                     weights=arrays["weights"][moves],
                     played_out=bool(arrays["played_out"][game]),
+                    values=arrays["values"][moves] if "values" in arrays else None,
                 )
             )
         return games

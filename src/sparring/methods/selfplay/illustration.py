@@ -7,11 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from sparring.games.go.rules import Boards
-from sparring.games.go.sgf.games import parse_game
-from sparring.games.go.sgf.writing import result_text
+from sparring.arena.referees import Contestant
+from sparring.games.base import Boards
+from sparring.games.record import BLACK, Record
+from sparring.games.table import Table
 from sparring.learner.state import Tree
-from sparring.methods.selfplay.network import GoModel
+from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.reporting.page import replays
@@ -20,32 +21,39 @@ _AT_ONCE = 16
 
 
 @partial(jax.jit, static_argnums=0)
-def _opinion(model: GoModel, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:
+def _opinion(model: GameModel, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:
     logits, values = model.assess(params, boards)
     return jax.nn.softmax(logits), values
 
 
-def illustrate(recipe: SelfPlayRecipe, params: Tree, sgf: str) -> dict[str, Any] | None:
-    game = parse_game(sgf)
-    if not game.records:
-        return None
-    played = game.records[0]
-    length = len(played.moves)
-    # One more pass gives the position after the last move.
-    moves, colours = np.append(played.moves, played.size**2), np.append(played.colours, 1)
-    boards = replay_games([replace(played, moves=moves, colours=colours)])[0].boards
-    stones = np.sign(boards.chains)
-    model, parts = GoModel(recipe, np.float32, portable=True), []
-    for first in range(0, length, _AT_ONCE):
+def illustrate(recipe: SelfPlayRecipe, player: Contestant, played: Record) -> dict[str, Any]:
+    model, parts = GameModel(recipe, np.float32, portable=True), []
+    game, untaught = model.game, replace(played, search=np.zeros((len(played.moves), 0)))
+    boards = replay_games([untaught], game)[0].boards
+    for first in range(0, len(played.moves), _AT_ONCE):
         rows = np.arange(first, first + _AT_ONCE)
-        some = Boards(*(field.take(rows, 0, mode="clip") for field in boards))
-        parts.append(_opinion(model, params, some))
+        some = jax.tree.map(partial(np.take, indices=rows, axis=0, mode="clip"), boards)
+        parts.append(_opinion(model, player.params, some))
     heat, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
-    return replays.board_game(
-        played.size,
-        (replays.Ply(stones[i], colours[i], moves[i], heat[i], values[i]) for i in range(length)),
-        stones[length],
-        black=game.black,
-        white=game.white,
-        result=result_text(played.winner, played.margin),
-    )
+
+    table, plies, texts = game.table(), [], []
+    made = zip(played.colours.tolist(), played.moves.tolist(), strict=True)
+    for number, (colour, move) in enumerate(made):
+        if stones := table.stones():
+            plies.append(replays.Ply(stones, colour, move, heat[number], values[number]))
+        else:
+            side = game.sides[colour != BLACK]
+            head = f"Move {number + 1} of {len(played.moves)}: {side} {table.name(move)}"
+            thoughts = f"{_likeliest(table, heat[number])} · value for {side} {values[number]:+.2f}"
+            texts.append((table.diagram(), f"{head}\n{thoughts}"))
+        table.play(colour, move)
+    name, result = player.name, game.result(played)
+    if stones := table.stones():
+        return replays.board_game(played.size, plies, stones, black=name, white=name, result=result)
+    texts.append((table.diagram(), f"Final position: {result}"))
+    return replays.game_in_text(texts, first=name, second=name, result=result)
+
+
+def _likeliest(table: Table, chances: np.ndarray) -> str:
+    best = [move for move in np.argsort(-chances)[:3].tolist() if chances[move] >= 0.005]
+    return " · ".join(f"{table.name(move)} {chances[move]:.0%}" for move in best)

@@ -1,4 +1,4 @@
-"""What the Go networks are made of: input planes and a residual trunk."""
+"""What the networks for board games are made of: a residual trunk."""
 
 from typing import Any
 
@@ -6,31 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sparring.games.go import rules
-from sparring.games.go.rules import Boards
 from sparring.networks.cpu import fast_conv
 
 SAMPLED = "sampled"
 """The variable collection that, where it is given, holds kernels made ready for `fast_conv`."""
-
-
-def planes(boards: Boards) -> jax.Array:  # [N, N, B, 9]
-    """The position as the player to move sees it."""
-    mine = boards.chains * boards.to_play[:, None]
-    by_point = [
-        mine > 0,
-        mine < 0,
-        (mine > 0) & boards.atari,
-        (mine < 0) & boards.atari,
-        (mine == 0) & ~rules.legal(boards)[:, :-1],
-        jnp.arange(boards.points) == boards.last[:, None],
-    ]
-    komi_for_me = -boards.to_play * boards.komi / (2 * boards.size)
-    # The plane of ones shows where the padding, and so the edge, is.
-    by_board = [boards.passes > 0, jnp.clip(komi_for_me, -4, 4), jnp.ones_like(boards.komi)]
-    stack = [*by_point, *(jnp.broadcast_to(value[:, None], mine.shape) for value in by_board)]
-    stacked = jnp.stack([plane.T.astype(jnp.float32) for plane in stack], axis=-1)
-    return stacked.reshape(boards.size, boards.size, -1, len(stack))
 
 
 def playing_dtype(precision: str) -> Any:
@@ -91,11 +70,11 @@ class Trunk(nn.Module):
     dtype: Any
 
     @nn.compact
-    def __call__(self, boards: Boards) -> jax.Array:  # [N, N, B, C]
+    def __call__(self, planes: jax.Array) -> jax.Array:  # [N, N, B, C]
         def conv(name: str, scale: float) -> Conv:
             return Conv(self.channels, self.dtype, scale, name=name)
 
-        x = nn.relu(conv("stem", 2.0)(planes(boards))).astype(self.dtype)
+        x = nn.relu(conv("stem", 2.0)(planes)).astype(self.dtype)
         for block in range(self.blocks):
             inner = conv(f"block{block}_a", 2.0 / self.blocks)(x)
             if block % 3 == 1:

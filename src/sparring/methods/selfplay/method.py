@@ -1,35 +1,21 @@
-"""Go by self-play, as the loop sees it."""
+"""Self-play, as the loop sees it."""
 
-from dataclasses import replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from sparring.arena.referees import MatchReferee
-from sparring.games.go import rules
+from sparring.errors import InputError
+from sparring.learner import weights
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.methods.base import Estimate, Experience, Method, Policy, Shard
+from sparring.methods.selfplay import growth
 from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.recipe.loading import recipe_from_json
 from sparring.seeds import Seed
-
-_DESCRIPTION = """\
-Go on a {size}×{size} board: area scoring, simple ko, no suicide. Point `row * {size} + column`
-counts from the top left, and action {points} is a pass. The action is always legal.
-
-| observation | meaning |
-| --- | --- |
-| `stones` | by row and column: 1 Black, -1 White, 0 empty |
-| `to_play` | 1 if Black is to move, -1 if White |
-| `komi` | the points that White gets; self-play used {komi:g} |
-| `ko` | the point that the ko rule bars, or -1 |
-| `last_move` | the previous action, or -1 |
-"""
-_NO_SEARCH = """
-**This is the network without the search**, so it plays more weakly than its scores say. For a
-search of your own, it gives the moves' logits and the value for the player to move, from -1 to 1.
-"""
+from sparring.store.records.manifests import Manifest
 
 
 class SelfPlay(Method[SelfPlayRecipe]):
@@ -37,76 +23,73 @@ class SelfPlay(Method[SelfPlayRecipe]):
 
     def initial_state(self, key: jax.Array) -> State:
         from sparring.learner.optimiser import build_optimiser
-        from sparring.methods.selfplay.network import GoModel
+        from sparring.methods.selfplay.network import GameModel
 
-        params = GoModel(self.recipe, jnp.float32).init(key)
-        return State(params, build_optimiser(self.recipe.train).init(params))
+        params = GameModel(self.recipe, jnp.float32).init(key)
+        ahead = jax.tree.map(jnp.zeros_like, params) if self.recipe.train.average else None
+        return State(params, build_optimiser(self.recipe.train).init(params), ahead)
+
+    def require_buildable(self, parent: Manifest | None, changed: list[str]) -> None:
+        if parent:
+            before = recipe_from_json(parent.recipe).checkpoint_shape()
+            for key, now in self.recipe.checkpoint_shape().items():
+                if key in self.recipe.may_grow and now < before[key]:
+                    raise InputError(
+                        f"{key} is {now}, and {before[key]} in {parent.line}@{parent.generation}. "
+                        "A network can only grow. Change it back, roll back to a smaller one, or "
+                        "train another line under a new name."
+                    )
+        # `checkpoint_shape` has been compared, and `inherit` makes the rest fit.
+        super().require_buildable(None, changed)
+
+    def inherit(self, arrays: weights.Arrays, seed: Seed) -> weights.Arrays:
+        like = jax.tree.leaves_with_path(jax.eval_shape(self.initial_state, seed.key()))
+        shapes = {weights.leaf_name(path): leaf.shape for path, leaf in like}
+        if shapes == {name: array.shape for name, array in arrays.items()}:
+            return arrays
+        return growth.grown(arrays, weights.flatten(jax.jit(self.initial_state)(seed.key())))
 
     def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:
         from sparring.methods.selfplay.selfplay import collect_games
 
-        total = shard.share(self.recipe.collect.episodes, self.recipe.collect.shards)
-        return collect_games(self.recipe, params, total, shard)
+        settings, recipe = self.recipe.collect, self._recipe_of(params)
+        if 0 < shard.generation <= settings.quick_generations:
+            search = recipe.search.model_copy(update={"simulations": settings.quick_simulations})
+            recipe = recipe.model_copy(update={"search": search})
+        return collect_games(recipe, params, shard.share(settings.episodes, settings.shards), shard)
+
+    def _recipe_of(self, params: Tree) -> SelfPlayRecipe:
+        """The collector may be a checkpoint from before the network grew."""
+        model, game = self.recipe.model, self.recipe.env.build()
+        plain = jax.eval_shape(lambda: game.planes(jax.tree.map(jnp.asarray, game.start(1)), False))
+        liberties = params["trunk"]["stem"]["kernel"].shape[2] > plain.shape[-1]
+        model = model.model_copy(update=growth.size_of(params) | {"liberties": liberties})
+        return self.recipe.model_copy(update={"model": model})
 
     def estimate(self, params: Tree, shard: Shard, seconds: float) -> Estimate:
         from sparring.methods.selfplay.costs import estimate
 
-        return estimate(self.recipe, params, shard, seconds)
+        return estimate(self._recipe_of(params), params, shard, seconds)
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
-        from sparring.methods.selfplay.training import GoTrainer
+        from sparring.methods.selfplay.training import GameTrainer
 
-        return GoTrainer(self.recipe, experience, seed)
+        return GameTrainer(self.recipe, experience, seed)
 
     def policy(self) -> Policy:
-        from sparring.methods.selfplay.players import network_player
+        from sparring.methods.selfplay.policies import with_search
 
-        # In float32, so that an export plays the same wherever it runs.
-        search = self.recipe.match_search().model_copy(update={"precision": "float32"})
-        player = network_player(self.recipe, search, temperature=0, portable=True)
-
-        def act(params: Tree, carry: Tree, seen: Tree, key: jax.Array) -> tuple[Tree, Tree]:
-            return player(params, self._boards(seen), key).actions, carry
-
-        return self._policy(act)
+        return with_search(self.recipe)
 
     def network_policy(self) -> Policy:
-        from sparring.methods.selfplay.network import GoModel
-        from sparring.networks.distributions import Categorical
+        from sparring.methods.selfplay.policies import without_search
 
-        model = GoModel(self.recipe, jnp.float32, portable=True)
-
-        def appraise(params: Tree, carry: Tree, seen: Tree) -> tuple[Categorical, jax.Array]:
-            logits, value = model.assess(params, self._boards(seen))
-            return Categorical(logits), value
-
-        def act(params: Tree, carry: Tree, seen: Tree, key: jax.Array) -> tuple[Tree, Tree]:
-            return appraise(params, carry, seen)[0].mode(), carry
-
-        policy = self._policy(act)
-        return replace(policy, appraise=appraise, description=policy.description + _NO_SEARCH)
-
-    def _boards(self, seen: Tree) -> rules.Boards:
-        stones = jnp.reshape(seen["stones"], (-1, self.recipe.env.size**2))
-        given = (jnp.asarray(seen[name]) for name in ("to_play", "komi", "ko", "last_move"))
-        return rules.from_stones(stones, *given)
-
-    def _policy(self, act: Any) -> Policy:
-        env = self.recipe.env
-        observation = {
-            "stones": jax.ShapeDtypeStruct((env.size, env.size), jnp.int8),
-            "to_play": jax.ShapeDtypeStruct((), jnp.int8),
-            "komi": jax.ShapeDtypeStruct((), jnp.float32),
-            "ko": jax.ShapeDtypeStruct((), jnp.int32),
-            "last_move": jax.ShapeDtypeStruct((), jnp.int32),
-        }
-        description = _DESCRIPTION.format(size=env.size, points=env.size**2, komi=env.komi)
-        return Policy(act, lambda _: (), observation, description)
+        return without_search(self.recipe)
 
     def referee(self, experience: Experience) -> MatchReferee:
-        from sparring.methods.selfplay.referee import GoReferee
+        from sparring.methods.selfplay.referee import GameReferee
 
-        return GoReferee(self.recipe)
+        return GameReferee(self.recipe)
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
         from sparring.methods.selfplay.terminal import play_in_terminal

@@ -1,5 +1,6 @@
 """Ways to choose a move: tree search, lookahead, the raw policy, and the fixed opponents."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,23 +8,20 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.tree_util import Partial
 
 from sparring.acting import search as gumbel
 from sparring.acting.search import ILLEGAL
-from sparring.errors import InputError
-from sparring.games.go import rules
-from sparring.games.go.record import BLACK, WHITE
-from sparring.games.go.rules import Boards
+from sparring.games.base import BatchedGame, Boards, select
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.layers import playing_dtype
-from sparring.methods.selfplay.network import CERTAIN, GoModel
-from sparring.methods.selfplay.settings import BUILT_IN_PLAYERS, Search, SelfPlayRecipe
+from sparring.methods.selfplay.network import GameModel
+from sparring.methods.selfplay.settings import Search, SelfPlayRecipe
 
 
 class Choice(NamedTuple):
     actions: jax.Array  # [B]
-    weights: jax.Array  # [B, P + 1], the distribution that the player arrived at
+    weights: jax.Array  # [B, A], the distribution that the player arrived at
+    values: jax.Array  # [B], for the player to move; 0 from a player without a network
 
 
 Player = Callable[[Tree, Boards, jax.Array], Choice]
@@ -40,7 +38,7 @@ def network_player(
     portable: bool = False,
 ) -> Player:
     """`explores` adds self-play's noise to PUCT's root; Gumbel search has the temperature alone."""
-    model = GoModel(recipe, playing_dtype(search.precision), portable=portable)
+    model = GameModel(recipe, playing_dtype(search.precision), portable=portable)
     if search.kind == "gumbel":
         return _GumbelPlayer(model, search, temperature, explores=False)
     return _NetworkPlayer(model, search, temperature, explores)
@@ -49,7 +47,7 @@ def network_player(
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _NetworkPlayer:
-    model: GoModel
+    model: GameModel
     search: Search
     temperature: float
     explores: bool
@@ -58,11 +56,13 @@ class _NetworkPlayer:
         model, search, temperature = self.model, self.search, self.temperature
         params = model.prepare(params)
         if search.kind == "raw":
-            return _sample(model.assess(params, boards)[0], temperature, key)
+            logits, values = model.assess(params, boards)
+            return _sample(logits, temperature, key)._replace(values=values)
         if search.kind == "lookahead":
-            return _sample(model.lookahead(params, boards), temperature, key)
+            logits = model.lookahead(params, boards)
+            return _sample(logits, temperature, key)._replace(values=jnp.tanh(logits.max(axis=1)))
         found = tree_search(model, search, temperature, self.explores, params, boards, key)
-        return Choice(found.actions, found.weights)
+        return Choice(found.actions, found.weights, found.values)
 
 
 class _GumbelPlayer(_NetworkPlayer):
@@ -73,7 +73,7 @@ jax.tree_util.register_dataclass(_GumbelPlayer, ["temperature"], ["model", "sear
 
 
 def tree_search(
-    model: GoModel,
+    model: GameModel,
     search: Search,
     temperature: float,
     explores: bool,
@@ -82,25 +82,26 @@ def tree_search(
     key: jax.Array,
 ) -> gumbel.Found:
     logits, value = model.assess(params, boards)
-    legal, step = rules.legal(boards), partial(expand, model, params)
+    legal, step = model.game.legal(boards), partial(expand, model, params)
     if search.kind == "puct":
         from sparring.acting import puct  # Importing mctx takes a tenth of a second.
 
-        alpha = 10 / boards.points if explores else None
+        alpha = 10 / math.prod(model.game.shape) if explores else None
         return puct.search(
             step, boards, logits, value, legal, key, search.simulations, temperature, alpha
         )
     noise = temperature * jax.random.gumbel(jax.random.split(key)[1], logits.shape)
-    considered = min(search.considered, boards.points + 1)
-    return gumbel.search(step, boards, logits, value, legal, noise, search.simulations, considered)
+    considered = min(search.considered, model.game.actions)
+    sizes = search.simulations, considered, search.least_spread
+    return gumbel.search(step, boards, logits, value, legal, noise, *sizes)
 
 
 def expand(
-    model: GoModel, params: Tree, before: Boards, actions: jax.Array
+    model: GameModel, params: Tree, before: Boards, actions: jax.Array
 ) -> tuple[Boards, jax.Array, jax.Array]:
     # Past the end of a game the sides only take turns, so its value alternates as ever.
     ended = before._replace(to_play=-before.to_play)
-    after = rules.select(before.over, ended, rules.play(before, actions))
+    after = select(before.over, ended, model.game.play(before, actions))
     logits, value = model.assess(params, after)
     return after, logits, value
 
@@ -111,39 +112,18 @@ def _sample(logits: jax.Array, temperature: float, key: jax.Array) -> Choice:
         logits = jnp.where(logits >= logits.max(axis=-1, keepdims=True), 0.0, ILLEGAL)
     else:
         logits = logits / temperature
-    return Choice(jax.random.categorical(key, logits), jax.nn.softmax(logits))
+    actions = jax.random.categorical(key, logits)
+    return Choice(actions, jax.nn.softmax(logits), jnp.zeros(actions.shape))
 
 
-def _uniform(pass_logit: float, _: Tree, boards: Boards, key: jax.Array) -> Choice:
-    return _sample(jnp.where(rules.legal(boards), 0.0, ILLEGAL).at[:, -1].set(pass_logit), 0, key)
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class FixedPlayer:
+    """One of the game's own opponents, or `opening` for random first moves."""
 
+    game: BatchedGame
+    name: str
 
-random_stone: Player = Partial(_uniform, -1.0)
-"""For openings: any legal move, but a pass only if there is nothing else."""
-
-
-def _greedy(_: Tree, boards: Boards, key: jax.Array, *, smart: bool) -> Choice:
-    """The most area after one move; the smart one adds a sixth of a point for each liberty."""
-    after = rules.children(boards)
-    margin = rules.margin(after)
-    worth, ending = (margin + after.komi) / boards.points, CERTAIN
-    if smart:
-        liberties = rules.liberties(after, BLACK) - rules.liberties(after, WHITE)
-        worth, ending = (6 * (margin + after.komi) + liberties) / (7 * boards.points), 1.0
-    mine = jnp.where(after.over, ending * jnp.sign(margin), worth) * -after.to_play
-    return _sample(
-        jnp.where(rules.legal(boards), mine.reshape(-1, boards.points + 1), ILLEGAL), 0, key
-    )
-
-
-_BUILT_IN: dict[str, Player] = {
-    "random": Partial(_uniform, 0.0),
-    "greedy": Partial(partial(_greedy, smart=False)),
-    "smart-greedy": Partial(partial(_greedy, smart=True)),
-}
-
-
-def built_in_player(name: str) -> Player:
-    if name not in BUILT_IN_PLAYERS:
-        raise InputError(f"There is no player '{name}'. Use one of: {', '.join(BUILT_IN_PLAYERS)}.")
-    return _BUILT_IN[name]
+    def __call__(self, params: Tree, boards: Boards, key: jax.Array) -> Choice:
+        ranks = self.game.preferences(self.name, boards)
+        return _sample(jnp.where(self.game.legal(boards), ranks, ILLEGAL), 0, key)

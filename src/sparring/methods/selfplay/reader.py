@@ -6,6 +6,7 @@ from sparring.data.reader import Ingested, Reader
 from sparring.data.sources import SourceFile
 from sparring.experience.chunks import ChunkWriter
 from sparring.games.go.sgf import files as sgf
+from sparring.games.settings import GoSettings
 from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.store.store import Attempt
@@ -17,8 +18,13 @@ class SgfReader(Reader):
     looks_for = sgf.LOOKS_FOR
     recipe: SelfPlayRecipe
 
+    @property
+    def _size(self) -> int:
+        assert isinstance(self.recipe.env, GoSettings)
+        return self.recipe.env.size
+
     def identity(self) -> str:
-        return f"sgf-{_VERSION} size {self.recipe.env.size}"
+        return f"sgf-{_VERSION} size {self._size}"
 
     def wants(self, name: str) -> bool:
         return sgf.wants(name)
@@ -26,7 +32,7 @@ class SgfReader(Reader):
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
         found, writer = Ingested(), ChunkWriter(GameChunk, out)
         for file in files:
-            for game in sgf.read_games(file, self.recipe.env.size):
+            for game in sgf.read_games(file, self._size):
                 if isinstance(game, sgf.Skipped):
                     found.skipped.append({"file": game.file, "reason": game.reason})
                     continue

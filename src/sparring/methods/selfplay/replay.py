@@ -3,6 +3,7 @@
 For a block of steps, each slot draws from one chunk of games, chosen in proportion to its moves.
 """
 
+import math
 from collections import OrderedDict
 from functools import partial
 
@@ -12,15 +13,24 @@ import numpy as np
 from sparring.errors import InputError
 from sparring.experience.base import Experience
 from sparring.experience.sampler import Sampler
-from sparring.games.go.record import BLACK
+from sparring.games.record import BLACK
 from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.positions import Positions, replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
+from sparring.store.records.manifests import Manifest
 
 _SLOTS = 16
-_CACHE_BYTES = 96 * 2**20
 _DRAWN_SHARE = 0.125  # Of a chunk, in one block: less would mix better and replay more often.
+
+
+def _window(experience: Experience, share: float) -> list[Manifest]:
+    """The shards of the newest generations, which number `share` of all so far, and at least 2."""
+    most = (
+        max(2, math.ceil(share * experience.generation)) if share < 1 else len(experience.episodes)
+    )
+    newest = sorted({shard.generation or 0 for shard in experience.episodes})[-most:]
+    return [shard for shard in experience.episodes if (shard.generation or 0) in newest]
 
 
 class Replay(Sampler):
@@ -28,8 +38,9 @@ class Replay(Sampler):
         train = recipe.train
         super().__init__(train.batch_size, min(train.batch_size, max(_SLOTS, 4 * train.hosts)))
         self._store, self._seed = experience.store, seed
+        self._train, self._game = train, recipe.env.build()
         records = GameChunk.listed(self._store, experience.datasets)
-        own = GameChunk.listed(self._store, experience.episodes)
+        own = GameChunk.listed(self._store, _window(experience, train.window_share))
         share = recipe.data.share if records and own else float(bool(records))
         groups = [(g, s) for g, s in ((records, share), (own, 1 - share)) if g and s]
         if not groups:
@@ -73,14 +84,21 @@ class Replay(Sampler):
 
     def _positions(self, index: int) -> tuple[Positions, np.ndarray]:
         if index not in self._cache:
-            positions, weights = replay_games(self._chunks[index].read(self._store))
+            games = self._chunks[index].read(self._store)
+            positions, weights = replay_games(games, self._game, self._train.value_lambda)
             # Short games may have had no full search at all; their quick ones then stand in.
             chances = weights if weights.any() else np.ones_like(weights)
             chances = chances * self._outcome_weights[(positions.winner != BLACK).astype(int)]
-            self._cache[index] = positions, chances / chances.sum()
+            kept = np.flatnonzero(chances)
+            positions = jax.tree.map(lambda leaf: leaf[kept], positions)
+            self._cache[index] = positions, chances[kept] / chances.sum()
         self._cache.move_to_end(index)
         entry = self._cache[index]
-        room = _CACHE_BYTES // sum(leaf.nbytes for leaf in jax.tree.leaves(entry))
+        room = (
+            self._train.cache_megabytes
+            * 2**20
+            // sum(leaf.nbytes for leaf in jax.tree.leaves(entry))
+        )
         while len(self._cache) > max(room, 1):
             self._cache.popitem(last=False)
         return entry

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from sparring.experience.chunks import ChunkWriter
-from sparring.games.go.record import BLACK, Record
+from sparring.games.base import BatchedGame
+from sparring.games.record import BLACK, Record
 from sparring.learner.devices import local_mesh
 from sparring.learner.state import Tree
 from sparring.learner.stopwatch import Stopwatch
@@ -17,29 +18,39 @@ from sparring.methods.base import Shard
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.games import GameChunk, move_weights
 from sparring.methods.selfplay.players import network_player
-from sparring.methods.selfplay.settings import Env, SelfPlayRecipe
+from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
+
+_AGREEING = 3
+"""So many searches in a row must name the same winner before a game counts as decided."""
+_FINISHING_TEMPERATURE = 0.3
 
 
 @dataclass
-class _Game:
-    opening: int
-    moves: list[int] = field(default_factory=list)
+class _Game(batched_play.GameSoFar):
+    decided_at: float = math.inf
     search: list[np.ndarray] = field(default_factory=list)
     weights: list[bool] = field(default_factory=list)
+    values: list[float] = field(default_factory=list)
+    decided: bool = False
 
-    @property
-    def order(self) -> int:
-        return batched_play.RESTART * (not self.moves) | batched_play.OPEN * (
-            len(self.moves) < self.opening
-        )
+    def learn(self, search: np.ndarray, value: float, full: bool) -> None:
+        """What the last move teaches."""
+        searched = len(self.moves) > len(self.script) and not self.decided
+        self.search.append(search)
+        self.weights.append(searched and full)
+        self.values.append(value * self.colours[-1] if searched else math.nan)
+        if searched and len(last := self.values[-_AGREEING:]) == _AGREEING:
+            sign = math.copysign(1, last[-1])
+            self.decided = all(sign * each >= self.decided_at for each in last)
 
-    def record(self, env: Env, margin: float | None) -> Record:
+    def record(self, game: BatchedGame, margin: float | None) -> Record:
         """Without a margin, the game was cut short."""
-        record = batched_play.played_record(env.size, env.komi, self.moves, margin or 0.0)
+        record = game.record(self.moves, self.colours, margin or 0.0)
         if margin is None:
             record = replace(record, winner=None, margin=None, played_out=False)
-        return replace(record, search=np.stack(self.search), weights=np.array(self.weights))
+        weights, values = np.array(self.weights), np.array(self.values)
+        return replace(record, search=np.stack(self.search), weights=weights, values=values)
 
 
 def collect_games(
@@ -70,50 +81,67 @@ def collect_games(
 
 class SelfPlayer:
     def __init__(self, recipe: SelfPlayRecipe) -> None:
-        self._recipe = recipe
-        self._mesh = local_mesh()
-        quick = recipe.search.model_copy(update={"simulations": recipe.collect.quick_simulations})
-        temperature = recipe.collect.temperature
-        self._full, self._quick = (
-            batched_play.Mover(
-                network_player(recipe, search, temperature, explores=True), self._mesh
-            )
-            for search in (recipe.search, quick)
+        self._settings, self._game, self._mesh = recipe.collect, recipe.env.build(), local_mesh()
+
+        def mover(temperature: float, **changes: Any) -> batched_play.Mover:
+            search = recipe.search.model_copy(update=changes)
+            player = network_player(recipe, search, temperature, explores=True)
+            return batched_play.Mover(player, self._mesh, self._game)
+
+        self._full = mover(recipe.collect.temperature)
+        self._quick = mover(
+            recipe.collect.temperature, simulations=recipe.collect.quick_simulations
         )
+        self._raw = mover(_FINISHING_TEMPERATURE, kind="raw")
 
     def games(
         self, params: Tree, total: int, seed: Seed, stop: Callable[[], bool] | None = None
     ) -> Iterator[Record]:
         """Finishes every game unless told to `stop`, or short ones would be over-represented."""
-        env, settings = self._recipe.env, self._recipe.collect
+        settings = self._settings
         wanted = min(total, settings.parallel_games * self._mesh.size)
-        boards = batched_play.empty_boards(self._mesh, wanted, env.size, env.komi)
+        boards = batched_play.start_boards(self._mesh, self._game, wanted)
         params = batched_play.on_devices(self._mesh, params)
-        random = seed.child("schedule").numpy()
-        waiting = iter([_Game(n) for n in random.integers(settings.opening_moves + 1, size=total)])
-        games = [next(waiting, None) for _ in range(len(boards.komi))]
+        random, archive = seed.child("schedule").numpy(), list[_Game]()
+        openings = random.integers(settings.opening_moves + 1, size=total)
+        waiting = self._new_games(openings, archive, seed.child("starts").numpy())
+        games = [next(waiting, None) for _ in range(len(boards.to_play))]
         for turn in count():
-            if not any(games):
+            if not (live := [game for game in games if game]):
                 return
             if stop and turn > settings.opening_moves and stop():
-                yield from (game.record(env, None) for game in games if game and game.moves)
+                yield from (game.record(self._game, None) for game in live if game.moves)
                 return
             # Playout-cap randomisation (Wu 2019): quick moves buy more games for the value head.
             full = random.random() < settings.full_search
-            orders = batched_play.in_full_groups(
-                np.array([game.order if game else batched_play.WAIT for game in games], np.int8),
-                np.array([len(game.moves) if game else 0 for game in games]),
-                self._mesh.size,
+            # Decided games wait for each other, so that they too are played in full groups.
+            finishing = sum(game.decided for game in live) > 0.75 * len(live)
+            due = [game if game and game.decided == finishing else None for game in games]
+            mover = self._raw if finishing else self._full if full else self._quick
+            boards, moved, lanes = batched_play.take_turn(
+                mover, params, boards, seed.child(turn), due
             )
-            mover = self._full if full else self._quick
-            boards, moved = mover(params, boards, seed.child(turn), orders)
             search = moved.weights.astype(np.float16)
-            for lane, game in enumerate(games):
-                if game is None or orders[lane] & batched_play.WAIT:
-                    continue
-                game.weights.append(full and not orders[lane] & batched_play.OPEN)
-                game.moves.append(int(moved.actions[lane]))
-                game.search.append(search[lane])
+            for lane in lanes:
+                game = games[lane]
+                assert game is not None
+                game.learn(search[lane], float(moved.values[lane]), full)
                 if moved.over[lane]:
-                    yield game.record(env, float(moved.margin[lane]))
+                    yield game.record(self._game, float(moved.margin[lane]))
+                    archive[:] = [*archive[-len(games) :], game]
                     games[lane] = next(waiting, None)
+
+    def _new_games(
+        self, openings: np.ndarray, archive: list[_Game], random: np.random.Generator
+    ) -> Iterator[_Game]:
+        settings = self._settings
+        for length in openings:
+            game = _Game([batched_play.RANDOM] * length)
+            if settings.decided_at and random.random() >= settings.play_out:
+                game.decided_at = settings.decided_at
+            if archive and random.random() < settings.forks:
+                earlier = archive[random.integers(len(archive))]
+                searched = np.flatnonzero(np.isfinite(earlier.values))
+                if searched.size:
+                    game.script = earlier.moves[: random.choice(searched)]
+            yield game

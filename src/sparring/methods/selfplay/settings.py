@@ -1,4 +1,4 @@
-"""The settings of Go by self-play. This module does not import JAX."""
+"""The settings of self-play. This module does not import JAX."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from sparring.games.settings import GameSection, GoSettings
 from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings, Share
 from sparring.recipe.migrations import formerly
@@ -19,29 +20,30 @@ from sparring.recipe.sections.collecting import CollectEpisodes
 from sparring.recipe.sections.training import TrainOnReplay
 
 SearchKind = Literal["gumbel", "puct", "lookahead", "raw"]
-BUILT_IN_PLAYERS = ("random", "greedy", "smart-greedy")
-
-
-class Env(Settings):
-    size: int = Field(9, ge=5, le=19)
-    komi: float = Field(7.5, ge=-361, le=361)
-    reward: Literal["win", "area"] = "win"
-    """With `area`, half of the value target is the margin as a share of the board."""
+Env = GoSettings  # Its released name.
 
 
 class SelfPlayModel(Settings):
     learner: Literal["actor-critic", "value", "attention"] = "actor-critic"
+    """`actor-critic` learns the search's distribution. For Go alone, `value` ranks moves by the
+    position after each, and `attention` by a transformer over those, trained by policy gradient."""
     channels: int = Field(32, ge=4, le=1024)
     blocks: int = Field(3, ge=1, le=80)
+    liberties: bool = False
+    """In Go, also show the chains that have two and three liberties."""
 
 
 class Search(Settings):
     kind: SearchKind = "gumbel"
+    """`gumbel`; `puct`, with Dirichlet noise in self-play; `lookahead`, one move ahead; or the
+    `raw` policy."""
     simulations: int = Field(32, ge=1, le=10_000)
     considered: int = Field(16, ge=2)
     """Moves that Gumbel search samples at the root."""
+    least_spread: float = Field(0.0, ge=0, le=2)
+    """Gumbel search magnifies differences in value, but as if they spanned at least this."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """What the network computes in when it plays; `auto` is bfloat16 on accelerators."""
+    """`auto` is `float32` on a CPU and `bfloat16` on accelerators."""
 
 
 class SelfPlayData(schema.Data):
@@ -51,30 +53,48 @@ class SelfPlayData(schema.Data):
 
 class SelfPlayCollect(CollectEpisodes):
     episodes: NonNegativeInt = formerly("games", 256)
-    """Games per generation, over all shards. With 0, the line learns from records alone."""
+    """A generation's games, over all shards. With 0, the line learns from records alone."""
     player: Literal["challenger", "champion"] = "challenger"
     parallel_games: PositiveInt = 128
     """Per device."""
     temperature: NonNegativeFloat = 1.0
     opening_moves: NonNegativeInt = 2
     """Each game starts with up to this many random moves, which are not trained on."""
+    forks: Share = 0.0
+    """The share of games that start from a position of one that has just ended."""
     full_search: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of moves that are searched in full and trained on; the rest get a quick search."""
     quick_simulations: PositiveInt = 4
+    quick_generations: NonNegativeInt = 0
+    """In so many first generations, the quick search is the full one."""
+    decided_at: Annotated[float, Field(gt=0, le=1)] | None = None
+    """Once three searches in a row reach this value, the raw policy finishes the game."""
+    play_out: Share = 0.2
+    """The share of games that are searched to the end all the same."""
 
 
 class SelfPlayTrain(TrainOnReplay):
+    window_share: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """The window grows: it holds at most this share of the line's generations."""
+    cache_megabytes: PositiveInt = 96
+    """For replayed positions."""
     balance_outcomes: bool = False
-    """Draw as many positions from games that Black won as from the rest."""
+    """Draw as many positions from games that the first player won as from the rest."""
+    value_lambda: Share = 1.0
+    """Below 1, the value target mixes the following searches' values in, as TD(λ) does."""
     value_weight: NonNegativeFloat = 1.0
     ownership_weight: NonNegativeFloat = 1.0
+    average: NonNegativeInt = 0
+    """Play with the weights averaged over about this many updates."""
 
 
 class SelfPlayEvaluate(evaluation.Evaluate):
     referee = "match"
-    players = (*BUILT_IN_PLAYERS, evaluation.ENGINE_PREFIX)
+    players = GoSettings.opponents
 
     opponents: list[str] = ["random", "greedy"]
+    """`greedy` looks one move ahead. Go also has `smart-greedy`, which counts liberties, and
+    [`gtp:COMMAND`](playing.md#outside-engines)."""
     temperature: NonNegativeFloat = 0.25
     opening_moves: NonNegativeInt = 2
     """Random moves that both games of a pair start with."""
@@ -88,9 +108,10 @@ class SelfPlayEvaluate(evaluation.Evaluate):
 class SelfPlayRecipe(schema.Recipe):
     implementation: ClassVar[str] = "sparring.methods.selfplay.method:SelfPlay"
     reader: ClassVar[str] = "sparring.methods.selfplay.reader:SgfReader"
+    may_grow = ("model.channels", "model.blocks", "model.liberties")
 
     cpu_devices: PositiveInt | Literal["auto"] = "auto"
-    env: Env = Env()
+    env: GameSection = GoSettings()
     model: SelfPlayModel = formerly("network", SelfPlayModel())
     search: Search = Search()
     data: SelfPlayData = SelfPlayData()
@@ -100,30 +121,41 @@ class SelfPlayRecipe(schema.Recipe):
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
-        collect, points = self.collect, self.env.size**2
-        if not collect.episodes and not self.data.sources:
+        if not self.collect.episodes and not self.data.sources:
             raise SettingError(
                 "collect.episodes", "with 0 there is nothing to learn from; add data.sources"
             )
-        if abs(self.env.komi) > points:
-            raise SettingError(
-                "env.komi", f"it must be between -{points} and {points} on this board"
-            )
-        for key, moves in (
-            ("collect", collect.opening_moves),
-            ("evaluate", self.evaluate.opening_moves),
-        ):
-            if moves > points // 2:
-                raise SettingError(
-                    f"{key}.opening_moves", f"use at most {points // 2} on this board"
-                )
-        if self.model.learner == "actor-critic" and self.search.kind == "raw" and collect.episodes:
+        imitates = self.model.learner == "actor-critic" and self.search.kind == "raw"
+        if imitates and self.collect.episodes:
             raise SettingError(
                 "search.kind",
                 "the actor-critic learner cannot improve by imitating its own raw policy; collect "
                 "with gumbel, puct or lookahead, and set evaluate.search to raw",
             )
         return self
+
+    @model_validator(mode="after")
+    def _fits_the_game(self) -> Self:
+        for index, name in enumerate(self.evaluate.opponents):
+            if why := self.env.why_no_opponent(name):
+                raise SettingError(f"evaluate.opponents.{index}", why)
+        if isinstance(self.env, GoSettings):
+            for key, section in (("collect", self.collect), ("evaluate", self.evaluate)):
+                if section.opening_moves > (most := self.env.size**2 // 2):
+                    raise SettingError(f"{key}.opening_moves", f"use at most {most} on this board")
+            return self
+        for key, is_set in (
+            ("data.sources", self.data.sources),
+            ("model.liberties", self.model.liberties),
+            ("model.learner", self.model.learner != "actor-critic"),
+        ):
+            if is_set:
+                raise SettingError(key, f"this is for Go, not for {self.env.name}. Remove it")
+        return self
+
+    def try_out(self) -> list[str]:
+        self.env.try_out()
+        return []
 
     @property
     def collects(self) -> bool:
@@ -140,7 +172,7 @@ class SelfPlayRecipe(schema.Recipe):
 
     def checkpoint_shape(self) -> dict[str, Any]:
         model = {f"model.{key}": value for key, value in self.model.model_dump().items()}
-        return super().checkpoint_shape() | model | {"env.size": self.env.size}
+        return super().checkpoint_shape() | model | self.env.checkpoint_shape()
 
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {

@@ -1,38 +1,20 @@
 """`sparring play`: a person against a checkpoint, on standard input and standard error."""
 
-import re
 import sys
 from dataclasses import replace
 from typing import Any
 
 from sparring.arena.referees import Contestant
 from sparring.errors import InputError
-from sparring.games.go.host import (
-    COLOUR_NAMES,
-    Board,
-    IllegalMoveError,
-    parse_colour,
-    parse_vertex,
-    vertex,
-)
-from sparring.games.go.record import BLACK
-from sparring.games.go.sgf.writing import result_text, to_sgf
-from sparring.games.go.table import Mover, Table
+from sparring.games.base import BatchedGame
+from sparring.games.record import BLACK, WHITE
+from sparring.games.table import Mover, Table
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.seeds import Seed
 
-_HELP = (
-    "Type a point such as C3, or `row col` counted from 0 at the top left.\n"
-    "p passes, u takes your move back, r resigns, e exits. "
-    "Capture dead stones before passing: all stones count."
-)
-_WHY_NOT = {
-    "occupied": "That point is occupied.",
-    "ko": "Ko: play elsewhere first.",
-    "suicide": "That would be suicide.",
-}
+_COMMANDS = "u takes your move back, r resigns, q quits."
 
 
 def play_in_terminal(
@@ -40,79 +22,74 @@ def play_in_terminal(
 ) -> dict[str, Any]:
     if "video" in options:
         raise InputError(
-            "--video films an agent that acts alone. `sparring match --sgf` saves games."
+            "--video films an agent that acts alone. `sparring match --save` saves games."
         )
-    wanted = options.get("colour", "black")
-    human = parse_colour(wanted)
-    if human is None:
-        raise InputError(f"--colour must be black or white, not {wanted!r}.")
+    game, wanted = recipe.env.build(), options.get("colour", "first")
+    sides = [side.lower() for side in game.sides]
+    colours = dict(zip([*sides, *(side[0] for side in sides)], [BLACK, WHITE] * 2, strict=True))
+    if not (human := (colours | {"first": BLACK, "second": WHITE}).get(wanted.lower())):
+        raise InputError(f"--colour must be {' or '.join(sides)}, not {wanted!r}.")
     mover = build_mover(recipe, Contestant(recipe.name, params, recipe))
-    return play_game(
-        Table(Board(recipe.env.size), recipe.env.komi), mover, recipe.name, human, seed
-    )
+    return play_game(game.table(), mover, recipe.name, human, seed, game)
 
 
-def play_game(table: Table, mover: Mover, name: str, human: int, seed: Seed) -> dict[str, Any]:
-    """Plays until two passes, a resignation, `e` or the end of the input."""
-    _say(f"You are {COLOUR_NAMES[human]} ({'.XO'[human]}), komi {table.komi:g}.\n{_HELP}")
+def play_game(
+    table: Table, mover: Mover, name: str, human: int, seed: Seed, game: BatchedGame
+) -> dict[str, Any]:
+    """Plays until the game is over, a resignation, `q` or the end of the input."""
+    side = game.sides[human != BLACK]
+    _say(f"You are {side}. {table.instructions()}\n{_COMMANDS}")
     left = None
     while not (table.is_over or left):
         if table.to_play == human:
             left = _human_turn(table, human)
         else:
-            point = mover(table, -human, seed.child(len(table.moves)))
-            table.play(-human, point)
-            _say(f"{name}: {vertex(point, table.board.size)}")
+            action = mover(table, -human, seed.child(len(table.moves)))
+            _say(f"{name}: {table.name(action)}")
+            table.play(-human, action)
     record = table.counted()
     if left:
         record = replace(record, winner=-human if left == "resign" else None, margin=None)
     else:
-        _say(f"\n{table.board.diagram()}")
-    result = result_text(record.winner, record.margin) + ("R" if left == "resign" else "")
+        _say(f"\n{table.diagram()}")
+    result = game.result(record, resigned=left == "resign")
     verdict = {human: "You win", -human: f"{name} wins", 0: "A draw", None: "Unfinished"}
     _say(verdict[record.winner] + (f": {result}" if record.winner else "."))
     black, white = ("Human", name) if human == BLACK else (name, "Human")
     return {
-        "colour": COLOUR_NAMES[human].lower(),
+        "colour": side.lower(),
         "result": result,
         "moves": len(table.moves),
-        "sgf": to_sgf(record, black, white, result=result),
+        game.record_suffix.lstrip("."): game.write(record, black, white, result),
     }
 
 
 def _human_turn(table: Table, human: int) -> str | None:
     """Asks until the game has changed. Returns `resign` or `exit` if that is how."""
-    _say(f"\n{table.board.diagram()}")
+    _say(f"\n{table.diagram()}")
     while True:
         print("Your move: ", end="", file=sys.stderr, flush=True)
         line = sys.stdin.buffer.readline()
         text = line.decode(errors="replace").strip().lower()
-        if not line or text in ("e", "exit", "q", "quit"):
+        # A move comes first: Connect Four has a column `e`.
+        if (action := table.parse(text)) is not None:
+            if not (why := table.why_illegal(human, action)):
+                table.play(human, action)
+                return None
+            _say(why)
+        elif not line or text in ("e", "exit", "q", "quit"):
             return "exit"
-        if text in ("r", "resign"):
+        elif text in ("r", "resign"):
             return "resign"
-        if text in ("u", "undo"):
-            if len(table.moves) >= 2:
+        elif text not in ("u", "undo"):
+            _say(f"{text[:40]!r} is not a move here. {table.instructions()}\n{_COMMANDS}")
+        elif any(colour == human for colour, _ in table.moves):
+            while table.moves[-1][0] != human:
                 table.undo()
-                table.undo()
-                return None
-            _say("You have no move to take back.")
-        elif (point := _point(text, table.board.size)) is None:
-            _say(f"{text[:40]!r} is not a point on this board. {_HELP}")
+            table.undo()
+            return None
         else:
-            try:
-                table.play(human, point)
-            except IllegalMoveError as error:
-                _say(_WHY_NOT[str(error)])
-            else:
-                return None
-
-
-def _point(text: str, size: int) -> int | None:
-    if numbers := re.fullmatch(r"([0-9]{1,2})[\s,]+([0-9]{1,2})", text):
-        row, column = int(numbers[1]), int(numbers[2])
-        return row * size + column if max(row, column) < size else None
-    return parse_vertex("pass" if text == "p" else text, size)
+            _say("You have no move to take back.")
 
 
 def _say(text: str) -> None:

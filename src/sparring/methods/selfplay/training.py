@@ -5,16 +5,17 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from sparring.acting.search import ILLEGAL
-from sparring.games.go import rules, symmetry
+from sparring.games.base import BatchedGame
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.methods.base import Experience
-from sparring.methods.selfplay.network import GoModel, result_value
+from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.positions import Positions
 from sparring.methods.selfplay.replay import Replay
 from sparring.methods.selfplay.settings import SelfPlayRecipe
@@ -23,20 +24,24 @@ from sparring.seeds import Seed
 _ENTROPY_BONUS = 0.01
 
 
-def value_targets(batch: Positions, reward: str) -> jax.Array:  # [B], NaN without a result
+def value_targets(batch: Positions, game: BatchedGame) -> jax.Array:  # [B], NaN without a result
     """What the game turned out to be worth to the player who was to move."""
-    margin, winner = jnp.asarray(batch.margin), jnp.asarray(batch.winner)
-    return result_value(margin, winner, batch.boards.points, reward) * batch.boards.to_play
+    outcome = game.value(jnp.asarray(batch.margin), jnp.asarray(batch.winner))
+    return (batch.foreseen + batch.rest * outcome) * batch.boards.to_play
 
 
-def turn(batch: Positions, which: jax.Array) -> Positions:
-    """Each position, with its targets, under one of the eight symmetries."""
-    size = batch.boards.size
+def turn(batch: Positions, which: jax.Array, game: BatchedGame) -> Positions:
+    """Each position, with its targets, under one of the game's symmetries."""
+    points, actions = game.symmetries()
+
+    def moved(values: Tree, sources: np.ndarray) -> jax.Array:
+        return jnp.take_along_axis(values, jnp.asarray(sources[:, : values.shape[1]])[which], 1)
+
     turned: Tree = {
-        "boards": symmetry.turn_boards(batch.boards, which),
-        "search": symmetry.turn_values(jnp.asarray(batch.search), size, which),
-        "move": symmetry.turn_actions(jnp.asarray(batch.move), size, which),
-        "ownership": symmetry.turn_values(jnp.asarray(batch.ownership), size, which),
+        "boards": game.turn(batch.boards, which),
+        "search": moved(batch.search, actions),
+        "move": jnp.asarray(np.argsort(actions, axis=1))[which, batch.move],
+        "ownership": moved(batch.ownership, points),
     }
     return batch._replace(**turned)
 
@@ -58,24 +63,25 @@ def reinforce_loss(log_policy: jax.Array, batch: Positions, advantage: jax.Array
 
 
 def loss(
-    model: GoModel, value_weight: float, ownership_weight: float, params: Tree, batch: Positions
+    model: GameModel, value_weight: float, ownership_weight: float, params: Tree, batch: Positions
 ) -> tuple[jax.Array, Metrics]:
     output = model.apply(params, batch.boards)
-    target = value_targets(batch, model.env.reward)
+    target = value_targets(batch, model.game)
     known = ~jnp.isnan(target)
     target = jnp.where(known, target, 0.0)
     owners = (batch.ownership * batch.boards.to_play[:, None]).astype(jnp.float32)
-    ownership_losses = tanh_cross_entropy(output.ownership_logits, owners).mean(axis=-1)
-    metrics = {
-        "value_loss": (known * tanh_cross_entropy(output.value_logit, target)).mean(),
-        "ownership_loss": (batch.played_out * ownership_losses).mean(),
-        "value_accuracy": (output.value_logit * target > 0).sum() / (target != 0).sum(),
-    }
-    total = value_weight * metrics["value_loss"] + ownership_weight * metrics["ownership_loss"]
+    metrics = {"value_loss": (known * tanh_cross_entropy(output.value_logit, target)).mean()}
+    total = value_weight * metrics["value_loss"]
+    if owners.size:
+        ownership_losses = tanh_cross_entropy(output.ownership_logits, owners).mean(axis=-1)
+        metrics["ownership_loss"] = (batch.played_out * ownership_losses).mean()
+        total += ownership_weight * metrics["ownership_loss"]
+    metrics["value_accuracy"] = (output.value_logit * target > 0).sum() / (target != 0).sum()
     if output.logits is None:
         return total, metrics
 
-    log_policy = jax.nn.log_softmax(jnp.where(rules.legal(batch.boards), output.logits, ILLEGAL))
+    legal = model.game.legal(batch.boards)
+    log_policy = jax.nn.log_softmax(jnp.where(legal, output.logits, ILLEGAL))
     if model.network.learner == "attention":
         advantage = known * (target - jnp.tanh(output.value_logit))
         metrics["policy_loss"] = reinforce_loss(log_policy, batch, advantage)
@@ -87,22 +93,23 @@ def loss(
 
 @partial(jax.jit, static_argnums=(0, 1, 2))  # So that a process traces it for one generation only.
 def _gradients(
-    model: GoModel,
+    model: GameModel,
     weights: tuple[float, float],
     accumulate: int,
     params: Tree,
     batch: Positions,
     key: jax.Array,
 ) -> tuple[Tree, Metrics]:
-    batch = turn(batch, jax.random.randint(key, batch.move.shape, 0, 8))
+    views = len(model.game.symmetries()[0])
+    batch = turn(batch, jax.random.randint(key, batch.move.shape, 0, views), model.game)
     grads, metrics = gradients(partial(loss, model, *weights), params, batch, accumulate)
     return grads, OrderedDict(metrics)  # `jax.jit` would sort a dict.
 
 
-class GoTrainer(Trainer):
+class GameTrainer(Trainer):
     def __init__(self, recipe: SelfPlayRecipe, experience: Experience, seed: Seed) -> None:
         self._recipe = recipe
-        self._model = GoModel(recipe, jnp.dtype(recipe.train.precision))
+        self._model = GameModel(recipe, jnp.dtype(recipe.train.precision))
         self._optimiser = build_optimiser(recipe.train)
         self._replay = Replay(recipe, experience, seed)
         self.replay_size = self._replay.size
@@ -115,10 +122,21 @@ class GoTrainer(Trainer):
     ) -> tuple[State, Tree, Metrics]:
         train = self._recipe.train
         weights = (train.value_weight, train.ownership_weight)
+        average = state.params
+        if train.average:
+            # `params` is the average, and `extra` how far the weights that learn are ahead of it.
+            state = state._replace(params=optax.tree.add(average, state.extra))
         grads, metrics = _gradients(
             self._model, weights, train.accumulate, state.params, batch, step.key
         )
-        return apply_gradients(self._optimiser, state, grads), carry, metrics
+        state = apply_gradients(self._optimiser, state, grads)
+        if train.average:
+            ahead = optax.tree.scale(1 - 1 / train.average, optax.tree.sub(state.params, average))
+            state = state._replace(params=optax.tree.sub(state.params, ahead), extra=ahead)
+        return state, carry, metrics
 
     def close(self) -> None:
         self._replay.close()
+
+
+GoTrainer = GameTrainer  # Its released name.

@@ -18,29 +18,31 @@ import numpy as np
 LARGEST_BOARD = 9
 
 
-def sample_kernel(kernel: jax.Array, size: int) -> jax.Array:
-    """[3, 3, I, O] -> [N + 2, N + 2, I, O]"""
-    taps = _matrices(size)[1]
-    return _along_both_axes(taps, kernel)
+def sample_kernel(kernel: jax.Array, rows: int, columns: int | None = None) -> jax.Array:
+    """[3, 3, I, O] -> [rows + 2, columns + 2, I, O]"""
+    return _along_both_axes(_matrices(rows)[1], _matrices(columns or rows)[1], kernel)
 
 
 def convolve(x: jax.Array, sampled_kernel: jax.Array) -> jax.Array:
-    """[N, N, B, I] -> [N, N, B, O], padded with zeros."""
-    sample, _, interpolate = _matrices(x.shape[0])
-    return _along_both_axes(interpolate, _along_both_axes(sample, x) @ sampled_kernel)
+    """[rows, columns, B, I] -> [rows, columns, B, O], padded with zeros."""
+    down, across = map(_matrices, x.shape[:2])
+    products = _along_both_axes(down[0], across[0], x) @ sampled_kernel
+    return _along_both_axes(down[2], across[2], products)
 
 
-def _along_both_axes(matrix: np.ndarray, x: jax.Array) -> jax.Array:
+def _along_both_axes(first: np.ndarray, second: np.ndarray, x: jax.Array) -> jax.Array:
     # Written, and its gradient too, so that XLA has nothing to transpose.
-    linear = jax.custom_vjp(partial(_multiply, matrix))
-    linear.defvjp(lambda x: (linear(x), None), lambda _, grad: (_multiply(matrix.T, grad),))
+    linear = jax.custom_vjp(partial(_multiply, first, second))
+    linear.defvjp(
+        lambda x: (linear(x), None), lambda _, grad: (_multiply(first.T, second.T, grad),)
+    )
     result: jax.Array = linear(x)
     return result
 
 
-def _multiply(matrix: np.ndarray, x: jax.Array) -> jax.Array:
-    rows = jnp.tensordot(matrix, x, axes=1)
-    each = jnp.broadcast_to(matrix, (len(matrix), *matrix.shape))
+def _multiply(first: np.ndarray, second: np.ndarray, x: jax.Array) -> jax.Array:
+    rows = jnp.tensordot(first, x, axes=1)
+    each = jnp.broadcast_to(second, (len(first), *second.shape))
     return jax.lax.dot_general(each, rows, (((2,), (1,)), ((0,), (0,))))
 
 

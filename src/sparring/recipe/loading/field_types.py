@@ -27,13 +27,14 @@ def _kind(option: Any) -> Any:
     return {Mapping: dict, Sequence: list}.get(kind, kind)
 
 
-def _variant_name(section: type[BaseModel], written: Node) -> str | None:
+def _variant_name(section: type[BaseModel], written: Node | None) -> str | None:
     if not hasattr(section, "variant"):
         return None
-    if name := written.find("name"):
+    if written and (name := written.find("name")):
         return name.text or str(name.value)
     implied = getattr(section, "implied_variants", {})
-    return next((name for key, name in implied.items() if written.find(key)), None)
+    found = (name for key, name in implied.items() if written and written.find(key))
+    return next(found, getattr(section, "default_variant", None))
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class FieldType:
         """A section with a class method `variant(name)` has the keys of the one written."""
         options = tuple(dict.fromkeys(o for each in annotations for o in _alternatives(each)))
         sections = cls(options).sections
-        if len(sections) == 1 and written and (name := _variant_name(sections[0], written)):
+        if len(sections) == 1 and (name := _variant_name(sections[0], written)):
             # An unknown name is left for validation to explain.
             with suppress(SettingError):
                 variant = sections[0].variant(name)  # type: ignore[attr-defined]

@@ -30,7 +30,7 @@ class Gate(Settings):
     pairs: PositiveInt = 200
     """The most pairs that the gate plays: colour-swapped games, or episodes on one seed."""
     batch: PositiveInt = 20
-    """Pairs between two looks at the result."""
+    """Pairs that are played side by side."""
     alpha: float = Field(0.05, gt=0, le=0.5)
     """How often the sequential and paired gates may promote a challenger that is no better."""
     threshold: float = 0.55

@@ -23,7 +23,9 @@ def _not_empty(optimizer: Any) -> Any:
     return optimizer
 
 
-Optimizer = Annotated[Literal["adam", "rmsprop", "sgd"] | list[Link], AfterValidator(_not_empty)]
+Optimizer = Annotated[
+    Literal["adam", "muon", "rmsprop", "sgd"] | list[Link], AfterValidator(_not_empty)
+]
 """What comes between clipping and weight decay: a name, or a chain of Optax transforms."""
 
 
@@ -44,7 +46,7 @@ class Optimisation(Settings):
     """How gradients become updates."""
 
     optimizer: Optimizer = "adam"
-    """`adam`, `rmsprop`, `sgd` or a [chain](optimisers.md#chains)."""
+    """`adam`, `muon`, `rmsprop`, `sgd` or a [chain](optimisers.md#chains)."""
     learning_rate: PositiveFloat = 1e-3
     warmup_steps: NonNegativeInt = 0
     """The line's first updates, in which the learning rate rises from zero."""

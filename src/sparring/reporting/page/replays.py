@@ -1,6 +1,6 @@
 """What a referee shows in the report: a game to step through, or an episode to watch.
 
-Both constructors return plain JSON of bounded size, whatever they are given.
+The constructors return plain JSON of bounded size, whatever they are given.
 """
 
 import base64
@@ -68,6 +68,19 @@ def board_game(
         "result": result[:_MAX_LABEL],
         "length": len(positions),
         "steps": _within_budget(positions),
+    }
+
+
+def game_in_text(
+    positions: Sequence[tuple[str, str]], *, first: str, second: str, result: str
+) -> dict[str, Any]:
+    """Any game for two: each position's diagram, with a comment on the move made in it."""
+    steps = (_view(diagram) | {"comment": text[:_MAX_TEXT]} for diagram, text in positions)
+    return {
+        "kind": "game",
+        "caption": f"{first} against {second}: {result}"[:_MAX_LABEL],
+        "length": len(positions),
+        "steps": _within_budget(steps),
     }
 
 

@@ -17,10 +17,10 @@ from sparring.games.go.host import (
     parse_vertex,
     vertex,
 )
-from sparring.games.go.record import BLACK
 from sparring.games.go.sgf.games import UnusableError, parse_game
 from sparring.games.go.sgf.writing import result_text
 from sparring.games.go.table import Mover, Table
+from sparring.games.record import BLACK
 from sparring.seeds import Seed
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ufeff]")

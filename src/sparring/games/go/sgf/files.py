@@ -9,9 +9,9 @@ from typing import Any
 from sparring.data.archives import ArchiveError, may_hold, unpack
 from sparring.data.reader import nothing_usable
 from sparring.data.sources import SourceFile, list_source
-from sparring.games.go.record import BLACK, WHITE
 from sparring.games.go.sgf.games import SgfGame, UnusableError, replay
 from sparring.games.go.sgf.grammar import GameTree, decode, scan
+from sparring.games.record import BLACK, WHITE
 
 LOOKS_FOR = ".sgf file, nor an archive of any"
 _SUFFIXES = (".sgf", ".sgfs", ".mgt")

@@ -8,10 +8,10 @@ import numpy as np
 
 from sparring.errors import InputError
 from sparring.games.go.host import COLUMNS, EMPTY, Board, IllegalMoveError, handicap_points, vertex
-from sparring.games.go.record import BLACK, WHITE, Record
 from sparring.games.go.sgf.grammar import MOVES, SETUP, GameTree, Node, decode, scan
 from sparring.games.go.sgf.spellings import FOX_STEP, fox_komi, parse_komi, parse_result, plain
 from sparring.games.go.table import Table
+from sparring.games.record import BLACK, WHITE, Record
 
 _MOST_MOVES = 2_000
 """Training pads every game of a chunk to the longest. Self-play ends at 723 moves on 19×19."""

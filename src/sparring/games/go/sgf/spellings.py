@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from sparring.games.go.record import BLACK, WHITE
+from sparring.games.record import BLACK, WHITE
 
 # Fox writes hundredths: of points under Japanese rules, of stones (two points) under Chinese.
 _SCALED_KOMI = {275.0: 5.5, 325: 6.5, 350: 7.0, 375: 7.5, 550: 5.5, 650: 6.5, 700: 7.0, 750: 7.5}

@@ -1,6 +1,6 @@
 """Writing a game as SGF (FF[4], UTF-8)."""
 
-from sparring.games.go.record import BLACK, WHITE, Record
+from sparring.games.record import BLACK, WHITE, Record
 
 _MOVES_PER_LINE = 12
 

@@ -106,7 +106,8 @@ function showReplay(replay) {
     const now = slider.valueAsNumber;
     const step = replay.steps[now];
     byId("stage").replaceChildren(isBoard ? drawBoard(replay.size, step) : drawView(step));
-    byId("commentary").textContent = (isBoard ? describeMove : describeStep)(replay, step, now);
+    byId("commentary").textContent =
+      step.comment ?? (isBoard ? describeMove : describeStep)(replay, step, now);
   }
   function pauseAt(index) {
     clearInterval(timer);
@@ -126,7 +127,7 @@ function showReplay(replay) {
     if (timer !== null) return pauseAt(slider.valueAsNumber);
     if (slider.value === slider.max) show(0);
     byId("play").textContent = "Pause";
-    timer = setInterval(advance, isBoard ? 700 : 150);
+    timer = setInterval(advance, replay.kind === "episode" ? 150 : 700);
   });
   show(0);
 }

@@ -1,0 +1,229 @@
+"""A `Game` of one position, made into a game of many."""
+
+import json
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sparring.errors import InputError
+from sparring.games.base import BatchedGame, select
+from sparring.games.game import Game, State
+from sparring.games.record import BLACK, Record
+from sparring.games.table import Table
+
+_DESCRIPTION = """\
+The game `{name}`, with {actions} actions. The observation `moves` holds the actions so far, then
+-1 up to its length. The action is legal, or -1 if those moves are not, or the game is over.
+"""
+_DECISIVE = 1e6  # A result outranks any lead.
+
+
+class Boards(NamedTuple):
+    states: State  # [B, ...]
+    to_play: jax.Array  # [B] int8
+    over: jax.Array  # [B]
+    moves: jax.Array  # [B] int16
+    view: jax.Array | None = None  # [B], the symmetry through which each is seen
+
+
+def construct(name: str, kind: Any, options: dict[str, Any]) -> Game:
+    if not (isinstance(kind, type) and issubclass(kind, Game)):
+        raise InputError(f"env.name: {name} must be a subclass of sparring.api.Game.")
+    try:
+        return kind(**options)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"env.name: {name} cannot be made with the options {options}: {error}."
+        ) from error
+
+
+@cache
+def vectorized(name: str, kind: Any, options: str) -> "Vectorized":
+    return Vectorized(name, construct(name, kind, json.loads(options)))
+
+
+class Vectorized(BatchedGame):
+    record_suffix = ".jsonl"
+
+    def __init__(self, name: str, game: Game) -> None:
+        self.name, self.game = name, game
+        self.sides, self.actions_per_point = game.sides, game.actions_per_point
+
+    @cached_property
+    def _shapes(self) -> tuple[Any, Any]:
+        game = self.game
+        return jax.eval_shape(lambda: (game.observe(state := self._first()), game.legal(state)))
+
+    @property
+    def shape(self) -> tuple[int, int]:  # type: ignore[override]
+        return self._shapes[0].shape[:2]
+
+    @property
+    def actions(self) -> int:  # type: ignore[override]
+        return self._shapes[1].shape[0]
+
+    @property
+    def description(self) -> str:  # type: ignore[override]
+        return _DESCRIPTION.format(name=self.name, actions=self.actions)
+
+    def _first(self) -> State:
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), self.game.start())
+
+    def _boards(self, states: State, moves: jax.Array) -> Boards:
+        to_play = 1 - 2 * jax.vmap(self.game.to_play)(states).astype(jnp.int8)
+        return Boards(states, to_play, self._ended(states) | (moves >= self.game.max_moves), moves)
+
+    def _ended(self, states: State) -> jax.Array:
+        return ~jax.vmap(self.game.legal)(states).any(axis=1)
+
+    @partial(jax.jit, static_argnums=0)
+    def _one_at_the_start(self) -> Boards:
+        return self._boards(jax.tree.map(lambda x: x[None], self._first()), jnp.zeros(1, jnp.int16))
+
+    def start(self, count: int) -> Boards:
+        one = self._one_at_the_start()
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (count, *x.shape[1:])), one)
+
+    def legal(self, boards: Boards) -> jax.Array:
+        legal = jax.vmap(self.game.legal)(boards.states) | boards.over[:, None]
+        if boards.view is None:
+            return legal
+        return jnp.take_along_axis(legal, jnp.asarray(self.symmetries()[1])[boards.view], axis=1)
+
+    @partial(jax.jit, static_argnums=0)  # Traced once for self-play and its search.
+    def play(self, boards: Boards, actions: jax.Array) -> Boards:
+        after = jax.vmap(self.game.play)(boards.states, actions.astype(jnp.int32))
+        after = jax.tree.map(lambda new, old: new.astype(old.dtype), after, boards.states)
+        return select(boards.over, boards, self._boards(after, boards.moves + 1))
+
+    def margin(self, boards: Boards, wanted: jax.Array) -> jax.Array:
+        outcome = jax.vmap(self.game.outcome)(boards.states).astype(jnp.float32)
+        return jnp.where(self._ended(boards.states), outcome, 0.0)
+
+    def preferences(self, player: str, boards: Boards) -> jax.Array:
+        if player != "greedy":
+            return jnp.zeros(self.legal(boards).shape)
+        after = self.children(boards)
+        lead = jax.vmap(self.game.lead)(after.states)
+        worth = jnp.where(after.over, _DECISIVE * self.margin(after, after.over), lead)
+        return worth.reshape(-1, self.actions) * boards.to_play[:, None]
+
+    def planes(self, boards: Boards, detailed: bool) -> jax.Array:
+        seen = self.observe(boards)
+        if boards.view is not None:
+            points = jnp.asarray(self.symmetries()[0])[boards.view, :, None]
+            flat = seen.reshape(*points.shape[:2], -1)
+            seen = jnp.take_along_axis(flat, points, axis=1).reshape(seen.shape)
+        return with_extent(seen)
+
+    def observe(self, boards: Boards) -> jax.Array:  # [B, rows, columns, C]
+        return jax.vmap(self.game.observe)(boards.states).astype(jnp.float32)
+
+    def ownership(self, boards: Boards) -> jax.Array:
+        owners = jax.vmap(self.game.ownership)(boards.states)
+        count = len(boards.over)
+        return (jnp.zeros((count, 0)) if owners is None else owners.reshape(count, -1)).astype(
+            jnp.int8
+        )
+
+    def symmetries(self) -> tuple[np.ndarray, np.ndarray]:
+        same = np.arange(np.prod(self.shape)), np.arange(self.actions)
+        points, actions = zip(same, *self.game.symmetries(), strict=True)
+        return np.stack([np.ravel(each) for each in points]), np.stack(actions)
+
+    def turn(self, boards: Boards, which: jax.Array) -> Boards:
+        return boards._replace(view=which)
+
+    def record(self, moves: list[int], colours: list[int], margin: float) -> Record:
+        played = np.array(moves, np.int16), np.array(colours, np.int8)
+        winner = int(np.sign(margin))
+        return Record(0, 0.0, np.zeros(0, np.int8), *played, winner, margin, played_out=True)
+
+    def write(self, record: Record, black: str, white: str, result: str, comment: str = "") -> str:
+        fields = {"game": self.name, "first": black, "second": white, "result": result}
+        return json.dumps(fields | {"moves": record.moves.tolist()}, ensure_ascii=False) + "\n"
+
+    def result(self, record: Record, resigned: bool = False) -> str:
+        return {1: "1-0", -1: "0-1", 0: "1/2-1/2", None: "?"}[record.winner]
+
+    def table(self) -> Table:
+        return _Table(self)
+
+    def observation(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return {"moves": jax.ShapeDtypeStruct((self.game.max_moves,), jnp.int32)}
+
+    def read(self, seen: dict[str, Any]) -> tuple[Boards, jax.Array]:
+        moves = jnp.asarray(seen["moves"], jnp.int32)
+        lengths = jnp.cumprod(moves != -1, axis=1).sum(axis=1)
+
+        def ply(number: jax.Array, so_far: tuple[Boards, jax.Array]) -> tuple[Boards, jax.Array]:
+            (boards, sound), actions, made = so_far, moves[:, number], number < lengths
+            allowed = (self.legal(boards) & (jnp.arange(self.actions) == actions[:, None])).any(1)
+            return select(made & allowed, self.play(boards, actions), boards), sound & (
+                allowed | ~made
+            )
+
+        start = self.start(moves.shape[0]), (moves != -1).sum(axis=1) == lengths
+        boards, sound = jax.lax.fori_loop(0, lengths.max(), ply, start)
+        return boards, sound & ~boards.over
+
+
+def with_extent(seen: jax.Array) -> jax.Array:  # [B, rows, columns, C] -> [rows, columns, B, C + 1]
+    """A plane of ones shows where the padding, and so the edge, is."""
+    return jnp.moveaxis(jnp.concatenate([seen, jnp.ones_like(seen[..., :1])], axis=-1), 0, 2)
+
+
+class _Table(Table):
+    def __init__(self, rules: Vectorized) -> None:
+        self.moves, self._rules, self._boards = [], rules, [rules.start(1)]
+
+    @property
+    def _state(self) -> State:
+        return jax.tree.map(lambda leaf: leaf[0], self._boards[-1].states)
+
+    @property
+    def is_over(self) -> bool:
+        return bool(self._boards[-1].over[0])
+
+    @property
+    def to_play(self) -> int:
+        return int(self._boards[-1].to_play[0])
+
+    def play(self, colour: int, action: int) -> None:
+        self._boards.append(self._rules.play(self._boards[-1], np.array([action], np.int32)))
+        self.moves.append((colour, action))
+
+    def undo(self) -> None:
+        self.moves.pop()
+        self._boards.pop()
+
+    def _legal(self) -> list[int]:
+        return np.flatnonzero(self._rules.game.legal(self._state)).tolist()
+
+    def why_illegal(self, colour: int, action: int) -> str | None:
+        return None if action in self._legal() else "That move is not legal."
+
+    def counted(self) -> Record:
+        margin = self._rules.margin(self._boards[-1], self._boards[-1].over)
+        actions, colours = ([move[part] for move in self.moves] for part in (1, 0))
+        return self._rules.record(actions, colours, float(margin[0]))
+
+    def observation(self, colour: int) -> dict[str, Any]:
+        unplayed = [-1] * (self._rules.game.max_moves - len(self.moves))
+        return {"moves": [action for _, action in self.moves] + unplayed}
+
+    def diagram(self) -> str:
+        return self._rules.game.draw(self._state)
+
+    def name(self, action: int) -> str:
+        return self._rules.game.name(self._state, action)
+
+    def parse(self, text: str) -> int | None:
+        return next((each for each in self._legal() if self.name(each).lower() == text), None)
+
+    def instructions(self) -> str:
+        side = self._rules.sides[self.to_play != BLACK]
+        return f"{side} can play: {' '.join(map(self.name, self._legal()))}."
