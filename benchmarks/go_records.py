@@ -15,10 +15,9 @@ from sparring.games.go import rules
 from sparring.games.go.sgf.games import parse_game
 from sparring.loop.checkpoints import load_reference
 from sparring.methods.selfplay.games import GAMES_PER_CHUNK
-from sparring.methods.selfplay.network import GoModel
+from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.methods.selfplay.training import value_targets
 from sparring.store.store import Store
 
 SETTINGS = [
@@ -41,7 +40,7 @@ def main(folder: Path) -> None:
     records = [parse_game(file.read_bytes()).records[0] for file in held_out]
     positions = replay_games(records)[0]
     legal = np.asarray(rules.legal(positions.boards))
-    winner = np.asarray(value_targets(positions, "win"))
+    winner = np.asarray(positions.winner * positions.boards.to_play)
     decided = np.abs(winner) == 1
     print(f"{len(held_out)} of {len(files)} games held out, with {len(legal)} moves")
     print(f"chance: {np.mean(1 / legal.sum(axis=1)):.1%}\nupdates  top move  winner")
@@ -54,7 +53,7 @@ def main(folder: Path) -> None:
         recipe = sparring.load_recipe("go-9x9", [f"data.sources={games}", *SETTINGS])
         assert isinstance(recipe, SelfPlayRecipe)
         status = sparring.run(recipe, f"{scratch}/store")
-        apply = jax.jit(GoModel(recipe, jnp.float32).apply)
+        apply = jax.jit(GameModel(recipe, jnp.float32).apply)
         for row in status["generations"][1:]:
             checkpoint = load_reference(Store.open(status["store"]), f"go-9x9@{row['generation']}")
             output = apply(checkpoint.params, positions.boards)

@@ -13,11 +13,11 @@ import time
 from benchmarks.tables import header, row
 from sparring.user_cache import compilation_cache
 
-BASE = """env.size=7 env.komi=8.5 cpu_devices=1 model.channels=32 model.blocks=3 model.liberties=true
+BASE = """env.size=7 env.komi=8.5 cpu_devices=1 model.channels=32 model.blocks=3
 search.simulations=8 search.considered=4 search.least_spread=0.3 collect.episodes=128
 collect.decided_at=0.9 train.steps=75 train.batch_size=128 train.accumulate=2 train.optimizer=muon
 train.learning_rate=3e-3 train.window=4 train.value_lambda=0.92 train.average=30
-evaluate.gate.kind=always evaluate.simulations=4"""
+model.liberties=true evaluate.gate.kind=always evaluate.simulations=4"""
 VARIANTS = {
     "another seed": "seed=1",
     "Adam": "train.optimizer=adam train.learning_rate=2e-3",

@@ -23,11 +23,11 @@ def _model(overrides: list[str]) -> tuple[Any, Any, Any]:
     import numpy as np
 
     from sparring.learner import devices
-    from sparring.methods.selfplay.network import GoModel
+    from sparring.methods.selfplay.network import GameModel
 
     recipe = load_recipe("go-9x9", overrides)
     devices.configure(recipe)
-    model, random = GoModel(recipe, jnp.float32), np.random.default_rng(0)
+    model, random = GameModel(recipe, jnp.float32), np.random.default_rng(0)
     shapes = jax.eval_shape(model.init, jax.random.key(0))
     params = jax.tree.map(lambda s: 0.02 * random.standard_normal(s.shape, np.float32), shapes)
     return recipe, model, params

@@ -8,7 +8,7 @@ import pytest
 from sparring.games.go import rules
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.layers import playing_dtype
-from sparring.methods.selfplay.network import GoModel
+from sparring.methods.selfplay.network import GameModel
 from sparring.networks.cpu.dense import dense
 from sparring.networks.cpu.groups import GROUP, group_size
 from tests.support.loop import tiny_go
@@ -24,7 +24,7 @@ def accelerator(request, monkeypatch):
 
 def test_go_plays_in_bfloat16_and_convolves_by_xla(accelerator):
     assert playing_dtype("auto") == (jnp.bfloat16 if accelerator else jnp.float32)
-    model = GoModel(tiny_go(), jnp.float32)
+    model = GameModel(tiny_go(), jnp.float32)
     traced = jax.make_jaxpr(model.apply)(jax.eval_shape(model.init, KEY), rules.empty(2, 5, 0))
     assert ("conv_general_dilated" in str(traced)) == accelerator
 

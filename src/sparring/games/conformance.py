@@ -76,9 +76,9 @@ def _check_shapes(game: Game) -> None:
     _require(
         getattr(seen, "ndim", 0) == 3, f"observe() must give [rows, columns, planes], not {seen}"
     )
-    for method in (game.to_play, game.outcome, game.lead):
+    for scalar in (game.to_play, game.outcome, game.lead):
         _require(
-            _has_shape(_traced(method, state), ()), f"{method.__name__}() must give one number"
+            _has_shape(_traced(scalar, state), ()), f"{scalar.__name__}() must give one number"
         )
     owners = _traced(game.ownership, state)
     _require(

@@ -134,7 +134,7 @@ class Vectorized(BatchedGame):
         points, actions = zip(same, *self.game.symmetries(), strict=True)
         return np.stack([np.ravel(each) for each in points]), np.stack(actions)
 
-    def turn(self, boards: Boards, which: jax.Array) -> Boards:
+    def turn(self, boards: Boards, which: Any) -> Boards:
         return boards._replace(view=which)
 
     def record(self, moves: list[int], colours: list[int], margin: float) -> Record:

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import ndimage
 from sgfmill import boards as sgfmill_boards
 from sgfmill import sgf, sgf_moves
 
@@ -168,3 +169,14 @@ def test_moves_and_masks_commute_with_the_symmetries():
         np.testing.assert_array_equal(*masks)
         images.add(np.asarray(after.chains).tobytes())
     assert len(images) == 8
+
+
+def test_chains_have_the_liberties_that_a_flood_fill_counts():
+    plies = [ply for game in random_games(5, 48, seed=5)[:4] for ply, _ in game]
+    boards = rules.Boards(*(np.stack([p[name] for p in plies]) for name in rules.Boards._fields))
+    for stones, found in zip(boards.stones, jax.jit(rules.chain_liberties)(boards), strict=True):
+        grid, found = np.reshape(stones, (5, 5)), np.reshape(found, (5, 5))
+        for colour in (1, -1):
+            labels, count = ndimage.label(grid == colour)
+            for chain in (labels == number + 1 for number in range(count)):
+                assert (found[chain] == (ndimage.binary_dilation(chain) & (grid == 0)).sum()).all()

@@ -9,13 +9,12 @@ import pytest
 from sgfmill.boards import Board
 
 from sparring.experience.chunks import ChunkWriter
+from sparring.games.go.game import Go
 from sparring.games.go.sgf.games import parse_game
 from sparring.learner.trainer import Step
 from sparring.loop.run import provenance
 from sparring.methods.base import Experience
-from sparring.methods.selfplay.batched_play import played_record
 from sparring.methods.selfplay.games import GameChunk
-from sparring.methods.selfplay.layers import planes
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.replay import Replay
@@ -25,6 +24,12 @@ from sparring.networks.cpu.groups import GROUP
 from sparring.seeds import Seed
 from sparring.store.store import Store
 from tests.support.loop import tiny_go
+
+GO = Go(5, 7.5)
+
+
+def played_record(size, komi, moves, margin):
+    return Go(size, komi).record(moves, [(-1) ** ply for ply in range(len(moves))], margin)
 
 
 def positions_of(sgf):
@@ -58,24 +63,24 @@ def game(komi, margin):
     ],
 )
 def test_the_value_target_is_the_movers_result(sgf, targets):
-    np.testing.assert_array_equal(value_targets(positions_of(sgf), "win"), targets)
+    np.testing.assert_array_equal(value_targets(positions_of(sgf), GO), targets)
 
 
 def test_the_area_reward_shapes_the_target_where_the_game_was_counted():
     counted, resigned = (positions_of(f"(;SZ[5]RE[W+{by}];B[cc];W[bb])") for by in ("5", "R"))
-    np.testing.assert_allclose(value_targets(counted, "area"), [-0.6, 0.6])
-    np.testing.assert_allclose(value_targets(resigned, "area"), [-1, 1])
+    np.testing.assert_allclose(value_targets(counted, Go(5, 0, "area")), [-0.6, 0.6])
+    np.testing.assert_allclose(value_targets(resigned, Go(5, 0, "area")), [-1, 1])
 
 
 def test_the_network_is_told_the_komi_from_the_movers_side():
-    seen = planes(positions_of("(;SZ[5]KM[5];B[cc];W[bb])").boards)
+    seen = GO.planes(positions_of("(;SZ[5]KM[5];B[cc];W[bb])").boards)
     np.testing.assert_allclose(seen[0, 0, :, 7], [-0.5, 0.5])
 
 
 def test_targets_turn_with_the_board():
     positions = positions_of("(;SZ[5]RE[B+R];B[ab];W[bd];B[ad])")
     batch = jax.tree.map(lambda leaf: np.repeat(leaf[2:], 8, axis=0), positions)
-    turned = jax.jit(turn)(batch, np.arange(8))
+    turned = jax.jit(turn, static_argnums=2)(batch, np.arange(8), GO)
     assert len(set(turned.move.tolist())) == 8
     assert (turned.search.argmax(axis=1) == turned.move).all()
     for stones, move, owner in zip(
@@ -170,3 +175,50 @@ def test_each_learner_learns_who_wins_and_which_move(learner, tmp_path):
     logits, values = jax.jit(trainer._model.assess)(state.params, replay_games(games)[0].boards)
     assert values[1] < -0.8 < 0.8 < values[3]
     assert logits[0, 12] > logits[0, 0] + 1
+
+
+def test_the_value_target_is_the_lambda_return_of_the_searches_that_follow():
+    record = replace(game(0.5, -3), values=np.array([np.nan, 0.8, np.nan, 0.4]))
+    positions = replay_games([record], GO, value_lambda=0.5)[0]
+    last = 0.5 * 0.4 + 0.5 * -1
+    first = 0.5 * 0.8 + 0.5 * last
+    np.testing.assert_allclose(value_targets(positions, GO), [first, -first, last, -last], 1e-6)
+
+
+def test_a_decided_game_is_finished_without_search_unless_it_is_played_out():
+    recipe = tiny_go("collect.decided_at=0.5", "collect.play_out=0.3", "collect.opening_moves=0")
+    params = jax.jit(SelfPlay(recipe).initial_state)(jax.random.key(0)).params
+    # It reads the komi's plane as "White wins", from either side.
+    params = jax.tree.map(lambda leaf: np.zeros(leaf.shape, np.float32), params)
+    params["trunk"]["stem"]["kernel"][1, 1, 7, :2] = 1, -1
+    params["hidden"]["kernel"][[0, 1], [0, 1]] = 1
+    params["board"]["kernel"][:2, 0] = 3, -3
+    params["board"]["bias"][1] = -5
+    played = list(SelfPlayer(recipe).games(params, 40, Seed(0)))
+    cut = [record for record in played if not record.weights.all()]
+    assert 20 < len(cut) < 36
+    for record in cut:
+        assert record.weights.tolist() == [True] * 3 + [False] * (len(record.moves) - 3)
+        assert (record.values[:3] < -0.5).all()
+        assert np.isnan(record.values[3:]).all()
+        assert record.played_out
+
+
+def test_the_averaged_weights_follow_those_that_a_plain_line_learns(experience):
+    def params_after_each_update(*overrides):
+        method = SelfPlay(tiny_go("train.optimizer=muon", *overrides))
+        trainer, states = method.trainer(experience, Seed(0)), []
+        state, update = jax.jit(method.initial_state)(jax.random.key(0)), jax.jit(trainer.update)
+        for step in range(5):
+            states.append(np.ravel(state.params["trunk"]["stem"]["kernel"]))
+            batch = trainer.batch(step, range(16), None)
+            state, _, _ = update(state, None, batch, Step(jax.random.key(step), jnp.int32(step)))
+        trainer.close()
+        return states
+
+    plain, averaged = params_after_each_update(), params_after_each_update("train.average=4")
+    expected = plain[0]
+    for live in plain[1:]:
+        expected = 0.75 * expected + 0.25 * live
+    assert np.abs(plain[-1] - expected).max() > 2e-4
+    np.testing.assert_allclose(averaged[-1], expected, atol=2e-5)

@@ -12,19 +12,20 @@ from sparring.acting.puct import recurrent_fn
 from sparring.acting.search import ILLEGAL
 from sparring.arena.referees import Contestant
 from sparring.games.go import rules
+from sparring.games.go.game import Go
 from sparring.games.go.sgf.games import parse_game
 from sparring.learner.devices import local_mesh
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.method import SelfPlay
-from sparring.methods.selfplay.network import GoModel
+from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.players import (
     Choice,
+    FixedPlayer,
     expand,
     network_player,
-    random_stone,
     tree_search,
 )
-from sparring.methods.selfplay.referee import GoReferee
+from sparring.methods.selfplay.referee import GameReferee
 from sparring.methods.selfplay.settings import Search
 from sparring.networks.cpu import fast_conv, groups
 from sparring.seeds import Seed
@@ -32,6 +33,7 @@ from tests.support.go import diagram, random_games
 from tests.support.loop import tiny_go
 
 RECIPE = tiny_go()
+GO = Go(5, 0)
 KEY = jax.random.key(0)
 BLACK_LEADS = "..XO. ..XO. ..XO. ..XO. ..XO."
 
@@ -43,7 +45,7 @@ def params():
 
 @pytest.fixture(scope="module")
 def referee():
-    return GoReferee(RECIPE)
+    return GameReferee(RECIPE)
 
 
 def stacked(*boards):
@@ -52,6 +54,8 @@ def stacked(*boards):
 
 class CountsStones:
     """Stands in for a network, with an opinion that anyone can check."""
+
+    game = GO
 
     def assess(self, _, boards):
         lead = boards.stones.sum(axis=1) * boards.to_play / 8
@@ -73,6 +77,8 @@ def test_search_takes_the_stones_and_spends_every_simulation(kind):
 
 class Opinionated:
     """Sharp, arbitrary opinions of each position, so that trees are deep and nothing ties."""
+
+    game = GO
 
     def assess(self, _, boards):
         table = np.random.default_rng(0).standard_normal((27, 27), np.float32)
@@ -123,9 +129,9 @@ def test_the_fast_networks_are_the_plain_one(params, dtype, tolerance):
     noisy = jax.tree.map(lambda p: p + 0.2 * random.standard_normal(p.shape, np.float32), params)
     plies = random_games(5, 48, seed=5)[0]
     boards = rules.Boards(*(np.stack([p[name] for p, _ in plies]) for name in rules.Boards._fields))
-    plain = jax.jit(GoModel(RECIPE, jnp.float32, portable=True).apply)(noisy, boards)
+    plain = jax.jit(GameModel(RECIPE, jnp.float32, portable=True).apply)(noisy, boards)
     for exact, fast in zip(
-        plain, jax.jit(GoModel(RECIPE, dtype).apply)(noisy, boards), strict=True
+        plain, jax.jit(GameModel(RECIPE, dtype).apply)(noisy, boards), strict=True
     ):
         assert 0 < np.abs(exact - fast).max() < tolerance * np.abs(exact).max()
 
@@ -158,7 +164,7 @@ def test_only_live_boards_past_their_opening_are_searched():
     def player(_, boards, key):
         jax.debug.callback(lambda komi: asked.append(komi.tolist()), boards.komi)
         actions = boards.komi.astype(jnp.int32) % 25
-        return Choice(actions, jax.nn.one_hot(actions, 26))
+        return Choice(actions, jax.nn.one_hot(actions, 26), boards.komi)
 
     # A board's komi is its number. A third of the games are over, and a third are opening.
     number = np.arange(60)
@@ -166,7 +172,7 @@ def test_only_live_boards_past_their_opening_are_searched():
         komi=number.astype(np.float32), passes=(2 * (number % 3 == 0)).astype(np.int8)
     )
     orders = (batched_play.OPEN * (number % 3 == 1)).astype(np.int8)
-    after, moved = batched_play.Mover(jax.tree_util.Partial(player), local_mesh())(
+    after, moved = batched_play.Mover(jax.tree_util.Partial(player), local_mesh(), GO)(
         None, boards, Seed(0), orders
     )
     jax.effects_barrier()
@@ -180,7 +186,7 @@ def test_a_board_that_waits_is_left_as_it_is():
     orders = np.array(
         [batched_play.WAIT, 0, batched_play.WAIT | batched_play.OPEN, batched_play.OPEN], np.int8
     )
-    mover = batched_play.Mover(random_stone, local_mesh())
+    mover = batched_play.Mover(FixedPlayer(GO, "opening"), local_mesh(), GO)
     after, _ = mover(None, rules.empty(4, 5, 0), Seed(0), orders)
     assert after.moves.tolist() == np.abs(after.stones).sum(axis=1).tolist() == [0, 1, 0, 1]
 

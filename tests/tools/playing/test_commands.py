@@ -9,6 +9,7 @@ import pytest
 from sparring.arena.referees import Contestant
 from sparring.data.sources import LocalFile
 from sparring.errors import InputError
+from sparring.games.go.game import Go
 from sparring.games.go.host import Board
 from sparring.games.go.sgf.files import read_games
 from sparring.games.go.sgf.games import parse_game
@@ -109,7 +110,7 @@ def test_a_person_is_asked_again_until_a_move_is_legal(
 ):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
     table = Table(Board(5), 7.5)
-    outcome = play_game(table, lambda *_: 25, "them", BLACK, Seed(0))
+    outcome = play_game(table, lambda *_: 25, "them", BLACK, Seed(0), Go(5, 7.5))
     assert (outcome["result"], [point for _, point in table.moves]) == (result, points)
     output = capsys.readouterr()
     assert said in output.err

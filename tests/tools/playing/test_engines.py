@@ -14,7 +14,7 @@ from sparring.errors import InputError
 from sparring.games.go.gtp.client import Engine, EngineError
 from sparring.games.go.sgf.games import parse_game
 from sparring.methods.selfplay import engine_matches
-from sparring.methods.selfplay.referee import GoReferee
+from sparring.methods.selfplay.referee import GameReferee
 from sparring.recipe.loading import load_recipe
 from sparring.seeds import Seed
 from tests.support import ROOT, program
@@ -27,7 +27,7 @@ def fake(behaviour):
 
 def play(first, second, *overrides, pairs=1):
     recipe = load_recipe("go-small", overrides)
-    return GoReferee(recipe).play(Contestant(first), Contestant(second), pairs, Seed(0))
+    return GameReferee(recipe).play(Contestant(first), Contestant(second), pairs, Seed(0))
 
 
 @pytest.fixture
