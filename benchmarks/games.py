@@ -115,7 +115,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*")
     parser.add_argument("--games", default="200", help="against each opponent; 0 for none")
     parser.add_argument("--store", help="default: a temporary folder")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     with tempfile.TemporaryDirectory() as folder:
         store, line, began = options.store or folder, options.recipe, time.monotonic()
         generations = command(store, "run", line, *options.overrides)["generations"]

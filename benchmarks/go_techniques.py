@@ -26,7 +26,6 @@ VARIANTS = {
     "no liberty planes": "model.liberties=false",
     "no averaging": "train.average=0",
     "no least spread": "search.least_spread=0",
-    "forks": "collect.forks=0.5 collect.parallel_games=48",
     "playout caps": "search.simulations=16 collect.full_search=0.3 collect.quick_simulations=4",
     "few simulations early": "collect.quick_generations=8 collect.quick_simulations=4",
     "growing window": "train.window=99 train.window_share=0.3",

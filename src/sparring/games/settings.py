@@ -35,7 +35,7 @@ class GameSettings(Settings):
     opponents: ClassVar[tuple[str, ...]] = ("random", "greedy")
 
     name: str
-    """`go`, one of pgx's [games](methods/games.md), or your own `module:Class`."""
+    """`go`, one of pgx's games, or your own `module:Class`."""
 
     @staticmethod
     def variant(name: str) -> type["GameSettings"]:

@@ -102,9 +102,14 @@ class SelfPlayer:
         wanted = min(total, settings.parallel_games * self._mesh.size)
         boards = batched_play.start_boards(self._mesh, self._game, wanted)
         params = batched_play.on_devices(self._mesh, params)
-        random, archive = seed.child("schedule").numpy(), list[_Game]()
+        random = seed.child("schedule").numpy()
         openings = random.integers(settings.opening_moves + 1, size=total)
-        waiting = self._new_games(openings, archive, seed.child("starts").numpy())
+        played_out = seed.child("played out").numpy().random(total) < settings.play_out
+        limits = np.where(played_out, math.inf, settings.decided_at or math.inf)
+        waiting = (
+            _Game([batched_play.RANDOM] * length, decided_at=limit)
+            for length, limit in zip(openings, limits.tolist(), strict=True)
+        )
         games = [next(waiting, None) for _ in range(len(boards.to_play))]
         for turn in count():
             if not (live := [game for game in games if game]):
@@ -128,20 +133,4 @@ class SelfPlayer:
                 game.learn(search[lane], float(moved.values[lane]), full)
                 if moved.over[lane]:
                     yield game.record(self._game, float(moved.margin[lane]))
-                    archive[:] = [*archive[-len(games) :], game]
                     games[lane] = next(waiting, None)
-
-    def _new_games(
-        self, openings: np.ndarray, archive: list[_Game], random: np.random.Generator
-    ) -> Iterator[_Game]:
-        settings = self._settings
-        for length in openings:
-            game = _Game([batched_play.RANDOM] * length)
-            if settings.decided_at and random.random() >= settings.play_out:
-                game.decided_at = settings.decided_at
-            if archive and random.random() < settings.forks:
-                earlier = archive[random.integers(len(archive))]
-                searched = np.flatnonzero(np.isfinite(earlier.values))
-                if searched.size:
-                    game.script = earlier.moves[: random.choice(searched)]
-            yield game

@@ -60,8 +60,6 @@ class SelfPlayCollect(CollectEpisodes):
     temperature: NonNegativeFloat = 1.0
     opening_moves: NonNegativeInt = 2
     """Each game starts with up to this many random moves, which are not trained on."""
-    forks: Share = 0.0
-    """The share of games that start from a position of one that has just ended."""
     full_search: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of moves that are searched in full and trained on; the rest get a quick search."""
     quick_simulations: PositiveInt = 4
