@@ -20,7 +20,9 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Its name becomes the line's.")],
     template: Annotated[
         str,
-        typer.Option(metavar="NAME", help="ppo: your own environment. external: your own trainer."),
+        typer.Option(
+            metavar="NAME", help="For your own environment, ppo; trainer, external; or game."
+        ),
     ] = "ppo",
     store: StoreOption = None,
     as_json: JsonOption = False,

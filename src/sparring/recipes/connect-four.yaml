@@ -4,14 +4,14 @@ generations: 12
 
 env: {name: connect_four}
 model: {channels: 32, blocks: 4}
-search: {simulations: 16, considered: 4, least_spread: 0.3}
+search: {simulations: 16, considered: 4}
 collect: {episodes: 2048, opening_moves: 8}
 train:
   steps: 800
   optimizer: muon
   learning_rate: 2e-3
   window: 4
-  value_lambda: 0.8
+  value_lambda: 0.9
   average: 200
 evaluate:
   gate: {pairs: 100, batch: 32}

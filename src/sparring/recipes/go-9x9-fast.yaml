@@ -1,22 +1,28 @@
-description: Go on a 9×9 board from nothing, as strong as an hour on a laptop allows.
+description: Go on a 9×9 board from nothing, as strong as a laptop gets in under an hour.
 method: selfplay
 generations: 40
 
 env: {name: go, size: 9, komi: 7.5}
 model: {channels: 32, blocks: 3, liberties: true}
-search: {simulations: 8, considered: 4, least_spread: 0.3}
-collect: {episodes: 256, opening_moves: 4, decided_at: 0.9}
+search: {simulations: 12, considered: 4}
+collect:
+  episodes: 512
+  opening_moves: 4
+  quick_generations: 10
+  decided_at: 0.85
+  play_out: 0.1
 train:
-  steps: 150
-  batch_size: 128
+  steps: 500
   optimizer: muon
   learning_rate: 3e-3
-  window: 4
+  weight_decay: 0.01
+  window: 8
+  window_share: 0.25
   cache_megabytes: 512
-  value_lambda: 0.92
-  average: 50
+  value_lambda: 0.98
+  average: 150
 evaluate:
-  gate: {kind: no-worse, margin: 0.15, pairs: 32, batch: 16}
+  gate: {kind: no-worse, margin: 0.25, pairs: 16}
   simulations: 4
   opponents: []
   past_champions: 0

@@ -1,6 +1,6 @@
 description: Hex on 11×11, with the swap rule, in a few minutes on a laptop.
 extends: othello
-generations: 4
+generations: 3
 
 env: {name: hex}
 model: {channels: 16}
