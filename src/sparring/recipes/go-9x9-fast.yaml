@@ -26,3 +26,4 @@ evaluate:
   simulations: 4
   opponents: []
   past_champions: 0
+cluster: {pack: run}

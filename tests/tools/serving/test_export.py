@@ -95,7 +95,7 @@ def random_params(recipe):
     return jax.tree.map(draw, like.params)
 
 
-@pytest.mark.parametrize("name", one_recipe_of_each_method())
+@pytest.mark.parametrize("name", sorted({"go-small", *one_recipe_of_each_method()}))
 def test_every_built_in_method_exports(store, publish, tmp_path, name):
     recipe = load_recipe(name, smoke=True)
     publish(recipe, random_params(recipe))
