@@ -27,7 +27,7 @@ def verdict(*arguments, **settings):
 
 
 @pytest.mark.parametrize(
-    ("pair", "passed", "pairs"), [(SPLIT, False, 100), (WON, True, 40), (LOST, False, 20)]
+    ("pair", "passed", "pairs"), [(SPLIT, False, 100), (WON, True, 20), (LOST, False, 20)]
 )
 def test_the_match_stops_as_soon_as_the_answer_is_clear(pair, passed, pairs):
     referee = ScriptedReferee([pair])

@@ -64,8 +64,8 @@ def test_the_replay_is_a_window_and_a_changed_recipe_is_recorded(line):
 
 def test_a_recipe_that_does_not_fit_stops_before_any_work(line):
     before = list(line.store.objects.list())
-    with pytest.raises(InputError, match=r"env\.size is 7, not 5; model\.channels is 16, not 8"):
-        start(always("network.channels=16", "env.size=7"), line.store.uri)
+    with pytest.raises(InputError, match=r"env\.size is 7, not 5; model\.channels is 4, not 8"):
+        start(always("network.channels=4", "env.size=7"), line.store.uri)
     assert list(line.store.objects.list()) == before
 
 

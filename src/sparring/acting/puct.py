@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import mctx
 
-from sparring.acting.search import ILLEGAL, Expand, Found
+from sparring.acting.search import ILLEGAL, Expand, Found, turn_sign
 
 
 def search(
@@ -43,8 +43,7 @@ def recurrent_fn(
     expand: Expand, _params: None, _key: jax.Array, actions: jax.Array, before: Any
 ) -> tuple[mctx.RecurrentFnOutput, Any]:
     after, logits, value = expand(before, actions)
-    # A discount of -1 is the sign flip: one player's gain is the other's loss.
-    reward, discount = jnp.zeros_like(value), (before.to_play * after.to_play).astype(value.dtype)
+    reward, discount = jnp.zeros_like(value), turn_sign(before, after).astype(value.dtype)
     return mctx.RecurrentFnOutput(
         reward=reward, discount=discount, prior_logits=logits, value=value
     ), after

@@ -86,7 +86,7 @@ def search(
         taken = jnp.arange(options.shape[1]) == action[:, None]
         before = jax.tree.map(lambda field: field[leaf, lanes], tree.positions)
         after, logits, value = expand(before, action)
-        side = (after.to_play * positions.to_play).astype(value.dtype)
+        side = tree.side[leaf, lanes] * turn_sign(before, after)
         tree = tree._replace(
             parent=tree.parent.at[new].set(leaf),
             prior=tree.prior.at[new].set(options[lanes, action]),
@@ -104,6 +104,11 @@ def search(
     q = (tree.side * tree.total / jnp.maximum(tree.visits, 1))[tree.root_children, lanes[:, None]]
     values = (jax.nn.softmax(jnp.where(visits > 0, improved, -jnp.inf)) * q).sum(axis=1)
     return Found(best(visits, improved, visits.max(axis=1)), weights, visits, values)
+
+
+def turn_sign(before: Any, after: Any) -> jax.Array:
+    """-1 where the turn has passed: one player's gain is the other's loss."""
+    return jnp.where(after.to_play == -before.to_play, -1.0, 1.0)
 
 
 def _halving(candidates: int, simulations: int) -> list[int]:

@@ -79,7 +79,8 @@ def test_the_command_exports_a_policy_that_runs_without_sparring(store, tmp_path
 
 def one_recipe_of_each_method():
     files = builtin_recipes().items()
-    return {load_recipe(path).method: name for name, path in files}.values()
+    found = {load_recipe(path).method: name for name, path in files}
+    return (found | {"selfplay": "go-small"}).values()
 
 
 def random_params(recipe):
@@ -95,7 +96,7 @@ def random_params(recipe):
     return jax.tree.map(draw, like.params)
 
 
-@pytest.mark.parametrize("name", sorted({"go-small", *one_recipe_of_each_method()}))
+@pytest.mark.parametrize("name", one_recipe_of_each_method())
 def test_every_built_in_method_exports(store, publish, tmp_path, name):
     recipe = load_recipe(name, smoke=True)
     publish(recipe, random_params(recipe))

@@ -15,6 +15,8 @@ from sparring.seeds import Seed
 def player_of(recipe: SelfPlayRecipe, contestant: Contestant) -> Player:
     """`recipe` sets the game and how networks play; a checkpoint brings its own network."""
     if contestant.params is None:
+        if why := recipe.env.why_no_opponent(contestant.name):
+            raise InputError(f"{why}.")
         return FixedPlayer(recipe.env.build(), contestant.name)
     own, game = contestant.recipe or recipe, recipe.env.checkpoint_shape()
     if not isinstance(own, SelfPlayRecipe) or own.env.checkpoint_shape() != game:

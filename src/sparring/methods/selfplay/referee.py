@@ -76,10 +76,10 @@ class GameReferee(MatchReferee):
         return illustrate(player.recipe or self.recipe, player, played)
 
     def _has_engine(self, *players: Contestant) -> bool:
-        for player in players:
-            if player.params is None and (why := self.recipe.env.why_no_opponent(player.name)):
-                raise InputError(f"{why}.")
-        return any(player.name.startswith(ENGINE_PREFIX) for player in players)
+        engines = [player.name for player in players if player.name.startswith(ENGINE_PREFIX)]
+        if engines and (why := self.recipe.env.why_no_opponent(engines[0])):
+            raise InputError(f"{why}.")
+        return bool(engines)
 
     def _lanes(self, pairs: int) -> int:
         """Room for about so many pairs at a time, in whole groups on every device."""
