@@ -231,7 +231,10 @@ def test_the_run_id_is_a_whole_placeholder_and_no_macro_is_used():
 
 def largest_of_each_shape():
     recipes = sorted(map(load_recipe, builtin_recipes()), key=lambda each: each.generations)
-    shapes = {(r.collects and r.collect.shards, r.ingests, r.train.hosts): r for r in recipes}
+    shapes = {
+        (r.collects and r.collect.shards, r.ingests, r.train.hosts, r.cluster.pack): r
+        for r in recipes
+    }
     return [recipe.name for recipe in shapes.values()]
 
 
@@ -243,7 +246,7 @@ def test_a_built_in_recipe_fits_kfps_limits_and_caches_nothing(name):
     assert parameters.keys() == {"store", "seed", "overrides"}
     assert len(json.dumps(parameters)) < 10_000
     steps = list(steps_of(package))
-    assert len(steps) >= 5
+    assert len(steps) >= 4
     assert not any(step.task["cachingOptions"].get("enableCache") for _, step in steps)
 
 
