@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from sparring.arena.evidence import Game
+from sparring.arena.gates import judge_games
 from sparring.arena.intervals import mean_interval, share_interval
 from sparring.arena.sequential_test import sequential_test
 from sparring.recipe.sections.evaluation import Gate
@@ -234,3 +236,9 @@ def test_no_worse_applies_to_games_and_held_out_data():
 
 def test_ties_have_an_interval_of_differences_not_of_shares():
     assert verdict(NoisyReferee("success"), 1, 1).interval == (0, 0)
+
+
+def test_a_bad_start_does_not_end_a_match_that_comes_a_pair_at_a_time():
+    points = [LOST] * 2 + [WON] * 14
+    pairs = ([Game(each, f"{n} {i}", "") for i, each in enumerate(p)] for n, p in enumerate(points))
+    assert judge_games("sequential", Gate(pairs=16), pairs)[0].passed

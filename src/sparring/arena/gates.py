@@ -15,6 +15,8 @@ from sparring.arena.sequential_test import look
 from sparring.recipe.sections.evaluation import Floor, Gate, GateKind
 
 _ALWAYS = "the gate is 'always'"
+_FIRST_LOOK = 8
+"""Pairs. Before that, two lost ones would end a short match."""
 _LONG = 100
 """Pairs. A shorter match needs its power at the last look, and saves little by ending early."""
 
@@ -28,7 +30,8 @@ def judge_games(
     for batch in batches:
         games += batch
         shares |= _shares(batch)
-        if kind in ("sequential", "no-worse"):
+        enough = len(games) // 2 >= min(_FIRST_LOOK, gate.batch, gate.pairs)
+        if enough and kind in ("sequential", "no-worse"):
             leads = np.fromiter(shares.values(), float) - 0.5
             decision = look(leads, len(games) // 2, gate, triangular=gate.pairs >= _LONG)
             if decision != "continue":

@@ -1,6 +1,6 @@
 description: Go on a 9×9 board from nothing, as strong as a laptop gets in under an hour.
 method: selfplay
-generations: 40
+generations: 35
 
 env: {name: go, size: 9, komi: 7.5}
 model: {channels: 32, blocks: 3, liberties: true}
