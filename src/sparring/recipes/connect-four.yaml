@@ -1,6 +1,6 @@
 description: Connect Four from nothing, in a few minutes on a laptop.
 method: selfplay
-generations: 6
+generations: 4
 
 env: {name: connect_four}
 model: {channels: 32, blocks: 4}
