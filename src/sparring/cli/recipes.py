@@ -28,7 +28,7 @@ commands = typer.Typer()
 _LEARNS = dict.fromkeys(
     [
         *("go-small", "goal-tabletop", "meta-chain", "meta-snake"),
-        *("go-9x9-fast", "connect-four", "othello", "gardner-chess", "tic-tac-toe"),
+        *("go-9x9-fast", "connect-four", "othello", "hex", "gardner-chess", "tic-tac-toe"),
         *(f"memory-{task}" for task in ("tmaze", "tmaze-v1", "cartpole", "popgym", "minigrid")),
         *(f"plasticity-{task}" for task in ("online", "episodic", "match", "maze")),
     ],
