@@ -36,7 +36,7 @@ def judge_games(
             decision = look(leads, len(games) // 2, gate, triangular=gate.pairs >= _LONG)
             if decision != "continue":
                 break
-    pairs = distinct_pairs(games)
+    pairs = np.fromiter(shares.values(), float)
     share = float(pairs.mean())
     evidence = f"{share:.1%} of the points in {len(games)} games"
     if 2 * len(pairs) < len(games):

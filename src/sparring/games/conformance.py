@@ -50,8 +50,8 @@ def _traced(method: Callable[..., Any], *arguments: Any) -> Any:
     return _tried(method, lambda: jax.eval_shape(method, *arguments), hint)
 
 
-def _has_shape(found: Any, *shapes: tuple[int, ...]) -> bool:
-    return getattr(found, "shape", None) in shapes
+def _has_shape(found: Any, shape: tuple[int, ...]) -> bool:
+    return getattr(found, "shape", None) == shape
 
 
 def _check_shapes(game: Game) -> None:

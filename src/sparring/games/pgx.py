@@ -10,6 +10,7 @@ import numpy as np
 import pgx
 
 from sparring.games.game import Game, State, Symmetry, diagram
+from sparring.games.go.symmetry import sources
 
 
 class Pgx(Game):
@@ -51,9 +52,8 @@ class _Stones(Pgx):
     sides = ("X", "O")
 
     def symmetries(self) -> list[Symmetry]:
-        grid = np.arange(self.size**2).reshape(self.size, self.size)
-        views = [np.rot90(grid.T if view >= 4 else grid, view).ravel() for view in self.views]
-        return [(view, np.append(view, grid.size) if self.other else view) for view in views]
+        views = sources(self.size)[list(self.views)]
+        return [(view[:-1], view if self.other else view[:-1]) for view in views]
 
     def name(self, state: State, action: int) -> str:
         row, column = divmod(action, self.size)

@@ -240,13 +240,14 @@ def largest_of_each_shape():
 
 @pytest.mark.parametrize("name", largest_of_each_shape())
 def test_a_built_in_recipe_fits_kfps_limits_and_caches_nothing(name):
-    package = compile_pipeline(load_recipe(name), "gs://b/s")
+    recipe = load_recipe(name)
+    package = compile_pipeline(recipe, "gs://b/s")
     assert len(package.encode()) < 700_000
     parameters = documents(package)[0]["root"]["inputDefinitions"]["parameters"]
     assert parameters.keys() == {"store", "seed", "overrides"}
     assert len(json.dumps(parameters)) < 10_000
     steps = list(steps_of(package))
-    assert len(steps) >= 4
+    assert len(steps) >= (4 if recipe.cluster.pack == "run" else 5)
     assert not any(step.task["cachingOptions"].get("enableCache") for _, step in steps)
 
 

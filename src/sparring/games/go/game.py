@@ -9,7 +9,7 @@ import numpy as np
 
 from sparring.games.base import CERTAIN, BatchedGame
 from sparring.games.go import rules, symmetry
-from sparring.games.go.host import Board
+from sparring.games.go.host import COLOUR_NAMES, Board
 from sparring.games.go.rules import Boards
 from sparring.games.go.sgf.writing import result_text, to_sgf
 from sparring.games.go.table import Table
@@ -36,7 +36,7 @@ class Go(BatchedGame):
     reward: str = "win"
 
     actions_per_point = 1
-    sides = ("Black", "White")
+    sides = (COLOUR_NAMES[BLACK], COLOUR_NAMES[WHITE])
     record_suffix = ".sgf"
     portable_rules = True
 
