@@ -188,6 +188,8 @@ def test_a_broken_game_is_told_its_fault(members, said):
         ("env.komi=3", "komi"),
         ("evaluate.opponents=[gtp:gnugo]", "othello has no player 'gtp:gnugo'"),
         ("data.sources=games.sgf", "this is for Go"),
+        ("search.score_weight=0.3", "this is for Go"),
+        ("search.prune=true", "this is for Go"),
     ],
 )
 def test_what_a_game_cannot_do_is_refused_by_name(override, said):

@@ -54,6 +54,10 @@ class BatchedGame(ABC):
         """Whether the last action would end the game with the board as it stands."""
         return jnp.zeros_like(boards.over)
 
+    def senseless(self, boards: Boards) -> jax.Array:  # [B, A]
+        """Actions that a search may leave out, though they are legal."""
+        return jnp.zeros_like(self.legal(boards))
+
     def children(self, boards: Boards) -> Boards:  # [B · A]
         """The position after each action. An illegal one is replaced by the last legal one."""
         legal = jnp.where(self.legal(boards), jnp.arange(self.actions), -1)
@@ -74,6 +78,10 @@ class BatchedGame(ABC):
     @abstractmethod
     def ownership(self, boards: Boards) -> jax.Array:  # [B, P] int8, or [B, 0] without
         """Whose each point is at the end of a game."""
+
+    def count(self, boards: Boards, owners: jax.Array) -> jax.Array:  # [B, P] -> [B]
+        """Black's margin if the points went to `owners`, from 1 for Black to -1 for White."""
+        return owners.sum(axis=1)
 
     @abstractmethod
     def symmetries(self) -> tuple[np.ndarray, np.ndarray]:  # [S, P], [S, A]

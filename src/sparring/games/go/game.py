@@ -65,6 +65,11 @@ class Go(BatchedGame):
     def pass_ends(self, boards: Boards) -> jax.Array:
         return boards.passes > 0
 
+    def senseless(self, boards: Boards) -> jax.Array:
+        """An early pass gives White the game by komi, which soon proves a gloomy Black right."""
+        early = (5 * (boards.chains != 0).sum(axis=1) < 2 * boards.points) & ~self.pass_ends(boards)
+        return jnp.concatenate([rules.own_eyes(boards), early[:, None]], axis=1)
+
     def preferences(self, player: str, boards: Boards) -> jax.Array:
         """`greedy` takes the most area; `smart-greedy` adds a sixth of a point for each liberty."""
         if player in ("random", "opening"):
@@ -101,6 +106,9 @@ class Go(BatchedGame):
 
     def ownership(self, boards: Boards) -> jax.Array:
         return rules.ownership(boards)
+
+    def count(self, boards: Boards, owners: jax.Array) -> jax.Array:
+        return super().count(boards, owners) - boards.komi
 
     def symmetries(self) -> tuple[np.ndarray, np.ndarray]:
         actions = symmetry.sources(self.size)

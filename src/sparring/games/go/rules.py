@@ -107,6 +107,19 @@ def legal(boards: Boards) -> jax.Array:  # [B, P + 1]
     return jnp.pad(free & (up | down | left | right), ((0, 0), (0, 1)), constant_values=True)
 
 
+def own_eyes(boards: Boards) -> jax.Array:  # [B, P]
+    """Empty points among the mover's stones, none in atari, that the other side cannot cut at.
+
+    It cuts with two diagonal points, or at the edge with one.
+    """
+    mine = boards.chains * boards.to_play[:, None]
+    up, down, left, right = _neighbours((mine > 0) & ~boards.atari, True)
+    above, below, _, _ = _neighbours((mine < 0).astype(jnp.int8), 0)
+    _, _, cuts_left, cuts_right = _neighbours(above + below, 0)
+    inner = (_neighbour_table(boards.size)[:-1] < boards.points).all(axis=1)
+    return (mine == 0) & up & down & left & right & (cuts_left + cuts_right <= inner)
+
+
 def play(boards: Boards, actions: jax.Array) -> Boards:
     """Makes one legal move on each board, whether or not its game is over."""
     points, size = boards.points, boards.size

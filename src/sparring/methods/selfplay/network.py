@@ -30,9 +30,12 @@ class GameModel:
     game: BatchedGame
     _dtype: Any
     _fast_conv: bool
+    _score_weight: float
+    _prune: bool
 
     def __init__(self, recipe: SelfPlayRecipe, dtype: Any, *, portable: bool = False) -> None:
         """A `portable` model does not depend on the kind of device that traces it."""
+        self._score_weight, self._prune = recipe.search.score_weight, recipe.search.prune
         self.network, self.game, self._dtype = recipe.model, recipe.env.build(), jnp.dtype(dtype)
         suits = dtype == jnp.float32 and max(self.game.shape) <= fast_conv.LARGEST_BOARD
         self._fast_conv = suits and not portable and jax.default_backend() == "cpu"
@@ -69,12 +72,23 @@ class GameModel:
         """Masked move logits [B, A] and values [B], corrected by what the rules settle."""
         output, pass_ends = self.apply(params, boards), self.game.pass_ends(boards)
         result, worth = self._settled(boards, boards.over | pass_ends)
+        value = jnp.where(boards.over, worth, jnp.tanh(output.value_logit))
+        if self._score_weight:
+            lead = self._lead(boards, output)
+            value += self._score_weight * (lead - value)
+            # Made to play on, the loser kills its own groups, and ownership learns that they die.
+            pass_ends &= (result > 0) | (lead > 0)
         if output.logits is None:
-            logits = self.lookahead(params, boards)
-        else:
-            logits = output.logits.at[:, -1].add(CERTAIN * result * pass_ends)
-            logits = jnp.where(self.game.legal(boards), logits, ILLEGAL)
-        return logits, jnp.where(boards.over, worth, jnp.tanh(output.value_logit))
+            return self.lookahead(params, boards), value
+        logits = output.logits.at[:, -1].add(CERTAIN * result * pass_ends)
+        return self._masked(boards, logits), value
+
+    def _lead(self, boards: Boards, output: Output) -> jax.Array:  # [B]
+        """The mover's margin by predicted ownership, squashed: a row of points makes 0.76."""
+        owners = jnp.tanh(output.ownership_logits) * boards.to_play[:, None]
+        counted = self.game.margin(boards, boards.over)
+        margin = jnp.where(boards.over, counted, self.game.count(boards, owners))
+        return jnp.tanh(margin * boards.to_play / self.game.shape[1])
 
     def lookahead(self, params: Tree, boards: Boards) -> jax.Array:  # [B, A]
         """Masked logits from the value of the position after each move."""
@@ -82,7 +96,12 @@ class GameModel:
         value_logit = self.apply(params, after, with_policy=False).value_logit
         theirs = jnp.where(after.over, CERTAIN * self._settled(after, after.over)[0], value_logit)
         mine = (theirs * after.to_play).reshape(-1, self.game.actions) * boards.to_play[:, None]
-        return jnp.where(self.game.legal(boards), mine, ILLEGAL)
+        return self._masked(boards, mine)
+
+    def _masked(self, boards: Boards, logits: jax.Array) -> jax.Array:
+        if self._prune:
+            logits -= 2 * CERTAIN * self.game.senseless(boards)  # Worse than a pass that loses.
+        return jnp.where(self.game.legal(boards), logits, ILLEGAL)
 
     def _settled(self, boards: Boards, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The mover's result and value if the game ended now; meaningless where not `wanted`."""

@@ -38,6 +38,7 @@ def network_player(
     portable: bool = False,
 ) -> Player:
     """`explores` adds self-play's noise to PUCT's root; Gumbel search has the temperature alone."""
+    recipe = recipe.model_copy(update={"search": search})
     model = GameModel(recipe, playing_dtype(search.precision), portable=portable)
     if search.kind == "gumbel":
         return _GumbelPlayer(model, search, temperature, explores=False)

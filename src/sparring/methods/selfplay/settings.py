@@ -42,6 +42,10 @@ class Search(Settings):
     """Moves that Gumbel search samples at the root."""
     least_spread: float = Field(0.0, ge=0, le=2)
     """Gumbel search magnifies differences in value, but as if they spanned at least this."""
+    score_weight: Share = 0.0
+    """In Go, the share of tree search's values that is the lead by predicted ownership."""
+    prune: bool = False
+    """In Go, never fill an own eye, or pass first while the board is under 40% full."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is `float32` on a CPU and `bfloat16` on accelerators."""
 
@@ -123,6 +127,10 @@ class SelfPlayRecipe(schema.Recipe):
             raise SettingError(
                 "collect.episodes", "with 0 there is nothing to learn from; add data.sources"
             )
+        if self.search.score_weight and not self.train.ownership_weight:
+            raise SettingError(
+                "search.score_weight", "it needs ownership; raise train.ownership_weight above 0"
+            )
         imitates = self.model.learner == "actor-critic" and self.search.kind == "raw"
         if imitates and self.collect.episodes:
             raise SettingError(
@@ -145,6 +153,8 @@ class SelfPlayRecipe(schema.Recipe):
         for key, is_set in (
             ("data.sources", self.data.sources),
             ("model.liberties", self.model.liberties),
+            ("search.score_weight", self.search.score_weight),
+            ("search.prune", self.search.prune),
             ("model.learner", self.model.learner != "actor-critic"),
         ):
             if is_set:
