@@ -1,6 +1,6 @@
 description: Go on a 9×9 board from nothing, in under an hour on a laptop.
 method: selfplay
-generations: 60
+generations: 56
 
 env: {name: go, size: 9, komi: 7.5}
 model: {channels: 32, blocks: 4, liberties: true}

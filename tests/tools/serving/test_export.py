@@ -80,7 +80,7 @@ def test_the_command_exports_a_policy_that_runs_without_sparring(store, tmp_path
 def one_recipe_of_each_method():
     files = builtin_recipes().items()
     found = {load_recipe(path).method: name for name, path in files}
-    return (found | {"selfplay": "go-small"}).values()
+    return (found | {"selfplay": "go-9x9-fast"}).values()
 
 
 def random_params(recipe):
