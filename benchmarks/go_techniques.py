@@ -30,6 +30,8 @@ VARIANTS = {
     "few simulations early": "collect.quick_generations=8 collect.quick_simulations=4",
     "growing window": "train.window=99 train.window_share=0.3",
     "margin in the value": "env.reward=area",
+    "score in the search": "search.score_weight=0.3",
+    "pruning": "search.prune=true",
 }
 
 
