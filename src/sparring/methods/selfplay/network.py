@@ -71,10 +71,11 @@ class GameModel:
     def assess(self, params: Tree, boards: Boards) -> tuple[jax.Array, jax.Array]:
         """Masked move logits [B, A] and values [B], corrected by what the rules settle."""
         output, pass_ends = self.apply(params, boards), self.game.pass_ends(boards)
-        result, worth = self._settled(boards, boards.over | pass_ends)
+        counted = self.game.margin(boards, boards.over | pass_ends)
+        result, worth = self._settled(boards, counted)
         value = jnp.where(boards.over, worth, jnp.tanh(output.value_logit))
         if self._score_weight:
-            lead = self._lead(boards, output)
+            lead = self._lead(boards, output, counted)
             value += self._score_weight * (lead - value)
             # Made to play on, the loser kills its own groups, and ownership learns that they die.
             pass_ends &= (result > 0) | (lead > 0)
@@ -83,10 +84,9 @@ class GameModel:
         logits = output.logits.at[:, -1].add(CERTAIN * result * pass_ends)
         return self._masked(boards, logits), value
 
-    def _lead(self, boards: Boards, output: Output) -> jax.Array:  # [B]
+    def _lead(self, boards: Boards, output: Output, counted: jax.Array) -> jax.Array:  # [B]
         """The mover's margin by predicted ownership, squashed: a row of points makes 0.76."""
         owners = jnp.tanh(output.ownership_logits) * boards.to_play[:, None]
-        counted = self.game.margin(boards, boards.over)
         margin = jnp.where(boards.over, counted, self.game.count(boards, owners))
         return jnp.tanh(margin * boards.to_play / self.game.shape[1])
 
@@ -94,7 +94,8 @@ class GameModel:
         """Masked logits from the value of the position after each move."""
         after = self.game.children(boards)
         value_logit = self.apply(params, after, with_policy=False).value_logit
-        theirs = jnp.where(after.over, CERTAIN * self._settled(after, after.over)[0], value_logit)
+        result, _ = self._settled(after, self.game.margin(after, after.over))
+        theirs = jnp.where(after.over, CERTAIN * result, value_logit)
         mine = (theirs * after.to_play).reshape(-1, self.game.actions) * boards.to_play[:, None]
         return self._masked(boards, mine)
 
@@ -103,9 +104,8 @@ class GameModel:
             logits -= 2 * CERTAIN * self.game.senseless(boards)  # Worse than a pass that loses.
         return jnp.where(self.game.legal(boards), logits, ILLEGAL)
 
-    def _settled(self, boards: Boards, wanted: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The mover's result and value if the game ended now; meaningless where not `wanted`."""
-        margin = self.game.margin(boards, wanted)
+    def _settled(self, boards: Boards, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The mover's result and value if the game ended with this margin for Black."""
         worth = self.game.value(margin, jnp.sign(margin))
         return jnp.sign(margin) * boards.to_play, worth * boards.to_play
 
