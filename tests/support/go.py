@@ -18,6 +18,12 @@ def diagram(rows, to_play=1, komi=0.5, last=rules.NONE):
     return _from_stones(stones, np.array([to_play]), np.array([komi], np.float32), last=last)
 
 
+def as_boards(positions):
+    """One batch of `random_games`' positions."""
+    columns = zip(*([p[name] for name in rules.Boards._fields] for p in positions), strict=True)
+    return rules.Boards(*map(np.stack, columns))
+
+
 @cache
 def random_games(size, count, seed):
     """Whole games, each a list of (position as a dict, move). Passes are rare, so kos are not."""

@@ -14,7 +14,7 @@ from sparring.games.go import rules, symmetry
 from sparring.games.go.sgf.games import parse_game
 from sparring.methods.selfplay.positions import replay_games
 from tests.support import program, shared
-from tests.support.go import diagram, random_games
+from tests.support.go import as_boards, diagram, random_games
 
 play, legal, margin = jax.jit(rules.play), jax.jit(rules.legal), jax.jit(rules.margin)
 
@@ -150,7 +150,7 @@ def test_a_tie_is_a_draw_and_dead_stones_count():
 
 def test_moves_and_masks_commute_with_the_symmetries():
     plies = [ply for game in random_games(5, 48, seed=5)[:12] for ply in game]
-    boards = rules.Boards(*(np.stack([p[name] for p, _ in plies]) for name in rules.Boards._fields))
+    boards = as_boards(position for position, _ in plies)
     moves = np.array([move for _, move in plies])
     assert (boards.ko >= 0).any()
 
@@ -173,7 +173,7 @@ def test_moves_and_masks_commute_with_the_symmetries():
 
 def test_chains_have_the_liberties_that_a_flood_fill_counts():
     plies = [ply for game in random_games(5, 48, seed=5)[:4] for ply, _ in game]
-    boards = rules.Boards(*(np.stack([p[name] for p in plies]) for name in rules.Boards._fields))
+    boards = as_boards(plies)
     for stones, found in zip(boards.stones, jax.jit(rules.chain_liberties)(boards), strict=True):
         grid, found = np.reshape(stones, (5, 5)), np.reshape(found, (5, 5))
         for colour in (1, -1):

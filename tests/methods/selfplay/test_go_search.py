@@ -16,7 +16,7 @@ from sparring.methods.selfplay.players import network_player
 from sparring.methods.selfplay.selfplay import SelfPlayer
 from sparring.methods.selfplay.settings import Search
 from sparring.seeds import Seed
-from tests.support.go import diagram, random_games
+from tests.support.go import as_boards, diagram, random_games
 from tests.support.loop import tiny_go
 
 KEY = jax.random.key(0)
@@ -56,7 +56,7 @@ def is_eye(stones, colour, point):
 
 def test_own_eyes_are_those_that_a_walk_over_the_board_finds():
     plies = [position for game in random_games(5, 48, seed=5) for position, _ in game]
-    boards = rules.Boards(*(np.stack([p[name] for p in plies]) for name in rules.Boards._fields))
+    boards = as_boards(plies)
     points, expected = list(product(range(5), repeat=2)), []
     for chains, colour in zip(boards.chains, boards.to_play, strict=True):
         stones = dict(zip(points, np.sign(chains).tolist(), strict=True))

@@ -5,13 +5,12 @@ import numpy as np
 import pytest
 
 from sparring.errors import InputError
-from sparring.games.go import rules
 from sparring.learner import weights
 from sparring.loop.checkpoints import load_reference
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.network import GameModel
 from sparring.seeds import Seed
-from tests.support.go import random_games
+from tests.support.go import as_boards, random_games
 from tests.support.loop import run_generations, start, tiny_go
 
 LARGER = "model.channels=12", "model.blocks=2", "model.liberties=true"
@@ -25,7 +24,7 @@ def test_a_grown_network_computes_what_its_parent_did():
     arrays = SelfPlay(large).inherit(weights.flatten(before), Seed(0))
     after = weights.unflatten(arrays, wanted, "the parent")
     plies = random_games(5, 48, seed=5)[0]
-    boards = rules.Boards(*(np.stack([p[name] for p, _ in plies]) for name in rules.Boards._fields))
+    boards = as_boards(position for position, _ in plies)
     old, new = (
         jax.jit(GameModel(recipe, np.float32, portable=True).apply)(state.params, boards)
         for recipe, state in ((small, before), (large, after))

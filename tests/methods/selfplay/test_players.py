@@ -29,7 +29,7 @@ from sparring.methods.selfplay.referee import GameReferee
 from sparring.methods.selfplay.settings import Search
 from sparring.networks.cpu import fast_conv, groups
 from sparring.seeds import Seed
-from tests.support.go import diagram, random_games
+from tests.support.go import as_boards, diagram, random_games
 from tests.support.loop import tiny_go
 
 RECIPE = tiny_go()
@@ -90,7 +90,7 @@ class Opinionated:
 @pytest.mark.parametrize(("simulations", "considered"), [(1, 16), (32, 16), (70, 3), (40, 26)])
 def test_gumbel_search_is_mctxs(simulations, considered):
     plies = [ply for game in random_games(5, 48, seed=5)[:5] for ply, _ in game]
-    boards = rules.Boards(*(np.stack([p[name] for p in plies]) for name in rules.Boards._fields))
+    boards = as_boards(plies)
     model, search = Opinionated(), Search(simulations=simulations, considered=considered)
 
     @jax.jit
@@ -128,7 +128,7 @@ def test_the_fast_networks_are_the_plain_one(params, dtype, tolerance):
     random = np.random.default_rng(0)
     noisy = jax.tree.map(lambda p: p + 0.2 * random.standard_normal(p.shape, np.float32), params)
     plies = random_games(5, 48, seed=5)[0]
-    boards = rules.Boards(*(np.stack([p[name] for p, _ in plies]) for name in rules.Boards._fields))
+    boards = as_boards(position for position, _ in plies)
     plain = jax.jit(GameModel(RECIPE, jnp.float32, portable=True).apply)(noisy, boards)
     for exact, fast in zip(
         plain, jax.jit(GameModel(RECIPE, dtype).apply)(noisy, boards), strict=True
