@@ -9,6 +9,7 @@ import pytest
 from sparring.errors import CorruptError, InputError
 from sparring.recipe.loading import load_recipe
 from sparring.store import code
+from sparring.store.code_imports import use_code
 from sparring.store.store import Store
 from sparring.store.upkeep.verify import verify
 from tests.support import program, sparring, sparring_json
@@ -119,7 +120,7 @@ def test_one_process_follows_each_plans_code(tmp_path, monkeypatch):
         write(project.parent, {"dials/inner.py": f"VALUE = {value}"})
         recipes.append(code.with_stored_code(counter(project), store))
     for value in (1, 2, 1):
-        code.use_code(recipes[value - 1], store)
+        use_code(recipes[value - 1], store)
         assert value == __import__("dials.inner").inner.VALUE
 
 

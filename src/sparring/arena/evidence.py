@@ -12,6 +12,9 @@ from sparring.seeds import Seed
 
 Records = dict[str, np.ndarray]
 """By the name of a score or field, one value for each episode, game or step."""
+FINGERPRINT = "fingerprint"
+"""Beside the scores of episodes, if the referee can tell: a number that is equal for two episodes
+with the same observations and rewards. It is not a score."""
 
 
 class UnsoundError(Exception):
@@ -25,6 +28,8 @@ class Contestant:
     params: Any = None
     recipe: Any = None
     """The recipe that a checkpoint was trained by, which says what network it is."""
+    agent: Any = None
+    """The stored `Agent`, for a referee that builds each contestant's own policy."""
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,10 @@ class Referee(ABC):
             "`sparring compare` ranks them by episodes, and `sparring play` shows one."
         )
 
+    def notes(self) -> list[str]:
+        """What the verdict must say about how the contestants were played, as clauses."""
+        return []
+
     def close(self) -> None:  # noqa: B027 - most hold nothing
         """Releases engines, environments and data."""
 
@@ -141,6 +145,10 @@ class EpisodeReferee(Referee):
 
         Equal seeds give every agent the same starts, in an environment apart from training's.
         """
+
+    def forms(self, rival: Contestant) -> list[Contestant]:
+        """The ways in which a champion can be played. A challenger must beat the best of them."""
+        return [rival]
 
     def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
         """Batches for `evaluate.metrics`; unless overridden, a record is an episode's scores."""

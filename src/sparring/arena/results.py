@@ -29,6 +29,13 @@ class Verdict(Document):
     interval: Interval | None = None
     reason: str
     floors: list[FloorResult] = []
+    unfit: bool = False
+    """The challenger could not be scored or has collapsed, so training does not go on from it."""
+
+
+class Alarm(Document):
+    kind: str
+    text: str
 
 
 class Tally(Document):
@@ -65,3 +72,8 @@ class Evaluation(Document):
     failures: dict[str, str] = {}
     """Why an outside engine's match was given up. It has no tally and no score."""
     verdict: Verdict
+    champion_scores: dict[str, float] = {}
+    """What the champion scored in this evaluation."""
+    alarms: list[Alarm] = []
+    world: str | None = None
+    """Scores compare only where this is equal: see `Recipe.world`."""

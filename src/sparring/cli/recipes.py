@@ -86,7 +86,7 @@ def check(
 
 
 def _tried(recipe: "Recipe") -> list[str]:
-    from sparring.store.code import use_code
+    from sparring.store.code_imports import use_code
 
     recipe.require_data_is_read()
     use_code(recipe)

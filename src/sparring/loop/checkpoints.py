@@ -7,7 +7,7 @@ from sparring.arena.referees import Contestant
 from sparring.methods.socket import method_class
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
-from sparring.store.code import use_code
+from sparring.store.code_imports import use_code
 from sparring.store.line import resolve
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store

@@ -18,7 +18,7 @@ from sparring.methods.socket import BaseMethod, Job, R, Written, method_class
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.schedules import schedules_in
 from sparring.seeds import Seed
-from sparring.store.code import use_code
+from sparring.store.code_imports import use_code
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 

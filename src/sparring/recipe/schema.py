@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from sparring.errors import InputError
 from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.changes import changed_keys
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.sections.collecting import Collect
 from sparring.recipe.sections.evaluation import Evaluate
@@ -28,6 +29,11 @@ PRIVATE = ("store", "cluster", "notify", "wandb", "mlflow", "tensorboard", "trac
 """The keys that may hold private addresses, and are left out of what is passed on."""
 OPERATIONAL = (*PRIVATE, "retention", "promotion", "watchdog")
 """The keys that have no bearing on what is learnt."""
+_WORLD = (
+    *("code", "params", "data.sources"),
+    *("evaluate.env", "evaluate.params", "evaluate.max_steps", "evaluate.command"),
+)
+_HOW_COPIES_RUN = ("env.workers", "env.vectorized")
 
 
 def _listed(value: object) -> object:
@@ -144,6 +150,19 @@ class Recipe(Settings):
     def try_out(self) -> list[str]:
         """Finds, without JAX, what validation cannot. Raises `InputError`, and returns warnings."""
         return []
+
+    def world(self) -> dict[str, Any]:
+        """The settings, by dotted key, that say where an agent is scored rather than what it is."""
+        values = changed_keys({key: {} for key in ("data", "evaluate", "env")}, self.to_json())
+        return {
+            key: value
+            for key, (_, value) in values.items()
+            if key in _WORLD or (key.startswith("env.") and key not in _HOW_COPIES_RUN)
+        }
+
+    def continuing(self, earlier: "Recipe") -> Self:
+        """This recipe as it goes on from a checkpoint of `earlier`, whose settings it may keep."""
+        return self
 
     def checkpoint_shape(self) -> dict[str, Any]:
         """The settings, by dotted key, that a stored checkpoint fits only while they are equal."""

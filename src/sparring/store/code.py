@@ -1,10 +1,7 @@
-"""The user's own code: a folder that is stored once by its hash, and put on a step's path."""
+"""The user's own code: a folder that is stored once, by its hash."""
 
-import importlib
 import io
 import os
-import sys
-import tempfile
 import zipfile
 import zlib
 from functools import cache
@@ -18,7 +15,6 @@ from sparring.store.folders import listing_sha256, walk
 from sparring.store.objects import MissingError
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.store import LINES, Store
-from sparring.user_cache import cache_folder
 
 R = TypeVar("R", bound=Recipe)
 Files = dict[str, tuple[bytes, bool]]
@@ -26,8 +22,6 @@ Files = dict[str, tuple[bytes, bool]]
 
 MOST_BYTES = 50_000_000
 MOST_FILES = 10_000
-
-_on_path: list[str] = []
 
 
 def code_key(code: str) -> str:
@@ -74,55 +68,6 @@ def unpack_code(store: Store, code: str, folder: Path) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
         (folder / name).chmod(0o755 if executable else 0o644)
-
-
-def use_code(recipe: Recipe, store: Store | None = None) -> None:
-    """Makes the recipe's code importable, in place of any that an earlier call put on the path.
-
-    Code that is still a folder needs no store.
-    """
-    if (folder := recipe.code) is None:
-        return
-    if is_stored(folder):
-        if store is None:
-            return
-        folder = str(_cached_copy(store, folder))
-    if _on_path == [folder] and folder in sys.path:
-        return
-    for earlier in _on_path:
-        if earlier in sys.path:
-            sys.path.remove(earlier)
-        _forget_modules(Path(earlier))
-    _on_path[:] = [folder]
-    sys.path.insert(0, folder)
-    importlib.invalidate_caches()
-
-
-def _forget_modules(folder: Path) -> None:
-    """Those that the folder supplies by their name. A virtual environment may lie in it too."""
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        top = str(folder / name.partition(".")[0])
-        if file.startswith((f"{top}.", f"{top}/")):
-            del sys.modules[name]
-
-
-def _cached_copy(store: Store, code: str) -> Path:
-    folder = _cache() / code.removeprefix(STORED)
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            unpack_code(store, code, Path(scratch, "code"))
-            try:
-                Path(scratch, "code").rename(folder)
-            except OSError:
-                if not folder.exists():  # Else another step was first.
-                    raise
-    return folder
-
-
-@cache
-def _cache() -> Path:
-    return cache_folder("code")
 
 
 def _name(files: Files) -> str:

@@ -68,7 +68,9 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     require_conditional_writes(store.objects)
     recipe = with_stored_code(recipe, store)
     registry = line.find_registry()
-    _require_buildable(recipe, store, line.manifest(registry.head, "train") if registry else source)
+    if parent := line.manifest(registry.head, "train") if registry else source:
+        recipe = recipe.continuing(recipe_from_json(parent.recipe))
+    _require_buildable(recipe, store, parent)
     if not on_cluster():
         _require_devices(recipe, store)
     datasets = ingest(line, recipe, provenance(recipe, run_id), events.progress("ingest"))
