@@ -63,14 +63,14 @@ def ours(seed: int) -> dict[str, Any]:
     import jax.numpy as jnp
 
     from benchmarks.speed.pgx_matches import as_boards
-    from sparring.methods.selfplay.network import GoModel
+    from sparring.methods.selfplay.network import GameModel
 
     recipe = load_recipe(RECIPE, [f"seed={seed}"])
     with tempfile.TemporaryDirectory() as store:
 
         def logits(params: Any, states: Any, last: Any) -> Any:
             boards = as_boards(states, last, recipe.env.komi)
-            return GoModel(recipe, jnp.float32).apply(params, boards).logits
+            return GameModel(recipe, jnp.float32).apply(params, boards).logits
 
         return _time_to_goal(generations(recipe, store), logits)
 

@@ -24,7 +24,7 @@ def match(rounds: int) -> tuple[list[int], int]:
     from benchmarks.speed import peer_go
     from benchmarks.speed.learning import generations
     from benchmarks.speed.pgx_matches import as_boards, at_random, wins
-    from sparring.methods.selfplay.network import GoModel
+    from sparring.methods.selfplay.network import GameModel
     from sparring.methods.selfplay.players import network_player
 
     recipe = load_recipe("go-9x9", _TRAINING)
@@ -34,7 +34,7 @@ def match(rounds: int) -> tuple[list[int], int]:
     env, komi = Go(size=recipe.env.size, komi=recipe.env.komi), recipe.env.komi
     temperature = recipe.evaluate.temperature
     player = network_player(recipe, recipe.search, temperature)
-    plain = GoModel(recipe, jnp.float32, portable=True)
+    plain = GameModel(recipe, jnp.float32, portable=True)
 
     def evaluate(params: Any, states: Any, last: jax.Array) -> tuple[jax.Array, jax.Array]:
         output = plain.apply(params, as_boards(states, last, komi))

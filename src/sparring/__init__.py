@@ -5,20 +5,16 @@ function imports what it needs when it is called.
 """
 
 import os
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from sparring.errors import InputError, SparringError
-from sparring.released import MovedModules
 
 if TYPE_CHECKING:
     from sparring.recipe.schema import Recipe
     from sparring.tools.serving import Agent
 
 __all__ = ["InputError", "SparringError", "load_policy", "load_recipe", "run"]
-
-sys.meta_path.append(MovedModules())
 
 
 def load_recipe(

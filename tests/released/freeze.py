@@ -1,6 +1,6 @@
 """Wrote `frozen/`, which never changes, with the Python of the released commit 3032221:
 
-    RELEASE/.venv/bin/python -m tests.released.freeze RELEASE NEW_FOLDER
+    RELEASE/.venv/bin/python -m tests.released.freeze NEW_FOLDER
 
 The stores name NEW_FOLDER, so choose a neutral one.
 """
@@ -15,8 +15,7 @@ from pathlib import Path
 
 import sparring
 from tests.released import surface
-from tests.released.surface import FROZEN, cli, cli_json
-from tests.support.tutorial import cut_out
+from tests.released.surface import FROZEN, cli_json
 
 LINES = {
     "selfplay": ["go-small", "data.sources=sources", "train.window=3"],
@@ -57,26 +56,16 @@ def freeze_line(method):
     return printed
 
 
-def main(release, folder):
+def main(folder):
     os.environ["SPARRING_USER"] = "tester"
-    seen = {"commands": surface.commands(), "lines": {}}
-    paths = [f"sparring{m}:{name}" for m, names in surface.NAMES.items() for name in names.split()]
-    seen["names"] = {path: surface.describe(path) for path in paths}
-    seen["recipes"] = {row["name"]: cli_json("check", row["name"]) for row in cli_json("recipes")}
-    for name in (*LINES, "lamps", "pipeline"):
+    seen = {"lines": {}}
+    for name in LINES:
         (folder / name).mkdir(parents=True)
         os.chdir(folder / name)
-        if name in LINES:
-            seen["lines"][name] = freeze_line(name)
-            continue
-        if name == "lamps":
-            cut_out(release / "docs/extending.md", Path())
-        else:
-            cli("compile", "go-small", "--smoke", "--store", "gs://bucket/x", "-o", "pipeline.yaml")
-        pack(name)
+        seen["lines"][name] = freeze_line(name)
     (FROZEN / "seen.json.xz").write_bytes(lzma.compress(json.dumps(seen).encode()))
     shutil.rmtree(folder)
 
 
 if __name__ == "__main__":
-    main(*(Path(argument).resolve() for argument in sys.argv[1:]))
+    main(Path(sys.argv[1]).resolve())

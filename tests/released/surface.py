@@ -1,10 +1,8 @@
 """What a user's program can see of Sparring. The same code looks at the release and at today's."""
 
 import contextlib
-import inspect
 import io
 import json
-import pkgutil
 import sys
 from pathlib import Path
 from unittest import mock
@@ -13,33 +11,6 @@ import numpy as np
 
 FROZEN = Path(__file__).with_name("frozen")
 METHODS = ("selfplay", "goal", "memory", "metagradient", "plasticity")
-NAMES = {
-    "": "load_recipe run load_policy InputError SparringError",
-    ".arena.referees": "MatchReferee EpisodeReferee MetricReferee Contestant Game",
-    ".data.reader": "Reader Ingested",
-    ".envs.compiled": "CompiledEnvironment Outcome",
-    ".envs.host.settings": "HostSettings",
-    ".envs.settings": "EnvSettings",
-    ".envs.spaces": "Discrete MultiDiscrete Continuous",
-    ".learner.gradients": "gradients apply_gradients",
-    ".learner.optimiser": "build_optimiser",
-    ".learner.state": "State",
-    ".learner.trainer": "Trainer Step",
-    ".methods.base": "Method Policy Experience Shard",
-    ".methods.goal.language": "embed",
-    ".methods.onpolicy.method": "OnPolicyMethod",
-    ".methods.onpolicy.rollouts": "roll_out start_actors episode_metrics",
-    ".methods.onpolicy.settings": "OnPolicyRecipe",
-    ".networks.distributions": "Categorical",
-    ".recipe.schema": "Recipe",
-    ".reporting.exhibits": "board_game episode Ply Step",
-    ".seeds": "Seed",
-    ".stages.serving": "Agent",
-    ".stages.steps": "ingest collect train evaluate promote report",
-    ".store.manifests": "Manifest",
-    ".store.store": "Attempt",
-}
-"""What the released manual names, and what the signatures of those names hand out."""
 
 
 def cli(*arguments):
@@ -61,51 +32,6 @@ def cli(*arguments):
 
 def cli_json(*arguments):
     return json.loads(cli(*arguments, "--json"))
-
-
-def commands(command=None, words=()):
-    """By command: its flags, and whether each argument or flag is required."""
-    import typer.main
-
-    from sparring.cli import app
-
-    command = command or typer.main.get_command(app)
-    if hasattr(command, "commands"):
-        each = [commands(own, (*words, name)) for name, own in command.commands.items()]
-        return {name: flags for found in each for name, flags in found.items()}
-    options = [p for p in command.params if p.param_type_name == "option"]
-    arguments = [p for p in command.params if p not in options]
-    flags = {flag: p.required for p in options for flag in p.opts + p.secondary_opts}
-    return {" ".join(words): flags | {f"#{n}": p.required for n, p in enumerate(arguments)}}
-
-
-def parameters(function):
-    """`[name, kind, required]` of each parameter, or None for what cannot be called."""
-    if not callable(function):
-        return None
-    if inspect.isclass(function) and (
-        issubclass(function, Exception) or hasattr(function, "model_fields")
-    ):
-        return None
-    found = inspect.signature(function).parameters.values()
-    return [[p.name, p.kind.name, p.default is p.empty and "VAR" not in p.kind.name] for p in found]
-
-
-def members(value):
-    """The public attributes that Sparring's own classes give a class."""
-    own = [c for c in getattr(value, "__mro__", ()) if c.__module__.startswith("sparring")]
-    names = {name for c in own for name in [*vars(c), *inspect.get_annotations(c)]}
-    names -= {"model_config", "model_post_init"}
-    return {n: parameters(getattr(value, n, None)) for n in sorted(names) if n[0] != "_"}
-
-
-def describe(path):
-    value = pkgutil.resolve_name(path)
-    return {
-        "parameters": parameters(value),
-        "members": members(value),
-        "abstract": sorted(getattr(value, "__abstractmethods__", ())),
-    }
 
 
 def fields(value, path=""):

@@ -85,9 +85,6 @@ class VectorEnv(ABC):
         """Ends any processes."""
 
 
-Batch = VectorEnv  # The released name.
-
-
 class Interface(ABC):
     """How an environment's own observations and actions differ from those of its networks."""
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from sparring.acting import rollouts
 from sparring.acting.rollouts import Actors, Rollout, StepKeys, swap_leading
-from sparring.envs.base import Batch, Environment, Observation
+from sparring.envs.base import Environment, Observation, VectorEnv
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
@@ -111,7 +111,7 @@ class HostTrainer(Trainer):
         self.steps_per_row = recipe.learning.rollout
         self._recipe, self._env, self._network, self._seed = recipe, env, network, seed
         self._learner, self.untrained = learner, learner.untrained
-        self._batch: Batch | None = None
+        self._batch: VectorEnv | None = None
         self._value = jax.jit(partial(_value, network))
 
         def act(params: Tree, memory: Tree, observation: Tree, first: Tree, words: Tree) -> Tree:

@@ -108,6 +108,3 @@ class GameModel:
         """The mover's result and value if the game ended with this margin for Black."""
         worth = self.game.value(margin, jnp.sign(margin))
         return jnp.sign(margin) * boards.to_play, worth * boards.to_play
-
-
-GoModel = GameModel  # Its released name.

@@ -135,9 +135,6 @@ class GameReferee(MatchReferee):
                 given += 1
 
 
-GoReferee = GameReferee  # Its released name.
-
-
 def as_game(
     game: BatchedGame,
     record: Record,

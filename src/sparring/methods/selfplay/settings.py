@@ -20,7 +20,6 @@ from sparring.recipe.sections.collecting import CollectEpisodes
 from sparring.recipe.sections.training import TrainOnReplay
 
 SearchKind = Literal["gumbel", "puct", "lookahead", "raw"]
-Env = GoSettings  # Its released name.
 
 
 class SelfPlayModel(Settings):

@@ -137,6 +137,3 @@ class GameTrainer(Trainer):
 
     def close(self) -> None:
         self._replay.close()
-
-
-GoTrainer = GameTrainer  # Its released name.
