@@ -15,7 +15,7 @@ backend = $(call given,BACKEND,--backend)
 cluster = $(backend) $(call given,HOST,--host) $(call given,PROFILE,--profile)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test e2e lint compile submit schedule images bench docs lock
+.PHONY: help install run test e2e lint compile submit schedule images bench docs extras lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
@@ -56,6 +56,9 @@ test: lint ## Lint, then run the tests
 e2e: $(INSTALLED) ## Run the end-to-end suite on the live cluster of PROFILE, with STORE
 	$(BIN)/pytest tests/e2e --confcutdir tests/e2e -n 4 --maxschedchunk 1 --timeout 7200 \
 		$(cluster) $(call given,STORE,--store) $(ARGS)
+
+extras: $(INSTALLED) ## Try each extra at its lowest and newest versions (needs uv)
+	@$(BIN)/python -m benchmarks.extras $(ARGS)
 
 lock: ## Pin pyproject.toml's dependencies again (needs uv)
 	uv pip compile -q --universal --python-version 3.11 --extra dev --extra s3 --extra wandb \
