@@ -242,6 +242,7 @@ def test_s3_conflicts_and_lost_answers_are_repeated(s3_uri, pauses):
 
 def test_a_large_s3_object_goes_up_in_parts(s3_uri, monkeypatch):
     monkeypatch.setattr("sparring.store.objects.s3._MULTIPART_BYTES", 2**20)
+    monkeypatch.setattr("sparring.store.objects.s3._PART_BYTES", 5 * 2**20)
     objects, data = open_objects(s3_uri), os.urandom(9 * 2**20)
     objects.put("large", data)
     stored, version = objects.read("large")

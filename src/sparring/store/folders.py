@@ -1,8 +1,11 @@
 """Folders of the user's own files as a manifest's blobs. Sparring never opens the files."""
 
+import json
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from sparring.errors import CorruptError, InputError
 from sparring.store.records.checksummed_json import sha256
@@ -11,10 +14,24 @@ from sparring.store.store import Attempt, Store
 
 FILES = "files/"
 """What the names of such blobs start with."""
+LAYOUT = "layout.json"
+"""The blob that holds what a folder has besides its files' content: an `_Entry` by name."""
+
+_NEWEST_KEPT_APART = 50
+_LONGEST_TICK_MILLISECONDS = 20
 
 
-def walk(root: Path, skips: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
-    """The files under a folder, in order. Links are followed, except back to a folder above."""
+class _Entry(NamedTuple):
+    modified: int
+    """Nanoseconds since the epoch."""
+    is_folder: bool
+    executable: bool
+    link: str | None
+    """If it is a link that stays inside the folder: the name of what it leads to."""
+
+
+def entries(root: Path, skips: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
+    """The files and folders under a folder, in order. Links are followed, except back above."""
 
     def below(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         for path in sorted(folder.iterdir()):
@@ -22,6 +39,7 @@ def walk(root: Path, skips: Callable[[Path], bool] = lambda path: False) -> Iter
                 continue
             if path.is_dir():
                 if (real := path.resolve()) not in above:
+                    yield path
                     yield from below(path, above | {real})
             elif not path.name.isprintable() or not str(path.relative_to(root)).isprintable():
                 raise InputError(f"{os.fsencode(path)!r} has no name in plain UTF-8. Rename it.")
@@ -33,23 +51,35 @@ def walk(root: Path, skips: Callable[[Path], bool] = lambda path: False) -> Iter
     return below(root, frozenset({root.resolve()}))
 
 
+def walk(root: Path, skips: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
+    """The files among the `entries`."""
+    return (path for path in entries(root, skips) if not path.is_dir())
+
+
 def listing_sha256(lines: Iterable[tuple[str, str]]) -> str:
     """The hash of what `sha256sum` prints for these (name, hash), sorted by name."""
     return sha256("".join(f"{digest}  {name}\n" for name, digest in sorted(lines)).encode())
 
 
-def write_files(out: Attempt, files: dict[str, Path]) -> str:
-    """Stores files under their relative names, and returns the folder's hash."""
-    return listing_sha256(
-        (name, out.write(FILES + name, path.read_bytes()).sha256) for name, path in files.items()
-    )
+def write_folder(out: Attempt, root: Path, paths: Iterable[Path]) -> str:
+    """Stores these `entries` of `root`, and returns the hash of the files' names and content."""
+    layout, digests, real_root = {}, {}, root.resolve()
+    for path in paths:
+        name, status = path.relative_to(root).as_posix(), path.stat()
+        inside = path.is_symlink() and path.resolve().is_relative_to(real_root)
+        link = path.resolve().relative_to(real_root).as_posix() if inside else None
+        layout[name] = _Entry(status.st_mtime_ns, path.is_dir(), bool(status.st_mode & 0o100), link)
+        if not path.is_dir():
+            with path.open("rb") as file:
+                digests[name] = out.write_from(FILES + name, file).sha256
+    out.write(LAYOUT, json.dumps(layout).encode())
+    return listing_sha256(digests.items())
 
 
 def files_of(manifest: Manifest) -> list[str]:
     """Their relative names. A built-in method's checkpoint has none."""
     names = [name.removeprefix(FILES) for name in manifest.blobs if name.startswith(FILES)]
-    if outside := [name for name in names if {"", ".."} & set(name.split("/"))]:
-        raise CorruptError(f"{manifest.id} names a file outside its folder: {outside[0]}")
+    _require_inside(manifest, names)
     return names
 
 
@@ -57,8 +87,53 @@ def read_file(store: Store, manifest: Manifest, name: str) -> bytes:
     return store.read(manifest, FILES + name)
 
 
-def unpack(store: Store, manifest: Manifest, folder: Path) -> Path:
+def unpack(store: Store, manifest: Manifest, folder: Path, *, links: bool = False) -> Path:
+    """Writes the folder as it was stored. Without `links`, a link becomes a copy of its target."""
+    layout = _layout(store, manifest)
+    linked = {name: e.link for name, e in layout.items() if links and e.link and e.link in layout}
+
+    def is_real(name: str) -> bool:
+        return not any(str(above) in linked for above in PurePosixPath(name).parents)
+
+    layout = {name: entry for name, entry in layout.items() if is_real(name)}
     for name in files_of(manifest):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(read_file(store, manifest, name))
+        if is_real(name) and name not in linked:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            with (folder / name).open("wb") as file:
+                store.read_into(manifest.id, manifest.blobs[FILES + name], file)
+    for name, entry in layout.items():
+        path = folder / name
+        if name in linked:
+            path.symlink_to(os.path.relpath(folder / linked[name], path.parent))
+        elif entry.is_folder:
+            path.mkdir(parents=True, exist_ok=True)
+        elif entry.executable:
+            path.chmod((mode := path.stat().st_mode) | (mode & 0o444) >> 2)
+    _date(sorted((entry.modified, folder / name) for name, entry in layout.items()))
     return folder
+
+
+def _layout(store: Store, manifest: Manifest) -> dict[str, _Entry]:
+    if LAYOUT not in manifest.blobs:
+        return {}
+    stored = json.loads(store.read(manifest, LAYOUT))
+    _require_inside(manifest, stored)
+    return {name: _Entry(*fields) for name, fields in stored.items()}
+
+
+def _require_inside(manifest: Manifest, names: Iterable[str]) -> None:
+    if outside := [name for name in names if {"", ".", ".."} & set(name.split("/"))]:
+        raise CorruptError(f"{manifest.id} names a file outside its folder: {outside[0]}")
+
+
+def _date(oldest_first: list[tuple[int, Path]]) -> None:
+    """Programs also look for the newest file by `getctime`, which only the passing of time sets."""
+    earlier = changed = 0
+    for index, (modified, path) in enumerate(oldest_first):
+        apart = modified > earlier and len(oldest_first) - index <= _NEWEST_KEPT_APART
+        for _ in range(_LONGEST_TICK_MILLISECONDS):
+            os.utime(path, ns=(modified, modified), follow_symlinks=False)
+            if not apart or path.lstat().st_ctime_ns > changed:
+                break
+            time.sleep(0.001)
+        earlier, changed = modified, path.lstat().st_ctime_ns

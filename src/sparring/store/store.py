@@ -6,11 +6,13 @@ import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, TypeVar
 
 from sparring import pulse
 from sparring.errors import CorruptError
 from sparring.store.objects import MissingError, Objects, PreconditionError
+from sparring.store.objects.streams import SMALL_BYTES, Hashing
 from sparring.store.objects.uris import is_bucket, open_objects
 from sparring.store.records.checksummed_json import D, seal, sha256, unseal
 from sparring.store.records.manifests import Blob, Manifest, Provenance, timestamp
@@ -57,6 +59,10 @@ def blob_key(manifest_id: str, blob: Blob) -> str:
     return f"{LINES}{manifest_id}/{blob.path}"
 
 
+def _damaged_key(key: str, digest: str) -> str:
+    return f"{DAMAGED}{key.removeprefix(LINES)}.{digest[:8]}"
+
+
 class Store:
     def __init__(self, objects: Objects) -> None:
         self.objects = objects
@@ -87,12 +93,14 @@ class Store:
 
     def set_aside(self, key: str) -> None:
         """Moves an object, if it is there, to where nothing reads or deletes it."""
-        with suppress(MissingError):
-            self.keep_damaged(key, self.objects.read(key)[0])
+        with suppress(MissingError), SpooledTemporaryFile(SMALL_BYTES) as file:
+            self.objects.read_into(key, hashed := Hashing(file))
+            file.seek(0)
+            self.objects.upload(_damaged_key(key, hashed.sha256), file, hashed.tell())
             self.objects.delete(key)
 
     def keep_damaged(self, key: str, data: bytes) -> None:
-        self.objects.put(f"{DAMAGED}{key.removeprefix(LINES)}.{sha256(data)[:8]}", data)
+        self.objects.put(_damaged_key(key, sha256(data)), data)
 
     def load(self, key: str, kind: type[D]) -> tuple[D, str]:
         """A document and its version. Raises `MissingError` or `DamagedError`."""
@@ -179,6 +187,21 @@ class Store:
         pulse.beat()
         return data
 
+    def read_into(self, manifest_id: str, blob: Blob, file: IO[bytes] | None) -> None:
+        """Like `read_blob`, for any size. Without a file, the blob is only checked."""
+        key, hashed = blob_key(manifest_id, blob), Hashing(file)
+        try:
+            self.objects.read_into(key, hashed)
+        except MissingError as error:
+            raise self.damage(key, "is missing, or was pruned") from error
+        if hashed.sha256 != blob.sha256:
+            raise self.damage(key, "does not match its checksum")
+
+    def measure(self, key: str) -> tuple[int, str]:
+        """The size and SHA-256 of an object of any size. Raises `MissingError`."""
+        self.objects.read_into(key, hashed := Hashing())
+        return hashed.tell(), hashed.sha256
+
     def attempt(self, manifest_id: str) -> "Attempt":
         return Attempt(self, manifest_id)
 
@@ -205,6 +228,22 @@ class Attempt:
         self._blobs[name] = blob
         pulse.beat()
         return blob
+
+    def write_from(self, name: str, file: IO[bytes]) -> Blob:
+        """Like `write`, for the whole of a seekable file of any size."""
+        size, hashed = file.seek(0, os.SEEK_END), Hashing(file)
+        if size <= SMALL_BYTES:
+            return self.write(name, file.read())
+        path = f"{self._prefix}/{name}"
+        self.store.objects.upload(f"{LINES}{self.id}/{path}", hashed, size)
+        self._blobs[name] = Blob(path=path, size=hashed.tell(), sha256=hashed.sha256)
+        return self._blobs[name]
+
+    def copy(self, manifest: Manifest, name: str) -> Blob:
+        """Takes over another manifest's blob of any size, under the same name."""
+        with SpooledTemporaryFile(SMALL_BYTES) as file:
+            self.store.read_into(manifest.id, manifest.blobs[name], file)
+            return self.write_from(name, file)
 
     def commit(
         self,

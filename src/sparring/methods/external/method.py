@@ -5,7 +5,6 @@ import math
 import shutil
 import tempfile
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +21,7 @@ from sparring.methods.socket import BaseMethod, Job, Written
 from sparring.reporting import events
 from sparring.seeds import Seed
 from sparring.store.code import unpack_code
-from sparring.store.folders import unpack, walk, write_files
+from sparring.store.folders import entries, unpack, write_folder
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
@@ -44,10 +43,10 @@ class External(BaseMethod[ExternalRecipe]):
 
     def import_checkpoint(self, path: Path, out: Attempt) -> Written:
         try:
-            files = _files_in(path) if path.is_dir() else {path.name: path}
-            if not files or not all(file.is_file() for file in files.values()):
+            root, paths = (path, _entries(path)) if path.is_dir() else (path.parent, [path])
+            if not any(each.is_file() for each in paths):
                 raise InputError(f"{path} holds no file. Name the checkpoint's folder.")
-            return Written(write_files(out, files))
+            return Written(write_folder(out, root, paths))
         except OSError as error:
             raise InputError(f"{error.filename} cannot be read: {error.strerror}.") from error
 
@@ -93,10 +92,10 @@ class External(BaseMethod[ExternalRecipe]):
             follow(final=True)
             if lines.problem:  # A chart is not worth a checkpoint.
                 events.warn(f"Left out of $SPARRING_METRICS: {call.redacted(lines.problem)}.")
-            files = _files_in(output) if output.is_dir() else {}
-            if not files:
+            paths = _entries(output) if output.is_dir() else []
+            if not any(path.is_file() for path in paths):
                 raise call.failure("wrote nothing into $SPARRING_OUTPUT")
-            return Written(write_files(out, files), count + len(rows), rows)
+            return Written(write_folder(out, output, paths), count + len(rows), rows)
 
 
 class CommandReferee(EpisodeReferee):
@@ -159,11 +158,15 @@ def _working_folder(recipe: ExternalRecipe, store: Store, scratch: Path) -> Path
     return folder
 
 
-def _files_in(folder: Path) -> dict[str, Path]:
-    files = list(islice(walk(folder), MOST_FILES + 1))
-    if len(files) > MOST_FILES:
-        raise InputError(f"A checkpoint has at most {MOST_FILES:,} files. Pack them in an archive.")
-    return {file.relative_to(folder).as_posix(): file for file in files}
+def _entries(folder: Path) -> list[Path]:
+    paths, files = [], 0
+    for path in entries(folder):
+        paths.append(path)
+        if (files := files + path.is_file()) > MOST_FILES:
+            raise InputError(
+                f"A checkpoint has at most {MOST_FILES:,} files. Pack them in an archive."
+            )
+    return paths
 
 
 def _finite(row: Row) -> Row:

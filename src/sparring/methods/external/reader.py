@@ -58,6 +58,7 @@ class FileReader(Reader):
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
         found = Ingested()
         for file in files:
-            out.write(FILES + file.name, file.read())
+            with file.open() as stream:
+                out.write_from(FILES + file.name, stream)
             found.usable[file.name] = 1
         return found

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from sparring.errors import StoreError
 
@@ -39,9 +40,20 @@ class Objects(ABC):
     def read(self, key: str) -> tuple[bytes, str]:
         """The object and its version. Raises `MissingError`."""
 
-    @abstractmethod
+    def read_into(self, key: str, file: IO[bytes]) -> None:
+        """Copies an object of any size into an empty file. A second try empties the file again."""
+        file.write(self.read(key)[0])
+
     def download(self, key: str, path: Path) -> None:
-        """Copies an object of any size to a file. Raises `MissingError`."""
+        """Copies an object of any size to a path. Raises `MissingError`."""
+        try:
+            with path.open("wb") as file:
+                self.read_into(key, file)
+        except StoreError:
+            path.unlink(missing_ok=True)
+            raise
+        except OSError as error:
+            raise StoreError(f"Cannot copy {self.location(key)} to {path}: {error}.") from error
 
     @abstractmethod
     def create(self, key: str, data: bytes) -> None:
@@ -54,6 +66,10 @@ class Objects(ABC):
     @abstractmethod
     def put(self, key: str, data: bytes) -> None:
         """Writes an object, whatever is there."""
+
+    def upload(self, key: str, file: IO[bytes], size: int) -> None:
+        """Like `put`, for about `size` bytes. A try reads the file once, from its start."""
+        self.put(key, file.read())
 
     @abstractmethod
     def delete(self, key: str) -> None:

@@ -10,8 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import IO, Any, TypeVar
 
 from sparring.errors import StoreError
 from sparring.retry import retrying
@@ -65,18 +64,13 @@ class Bucket(Objects):
 
         return self._retried("read", key, once)
 
-    def download(self, key: str, path: Path) -> None:
+    def read_into(self, key: str, file: IO[bytes]) -> None:
         def once() -> None:
-            with path.open("wb") as file:
-                self._get(self._name(key), file)
+            file.seek(0)
+            file.truncate()
+            self._get(self._name(key), file)
 
-        try:
-            self._retried("read", key, once)
-        except StoreError:
-            path.unlink(missing_ok=True)
-            raise
-        except OSError as error:
-            raise StoreError(f"Cannot copy {self.location(key)} to {path}: {error}.") from error
+        self._retried("read", key, once)
 
     def create(self, key: str, data: bytes) -> None:
         self._write_once(key, data, "", [])
@@ -202,6 +196,9 @@ class Bucket(Objects):
             return self._connected
 
     @abstractmethod
+    def upload(self, key: str, file: IO[bytes], size: int) -> None: ...
+
+    @abstractmethod
     def _connect(self) -> Any: ...
 
     @abstractmethod
@@ -209,7 +206,7 @@ class Bucket(Objects):
         """Turns the library's exceptions into a `StoreError` whose message starts with `what`."""
 
     @abstractmethod
-    def _get(self, name: str, file: BinaryIO) -> str:
+    def _get(self, name: str, file: IO[bytes]) -> str:
         """Copies the object into the file and returns its version."""
 
     @abstractmethod

@@ -14,7 +14,13 @@ def require_conditional_writes(objects: Objects) -> None:
     try:
         _require_refusal(objects, "create an object twice", lambda: objects.create(key, b"again"))
         _, version = objects.read(key)
-        objects.replace(key, b"replaced", version)
+        try:
+            objects.replace(key, b"replaced", version)
+        except PreconditionError as error:
+            raise StoreError(
+                f"The server behind {objects.uri} refuses a conditional write whose condition "
+                "holds, so a line's registry could never change. Upgrade it, or use another store."
+            ) from error
         _require_refusal(
             objects, "replace a stale version", lambda: objects.replace(key, b"stale", version)
         )

@@ -3,12 +3,12 @@
 import errno
 import fcntl
 import os
-import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from sparring.errors import StoreError
 from sparring.store.objects.base import (
@@ -18,6 +18,7 @@ from sparring.store.objects.base import (
     PreconditionError,
     check_key,
 )
+from sparring.store.objects.streams import BLOCK_BYTES
 
 _UNFINISHED = ".sparring-unfinished-"
 _FULL = "Free some space (`sparring prune LINE` can help), then run the command again."
@@ -48,24 +49,26 @@ class Folder(Objects):
         with self._reading(key) as path, path.open("rb") as file:
             return file.read(), _version(os.fstat(file.fileno()))
 
-    def download(self, key: str, path: Path) -> None:
-        with self._reading(key) as source:
-            file = source.open("rb")
-        with file, self._explained("copy", key), path.open("wb") as copy:
-            shutil.copyfileobj(file, copy)
+    def read_into(self, key: str, file: IO[bytes]) -> None:
+        for block in self._blocks(key):
+            file.write(block)
 
     def create(self, key: str, data: bytes) -> None:
-        with self._writing(key, data) as current:
+        with self._writing(key, [data]) as current:
             if current is not None:
                 raise PreconditionError(f"{self.location(key)} exists already.")
 
     def replace(self, key: str, data: bytes, version: str) -> None:
-        with self._writing(key, data) as current:
+        with self._writing(key, [data]) as current:
             if current != version:
                 raise PreconditionError(f"{self.location(key)} has changed since it was read.")
 
     def put(self, key: str, data: bytes) -> None:
-        with self._writing(key, data):
+        with self._writing(key, [data]):
+            pass
+
+    def upload(self, key: str, file: IO[bytes], size: int) -> None:
+        with self._writing(key, iter(lambda: file.read(BLOCK_BYTES), b"")):
             pass
 
     def delete(self, key: str) -> None:
@@ -112,6 +115,10 @@ class Folder(Objects):
                     return ()
                 raise
 
+    def _blocks(self, key: str) -> Iterator[bytes]:
+        with self._reading(key) as path, path.open("rb") as file:
+            yield from iter(lambda: file.read(BLOCK_BYTES), b"")
+
     @contextmanager
     def _reading(self, key: str) -> Iterator[Path]:
         with self._explained("read", key):
@@ -121,13 +128,13 @@ class Folder(Objects):
                 raise MissingError(f"{self.location(key)} does not exist.") from None
 
     @contextmanager
-    def _writing(self, key: str, data: bytes) -> Iterator[str | None]:
+    def _writing(self, key: str, blocks: Iterable[bytes]) -> Iterator[str | None]:
         """Yields the present version under the lock, and writes unless the body raises."""
         path = self._root / check_key(key)
         unfinished = path.with_name(_UNFINISHED + uuid.uuid4().hex)
         with self._explained("write", key):
             try:
-                _write_durably(unfinished, data)
+                _write_durably(unfinished, blocks)
                 with _locked(path.parent) as directory:
                     before = path.stat() if path.exists() else None
                     yield _version(before) if before else None
@@ -168,12 +175,13 @@ def _stamp(path: Path, after: int) -> None:
     raise OSError(errno.ENOTSUP, "the file system does not keep modification times")
 
 
-def _write_durably(path: Path, data: bytes) -> None:
+def _write_durably(path: Path, blocks: Iterable[bytes]) -> None:
     for tries_left in reversed(range(100)):
         try:
             _make_folder(path.parent)
             with path.open("xb") as file:
-                file.write(data)
+                for block in blocks:
+                    file.write(block)
                 file.flush()
                 os.fsync(file.fileno())
         except FileNotFoundError:

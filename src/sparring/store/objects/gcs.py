@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http.client import HTTPException
-from typing import Any, BinaryIO
+from typing import IO, Any
 
 import requests
 import urllib3
@@ -25,6 +25,7 @@ from sparring.store.objects.bucket import (
 )
 
 _ONCE: dict[str, Any] = {"retry": None, "timeout": (CONNECT_SECONDS, READ_SECONDS)}
+_BYTES = "application/octet-stream"
 _CHUNK_BYTES = 8 << 20
 _SLOWEST_BYTES_PER_SECOND = 64 << 10
 _LOG_IN = (
@@ -41,7 +42,20 @@ _INTERRUPTED = (
 )
 
 
+def _sending(size: int) -> dict[str, Any]:
+    # urllib3 sends a request's whole body under the time-out for connecting.
+    seconds = min(size, _CHUNK_BYTES) / _SLOWEST_BYTES_PER_SECOND
+    return _ONCE | {"timeout": tuple(limit + seconds for limit in _ONCE["timeout"])}
+
+
 class Gcs(Bucket):
+    def upload(self, key: str, file: IO[bytes], size: int) -> None:
+        def once() -> None:
+            blob = self._client.blob(self._name(key), chunk_size=_CHUNK_BYTES)
+            blob.upload_from_file(file, rewind=True, content_type=_BYTES, **_sending(size))
+
+        self._retried("write", key, once)
+
     def _connect(self) -> Any:
         # Objects need no project, and an emulator must not start a search for credentials.
         emulated = os.environ.get("STORAGE_EMULATOR_HOST")
@@ -52,7 +66,7 @@ class Gcs(Bucket):
         client._bucket_metadata_cache = None
         return client.bucket(self._bucket)
 
-    def _get(self, name: str, file: BinaryIO) -> str:
+    def _get(self, name: str, file: IO[bytes]) -> str:
         blob = self._client.blob(name)
         blob.download_to_file(file, **_ONCE)
         return str(blob.generation)
@@ -67,12 +81,7 @@ class Gcs(Bucket):
         if metadata:
             blob.metadata = metadata
         generation = None if version is None else int(version or 0)
-        # urllib3 sends a request's whole body under the time-out for connecting.
-        sending = min(len(data), _CHUNK_BYTES) / _SLOWEST_BYTES_PER_SECOND
-        options = _ONCE | {"timeout": tuple(limit + sending for limit in _ONCE["timeout"])}
-        blob.upload_from_string(
-            data, "application/octet-stream", if_generation_match=generation, **options
-        )
+        blob.upload_from_string(data, _BYTES, if_generation_match=generation, **_sending(len(data)))
 
     def _delete(self, name: str) -> None:
         self._client.delete_blob(name, **_ONCE)

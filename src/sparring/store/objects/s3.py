@@ -6,9 +6,9 @@ import io
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, BinaryIO
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from typing import IO, Any
 
 import boto3
 from botocore import exceptions
@@ -26,6 +26,9 @@ from sparring.store.objects.bucket import (
 
 # One request carries 5 GB at most.
 _MULTIPART_BYTES = 2**30
+_PART_BYTES = 16 << 20
+# S3 allows 10,000, and a file may grow while it is read.
+_MOST_PARTS = 9000
 _LOG_IN = (
     "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY (or AWS_PROFILE), and AWS_ENDPOINT_URL for "
     "a server other than Amazon's."
@@ -57,7 +60,50 @@ def _client(pid: int, connect: float, read: float, variables: frozenset[tuple[st
     return boto3.Session().client("s3", config=config)
 
 
+def _checked(data: bytes) -> dict[str, Any]:
+    digest = hashlib.md5(data, usedforsecurity=False).digest()
+    return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+
+
 class S3(Bucket):
+    _bare_etags = False
+    """Whether this server was seen to want If-Match without the ETag's quotes, as Ceph may."""
+
+    def put(self, key: str, data: bytes) -> None:
+        if len(data) > _MULTIPART_BYTES:
+            self.upload(key, io.BytesIO(data), len(data))
+        else:
+            super().put(key, data)
+
+    def upload(self, key: str, file: IO[bytes], size: int) -> None:
+        """boto3's own transfer would hold many parts in memory, and start again if one failed."""
+        if size <= _PART_BYTES:
+            self.put(key, file.read())
+            return
+        target = {"Bucket": self._bucket, "Key": self._name(key)}
+
+        def call(request: str, **fields: Any) -> Any:
+            return self._retried(
+                "write", key, lambda: getattr(self._client, request)(**target, **fields)
+            )
+
+        target["UploadId"] = call("create_multipart_upload")["UploadId"]
+        blocks = iter(partial(file.read, max(_PART_BYTES, size // _MOST_PARTS)), b"")
+        try:
+            parts = [
+                {"PartNumber": n, "ETag": call("upload_part", PartNumber=n, **_checked(b))["ETag"]}
+                for n, b in enumerate(blocks, 1)
+            ]
+            try:
+                call("complete_multipart_upload", MultipartUpload={"Parts": parts})
+            except MissingError:  # The upload is gone if an unanswered try has completed it.
+                if self._writes(key)[0] is None:
+                    raise
+        except BaseException:
+            with suppress(exceptions.BotoCoreError, exceptions.ClientError):  # It only tidies up.
+                self._client.abort_multipart_upload(**target)
+            raise
+
     def _connect(self) -> Any:
         variables = frozenset(each for each in os.environ.items() if each[0].startswith("AWS_"))
         try:
@@ -65,7 +111,7 @@ class S3(Bucket):
         except ValueError as error:
             raise StoreError(f"Cannot open {self.uri}: {error}. {_LOG_IN}") from error
 
-    def _get(self, name: str, file: BinaryIO) -> str:
+    def _get(self, name: str, file: IO[bytes]) -> str:
         answer = self._client.get_object(Bucket=self._bucket, Key=name)
         try:
             shutil.copyfileobj(answer["Body"], file)
@@ -78,19 +124,21 @@ class S3(Bucket):
         return answer["ETag"], answer["Metadata"]
 
     def _put(self, name: str, data: bytes, version: str | None, metadata: dict[str, str]) -> None:
-        if version is None and len(data) > _MULTIPART_BYTES:
-            self._client.upload_fileobj(io.BytesIO(data), self._bucket, name)
+        request = {"Bucket": self._bucket, "Key": name, "Metadata": metadata, **_checked(data)}
+        put = partial(self._client.put_object, **request)
+        if not version:
+            put(**({} if version is None else {"IfNoneMatch": "*"}))
             return
-        condition = {None: {}, "": {"IfNoneMatch": "*"}}.get(version, {"IfMatch": version})
-        digest = hashlib.md5(data, usedforsecurity=False).digest()
-        self._client.put_object(
-            Bucket=self._bucket,
-            Key=name,
-            Body=data,
-            ContentMD5=base64.b64encode(digest).decode(),
-            Metadata=metadata,
-            **condition,
-        )
+        bare = version.strip('"')
+        try:
+            put(IfMatch=bare if self._bare_etags else version)
+        except exceptions.ClientError as error:
+            refused = error.response["ResponseMetadata"]["HTTPStatusCode"] == 412
+            if not refused or self._bare_etags or self._head(name)[0] != version:
+                raise
+            # The server has refused the very version that it holds.
+            put(IfMatch=bare)
+            self._bare_etags = True
 
     def _delete(self, name: str) -> None:
         self._client.delete_object(Bucket=self._bucket, Key=name)
