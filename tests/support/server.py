@@ -12,6 +12,13 @@ import numpy as np
 import onnx.parser
 import requests
 
+from sparring.loop.run import provenance
+from sparring.recipe.loading import recipe_from_json
+from sparring.store.folders import FILES
+from sparring.store.generations import first_decision
+from sparring.store.line import Line
+from sparring.store.records.registry import Event, Registry
+
 # The action is skill × observation, plus all that the episode has seen.
 NETWORK = """
 <ir_version: 8, opset_import: ["" : 18]>
@@ -82,3 +89,28 @@ def serving(reference, store, *options):
             yield Server(process, json.loads(printed)["url"], Path(log.name))
         finally:
             process.terminate()
+
+
+def network(signature, body):
+    """The bytes of an ONNX file, from the text form of its graph."""
+    text = f'<ir_version: 8, opset_import: ["" : 18]> policy {signature} {{ {body} }}'
+    return onnx.parser.parse_model(text).SerializeToString()
+
+
+def store_folders(store, *folders, run_id="run-1"):
+    """The external line `own`, with a generation for each `{file: bytes}`. 0 is its champion."""
+    commands = {step: {"command": ["true"]} for step in ("train", "evaluate")}
+    recipe = recipe_from_json({"name": "own", "method": "external", **commands})
+    line, origin = Line(store, "own"), provenance(recipe, run_id)
+    for number, files in enumerate(folders):
+        plan = {"parent": line.id(number - 1, "train") if number else None, "datasets": []}
+        store.attempt(line.id(number, "plan")).commit(origin, "plan", number, [], plan)
+        attempt = store.attempt(line.id(number, "train"))
+        for name, data in files.items():
+            attempt.write(FILES + name, data)
+        summary = {"params_sha256": "", "updates": 0, "finite": True}
+        attempt.commit(origin, "train", number, [], summary)
+    start = Event(action="start", champion=0, previous=None, who=run_id, when="", reason="")
+    last = first_decision(run_id).model_copy(update={"generation": number})
+    line.start(Registry(revision=0, champion=0, head=number, decision=last, history=[start]))
+    return line

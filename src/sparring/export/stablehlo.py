@@ -1,15 +1,20 @@
 """A policy as files that run with JAX alone."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+import safetensors.flax
 import safetensors.numpy
 from jax import export
 
 from sparring.errors import SparringError
 from sparring.export.flat import first_carry, nested, plain, signature
+from sparring.export.models import Arrays, Model, Spec
 from sparring.learner.state import Tree
 from sparring.learner.weights import flatten
 from sparring.methods.base import Policy
@@ -43,6 +48,33 @@ def files(policy: Policy, params: Tree, method: str) -> tuple[dict[str, bytes], 
         "policy.mlir": exported.mlir_module().encode(),
     }
     return written, facts
+
+
+def load_model(generation: int, written: dict[str, bytes], weights: bytes) -> Model:
+    """What `files` wrote, read back as the model card's example reads it."""
+    exported = export.deserialize(bytearray(written["policy.jaxexport"]))
+    params, call = _arrays(weights), jax.jit(exported.call)
+    first = jax.device_get(_arrays(written["carry.safetensors"]))
+    (_, carry, observation, _), _ = jax.tree.unflatten(exported.in_tree, exported.in_avals)
+    action, _ = jax.tree.unflatten(exported.out_tree, exported.out_avals)
+    like = {"observation": observation}
+
+    def run(inputs: Arrays) -> Arrays:
+        memory, seen = {name: inputs[name] for name in first}, nested(inputs, like)["observation"]
+        acted, memory = call(params, memory, seen, np.array([0, 1], np.uint32))
+        return dict(jax.device_get(plain({"action": acted}) | memory))
+
+    def specs(tree: Tree) -> dict[str, Spec]:
+        return {name: Spec(x.shape[1:], x.dtype) for name, x in (plain(tree) | carry).items()}
+
+    return Model(generation, "jax", specs(like), specs({"action": action}), first, run)
+
+
+def _arrays(data: bytes) -> dict[str, jax.Array]:
+    """Through a file, since safetensors reads bfloat16 only from one."""
+    with tempfile.TemporaryDirectory(prefix="sparring-") as scratch:
+        (path := Path(scratch, "arrays")).write_bytes(data)
+        return dict(safetensors.flax.load_file(path))
 
 
 @contextmanager

@@ -1,11 +1,22 @@
-"""A checkpoint as files that need no Sparring."""
+"""A checkpoint as files that need no Sparring, and the trial of those files before a promotion."""
 
-import importlib.util
 import json
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
-from sparring.errors import InputError, missing_extra
-from sparring.loop.checkpoints import Checkpoint, load_reference
+from sparring.errors import (
+    InputError,
+    MissingExtraError,
+    SparringError,
+    StoreError,
+    TerminatedError,
+    missing_extra,
+)
+from sparring.export.models import answer_fault
+from sparring.export.onnx import loader
+from sparring.loop.checkpoints import load_reference
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import PRIVATE
 from sparring.reporting.model_card import model_card
@@ -17,31 +28,106 @@ from sparring.store.upkeep.gone import PARAMS_BLOB, require_checkpoint
 
 Files = dict[str, bytes]
 
+_ABOUT = "about.json"
 
-def export_files(line: Line, generation: int, form: str) -> tuple[Files, dict[str, Any]]:
-    """The files by name, and the facts about them. Another program's folder is given as it is."""
+
+@dataclass(frozen=True)
+class _Draft:
+    """The costly part of an export. The rest tells of scores and standing, which come later."""
+
+    files: Files
+    about: dict[str, Any]
+    """The `facts` for `policy.json`, and the `meaning` and `note` for the model card."""
+
+
+def write_export(line: Line, generation: int, form: str, folder: Path) -> dict[str, Any]:
+    """Fills an empty folder, and returns the facts. Another program's is given as it wrote it."""
     require_checkpoint(line, generation)
     train = line.manifest(generation, "train")
-    facts = _facts(line, train)
-    if names := folders.files_of(train):
+    if folders.files_of(train):
         _require_form(train, form)
-        return {name: folders.read_file(line.store, train, name) for name in names}, facts
-    if form == "onnx" and not all(map(importlib.util.find_spec, ["onnx", "onnxruntime"])):
-        raise missing_extra("An export to ONNX", "onnx")
-    files = _of_policy(load_reference(line.store, facts["reference"]), facts, form)
-    return files | {PARAMS_BLOB: line.store.read(train, PARAMS_BLOB)}, facts
+        folders.unpack(line.store, train, folder)
+        return _facts(line, train)
+    files, facts = export_files(line, generation, form)
+    for name, data in files.items():
+        (folder / name).write_bytes(data)
+    return facts
+
+
+def export_files(
+    line: Line, generation: int, form: str, draft: _Draft | None = None
+) -> tuple[Files, dict[str, Any]]:
+    """The files of a policy that Sparring trained, by name, and the facts about them."""
+    require_checkpoint(line, generation)
+    train = line.manifest(generation, "train")
+    draft = draft or _draft(line, generation, form)
+    facts = _facts(line, train) | draft.about["facts"]
+    return draft.files | {
+        "policy.json": json.dumps(facts, indent=2).encode() + b"\n",
+        "README.md": model_card(facts, draft.about["meaning"], draft.about["note"]).encode(),
+        PARAMS_BLOB: line.store.read(train, PARAMS_BLOB),
+    }, facts
 
 
 def stored_export(line: Line, generation: int, form: str, origin: Provenance) -> Export:
-    """Made if it is not there yet."""
+    """Made if it is not there yet, from the very files that were tried if those are kept."""
     if found := find_export(line, generation, form):
         _require_form(found.manifest, form)
         return found
+    files, _ = export_files(line, generation, form, _kept_draft(line, generation, form))
     out = line.store.attempt(export_id(line, generation, form))
-    for name, data in export_files(line, generation, form)[0].items():
+    for name, data in files.items():
         out.write(folders.FILES + name, data)
     inputs = [line.id(generation, "train")]
-    return Export(line.store, out.commit(origin, "export", generation, inputs, {"format": form}))
+    manifest = out.commit(origin, "export", generation, inputs, {"format": form})
+    _drop_draft(line, generation, form)
+    return Export(line.store, manifest)
+
+
+def export_fault(line: Line, generation: int, form: str) -> str | None:
+    """Why this checkpoint's export does not load and answer, or None if it does.
+
+    A missing extra and a store that fails are not the checkpoint's fault, and are raised.
+    """
+    train = line.manifest(generation, "train")
+    try:
+        if folders.files_of(train):
+            fault = _folder_fault(line, train, form)
+        else:
+            fault = _policy_fault(line, train, form)
+    except (MissingExtraError, StoreError, TerminatedError, OSError):
+        raise
+    except Exception as error:  # noqa: BLE001 (a method's own code runs here)
+        return " ".join((str(error) if isinstance(error, SparringError) else repr(error)).split())
+    name = f"{line.name}@{generation}"
+    return fault and f"The export of {name} does not answer. {' '.join(fault.split())}"
+
+
+def _folder_fault(line: Line, train: Manifest, form: str) -> str | None:
+    if form != "onnx" and not (ONNX_FILE in folders.files_of(train) and find_spec("onnxruntime")):
+        return None  # The export is the folder itself, which only the user's program can read.
+    return answer_fault(loader.load_stored(line.store, train))
+
+
+def _policy_fault(line: Line, train: Manifest, form: str) -> str | None:
+    from sparring.export import stablehlo
+
+    generation = train.generation or 0
+    draft = _kept_draft(line, generation, form) or _draft(line, generation, form)
+    lowered = stablehlo.load_model(generation, draft.files, line.store.read(train, PARAMS_BLOB))
+    # The module was lowered for every batch size, and each that is tried costs a compilation.
+    if fault := answer_fault(lowered, batches=[1]):
+        return fault
+    if form == "onnx":
+        model = loader.load_model(f"{line.name}@{generation}", generation, draft.files[ONNX_FILE])
+        first = {
+            name: lowered.first_carry[name].astype(zeros.dtype)
+            for name, zeros in model.first_carry.items()
+        }
+        if fault := answer_fault(replace(model, first_carry=first)):
+            return fault
+    _keep_draft(line, train, form, draft)
+    return None
 
 
 def _require_form(folder: Manifest, form: str) -> None:
@@ -52,15 +138,16 @@ def _require_form(folder: Manifest, form: str) -> None:
         )
 
 
-def _of_policy(checkpoint: Checkpoint, facts: dict[str, Any], form: str) -> Files:
-    """Also adds to `facts`."""
+def _draft(line: Line, generation: int, form: str) -> _Draft:
+    if form == "onnx" and not all(map(find_spec, ["onnx", "onnxruntime"])):
+        raise missing_extra("An export to ONNX", "onnx")
     from sparring.export import stablehlo
     from sparring.methods.base import build_method
 
+    checkpoint = load_reference(line.store, f"{line.name}@{generation}")
     recipe, params = checkpoint.recipe, checkpoint.params
     policy, note = build_method(recipe).policy(), ""
-    files, more = stablehlo.files(policy, params, recipe.method)
-    facts |= more
+    files, facts = stablehlo.files(policy, params, recipe.method)
     if form == "onnx":
         from sparring.export.onnx import model
 
@@ -68,10 +155,37 @@ def _of_policy(checkpoint: Checkpoint, facts: dict[str, Any], form: str) -> File
         network = build_method(recipe.model_copy(update={"train": train})).network_policy()
         files[ONNX_FILE], facts["onnx"] = model.export(network, params)
         note = network.description.removeprefix(policy.description).strip()
-    return files | {
-        "policy.json": json.dumps(facts, indent=2).encode() + b"\n",
-        "README.md": model_card(facts, policy.description, note).encode(),
-    }
+    return _Draft(files, {"facts": facts, "meaning": policy.description, "note": note})
+
+
+def _draft_id(line: Line, generation: int, form: str) -> str:
+    return f"{export_id(line, generation, form)}-tried"
+
+
+def _keep_draft(line: Line, train: Manifest, form: str, draft: _Draft) -> None:
+    """Only the newest is kept, so that challengers which are never approved do not pile up."""
+    generation, registry = train.generation or 0, line.registry()
+    for earlier in {registry.latest, *registry.waiting[-1:]} - {generation}:
+        _drop_draft(line, earlier, form)
+    out = line.store.attempt(_draft_id(line, generation, form))
+    for name, data in (draft.files | {_ABOUT: json.dumps(draft.about).encode()}).items():
+        out.write(name, data)
+    origin = Provenance(**train.model_dump(include=set(Provenance.model_fields)))
+    out.commit(origin, "export", generation, [train.id], {"format": form})
+
+
+def _kept_draft(line: Line, generation: int, form: str) -> _Draft | None:
+    with line.store.passing_over():
+        if kept := line.store.find(_draft_id(line, generation, form)):
+            files = {name: line.store.read(kept, name) for name in kept.blobs}
+            about = json.loads(files.pop(_ABOUT))
+            return _Draft(files, about)
+    return None
+
+
+def _drop_draft(line: Line, generation: int, form: str) -> None:
+    if kept := line.store.find_sound(_draft_id(line, generation, form)):
+        line.store.remove(kept)
 
 
 def _facts(line: Line, train: Manifest) -> dict[str, Any]:

@@ -1,14 +1,16 @@
 """`sparring export`: a checkpoint's policy in a folder."""
 
-import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from sparring.errors import InputError
-from sparring.loop.exports import export_files
+from sparring.loop.exports import write_export
 from sparring.reporting.events import warn
 from sparring.store.exports import ONNX_FILE
+from sparring.store.folders import walk
 from sparring.store.line import resolve
 from sparring.store.store import Store
 
@@ -20,8 +22,9 @@ def export_policy(
     line, generation = resolve(store, reference)
     try:
         _require_room(folder, force)
-        files, facts = export_files(line, generation, form)
-        _write(folder, files)
+        with _filling(folder) as scratch:
+            facts = write_export(line, generation, form, scratch)
+            files = [path.relative_to(scratch).as_posix() for path in walk(scratch)]
     except OSError as error:
         raise InputError(f"Cannot write the export to {folder}: {error.strerror}.") from error
     if ONNX_FILE not in files and (folder / ONNX_FILE).exists():
@@ -39,16 +42,26 @@ def _require_room(folder: Path, force: bool) -> None:
         )
 
 
-def _write(folder: Path, files: dict[str, bytes]) -> None:
-    """Moves the files in once all are whole, so that a full disk spoils no earlier export."""
+@contextmanager
+def _filling(folder: Path) -> Iterator[Path]:
+    """A folder whose files move in once all are whole, so a full disk spoils no earlier export."""
+    made = [each for each in (folder, *folder.parents) if not each.exists()]
     folder.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".export-", dir=folder))
     try:
-        for name, data in files.items():
-            for root in (scratch, folder):
-                (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (scratch / name).write_bytes(data)
-        for name in files:
-            (scratch / name).replace(folder / name)
-    finally:
-        shutil.rmtree(scratch)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as scratch:
+            yield Path(scratch)
+            _move(Path(scratch), folder)
+    except BaseException:
+        for each in made:
+            if not any(each.iterdir()):
+                each.rmdir()
+        raise
+
+
+def _move(source: Path, target: Path) -> None:
+    """Renaming keeps times, run bits and empty folders."""
+    for path in list(source.iterdir()):
+        if path.is_dir() and (target / path.name).is_dir():
+            _move(path, target / path.name)
+        else:
+            path.replace(target / path.name)

@@ -14,11 +14,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from sparring import run
 from sparring.errors import SparringError
+from sparring.export.models import Model
 from sparring.store.line import Line
 from sparring.store.store import Store
 from sparring.store.upkeep import history
 from sparring.tools.server.batching import Batcher
-from sparring.tools.server.model import Model
 from tests.support import sparring
 from tests.support.counter import counter, write_project
 from tests.support.server import eventually, serving, tensors, writes_network

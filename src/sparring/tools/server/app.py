@@ -9,10 +9,10 @@ import prometheus_client as prometheus
 from aiohttp import web
 
 from sparring.errors import InputError, SparringError
+from sparring.export.models import Model
 from sparring.tools.server import protocol
 from sparring.tools.server.batching import Batcher
 from sparring.tools.server.champions import Champions, log
-from sparring.tools.server.model import Model
 from sparring.version import code_version
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparring.errors import SparringError
-from sparring.tools.server.model import Arrays, Model
+from sparring.export.models import Arrays, Model
 
 
 class _Waiting(NamedTuple):
@@ -69,12 +68,6 @@ class Batcher:
 
 
 def _run(batch: list[_Waiting]) -> Arrays:
-    model, rows = batch[0].model, sum(each.rows for each in batch)
+    model = batch[0].model
     inputs = {name: np.concatenate([each.inputs[name] for each in batch]) for name in model.inputs}
-    outputs = model.run(inputs)
-    for name, array in outputs.items():
-        if array.shape[:1] != (rows,):
-            raise SparringError(f"'{name}' has the shape {array.shape} for {rows} rows.")
-        if array.dtype.kind == "f" and np.isnan(array).any():
-            raise SparringError(f"'{name}' came out as NaN.")
-    return outputs
+    return model.answer(inputs)

@@ -4,15 +4,13 @@ import logging
 import threading
 import time
 
-from sparring.errors import InputError
+from sparring.export.models import Model
+from sparring.export.onnx import loader
 from sparring.loop.checkpoints import load_reference
-from sparring.store.exports import ONNX_FILE
-from sparring.store.folders import files_of, read_file
+from sparring.store.folders import files_of
 from sparring.store.line import Line
 from sparring.store.records.registry import Registry
 from sparring.store.upkeep.gone import require_checkpoint
-from sparring.tools.server import onnx_models
-from sparring.tools.server.model import Model
 
 log = logging.getLogger("sparring.serve")
 
@@ -83,17 +81,11 @@ class Champions:
         store, name = self.line.store, self._name(generation)
         require_checkpoint(self.line, generation)
         manifest = self.line.manifest(generation, "train")
-        if not (files := files_of(manifest)):
+        if not files_of(manifest):
             from sparring.tools.server import jax_models
 
             return jax_models.load_model(load_reference(store, name), self.most_rows)
-        if ONNX_FILE not in files:
-            raise InputError(
-                f"{name} cannot be served: its folder has no {ONNX_FILE}. Have "
-                "train.command write one there."
-            )
-        data = read_file(store, manifest, ONNX_FILE)
-        return onnx_models.load_model(name, generation, data)
+        return loader.load_stored(store, manifest)
 
     def _name(self, generation: int) -> str:
         return f"{self.line.name}@{generation}"

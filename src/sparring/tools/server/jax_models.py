@@ -12,12 +12,12 @@ import numpy as np
 
 from sparring.errors import InputError
 from sparring.export import flat
+from sparring.export.models import Arrays, Model, Spec
 from sparring.learner.state import Tree
 from sparring.loop.checkpoints import Checkpoint
 from sparring.methods.base import Policy, build_method
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import OPERATIONAL
-from sparring.tools.server.model import Arrays, Model, Spec
 
 
 def load_model(checkpoint: Checkpoint, most_rows: int) -> Model:

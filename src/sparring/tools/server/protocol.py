@@ -9,16 +9,10 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses typing's.
 
 from sparring.errors import InputError
-from sparring.tools.server.model import Arrays, Model, Spec
+from sparring.export.models import DATATYPES, Arrays, Model, Spec
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 """The header that says where a body's JSON ends and its binary tensors begin."""
-DATATYPES: dict[np.dtype, str] = {
-    np.dtype(bool): "BOOL",
-    **{np.dtype(f"float{bits}"): f"FP{bits}" for bits in (16, 32, 64)},
-    **{np.dtype(f"int{bits}"): f"INT{bits}" for bits in (8, 16, 32, 64)},
-    **{np.dtype(f"uint{bits}"): f"UINT{bits}" for bits in (8, 16, 32, 64)},
-}
 _DTYPES = {name: dtype for dtype, name in DATATYPES.items()}
 _RESET = Spec((), np.dtype(bool))
 

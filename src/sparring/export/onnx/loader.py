@@ -1,35 +1,59 @@
-"""Serves the `policy.onnx` of a checkpoint that another program trained."""
+"""Loads a `policy.onnx`, for the server and for the trial of a challenger's export."""
 
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sparring.errors import InputError, missing_extra
+from sparring.export.models import DATATYPES, Arrays, Model, Spec
+from sparring.store import folders
 from sparring.store.exports import ONNX_FILE
-from sparring.tools.server.model import Arrays, Model, Spec
-from sparring.tools.server.protocol import DATATYPES
+from sparring.store.records.manifests import Manifest
+from sparring.store.store import Store
 
+PLATFORM = "onnx_onnxv1"
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _DTYPES = {dtype.name: dtype for dtype in DATATYPES}
 
 
-def load_model(name: str, generation: int, data: bytes) -> Model:
+def load_stored(store: Store, checkpoint: Manifest) -> Model:
+    """The file in another program's folder, with weights beside it such as `policy.onnx.data`."""
+    name, files = f"{checkpoint.line}@{checkpoint.generation}", folders.files_of(checkpoint)
+    if ONNX_FILE not in files:
+        raise InputError(
+            f"{name} cannot be served: its folder has no {ONNX_FILE}. Have train.command write "
+            "one there."
+        )
+    with tempfile.TemporaryDirectory(prefix="sparring-") as scratch:
+        for file in files:
+            if file.startswith(ONNX_FILE) and "/" not in file:
+                Path(scratch, file).write_bytes(folders.read_file(store, checkpoint, file))
+        return load_model(name, checkpoint.generation or 0, Path(scratch, ONNX_FILE))
+
+
+def load_model(name: str, generation: int, data: bytes | Path) -> Model:
     """An input `X` with an output `next_X` is memory, which starts as zeros."""
     try:
         import onnxruntime
     except ImportError as error:
-        raise missing_extra(f"Serving the {ONNX_FILE} of {name}", "onnx") from error
+        raise missing_extra(f"Running the {ONNX_FILE} of {name}", "onnx") from error
     options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # It would print each error that it also raises.
     # Idle threads would spin on the cores that read the requests.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         session = onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # onnxruntime's errors share no other base class.
+        cause = str(error).replace(f"{data.parent}/", "") if isinstance(data, Path) else error
         raise InputError(
-            f"The {ONNX_FILE} of {name} cannot be loaded: {error}\n"
-            "It must be one ONNX file, with its weights inside."
+            f"The {ONNX_FILE} of {name} cannot be loaded: {cause}\n"
+            f"It must be a whole ONNX file, with its weights inside or in {ONNX_FILE}.data."
         ) from error
     inputs = {each.name: _spec(name, each, free=False) for each in session.get_inputs()}
+    if not inputs:
+        raise InputError(f"The {ONNX_FILE} of {name} has no input. Export it with one.")
     given = [each.name for each in session.get_outputs()]
     carry = {
         key: np.zeros((1, *spec.shape), spec.dtype)
@@ -48,7 +72,7 @@ def load_model(name: str, generation: int, data: bytes) -> Model:
         return dict(zip(names, map(np.concatenate, zip(*results, strict=True)), strict=True))
 
     outputs = dict(zip(names, specs, strict=True))
-    return Model(generation, "onnx_onnxv1", inputs, outputs, carry, run)
+    return Model(generation, PLATFORM, inputs, outputs, carry, run)
 
 
 def _spec(name: str, tensor: Any, *, free: bool) -> Spec:
