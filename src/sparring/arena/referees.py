@@ -11,6 +11,7 @@ import numpy as np
 from sparring import pulse
 from sparring.arena import gates
 from sparring.arena.evidence import (
+    FINGERPRINT,
     Challenge,
     Contestant,
     Evidence,
@@ -152,7 +153,8 @@ class EpisodeReferee(Referee):
 
     def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
         """Batches for `evaluate.metrics`; unless overridden, a record is an episode's scores."""
-        yield self.run(agent, episodes, seed)
+        found = self.run(agent, episodes, seed)
+        yield {name: values for name, values in found.items() if name != FINGERPRINT}
 
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any] | None:
         """An episode for the report (see `reporting/page/replays.py`)."""
@@ -175,6 +177,7 @@ class EpisodeReferee(Referee):
                 if not found or any(values.shape != (size,) for values in found.values()):
                     raise UnsoundError(f"{agent.name} has no score for each of {size} episodes")
                 batch = {name: values[: count - start] for name, values in found.items()}
+                batch.pop(FINGERPRINT, None)
                 if agent is challenger:
                     played.append(batch)
                     challenge.progress(min(len(played) * size, total), total)
