@@ -1,14 +1,17 @@
 """Where a sweep stands. Each round's record holds all of it, and the trials are ordinary lines."""
 
 import re
+import uuid
 from contextlib import suppress
 from typing import Any
 
+from sparring.redaction import redact
 from sparring.store.objects import PreconditionError
 from sparring.store.records.checksummed_json import Document, seal
 from sparring.store.store import Store
 
 SWEEPS = "sweeps/"
+_TRIAL_RUN = ".trial-"
 
 
 class Trial(Document):
@@ -21,8 +24,12 @@ class Trial(Document):
     """The generation up to which it is to be trained."""
     score: float | None = None
     """Of that generation, once the round is over."""
+    flaw: str | None = None
+    """Why no gate could promote that generation, such as a broken floor. A later one may do."""
+    read: int = 0
+    """The last generation whose verdict has been read."""
     confirms: bool = False
-    """Its seed takes no part in choosing."""
+    """Its seed takes no part in the search."""
     stopped: bool = False
     failure: str | None = None
 
@@ -30,14 +37,24 @@ class Trial(Document):
     def is_live(self) -> bool:
         return not (self.stopped or self.failure)
 
+    @property
+    def is_due(self) -> bool:
+        return self.is_live and self.score is None
+
+    @property
+    def reference(self) -> str:
+        return f"{self.line}@{self.generations}"
+
 
 class Best(Document):
-    settings: dict[str, Any]
+    settings: dict[str, Any] | None
+    """None in a population, whose best checkpoint may come from several."""
     reference: str
-    """One of its checkpoints."""
+    """The checkpoint, or one of the setting's."""
     score: float | None
     interval: tuple[float, float] | None
     runner_up: dict[str, Any] | None = None
+    runner_up_reference: str | None = None
     lead: tuple[float, float] | None = None
     """The interval of its lead over the runner-up."""
     shown: bool = False
@@ -46,13 +63,24 @@ class Best(Document):
 class Round(Document):
     number: int
     recipe: dict[str, Any]
+    start: str | None = None
+    """The recipe's `start_from` as `LINE@7`, as it stood when the sweep began."""
     trials: list[Trial] = []
     score: str | None = None
     lower_is_better: bool = False
     parents: list[str] = []
     """The checkpoints that a member of the population took over from another."""
     best: Best | None = None
-    """Set in a run's last record, which has nothing left to train."""
+    no_winner: str | None = None
+    """Why there is no best. One of the two is set in a run's last record."""
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.best or self.no_winner)
+
+    @property
+    def is_population(self) -> bool:
+        return bool(self.recipe["sweep"]["strategy"] == "population")
 
 
 class _Failure(Document):
@@ -61,6 +89,23 @@ class _Failure(Document):
 
 def trial_line(sweep: str, setting: int, seed: int) -> str:
     return f"{sweep}-t{setting}-s{seed}"
+
+
+def trial_run_id(run_id: str) -> str:
+    """A new id for a trial's run, which is a part of the sweep's run."""
+    return f"{run_id[:110]}{_TRIAL_RUN}{uuid.uuid4().hex[:8]}"
+
+
+def whole_run_id(run_id: str) -> str:
+    """The run that a user or an orchestrator started: for a trial's, the sweep's."""
+    return re.sub(rf"{re.escape(_TRIAL_RUN)}[0-9a-f]{{8}}$", "", run_id)
+
+
+def sweep_starts(store: Store) -> dict[str, str]:
+    """The id of the checkpoint that each sweep's trials start from, by the sweep's name."""
+    records = {name: SweepRecords(store, name).newest() for name in store.objects.folders(SWEEPS)}
+    starts = {name: each.start.split("@") for name, each in records.items() if each and each.start}
+    return {name: f"{line}/{int(number):06d}/train" for name, (line, number) in starts.items()}
 
 
 class SweepRecords:
@@ -90,7 +135,14 @@ class SweepRecords:
             self.store.objects.create(key, seal(record))
 
     def fail(self, line: str, cause: str) -> None:
-        self.store.objects.put(f"{self._failures}{line}.json", seal(_Failure(cause=cause)))
+        self.store.objects.put(f"{self._failures}{line}.json", seal(_Failure(cause=redact(cause))))
+
+    def claim(self, line: str, run_id: str, shard: int) -> bool:
+        """Whether this shard was the run's first to ask for a trial that no round had planned."""
+        key, own = f"{SWEEPS}{self.name}/claims/{run_id}/{line}", str(shard).encode()
+        with suppress(PreconditionError):
+            self.store.objects.create(key, own)
+        return self.store.objects.read(key)[0] == own
 
     def failures(self) -> dict[str, str]:
         """The cause, by line."""
