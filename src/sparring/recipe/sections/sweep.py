@@ -43,11 +43,11 @@ class Sweep(Settings):
     """By dotted key: a list of values, or `{log_uniform: [LOW, HIGH]}`, `uniform`, `integers`."""
     strategy: Literal["grid", "random", "tpe", "population"] = "grid"
     trials: PositiveInt | None = None
-    """How many settings are drawn. A grid takes every combination, as may a population."""
+    """How many distinct settings are drawn. A grid takes every combination, as may a population."""
     seeds: PositiveInt = 3
     """Lines for each setting; or separate populations."""
     fresh_seeds: int = Field(3, ge=2)
-    """On which the best two settings are trained again."""
+    """The best two settings are trained again on this many new seeds, which decide."""
     stop_early: bool = False
     """After a quarter and half of the generations, stops settings shown worse than the leader."""
     wave: PositiveInt = 4
@@ -65,21 +65,30 @@ class Sweep(Settings):
             )
         if not self.trials and (ranges or self.strategy in ("random", "tpe")):
             raise SettingError("trials", "say how many settings to draw, such as 12")
-        if self.count * self.seeds > MOST_LINES:
-            raise SettingError(
-                "settings",
-                f"{self.count:,} settings with {self.seeds} seeds each are more than "
-                f"{MOST_LINES:,} lines. Draw at most {MOST_LINES // self.seeds} with `trials`",
-            )
+        self._require_few_lines()
         if self.strategy == "population" and not 2 <= self.count <= MOST_MEMBERS:
             raise SettingError("trials", f"a population has 2 to {MOST_MEMBERS} members")
         if self.stop_early and (self.seeds < 2 or self.strategy == "population"):
             raise SettingError("stop_early", "it needs two seeds or more, and no population")
         return self
 
+    def _require_few_lines(self) -> None:
+        fresh = 0 if self.strategy == "population" else min(self.count, 2) * self.fresh_seeds
+        if self.count * self.seeds + fresh <= MOST_LINES:
+            return
+        problem = (
+            f"{self.count:,} settings with {self.seeds:,} seeds each, and {fresh:,} trials on "
+            f"fresh seeds, are more than {MOST_LINES:,} lines"
+        )
+        if (most := (MOST_LINES - fresh) // self.seeds) >= 2:
+            raise SettingError("settings", f"{problem}. Draw at most {most} with `trials`")
+        raise SettingError(
+            "fresh_seeds" if fresh > self.seeds else "seeds", f"{problem}. Use fewer"
+        )
+
     @property
     def count(self) -> int:
-        """Of settings."""
+        """The most settings that are tried. There may be fewer distinct ones."""
         lists = (space for space in self.settings.values() if isinstance(space, list))
         return self.trials or math.prod(map(len, lists))
 
