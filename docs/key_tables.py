@@ -4,6 +4,7 @@ A table stands between `<!-- keys SOURCE KEY... -->` and `<!-- end -->`. SOURCE 
 method or `module:Class`. A KEY that names a section gives all its keys, and `-KEY` leaves one out.
 A method's table omits what it inherits unchanged from `shared`. The meaning is the field's
 docstring, whose links start from docs/. A nested section with a docstring is one row.
+The SOURCE `limits` gives the limits of counts instead.
 """
 
 import pkgutil
@@ -14,6 +15,7 @@ from pathlib import Path
 import yaml
 from pydantic_core import to_jsonable_python
 
+from sparring.recipe import limits
 from sparring.recipe.base import Settings
 from sparring.recipe.json_schema import docstrings
 from sparring.recipe.loading.field_types import FieldType
@@ -49,7 +51,18 @@ def _rows(section: type[Settings], values: Settings | None, prefix: str) -> Iter
             yield from _rows(field.sections[0], inner, f"{key}.")
 
 
+def _limits() -> str:
+    rows = [(most, ", ".join(f"`{key}`" for key in keys)) for most, keys in limits.LIMITS.items()]
+    rows.append((limits.OTHER_COUNTS, "Any other whole number of a plug-in, except a seed"))
+    rows += [(most, " × ".join(f"`{k}`" for k in keys)) for keys, most in limits.PRODUCTS.items()]
+    lines = [f"| {most:,} | {keys} |" for most, keys in rows]
+    text = "\n".join(["| At most | Keys |", "| --- | --- |", *lines, ""])
+    return text.replace("`sweep.count`", "the sweep's settings")
+
+
 def table(source: str, *keys: str) -> str:
+    if source == "limits":
+        return _limits()
     if source == "shared" or ":" in source:
         section, inherited = Recipe if source == "shared" else pkgutil.resolve_name(source), []
     else:

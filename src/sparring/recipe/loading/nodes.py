@@ -18,6 +18,10 @@ class Origin:
     """A shell eats quotes, so in an override `123` is text wherever text is expected."""
 
 
+STORED = Origin("the stored recipe")
+"""Of values that passed the checks of their day."""
+
+
 @dataclass(frozen=True)
 class Node:
     value: Any

@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from sparring.errors import InputError
 from sparring.recipe.base import SettingError
+from sparring.recipe.loading.counts import Excess, counts_over_limit, products_over_limit
 from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.foreign_names import keys_for
 from sparring.recipe.loading.nodes import Key, Node, dotted
@@ -25,19 +26,32 @@ _OLD_BOOLEANS = {"yes": "true", "on": "true", "no": "false", "off": "false"}
 
 def validate(model: type[M], root: Node, source: str) -> M:
     """`source` is blamed for keys that were written nowhere."""
-    try:
-        return model.model_validate(FieldType.of(model, written=root).fit(root))
-    except ValidationError:
-        raise rejection(model, root, faults(model, root), source) from None
+    validated, found = _validated(model, root)
+    if validated is None or found:
+        raise rejection(model, root, found, source)
+    return validated
 
 
 def faults(model: type[BaseModel], root: Node) -> dict[Key, ErrorDetails]:
+    return _validated(model, root)[1]
+
+
+def _validated(model: type[M], root: Node) -> tuple[M | None, dict[Key, ErrorDetails]]:
     field = FieldType.of(model, written=root)
+    if found := _as_faults(counts_over_limit(field, root)):
+        return None, found
     try:
-        model.model_validate(field.fit(root))
+        validated = model.model_validate(field.fit(root))
     except ValidationError as invalid:
-        return dict(_meant(invalid.errors(), field))
-    return {}
+        return None, dict(_meant(invalid.errors(), field))
+    return validated, _as_faults(products_over_limit(validated, root))
+
+
+def _as_faults(excesses: Iterable[Excess]) -> dict[Key, ErrorDetails]:
+    return {
+        key: {"type": "limit", "loc": key, "msg": text, "input": None, "ctx": {"error": text}}
+        for key, text in excesses
+    }
 
 
 def rejection(
