@@ -107,6 +107,19 @@ class Interface(ABC):
     def fault(self, rows: Observation) -> str | None:
         """Why a batch of its own observations, in NumPy arrays, cannot be acted on."""
 
+    @abstractmethod
+    def own_observation(self, rows: Observation, row: int) -> tuple[Any, np.ndarray | None]:
+        """One of a batch as the environment's `step` gives it, and its mask if there is one."""
+
+    @abstractmethod
+    def served_action(self, action: Any) -> Any:
+        """One action as a row of `decode`'s. Raises `ValueError` if it is not in the space."""
+
+    @property
+    def bounds(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The lowest and highest values that are declared for encoded measurements, by path."""
+        return {}
+
 
 class Environment(ABC):
     """A task. Subclass `CompiledEnvironment`, or use `GymnasiumEnvironment`."""
@@ -119,6 +132,10 @@ class Environment(ABC):
     one_hot: frozenset[str] = frozenset()
     """The parts of an observation, by path, that hold flags rather than measurements."""
     interface: Interface | None = None
+    compiled = False
+    """Whether it is written in JAX."""
+    stores_and_recalls = False
+    """Whether an observation's `type` says if its `input` is to be stored or answered."""
     caveats: tuple[str, ...] = ()
     """Why scores in it may not hold elsewhere."""
     frame_rate: float = 10
@@ -139,3 +156,7 @@ class Environment(ABC):
     def open_for_training(self, count: int) -> VectorEnv:
         """Copies that may share their randomness, and be `idle`."""
         return self.open(count)
+
+    def as_served(self) -> "Environment":
+        """The same task, whose copies give what a server takes, and take what it gives."""
+        return self

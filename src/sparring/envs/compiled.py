@@ -18,7 +18,8 @@ from sparring.envs.base import (
     VectorEnv,
     unknown_score,
 )
-from sparring.envs.spaces import Continuous, Discrete, choices
+from sparring.envs.spaces import Discrete, choices, limits
+from sparring.errors import InputError
 
 
 class Outcome(NamedTuple):
@@ -43,8 +44,28 @@ def where_rows(chosen: jax.Array, these: Any, others: Any) -> Any:
     )
 
 
+def _require_alike(first: Observation, later: Observation) -> None:
+    """Batches from `reset` and `step` are merged, which would broadcast and cast in silence."""
+    ours, theirs = (
+        {
+            jax.tree_util.keystr(path): f"{leaf.dtype}{list(leaf.shape[1:])}"
+            for path, leaf in jax.tree.leaves_with_path(tree)
+        }
+        for tree in (first, later)
+    )
+    for path in ours | theirs:
+        if ours.get(path) != theirs.get(path):
+            raise InputError(
+                f"In the environment, observation{path} is {ours.get(path, 'missing')} from "
+                f"reset(), but {theirs.get(path, 'missing')} from step(). Give both one shape "
+                "and dtype."
+            )
+
+
 class CompiledEnvironment(Environment):
     """Pure functions of one copy's state, a tree of arrays. Batching and resets are done here."""
+
+    compiled = True
 
     @abstractmethod
     def reset(self, key: jax.Array) -> tuple[Any, Observation]: ...
@@ -84,8 +105,8 @@ class CompiledEnvironment(Environment):
     def _step_all(
         self, states: Any, actions: jax.Array, keys: jax.Array
     ) -> tuple[Any, Transition, dict[str, Any]]:
-        if isinstance(self.actions, Continuous):
-            actions = jnp.clip(actions, np.array(self.actions.low), np.array(self.actions.high))
+        if (bounds := limits(self.actions)) is not None:
+            actions = jnp.clip(actions, *bounds)
         step_keys, reset_keys = (keys if keys.ndim == 2 else jax.vmap(jax.random.split)(keys)).T
         states, outcome = jax.vmap(self.step)(states, actions, step_keys)
         terminated = outcome.terminated.astype(bool)
@@ -93,7 +114,9 @@ class CompiledEnvironment(Environment):
         ended, stepped = terminated | truncated, (states, outcome.observation)
 
         def restart() -> Any:
-            return where_rows(ended, self.reset_all(reset_keys), stepped)
+            fresh = self.reset_all(reset_keys)
+            _require_alike(fresh[1], outcome.observation)
+            return where_rows(ended, fresh, stepped)
 
         if jax.default_backend() == "cpu":  # An accelerator would wait longer for the branch.
             states, observation = jax.lax.cond(ended.any(), restart, lambda: stepped)
@@ -111,12 +134,9 @@ class CompiledEnvironment(Environment):
 
     def require_info(self, keys: Collection[str]) -> None:
         def reported(key: jax.Array) -> dict[str, Any]:
-            shape = (
-                ()
-                if isinstance(self.actions, Discrete)
-                else (len(getattr(self.actions, "low", choices(self.actions))),)
-            )
-            action = jnp.zeros(shape, float if isinstance(self.actions, Continuous) else int)
+            shape = () if isinstance(self.actions, Discrete) else (len(choices(self.actions)),)
+            bounds = limits(self.actions)
+            action = jnp.zeros(shape, int) if bounds is None else jnp.zeros(bounds.shape[1:])
             return self.step(self.reset(key)[0], action, key)[1].info or {}
 
         found = jax.eval_shape(reported, jax.random.key(0))

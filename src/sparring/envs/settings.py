@@ -1,9 +1,11 @@
 """The `env` section of a recipe. `env.name` picks its class among the entry points."""
 
+import pkgutil
 from collections.abc import Collection
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, SerializeAsAny
+from pydantic import BeforeValidator, PrivateAttr, SerializeAsAny
 
 from sparring.errors import InputError
 from sparring.recipe.base import SettingError, Settings
@@ -30,6 +32,8 @@ class EnvSettings(Settings):
 
     name: str
 
+    _record: dict[str, Any] | None = PrivateAttr(None)
+
     @staticmethod
     def variant(name: str) -> type["EnvSettings"]:
         """The class that `name` picks, from which the recipe loader learns the section's keys."""
@@ -43,12 +47,27 @@ class EnvSettings(Settings):
         """
         raise NotImplementedError(f"{type(self).__name__} must define build().")
 
+    def recorded(self, record: dict[str, Any]) -> Self:
+        """These settings with a checkpoint's record, which stands in for training's environment."""
+        copy = self.model_copy()
+        copy._record = record
+        return copy
+
     def build_for_line(self, recipe_seed: int, testing: bool) -> "Environment":
+        if self._record is None or testing:
+            return self._built(recipe_seed, testing)
+        # By name, since that module reads the spaces of environments that import this one.
+        stored = pkgutil.resolve_name("sparring.envs.stored:StoredEnvironment")
+        env: Environment = stored(self._record, partial(self._built, recipe_seed, testing))
+        return env
+
+    def _built(self, recipe_seed: int, testing: bool) -> "Environment":
         import jax
 
         # The first use may come while `initial_state` is traced; the environment outlives that.
         with jax.ensure_compile_time_eval():
-            return self.build(Seed(recipe_seed, "environment"), testing)
+            # A copy, since an environment may take its options apart.
+            return self.model_copy(deep=True).build(Seed(recipe_seed, "environment"), testing)
 
     def with_defaults(self, **values: Any) -> Self:
         """Fills in those of these keys that the environment has, and the recipe left null."""

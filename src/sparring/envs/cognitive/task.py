@@ -14,6 +14,8 @@ TYPES = "`type` is 0 where there is something to store, and 1 where an answer co
 
 
 class MemoryTask(CompiledEnvironment):
+    stores_and_recalls = True
+
     def __init__(self, stimuli: np.ndarray) -> None:
         self.stimuli = stimuli  # [count, drawings, dimensions]
 

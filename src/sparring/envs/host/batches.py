@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection
 from numbers import Real
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,10 @@ import gymnasium as gym
 import numpy as np
 
 from sparring.envs.base import BadValueError, CrashError, Observation, Transition, VectorEnv
-from sparring.envs.host.actions import decode
+from sparring.envs.host.actions import for_each_copy
 from sparring.envs.host.interface import GymnasiumInterface
-from sparring.envs.host.observations import empty_rows, encode, map_parts
+from sparring.envs.host.observations import MisfitError, empty_rows, map_parts
+from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.errors import SparringError
 
 Make = Callable[[], gym.Env[Any, Any]]
@@ -31,6 +33,8 @@ def blaming(label: str) -> Iterator[None]:
         yield
     except SparringError:
         raise
+    except MisfitError as error:
+        raise BadValueError(f"In the environment {label}, {error}.") from None
     except Exception as error:
         frame = traceback.extract_tb(error.__traceback__)[-1]
         raise CrashError(
@@ -58,7 +62,7 @@ def write_row(parts: Any, rows: Observation, row: int, observation: Any) -> None
         for key, part in parts.items():
             write_row(part, rows[key], row, observation)
     else:
-        rows[row] = parts.pick(observation).reshape(parts.shape)
+        rows[row] = parts.read(observation)
 
 
 def _require_sound(label: str, fault: str | None) -> None:
@@ -72,7 +76,7 @@ def _chosen(rows: Observation, which: np.ndarray) -> Observation:
 
 def checked_start(interface: GymnasiumInterface, label: str, rows: Observation) -> Observation:
     _require_sound(label, interface.fault(rows))
-    return encode(interface.parts, rows)
+    return interface.to_agent(rows)
 
 
 def checked_step(
@@ -80,14 +84,15 @@ def checked_step(
 ) -> Transition:
     """Encodes a step's observations, and refuses what would be acted on or learnt from in vain."""
     if not np.isfinite(step.reward).all():
-        raise BadValueError(f"The environment {label} paid a reward that is not finite.")
+        paid = step.reward[~np.isfinite(step.reward)][0]
+        raise BadValueError(f"The environment {label} paid a reward that is not finite: {paid}.")
     if acts_next.any():
         _require_sound(label, interface.fault(_chosen(step.observation, acts_next)))
     if (truncated := step.truncated & ~step.terminated).any():
         _require_sound(label, interface.value_fault(_chosen(step.final_observation, truncated)))
-    final = observation = encode(interface.parts, step.observation)
+    final = observation = interface.to_agent(step.observation)
     if step.final_observation is not step.observation:
-        final = encode(interface.parts, step.final_observation)
+        final = interface.to_agent(step.final_observation)
     return Transition(observation, final, step.reward, step.terminated, truncated, step.success)
 
 
@@ -109,20 +114,21 @@ class LocalVectorEnv(VectorEnv):
         rows = empty_rows(parts, len(self._envs))
         with blaming(self._label):
             for row, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
-                write_row(parts, rows, row, env.reset(seed=seed)[0])
+                write_row(parts, rows, row, checked_reset(env.reset(seed=seed))[0])
         return checked_start(self._interface, self._label, rows)
 
     def step(self, actions: np.ndarray) -> Transition:
         parts, count = self._interface.parts, len(self._envs)
-        own = decode(space := self._interface.action_space, actions)
-        own = own.tolist() if isinstance(space, gym.spaces.Discrete) else own
+        own = for_each_copy(
+            self._interface.action_space, self._interface.from_agent(actions), count
+        )
         rows = final = empty_rows(parts, count)
         reward, success = np.zeros(count, np.float32), np.full(count, np.nan, np.float32)
         terminated, truncated = np.zeros((2, count), bool)
         self._infos = infos = {}
         with blaming(self._label):
             for row in np.flatnonzero(self._live).tolist():
-                stepped = self._envs[row].step(own[row])
+                stepped = checked_return(self._envs[row].step(own[row]))
                 seen, reward[row], terminated[row], truncated[row], info = stepped
                 write_row(parts, final, row, seen)
                 if info:
@@ -135,7 +141,7 @@ class LocalVectorEnv(VectorEnv):
             elif ended.any():
                 rows = map_parts(np.copy, final)
                 for row in np.flatnonzero(ended).tolist():
-                    write_row(parts, rows, row, self._envs[row].reset()[0])
+                    write_row(parts, rows, row, checked_reset(self._envs[row].reset())[0])
         step = Transition(rows, final, reward, terminated, truncated, success)
         return checked_step(self._interface, self._label, step, self._live)
 
@@ -197,7 +203,8 @@ class WorkerVectorEnv(VectorEnv):
         return _join(self._ask("reset", [([seeds[row] for row in rows],) for rows in self._shares]))
 
     def step(self, actions: np.ndarray) -> Transition:
-        answers = self._ask("step", [(actions[rows],) for rows in self._shares])
+        shares = [(map_parts(itemgetter(rows), actions),) for rows in self._shares]
+        answers = self._ask("step", shares)
         return Transition(*map(_join, zip(*answers, strict=True)))
 
     def stop_at_ends(self) -> None:

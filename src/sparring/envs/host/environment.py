@@ -1,5 +1,6 @@
 """A Gymnasium environment behind the interface that all environments share."""
 
+import copy
 from collections.abc import Callable, Collection
 from contextlib import closing
 from functools import cached_property, partial
@@ -10,8 +11,9 @@ import gymnasium as gym
 from sparring.envs.base import Environment, VectorEnv, unknown_score
 from sparring.envs.host import observations
 from sparring.envs.host.batches import LocalVectorEnv, WorkerVectorEnv, blaming, numbers_in
-from sparring.envs.host.interface import GymnasiumInterface
+from sparring.envs.host.interface import GymnasiumInterface, ServedInterface
 from sparring.envs.host.masks import MaskInObservation, Source, mask_source
+from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.envs.host.vectorized import MakeVector, OwnVectorEnv
 from sparring.envs.host.wrappers import Wrappers, caveats, wrapped
 from sparring.errors import InputError
@@ -49,6 +51,7 @@ class GymnasiumEnvironment(Environment):
         wrappers: Wrappers = (),
         action_mask: str = "none",
         stacked_frames: bool = False,
+        grids: str | None = None,
         make_vector: MakeVector | None = None,
     ) -> None:
         assemble = partial(_assembled, make, time_limit, wrappers)
@@ -57,7 +60,9 @@ class GymnasiumEnvironment(Environment):
             mask = mask_source(probe, action_mask)
             self.masked, self.caveats = mask is not None, tuple(caveats(probe))
             seen = MaskInObservation(probe, mask) if mask in ("info", "method") else probe
-            self.interface = GymnasiumInterface(seen, stacked_frames, self.masked)
+            space, own = seen.observation_space, None if seen is probe else probe.observation_space
+            parts = observations.parts_of(space, stacked_frames, self.masked, grids)
+            self.interface = GymnasiumInterface(space, seen.action_space, parts, own)
             self._drawable = "rgb_array" in probe.metadata.get("render_modes", ())
             self.frame_rate = probe.metadata.get("render_fps") or self.frame_rate
         if make_vector and seen is not probe:
@@ -67,7 +72,7 @@ class GymnasiumEnvironment(Environment):
             )
         self._make = partial(assemble, mask)
         self.actions = self.interface.actions
-        parts = observations.leaves(self.interface.parts)
+        parts = observations.leaves(parts)
         self.one_hot = frozenset(p.name for p in parts if p.kind in ("categories", "mask"))
         self.description = (
             f"The task is `{label}`. Images are given as they come, in uint8; any other "
@@ -81,7 +86,7 @@ class GymnasiumEnvironment(Environment):
         parts = self.interface.parts
         return observations.map_parts(
             lambda rows: jax.ShapeDtypeStruct(rows.shape[1:], rows.dtype),
-            observations.encode(parts, observations.empty_rows(parts, 1)),
+            self.interface.to_agent(observations.empty_rows(parts, 1)),
         )
 
     def open(self, count: int, *, render: bool = False) -> VectorEnv:
@@ -95,15 +100,21 @@ class GymnasiumEnvironment(Environment):
             return self.open(count)
         return OwnVectorEnv(self._make_vector, count, self._label, self.interface)
 
+    def as_served(self) -> "GymnasiumEnvironment":
+        served = copy.copy(self)
+        vars(served).pop("observation", None)
+        served.interface = ServedInterface.from_record(self.interface.record())
+        return served
+
     def require_info(self, keys: Collection[str]) -> None:
         """Refuses a key that a whole episode of random legal actions never reports."""
         found: dict[str, float] = {}
         with blaming(self._label), closing(self._make(False)) as env:
-            observation = env.reset(seed=0)[0]
+            observation = checked_reset(env.reset(seed=0))[0]
             env.action_space.seed(0)
             for _ in range(_TRIED_STEPS):
                 action = self.interface.random_action(env.action_space, observation)
-                observation, _, terminated, truncated, info = env.step(action)
+                observation, _, terminated, truncated, info = checked_return(env.step(action))
                 found |= numbers_in(info)
                 if found.keys() >= set(keys):
                     return

@@ -2,8 +2,10 @@
 
 import importlib
 import os
+import re
 from collections.abc import Callable
 from contextlib import closing
+from copy import deepcopy
 from types import ModuleType
 from typing import Any, SupportsFloat
 
@@ -24,6 +26,17 @@ from sparring.errors import InputError, MissingExtraError, missing_extra
 
 GymEnv = gym.Env[Any, Any]
 Stepped = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]
+
+_UNREGISTERED = (
+    "Each step runs in a process of its own, which does not know what your program has registered "
+    "or defined. Put your environment into a module beside the recipe, and write "
+    "env.id=module:Class, or env.id=module:Name-v0 if importing the module registers it."
+)
+_ONE_AGENT = (
+    "Sparring trains one agent, in a subclass of gymnasium.Env. Wrap a PettingZoo environment in "
+    "one that plays the other agents itself, or write a game for two players as a "
+    "sparring.api.Game, for the method selfplay."
+)
 
 
 def _package(module: str, family: str, extra: str, then: str = "") -> ModuleType:
@@ -51,8 +64,15 @@ def _make(env_id: str, render: bool, options: dict[str, Any]) -> GymEnv:
     try:
         return gym.make(_spec(env_id), **options | fixed)
     except (gym.error.Error, ImportError) as error:
-        raise InputError(f"env.id={env_id} cannot be made: {error}") from error
+        advice = _UNREGISTERED if isinstance(error, gym.error.UnregisteredEnv) else ""
+        if re.search(r"pettingzoo|_v\d+$", env_id):
+            advice = _ONE_AGENT
+        raise InputError(f"env.id={env_id} cannot be made: {error} {advice}".strip()) from error
     except (TypeError, ValueError, AssertionError) as error:
+        if "gymnasium.Env" in str(error):
+            raise InputError(
+                f"env.id={env_id} does not make a gymnasium.Env. {_ONE_AGENT}"
+            ) from error
         if not options:
             raise
         raise InputError(f"{env_id} does not take env.options={options}: {error}") from error
@@ -74,7 +94,7 @@ def vector_maker(settings: GymnasiumSettings) -> Callable[[int], gym.vector.Vect
         )
     limit = {"max_episode_steps": settings.time_limit} if settings.time_limit else {}
     options: dict[str, Any] = settings.options | limit
-    return lambda count: gym.make_vec(spec.id, count, "vector_entry_point", **options)
+    return lambda count: gym.make_vec(spec.id, count, "vector_entry_point", **deepcopy(options))
 
 
 class _GoalReached(gym.Wrapper[Any, Any, Any, Any]):
@@ -100,7 +120,7 @@ def make_minigrid_pixel(settings: MiniGridPixelSettings, render: bool) -> GymEnv
 
 
 def make_minigrid_onehot(settings: MiniGridPixelSettings, render: bool) -> GymEnv:
-    # Flat, since a uint8 cube would be taken for an image and divided by 255.
+    # Flat, since this cube of flags declares bounds of 0 to 255, as an image does.
     return wrappers.FlattenObservation(_minigrid(settings, render, "OneHotPartialObsWrapper"))
 
 

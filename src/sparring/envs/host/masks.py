@@ -1,5 +1,6 @@
 """Finds an environment's mask of legal actions, and puts it into the observation."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, SupportsFloat
 
 import gymnasium as gym
@@ -7,8 +8,9 @@ import numpy as np
 from gymnasium import spaces
 
 from sparring.envs.base import MASK
-from sparring.envs.host.actions import policy_space
-from sparring.envs.spaces import Continuous, choices
+from sparring.envs.host.actions import array_spaces, policy_space
+from sparring.envs.host.returns import checked_reset, checked_return
+from sparring.envs.spaces import choices
 from sparring.errors import InputError
 
 Source = Literal["observation", "info", "method"]
@@ -24,7 +26,7 @@ def mask_source(env: gym.Env[Any, Any], setting: str) -> Source | None:
     """Where the mask is, given `env.action_mask`. It may reset the environment."""
     if setting == "none":
         return None
-    if isinstance(policy_space(env.action_space), Continuous):
+    if all(getattr(part.dtype, "kind", None) == "f" for part in array_spaces(env.action_space)):
         if setting != "auto":
             raise InputError(f"env.action_mask={setting}, but continuous actions have no mask.")
         return None
@@ -32,7 +34,7 @@ def mask_source(env: gym.Env[Any, Any], setting: str) -> Source | None:
     if setting in ("auto", "observation") and MASK in parts:
         _require_size(env, shape[0] if len(shape := parts[MASK].shape or ()) == 1 else 0)
         return "observation"
-    if setting in ("auto", "info") and MASK in env.reset(seed=0)[1]:
+    if setting in ("auto", "info") and MASK in checked_reset(env.reset(seed=0))[1]:
         return "info"
     if setting in ("auto", "method") and env.has_wrapper_attr(_METHOD):
         return "method"
@@ -42,7 +44,12 @@ def mask_source(env: gym.Env[Any, Any], setting: str) -> Source | None:
 
 
 def _require_size(env: gym.Env[Any, Any], size: int) -> None:
-    if size != (needed := sum(choices(policy_space(env.action_space)))):
+    if not (needed := sum(choices(policy_space(env.action_space)))):
+        raise InputError(
+            f"The environment has an action mask, but {env.action_space} has so many values that "
+            "it is learned as an amount. Declare it as MultiDiscrete, or set env.action_mask=none."
+        )
+    if size != needed:
         raise InputError(
             f"The action mask must be one flat array of {needed} flags for {env.action_space}. "
             "To do without it, set env.action_mask=none."
@@ -63,11 +70,11 @@ class MaskInObservation(gym.Wrapper[Any, Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
+        observation, info = checked_reset(self.env.reset(seed=seed, options=options))
         return self._beside(observation, self._mask(info)), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = checked_return(self.env.step(action))
         # Nobody acts after an end, so an environment need not have a mask there.
         unmasked = terminated or (truncated and not (self._method or MASK in info))
         mask = self._all if unmasked else self._mask(info)
@@ -80,8 +87,20 @@ class MaskInObservation(gym.Wrapper[Any, Any, Any, Any]):
         if not self._method and MASK not in info:
             raise InputError(f"The info of reset() has '{MASK}', so that of each step needs it.")
         mask = self._method() if self._method else info[MASK]
-        # Gymnasium masks a MultiDiscrete with an array for each of its entries.
-        flat = mask.ravel() if isinstance(mask, np.ndarray) else np.hstack(mask)
+        flat = flat_mask(self.action_space, mask)
         if flat.size != self._all.size:
             _require_size(self.env, flat.size)
         return flat
+
+
+def flat_mask(space: gym.Space[Any], mask: Any) -> np.ndarray:
+    """From a flat mask, or one nested as `space.sample` takes it, where None allows everything."""
+    if isinstance(mask, np.ndarray):
+        return mask.ravel()
+    if mask is None:
+        return np.ones(sum(choices(policy_space(space))), bool)
+    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
+        return np.hstack([flat_mask(part, mask.get(key)) for key, part in space.items()])
+    if isinstance(space, spaces.Tuple) and not all(map(np.isscalar, mask)):
+        return np.hstack([flat_mask(*each) for each in zip(space, mask, strict=True)])
+    return np.hstack(mask)

@@ -1,9 +1,9 @@
 """The settings of the environments that are stepped on the host."""
 
 import pkgutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import TYPE_CHECKING, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
 
@@ -23,6 +23,11 @@ class Wrapper(Settings):
     options: dict[str, JsonValue] = {}
 
 
+def _made(maker: Callable[..., Any], settings: "HostSettings", render: bool) -> Any:
+    """Each copy gets settings of its own, since it may change the lists and mappings in them."""
+    return maker(settings.model_copy(deep=True), render)
+
+
 class HostSettings(EnvSettings):
     """A subclass names a function that takes it, and `render`, and returns a `gymnasium.Env`."""
 
@@ -35,10 +40,14 @@ class HostSettings(EnvSettings):
     """Innermost first: one of `gymnasium.wrappers`, `module:Name`, or `{name, options}`."""
     action_mask: Literal["auto", "observation", "info", "method", "none"] | None = None
     """From `action_mask` in the `observation` or `info`, or the `method` `action_masks()`; or
-    `none`. Null is `auto` for `ppo`, otherwise `none`."""
+    `none`. By default Sparring looks in all three, in that order."""
     stacked_frames: bool | None = None
-    """Reads uint8 [frames, height, width] or [frames, height, width, colours] as one image. Null
-    is true for `ppo` and the `atari` encoder."""
+    """Reads uint8 [frames, height, width] or [frames, height, width, colours] as one image, as
+    it does by default."""
+    grids: Literal["auto", "values", "images", "bytes"] | None = None
+    """How a uint8 array whose bounds span less than 128 is read: as `values`, as `images` scaled
+    by those bounds, or as `bytes` to divide by 255. By default it is an image from 36 cells a
+    side, or if `model.encoder` reads images."""
     workers: NonNegativeInt = 0
     """Processes that share the copies, which does not change results."""
     time_limit: PositiveInt | None = None
@@ -51,7 +60,7 @@ class HostSettings(EnvSettings):
         from sparring.envs.host.environment import GymnasiumEnvironment
 
         return GymnasiumEnvironment(
-            partial(pkgutil.resolve_name(self.maker), self),
+            partial(_made, pkgutil.resolve_name(self.maker), self),
             self.label,
             self.workers,
             self.time_limit,
@@ -60,6 +69,7 @@ class HostSettings(EnvSettings):
             ],
             action_mask=self.action_mask or "none",
             stacked_frames=bool(self.stacked_frames),
+            grids=self.grids,
             make_vector=self._vector_maker(),
         )
 
@@ -73,11 +83,12 @@ class HostSettings(EnvSettings):
         test_env = held_out.build(Seed(0), testing=True) if held_out else env
         if isinstance(env, GymnasiumEnvironment) and isinstance(test_env, GymnasiumEnvironment):
             ours, theirs = env.interface, test_env.interface
-            if (ours.parts, ours.action_space) != (theirs.parts, theirs.action_space):
+            if ours.layout != theirs.layout:
                 raise InputError(
                     "evaluate.env must leave the shapes of observations, the mask and the action "
                     "space as they are in training."
                 )
+            ours.require_resolved()
             if info:
                 test_env.require_info(info)
         return list(dict.fromkeys(env.caveats + test_env.caveats))

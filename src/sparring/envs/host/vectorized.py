@@ -8,10 +8,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from sparring.envs.base import Observation, Transition, VectorEnv
-from sparring.envs.host import actions, observations
+from sparring.envs.host import observations
 from sparring.envs.host.batches import blaming, checked_start, checked_step, write_row
 from sparring.envs.host.interface import GymnasiumInterface
-from sparring.envs.host.observations import map_parts
+from sparring.envs.host.observations import MisfitError, map_parts, shown
 from sparring.errors import InputError
 
 MakeVector = Callable[[int], gym.vector.VectorEnv]
@@ -48,10 +48,12 @@ class OwnVectorEnv(VectorEnv):
     def step(self, chosen: np.ndarray) -> Transition:
         with blaming(self._label):
             seen, reward, terminated, truncated, info = self._envs.step(
-                actions.decode(self._interface.action_space, chosen)
+                self._interface.from_agent(chosen)
             )
             rows = final = self._rows(seen)
-            terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+            reward = self._column("reward", reward, np.float32)
+            terminated = self._column("terminated", terminated, bool)
+            truncated = self._column("truncated", truncated, bool)
             ended = terminated | truncated
             acts_next = np.ones_like(ended)
             if self._mode == AutoresetMode.NEXT_STEP:
@@ -70,14 +72,22 @@ class OwnVectorEnv(VectorEnv):
             success = np.full(self._count, np.nan, np.float32)
             for name in {"is_success", "success"} & info.keys():
                 np.copyto(success, info[name], "unsafe", info.get(f"_{name}", True))
-        step = Transition(rows, final, np.float32(reward), terminated, truncated, success)
+        step = Transition(rows, final, reward, terminated, truncated, success)
         return checked_step(self._interface, self._label, step, acts_next)
 
     def close(self) -> None:
         self._envs.close()
 
+    def _column(self, name: str, values: Any, dtype: Any) -> np.ndarray:
+        given = np.asarray(values)
+        numbers = given.size == self._count and given.dtype.kind in "biuf"
+        if not numbers or (dtype is bool and (given != given.astype(bool)).any()):
+            expected = "flag" if dtype is bool else "number"
+            raise MisfitError(f"{name} is {shown(values)}, and not one {expected} for each copy")
+        return given.astype(dtype).reshape(self._count)
+
     def _rows(self, seen: Any) -> Observation:
         return map_parts(
-            lambda part: np.array(part.pick(seen), part.dtype).reshape(self._count, *part.shape),
+            lambda part: part.read(seen, (self._count,)).astype(part.dtype),
             self._interface.parts,
         )

@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 
 import gymnasium as gym
@@ -27,7 +28,9 @@ def wrapped(env: gym.Env[Any, Any], wrappers: Wrappers) -> gym.Env[Any, Any]:
                 "gymnasium.wrappers, or your own as module:Name."
             ) from error
         # Gymnasium's wrappers insist on tuples for shapes, and YAML has none.
-        given = {key: tuple(v) if isinstance(v, list) else v for key, v in options.items()}
+        given = {
+            key: tuple(v) if isinstance(v, list) else v for key, v in deepcopy(options).items()
+        }
         try:
             env = wrapper(env, **given)
         except (TypeError, ValueError, AssertionError, gym.error.Error) as error:

@@ -63,10 +63,10 @@ class MetaAgent:
     ) -> jax.Array:
         if name in self._networks:
             return self._apply(name, params, observation, discount)[..., 0]
-        assert isinstance(self._env, DiscountingChain)
-        start = self.policy(params, self._env.first_observation()[None], discount)
+        chain = DiscountingChain()  # The only task for which a recipe may ask for exact values.
+        start = self.policy(params, chain.first_observation()[None], discount)
         own = discount if name == "critic" else self._recipe.meta.outer.discount
-        value = self._env.exact_value(observation, jax.nn.softmax(start.logits[0]), own)
+        value = chain.exact_value(observation, jax.nn.softmax(start.logits[0]), own)
         # It stands in for a trained critic, which a change of discount does not reach at once.
         return stop_gradient(value * self._recipe.rollout.reward_scale)
 

@@ -1,6 +1,7 @@
 """The method `metagradient`."""
 
 from functools import cached_property
+from typing import cast
 
 import jax
 
@@ -64,7 +65,7 @@ class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
     def _compiled_env(self) -> CompiledEnvironment:
         env = self.env
         if not (
-            isinstance(env, CompiledEnvironment)
+            env.compiled
             and isinstance(env.actions, Discrete)
             and isinstance(env.observation, jax.ShapeDtypeStruct)
         ):
@@ -73,4 +74,4 @@ class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
                 "needs an environment written in JAX, with one array as its observation and one "
                 "integer as its action. Use snake, discounting-chain, or the method 'memory'."
             )
-        return env
+        return cast(CompiledEnvironment, env)

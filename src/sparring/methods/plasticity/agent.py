@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from sparring.envs.base import Environment, Observation
-from sparring.envs.cognitive.task import RECALL, STORE, MemoryTask
+from sparring.envs.cognitive.task import RECALL, STORE
 from sparring.learner.state import Tree
 from sparring.learner.transforms import rule_for, transform_state
 from sparring.learner.weights import leaf_name
@@ -25,7 +25,7 @@ class PlasticAgent:
     def __init__(
         self, recipe: PlasticityRecipe, env: Environment, actions: int, dtype: Any
     ) -> None:
-        self._env, self._typed = env, isinstance(env, MemoryTask)
+        self._env, self._typed = env, env.stores_and_recalls
         self._model, self._rules = recipe.model, recipe.train.transforms.state
         self._graph = Graph(recipe.model, actions, dtype)
         self._memories = {

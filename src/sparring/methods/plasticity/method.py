@@ -1,6 +1,7 @@
 """The method `plasticity`."""
 
 from functools import cached_property
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -24,7 +25,7 @@ class Plasticity(OnPolicyMethod[PlasticityRecipe]):
     @cached_property
     def agent(self) -> PlasticAgent:
         env = self.env
-        if not (isinstance(env, CompiledEnvironment) and isinstance(env.actions, Discrete)):
+        if not (env.compiled and isinstance(env.actions, Discrete)):
             raise InputError(
                 f"env.name={self.recipe.env.name} does not suit the method 'plasticity', which "
                 "needs an environment written in JAX, with one integer as its action. Use the "
@@ -36,9 +37,7 @@ class Plasticity(OnPolicyMethod[PlasticityRecipe]):
     @cached_property
     def updates(self) -> PlasticityTrainer:
         """The trainer, which is the same for every generation."""
-        agent = self.agent
-        assert isinstance(self.env, CompiledEnvironment)
-        return PlasticityTrainer(self.recipe, self.env, agent)
+        return PlasticityTrainer(self.recipe, cast(CompiledEnvironment, self.env), self.agent)
 
     def initial_state(self, key: jax.Array) -> State:
         return self.updates.initial_state(key)
