@@ -10,7 +10,8 @@ import pytest
 from pydantic import ValidationError
 
 from sparring.errors import SparringError
-from sparring.recipe.sections.operations import Notify
+from sparring.recipe.sections.operations import Mlflow, Notify
+from sparring.reporting.messages import format_for
 from sparring.reporting.webhook import notify
 
 SECRET = "T000/hunter2"
@@ -123,3 +124,58 @@ def test_a_closed_port(hook):
 def test_bad_settings(fields, message):
     with pytest.raises(ValidationError, match=message):
         Notify(**fields)
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"uri": "databricks"}, "must be a path"),
+        ({"uri": "databricks-uc", "experiment": "/a"}, "Unity Catalog"),
+        ({"uri": "databricks://team", "experiment": "/a", "registered_model": "b"}, "Unity"),
+    ],
+)
+def test_what_databricks_would_not_take_is_refused(fields, message):
+    assert Mlflow(uri="databricks", experiment="/Shared/sparring").uri == "databricks"
+    with pytest.raises(ValidationError, match=message):
+        Mlflow(**fields)
+
+
+@pytest.mark.parametrize(
+    ("url", "form"),
+    [
+        ("https://discord.com/api/webhooks/1/x", "discord"),
+        ("https://canary.discordapp.com/api/webhooks/1/x?thread_id=2", "discord"),
+        ("https://discord.com/api/webhooks/1/x/slack", "json"),
+        ("https://prod-1.westus.logic.azure.com:443/workflows/x", "teams"),
+        ("https://a.b.environment.api.powerplatform.com/powerautomate/x", "teams"),
+        ("https://notdiscord.com/discord.com", "json"),
+    ],
+)
+def test_the_address_chooses_the_format(url, form):
+    assert format_for(url) == form
+
+
+def test_discord_gets_content_that_fits_and_pages_nobody(hook):
+    payload = {"line": "go", "cause": "@everyone [a](b) " + "*" * 3000}
+    notify(Notify(url=hook.url, format="discord"), "failure", payload)
+    [body] = hook.bodies
+    assert body["content"].startswith(r"A run of go did not finish: @everyone \[a\](b) \*\*")
+    assert (len(body["content"]), body["allowed_mentions"]) == (2000, {"parse": []})
+
+
+def test_teams_gets_an_adaptive_card_and_alarms_are_on_by_default(hook):
+    payload = {"line": "go", "alarms": [{"kind": "floor", "text": "3 < 4."}]}
+    notify(Notify(url=hook.url, format="teams"), "alarm", payload)
+    [body] = hook.bodies
+    [card] = body["attachments"]
+    assert (body["type"], body["alarms"]) == ("message", payload["alarms"])
+    assert card["contentType"] == "application/vnd.microsoft.card.adaptive"
+    assert card["content"]["body"][0]["inlines"][0]["text"] == "go has raised an alarm. 3 < 4."
+
+
+@pytest.mark.parametrize("form", ["json", "discord", "teams"])
+def test_no_form_passes_a_secret_on(hook, form, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", secret := "a_b<Zq7Zq7Zq7Zq7")
+    notify(Notify(url=hook.url, format=form), "failure", {"cause": f"401 for {secret}"})
+    assert "401 for $SHOP" in str(hook.bodies)
+    assert "Zq7" not in str(hook.bodies)

@@ -42,7 +42,7 @@ def test_only_one_that_has_beaten_the_present_champion_can_be_approved(tmp_path)
         history.approve(line, 2, "")
     history.approve(line, 1, "")
     assert states(line) == ["approved", "rejected", "passed"]
-    history.rollback(line, "")
+    history.rollback(line, "", 0)
     for generation in (3, None):
         with pytest.raises(InputError, match="wait"):
             history.approve(line, generation, "")

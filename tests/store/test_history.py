@@ -1,6 +1,7 @@
 """promote, rollback, pin and history."""
 
 import json
+import random
 import subprocess
 import sys
 from datetime import UTC, datetime
@@ -10,8 +11,12 @@ import pytest
 from sparring.errors import CorruptError, InputError
 from sparring.loop.run import provenance
 from sparring.store.outcomes import record_failure
+from sparring.store.records.checksummed_json import seal
+from sparring.store.store import manifest_key
 from sparring.store.upkeep import history
+from sparring.store.upkeep.inventory import take_inventory
 from sparring.store.upkeep.prune import prune
+from sparring.store.upkeep.rebuild import rebuild_registry
 from tests.support import sparring, sparring_json
 from tests.support.gcs import one_in_five
 from tests.support.stored_lines import files, grow, plan_next, recipe_of, start
@@ -75,11 +80,79 @@ def test_asking_for_what_is_so_changes_nothing(line):
 def test_rollbacks_walk_back_through_the_succession(line):
     history.promote(line, 2, "")
     before = line.registry().history
-    restored = [history.rollback(line, "")[0] for _ in range(3)]
+    restored = [history.rollback(line, "", to)[0] for to in (None, None, 0)]
     assert [(each.champion, each.head) for each in restored] == [(3, 3), (1, 1), (0, 0)]
     assert line.registry().history[: len(before)] == before
     with pytest.raises(InputError, match="first champion"):
         history.rollback(line, "")
+
+
+def test_only_a_rollback_that_names_it_goes_to_the_untrained_generation(tmp_path):
+    line = grow(start(tmp_path), "-")
+    with pytest.raises(InputError, match="line@0, is untrained"):
+        history.rollback(line, "", head_only=True)
+    before = grow(line, "+").registry()
+    with pytest.raises(InputError, match=r"untrained generation 0.*--to 0"):
+        history.rollback(line, "")
+    assert line.registry() == before
+    assert history.rollback(line, "", 0)[0].champions() == [0]
+
+
+def test_a_fork_or_a_baseline_is_not_untrained(line):
+    fork = grow(start(line.store.uri, "fork", parent=line.id(3, "train")), "+")
+    ruled = grow(start(line.store.uri, "ruled"), "+")
+    first = ruled.manifest(0, "train")
+    baseline = first.model_copy(update={"summary": first.summary | {"baseline": "rules:order"}})
+    ruled.store.objects.put(manifest_key(first.id), seal(baseline))
+    assert [history.rollback(each, "")[0].champion for each in (fork, ruled)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("to", "succession"), [(1, [0, 1]), (2, [0, 1, 2]), (5, [0, 1, 3, 5]), (6, [0, 1, 3, 5, 6])]
+)
+def test_a_rollback_goes_to_any_named_generation(line, to, succession):
+    registry, _ = history.rollback(grow(line, "+--"), "", to)
+    assert (registry.champion, registry.head, registry.champions()) == (to, to, succession)
+    assert history.rollback(line, "", to)[1] is None
+    assert plan_next(line).plan.parent == line.id(to, "train")
+
+
+def test_moving_the_head_leaves_a_pinned_champion_and_those_that_wait(line):
+    history.set_pinned(line, True, "")
+    grow(line, "+-")
+    plan_next(line)
+    options = {"env": {"SPARRING_STORE": line.store.uri}}
+    moved = sparring_json("rollback", "line", "--head-only", **options)
+    assert (moved["champion"], moved["head"], moved["event"]["head"]) == (3, 3, 3)
+    registry = grow(line, "+").registry()  # It finishes the generation that was under way.
+    assert (registry.head, registry.waiting, registry.champions()) == (3, [5], [0, 1, 3])
+    assert history.rollback(line, "", 2, head_only=True)[0].champion == 3
+    plan = plan_next(line).plan
+    assert (plan.parent, plan.champion, plan.replay) == (line.id(2, "train"), 3, [2, 8])
+    with pytest.raises(InputError, match="was pinned"):
+        history.rollback(line, "", 2)
+
+
+def test_promoting_an_older_generation_gives_the_command_that_moves_the_head(line):
+    options = {"env": {"SPARRING_STORE": line.store.uri}}
+    advice = sparring("promote", "line@2", **options).stdout.partition("run: sparring ")[2]
+    moved = sparring_json(*advice.split(), **options)
+    assert (moved["champion"], moved["head"]) == (2, 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rebuilt_registry_agrees_after_any_rollbacks(line, seed, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    rng = random.Random(seed)
+    for _ in range(5):
+        to = rng.randint(0, line.registry().latest)
+        history.rollback(line, "", to, head_only=rng.random() < 0.5)
+        grow(line, rng.choice("+-"))
+    true = line.registry()
+    line.store.objects.delete(line.copy_key)
+    rebuilt = rebuild_registry(line, take_inventory(line).manifests)
+    assert (rebuilt.champion, rebuilt.head) == (true.champion, true.head)
+    assert (rebuilt.champions(), rebuilt.rollbacks()) == (true.champions(), true.rollbacks())
 
 
 def test_after_a_rollback_the_abandoned_generations_leave_ancestry_and_replay(line):
@@ -106,6 +179,10 @@ def test_a_checkpoint_that_cannot_serve_is_refused(line):
     before = line.registry()
     with pytest.raises(InputError, match="line@2 was pruned"):
         history.promote(line, 2, "")
+    with pytest.raises(InputError, match="line@2 was pruned"):
+        history.rollback(line, "", 2, head_only=True)
+    with pytest.raises(InputError, match="no generation 6"):
+        history.rollback(line, "", 6)
     with pytest.raises(InputError, match="not finite"):
         history.promote(line, 5, "")
     with pytest.raises(CorruptError, match="000004/train"):
@@ -125,7 +202,7 @@ def test_eight_processes_promoting_at_once_lose_no_entry(uri, request):
         request.getfixturevalue("gcs").fault = one_in_five(seed=1)
     # Each imports all it needs, then waits for the others, so that the writes do collide.
     code = (
-        "import sys; from sparring.cli import main; from sparring.store import history, store;"
+        "import sys; from sparring.cli import main; from sparring.store import store;"
         "store.Store.open(sys.argv[4]).line_names();"
         "print(flush=True); sys.stdin.read(); main()"
     )
@@ -151,6 +228,7 @@ def test_eight_processes_promoting_at_once_lose_no_entry(uri, request):
 def test_no_command_passes_an_escape_code_on_to_the_terminal(tmp_path):
     line = grow(start(tmp_path), "+")
     history.set_pinned(line, True, "\x1b[2J")
-    record_failure(line, provenance(recipe_of("line"), "run"), "train", "\x1b]0;title\x07")
+    record_failure(line, provenance(recipe_of("line"), "run"), "train", "\x1b]0;x\x07disk full")
     assert r"(\x1b[2J)" in sparring("rollback", "line", "--store", tmp_path, code=2).stderr
-    assert r"\x1b]0;title\x07" in sparring("status", "line", "--store", tmp_path).stdout
+    said = sparring("status", "line", "--store", tmp_path).stdout
+    assert ("disk full" in said, "\x1b" in said) == (True, False)

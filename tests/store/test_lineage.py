@@ -1,10 +1,17 @@
 import shutil
+import subprocess
 import sys
 
+import pytest
+
+from sparring.errors import InputError
+from sparring.store.code import with_stored_code
+from sparring.store.code_diff import diff_code
+from sparring.store.generations import read_rows
 from sparring.store.lineage import trace
 from sparring.store.upkeep import history
 from sparring.store.upkeep.prune import prune
-from tests.support import sparring, sparring_json
+from tests.support import program, sparring, sparring_json
 from tests.support.stored_lines import add_dataset, grow, recipe_of, start
 
 FASTER = "train.learning_rate=0.0123"
@@ -35,7 +42,8 @@ def test_lineage_follows_parents_past_a_rollback_and_across_a_fork(tmp_path, mon
     assert (own["champion"], own["episodes"], own["datasets"]) == (True, 10, [data])
     assert own["verdict"] == {"passed": True, "reason": "the gate said +"}
     assert own["changed"]["train.learning_rate"][1] == 0.0123
-    assert found["recipes"][own["recipe_sha256"]] == recipe_of("fork", FASTER).to_json()
+    recipe, true = found["recipes"][own["recipe_sha256"]], recipe_of("fork", FASTER).to_json()
+    assert (recipe.keys(), recipe["train"]) == (true.keys(), true["train"])
     assert [(step["stage"], step["run_id"]) for step in own["steps"]] == [
         (stage, "run-1") for stage in ("plan", "collect", "collect", "train", "evaluate", "promote")
     ]
@@ -77,3 +85,36 @@ def test_a_line_may_be_longer_than_the_stack_is_deep(tmp_path, monkeypatch):
         sys.setrecursionlimit(limit)
     assert references(found) == [f"line@{number}" for number in range(130, -1, -1)]
     assert trace(line, 130, limit=3).checkpoints == found.checkpoints[:3]
+
+
+def test_private_values_are_not_printed(tmp_path):
+    private = ["notify.url=http://127.0.0.1/hunter2", "mlflow.uri=http://hunter2.example"]
+    line = grow(start(tmp_path), "+", *private)
+    for said in map(str, [trace(line, 1), read_rows(line, line.registry())]):
+        assert ("notify.url" in said, "hunter2" in said) == (True, False)
+
+
+def with_code(line, folder, files):
+    """Adds a generation whose code is these files."""
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    recipe = recipe_of("line").model_copy(update={"code": str(folder)})
+    grow(line, "+", f"code={with_stored_code(recipe, line.store).code}")
+
+
+def test_the_diff_of_two_generations_code_is_a_patch_that_git_applies(tmp_path):
+    line, old, new = start(tmp_path / "store"), tmp_path / "old", tmp_path / "new"
+    same = {"same.py": b"x = 1\n"}
+    with_code(line, old, same | {"a b.py": b"1\n\t2\n3", "gone.py": b"0\n", "t.bin": b"\0a"})
+    texts = same | {"a b.py": b"1\n\ttwo\n3", "sub/new.py": "é\n".encode()}
+    with_code(line, new, texts | {"t.bin": b"\0b"})
+    store = ("--store", line.store.uri)
+    assert "lineage line@2 --diff line@1" in sparring("lineage", "line", *store).stdout
+    patch = sparring("lineage", "line@2", "--diff", 1, *store).stdout
+    assert "t.bin was changed: it is a binary file." in patch
+    subprocess.run([program("git"), "apply"], input=patch, text=True, cwd=old, check=True)
+    assert {str(path.relative_to(old)): path.read_bytes() for path in old.rglob("*.py")} == texts
+    assert diff_code((line, 2), (line, 2)).files == []
+    with pytest.raises(InputError, match="set no `code`"):
+        diff_code((line, 0), (line, 0))

@@ -19,7 +19,6 @@ from sparring.cli.common import (
     emit,
     write_file,
 )
-from sparring.cli.table import Table
 from sparring.errors import InputError, SparringError
 from sparring.reporting.units import harmless
 
@@ -111,11 +110,14 @@ def submit(
     rows = outcome.pop("rows", [])
 
     def show(console: "Console") -> None:
+        from sparring.cli.status import print_condition
+        from sparring.cli.table import print_table
+
         if rows:
-            table = Table(rows)
-            print("\n".join([table.header(), *map(table.line, rows)]))
+            print_table(rows)
         if "champion" in outcome:
             console.print(f"champion: {outcome['line']}@{outcome['champion']}", style="bold")
+            print_condition(console, outcome)
         if "best" in outcome:
             console.print(verdict(outcome["best"]), soft_wrap=True)
         if "report" in outcome:

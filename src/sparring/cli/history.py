@@ -28,15 +28,32 @@ ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Kept in the lin
 
 @commands.command()
 def lineage(
-    reference: ReferenceArgument, store: StoreOption = None, as_json: JsonOption = False
+    reference: ReferenceArgument,
+    diff: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REFERENCE",
+            help="Show instead how your code has changed since this checkpoint. A bare number is "
+            "a generation of the same line.",
+        ),
+    ] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Show where a checkpoint came from."""
-    from sparring.cli.history_text import print_lineage
+    """Show where a checkpoint came from, or how its code differs from another's."""
+    from sparring.cli.history_text import print_code_diff, print_lineage
+    from sparring.store.code_diff import diff_code
     from sparring.store.line import resolve
     from sparring.store.lineage import trace
 
-    found = trace(*resolve(open_store(store), reference))
-    emit(as_json, asdict(found), lambda out: print_lineage(out, found))
+    line, generation = resolve(open_store(store), reference)
+    if diff is None:
+        found = trace(line, generation)
+        emit(as_json, asdict(found), lambda out: print_lineage(out, found))
+        return
+    earlier = resolve(line.store, f"{line.name}@{diff}" if diff.isdecimal() else diff)
+    difference = diff_code(earlier, (line, generation))
+    emit(as_json, asdict(difference), lambda _: print_code_diff(difference))
 
 
 @commands.command()
@@ -62,7 +79,13 @@ def promote(
     from sparring.store.upkeep.history import promote
 
     line, generation = resolve(open_store(store), reference)
-    _move(as_json, line, promote(line, generation, reason))
+    outcome, advice = promote(line, generation, reason), ""
+    if outcome[0].head != generation:
+        advice = (
+            f"\nTo train on from the champion instead, run: sparring rollback {line.name} "
+            f"--head-only --to {generation}"
+        )
+    _move(as_json, line, outcome, advice)
 
 
 @commands.command()
@@ -85,15 +108,27 @@ def approve(
 @commands.command()
 def rollback(
     line: LineArgument,
+    to: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            metavar="N",
+            help="The generation to go to. Default: the champion before or, with --head-only, "
+            "the present one.",
+        ),
+    ] = None,
+    head_only: Annotated[
+        bool, typer.Option("--head-only", help="Move training back, and leave the champion.")
+    ] = False,
     reason: ReasonOption = "",
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Restore the champion before, and train on from it."""
+    """Go back to an earlier generation: make it the champion, and train on from it."""
     from sparring.store.upkeep.history import rollback
 
     opened = _open(store, line)
-    _move(as_json, opened, rollback(opened, reason))
+    _move(as_json, opened, rollback(opened, reason, to, head_only=head_only))
 
 
 @commands.command()
@@ -217,17 +252,17 @@ def _standing(line: str, registry: "Registry") -> dict[str, Any]:
     return {"line": line} | registry.model_dump(include={"champion", "head", "pinned"})
 
 
-def _move(as_json: bool, line: "Line", outcome: "Outcome") -> None:
+def _move(as_json: bool, line: "Line", outcome: "Outcome", advice: str = "") -> None:
     from sparring.loop.delivery import deliver_by_hand
 
-    _tell(as_json, line.name, outcome)
+    _tell(as_json, line.name, outcome, advice)
     deliver_by_hand(line, outcome[1])
 
 
-def _tell(as_json: bool, line: str, outcome: "Outcome") -> None:
+def _tell(as_json: bool, line: str, outcome: "Outcome", advice: str = "") -> None:
     from sparring.cli.history_text import standing
 
     registry, event = outcome
     result = _standing(line, registry) | {"event": event and event.model_dump()}
     text = standing(line, registry) if event else f"Nothing changed. {standing(line, registry)}"
-    emit(as_json, result, lambda out: out.print(text))
+    emit(as_json, result, lambda out: out.print(text + advice, soft_wrap=True))

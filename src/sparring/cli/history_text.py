@@ -3,13 +3,15 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
 from rich.table import Table
 
+from sparring.reporting.units import harmless
+from sparring.store.code_diff import CodeDiff
 from sparring.store.lineage import Lineage
 from sparring.store.records.registry import Registry
 from sparring.store.upkeep.prune import Deletion, Pruning
@@ -29,8 +31,9 @@ def print_history(out: Console, line: str, registry: Registry) -> None:
     for event in registry.history:
         moved = event.previous not in (None, event.champion)
         champion = f"{event.previous} -> {event.champion}" if moved else event.champion
-        rows.append([event.when, event.action, champion, event.who, event.reason])
-    _table(out, ["when", "action", "champion", "who", "why"], rows)
+        head = "" if event.head is None else event.head
+        rows.append([event.when, event.action, champion, head, event.who, event.reason])
+    _table(out, ["when", "action", "champion", "head", "who", "why"], rows)
     out.print(standing(line, registry))
 
 
@@ -98,6 +101,19 @@ def print_lineage(out: Console, lineage: Lineage) -> None:
         _table(out, header, map(_ancestor, ancestors))
     if lineage.missing:
         out.print(f"\nThe trail ends at {lineage.missing}, which is not in this store.")
+    for newer, older in pairwise(lineage.checkpoints):
+        if newer["code"] != older["code"]:
+            command = f"sparring lineage {newer['reference']} --diff {older['reference']}"
+            out.print(f"\nTo see the latest change of your code, run: {command}", soft_wrap=True)
+            break
+
+
+def print_code_diff(difference: CodeDiff) -> None:
+    """Past the console, which would expand tabs, so that the output is a patch."""
+    if not difference.files:
+        print(f"{difference.before} and {difference.after} have the same code.")
+    for file in difference.files:
+        print(harmless(file.diff or f"{file.name} was {file.change}: {file.note}.\n"), end="")
 
 
 def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
@@ -107,7 +123,7 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
     replay = _ranges(own["replay"])
     return [
         ["parameters", own["params_sha256"]],
-        ["parent", own["parent"] or f"none: {'imported' if own['imported'] else 'untrained'}"],
+        ["parent", own["parent"] or f"none: {'imported' if own['imported'] else _verdict(own)}"],
         ["imported", own["imported"] and "from {origin} by {who}".format(**own["imported"])],
         ["your code", own["code"]],
         ["verdict", f"{_verdict(own)}: {own['reason']}"],
@@ -141,6 +157,8 @@ def _ancestor(checkpoint: dict[str, Any]) -> list[object]:
 
 def _verdict(checkpoint: dict[str, Any]) -> str:
     if checkpoint["generation"] == 0:
+        if checkpoint["baseline"]:
+            return f"the baseline {checkpoint['baseline']}"
         return "forked" if checkpoint["parent"] else "untrained"
     return str(checkpoint["state"])
 

@@ -57,6 +57,8 @@ class LiveRun:
                 self._describe_data(event["data"], event["skipped"])
             case "inferred":
                 self._notes.print(inferred_line(event), soft_wrap=True)
+            case "note":
+                self._notes.print(event["message"], soft_wrap=True)
             case "warning":
                 self._notes.print(f"warning: {event['message']}", soft_wrap=True)
             case "row":
@@ -83,7 +85,9 @@ class LiveRun:
         if self._table is None:
             self._table = Table(self._waiting)
             lines.append((self._table.header(), "bold"))
-        lines += [(self._table.line(r), "green" * r["promoted"]) for r in self._waiting]
+        for each in self._waiting:
+            lines += [(line, "bold") for line in self._table.above(each)]
+            lines.append((self._table.line(each), "green" * each["promoted"]))
         self._waiting.clear()
         # On one terminal, rows must go through the console that draws the bars.
         to = self._notes if self._rows_to.is_terminal and self._notes.is_terminal else self._rows_to

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_store
-from sparring.cli.table import Table
 from sparring.errors import InputError, SparringError
-from sparring.reporting.units import duration
+from sparring.reporting.units import duration, number
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -29,7 +28,8 @@ def status(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show a line's generations and its champion."""
+    """Show a line's generations, its champion, and any alarms."""
+    from sparring.cli.table import print_table
     from sparring.store.line import Line
     from sparring.tools.status import line_status
 
@@ -42,8 +42,7 @@ def status(
     result["overdue"] = limit is not None and age > limit
 
     def show(console: "Console") -> None:
-        table = Table(result["generations"])
-        print("\n".join([table.header(), *map(table.line, result["generations"])]))
+        print_table(result["generations"])
         print_standing(console, result)
 
     emit(as_json, result, show)
@@ -58,6 +57,7 @@ def print_standing(console: "Console", result: dict[str, Any]) -> None:
     line, champion = result["line"], result["champion"]
     say = console.print
     say(f"champion: {line}@{champion}{' (pinned)' * result['pinned']}", style="bold")
+    print_condition(console, result)
     if waiting := result["waiting"]:
         unpin = f"sparring unpin {line}, then " * result["pinned"]
         newest = f"{line}@{waiting[-1]}"
@@ -79,6 +79,17 @@ def print_standing(console: "Console", result: dict[str, Any]) -> None:
             f"recipe it began with, unless you give it up: sparring abandon {line}",
             soft_wrap=True,
         )
+
+
+def print_condition(console: "Console", result: dict[str, Any]) -> None:
+    """The champion's latest scores and its alarms. A pod of an earlier release reports neither."""
+    if scores := result.get("champion_scores"):
+        when = f"generation {result['champion_scored_in']}'s evaluation"
+        when += ", before the world changed" * result["champion_scores_outdated"]
+        listed = ", ".join(f"{name} {number(value)}" for name, value in scores.items())
+        console.print(f"the champion's scores in {when}: {listed}", soft_wrap=True)
+    for alarm in result.get("alarms", ()):
+        console.print(f"alarm: {alarm['text']}", style="bold red", soft_wrap=True)
 
 
 def _seconds(age: str) -> float:

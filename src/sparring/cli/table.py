@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sparring.reporting.units import duration, harmless
+from sparring.reporting.worlds import Worlds
 
 Row = dict[str, Any]
 _NARROWEST = 6
@@ -12,6 +13,7 @@ _NARROWEST = 6
 class Table:
     def __init__(self, rows: Sequence[Row]) -> None:
         """Has a column for each count, loss and score that `rows` have."""
+        self._worlds = Worlds()
         self._losses = _names(row["losses"] for row in rows)
         if len(self._losses) > 1 and "loss" in self._losses:
             self._losses.remove("loss")  # It is the sum of the others.
@@ -20,12 +22,22 @@ class Table:
         collected = "games" if "champion" in self._scores else "episodes"
         counts = {"episodes": collected, "replay_size": "replay", "env_steps": "steps"}
         self._counts = {k: title for k, title in counts.items() if any(r.get(k) for r in rows)}
+        judged = (row for row in rows if row.get("score") in row.get("champion_scores", ()))
+        self._champions = list(dict.fromkeys(row["score"] for row in judged))
         self._gains = ["gain"] * any(_gain(row) != "-" for row in rows)
         losses = [name.removesuffix("_loss") + " loss" * (name != "loss") for name in self._losses]
-        self._titles = ["gen", *self._counts.values(), *losses, *self._scores, *self._gains, "time"]
+        scores = [*self._scores, *(f"champion's {name}" for name in self._champions)]
+        self._titles = ["gen", *self._counts.values(), *losses, *scores, *self._gains, "time"]
 
     def header(self) -> str:
         return harmless(self._join(self._titles, "verdict"))
+
+    def above(self, row: Row) -> list[str]:
+        """The lines before each row, asked for in turn. Another world starts a new table."""
+        if not (change := self._worlds.add(row)):
+            return []
+        note = harmless(str(change))
+        return [note] if change.comparable else ["", note, self.header()]
 
     def line(self, row: Row) -> str:
         cells = [
@@ -33,15 +45,24 @@ class Table:
             *(_count(row.get(key, 0)) for key in self._counts),
             *(_number(row["losses"].get(name)) for name in self._losses),
             *(_number(row["scores"].get(name)) for name in self._scores),
+            *(_number(row.get("champion_scores", {}).get(name)) for name in self._champions),
             *(_gain(row) for _ in self._gains),
             duration(sum(row["seconds"].values())),
         ]
         # A pod of an earlier release reports no state.
-        return self._join(cells, row.get("state") or ("rejected", "promoted")[row["promoted"]])
+        state = row.get("state") or ("rejected", "promoted")[row["promoted"]]
+        kinds = ", ".join(dict.fromkeys(alarm["kind"] for alarm in row.get("alarms", ())))
+        return self._join(cells, f"{state} (alarm: {kinds})" if kinds else state)
 
     def _join(self, cells: Sequence[str], last: str) -> str:
         widths = [4, *(max(len(title), _NARROWEST) for title in self._titles[1:])]
         return "  ".join([*(c.rjust(w) for c, w in zip(cells, widths, strict=True)), last])
+
+
+def print_table(rows: Sequence[Row]) -> None:
+    table = Table(rows)
+    lines = (line for row in rows for line in (*table.above(row), table.line(row)))
+    print("\n".join([table.header(), *lines]))
 
 
 def _names(mappings: Iterable[dict[str, float]]) -> list[str]:

@@ -4,13 +4,15 @@ import html
 import re
 from collections.abc import Iterable
 
+from sparring.redaction import redact
+
 # `:` and `@` would start links, emoji and mentions. An `_` inside a word marks nothing.
 _MARKUP = re.compile(r"[\\`*\[\]|#~:@$]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def escape(text: str) -> str:
-    """One line that Markdown and HTML both show as it is."""
-    return html.escape(_MARKUP.sub(r"\\\g<0>", " ".join(text.split())), quote=False)
+    """One line that Markdown and HTML both show as it is, without secrets."""
+    return html.escape(_MARKUP.sub(r"\\\g<0>", " ".join(redact(text).split())), quote=False)
 
 
 def table(header: list[str], rows: Iterable[Iterable[str]]) -> str:

@@ -1,11 +1,9 @@
-"""Tells a webhook about a line's failure, stall or promotion. Its address is kept out of errors."""
+"""Tells a webhook about what has happened to a line. Its address is kept out of errors."""
 
-import html
 import os
 import queue
 import threading
 import time
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -14,18 +12,10 @@ from pydantic_core import to_json
 
 from sparring.errors import SparringError
 from sparring.recipe.sections.operations import Notify, is_web_url
+from sparring.reporting.messages import format_for, message
 from sparring.retry import retrying
 
-_LONGEST_TEXT = 3000
 _LONGEST_PAUSE = 30
-_SENTENCES = {
-    "failure": "A run of {line} did not finish: {cause}",
-    "stall": "{line} has stalled: {rejections_in_a_row} challengers in a row were rejected.",
-    "promotion": "{line} has a new champion: generation {champion}.",
-    "rollback": "{line} was rolled back: generation {champion} is champion again.",
-    "waiting": "{line}@{challenger} has passed the gate. Run: sparring approve {line}@{challenger}",
-    "hang": "A run of {line} succeeded after a retry. {hangs[0]}",
-}
 _SENT_WITH = {"rollback": "promotion", "waiting": "promotion", "hang": "failure"}
 _CAUSES = [
     (requests.Timeout, "no answer in time"),
@@ -43,12 +33,11 @@ class _PostError(Exception):
 
 
 def notify(settings: Notify, event: str, payload: dict[str, Any]) -> None:
-    """Posts `payload` with `event` and a `text` for Slack, if the recipe asks for this event."""
+    """Posts the event in the form that its receiver reads, if the recipe asks for this event."""
     if _SENT_WITH.get(event, event) not in settings.events or (url := _address(settings)) is None:
         return
-    # Slack reads `<...>` as a link or a mention, and an error's text must not page a channel.
-    text = html.escape(_sentence(event, payload)[:_LONGEST_TEXT], quote=False)
-    body = to_json(payload | {"event": event, "text": text}, inf_nan_mode="null")
+    form = format_for(url) if settings.format == "auto" else settings.format
+    body = to_json(message(form, event, payload), inf_nan_mode="null")
     policy = retrying(
         lambda error: isinstance(error, _PostError) and error.transient,
         attempts=settings.retries + 1,
@@ -92,11 +81,6 @@ def _headers(settings: Notify) -> dict[str, str]:
                 "header's value, or on a cluster name its Secret in cluster.secrets."
             )
     return headers
-
-
-def _sentence(event: str, payload: dict[str, Any]) -> str:
-    known = defaultdict(lambda: "?", payload)
-    return str(payload.get("text") or _SENTENCES[event].format_map(known))
 
 
 def _post_in_time(url: str, headers: dict[str, str], body: bytes, seconds: float) -> None:

@@ -4,12 +4,15 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
+from sparring.recipe.private import shareable_changes
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document
 from sparring.store.records.registry import Decision, Registry
 from sparring.store.summaries import by_generation
 
 State = Literal["first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned"]
+EVALUATED = ("scores", "verdict", "score", "champion_scores", "alarms", "world")
+"""What a row repeats of its generation's evaluation."""
 
 
 class Row(Document):
@@ -24,6 +27,14 @@ class Row(Document):
     parent: str | None
     scores: dict[str, float]
     verdict: dict[str, Any]
+    score: str | None = None
+    """The name of the score that the gate compares."""
+    champion_scores: dict[str, float] = {}
+    """What the champion that the verdict names scored in this evaluation."""
+    alarms: list[dict[str, Any]] = []
+    """Those raised against that champion, each with a `kind` and a `text`."""
+    world: str | None = None
+    """Scores compare only where this is equal. The rows of earlier releases have none."""
     losses: dict[str, float]
     episodes: int
     """Games or episodes collected."""
@@ -69,6 +80,7 @@ def build_row(line: Line, decision: Decision) -> Row:
     shards = line.store.manifests(line.store.ids_under(line.id(generation, "collect-")))
     # Generation 0 is champion from the start, and evaluated by the first evaluate step.
     evaluation = line.find(generation, "evaluate")
+    found = evaluation.summary if evaluation else {"scores": {}, "verdict": {}}
     seconds = {"collect": sum(shard.seconds for shard in shards), "train": train.seconds}
     return Row(
         generation=generation,
@@ -77,8 +89,7 @@ def build_row(line: Line, decision: Decision) -> Row:
         reason=decision.reason,
         params_sha256=train.summary["params_sha256"],
         parent=plan.summary["parent"],
-        scores=evaluation.summary["scores"] if evaluation else {},
-        verdict=evaluation.summary["verdict"] if evaluation else {},
+        **{key: found[key] for key in EVALUATED if key in found},
         losses=train.summary["losses"],
         episodes=sum(shard.summary["episodes"] for shard in shards),
         collected_steps=sum(shard.summary["steps"] for shard in shards),
@@ -124,4 +135,5 @@ def read_rows(line: Line, registry: Registry, first: int = 0, *, save: bool = Fa
         return None
 
     rows = by_generation(line, "rows", registry.latest, read, save=save)[first:]
-    return [as_it_stands(Row.model_validate(row), registry) for row in rows if row]
+    shown = (row | {"changed": shareable_changes(row["changed"])} for row in rows if row)
+    return [as_it_stands(Row.model_validate(row), registry) for row in shown]

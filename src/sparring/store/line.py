@@ -49,6 +49,12 @@ class Line:
             return f"{self.name}/{first.run_id}/{first.created}"
         return self.name
 
+    def is_untrained(self, generation: int) -> bool:
+        """Generation 0 is, unless it is a baseline or was forked from another line."""
+        if generation or self.manifest(0, "train").summary.get("baseline"):
+            return False
+        return self.manifest(0, "plan").summary["parent"] is None
+
     def newest_manifest(self, generation: int) -> Manifest:
         """One that has this generation's recipe or, if all those are damaged, an earlier one's."""
         for number in range(generation, -1, -1):

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from sparring.recipe.private import shareable, shareable_changes
+from sparring.redaction import redact_all
 from sparring.store.generations import Row, as_it_stands, build_row
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
@@ -23,7 +25,7 @@ class Lineage:
     """The checkpoint, then its parent, and so on."""
     datasets: dict[str, dict[str, Any]]
     recipes: dict[str, dict[str, Any]]
-    """By hash."""
+    """By hash, with the texts of their private sections hidden."""
     missing: str | None
     """An ancestor whose line is not in this store, where the trail ends early."""
 
@@ -46,7 +48,8 @@ def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
         for manifest in store.manifests(used)
     }
     recipes = {plan.recipe_sha256: plan.recipe for plan in plans}
-    return Lineage(checkpoints, datasets, recipes, missing)
+    recipes = {digest: shareable(recipe) for digest, recipe in recipes.items()}
+    return Lineage(redact_all(checkpoints), redact_all(datasets), redact_all(recipes), missing)
 
 
 def _ancestry(store: Store, plan: Manifest, limit: int | None) -> tuple[list[Manifest], str | None]:
@@ -95,8 +98,14 @@ def _describe(
         "reason": row.reason,
         "verdict": evaluation.summary["verdict"] if evaluation else {},
         "scores": evaluation.summary["scores"] if evaluation else {},
-        "history": [event.model_dump() for event in registry.history if event.champion == number],
+        "world": row.world,
+        "history": [
+            event.model_dump()
+            for event in registry.history
+            if number == (event.champion if event.head is None else event.head)
+        ],
         "parent": plan.parent,
+        "baseline": train.summary.get("baseline"),
         "imported": plan.imported,
         "code": manifest.recipe.get("code"),
         "collector": plan.collector,
@@ -106,6 +115,6 @@ def _describe(
         "inputs": train.inputs,
         "recipe_sha256": manifest.recipe_sha256,
         "seed": manifest.seed,
-        "changed": plan.changed,
+        "changed": shareable_changes(plan.changed),
         "steps": [step.model_dump(include=_STEP) for step in steps],
     }

@@ -1,7 +1,7 @@
 """The end of a run, however it ended: outcome, retention, report page and webhook."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from sparring.arena.stall import rejections_in_a_row
@@ -11,13 +11,16 @@ from sparring.loop.delivery import about_champion
 from sparring.loop.outcome import Testimony, judge
 from sparring.loop.run import RunRecord, provenance
 from sparring.recipe.schema import Recipe
+from sparring.redaction import redact_all
 from sparring.reporting import events
+from sparring.reporting.champion import condition, ended_alarms
 from sparring.reporting.page.line_summary import LineSummary
 from sparring.reporting.page.markdown import summary_markdown
 from sparring.reporting.page.render import render_page
 from sparring.reporting.page.several import render_sweep
 from sparring.reporting.sweeps import sweep_markdown
 from sparring.reporting.webhook import notify
+from sparring.reporting.worlds import latest_world, world_changes
 from sparring.store.generations import Row, read_rows
 from sparring.store.line import Line
 from sparring.store.outcomes import (
@@ -57,7 +60,7 @@ def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = Non
         earlier = None if activity else reported(line).get(run_id)
         if earlier and (outcome := line.store.find_sound(earlier)):
             return _pages(line, recipe, _news(line, outcome))  # This step's retry.
-        news = judge(line, run_id, activity, seen or Testimony())
+        news = redact_all(judge(line, run_id, activity, seen or Testimony()))
         news |= timing.split(line.store, run_id, seen.submitted if seen else None)
         finished = _record(line, recipe, run_id, news)
         succeeded = news["state"] == "succeeded"
@@ -75,6 +78,8 @@ def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = Non
         _tell(recipe, "failure", news)
     if news.get("promoted"):
         _tell(recipe, "promotion", news)
+    if news.get("alarms") and news["generations"]:
+        _tell(recipe, "alarm", news)
     waiting = [number for number in news.get("waiting", ()) if number in news["generations"]]
     if waiting and recipe.promotion.approval == "manual":
         _tell(recipe, "waiting", news | {"challenger": waiting[-1]})
@@ -149,6 +154,9 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
             "rejections_in_a_row": rejections,
             "stalled": rejections >= recipe.evaluate.stall_after,
         }
+        world_since = latest_world(world_changes(row.model_dump() for row in rows))
+        news |= asdict(condition(rows, registry.champion, world_since))
+        news["ended_alarms"] = ended_alarms(own, registry.champion)
         news |= about_champion(line, recipe, registry.champion)
     if hung := hangs(line, run_id):
         news["hangs"] = [str(each) for each in hung]

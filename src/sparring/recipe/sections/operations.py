@@ -15,7 +15,7 @@ from pydantic import (
 
 from sparring.recipe.base import SettingError, Settings
 
-Event = Literal["failure", "stall", "promotion"]
+Event = Literal["failure", "stall", "promotion", "alarm"]
 
 
 class Retention(Settings):
@@ -58,7 +58,10 @@ class Notify(Settings):
     """The environment variable that holds the address."""
     headers_env: dict[str, str] = {}
     """Headers, each with the variable that holds its value: `{Authorization: HOOK_TOKEN}`."""
-    events: list[Event] = ["failure", "stall", "promotion"]
+    events: list[Event] = ["failure", "stall", "promotion", "alarm"]
+    """The events that are sent."""
+    format: Literal["auto", "json", "discord", "teams"] = "auto"
+    """The form of a message. With `auto` the address decides; Slack reads `json`."""
     timeout_seconds: float = Field(10, gt=0, le=300)
     """For each attempt."""
     retries: int = Field(2, ge=0, le=10)
@@ -112,16 +115,21 @@ class Mlflow(Settings):
     uri: str | None = None
     """The tracking server. Credentials come from MLflow's own environment variables."""
     experiment: str = Field("sparring", min_length=1)
+    """On Databricks, a path such as `/Shared/sparring`."""
     registered_model: str | None = Field(None, pattern=r"^\w[\w. -]{0,199}$")
-    """Gets a version for each champion, and the alias `champion`."""
+    """Gets a version for each champion, and the alias `champion`. Not on Databricks."""
     timeout_seconds: float = Field(60, gt=0, le=3600)
 
     @model_validator(mode="after")
     def _has_a_server(self) -> "Mlflow":
         if self.uri is None and self.registered_model:
             raise SettingError("registered_model", "this needs mlflow.uri")
-        if self.uri is not None and not re.match(r"[a-z][a-z0-9+-]*://|databricks$", self.uri):
+        if self.uri is not None and not re.match(
+            r"[a-z][a-z0-9+-]*://|databricks(-uc)?$", self.uri
+        ):
             raise SettingError("uri", "this must be an address, such as http://mlflow:5000")
+        if (self.uri or "").startswith("databricks"):
+            self._require_what_databricks_takes()
         if re.match(r"[^/]+//[^/]*:[^/]*@", self.uri or ""):
             raise SettingError(
                 "uri",
@@ -129,6 +137,22 @@ class Mlflow(Settings):
                 "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
             )
         return self
+
+    def _require_what_databricks_takes(self) -> None:
+        if not re.match(r"databricks($|://)", self.uri or ""):
+            raise SettingError(
+                "uri", "Unity Catalog is not supported. To log metrics, use databricks"
+            )
+        if self.registered_model:
+            raise SettingError(
+                "registered_model",
+                "Databricks registers models in Unity Catalog, which is not supported. Remove this "
+                "key, and take each champion's files from promotion.export",
+            )
+        if not self.experiment.startswith("/"):
+            raise SettingError(
+                "experiment", "on Databricks this must be a path, such as /Shared/sparring"
+            )
 
 
 class TensorBoard(Settings):

@@ -4,9 +4,11 @@ Positions are percentages of the plot, so that a chart fits any width while its 
 """
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +59,8 @@ class Chart:
     levels: dict[str, float] = field(default_factory=dict)
     """Horizontal lines to compare with, by label."""
     rollbacks: Sequence[float] = ()
+    worlds: dict[float, str] = field(default_factory=dict)
+    """Where the world changed, in order, and how. No curve crosses such a place."""
     steps: Sequence[int] = ()
     """The environment steps taken by the end of each generation. If given, they label the axis."""
 
@@ -68,6 +72,19 @@ class Chart:
             return [points[round(index * step)] for index in range(most)] if step > 1 else points
 
         return replace(self, curves=[replace(c, points=spread(c.points)) for c in self.curves])
+
+    def stretches(self, curve: Curve) -> list[Curve]:
+        """A part of the curve for each world."""
+        places = list(self.worlds)
+        parts = groupby(curve.points, key=lambda point: bisect_left(places, point.x))
+        return [replace(curve, points=list(points)) for _, points in parts]
+
+    @cached_property
+    def borders(self) -> dict[float, str]:
+        """Of `worlds`, the last before each point, so that a thinned chart stays small."""
+        xs = sorted({point.x for curve in self.curves for point in curve.points})
+        last = {bisect_right(xs, at): at for at in self.worlds}
+        return {at: self.worlds[at] for index, at in last.items() if 0 < index < len(xs)}
 
     @property
     def crowded(self) -> bool:
@@ -138,7 +155,10 @@ class Chart:
                     text += f" ({self.show(point.low)} to {self.show(point.high)})"
                 heading = [self.heading(point.x)]
                 lines.setdefault(point.x, heading).extend(filter(None, [text, point.note]))
-        return [(self.x(x), "\n".join(lines[x])) for x in sorted(lines)]
+        xs = sorted(lines)
+        for at, change in self.borders.items():
+            lines[xs[bisect_right(xs, at)]].append(change)
+        return [(self.x(x), "\n".join(lines[x])) for x in xs]
 
     def heading(self, x: float) -> str:
         return f"Generation {round(x, 2):g}{self._steps_at(x)}"

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 
 from sparring.arena.ratings import Entrant
@@ -20,7 +20,7 @@ def progress_chart(summary: LineSummary) -> Chart | None:
     """Each generation's rating, or the score that its gate compares."""
     if (newest := _newest(summary)) is None:
         return None
-    levels = {}
+    levels, champions = {}, []
     if newest.matches:
         name, ratings = "Elo", summary.ratings
         numbers = sorted(player for player in ratings if isinstance(player, int))
@@ -31,13 +31,20 @@ def progress_chart(summary: LineSummary) -> Chart | None:
     else:
         title = name = str(newest.score)
         points = _scores(summary, name)
+        champions = [
+            Point(row.generation, row.champion_scores[name])
+            for row in summary.rows
+            if name in row.champion_scores
+        ]
         is_metric = newest.referee == "metric"
         caption = "On held-out data; lower is better" if is_metric else "Mean, with 95% intervals"
     if not points:
         return None
-    curve = Curve(name, _with_reasons(summary, points), promoted=summary.ever_champion)
-    latest = summary.registry.latest
-    return Chart(title, [curve], latest, caption, levels=levels, rollbacks=_rollbacks(summary))
+    curves = [Curve(name, _with_reasons(summary, points), promoted=summary.ever_champion)]
+    curves += [Curve("the champion that it met", champions)] * bool(champions)
+    latest, marks = summary.registry.latest, _rollbacks(summary)
+    worlds = _worlds(summary)
+    return Chart(title, curves, latest, caption, levels=levels, rollbacks=marks, worlds=worlds)
 
 
 def verdict_charts(summary: LineSummary) -> list[Chart]:
@@ -72,11 +79,13 @@ def verdict_charts(summary: LineSummary) -> list[Chart]:
     for number, found in summary.evaluations.items():
         for metric, value in found.metrics.items():
             measured.setdefault(metric, []).append(Point(number, value))
-    return charts + [
+    charts += [
         Chart(metric, [Curve(metric, points)], latest, "From evaluate.metrics")
         for metric, points in measured.items()
         if metric in newest.metrics
     ]
+    worlds = _worlds(summary)
+    return [replace(chart, worlds=worlds) for chart in charts]
 
 
 def training_charts(summary: LineSummary) -> dict[str, list[Chart]]:
@@ -87,13 +96,15 @@ def training_charts(summary: LineSummary) -> dict[str, list[Chart]]:
     latest, taken = summary.registry.latest, {r.generation: r.env_steps for r in summary.rows}
     steps = list(accumulate(taken.get(number, 0) for number in range(latest + 1)))
     steps, axis = (steps, "By environment steps") if steps[-1] else ([], "")
+    worlds = _worlds(summary, before=1)  # A generation's updates lie before its number.
     for name, points in sorted(summary.series().items()):
         if name.startswith("time/") and max(point.y for point in points) < _BRIEFEST_SECONDS:
             continue
         prefix = next((prefix for prefix in _GROUPS if name.startswith(prefix)), "")
         heading = _GROUPS.get(prefix, "Losses" if name.endswith("loss") else "Other series")
         title = name.removeprefix(prefix)
-        groups[heading].append(Chart(title, [Curve(title, points)], latest, axis, steps=steps))
+        curves = [Curve(title, points)]
+        groups[heading].append(Chart(title, curves, latest, axis, worlds=worlds, steps=steps))
     return {heading: charts for heading, charts in groups.items() if charts}
 
 
@@ -124,9 +135,10 @@ class CrossTable:
 
 
 def cross_table(summary: LineSummary) -> CrossTable | None:
-    """The matches of the champion and of the newest generations."""
-    numbers = sorted(summary.matches)[-_CROSS_TABLE_ROWS:]
-    if (champion := summary.registry.champion) in summary.matches and champion not in numbers:
+    """The matches of the champion and of the newest generations, in the present world."""
+    played = sorted(number for number in summary.matches if number >= summary.world_since)
+    numbers = played[-_CROSS_TABLE_ROWS:]
+    if (champion := summary.registry.champion) in played and champion not in numbers:
         numbers[0] = champion
     rows = {n: {tally.opponent: tally for tally in summary.matches[n]} for n in reversed(numbers)}
     met = dict.fromkeys(opponent for row in rows.values() for opponent in row)
@@ -152,6 +164,11 @@ def _scores(summary: LineSummary, name: str) -> list[Point]:
 def _with_reasons(summary: LineSummary, points: list[Point]) -> list[Point]:
     reasons = {row.generation: row.reason for row in summary.rows}
     return [point._replace(note=reasons.get(int(point.x), "")) for point in points]
+
+
+def _worlds(summary: LineSummary, before: float = 0.5) -> dict[float, str]:
+    changes = (change for change in summary.worlds.values() if not change.comparable)
+    return {change.generation - before: str(change) for change in changes}
 
 
 def _rollbacks(summary: LineSummary) -> list[float]:

@@ -9,8 +9,10 @@ from typing import Any
 from sparring.arena.ratings import Entrant, Rating, anchor_of, fit_ratings
 from sparring.arena.results import EXHIBIT_BLOB, Evaluation, Tally
 from sparring.arena.stall import rejections_in_a_row, stalled
+from sparring.reporting.champion import Condition, condition
 from sparring.reporting.page.charts import Point
 from sparring.reporting.page.series import METRICS_BLOB, join_series, read_series
+from sparring.reporting.worlds import WorldChange, latest_world, world_changes
 from sparring.store.generations import read_rows
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
@@ -39,7 +41,21 @@ class LineSummary:
     @property
     def promotion_event(self) -> Event:
         """The event that gave the champion its place."""
-        return next(e for e in reversed(self.registry.history) if e.action not in ("pin", "unpin"))
+        return next(e for e in reversed(self.registry.history) if e.crowns)
+
+    @cached_property
+    def worlds(self) -> dict[int, WorldChange]:
+        """By the first generation that was scored after each change."""
+        changes = world_changes(row.model_dump() for row in self.rows)
+        return {change.generation: change for change in changes}
+
+    @cached_property
+    def world_since(self) -> int:
+        return latest_world(self.worlds.values())
+
+    @cached_property
+    def condition(self) -> Condition:
+        return condition(self.rows, self.registry.champion, self.world_since)
 
     @property
     def stall(self) -> int:
@@ -55,6 +71,12 @@ class LineSummary:
     def score_names(self) -> list[str]:
         """Those of the newest generations first."""
         return list(dict.fromkeys(name for row in reversed(self.rows) for name in row.scores))
+
+    @cached_property
+    def champion_score_names(self) -> list[str]:
+        """The scores that a gate compared, and for which it recorded the champion's value."""
+        judged = (row for row in reversed(self.rows) if row.score in row.champion_scores)
+        return list(dict.fromkeys(str(row.score) for row in judged))
 
     @cached_property
     def evaluations(self) -> dict[int, Evaluation]:

@@ -2,6 +2,7 @@
 
 import textwrap
 
+from sparring.redaction import redact
 from sparring.reporting.markdown import escape, table
 from sparring.reporting.page.line_summary import LineSummary
 from sparring.store.line import Line
@@ -22,19 +23,24 @@ def summary_markdown(line: Line) -> str:
         f"## {_text(line.name)}",
         f"**Champion: generation {registry.champion}{pinned}.** {reason}",
     ]
+    parts += [f"**Alarm:** {escape(alarm['text'])}" for alarm in summary.condition.alarms]
     if summary.stall:
         parts.append(f"**Stalled:** the last {summary.stall} challengers were rejected.")
-    cells = []
+    header, cells = ["Generation", "Verdict", *map(_text, names), "Reason"], []
     for row in rows:
         scores = [f"{row.scores[name]:.4g}" if name in row.scores else "" for name in names]
         verdict = "**promoted**" if row.state == "promoted" else row.state
         cells.append([str(row.generation), verdict, *scores, _text(row.reason)])
-    parts.append(table(["Generation", "Verdict", *map(_text, names), "Reason"], cells))
+        change = summary.worlds.get(row.generation)
+        if change and not change.comparable and row is not rows[-1]:
+            parts += [table(header, cells), escape(str(change))]
+            cells = []
+    parts.append(table(header, cells))
     if earlier := len(summary.rows) - len(rows):
         parts.append(f"The report has the {earlier:,} generations before these.")
     return "\n\n".join(parts) + "\n"
 
 
 def _text(value: str) -> str:
-    lines = textwrap.wrap(" ".join(value.split()), _LONGEST) or [""]
+    lines = textwrap.wrap(" ".join(redact(value).split()), _LONGEST) or [""]
     return escape(lines[0] + ("…" if len(lines) > 1 else ""))

@@ -2,14 +2,19 @@
 
 import base64
 import hashlib
+import json
 import sys
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2.filters import do_truncate
 from markupsafe import Markup
 
 from sparring.recipe.loading.yaml12 import dump_yaml
+from sparring.recipe.schema import PRIVATE
+from sparring.redaction import redact, redact_all
 from sparring.reporting import units
 from sparring.reporting.page import figures
 from sparring.reporting.page.line_summary import LineSummary
@@ -18,7 +23,6 @@ from sparring.store.lineage import trace
 from sparring.store.outcomes import last_outcome
 
 _ANCESTORS = 5
-_HIDDEN = "(hidden)"
 
 
 def render_report(line: Line) -> str:
@@ -33,6 +37,7 @@ def render_page(summary: LineSummary, run: dict[str, Any], most: int = sys.maxsi
     lineage = None
     with line.store.passing_over():
         lineage = trace(line, summary.registry.champion, limit=_ANCESTORS)
+    recipe = {key: value for key, value in summary.recipe.items() if key not in PRIVATE}
     return render(
         "report.html",
         summary=summary,
@@ -46,7 +51,7 @@ def render_page(summary: LineSummary, run: dict[str, Any], most: int = sys.maxsi
         run=run,
         replay=summary.replay(),
         lineage=lineage,
-        recipe=dump_yaml(_shareable(summary.recipe)),
+        recipe=dump_yaml(redact_all(recipe)),
     )
 
 
@@ -61,14 +66,19 @@ def render(template: str, **values: Any) -> str:
 
 
 def _environment() -> Environment:
+    """Every text is redacted on its way into the page, before it is cut or escaped."""
+    clean = cache(redact)
     environment = Environment(
         loader=PackageLoader("sparring.reporting.page"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
+        finalize=lambda value: clean(value) if type(value) is str else value,
     )
+    environment.policies["json.dumps_function"] = lambda value, **_: json.dumps(redact_all(value))
     environment.filters |= {
+        "truncate": lambda text, most: do_truncate(environment, clean(text), most),
         "number": units.number,
         "percent": units.percent,
         "duration": units.duration,
@@ -85,10 +95,3 @@ def _asset(name: str) -> Markup:
 
 def _digest(text: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
-
-
-def _shareable(recipe: dict[str, Any]) -> dict[str, Any]:
-    """Pages are passed around, and a webhook's address is often its password."""
-    if not recipe["notify"].get("url"):
-        return recipe
-    return recipe | {"notify": recipe["notify"] | {"url": _HIDDEN}}

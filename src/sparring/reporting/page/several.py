@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from sparring.arena.intervals import mean_interval
+from sparring.recipe.changes import changed_keys
 from sparring.reporting import sweeps
 from sparring.reporting.page import figures
 from sparring.reporting.page.charts import Chart, Curve, Point
 from sparring.reporting.page.line_summary import LineSummary
 from sparring.reporting.page.render import render
+from sparring.reporting.worlds import in_world
 from sparring.store.generations import Row, read_rows
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -39,24 +41,48 @@ class Scatter(Chart):
 
 def render_lines(lines: Sequence[Line]) -> str:
     summaries = [LineSummary(line) for line in lines]
-    curves: dict[str, list[Curve]] = {}
-    for summary in summaries:
-        if chart := figures.progress_chart(summary):
-            curves.setdefault(chart.title, []).append(
-                Curve(summary.line.name, chart.curves[0].points)
-            )
-    latest = max(summary.registry.latest for summary in summaries)
-    caption = "Each line's own, with 95% intervals. `sparring compare` pairs them."
     rows = [
         [each.line.name, each.recipe["method"], each.registry.champion, each.registry.latest]
         for each in summaries
     ]
-    return _page(
-        ", ".join(line.name for line in lines),
-        [Chart(title, own, latest, caption) for title, own in curves.items()],
-        ["line", "method", "champion", "latest"],
-        rows,
-    )
+    name = ", ".join(line.name for line in lines)
+    return _page(name, _charts_by_world(summaries), ["line", "method", "champion", "latest"], rows)
+
+
+def _charts_by_world(summaries: Sequence[LineSummary]) -> list[Chart]:
+    """Lines share a chart only where they are scored in one world. Each shows its present one."""
+    groups: list[list[tuple[LineSummary, Chart]]] = []
+    for summary in summaries:
+        if not (chart := figures.progress_chart(summary)):
+            continue
+        for group in groups:
+            first, drawn = group[0]
+            # Two projects never have the same code, so that alone does not keep them apart.
+            if drawn.title == chart.title and _differences(first, summary) <= {"code"}:
+                group.append((summary, chart))
+                break
+        else:
+            groups.append([(summary, chart)])
+    latest, charts = max(summary.registry.latest for summary in summaries), []
+    for group in groups:
+        curves = [
+            Curve(summary.line.name, chart.stretches(chart.curves[0])[-1].points)
+            for summary, chart in group
+        ]
+        (first, drawn), leader = group[0], groups[0][0][0]
+        caption = "Each line's own in its present world, with 95% intervals."
+        if keys := sorted(_differences(leader, first) - {"code"}):
+            caption += f" This world differs from {leader.line.name}'s in {', '.join(keys)}."
+        if any(_differences(first, summary) for summary, _ in group):
+            caption += " Their code differs, so their scores may not compare."
+        charts.append(
+            Chart(drawn.title, curves, latest, f"{caption} `sparring compare` pairs them.")
+        )
+    return charts
+
+
+def _differences(one: LineSummary, other: LineSummary) -> set[str]:
+    return set(filter(in_world, changed_keys(one.recipe, other.recipe)))
 
 
 def render_sweep(store: Store, record: Round) -> str:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.errors import SparringError
+from sparring.redaction import redact, redact_all
 from sparring.reporting.trackers.base import Row, TrackedLine, Tracker
 from sparring.store.exports import ONNX_FILE, Export
 
@@ -49,7 +50,7 @@ class Mlflow(Tracker):
             return
         client = self._client
         try:
-            client.create_registered_model(name, description=self.line.description)
+            client.create_registered_model(name, description=redact(self.line.description))
         except self._mlflow.MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise
@@ -76,9 +77,9 @@ class Mlflow(Tracker):
         if found := client.search_runs([experiment.experiment_id], own, max_results=1):
             client.update_run(found[0].info.run_id, status="RUNNING")
             return found[0]
-        tags = {_LINE: self.line.id, "mlflow.note.content": self.line.description}
+        tags = {_LINE: self.line.id, "mlflow.note.content": redact(self.line.description)}
         run = client.create_run(experiment.experiment_id, tags=tags, run_name=self.line.name)
-        params = dict(_flattened(self.line.recipe))
+        params = dict(_flattened(redact_all(self.line.recipe)))
         listed = [self._mlflow.entities.Param(*each) for each in params.items()]
         client.log_batch(run.info.run_id, params=listed)
         return run
@@ -104,7 +105,7 @@ class Mlflow(Tracker):
 
 def _key(name: str) -> str:
     """One name that MLflow refuses would lose a whole batch."""
-    parts = [re.sub(r"^\.+$", "_", part) for part in name.split("/") if part]
+    parts = [re.sub(r"^\.+$", "_", part) for part in redact(name).split("/") if part]
     return re.sub(r"[^\w./ -]|^\.", "_", "/".join(parts))[:250] or "_"
 
 

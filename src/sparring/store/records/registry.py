@@ -17,6 +17,13 @@ class Event(Document):
     who: str
     when: str
     reason: str
+    head: int | None = None
+    """Where a rollback has training go on. One that moves only the head keeps the champion."""
+
+    @property
+    def crowns(self) -> bool:
+        """Whether this entry gave the champion its place."""
+        return self.champion != self.previous
 
 
 class Decision(Document):
@@ -49,8 +56,16 @@ class Registry(Document):
         """The newest generation that has been decided on."""
         return self.decision.generation
 
-    def after(self, action: Change, champion: int, who: str, when: str, reason: str) -> "Registry":
-        """With this champion, and one more entry in the history."""
+    def after(
+        self,
+        action: Change,
+        champion: int,
+        who: str,
+        when: str,
+        reason: str,
+        head: int | None = None,
+    ) -> "Registry":
+        """With this champion, with this head if one is given, and one more entry in the history."""
         event = Event(
             action=action,
             champion=champion,
@@ -58,10 +73,15 @@ class Registry(Document):
             who=who,
             when=when,
             reason=reason,
+            head=head,
         )
-        waiting = self.waiting if champion == self.champion else []
         return self.model_copy(
-            update={"champion": champion, "waiting": waiting, "history": [*self.history, event]}
+            update={
+                "champion": champion,
+                "head": self.head if head is None else head,
+                "waiting": [] if event.crowns else self.waiting,
+                "history": [*self.history, event],
+            }
         )
 
     def deciding(self, decision: Decision, when: str) -> "Registry":
@@ -80,8 +100,11 @@ class Registry(Document):
         """The succession, oldest first, without the reigns that a rollback undid."""
         succession: list[int] = []
         for event in self.history:
-            if event.action == "rollback":
-                succession.pop()
-            elif event.action in ("start", "promote"):
+            if event.action in ("start", "promote"):
                 succession.append(event.champion)
+            elif event.action == "rollback" and event.champion in succession:
+                while succession[-1] != event.champion:
+                    succession.pop()
+            elif event.action == "rollback":  # Its generation takes the place of all later ones.
+                succession = [*(n for n in succession if n < event.champion), event.champion]
         return succession

@@ -1,4 +1,4 @@
-"""Moving and pinning the champion by hand. Each change appends to the registry's history."""
+"""Moving the champion and the head by hand. Each change appends to the registry's history."""
 
 import getpass
 import os
@@ -66,20 +66,53 @@ def _not_waiting(line: Line, registry: Registry, generation: int | None) -> Inpu
     )
 
 
-def rollback(line: Line, reason: str) -> Outcome:
-    """Restores the champion before, and has training go on from it."""
+def rollback(line: Line, reason: str, to: int | None = None, *, head_only: bool = False) -> Outcome:
+    """Has training go on from generation `to`, which also becomes champion unless `head_only`.
+
+    By default that is the champion before or, with `head_only`, the present one.
+    """
 
     def changes(registry: Registry) -> dict[str, Any]:
-        if len(succession := registry.champions()) < 2:
+        head = _unnamed_target(line, registry, head_only) if to is None else to
+        if not 0 <= head <= registry.latest:
             raise InputError(
-                f"{line.name}@{registry.champion} is the line's first champion, so there is none "
-                f"to go back to. To choose another, run: sparring promote {line.name}@NUMBER"
+                f"'{line.name}' has no generation {head}: it has 0 to {registry.latest}."
             )
-        _require_unpinned(line, registry)
-        _require_usable(line, succession[-2], to_train=True)
-        return {"champion": succession[-2], "head": succession[-2]}
+        champion = registry.champion if head_only else head
+        if (champion, head) == (registry.champion, registry.head):
+            return {}
+        if champion != registry.champion:
+            _require_unpinned(line, registry)
+        _require_usable(line, head, to_train=True)
+        return {"champion": champion, "head": head}
 
     return _record(line, "rollback", reason, changes)
+
+
+def _unnamed_target(line: Line, registry: Registry, head_only: bool) -> int:
+    command, champion = f"sparring rollback {line.name}", f"{line.name}@{registry.champion}"
+    if head_only:
+        if registry.head != registry.champion and line.is_untrained(registry.champion):
+            raise InputError(
+                f"The champion, {champion}, is untrained, so training would start again from "
+                f"nothing. Name the generation to go on from: {command} --head-only --to NUMBER"
+            )
+        return registry.champion
+    _require_unpinned(line, registry)
+    others = (
+        f"To choose a generation, run: {command} --to NUMBER. To keep the champion and undo only "
+        f"the training since, run: {command} --head-only"
+    )
+    if len(succession := registry.champions()) < 2:
+        raise InputError(
+            f"{champion} is the line's first champion, so there is none to go back to. {others}"
+        )
+    if line.is_untrained(succession[-2]):
+        raise InputError(
+            f"The champion before {champion} is the untrained generation 0, to which a rollback "
+            f"goes only with --to 0. {others}"
+        )
+    return succession[-2]
 
 
 def set_pinned(line: Line, pinned: bool, reason: str) -> Outcome:
@@ -100,7 +133,8 @@ def _record(
             event = None
             return registry
         champion, who = update.get("champion", registry.champion), _storable(whoami())
-        after = registry.after(action, champion, who, timestamp(), _storable(reason))
+        head = update.get("head")
+        after = registry.after(action, champion, who, timestamp(), _storable(reason), head)
         event = after.history[-1]
         return after.model_copy(update=update)
 

@@ -3,9 +3,8 @@
 from typing import Any, Protocol
 
 from sparring.store.folders import FILES, listing_sha256
-from sparring.store.generations import build_row, first_decision, infer_decision
+from sparring.store.generations import EVALUATED, build_row, first_decision, infer_decision
 from sparring.store.line import Line
-from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Blob, Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Decision, Event, Registry
@@ -62,7 +61,8 @@ def rebuild_manifest(
             fields |= _checkpoint(line, registry, draft, row, weights)
         elif stage == "evaluate":
             verdict = row.get("verdict") or {"passed": False, "reason": "its evaluation was lost"}
-            fields["summary"] = {"scores": row.get("scores", {}), "verdict": verdict}
+            repeated = {key: row[key] for key in EVALUATED if key in row}
+            fields["summary"] = {"scores": {}} | repeated | {"verdict": verdict}
         elif stage == "promote":
             row = row or build_row(line, infer_decision(line, registry, number)).model_dump()
             fields |= {"summary": row, "run_id": row["run_id"]}
@@ -102,11 +102,9 @@ def _checkpoint(
     summary["shapes_sha256"] = next(filter(None, shapes), None)
     attempts: dict[str, dict[str, Blob]] = {}
     for info in store.objects.list(prefix):
-        path, data = info.key.removeprefix(prefix), store.objects.read(info.key)[0]
+        path, (size, digest) = info.key.removeprefix(prefix), store.measure(info.key)
         attempt, _, name = path.partition("/")
-        attempts.setdefault(attempt, {})[name] = Blob(
-            path=path, size=len(data), sha256=sha256(data)
-        )
+        attempts.setdefault(attempt, {})[name] = Blob(path=path, size=size, sha256=digest)
     for blobs in attempts.values():
         files = [(n.removeprefix(FILES), b.sha256) for n, b in blobs.items() if n.startswith(FILES)]
         if files and listing_sha256(files) == row.get("params_sha256"):
@@ -136,7 +134,9 @@ def rebuild_registry(line: Line, manifests: set[str]) -> Registry:
         if plan := store.find_sound(line.id(number, "plan")):
             registry = _as_planned(registry, plan)
         if number <= latest:
-            registry = _as_decided(registry, number, store.find_sound(line.id(number, "promote")))
+            imported = bool(plan and plan.summary.get("imported"))
+            decided = store.find_sound(line.id(number, "promote"))
+            registry = _as_decided(registry, number, decided, imported)
     records = sorted(each for each in manifests if place(each)[1] == "prunes")
     # A record's name begins with the revision at which it was made.
     revision = max(
@@ -148,15 +148,26 @@ def rebuild_registry(line: Line, manifests: set[str]) -> Registry:
 
 def _as_planned(registry: Registry, manifest: Manifest) -> Registry:
     plan, when = Plan.model_validate(manifest.summary), manifest.created
-    while registry.rollbacks() < plan.rollbacks and len(registry.champions()) > 1:
-        registry = registry.after("rollback", registry.champions()[-2], WHO, when, "")
-    if plan.champion is not None and plan.champion != registry.champion:
-        registry = registry.after("promote", plan.champion, WHO, when, "")
-    head = place(plan.parent)[0] if plan.parent else registry.head
+    champion = registry.champion if plan.champion is None else plan.champion
+    head = registry.head
+    if plan.parent and plan.parent.startswith(f"{manifest.line}/") and not plan.imported:
+        head = place(plan.parent)[0] or 0
+    # A plan counts the rollbacks, and shows only where the last of them has left the line.
+    succession = registry.champions()
+    if champion in succession or champion == head:
+        restored = champion
+    else:
+        restored = head if head in succession else registry.champion
+    for _ in range(registry.rollbacks(), plan.rollbacks):
+        registry = registry.after("rollback", restored, WHO, when, "", head)
+    if champion != registry.champion:
+        registry = registry.after("promote", champion, WHO, when, "")
     return registry.model_copy(update={"head": head})
 
 
-def _as_decided(registry: Registry, number: int, decided: Manifest | None) -> Registry:
+def _as_decided(
+    registry: Registry, number: int, decided: Manifest | None, imported: bool
+) -> Registry:
     lost = {"promoted": False, "reason": "its decision was lost", "run_id": "", "finished": ""}
     row: dict[str, Any] = decided.summary if decided else lost
     reason, when, champion = row["reason"], row["finished"], registry.champion
@@ -171,5 +182,7 @@ def _as_decided(registry: Registry, number: int, decided: Manifest | None) -> Re
         waits=row.get("state") == "waiting",
     )
     passed_by = reason.startswith(("abandoned", "the line was rolled back"))
-    head = registry.head if passed_by else number
+    verdict = row.get("verdict", {})
+    unearned = verdict.get("unfit") or (imported and not verdict.get("passed"))
+    head = registry.head if passed_by or unearned else number
     return registry.deciding(decision, when).model_copy(update={"head": head, "pinned": pinned})

@@ -1,0 +1,101 @@
+"""Where along a line the world changed, so that scores before and after are kept apart."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sparring.recipe import schema
+
+_KEYS_SHOWN = 5
+
+Row = Mapping[str, Any]
+"""A generation's row in its JSON form. A pod of an earlier release reports only some fields."""
+
+
+def in_world(key: str) -> bool:
+    under = any(f"{key}.".startswith(f"{each}.") for each in (*schema._WORLD, "env"))
+    return under and key not in schema._HOW_COPIES_RUN
+
+
+@dataclass(frozen=True)
+class WorldChange:
+    generation: int
+    """The first that was scored after the change."""
+    keys: list[str]
+    comparable: bool = False
+    """Only `code` changed, and the champion's scores show that the edit left the world alone."""
+
+    def __str__(self) -> str:
+        if self.comparable:
+            return "The code changed, but the champion scores exactly as it did."
+        if self.keys == ["code"]:
+            return "The code changed, so scores before and after may not compare."
+        more = len(self.keys) - _KEYS_SHOWN
+        keys = ", ".join(self.keys[:_KEYS_SHOWN]) + f" and {more} more" * (more > 0)
+        named = f" ({keys})" if keys else ""
+        return f"The world changed{named}, so scores before and after do not compare."
+
+
+class Worlds:
+    """Follows a line's rows, oldest first.
+
+    A row's `world` says whether the world changed. Its `changed` says how, and decides alone where
+    there is no `world`. Those keys are relative to the parent, which a rollback moves.
+    """
+
+    def __init__(self) -> None:
+        self._first: dict[str, Any] = {}
+        """The values that keys had before any row changed them."""
+        self._edits: dict[str, dict[str, Any]] = {}
+        """By the end of a checkpoint's id: the keys changed since, with their values."""
+        self._latest: dict[str, Any] = {}
+        self._scored: tuple[str | None, dict[str, Any]] | None = None
+        """The `world` and the edits of the last row that had scores."""
+        self._scores: dict[int | None, Mapping[str, float]] = {}
+        """Each generation's latest scores in the present world."""
+
+    def add(self, row: Row) -> WorldChange | None:
+        """The change since the last row that had scores, if this one has any."""
+        edits = self._follow(row)
+        ours, theirs = row["scores"], row.get("champion_scores")
+        if not (ours or theirs):
+            return None
+        change = self._change(row, edits)
+        if change and not change.comparable:
+            self._scores.clear()
+        self._scored = row.get("world"), edits
+        self._scores[row["generation"]] = ours
+        if theirs:
+            self._scores[row.get("verdict", {}).get("champion")] = theirs
+        return change
+
+    def _follow(self, row: Row) -> dict[str, Any]:
+        edits = dict(self._edits.get((row.get("parent") or "").partition("/")[2], self._latest))
+        for key, (before, after) in row.get("changed", {}).items():
+            if in_world(key):
+                self._first.setdefault(key, before)
+                edits[key] = after
+        self._latest = self._edits[f"{row['generation']:06d}/train"] = edits
+        return edits
+
+    def _change(self, row: Row, edits: dict[str, Any]) -> WorldChange | None:
+        if self._scored is None:
+            return None
+        world, earlier = self._scored
+        before, after = self._first | earlier, self._first | edits
+        keys = sorted(key for key in after if before[key] != after[key])
+        if not (world != row["world"] if world and row.get("world") else keys):
+            return None
+        # The champion meets the same seeds every night, except in games, which name no `score`.
+        now, champion = row.get("champion_scores", {}), row.get("verdict", {}).get("champion")
+        unmoved = row.get("score") in now and now == self._scores.get(champion)
+        return WorldChange(row["generation"], keys, keys == ["code"] and unmoved)
+
+
+def world_changes(rows: Iterable[Row]) -> list[WorldChange]:
+    return list(filter(None, map(Worlds().add, rows)))
+
+
+def latest_world(changes: Iterable[WorldChange]) -> int:
+    """The generation from which on all scores compare with the newest."""
+    return max((each.generation for each in changes if not each.comparable), default=0)
