@@ -24,7 +24,7 @@ _LARGEST_FILE = 1 << 14
 
 _CREDENTIAL_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|COOKIE|_PWD"
-    r"|(KEYS?|KEYFILE|TOKEN|PASS|AUTH|AUTHORIZATION|(?<![A-Z])(PAT|DSN|PIN|PW|CREDS))(?![A-Z])",
+    r"|(KEYS?|KEYFILE|TOKEN|PASS|PASSFILE|AUTH|AUTHORIZATION|(?<![A-Z])(PAT|DSN|PIN|PW|CREDS))(?![A-Z])",
     re.IGNORECASE,
 )
 _ORDINARY_NAME = re.compile(
@@ -104,8 +104,13 @@ def is_credential(variable: str) -> bool:
 
 
 def credentials() -> dict[str, str]:
-    """The values that are surely secret and too odd to occur by chance, with their `$NAME`."""
-    return {each.text: each.shown for each in _secrets() if _is_unmistakable(each)}
+    """The values that are surely secret and too odd to be in a file by chance, with `$NAME`."""
+    return {
+        each.text: each.shown
+        for each in _secrets()
+        if _is_unmistakable(each) and len(each.text) >= _SHORTEST_FRAGMENT
+        if each.shown != HIDDEN and (each.shown[1:] in _declared or _is_sure(each))
+    }
 
 
 def redact(text: str) -> str:
@@ -204,6 +209,12 @@ def _is_common(text: str) -> bool:
 
 def _is_unmistakable(secret: _Secret) -> bool:
     return secret.certain and not _is_common(secret.text)
+
+
+def _is_sure(secret: _Secret) -> bool:
+    """`SORT_KEY=episode_return` and `EOS_TOKEN=<|endoftext|>` are settings that programs repeat."""
+    is_setting = re.fullmatch(r"[a-z_./]+\d{0,2}(\.\w+)?|<.*>", secret.text)
+    return not (is_setting and re.search("(KEY|TOKEN)$", secret.shown))
 
 
 def _secrets() -> list[_Secret]:

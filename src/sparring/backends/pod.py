@@ -19,6 +19,7 @@ from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.step import Task
 from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
 from sparring.loop.timing import Clock
+from sparring.redaction import redact
 from sparring.reporting import events
 from sparring.reporting.units import harmless
 from sparring.user_cache import compilation_cache
@@ -34,7 +35,10 @@ _PID_FILE = Path("/tmp/sparring-step.pid")
 """The preStop hook of k8s/ signals this process, and holds the pod until the file is gone."""
 _KILLED = f"{RETRIED}its container was killed."
 """The termination message until there is another, so that the step is retried even then."""
-_TABLE = ("generation", "episodes", "replay_size", "losses", "scores", "seconds", "promoted")
+_TABLE = (
+    *("generation", "episodes", "replay_size", "losses", "scores", "seconds", "promoted"),
+    *("parent", "changed", "world", "score", "champion_scores", "alarms"),
+)
 
 
 @contextmanager
@@ -44,7 +48,7 @@ def _explained(packed: bool = False) -> Iterator[None]:
         yield
     except SparringError as error:
         final = error.final if isinstance(error, StepError) else isinstance(error, InputError)
-        cause = error.cause if isinstance(error, StepError) and not packed else str(error)
+        cause = redact(error.cause if isinstance(error, StepError) and not packed else str(error))
         _tell_kubernetes(_TERMINATION_MESSAGE, (NOT_RETRIED if final else RETRIED) + cause[:999])
         raise
 
@@ -209,6 +213,8 @@ class _Log:
                 if due or event["done"] == event["total"]:
                     self._last = time.monotonic()
                     return events.progress_line(event)
+            case "note":
+                return str(event["message"])
             case "warning":
                 return f"warning: {event['message']}"
             case "inferred":

@@ -17,11 +17,13 @@ from sparring.cli import (
     recipes,
     report,
     running,
+    scrub,
     status,
     sweeps,
 )
 from sparring.errors import SparringError
 from sparring.gc_tuning import collect_less_often
+from sparring.redaction import redact
 from sparring.reporting.units import harmless
 
 app = typer.Typer(
@@ -40,6 +42,7 @@ for module in (
     playing,
     evidence,
     history,
+    scrub,
     report,
     export,
     cluster,
@@ -72,7 +75,7 @@ def main() -> None:
     try:
         app(prog_name="sparring")
     except SparringError as error:
-        print(f"error: {harmless(str(error))}", file=sys.stderr)
+        print(f"error: {redact(harmless(str(error)))}", file=sys.stderr)
         sys.exit(error.exit_code)
     except BrokenPipeError:
         # The reader, such as `head`, has had enough; flushing at exit must not complain again.

@@ -68,7 +68,9 @@ def check(
     recipe: RecipeArgument,
     overrides: OverridesArgument = None,
     smoke: Annotated[bool, typer.Option("--smoke", help="Show what `run --smoke` runs.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help="Print the defaults too.")] = False,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Print the defaults too, and name every file of code.")
+    ] = False,
     profile: ProfileOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -78,11 +80,22 @@ def check(
     from sparring.recipe.loading.yaml12 import dump_yaml
 
     resolved = load_recipe(recipe, overrides or (), smoke=smoke, profile=profile)
+    for note in _stored(resolved, store, everything):  # First, since it may explain a failure.
+        console(stderr=True).print(note, soft_wrap=True)
     for note in [*_tried(resolved), *_layout(resolved, store)]:
         console(stderr=True).print(note, soft_wrap=True)
     text = dump_yaml(resolved.model_dump(mode="json", exclude_unset=not everything))
     # Past the console, which would wrap long lines and so change their meaning.
     emit(as_json, resolved.to_json(), lambda _: typer.echo(text.encode(), nl=False))
+
+
+def _stored(recipe: "Recipe", store: str | None, everything: bool) -> list[str]:
+    from sparring.store.code import select_code
+    from sparring.store.store import choose_store
+
+    if not (selection := select_code(recipe, choose_store(store, recipe.store))):
+        return []
+    return selection.told(sys.maxsize) if everything else selection.told()
 
 
 def _tried(recipe: "Recipe") -> list[str]:

@@ -17,6 +17,7 @@ from sparring.errors import InputError, SparringError, TerminatedError
 from sparring.hosts import protocol
 from sparring.hosts.heartbeat import BEATS_PER_GRACE, Listener
 from sparring.recipe.schema import Recipe
+from sparring.redaction import redact
 from sparring.store.line import Line
 
 _START_SECONDS = 1800  # From a peer's getting a node to its joining: images are large.
@@ -54,7 +55,7 @@ def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[],
     except KeyboardInterrupt:
         _leave(128 + signal.SIGINT, "interrupted.")
     except Exception as error:  # noqa: BLE001 - printed, and passed on to the launcher
-        traceback.print_exc()
+        print(redact(traceback.format_exc()), end="", file=sys.stderr)
         _leave(protocol.CRASHED, f"{type(error).__name__}: {error}")
     finally:
         watch.done.set()
@@ -144,6 +145,7 @@ def _wait_for_peers(seconds: float) -> None:
 
 def _leave(code: int, cause: str) -> NoReturn:
     try:
+        cause = redact(cause)
         if path := os.environ.get(protocol.TERMINATION_MESSAGE):
             Path(path).write_bytes(cause.encode(errors="replace")[:_MESSAGE_BYTES])
         print(f"worker {os.environ.get(protocol.INDEX, '?')}: {cause}", file=sys.stderr, flush=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparring.loop.run import RunRecord
+from sparring.redaction import redact
 from sparring.store.line import Line
 from sparring.store.outcomes import (
     Activity,
@@ -63,7 +64,7 @@ def judge(line: Line, run_id: str, activity: Activity | None, seen: Testimony) -
     failed = list(seen.failures) or _stored_failures(line, run_id, activity)
     return news | {
         "state": "cancelled" if seen.cancelled else "failed",
-        "cause": "; ".join(map(str, failed[:_CAUSES_SHOWN])),
+        "cause": redact("; ".join(map(str, failed[:_CAUSES_SHOWN]))),
         "failed_steps": [failure.step for failure in failed],
     }
 

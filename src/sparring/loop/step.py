@@ -26,7 +26,9 @@ from sparring.loop.watchdog import STACK_SIGNAL
 from sparring.recipe.batch_checks import require_batch_fits_cluster
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
+from sparring.redaction import protect, redact
 from sparring.reporting import events
+from sparring.store.code import select_code
 from sparring.store.generations import Row
 from sparring.store.store import LINES, DamagedError, Store
 
@@ -46,6 +48,9 @@ class Task:
     shard: int | None = None
     offered: str | None = None
     """For the ingest of `sparring import`: the path of the checkpoint."""
+
+    def __post_init__(self) -> None:
+        protect(self.recipe.to_json())  # Every process that may speak of a step has its task.
 
     @property
     def title(self) -> str:
@@ -71,8 +76,8 @@ class Task:
 
     @classmethod
     def loads(cls, text: str) -> "Task":
-        task = cls(**json.loads(text))
-        return replace(task, recipe=recipe_from_json(task.recipe))  # type: ignore[arg-type]
+        fields = json.loads(text)
+        return cls(**fields | {"recipe": recipe_from_json(fields["recipe"])})
 
 
 def perform(task: Task) -> None:
@@ -143,11 +148,12 @@ def failure_fields(error: BaseException) -> dict[str, Any]:
     if isinstance(error, SparringError):
         final = isinstance(error, InputError | ConflictError | AbandonedError)
         outside = isinstance(error, StoreError | ConflictError | TerminatedError)
-        return {"cause": str(error), "code": error.exit_code, "final": final, "outside": outside}
+        cause = redact(str(error))
+        return {"cause": cause, "code": error.exit_code, "final": final, "outside": outside}
     cause = f"{type(error).__name__}: {error}"
     if isinstance(error, SystemExit):
         cause = f"its code called sys.exit({error.code!r})."
-    return {"cause": cause, "code": 1, "final": False}
+    return {"cause": redact(cause), "code": 1, "final": False}
 
 
 def _ingest(task: Task) -> None:
@@ -158,6 +164,10 @@ def _ingest(task: Task) -> None:
 
     if on_cluster():  # A cloned run's overrides have not been through the compiler.
         require_batch_fits_cluster(task.recipe)
+    if selection := select_code(task.recipe, task.store):
+        events.emit("note", message=selection.summary())
+        for warning in selection.warnings():
+            events.warn(warning)
     run = begin(task.recipe, task.store, task.run_id)
     if task.offered:
         from sparring.loop.stages.offer import offer
@@ -209,7 +219,7 @@ def main() -> int:
             perform(Task.loads(text))
         except BaseException as error:  # noqa: BLE001 (it is passed on, as an event)
             if not (isinstance(error, SparringError) and on_cluster()):
-                traceback.print_exc()
+                print(redact(traceback.format_exc()), end="", file=sys.stderr)
             events.emit("answer", pid=os.getpid(), failure=failure_fields(error))
             return 1
         events.emit("answer", pid=os.getpid())

@@ -24,6 +24,7 @@ from sparring.loop.step import GRACE_SECONDS, Task, failure_fields
 from sparring.loop.watchdog import Watchdog, hang_cause, killing_descendants
 from sparring.recipe.batch_checks import core_count, cpu_device_count
 from sparring.recipe.loading import recipe_from_json
+from sparring.redaction import redact
 from sparring.reporting import events
 from sparring.signals import handling_stop_signals
 from sparring.store.line import Line
@@ -228,7 +229,7 @@ class Supervisor:
                 with killing_descendants(child.process.pid):
                     child.process.kill()
             elif limit and child.watchdog.silence() > limit and not self.stopping:
-                stack = child.watchdog.stack()
+                stack = redact(child.watchdog.stack())
                 with killing_descendants(child.process.pid):
                     child.process.terminate()
                     self._dismiss(child, min(limit, _HUNG_GRACE_SECONDS))
@@ -277,7 +278,8 @@ class Supervisor:
         return {"cause": cause, "code": 1, "final": False}
 
     def _fail(self, task: Task, generation: int | None, failure: dict[str, Any]) -> StepError:
-        failure |= {"step": task.label, "generation": generation}
+        # Again, since the step's code may have removed a variable from its own process.
+        failure |= {"step": task.label, "generation": generation, "cause": redact(failure["cause"])}
         events.emit("failure", **failure)
         try:
             origin = provenance(task.recipe, task.run_id)

@@ -9,12 +9,14 @@ from sparring.learner import devices
 from sparring.loop.generation import Generation
 from sparring.loop.run import on_cluster
 from sparring.loop.stages.train import train_here
+from sparring.redaction import protect
 from sparring.store.line import Line
 from sparring.store.store import Store
 
 
 def main(store: str, line: str, generation: str, run_id: str) -> None:
     work = Generation(Line(Store.open(store), line), int(generation), run_id)
+    protect(work.recipe.to_json())
     devices.configure(work.recipe, 1 if on_cluster() else work.recipe.train.hosts)
     with joined(work.recipe, work.line, work.number) as abandoned:
         devices.require_promised("train")

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from sparring import pulse
+from sparring.redaction import redact, redact_all
 
 VARIABLE = "SPARRING_EVENTS"
 LOG_EVERY_SECONDS = 30
@@ -47,17 +48,17 @@ class Tail:
 
 
 def emit(event: str, **fields: Any) -> bool:
-    """Returns whether anybody listens."""
+    """Passes an event on, without secrets. Returns whether anybody listens."""
     if path := _file.get() or os.environ.get(VARIABLE):
         # One short append is one write, so steps that run side by side do not mix their lines.
         with Path(path).open("ab", buffering=0) as file:
-            file.write(json.dumps({"event": event, **fields}).encode() + b"\n")
+            file.write(json.dumps({"event": event, **redact_all(fields)}).encode() + b"\n")
     return bool(path)
 
 
 def warn(message: str) -> None:
     if not emit("warning", message=message):
-        print(f"warning: {message}", file=sys.stderr, flush=True)
+        print(f"warning: {redact(message)}", file=sys.stderr, flush=True)
 
 
 def progress(step: str, generation: int | None = None) -> Callable[..., None]:

@@ -1,65 +1,90 @@
 """The user's own code: a folder that is stored once, by its hash."""
 
 import io
-import os
+import json
 import zipfile
 import zlib
-from functools import cache
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
-from sparring.errors import CorruptError, InputError
+from sparring.errors import CorruptError
 from sparring.recipe.code import STORED, is_stored
 from sparring.recipe.schema import Recipe
-from sparring.store.folders import listing_sha256, walk
+from sparring.redaction import protect
+from sparring.store.code_folder import Files, Selection, select
+from sparring.store.folders import listing_sha256
 from sparring.store.objects import MissingError
 from sparring.store.records.checksummed_json import sha256
-from sparring.store.store import LINES, Store
+from sparring.store.store import Store
 
 R = TypeVar("R", bound=Recipe)
-Files = dict[str, tuple[bytes, bool]]
-"""By relative name: the content, and whether it is executable."""
+Holder = Literal["run", "compile", "submit", "schedule"]
+Digests = dict[str, str]
+"""The hash of each file, by its entry in the listing that names a copy."""
 
-MOST_BYTES = 50_000_000
-MOST_FILES = 10_000
+ARCHIVES = "code/"
+HOLDS = "holds/"
+"""`holds/LINE/HOLDER/HASH` says that a copy is wanted, though no generation may name it yet."""
+
+_REMOVED = ".removed.json"
+"""The digests of the files that were taken out of an archive. No stored file's name is hidden."""
 
 
 def code_key(code: str) -> str:
-    return f"code/{code.removeprefix(STORED)}.zip"
+    return f"{ARCHIVES}{code.removeprefix(STORED)}.zip"
 
 
-def with_stored_code(recipe: R, store: Store) -> R:
-    """Stores the folder as it is now. The recipe that is returned names that copy."""
+def stored_codes(store: Store) -> list[str]:
+    """Every copy in the store, by the name that recipes give it."""
+    keys = (info.key for info in store.objects.list(ARCHIVES))
+    names = (STORED + key.removeprefix(ARCHIVES).removesuffix(".zip") for key in keys)
+    return [name for name in names if is_stored(name)]
+
+
+def select_code(recipe: Recipe, store_uri: str) -> Selection | None:
+    """What would be stored of the recipe's folder now, if its `code` is a folder."""
+    if recipe.code is None or is_stored(recipe.code):
+        return None
+    protect(recipe.to_json())
+    return select(Path(recipe.code), [store_uri, *recipe.data.sources], recipe.cluster.env)
+
+
+def with_stored_code(
+    recipe: R, store: Store, holder: Holder = "run", tell: Callable[[str], None] | None = None
+) -> R:
+    """Stores the folder as it is now. The recipe that is returned names that copy.
+
+    `tell` hears what is stored and what is left out.
+    """
     if recipe.code is None:
         return recipe
-    if is_stored(recipe.code):
-        read_code(store, recipe.code)
-        return recipe
-    files = _gather(Path(recipe.code), [store.uri, *recipe.data.sources])
-    code = _name(files)
+    selection = select_code(recipe, store.uri)
+    code = _name(_digests(selection.files)) if selection else recipe.code
+    if selection and tell:
+        for text in selection.told():
+            tell(text)
+    if selection or holder != "run":  # First, so that no prune deletes the copy that is found here.
+        store.objects.put(f"{HOLDS}{recipe.name}/{holder}/{code.removeprefix(STORED)}", b"")
     try:
         read_code(store, code)
     except CorruptError:  # It is new, or damaged, and then this mends it.
-        store.objects.put(code_key(code), _zipped(files))
+        if not selection:
+            raise
+        store.objects.put(code_key(code), _zipped(selection.files))
     return recipe.model_copy(update={"code": code})
 
 
 def read_code(store: Store, code: str) -> Files:
-    location = store.objects.location(code_key(code))
-    fix = "Restore it, run or submit the same code again, or give it up with `sparring repair`."
-    try:
-        with zipfile.ZipFile(io.BytesIO(store.objects.read(code_key(code))[0])) as archive:
-            files = {
-                entry.filename: (archive.read(entry), bool(entry.external_attr >> 16 & 0o100))
-                for entry in archive.infolist()
-            }
-    except MissingError as error:
-        raise CorruptError(f"{location}, the recipe's code, is missing. {fix}") from error
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
-        raise CorruptError(f"{location} is damaged: {error}. {fix}") from error
-    if _name(files) != code or any({"", ".."} & set(name.split("/")) for name in files):
-        raise CorruptError(f"{location} does not match its checksum. {fix}")
-    return files
+    return _read(store, code)[0]
+
+
+def remove_files(store: Store, code: str, names: Collection[str]) -> None:
+    """Takes files out of a copy. Their digests stay, so it keeps its name and its checksum."""
+    files, removed = _read(store, code)
+    removed |= _digests({name: files.pop(name) for name in names if name in files})
+    files[_REMOVED] = (json.dumps(removed).encode(), False)
+    store.objects.put(code_key(code), _zipped(files))
 
 
 def unpack_code(store: Store, code: str, folder: Path) -> None:
@@ -70,11 +95,37 @@ def unpack_code(store: Store, code: str, folder: Path) -> None:
         (folder / name).chmod(0o755 if executable else 0o644)
 
 
-def _name(files: Files) -> str:
-    return STORED + listing_sha256(
-        (name + " (executable)" * executable, sha256(data))
+def _read(store: Store, code: str) -> tuple[Files, Digests]:
+    location = store.objects.location(code_key(code))
+    fix = "Restore it, run or submit the same code again, or give it up with `sparring repair`."
+    try:
+        with zipfile.ZipFile(io.BytesIO(store.objects.read(code_key(code))[0])) as archive:
+            files = {
+                entry.filename: (archive.read(entry), bool(entry.external_attr >> 16 & 0o100))
+                for entry in archive.infolist()
+            }
+        removed: Digests = json.loads(files.pop(_REMOVED, (b"{}",))[0])
+    except MissingError as error:
+        raise CorruptError(
+            f"{location}, the recipe's code, is missing, or was pruned. {fix}"
+        ) from error
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError) as error:
+        raise CorruptError(f"{location} is damaged: {error}. {fix}") from error
+    leads_out = any({"", ".."} & set(name.split("/")) for name in files)
+    if leads_out or _name(removed | _digests(files)) != code:
+        raise CorruptError(f"{location} does not match its checksum. {fix}")
+    return files, removed
+
+
+def _digests(files: Files) -> Digests:
+    return {
+        name + " (executable)" * executable: sha256(data)
         for name, (data, executable) in files.items()
-    )
+    }
+
+
+def _name(digests: Digests) -> str:
+    return STORED + listing_sha256(digests.items())
 
 
 def _zipped(files: Files) -> bytes:
@@ -84,72 +135,3 @@ def _zipped(files: Files) -> bytes:
             entry.external_attr = (0o100755 if executable else 0o100644) << 16
             archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()
-
-
-def _gather(root: Path, elsewhere: list[str]) -> Files:
-    from pathspec import GitIgnoreSpec
-
-    apart = {os.path.realpath(path) for path in elsewhere}
-    if os.path.realpath(root) in apart:
-        raise InputError(f"code: {root} is the store or a data source too. Give each its folder.")
-
-    @cache
-    def ignores(folder: Path) -> GitIgnoreSpec:
-        file = folder / ".gitignore"
-        text = file.read_text("utf-8-sig", "surrogateescape") if file.is_file() else ""
-        try:
-            return GitIgnoreSpec.from_lines(text.splitlines())
-        except ValueError as error:
-            raise InputError(f"code: {file} cannot be read: {error}.") from error
-
-    def skips(path: Path) -> bool:
-        if path.name.startswith(".") or path.name == "__pycache__":
-            return True
-        relative, is_folder = path.relative_to(root), path.is_dir()
-        for above in relative.parents:  # The nearest .gitignore that has a say decides.
-            name = f"{relative.relative_to(above)}{'/' * is_folder}"
-            if (ignored := ignores(root / above).check_file(name).include) is not None:
-                if ignored:
-                    return True
-                break
-        return os.path.realpath(path) in apart or (is_folder and _is_generated(path))
-
-    try:
-        sizes: dict[Path, int] = {}
-        total = 0
-        for path in walk(root, skips):
-            sizes[path] = path.stat().st_size
-            total += sizes[path]
-            if total > MOST_BYTES or len(sizes) > MOST_FILES:
-                raise _too_large(root, sizes)
-        return {
-            path.relative_to(root).as_posix(): (path.read_bytes(), _is_executable(path))
-            for path in sizes
-        }
-    except OSError as error:
-        raise InputError(
-            f"code: {error.filename} cannot be read: {error.strerror}. Mend that, or list it in "
-            f"{root / '.gitignore'}."
-        ) from error
-
-
-def _is_executable(path: Path) -> bool:
-    return bool(path.stat().st_mode & 0o100)
-
-
-def _is_generated(folder: Path) -> bool:
-    """A virtual environment, or any store."""
-    marks = ("pyvenv.cfg", "conda-meta", f"{LINES}*/000000/plan.json", f"{LINES}*/outcomes")
-    return any(any(folder.glob(mark)) for mark in marks)
-
-
-def _too_large(root: Path, sizes: dict[Path, int]) -> InputError:
-    shares: dict[str, float] = {}
-    for path, size in sizes.items():
-        top = path.relative_to(root).parts[0]
-        shares[top] = shares.get(top, 0) + size / MOST_BYTES + 1 / MOST_FILES
-    return InputError(
-        f"code: {root} has more than {MOST_BYTES // 10**6} MB or {MOST_FILES:,} files, most of it "
-        f"in {max(shares, key=shares.__getitem__)}. List what is not code in its .gitignore, or "
-        "set `code` to a smaller folder, or to null if the code is installed."
-    )

@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from sparring.redaction import redact
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document, seal
 from sparring.store.records.manifests import Manifest, Provenance, timestamp
@@ -124,10 +125,10 @@ def record_failure(
     """
     prefix = _failures(line, provenance.run_id)
     name = f"n{len(line.store.ids_under(prefix)):04d}-{uuid.uuid4().hex[:8]}"
-    summary = {"step": step, "cause": cause[:_LONGEST_CAUSE]}
+    summary = {"step": step, "cause": redact(cause)[:_LONGEST_CAUSE]}
     out = line.store.attempt(prefix + name)
     if stack is not None:
-        out.write(STACK_BLOB, stack.encode())
+        out.write(STACK_BLOB, redact(stack).encode())
     out.commit(provenance, "failure", None, [], summary)
     write_activity(line, Activity.now(provenance.run_id, step, failed=True))
 

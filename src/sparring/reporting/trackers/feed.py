@@ -7,9 +7,7 @@ can reach training. Whatever goes wrong is a warning.
 import hashlib
 import importlib.util
 import json
-import os
 import queue
-import re
 import subprocess
 import sys
 import tempfile
@@ -22,12 +20,12 @@ from typing import IO, Any, NamedTuple
 from sparring.errors import SparringError, missing_extra
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import PRIVATE, Recipe
+from sparring.redaction import redact, redact_all
 from sparring.reporting.events import warn
 from sparring.reporting.trackers.base import Row, TrackedLine
 from sparring.store.exports import Export
 
 _PLUG_IN_SECONDS = 60
-_SECRET_NAME = re.compile("KEY|TOKEN|PASSWORD|SECRET")
 
 
 class _Chosen(NamedTuple):
@@ -46,7 +44,7 @@ class Feed:
         self.workers: list[_Worker] = []
 
     def __call__(self, row: Row) -> None:
-        self.send({"row": dict(row)})
+        self.send({"row": redact_all(dict(row))})
 
     def set_champion(self, export: Export) -> None:
         self.send({"champion": export.manifest.id})
@@ -62,8 +60,8 @@ def tracking(recipe: Recipe, line_identity: str, store: str = "") -> Iterator[Fe
     feed, succeeded = Feed(), False
     for chosen in _chosen(recipe):
         digest = hashlib.sha256(line_identity.encode()).hexdigest()[:16]
-        shown = recipe.model_dump(mode="json", exclude=set(PRIVATE))
-        line = TrackedLine(recipe.name, digest, recipe.description, shown, store)
+        shown = redact_all(recipe.model_dump(mode="json", exclude=set(PRIVATE)))
+        line = TrackedLine(recipe.name, digest, shown["description"], shown, store)
         try:
             feed.workers.append(_Worker(chosen, line))
         except (SparringError, OSError) as error:
@@ -142,9 +140,5 @@ class _Worker:
             if status == 0:
                 return None
             output.seek(0)
-            lines = output.read().decode(errors="replace").strip().splitlines()
-        cause = lines[-1] if lines else f"its process ended with status {status}."
-        for name, value in os.environ.items():
-            if _SECRET_NAME.search(name) and len(value.strip()) >= 8:
-                cause = cause.replace(value.strip(), f"${name}")
-        return cause[:500]
+            lines = redact(output.read().decode(errors="replace")).strip().splitlines()
+        return lines[-1][:500] if lines else f"its process ended with status {status}."

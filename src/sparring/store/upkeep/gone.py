@@ -6,6 +6,7 @@ import os
 import uuid
 
 from sparring.errors import InputError
+from sparring.store.folders import LAYOUT
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.records.registry import Registry
@@ -60,7 +61,7 @@ def pruned_ids(line: Line) -> set[str]:
 
 def is_bulk(name: str) -> bool:
     """All but the metrics and lists of files that lie beside the bulk, as JSON."""
-    return "/" in name or not name.endswith((".json", ".jsonl"))
+    return "/" in name or name == LAYOUT or not name.endswith((".json", ".jsonl"))
 
 
 def bulk(manifest: Manifest) -> list[str]:

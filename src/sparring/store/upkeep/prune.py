@@ -13,12 +13,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sparring.errors import ConflictError, StoreError
+from sparring.store.code import ARCHIVES, HOLDS, code_key
 from sparring.store.line import Line
 from sparring.store.objects import ObjectInfo
 from sparring.store.records.checksummed_json import Document
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.records.registry import Registry
 from sparring.store.store import LINES, RUNS, blob_key, manifest_key
+from sparring.store.upkeep.code_needs import RETRIED_WITHIN_SECONDS, held_code, holds, unneeded
 from sparring.store.upkeep.gone import (
     RECORD_BLOB,
     Record,
@@ -35,18 +37,17 @@ from sparring.store.upkeep.retention import Needs, find_needs
 DEFAULT_KEEP = 10
 
 _ABANDONED_SECONDS = 7 * 24 * 3600
-_RETRIED_WITHIN_SECONDS = 30 * 24 * 3600
 _FIRST_ROOM_BYTES = 1 << 20
 _TRIES = 5
 _PARALLEL = 16
-_SAFEST_FIRST = ("leftover", "report", "episodes", "dataset", "checkpoint")
+_SAFEST_FIRST = ("leftover", "report", "episodes", "dataset", "checkpoint", "code")
 
 
 @dataclass(frozen=True)
 class Deletion:
     id: str
     kind: str
-    """`checkpoint`, `episodes`, `dataset`, `report` or `leftover`."""
+    """`checkpoint`, `episodes`, `dataset`, `code`, `report` or `leftover`."""
     keys: list[str]
     size: int
 
@@ -70,7 +71,8 @@ def default_keep(line: Line) -> int:
 def prune(line: Line, keep: int, provenance: Provenance | None = None, *, apply: bool) -> Pruning:
     """Finds what the line can do without, beyond its `keep` newest generations, and may delete it.
 
-    Without a `provenance`, the record is that of a person's command.
+    Without a `provenance`, the record is that of a person's command, which also looks at the code
+    of generations that were pruned before.
     """
     early: list[Deletion] = []
     """What was deleted ahead of the record, to make room for it."""
@@ -81,7 +83,7 @@ def prune(line: Line, keep: int, provenance: Provenance | None = None, *, apply:
         with line.store.passing_over():
             published = read_record(line, registry)
         before = infer_record(line) if published is None else published
-        pruning, record = _plan(line, registry, before | unrecorded, keep)
+        pruning, record = _plan(line, registry, before | unrecorded, keep, provenance is None)
         if not apply:
             return pruning
         whole = Pruning(pruning.kept, early + pruning.deletions)
@@ -95,11 +97,25 @@ def prune(line: Line, keep: int, provenance: Provenance | None = None, *, apply:
             unrecorded = {each.id: record[each.id] for each in early if each.id in record}
             continue
         if done:
-            with ThreadPoolExecutor(_PARALLEL) as pool:
-                list(pool.map(lambda deletion: _delete(line, deletion), pruning.deletions))
-            return whole
+            return Pruning(pruning.kept, early + _delete_all(line, pruning.deletions))
         conflicts += 1
     raise ConflictError(f"'{line.name}' keeps changing, so it was not pruned. Try again later.")
+
+
+def _delete_all(line: Line, deletions: list[Deletion]) -> list[Deletion]:
+    """Code goes last, unless a run or a pipeline has asked for it meanwhile."""
+    done = [each for each in deletions if not each.id.startswith((ARCHIVES, HOLDS))]
+    with ThreadPoolExecutor(_PARALLEL) as pool:
+        list(pool.map(lambda deletion: _delete(line, deletion), done))
+    for each in deletions:
+        if each.id.startswith((ARCHIVES, HOLDS)) and each.keys[0] not in _held_keys(line):
+            _delete(line, each)
+            done.append(each)
+    return done
+
+
+def _held_keys(line: Line) -> set[str]:
+    return {key for hold in holds(line.store)[0] for key in (hold.key, code_key(held_code(hold)))}
 
 
 def _is_full(error: StoreError) -> bool:
@@ -116,7 +132,9 @@ def _make_room(line: Line, deletions: list[Deletion], freed: int) -> Iterator[De
             return
 
 
-def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pruning, Record]:
+def _plan(
+    line: Line, registry: Registry, before: Record, keep: int, thorough: bool
+) -> tuple[Pruning, Record]:
     inventory = take_inventory(line)
     needs = find_needs(line, registry, inventory, keep)
     kept = {each: why for each, why in needs.checkpoints.items() if each in inventory.manifests}
@@ -129,7 +147,7 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
             record[manifest.id] = sorted({*record.get(manifest.id, ()), *names})
             pruning.deletions.append(_deletion(manifest.id, kind, found))
 
-    reports, records = [], []
+    reports, records, freed = [], [], []
     for manifest in _candidates(line, inventory, needs, before):
         if lost := list(inventory.unclaimed(manifest)):
             pruning.deletions.append(_deletion(manifest.id, "leftover", lost))
@@ -139,6 +157,7 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
             records.append(manifest)
         elif (kind := _kind(manifest)) and not needs.include(manifest):
             delete(manifest, kind, bulk(manifest))
+            freed += [manifest] * (kind == "checkpoint")
         elif kind == "dataset" and _is_whole(manifest, inventory):
             # A prune was interrupted before it reached this dataset, and a run took it up again.
             record.pop(manifest.id, None)
@@ -150,7 +169,26 @@ def _plan(line: Line, registry: Registry, before: Record, keep: int) -> tuple[Pr
             delete(manifest, "leftover", [RECORD_BLOB])
     pruning.deletions.extend(_scratch(inventory, registry, needs))
     pruning.deletions.extend(_old_runs(line, inventory))
+    if thorough and any(line.store.objects.list(ARCHIVES)):
+        freed += line.store.sound([each for each in before if each.endswith("/train")])
+    pruning.deletions.extend(_old_code(line, needs, record, freed))
     return pruning, record
+
+
+def _old_code(
+    line: Line, needs: Needs, record: Record, freed: list[Manifest]
+) -> Iterator[Deletion]:
+    """The copies that this line has let go of, if nothing else in the store needs them."""
+    lapsed = holds(line.store, f"{HOLDS}{line.name}/")[1]
+    codes = {each.recipe.get("code") for each in freed} | set(map(held_code, lapsed))
+    stored = {
+        code: found
+        for code in codes - needs.codes
+        if code and (found := list(line.store.objects.list(code_key(code))))
+    }
+    for code in sorted(unneeded(line, record, stored)):
+        yield _deletion(code_key(code).removesuffix(".zip"), "code", stored[code])
+    yield from (_deletion(hold.key, "leftover", [hold]) for hold in lapsed)
 
 
 def _candidates(
@@ -235,7 +273,7 @@ def _old_runs(line: Line, inventory: Inventory) -> Iterator[Deletion]:
     stored = list(line.store.objects.list(RUNS))
     for info in stored:
         name = info.key.removesuffix(".json")
-        old = info.modified < time.time() - _RETRIED_WITHIN_SECONDS
+        old = info.modified < time.time() - RETRIED_WITHIN_SECONDS
         if old and name.count("/") == 1 and name.removeprefix(RUNS) not in unreported:
             with suppress(StoreError):  # It is nobody's that can be told, and stays.
                 recipe = line.store.load(info.key, Document)[0].model_dump()["recipe"]

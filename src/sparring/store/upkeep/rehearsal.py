@@ -1,9 +1,10 @@
 """A view of a store whose writes stay in memory, so that a dry run is the real procedure."""
 
 from collections.abc import Iterator
-from pathlib import Path
+from typing import IO
 
 from sparring.store.objects import MissingError, ObjectInfo, Objects, PreconditionError
+from sparring.store.store import DAMAGED
 
 
 class Rehearsal(Objects):
@@ -18,8 +19,15 @@ class Rehearsal(Objects):
             raise MissingError(f"{self.location(key)} does not exist.")
         return data, ""
 
-    def download(self, key: str, path: Path) -> None:
-        path.write_bytes(self.read(key)[0])
+    def read_into(self, key: str, file: IO[bytes]) -> None:
+        if key in self._written:
+            super().read_into(key, file)
+        else:
+            self._real.read_into(key, file)
+
+    def upload(self, key: str, file: IO[bytes], size: int) -> None:
+        # Nothing reads what is set aside, and it may be of any size.
+        self.put(key, b"" if key.startswith(DAMAGED) else file.read())
 
     def create(self, key: str, data: bytes) -> None:
         if any(info.key == key for info in self.list(key)):

@@ -22,6 +22,8 @@ class Needs:
     datasets: set[str]
     planned: str
     """When the newest plan was made. A later dataset may be waiting for the next one."""
+    codes: set[str]
+    """The stored code of the newest generations and of the last champions. Others may need more."""
     unknown: frozenset[str]
     """The stages whose bulk a damaged or missing plan may have named."""
 
@@ -73,11 +75,17 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
         "needed by the unfinished generation": [*checkpoints(unfinished), *read],
         "recent": checkpoints(recent),
     }
+    kept = {each: why for why, ids in reversed(reasons.items()) for each in ids}
     return Needs(
-        checkpoints={each: why for why, ids in reversed(reasons.items()) for each in ids},
+        checkpoints=kept,
         episodes={*recent, *unfinished}.union(*(plan.replay for plan in plans_of(resumable))),
         datasets={each for plan in plans_of([*recent, *unfinished]) for each in plan.datasets},
         planned=manifests[-1].created if manifests else "",
+        codes={
+            each.recipe.get("code", "")
+            for each in manifests
+            if line.id(each.generation or 0, "train") in kept
+        },
         unknown=frozenset(unknown),
     )
 

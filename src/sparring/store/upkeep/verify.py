@@ -13,10 +13,9 @@ from sparring.store.records.checksummed_json import Document
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key, manifest_key
-from sparring.store.upkeep.gone import CODE, Record, read_record
+from sparring.store.upkeep.gone import CODE, Record, has_checkpoint, read_record
 from sparring.store.upkeep.inventory import Inventory, take_inventory
 
-# Each reader holds one blob in memory.
 _PARALLEL_READS = 8
 
 
@@ -89,7 +88,7 @@ class _Checker:
         self._record_id = registry.pruned if registry else None
         self._line, self._store, self._inventory = line, line.store, inventory
         self._is_stored = cache(line.store.has)
-        self._code_problems = cache(self._check_code)
+        self._code_error = cache(self._read_code)
         self._record: Record = {}
         self._lines = set(line.store.line_names())
 
@@ -109,7 +108,7 @@ class _Checker:
             if needed.partition("/")[0] in self._lines:
                 self.require(needed, manifest_id, findings)
         if manifest.stage == "plan" and (code := manifest.recipe.get("code")):
-            findings.problems |= self._code_problems(code)
+            findings.problems |= self._check_code(code, manifest.generation or 0)
         for name in manifest.blobs:
             self._check_blob(manifest, name, findings)
         return findings
@@ -129,14 +128,23 @@ class _Checker:
             return Findings(problems={key: str(error)})
         return Findings(objects=1)
 
-    def _check_code(self, code: str) -> dict[str, str]:
+    def _read_code(self, code: str) -> CorruptError | None:
         try:
             read_code(self._store, code)
         except CorruptError as error:
-            missing = isinstance(error.__cause__, MissingError)
-            if not (missing and self._was_pruned(code_key(code), CODE)):
-                return {code_key(code): str(error)}
-        return {}
+            return error
+        return None
+
+    def _check_code(self, code: str, generation: int) -> dict[str, str]:
+        """A generation without a checkpoint needs no code, so a prune may have taken it."""
+        if (error := self._code_error(code)) is None:
+            return {}
+        if isinstance(error.__cause__, MissingError) and (
+            self._was_pruned(code_key(code), CODE)  # This reads the record anew.
+            or not has_checkpoint(self._record, self._line.id(generation, "train"), to_train=False)
+        ):
+            return {}
+        return {code_key(code): str(error)}
 
     def _check_blob(self, manifest: Manifest, name: str, findings: Findings) -> None:
         key = blob_key(manifest.id, manifest.blobs[name])
@@ -145,7 +153,8 @@ class _Checker:
             findings.pruned += 1
             return
         try:
-            findings.size += len(self._store.read(manifest, name))
+            self._store.read_into(manifest.id, manifest.blobs[name], None)
+            findings.size += manifest.blobs[name].size
             findings.objects += 1
         except CorruptError as error:
             if not isinstance(error.__cause__, MissingError):
