@@ -89,6 +89,8 @@ class Interface(ABC):
     """How an environment's own observations and actions differ from those of its networks."""
 
     description: str
+    mask_is_added = False
+    """Whether the mask is no part of the environment's own observation."""
 
     @property
     @abstractmethod
@@ -114,6 +116,10 @@ class Interface(ABC):
     @abstractmethod
     def served_action(self, action: Any) -> Any:
         """One action as a row of `decode`'s. Raises `ValueError` if it is not in the space."""
+
+    def without_mask(self, observation: Observation) -> Observation:
+        """An encoded observation as it would be had no mask been added."""
+        return observation
 
     @property
     def bounds(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:

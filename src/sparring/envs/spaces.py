@@ -80,8 +80,9 @@ def limits(actions: ActionSpace) -> np.ndarray | None:
     """The lowest and highest values [2, N] of a vector of floats; None if actions are integers."""
     if isinstance(actions, Discrete | MultiDiscrete):
         return None
-    counts, amounts = choices(actions), actions.amounts if isinstance(actions, Mixed) else actions
-    return np.array([(0,) * len(counts) + tuple(amounts.low), (*counts, *amounts.high)], float)
+    amounts = actions.amounts if isinstance(actions, Mixed) else actions
+    chosen = [(0, count - 1) for count in choices(actions)]
+    return np.array([*chosen, *zip(amounts.low, amounts.high, strict=True)], float).T
 
 
 def actions_to_json(actions: ActionSpace) -> dict[str, Any]:

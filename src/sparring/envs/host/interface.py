@@ -30,7 +30,7 @@ class GymnasiumInterface(Interface):
             action_space,
             parts,
         )
-        self._own_space = own_space
+        self._own_space, self.mask_is_added = own_space, own_space is not None
         self.actions, self._decoder = (
             actions.policy_space(action_space),
             actions.Decoder(action_space),
@@ -125,9 +125,12 @@ class GymnasiumInterface(Interface):
     def own_observation(self, rows: Observation, row: int) -> tuple[Any, np.ndarray | None]:
         mask = np.array(rows[MASK][row]) if self.masked else None
         space = self.observation_space if self._own_space is None else self._own_space
-        if self._own_space is not None and not isinstance(space, spaces.Dict):
-            rows = rows["observation"]
-        return observations.as_declared(space, rows, row), mask
+        return observations.as_declared(space, self.without_mask(rows), row), mask
+
+    def without_mask(self, observation: Observation) -> Observation:
+        if isinstance(self._own_space, spaces.Dict):
+            return {name: part for name, part in observation.items() if name != MASK}
+        return observation["observation"] if self.mask_is_added else observation
 
     def served_action(self, action: Any) -> Any:
         return actions.as_served(self.action_space, action)
