@@ -118,3 +118,12 @@ def test_the_diff_of_two_generations_code_is_a_patch_that_git_applies(tmp_path):
     assert diff_code((line, 2), (line, 2)).files == []
     with pytest.raises(InputError, match="set no `code`"):
         diff_code((line, 0), (line, 0))
+
+
+def test_the_diff_shows_no_credential_that_is_already_stored(tmp_path, monkeypatch):
+    line = start(tmp_path / "store")
+    with_code(line, tmp_path / "code", {"a.py": b"key = 'Zq7Zq7Zq7Zq7'\n", "b.py": b""})
+    monkeypatch.setenv("SHOP_TOKEN", "Zq7Zq7Zq7Zq7")
+    found = diff_code((line, 0), (line, 1))
+    assert [file.name for file in found.files] == ["a.py", "b.py"]
+    assert "Zq7" not in str(found)

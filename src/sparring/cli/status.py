@@ -81,6 +81,12 @@ def print_standing(console: "Console", result: dict[str, Any]) -> None:
         )
 
 
+def print_end_of_run(console: "Console", result: dict[str, Any]) -> None:
+    """A run also tells of the alarms against a champion that it has replaced."""
+    ended = (result["last_run"] or {}).get("ended_alarms", [])
+    print_standing(console, result | {"ended_alarms": ended})
+
+
 def print_condition(console: "Console", result: dict[str, Any]) -> None:
     """The champion's latest scores and its alarms. A pod of an earlier release reports neither."""
     if scores := result.get("champion_scores"):
@@ -88,6 +94,8 @@ def print_condition(console: "Console", result: dict[str, Any]) -> None:
         when += ", before the world changed" * result["champion_scores_outdated"]
         listed = ", ".join(f"{name} {number(value)}" for name, value in scores.items())
         console.print(f"the champion's scores in {when}: {listed}", soft_wrap=True)
+    for alarm in result.get("ended_alarms", ()):
+        console.print(f"before this champion: {alarm['text']}", soft_wrap=True)
     for alarm in result.get("alarms", ()):
         console.print(f"alarm: {alarm['text']}", style="bold red", soft_wrap=True)
 

@@ -3,13 +3,15 @@
 import difflib
 import io
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
-from sparring.errors import InputError
+from sparring.errors import CorruptError, InputError
 from sparring.redaction import redact
-from sparring.store.code import Files, code_key, read_code
+from sparring.store.code import Files, read_code
+from sparring.store.credential_files import CredentialFiles
 from sparring.store.line import Line
-from sparring.store.upkeep.gone import gone
+from sparring.store.upkeep.gone import gone, has_checkpoint
 
 _LARGEST_TEXT = 1_000_000
 """In bytes. The time that a comparison takes grows with the square of a file's length."""
@@ -43,18 +45,25 @@ def diff_code(before: tuple[Line, int], after: tuple[Line, int]) -> CodeDiff:
         )
     if codes[0] == codes[1]:
         return CodeDiff(names[0], names[1], [])
-    old, new = map(_files, (before[0], after[0]), codes, names)
+    old, new = _files(*before, codes[0]), _files(*after, codes[1])
     changed = [name for name in sorted(old | new) if old.get(name) != new.get(name)]
-    return CodeDiff(names[0], names[1], [_compare(name, old, new) for name in changed])
+    credentials = CredentialFiles(Path())
+    return CodeDiff(names[0], names[1], [_compare(name, old, new, credentials) for name in changed])
 
 
-def _files(line: Line, code: str | None, reference: str) -> Files:
-    if code and code_key(code) in gone(line):
-        raise InputError(f"The code of {reference} was pruned or lost. Choose another generation.")
-    return read_code(line.store, code) if code else {}
+def _files(line: Line, number: int, code: str | None) -> Files:
+    try:
+        return read_code(line.store, code) if code else {}
+    except CorruptError as error:
+        if has_checkpoint(gone(line), line.id(number, "train"), to_train=False):
+            raise
+        raise InputError(
+            f"The code of {line.name}@{number} was pruned with its checkpoint. `sparring prune "
+            f"{line.name}` lists those that are kept, and deletes nothing."
+        ) from error
 
 
-def _compare(name: str, old: Files, new: Files) -> FileDiff:
+def _compare(name: str, old: Files, new: Files, credentials: CredentialFiles) -> FileDiff:
     change: Literal["added", "removed", "changed"]
     change = "added" if name not in old else "removed" if name not in new else "changed"
     contents = [files.get(name, (b"", False))[0] for files in (old, new)]
@@ -65,6 +74,9 @@ def _compare(name: str, old: Files, new: Files) -> FileDiff:
         return FileDiff(name, change, note="it is a binary file")
     if any(len(data) > _LARGEST_TEXT for data in contents):
         return FileDiff(name, change, note="it is too large to compare")
+    # Earlier releases stored files of credentials.
+    if reason := next(filter(None, (credentials.stored_reason(name, d) for d in contents)), None):
+        return FileDiff(name, change, note=f"it is not shown, since {reason}")
     before, after = (_lines(data) for data in contents)
     paths = (
         f"a/{name}" if name in old else "/dev/null",

@@ -11,7 +11,7 @@ from sparring.store.records.registry import Decision, Registry
 from sparring.store.summaries import by_generation
 
 State = Literal["first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned"]
-EVALUATED = ("scores", "verdict", "score", "champion_scores", "alarms", "world")
+EVALUATED = ("scores", "verdict", "referee", "score", "champion_scores", "alarms", "world")
 """What a row repeats of its generation's evaluation."""
 
 
@@ -27,6 +27,7 @@ class Row(Document):
     parent: str | None
     scores: dict[str, float]
     verdict: dict[str, Any]
+    referee: str | None = None
     score: str | None = None
     """The name of the score that the gate compares."""
     champion_scores: dict[str, float] = {}

@@ -13,6 +13,7 @@ from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
 from sparring.store.store import Store
+from sparring.store.sweeps import whole_run_id
 from sparring.store.upkeep.gone import pruned_ids
 
 _PARALLEL_READS = 16
@@ -43,8 +44,8 @@ def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
         checkpoints = list(pool.map(lambda plan: _describe(store, plan, *state(plan.line)), plans))
     used = sorted({each for plan in plans for each in plan.summary["datasets"]})
     datasets = {
-        manifest.id: manifest.model_dump(include=_STEP | {"summary"})
-        | {"pruned": manifest.id in state(manifest.line)[1]}
+        manifest.id: _step(manifest)
+        | {"summary": manifest.summary, "pruned": manifest.id in state(manifest.line)[1]}
         for manifest in store.manifests(used)
     }
     recipes = {plan.recipe_sha256: plan.recipe for plan in plans}
@@ -116,5 +117,9 @@ def _describe(
         "recipe_sha256": manifest.recipe_sha256,
         "seed": manifest.seed,
         "changed": shareable_changes(plan.changed),
-        "steps": [step.model_dump(include=_STEP) for step in steps],
+        "steps": [_step(step) for step in steps],
     }
+
+
+def _step(manifest: Manifest) -> dict[str, Any]:
+    return manifest.model_dump(include=_STEP) | {"run_id": whole_run_id(manifest.run_id)}

@@ -100,6 +100,9 @@ def _checkpoint(
     others = (store.find_sound(line.id(n, "train")) for n in range(registry.latest, -1, -1))
     shapes = (other.summary.get("shapes_sha256") for other in others if other)
     summary["shapes_sha256"] = next(filter(None, shapes), None)
+    rule = draft.recipe.get("baseline")
+    if draft.generation == 0 and isinstance(rule, str) and ":" in rule:
+        summary["baseline"] = rule
     attempts: dict[str, dict[str, Blob]] = {}
     for info in store.objects.list(prefix):
         path, (size, digest) = info.key.removeprefix(prefix), store.measure(info.key)
@@ -115,7 +118,7 @@ def _checkpoint(
         described = weights.describe(params)
         agree = weights.from_state(store, draft.model_copy(update={"blobs": blobs})) == params
         if described.get("params_sha256") == row["params_sha256"] if row else agree:
-            kept = blobs if agree else {PARAMS_BLOB: blobs[PARAMS_BLOB]}
+            kept = {n: blob for n, blob in blobs.items() if agree or not n.startswith("state/")}
             return {"summary": summary | described, "blobs": kept}
     return {"summary": summary}
 
