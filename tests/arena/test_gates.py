@@ -60,7 +60,8 @@ def test_a_challenger_100_elo_stronger_is_promoted_at_least_95_percent_of_the_ti
 
 @pytest.mark.parametrize(("noise", "level"), [("normal", 0), ("heavy-tailed", 0), ("success", 0.5)])
 def test_equal_agents_are_promoted_at_most_5_percent_of_the_time(noise, level):
-    assert 0.01 < promotion_rate(NoisyReferee(noise), level, level, 1000)[0] <= 0.05
+    rate, _ = promotion_rate(NoisyReferee(noise), level, level, 1000, gate={"batch": 100})
+    assert 0.005 < rate <= 0.05
 
 
 def test_pairing_by_seed_finds_a_gain_that_the_luck_of_the_start_would_hide():
@@ -208,7 +209,7 @@ def test_what_a_method_did_not_declare_is_refused_when_it_shows(referee, setting
 @pytest.mark.parametrize(
     ("noise", "ours", "theirs", "gate", "low", "high"),
     [
-        ("normal", 0.3, 0, {"margin": 0.3}, 0.005, 0.05),
+        ("normal", 0.3, 0, {"margin": 0.3}, 0.003, 0.05),
         ("normal", 1, 0, {"margin": 0.3}, 0.99, 1),
         ("normal", -0.5, 0, {"kind": "no-worse", "margin": 0.5}, 0, 0.05),
         ("normal", 0, 0, {"kind": "no-worse", "margin": 0.5}, 0.95, 1),
@@ -220,7 +221,7 @@ def test_what_a_method_did_not_declare_is_refused_when_it_shows(referee, setting
     ],
 )
 def test_margins_keep_the_error_rate_at_their_edge(noise, ours, theirs, gate, low, high):
-    referee = NoisyReferee(noise)
+    referee, gate = NoisyReferee(noise), gate | {"batch": 100}
     passed = [verdict(referee, ours, theirs, seed=seed, gate=gate).passed for seed in range(300)]
     assert low <= np.mean(passed) <= high
 

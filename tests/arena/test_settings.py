@@ -43,6 +43,9 @@ def floor(score, **bounds):
         (Games, floor("champion", under=1, at_most=0.1), "floors.0.under"),
         (Episodes, floor("return", under=0, at_most=5), "floors.0.at_most"),
         (Episodes, floor("return"), "score"),
+        (Episodes, floor("return", under=0, at_most=0.01, episodes=298), "floors.0.episodes"),
+        (Episodes, {"gate": {"bounds": [1, 0]}}, "bounds"),
+        (Games, {"gate": {"bounds": [0, 1]}}, "gate.bounds"),
         (Episodes, floor("return", at_least=2, at_most=1), "at_least"),
     ],
 )
@@ -66,3 +69,10 @@ def test_what_cannot_apply_is_refused_by_key(section, settings, key):
 )
 def test_auto_picks_the_gate_by_referee(section, settings, kind):
     assert section.model_validate(settings).gate_kind(section.referee) == kind
+
+
+def test_games_and_episodes_have_default_lengths_of_their_own():
+    assert (Games().gate.pairs, Episodes().gate.pairs) == (200, 300)
+    assert Episodes.model_validate({"gate": {"pairs": 40}}).gate.pairs == 40
+    strict = Episodes.model_validate({"gate": {"alpha": 0.01}}).gate.pairs
+    assert 0.99**strict <= 0.01 < 0.99 ** (strict - 20)

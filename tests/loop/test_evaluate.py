@@ -106,3 +106,64 @@ def test_a_stall_counts_failures_and_not_challengers_that_a_pin_held_back(tmp_pa
     assert (stalled(rows(line), 3), stalled(rows(line), 4)) == (True, False)
     history.set_pinned(line, True, "")
     assert rejections_in_a_row(rows(dial.grow(-2, 0))) == 1
+
+
+def kinds(line, number):
+    return [alarm["kind"] for alarm in line.manifest(number, "evaluate").summary["alarms"]]
+
+
+@pytest.mark.parametrize(
+    ("judge", "first", "strengths", "head"),
+    [
+        ("episode", 0, [10, 20, 1], 2),
+        ("episode", 0, [10, 20, 12], 3),
+        ("episode", 0, [-10, -20, -30], 3),
+        ("episode", 100, [100, 100, -900], 2),
+        ("metric", 10, [5, 1, 9], 2),
+        ("metric", 10, [5, 1, 4], 3),
+        ("match", 0, [500, 1000, -100], 2),
+        ("match", 0, [500, 1000, 500], 3),
+    ],
+)
+def test_training_goes_on_from_a_dip_and_not_from_a_collapse(
+    tmp_path, judge, first, strengths, head
+):
+    line = Dial(tmp_path, first, judge=judge).grow(*strengths)
+    assert line.registry().head == head
+    assert kinds(line, 3) == ["unfit"] * (head == 2)
+
+
+def test_being_behind_the_champion_is_no_collapse(tmp_path):
+    assert Dial(tmp_path, 100, judge="episode").grow(1, 2, 3).registry().head == 3
+
+
+def test_a_checkpoint_without_a_score_never_becomes_the_head(tmp_path):
+    dial = Dial(tmp_path, judge="episode")
+    assert dial.grow(5, math.nan).registry().head == 1
+    abandon(dial.train(6), "by hand")
+    assert dial.line.registry().head == 1
+
+
+def test_a_head_that_an_earlier_release_poisoned_is_left(tmp_path):
+    dial = Dial(tmp_path, judge="episode")
+    line = dial.grow(5, 4.9)
+    for number in (3, 4):
+        abandon(dial.train(math.nan), "by hand")
+        line.update(lambda registry, head=number: registry.model_copy(update={"head": head}))
+    assert dial.grow(math.nan).registry().head == 2
+
+
+def test_no_worse_stays_within_a_margin_of_the_best_and_a_rollback_restores_the_benchmark(tmp_path):
+    gate = {"kind": "no-worse", "margin": 1.0}
+    dial = Dial(tmp_path, 10, judge="metric", evaluate={"gate": gate})
+    line = dial.grow(10.4, 10.8, 11.2, 5, 5.6, 6.2)
+    assert line.registry().champions() == [0, 1, 2, 4, 5]
+    history.promote(line, 2, "")
+    assert dial.grow(10.9, 11.3).registry().champion == 7
+
+
+def test_each_night_records_the_champions_scores_and_its_world(tmp_path):
+    line = Dial(tmp_path, judge="episode").grow(5, 5)
+    first, second = (line.manifest(number, "evaluate").summary for number in (1, 2))
+    assert second["champion_scores"] == first["scores"]
+    assert second["world"] == first["world"] is not None

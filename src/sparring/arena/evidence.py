@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sparring.arena.results import Interval, Tally, Verdict
+from sparring.arena.results import Interval, Level, Tally, Verdict
 from sparring.recipe.sections.evaluation import Evaluate
 from sparring.seeds import Seed
 
@@ -43,6 +43,16 @@ class Game:
 
 
 @dataclass(frozen=True)
+class Benchmark:
+    """The last champion that showed a gain. `no-worse` measures every loss from it too."""
+
+    generation: int
+    contestant: Contestant
+    nights: int = 1
+    """How many challengers have come since, this one included."""
+
+
+@dataclass(frozen=True)
 class Challenge:
     """Without rivals there is no gate, only scores. On one seed, all challengers start alike."""
 
@@ -54,6 +64,10 @@ class Challenge:
     progress: Callable[[int, int], None] = lambda done, total: None
     common_seed: Seed | None = None
     """For the episodes behind the scores: the same in all generations, so that they compare."""
+    benchmark: Benchmark | None = None
+    """It may be the champion itself."""
+    elders: Mapping[int, Contestant] = field(default_factory=dict)
+    """Champions of long ago, whom a challenger meets in games once it has passed the gate."""
 
     @property
     def champion(self) -> int | None:
@@ -62,7 +76,7 @@ class Challenge:
     @property
     def batch(self) -> int:
         """All games and episodes come in batches of this size, so a referee compiles once."""
-        return min(self.settings.gate.batch, self.settings.gate.pairs)
+        return min(self.settings.gate.batch, self.settings.gate_pairs())
 
 
 @dataclass
@@ -73,6 +87,17 @@ class Evidence:
     """The gate's, before the floors. None if there was no champion to meet."""
     episodes: Records = field(default_factory=dict)
     """The challenger's scores in each episode, for floors that count episodes."""
+    independent: slice = field(default_factory=lambda: slice(None))
+    """The episodes that do not repeat others."""
+    level: Level | None = None
+    champion: list[tuple[str, "Evidence"]] = field(default_factory=list)
+    """What the champion showed, by the name of each form in which it played."""
+    champion_failure: str | None = None
+    """Why the champion could not be scored."""
+    benchmark: int | None = None
+    """The benchmark that the challenger met, unless it showed a gain over it."""
+    notes: list[str] = field(default_factory=list)
+    """Clauses for the verdict, about what it has not shown."""
     matches: list[Tally] = field(default_factory=list)
     failures: dict[str, str] = field(default_factory=dict)
     files: dict[str, str] = field(default_factory=dict)
@@ -81,6 +106,19 @@ class Evidence:
     """Gives the batches that `evaluate.metrics` reads."""
     replay: Callable[[], dict[str, Any] | None] = lambda: None
     """Gives a game or an episode for the report."""
+
+
+def finite(scores: Mapping[str, Any], agent: Contestant) -> Records:
+    arrays = {name: np.asarray(values, np.float64) for name, values in scores.items()}
+    for name, values in arrays.items():
+        if not np.isfinite(values).all():
+            raise UnsoundError(f"the {name} of {agent.name} is not finite")
+    return arrays
+
+
+def level_of(values: np.ndarray) -> Level:
+    deviation = float(values.std(ddof=1)) if len(values) > 1 else 0.0
+    return Level(mean=float(values.mean()), deviation=deviation, count=len(values))
 
 
 def tally(opponent: int | str, games: Sequence[Game]) -> Tally:

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -10,6 +11,8 @@ import numpy as np
 
 from sparring import pulse
 from sparring.arena import gates
+from sparring.arena.earlier_champions import EarlierChampions
+from sparring.arena.episode_gate import EpisodeGate
 from sparring.arena.evidence import (
     FINGERPRINT,
     Challenge,
@@ -19,9 +22,12 @@ from sparring.arena.evidence import (
     Records,
     UnsoundError,
     collection,
+    finite,
+    level_of,
     tally,
 )
-from sparring.arena.intervals import mean_interval, share_interval
+from sparring.arena.held_out_gate import judge_held_out
+from sparring.arena.intervals import share_interval
 from sparring.errors import InputError, SparringError
 from sparring.recipe.sections.evaluation import CHAMPION, ENGINE_PREFIX, RefereeKind
 from sparring.seeds import Seed
@@ -53,12 +59,35 @@ class Referee(ABC):
             "`sparring compare` ranks them by episodes, and `sparring play` shows one."
         )
 
+    def forms(self, rival: Contestant) -> list[Contestant]:
+        """The ways in which a champion can play episodes. A challenger must beat the best of them.
+
+        The first is the champion as it is served.
+        """
+        return [rival]
+
     def notes(self) -> list[str]:
         """What the verdict must say about how the contestants were played, as clauses."""
         return []
 
     def close(self) -> None:  # noqa: B027 - most hold nothing
         """Releases engines, environments and data."""
+
+
+def alone(referee: Referee, challenge: Challenge, agent: Contestant) -> list[tuple[str, Evidence]]:
+    """What each form of another agent shows on the seeds of the challenger's scores.
+
+    Raises `UnsoundError` if the first form cannot be scored.
+    """
+    settings, shown = challenge.settings.model_copy(update={"floors": []}), []
+    own = Challenge(agent, settings, challenge.seed, common_seed=challenge.common_seed)
+    for form in referee.forms(agent):
+        try:
+            shown.append((form.name, referee.gather(replace(own, challenger=form))))
+        except UnsoundError:
+            if not shown:
+                raise
+    return shown
 
 
 class MatchReferee(Referee):
@@ -102,11 +131,12 @@ class MatchReferee(Referee):
             seed = challenge.seed.child("match", opponent)
             return self.meet(challenger, opponents[opponent], pairs, challenge.batch, seed)
 
+        earlier = EarlierChampions(self.meet, challenge, played)
         if champion is not None:
             kind = settings.gate_kind(self.judged_by)
-            pairs = settings.pairs if kind == "always" else settings.gate.pairs
+            pairs = settings.pairs if kind == "always" else settings.gate.game_pairs
             evidence.verdict, played[champion] = gates.judge_games(
-                kind, settings.gate, batches(champion, pairs)
+                kind, earlier.gate_against(champion), batches(champion, pairs)
             )
         for opponent in (other for other in opponents if other != champion):
             try:
@@ -116,6 +146,7 @@ class MatchReferee(Referee):
                 if not str(opponent).startswith(ENGINE_PREFIX):
                     raise
                 evidence.failures[str(opponent)] = str(error)[:_MAX_FAILURE]
+        earlier.review(evidence)
         records = []
         for index, (opponent, games) in enumerate(played.items()):
             evidence.matches.append(counts := tally(opponent, games))
@@ -145,11 +176,8 @@ class EpisodeReferee(Referee):
         """Scores such as `return`, `success` and `length`, one per episode.
 
         Equal seeds give every agent the same starts, in an environment apart from training's.
+        Raises `UnsoundError` if this agent cannot be scored.
         """
-
-    def forms(self, rival: Contestant) -> list[Contestant]:
-        """The ways in which a champion can be played. A challenger must beat the best of them."""
-        return [rival]
 
     def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
         """Batches for `evaluate.metrics`; unless overridden, a record is an episode's scores."""
@@ -163,48 +191,15 @@ class EpisodeReferee(Referee):
     def rehearse(self, challenge: Challenge) -> int:
         settings, batch = challenge.settings, challenge.batch
         self.run(challenge.challenger, batch, challenge.seed)
-        return math.ceil(settings.pairs / batch) + 2 * math.ceil(settings.gate.pairs / batch)
+        counts = settings.pairs, settings.gate.episode_pairs
+        return 1 + 2 * sum(math.ceil(count / batch) for count in counts)
 
     def gather(self, challenge: Challenge) -> Evidence:
-        challenger, settings, size = challenge.challenger, challenge.settings, challenge.batch
-        gate, seed, total = settings.gate, challenge.seed, settings.pairs + settings.gate.pairs
-        kind, score = settings.gate_kind(self.judged_by), gate.score or self.score
-        played: list[Records] = []
-
-        def batches(agent: Contestant, starts: Seed, count: int) -> Iterator[Records]:
-            for start in range(0, count, size):
-                found = _finite(self.run(agent, size, starts.child(start)), agent)
-                if not found or any(values.shape != (size,) for values in found.values()):
-                    raise UnsoundError(f"{agent.name} has no score for each of {size} episodes")
-                batch = {name: values[: count - start] for name, values in found.items()}
-                batch.pop(FINGERPRINT, None)
-                if agent is challenger:
-                    played.append(batch)
-                    challenge.progress(min(len(played) * size, total), total)
-                yield batch
-
-        # Scores come from episodes of their own: those that passed a gate would flatter the agent.
-        common = challenge.common_seed or seed
-        scored = _joined(batches(challenger, common.child("scores"), settings.pairs))
-        settings.check(self.judged_by, scored)
-        evidence = Evidence(
-            {name: float(values.mean()) for name, values in scored.items()},
-            {name: found for name, values in scored.items() if (found := mean_interval(values))},
-            records=lambda: self.records(challenger, settings.pairs, seed.child("metrics")),
-            replay=lambda: self.illustrate(challenger, seed.child("exhibit")),
-        )
-        if challenge.champion is not None:
-            ours = batches(challenger, seed.child("gate"), gate.pairs)
-            if kind in ("paired", "no-worse"):
-                theirs = batches(
-                    challenge.rivals[challenge.champion], seed.child("gate"), gate.pairs
-                )
-                both = ((a[score], b[score]) for a, b in zip(ours, theirs, strict=True))
-                evidence.verdict = gates.judge_paired(gate, score, both)
-            else:
-                values = (_joined(ours) if kind == "threshold" else scored)[score]
-                evidence.verdict = gates.judge_episodes(kind, gate, score, values)
-        evidence.episodes = _joined(played)
+        challenger, settings, seed = challenge.challenger, challenge.settings, challenge.seed
+        score = settings.gate.score or self.score
+        evidence = EpisodeGate(self.run, self.forms, score, challenge).gather()
+        evidence.records = lambda: self.records(challenger, settings.pairs, seed.child("metrics"))
+        evidence.replay = lambda: self.illustrate(challenger, seed.child("exhibit"))
         return evidence
 
 
@@ -217,6 +212,14 @@ class MetricReferee(Referee):
     @abstractmethod
     def measure(self, agent: Contestant) -> dict[str, float]: ...
 
+    def samples(self, agent: Contestant) -> Records:
+        """The measures for each independent piece of the held-out data, such as an episode.
+
+        The pieces and their order are the same for every agent. With them the gate is a paired
+        test; without them it can only compare two numbers.
+        """
+        return {}
+
     def records(self, agent: Contestant) -> Iterator[Records]:
         """Batches for `evaluate.metrics`; unless overridden, the one record is the measures."""
         yield {name: np.array([value]) for name, value in self.measure(agent).items()}
@@ -226,31 +229,22 @@ class MetricReferee(Referee):
         return 2
 
     def gather(self, challenge: Challenge) -> Evidence:
-        def measured(agent: Contestant) -> dict[str, float]:
-            if not (scores := _finite(self.measure(agent), agent)):
+        settings = challenge.settings
+        score = settings.gate.score or self.score
+
+        def measured(agent: Contestant) -> Evidence:
+            if not (scores := finite(self.measure(agent), agent)):
                 raise UnsoundError(f"nothing was measured for {agent.name}")
-            return {name: float(value) for name, value in scores.items()}
+            settings.check(self.judged_by, scores)
+            samples = finite(self.samples(agent), agent)
+            return Evidence(
+                {name: float(value) for name, value in scores.items()},
+                episodes=samples,
+                level=level_of(samples[score]) if score in samples else None,
+            )
 
-        settings, ours = challenge.settings, measured(challenge.challenger)
-        kind, score = settings.gate_kind(self.judged_by), settings.gate.score or self.score
-        settings.check(self.judged_by, ours)
-        evidence = Evidence(ours, records=lambda: self.records(challenge.challenger))
-        if (champion := challenge.champion) is not None:
-            # The champion is measured again, since the held-out data may have grown.
-            compares = kind in ("metric", "no-worse")
-            theirs = measured(challenge.rivals[champion])[score] if compares else None
-            evidence.verdict = gates.judge_metric(kind, settings.gate, score, ours[score], theirs)
+        evidence = measured(challenge.challenger)
+        evidence.records = lambda: self.records(challenge.challenger)
+        if challenge.champion is not None:
+            judge_held_out(measured, score, challenge, evidence)
         return evidence
-
-
-def _finite(scores: Mapping[str, Any], agent: Contestant) -> Records:
-    arrays = {name: np.asarray(values, np.float64) for name, values in scores.items()}
-    for name, values in arrays.items():
-        if not np.isfinite(values).all():
-            raise UnsoundError(f"the {name} of {agent.name} is not finite")
-    return arrays
-
-
-def _joined(batches: Iterable[Records]) -> Records:
-    batches = list(batches)
-    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}

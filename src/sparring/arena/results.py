@@ -13,6 +13,9 @@ class FloorResult(Document):
     value: float | None
     """The score, or the share of episodes under the floor's `under`."""
     held: bool
+    """For a share of episodes: an exact bound shows it."""
+    broken: bool = False
+    """The value itself is on the wrong side. Too few episodes leave a floor neither of the two."""
     reason: str
 
 
@@ -27,10 +30,23 @@ class Verdict(Document):
     distinct_games: int = 0
     estimate: float | None = None
     interval: Interval | None = None
+    unseen_rate: float | None = None
+    """A disaster in a smaller share of episodes than this could have been missed."""
     reason: str
     floors: list[FloorResult] = []
     unfit: bool = False
     """The challenger could not be scored or has collapsed, so training does not go on from it."""
+
+    def rejecting(self, reason: str) -> "Verdict":
+        return self.model_copy(update={"passed": False, "reason": reason})
+
+
+class Level(Document):
+    """The gate's score over all the independent episodes of one agent in one evaluation."""
+
+    mean: float
+    deviation: float
+    count: int
 
 
 class Alarm(Document):
@@ -73,7 +89,12 @@ class Evaluation(Document):
     """Why an outside engine's match was given up. It has no tally and no score."""
     verdict: Verdict
     champion_scores: dict[str, float] = {}
-    """What the champion scored in this evaluation."""
+    """What the champion scored in this evaluation, on the seeds of `scores`."""
+    level: Level | None = None
+    """The challenger's. If it becomes champion, a fall is measured from here."""
+    benchmark: int | None = None
+    """The earlier champion that `no-worse` goes on meeting while this challenger is champion.
+    None if the challenger takes that place itself."""
     alarms: list[Alarm] = []
     world: str | None = None
     """Scores compare only where this is equal: see `Recipe.world`."""

@@ -1,11 +1,12 @@
-"""From a referee's evidence to an evaluation: the gate's verdict, then the floors."""
+"""From a referee's evidence to an evaluation: the gate's verdict, the floors, and the alarms."""
 
 from typing import NamedTuple
 
+from sparring.arena.alarms import Past, champion_alarms
 from sparring.arena.evidence import Challenge, Evidence, UnsoundError
 from sparring.arena.gates import check_floor
-from sparring.arena.referees import Referee
-from sparring.arena.results import Evaluation, Verdict
+from sparring.arena.referees import Referee, alone
+from sparring.arena.results import Alarm, Evaluation, Verdict
 from sparring.recipe.base import SettingError
 from sparring.recipe.sections.evaluation import Evaluate
 
@@ -17,42 +18,106 @@ class Judgement(NamedTuple):
     """A setting that could not be applied, which only a method that declares no referee lets by."""
 
 
-def judge(referee: Referee, challenge: Challenge) -> Judgement:
-    settings, champion = challenge.settings, challenge.champion
+def judge(referee: Referee, challenge: Challenge, past: Past | None = None) -> Judgement:
+    settings, champion, past = challenge.settings, challenge.champion, past or Past()
     try:
         settings.check(referee.judged_by)
-        evidence = referee.gather(challenge)
-    except UnsoundError as error:
-        return forfeit(referee, settings, champion, str(error))
+        try:
+            evidence = referee.gather(challenge)
+        except UnsoundError as error:
+            evidence, alarms = _champion_alone(referee, challenge), []
+            verdict = Verdict(passed=False, reason=str(error), unfit=True)
+        else:
+            verdict, alarms = _with_floors(challenge, evidence, past)
+            reason = "; ".join([verdict.reason, *evidence.notes, *referee.notes()])
+            verdict = verdict.model_copy(update={"reason": reason})
     except SettingError as error:
         reason = f"evaluate.{error.key}: {error}"
         return forfeit(referee, settings, champion, reason)._replace(setting_error=reason)
-    verdict = Verdict(passed=True, reason="the first champion")
-    if evidence.verdict:
-        floors = [check_floor(floor, evidence) for floor in settings.floors]
-        verdict = evidence.verdict.model_copy(update={"floors": floors})
-        if verdict.passed and (broken := "; ".join(f.reason for f in floors if not f.held)):
-            reason = f"a floor is broken: {broken}"
-            verdict = verdict.model_copy(update={"passed": False, "reason": reason})
-    return _judgement(referee, settings, champion, evidence, verdict)
+    lower_is_better = referee.judged_by == "metric" or settings.gate.lower_is_better
+    found = champion_alarms(challenge, evidence, past, _score(referee, settings), lower_is_better)
+    return _judgement(referee, settings, champion, evidence, verdict, [*found, *alarms])
 
 
 def forfeit(referee: Referee, settings: Evaluate, champion: int | None, reason: str) -> Judgement:
     """The challenger fails under any gate, and has no scores."""
-    return _judgement(referee, settings, champion, Evidence(), Verdict(passed=False, reason=reason))
+    verdict = Verdict(passed=False, reason=reason, unfit=True)
+    return _judgement(referee, settings, champion, Evidence(), verdict, [])
+
+
+def _champion_alone(referee: Referee, challenge: Challenge) -> Evidence:
+    """The champion is watched even on a night whose challenger has no score."""
+    if challenge.champion is None or referee.judged_by == "match":
+        return Evidence()
+    try:
+        return Evidence(champion=alone(referee, challenge, challenge.rivals[challenge.champion]))
+    except UnsoundError as error:
+        return Evidence(champion_failure=str(error))
+
+
+def _with_floors(
+    challenge: Challenge, evidence: Evidence, past: Past
+) -> tuple[Verdict, list[Alarm]]:
+    settings, verdict = challenge.settings, evidence.verdict
+    if verdict is None:
+        return Verdict(passed=True, reason="the first champion"), []
+    floors = [check_floor(floor, evidence, settings.gate.alpha) for floor in settings.floors]
+    verdict = verdict.model_copy(update={"floors": floors})
+    compares = settings.gate.kind not in ("threshold", "always")
+    if evidence.champion_failure and compares:
+        if past.never_scored:
+            reason = f"the untrained champion has never had a score, and it has: {verdict.reason}"
+            verdict = verdict.model_copy(update={"passed": True, "reason": reason})
+        else:
+            verdict = verdict.rejecting(f"the champion has no score: {evidence.champion_failure}")
+    unmet = [pair for pair in zip(settings.floors, floors, strict=True) if not pair[1].held]
+    if not (verdict.passed and unmet):
+        return verdict, []
+    state = "broken" if any(result.broken for _, result in unmet) else "not shown to hold"
+    found = "; ".join(result.reason for _, result in unmet)
+    shared = all(
+        any(
+            floor.score in shown.scores and not check_floor(floor, shown, settings.gate.alpha).held
+            for _, shown in evidence.champion
+        )
+        for floor, _ in unmet
+    )
+    rejected = verdict.rejecting(f"a floor is {state}: {found}")
+    if not shared:
+        return rejected, []
+    rejected = rejected.rejecting(f"{rejected.reason}; the champion does not keep it either")
+    name = challenge.challenger.name
+    text = (
+        f"{name} passed the gate, and is held back by a floor that the champion does not keep "
+        f"either: {found}. To serve it all the same, run: sparring promote {name}"
+    )
+    return rejected, [] if past.untrained else [Alarm(kind="blocked", text=text)]
+
+
+def _score(referee: Referee, settings: Evaluate) -> str | None:
+    return referee.score and (settings.gate.score or referee.score)
 
 
 def _judgement(
-    referee: Referee, settings: Evaluate, champion: int | None, evidence: Evidence, verdict: Verdict
+    referee: Referee,
+    settings: Evaluate,
+    champion: int | None,
+    evidence: Evidence,
+    verdict: Verdict,
+    alarms: list[Alarm],
 ) -> Judgement:
     gate = None if champion is None else settings.gate_kind(referee.judged_by)
     evaluation = Evaluation(
         referee=referee.judged_by,
-        score=referee.score and (settings.gate.score or referee.score),
+        score=_score(referee, settings),
         scores=evidence.scores,
         intervals=evidence.intervals,
         matches=evidence.matches,
         failures=evidence.failures,
         verdict=verdict.model_copy(update={"gate": gate, "champion": champion}),
+        champion_scores=evidence.champion[0][1].scores if evidence.champion else {},
+        level=evidence.level,
+        benchmark=evidence.benchmark if verdict.passed else None,
+        alarms=alarms,
     )
     return Judgement(evaluation, evidence)

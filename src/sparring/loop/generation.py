@@ -20,7 +20,7 @@ from sparring.store.upkeep.gone import pruned_ids
 if TYPE_CHECKING:
     from sparring.experience.base import Experience
 
-_ABOUT_THE_RUN = ("name", "generations", "store", "start_from")
+_ABOUT_THE_RUN = ("name", "generations", "store", "start_from", "notify")
 
 
 class Generation:
@@ -107,7 +107,9 @@ def recipe_changes(stored: Manifest, recipe: Recipe) -> dict[str, list[Any]]:
     """The keys in which a recipe differs from a manifest's, as `[before, after]`."""
     # Through the schema, so that a key which a later release added is no change.
     changed = changed_keys(recipe_from_json(stored.recipe).to_json(), recipe.to_json())
-    return {key: change for key, change in changed.items() if key not in _ABOUT_THE_RUN}
+    return {
+        key: change for key, change in changed.items() if key.split(".")[0] not in _ABOUT_THE_RUN
+    }
 
 
 def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:

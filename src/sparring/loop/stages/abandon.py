@@ -6,9 +6,11 @@ from typing import Any
 from sparring.errors import InputError, SparringError
 from sparring.loop.generation import Generation
 from sparring.loop.stages.promote import promote
-from sparring.store.folders import FILES
+from sparring.store.folders import FILES, LAYOUT
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
+
+_SPACES = "agent/spaces.json"
 
 
 class AbandonedError(SparringError):
@@ -16,11 +18,14 @@ class AbandonedError(SparringError):
 
 
 def abandon(work: Generation, reason: str) -> Manifest:
-    """Closes the generation as rejected. If it was not trained, it is a copy of its parent."""
+    """Closes the generation as rejected. If it was not trained, it is a copy of its parent.
+
+    Training does not go on from a checkpoint that has no evaluation.
+    """
     reason = f"abandoned: {reason}"
     checkpoint = work.find("train") or copy_checkpoint(work, {"abandoned": reason})
     if not work.find("evaluate"):
-        summary = {"scores": {}, "verdict": {"passed": False, "reason": reason}}
+        summary = {"scores": {}, "verdict": {"passed": False, "reason": reason, "unfit": True}}
         work.commit(work.attempt("evaluate"), "evaluate", [checkpoint.id], summary)
     return promote(work)
 
@@ -44,16 +49,25 @@ def abandon_unfinished(line: Line, reason: str) -> int:
     return number
 
 
-def copy_checkpoint(work: Generation, extra: dict[str, Any]) -> Manifest:
-    """Makes the parent's checkpoint this generation's own, so that pruning one spares the other."""
+def copy_checkpoint(
+    work: Generation, extra: dict[str, Any], agent: dict[str, bytes] | None = None
+) -> Manifest:
+    """Makes the parent's checkpoint this generation's own, so that pruning one spares the other.
+
+    `agent` has the blobs that describe the copy under this generation's recipe. Without them, it
+    has the parent's spaces.
+    """
     # An import has no parent, and leaves the champion's.
     parent = work.store.manifest(work.plan.parent or work.line.id(work.plan.champion or 0, "train"))
     out = work.attempt("train")
+    whole = ("params.safetensors", LAYOUT, *([_SPACES] if agent is None else []))
     for name in parent.blobs:
-        if name.startswith(("state/", FILES)) or name == "params.safetensors":
-            out.write(name, work.store.read(parent, name))
-    out.write("metrics.jsonl", b"")
-    kept = ("params_sha256", "shapes_sha256", "finite", "updates")
+        if name.startswith(("state/", FILES)) or name in whole:
+            out.copy(parent, name)
+    for name, data in {**(agent or {}), "metrics.jsonl": b""}.items():
+        out.write(name, data)
+    kept = ["params_sha256", "shapes_sha256", "finite", "updates"]
+    kept += ["baseline"] if "abandoned" in extra else []
     summary = {key: value for key, value in parent.summary.items() if key in kept}
     summary |= {"losses": {}, "timers": {}, "replay_size": 0} | extra
     return work.commit(out, "train", [parent.id], summary)

@@ -4,19 +4,20 @@ import json
 from contextlib import closing
 from typing import Any
 
-from sparring.arena.evidence import Challenge, Contestant, Evidence
+from sparring.arena.collapse import collapse
+from sparring.arena.evidence import Challenge, Evidence
 from sparring.arena.metrics import run_chain
 from sparring.arena.referees import Referee
-from sparring.arena.results import CHAIN_BLOB, EXHIBIT_BLOB
-from sparring.arena.tournament import forfeit, judge
+from sparring.arena.results import CHAIN_BLOB, EXHIBIT_BLOB, Alarm, Evaluation
+from sparring.arena.tournament import Judgement, forfeit, judge
 from sparring.errors import InputError
-from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.exports import export_fault
 from sparring.loop.generation import Generation
+from sparring.loop.rivals import Rivals
 from sparring.methods.socket import method_class, open_method
 from sparring.reporting import events
-from sparring.seeds import Seed
+from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest
-from sparring.store.upkeep.gone import gone, has_checkpoint
 
 _MOST_SUMMARISED = 50
 
@@ -25,26 +26,29 @@ def evaluate(work: Generation) -> Manifest:
     """Evaluates a trained generation, unless that is done; and generation 0, if nobody has."""
     if done := work.find("evaluate"):
         return done
+    world = sha256(json.dumps(work.recipe.world(), sort_keys=True).encode())[:12]
     with closing(open_method(work.recipe, work.store).referee(work.experience)) as referee:
         if work.number > 0 and not work.store.has(work.line.id(0, "evaluate")):
             with work.store.passing_over():
-                _evaluate(work.other(0), referee)
-        manifest, setting_error = _evaluate(work, referee)
+                _evaluate(work.other(0), referee, world)
+        manifest, setting_error = _evaluate(work, referee, world)
     if setting_error:
         # Raised after the commit, since the plan is frozen: the next run must get past this step.
         raise InputError(f"{setting_error}. Generation {work.number} is rejected.")
     return manifest
 
 
-def _evaluate(work: Generation, referee: Referee) -> tuple[Manifest, str | None]:
+def _evaluate(work: Generation, referee: Referee, world: str) -> tuple[Manifest, str | None]:
     attempt, progress = work.attempt("evaluate"), work.progress("evaluate")
     settings, inputs = work.recipe.evaluate, [work.id("train")]
     if work.line.manifest(work.number, "train").summary["finite"]:
-        rivals = _load_rivals(work, _rivals(work, referee))
-        inputs += [work.line.id(number, "train") for number in rivals]
-        challenger, seed = _contestant(work, work.number), work.seed("evaluate")
-        common = Seed(work.recipe.seed, "evaluate")
-        judgement = judge(referee, Challenge(challenger, settings, seed, rivals, progress, common))
+        rivals = Rivals(work)
+        challenge = rivals.challenge(referee, progress)
+        inputs += [work.line.id(number, "train") for number in challenge.rivals]
+        judgement = judge(referee, challenge, rivals.past())
+        if work.number > 0:
+            reviewed = _review(work, referee, challenge, rivals, judgement)
+            judgement = judgement._replace(evaluation=reviewed)
     else:
         reason = "training diverged: a weight or a loss is not finite"
         judgement = forfeit(referee, settings, work.plan.champion, reason)
@@ -60,35 +64,33 @@ def _evaluate(work: Generation, referee: Referee) -> tuple[Manifest, str | None]
         evaluation = evaluation.model_copy(update={"metrics": dict(numbers[:_MOST_SUMMARISED])})
     for opponent, failure in evaluation.failures.items():
         events.warn(f"Generation {work.number} has no score against {opponent}. {failure}")
+    alarms = evaluation.alarms
+    if evaluation.verdict.unfit and work.number > 0 and not setting_error:
+        text = f"Training does not go on from generation {work.number}: {evaluation.verdict.reason}"
+        alarms = [*alarms, Alarm(kind="unfit", text=f"{text.rstrip('.')}.")]
+    for alarm in alarms:
+        events.warn(alarm.text)
     progress(1, 1)
+    evaluation = evaluation.model_copy(update={"alarms": alarms, "world": world})
     summary = evaluation.model_dump(mode="json")
     return work.commit(attempt, "evaluate", inputs, summary), setting_error
 
 
-def _contestant(work: Generation, number: int) -> Contestant:
-    return load_checkpoint(work.store, work.line.id(number, "train")).contestant()
-
-
-def _load_rivals(work: Generation, numbers: list[int]) -> dict[int, Contestant]:
-    """The gate needs the champion, which comes first. An earlier one that is lost is left out."""
-    rivals = {number: _contestant(work, number) for number in numbers[:1]}
-    lost = gone(work.line) if numbers[1:] else {}
-    for number in numbers[1:]:
-        if has_checkpoint(lost, work.line.id(number, "train"), to_train=False):
-            with work.store.passing_over():
-                rivals[number] = _contestant(work, number)
-    return rivals
-
-
-def _rivals(work: Generation, referee: Referee) -> list[int]:
-    """The champion, then the latest champions before it."""
-    if (champion := work.plan.champion) is None:
-        return []
-    if not referee.meets_past_champions:
-        return [champion]
-    succession = dict.fromkeys([champion, *reversed(work.line.registry().champions())])
-    earlier = [number for number in succession if number < work.number]
-    return earlier[: 1 + work.recipe.evaluate.past_champions]
+def _review(
+    work: Generation, referee: Referee, challenge: Challenge, rivals: Rivals, judgement: Judgement
+) -> Evaluation:
+    """A challenger that has passed must be fit to serve, and one that has failed to train on."""
+    evaluation, evidence, _ = judgement
+    verdict, form = evaluation.verdict, work.recipe.export_format
+    if verdict.passed and form and (fault := export_fault(work.line, work.number, form)):
+        alarm = Alarm(kind="export", text=f"Generation {work.number} is not promoted. {fault}")
+        update = {"verdict": verdict.rejecting(fault), "alarms": [*evaluation.alarms, alarm]}
+        return evaluation.model_copy(update=update | {"benchmark": None})
+    if verdict.passed or verdict.unfit or work.plan.imported:
+        return evaluation
+    if how := collapse(referee, challenge, evidence, rivals.parent, rivals.untrained):
+        verdict = verdict.model_copy(update={"unfit": True, "reason": f"it has collapsed: {how}"})
+    return evaluation.model_copy(update={"verdict": verdict})
 
 
 def _metrics(work: Generation, evidence: Evidence) -> dict[str, Any]:

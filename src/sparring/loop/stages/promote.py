@@ -10,6 +10,7 @@ from sparring.methods.socket import method_class
 from sparring.store.generations import build_row, first_decision
 from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.registry import Decision, Registry
+from sparring.store.upkeep.gone import gone, has_checkpoint
 
 
 def promote(work: Generation) -> Manifest:
@@ -44,7 +45,7 @@ def _decide(work: Generation, registry: Registry) -> Registry:
             "one stops. Nothing is lost; run one at a time."
         )
     verdict = work.manifest("evaluate").summary["verdict"]
-    trained = "abandoned" not in work.manifest("train").summary
+    fit = not verdict.get("unfit") and "abandoned" not in work.manifest("train").summary
     rolled_back = registry.rollbacks() != work.plan.rollbacks
     promoted, waits, reason = False, False, verdict["reason"]
     if rolled_back:
@@ -63,8 +64,27 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     )
     # Training goes on from an import only if that has earned it.
     earned = verdict["passed"] or not work.plan.imported
-    head = work.number if trained and earned and not rolled_back else registry.head
+    head = registry.head if rolled_back or not earned else work.number
+    if not fit and not rolled_back:
+        head = _sound_head(work, registry)
     return registry.deciding(decision, timestamp()).model_copy(update={"head": head})
+
+
+def _sound_head(work: Generation, registry: Registry) -> int:
+    """The head, or its nearest ancestor that has a score, or else the champion.
+
+    Earlier releases trained on from a checkpoint that could not be scored, which fails every night.
+    """
+    line, number = work.line, registry.head
+    ancestors = {line.id(each, "train"): each for each in range(number)}
+    with work.store.passing_over():
+        while number not in (0, registry.champion):
+            if line.manifest(number, "evaluate").summary["scores"]:
+                break
+            number = ancestors.get(line.manifest(number, "plan").summary["parent"], 0)
+            if not (number and has_checkpoint(gone(line), line.id(number, "train"), to_train=True)):
+                number = registry.champion
+    return number
 
 
 def _record(work: Generation, decision: Decision) -> Manifest:

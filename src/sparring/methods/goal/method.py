@@ -20,11 +20,12 @@ from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.goal import collecting, statistics
 from sparring.methods.goal.acting import make_policy, step_by_step
 from sparring.methods.goal.batches import training_sources
+from sparring.methods.goal.held_out import HeldOut
 from sparring.methods.goal.network import GoalAgent
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import data_signature
 from sparring.methods.goal.task import GoalEnv
-from sparring.methods.goal.training import GoalTrainer, Validation
+from sparring.methods.goal.training import GoalTrainer
 from sparring.seeds import Seed
 
 
@@ -87,8 +88,11 @@ class Goal(Method[GoalRecipe]):
     def network_policy(self) -> Policy:
         return make_policy(self.agent, self.task, 0.0)
 
+    def contest_policy(self, greedy: bool) -> Policy | None:
+        return step_by_step(self.agent, self.task, float(not greedy)) if self.task else None
+
     def referee(self, experience: Experience) -> Referee:
-        return self._episodes() if self.recipe.env else Validation(self.agent, experience)
+        return self._episodes() if self.recipe.env else HeldOut(self.agent, experience)
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
         if not self.recipe.env:

@@ -31,7 +31,7 @@ def estimate(recipe: SelfPlayRecipe, params: Tree, shard: Shard, seconds: float)
     own += (1 - collect.full_search) * game_seconds(quick)
     # A built-in opponent's half of a game costs next to nothing.
     others = evaluate.past_champions + len(evaluate.opponents) / 2
-    match_games = 2 * (evaluate.gate.pairs + evaluate.pairs * others)
+    match_games = 2 * (evaluate.gate.game_pairs + evaluate.pairs * others)
     return Estimate(
         summary,
         {

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 from statistics import NormalDist
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
@@ -23,24 +23,47 @@ _GATES: dict[RefereeKind, tuple[GateKind, ...]] = {  # The first is what `auto` 
     "metric": ("metric", "no-worse", "threshold", "always"),
 }
 _JUDGED_BY = {"match": "two-player games", "episode": "episodes", "metric": "held-out data"}
+_GAME_PAIRS = 200
+_RARE = 0.01
+"""The share of episodes with a disaster that the gate looks for by default."""
+
+
+def clean_episodes(share: float, alpha: float) -> int:
+    """So many episodes without a failure show that failures are rarer than `share`."""
+    return math.ceil(math.log(alpha) / math.log1p(-share))
 
 
 class Gate(Settings):
     kind: GateKind = "auto"
-    pairs: PositiveInt = 200
-    """The most pairs that the gate plays: colour-swapped games, or episodes on one seed."""
+    """See [the kinds of gate](promotion.md#kinds-of-gate)."""
+    pairs: PositiveInt | None = None
+    """The most pairs that the gate plays. A pair is two games with the colours swapped, or two
+    episodes from one seed. The default is 200 for games. For episodes it is enough to meet a
+    disaster that comes once in 100, which is 300 at the default `alpha`."""
     batch: PositiveInt = 20
     """Pairs that are played side by side."""
     alpha: float = Field(0.05, gt=0, le=0.5)
-    """How often the sequential and paired gates may promote a challenger that is no better."""
+    """How often the gate may promote a challenger that is no better."""
     threshold: float = 0.55
-    """For `kind: threshold`: the least share of points or mean score; the most, for a metric."""
+    """For `kind: threshold`: the least share of points or mean score, or the most where lower is
+    better."""
     score: str | None = None
-    """The score that is compared, where a method gives several."""
+    """The score that is compared, where a method gives several. Games have none."""
     lower_is_better: bool = False
     """For an episode's score such as a cost."""
     margin: NonNegativeFloat = 0.0
     """The least gain that counts; for `kind: no-worse`, the greatest loss that does not."""
+    bounds: list[float] | None = None
+    """`[lowest, highest]` that an episode can ever score. The gate may then promote before it has
+    played every pair. A score named `success` has `[0, 1]`."""
+
+    @property
+    def game_pairs(self) -> int:
+        return self.pairs or _GAME_PAIRS
+
+    @property
+    def episode_pairs(self) -> int:
+        return self.pairs or math.ceil(clean_episodes(_RARE, self.alpha) / 20) * 20
 
     @property
     def hurdle(self) -> float:
@@ -52,15 +75,32 @@ class Gate(Settings):
         """The z-score that promotes at the last look; earlier looks ask for more."""
         return -NormalDist().inv_cdf(self.alpha / 2)
 
+    @model_validator(mode="after")
+    def _bounds_are_a_range(self) -> Self:
+        if self.bounds is not None and (len(self.bounds) != 2 or self.bounds[0] >= self.bounds[1]):
+            raise SettingError("bounds", "give the lowest score, then the highest, as in [0, 500]")
+        return self
+
 
 class Floor(Settings):
     """A bound that a challenger must keep, whatever the gate says."""
 
     score: str
+    """The score that is bounded. In games it is an opponent, and the share of wins against it."""
     under: float | None = None
     """Bounds the share of episodes that score under this value, instead of the mean."""
     at_least: float | None = None
+    """The lowest value that is allowed."""
     at_most: float | None = None
+    """The highest value that is allowed."""
+    episodes: PositiveInt | None = None
+    """The fewest episodes on which a share is judged. By default there are enough for the floor to
+    hold although two of them fail."""
+
+    @property
+    def room(self) -> float:
+        """For a floor on a share: how many of the episodes may go against it, as a share."""
+        return min(1 - (self.at_least or 0), 1 if self.at_most is None else self.at_most)
 
     @model_validator(mode="after")
     def _can_fail_and_can_hold(self) -> Self:
@@ -84,13 +124,18 @@ class Evaluate(Settings):
 
     gate: Gate = Gate()
     floors: list[Floor] = []
+    """[Bounds](promotion.md#floors) that a challenger must keep, whatever the gate says."""
     metrics: list[Metric] = []
     """Measurements that are stored with each evaluation. No gate reads them."""
     opponents: list[str] = []
-    """Fixed opponents in two-player games."""
+    """Fixed opponents in two-player games: `random`, `greedy` or `gtp:COMMAND`."""
     pairs: PositiveInt = 20
     """Pairs against each fixed opponent and earlier champion; for one agent, episodes to score."""
     past_champions: NonNegativeInt = 2
+    """In games, a challenger also meets this many of the champions before the present one."""
+    collapse: Annotated[float, Field(gt=0)] | None = 0.75
+    """A challenger that has lost this share of what its parent had learned is
+    [not trained on](promotion.md#a-bad-night). With null, no challenger counts as collapsed."""
     stall_after: PositiveInt = 5
     """This many rejections in a row are flagged as a stall."""
 
@@ -101,6 +146,9 @@ class Evaluate(Settings):
                 raise SettingError(f"opponents.{index}", f"'{name}' is listed twice")
         if self.referee is not None:
             self.check(self.referee, self.scores)
+            # A recipe shows the number in force. It is frozen, and a validator may not copy it.
+            gate = self.gate.model_copy(update={"pairs": self.gate_pairs()})
+            object.__setattr__(self, "gate", gate)
         return self
 
     @model_validator(mode="after")
@@ -120,6 +168,10 @@ class Evaluate(Settings):
     def gate_kind(self, referee: RefereeKind) -> GateKind:
         return _GATES[referee][0] if self.gate.kind == "auto" else self.gate.kind
 
+    def gate_pairs(self, referee: RefereeKind | None = None) -> int:
+        games = (referee or self.referee) == "match"
+        return self.gate.game_pairs if games else self.gate.episode_pairs
+
     def check(self, referee: RefereeKind, scores: Collection[str] | None = None) -> None:
         """Raises `SettingError` for a setting that this kind of referee cannot apply."""
         if self.gate_kind(referee) not in _GATES[referee]:
@@ -131,12 +183,14 @@ class Evaluate(Settings):
         fewest = math.ceil(self.gate.boundary**2)
         tested = referee != "metric" and self.gate.kind not in ("threshold", "always")
         self._check_margin(referee, tested)
-        if tested and self.gate.pairs < fewest:
+        if tested and self.gate_pairs(referee) < fewest:
             raise SettingError(
                 "gate.pairs",
-                f"with {self.gate.pairs}, even a challenger that wins every pair is rejected at "
-                f"alpha {self.gate.alpha:g}. Use {fewest} or more",
+                f"with {self.gate_pairs(referee)}, even a challenger that wins every pair is "
+                f"rejected at alpha {self.gate.alpha:g}. Use {fewest} or more",
             )
+        if self.gate.bounds and referee != "episode":
+            raise SettingError("gate.bounds", "only episodes' scores have them. Remove this key")
         if referee == "match":
             self._check_match()
             scores = [*self.opponents, CHAMPION]
@@ -146,6 +200,7 @@ class Evaluate(Settings):
             _check_score("gate.score", self.gate.score, scores)
         for index, floor in enumerate(self.floors):
             _check_floor(f"floors.{index}", floor, referee, scores)
+            _check_episodes(f"floors.{index}.episodes", floor, self.gate.alpha)
 
     def _check_margin(self, referee: RefereeKind, tested: bool) -> None:
         gate = self.gate
@@ -192,6 +247,16 @@ def _check_floor(
     if referee == "match" or floor.under is not None:
         _check_share(f"{key}.at_least", floor.at_least)
         _check_share(f"{key}.at_most", floor.at_most)
+
+
+def _check_episodes(key: str, floor: Floor, alpha: float) -> None:
+    fewest = clean_episodes(floor.room, alpha) if 0 < floor.room < 1 else 0
+    if floor.episodes and floor.episodes < fewest:
+        raise SettingError(
+            key,
+            f"{floor.episodes} episodes cannot show that this floor holds, even if none of them "
+            f"fails. Use {fewest} or more, or loosen the floor",
+        )
 
 
 def _check_score(key: str, name: str, scores: Collection[str] | None) -> None:

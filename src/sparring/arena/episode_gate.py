@@ -1,0 +1,261 @@
+"""The gate for an agent that acts alone: all contestants play the same seeds, a batch at a time."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sparring.arena import gates
+from sparring.arena.evidence import (
+    FINGERPRINT,
+    Challenge,
+    Contestant,
+    Evidence,
+    Records,
+    UnsoundError,
+    finite,
+    level_of,
+)
+from sparring.arena.floors import episodes_needed, on_a_share
+from sparring.arena.intervals import mean_interval
+from sparring.arena.repeats import Repeats, find_repeats, follows_seed, steady_columns
+from sparring.arena.results import Verdict
+from sparring.arena.sequential_test import Decision, look_at_episodes, on_night, shown
+from sparring.recipe.sections.evaluation import Gate
+from sparring.seeds import Seed
+
+
+@dataclass(eq=False)
+class _Player:
+    agent: Contestant
+    episodes: Records = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.agent.name
+
+    def add(self, batch: Records) -> None:
+        if missing := self.episodes.keys() - batch.keys() - {"success"}:
+            raise UnsoundError(f"{self.name} has no '{min(missing)}' in some of its episodes")
+        if "success" in self.episodes:  # An environment may report it only when it happens.
+            batch = {"success": np.zeros_like(next(iter(batch.values())))} | batch
+        self.episodes = {
+            name: np.concatenate([self.episodes.get(name, ()), batch[name]])
+            for name in self.episodes or batch
+        }
+
+
+@dataclass
+class _Rival:
+    forms: list[_Player]
+    """The first is the rival as it is served. There are none once that one has failed."""
+    gate: Gate
+    failure: str | None = None
+
+
+class EpisodeGate:
+    def __init__(
+        self,
+        run: Callable[[Contestant, int, Seed], Records],
+        forms: Callable[[Contestant], list[Contestant]],
+        score: str,
+        challenge: Challenge,
+    ) -> None:
+        self._run, self._forms, self._score, self._challenge = run, forms, score, challenge
+        self._settings, self._size = challenge.settings, challenge.batch
+        self._gate, self._kind = self._settings.gate, self._settings.gate_kind("episode")
+        self._sign = -1 if self._gate.lower_is_better else 1
+        self._ours = _Player(challenge.challenger)
+        self._repeats, self._notes = Repeats(), list[str]()
+        self._bounds = self._gate.bounds or ([0, 1] if score == "success" else None)
+
+    def gather(self) -> Evidence:
+        challenge, count = self._challenge, self._settings.pairs
+        # The seeds of the scores are the same in every generation, and the gate adds fresh ones.
+        common = self._seeds((challenge.common_seed or challenge.seed).child("scores"), count)
+        for seed in common:
+            self._ours.add(self._batch(challenge.challenger, seed))
+        self._settings.check("episode", [n for n in self._ours.episodes if n != FINGERPRINT])
+        if challenge.champion is None:
+            return self._evidence(self._ours, count)
+
+        champion = self._rival(challenge.champion, challenge.rivals[challenge.champion])
+        rivals, mark = [champion], challenge.benchmark
+        if mark and mark.generation != challenge.champion:
+            rivals.append(self._rival(mark.generation, mark.contestant))
+        verdict = self._judge(rivals, common)
+        evidence = self._evidence(self._ours)
+        evidence.verdict, evidence.champion_failure = verdict, champion.failure
+        evidence.champion = [(form.name, self._evidence(form)) for form in champion.forms]
+        if mark and verdict.passed and (last := rivals[-1]).forms:
+            gained = all(shown(self._gains(form), 0, last.gate) for form in last.forms)
+            evidence.benchmark = None if gained else mark.generation
+        self._notes += [f"the benchmark is left out: {r.failure}" for r in rivals[1:] if r.failure]
+        evidence.notes = [*filter(None, [self._repeats.note]), *self._notes]
+        return evidence
+
+    def _judge(self, rivals: list[_Rival], common: list[Seed]) -> Verdict:
+        challenge, ours = self._challenge, self._ours
+        for seed in common:
+            self._play(rivals, seed)
+        again = self._batch(ours.agent, common[0])
+        first = {name: ours.episodes[name][: self._size] for name in again if name in ours.episodes}
+        steady = steady_columns(first, again)
+        if not follows_seed(first, steady, self._score):  # Then the replay is evidence too.
+            ours.add(again)
+            self._play(rivals, common[0])
+
+        for_floors = self._needed_by_floors()
+        for_gate = 0 if self._kind == "always" else self._gate.episode_pairs
+        fresh = self._seeds(challenge.seed.child("gate"), max(for_gate, for_floors - self._played))
+        total = self._played + len(fresh) * self._size
+        met = rivals if self._kind in ("paired", "no-worse") else []
+        while True:
+            players = [ours, *(form for rival in met for form in rival.forms)]
+            episodes = [player.episodes for player in players]
+            self._repeats = find_repeats(episodes, steady, self._score, self._size)
+            self._check_bounds(players)
+            if met and not met[0].forms:
+                met = []
+            if not met and not fresh:
+                return self._alone()
+            # It takes two batches to see that the seed changes nothing.
+            enough = met and self._played >= max(for_floors, 2 * self._size)
+            if enough and (verdict := self._compare(met, self._played / total)):
+                return verdict
+            seed = fresh.pop(0)
+            ours.add(self._batch(ours.agent, seed))
+            self._play(met, seed)
+            challenge.progress(self._played, total)
+
+    def _compare(self, rivals: list[_Rival], done: float) -> Verdict | None:
+        """The verdict, once the challenger has passed against all or failed against one."""
+        worst = self._bounds[0] - self._bounds[1] if self._bounds else None
+        looks: list[tuple[Decision, _Rival, _Player]] = [
+            (look_at_episodes(self._gains(form), done, r.gate.hurdle, r.gate, worst), r, form)
+            for r in rivals
+            for form in self._ranked(r)
+        ]
+        failed = next((look for look in looks if look[0] == "reject"), None)
+        if not failed and any(look[0] != "promote" for look in looks):
+            return None
+        if failed and failed[1] is rivals[0]:
+            return self._paired(False, failed[2], done)
+        verdict = self._paired(not failed, looks[0][2], done)
+        if failed and (mark := self._challenge.benchmark):
+            reason = self._paired(False, failed[2], done).reason
+            return gates.behind_benchmark(verdict, mark.generation, reason)
+        return verdict
+
+    def _paired(self, passed: bool, form: _Player, done: float) -> Verdict:
+        gains = self._sign * self._gains(form)
+        found = f"{self._score} {gains.mean():+.4g} on {self._played} seeds"
+        verdict = self._verdict(*gates.tested(self._gate, passed, found), gains, agents=2)
+        if passed and done < 1 and self._bounds:
+            low, high = self._bounds
+            reason = f"{verdict.reason}, which allows for any score from {low:g} to {high:g}"
+            return verdict.model_copy(update={"reason": reason})
+        return self._with_doubt(verdict)
+
+    def _alone(self) -> Verdict:
+        """The gates that need no champion, and those whose champion could not be scored."""
+        gate, values = self._gate, self._repeats.once(self._ours.episodes[self._score])
+        found = f"{self._score} {values.mean():.4g} over {self._played} episodes"
+        if self._kind != "threshold":
+            always = self._kind == "always"
+            reason = f"{gates.ALWAYS}: {found}" if always else found
+            return self._verdict(always, reason, values, agents=1)
+        leads = self._sign * gates.gain_over(values, np.array(gate.threshold))
+        passed = bool(leads.min() >= 0) or shown(leads, 0, gate)
+        _, reason = gates.compared(passed, found, f"{gate.threshold:g}")
+        if not passed and leads.mean() >= 0:
+            reason = f"{found} is not shown to meet the threshold of {gate.threshold:g}"
+        return self._with_doubt(self._verdict(passed, reason, values, agents=1))
+
+    def _verdict(self, passed: bool, reason: str, values: np.ndarray, agents: int) -> Verdict:
+        known = self._repeats.single and FINGERPRINT in self._ours.episodes
+        return Verdict(
+            passed=passed,
+            reason=reason,
+            estimate=float(values.mean()),
+            interval=mean_interval(values, shares=agents == 1),
+            games=agents * self._played,
+            distinct_games=agents * (1 if self._repeats.single else len(values)),
+            unseen_rate=None if known else 1 - self._gate.alpha ** (1 / len(values)),
+        )
+
+    def _with_doubt(self, verdict: Verdict) -> Verdict:
+        if not verdict.passed or not (rate := verdict.unseen_rate):
+            return verdict
+        doubt = f"a disaster rarer than {rate:.2%} (1 in {1 / rate:.0f}) could have been missed"
+        return verdict.model_copy(update={"reason": f"{verdict.reason}; {doubt}"})
+
+    def _evidence(self, player: _Player, count: int | None = None) -> Evidence:
+        episodes = {name: values[:count] for name, values in player.episodes.items()}
+        prints = episodes.pop(FINGERPRINT, None)
+        scored = {name: values[: self._settings.pairs] for name, values in episodes.items()}
+        values = self._repeats.once(episodes[self._score])
+        alike = prints is not None and (prints == prints[0]).all()
+        return Evidence(
+            {name: float(each.mean()) for name, each in scored.items()},
+            {name: found for name, each in scored.items() if (found := mean_interval(each))},
+            episodes=episodes,
+            independent=self._repeats.independent,
+            level=level_of(values[:1] if alike else values),
+        )
+
+    @property
+    def _played(self) -> int:
+        return len(self._ours.episodes[self._score])
+
+    def _seeds(self, seed: Seed, episodes: int) -> list[Seed]:
+        return [seed.child(n * self._size) for n in range(math.ceil(episodes / self._size))]
+
+    def _needed_by_floors(self) -> int:
+        episodes, alpha = self._ours.episodes, self._gate.alpha
+        shares = [f for f in self._settings.floors if on_a_share(f, episodes[f.score])]
+        return max((episodes_needed(floor, alpha) for floor in shares), default=0)
+
+    def _rival(self, generation: int, agent: Contestant) -> _Rival:
+        gate, mark = self._gate, self._challenge.benchmark
+        if mark and mark.generation == generation:
+            gate = on_night(gate, mark.nights, gate.episode_pairs)
+        return _Rival([_Player(form) for form in self._forms(agent)], gate)
+
+    def _ranked(self, rival: _Rival) -> list[_Player]:
+        """The best form comes first."""
+        return sorted(rival.forms, key=lambda form: self._gains(form).mean())
+
+    def _gains(self, form: _Player) -> np.ndarray:
+        gains = gates.gain_over(self._ours.episodes[self._score], form.episodes[self._score])
+        return self._sign * self._repeats.once(gains)
+
+    def _batch(self, agent: Contestant, seed: Seed) -> Records:
+        found = finite(self._run(agent, self._size, seed), agent)
+        if not found or any(values.shape != (self._size,) for values in found.values()):
+            raise UnsoundError(f"{agent.name} has no score for each of {self._size} episodes")
+        return found
+
+    def _play(self, rivals: list[_Rival], seed: Seed) -> None:
+        for rival in rivals:
+            for form in list(rival.forms):
+                try:
+                    form.add(self._batch(form.agent, seed))
+                    if self._score not in form.episodes:
+                        raise UnsoundError(f"{form.name} has no score '{self._score}'")
+                except UnsoundError as error:
+                    if form is rival.forms[0]:
+                        rival.forms, rival.failure = [], str(error)
+                        break
+                    rival.forms.remove(form)
+                    self._notes.append(f"{form.name} is left out: {error}")
+
+    def _check_bounds(self, players: list[_Player]) -> None:
+        if self._bounds:
+            low, high = self._bounds
+            values = np.concatenate([player.episodes[self._score] for player in players])
+            if len(outside := values[(values < low) | (values > high)]):
+                self._bounds = None
+                if self._gate.bounds:
+                    self._notes.append(f"gate.bounds is not used: an episode scored {outside[0]:g}")

@@ -1,0 +1,81 @@
+"""The gate's view of held-out data: each checkpoint's error in each of the same episodes."""
+
+import zlib
+from contextlib import closing
+
+import jax
+import numpy as np
+
+from sparring.arena.evidence import Contestant, Records
+from sparring.experience.columns import Episodes
+from sparring.experience.mixture import Examples
+from sparring.learner.state import Tree
+from sparring.learner.trainer import Metrics
+from sparring.methods.base import Experience
+from sparring.methods.goal.batches import GoalMixture
+from sparring.methods.goal.network import GoalAgent
+from sparring.methods.goal.training import Validation, measure
+from sparring.seeds import Seed
+
+_FEWEST_EPISODES = 10
+"""With fewer, the test could hardly be passed, and it compares transitions instead."""
+
+
+class _Labelled(GoalMixture):
+    def examples(
+        self, window: Episodes, episode: np.ndarray, steps: np.ndarray, random: np.random.Generator
+    ) -> Examples:
+        """Adds `episode`, a checksum of its actions, since its place in the window changes."""
+        actions = window.columns["action"]
+        labels = {
+            each: zlib.crc32(actions.at(window.starts[each] + np.arange(window.lengths[each])))
+            for each in set(episode.tolist())
+        }
+        found = np.array([labels[each] for each in episode.tolist()], np.uint32)
+        return super().examples(window, episode, steps, random) | {"episode": found}
+
+
+class HeldOut(Validation):
+    def __init__(self, agent: GoalAgent, experience: Experience) -> None:
+        super().__init__(agent, experience)
+
+        def of_one(params: Tree, row: Tree) -> Metrics:
+            return measure(agent, params, jax.tree.map(lambda leaf: leaf[None], row))
+
+        self._by_row = jax.jit(jax.vmap(of_one, (None, 0)))
+        self._found: dict[str, Records] = {}
+        self._episodes = np.empty(0)
+
+    def measure(self, agent: Contestant) -> dict[str, float]:
+        return {name: float(values.mean()) for name, values in self._rows(agent).items()}
+
+    def samples(self, agent: Contestant) -> Records:
+        """Transitions of one episode are alike, so each episode is one sample."""
+        rows = self._rows(agent)
+        _, episode, counts = np.unique(self._episodes, return_inverse=True, return_counts=True)
+        if len(counts) < _FEWEST_EPISODES:
+            return rows
+        return {name: np.bincount(episode, values) / counts for name, values in rows.items()}
+
+    def notes(self) -> list[str]:
+        if 0 < (count := len(np.unique(self._episodes))) < _FEWEST_EPISODES:
+            return [f"this is shown only for the {count} held-out episodes, too few to generalise"]
+        return []
+
+    def _rows(self, agent: Contestant) -> Records:
+        if agent.name not in self._found:
+            recipe, each = self._agent.recipe, []
+            params = jax.device_put(agent.params, jax.local_devices()[0])
+            sources, seed = {"validation": (1.0, self.chunks)}, Seed(recipe.seed, "validation")
+            mixture = _Labelled(recipe, self._agent.signature, self._store, sources, seed)
+            with closing(mixture):
+                for step in range(recipe.evaluate.validation_batches):
+                    batch = mixture.batch(step, range(recipe.train.batch_size))
+                    episodes = {"episode": batch.pop("episode")}
+                    each.append(jax.device_get(self._by_row(params, batch)) | episodes)
+            joined = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+            self._episodes = joined.pop("episode")
+            self._found[agent.name] = {
+                f"validation_{name}": values.astype(float) for name, values in joined.items()
+            }
+        return self._found[agent.name]
