@@ -89,27 +89,31 @@ def list_source(
     *,
     scratch: Path | None = None,
     exclude: str | None = None,
+    skips: Callable[[str], bool] | None = None,
 ) -> list[SourceFile]:
     """The file that `source` names, or the wanted files anywhere under it, sorted by name.
 
-    Hidden files are left out, and so is the folder or prefix `exclude`. With `scratch`, an object
-    is downloaded there once, rather than each time it is opened.
+    The folder or prefix `exclude` is left out. So are hidden files, and a folder that a second
+    link leads to, unless `skips` is given: then only the files and folders whose names it takes
+    are. With `scratch`, an object is downloaded there once, rather than each time it is opened.
     """
     check_source(source)
+    once, skips = skips is None, skips or is_hidden
     if is_bucket(source):
         objects, key = _split(source)
         files: list[SourceFile] = [
             BucketFile(objects, info, scratch)
             for info in _objects_under(objects, key)
-            if info.key == key or (not is_hidden(info.key[len(key) :]) and wants(info.key))
+            if info.key == key
+            or (not any(map(skips, info.key[len(key) :].split("/"))) and wants(info.key))
         ]
         inside = f"{exclude.rstrip('/')}/" if exclude else None
         return [file for file in files if not (inside and file.name.startswith(inside))]
     root = _path(source)
     if not root.is_dir():
         return [LocalFile(root)]
-    visited = {Path(exclude).resolve()} - {root.resolve()} if exclude else set()
-    return [LocalFile(path) for path in sorted(_walk(root, wants, visited))]
+    closed = {Path(exclude).resolve()} - {root.resolve()} if exclude else set()
+    return [LocalFile(path) for path in sorted(_walk(root, wants, skips, closed, once=once))]
 
 
 def path_below(source: str, file: SourceFile) -> str:
@@ -187,18 +191,29 @@ def _objects_under(objects: Objects, key: str) -> Iterator[ObjectInfo]:
             yield info
 
 
-def _walk(root: Path, wants: Callable[[str], bool], visited: set[Path]) -> Iterator[Path]:
+def _walk(
+    root: Path,
+    wants: Callable[[str], bool],
+    skips: Callable[[str], bool],
+    closed: set[Path],
+    *,
+    once: bool,
+) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise _unreadable(error) from error
 
+    real: dict[Path, Path] = {}
     for name, folders, files in os.walk(root, onerror=refuse, followlinks=True):
         folder = Path(name)
-        if (real := folder.resolve()) in visited:  # links may form a loop
+        real[folder] = folder.resolve()
+        is_loop = real[folder] in (real.get(above) for above in folder.parents)
+        if is_loop or real[folder] in closed:
             folders.clear()
             continue
-        visited.add(real)
-        folders[:] = sorted(child for child in folders if not is_hidden(child))
-        for path in (folder / file for file in files if not is_hidden(file) and wants(file)):
+        if once:
+            closed.add(real[folder])
+        folders[:] = sorted(child for child in folders if not skips(child))
+        for path in (folder / file for file in files if not skips(file) and wants(file)):
             # A pipe would block for ever. A broken link is kept, to be named when it is opened.
             if path.is_file() or not path.exists():
                 yield path

@@ -18,6 +18,7 @@ from sparring.data.reader import Reader, nothing_usable
 from sparring.data.sources import SourceFile, check_source
 from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
+from sparring.redaction import redact_all
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, Provenance
@@ -243,7 +244,7 @@ class _Ingest:
                 for file in files
             }
             attempt.write(FILES, json.dumps(index).encode())
-            attempt.write(SKIPPED, json.dumps(found.skipped).encode())
+            attempt.write(SKIPPED, json.dumps(redact_all(found.skipped)).encode())
             summary = found.details | {
                 "reader": self.identity,
                 "episodes": sum(found.usable.values()),

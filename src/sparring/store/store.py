@@ -11,6 +11,7 @@ from typing import IO, Any, TypeVar
 
 from sparring import pulse
 from sparring.errors import CorruptError
+from sparring.redaction import redact_all
 from sparring.store.objects import MissingError, Objects, PreconditionError
 from sparring.store.objects.streams import SMALL_BYTES, Hashing
 from sparring.store.objects.uris import is_bucket, open_objects
@@ -263,7 +264,7 @@ class Attempt:
             seconds=round(time.monotonic() - self._started, 3),
             inputs=list(dict.fromkeys(inputs)),
             blobs=self._blobs,
-            summary=summary,
+            summary=redact_all(summary),
         )
         try:
             self.store.objects.create(manifest_key(self.id), seal(manifest))

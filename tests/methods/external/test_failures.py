@@ -106,3 +106,19 @@ def test_secrets_that_a_command_prints_are_not_stored(project, store):
     everything = b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file())
     assert b"exited with status 3" in everything
     assert not [word for word in (b"hunter2", b"x7z1", b"QUJDREVGRw") if word in everything]
+
+
+def test_a_secret_in_colours_and_pieces_reaches_neither_cause_nor_log(
+    project, store, monkeypatch, capsys
+):
+    monkeypatch.setenv("DATABASE", "port=5432 word=hunter2-hunter2")
+    code = """
+import time
+for piece in os.environ["DATABASE"].partition("-"):
+    print(f"\\x1b[33m{piece}\\x1b[0m", end="", flush=True)
+    time.sleep(0.03)
+os._exit(3)
+"""
+    with pytest.raises(SparringError, match=r"last lines:\n  \$DATABASE$"):
+        run_generations(counter(project, train=code), store)
+    assert "hunter2" not in capsys.readouterr().err

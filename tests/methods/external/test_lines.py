@@ -149,3 +149,28 @@ def test_the_learners_keys_and_tools_are_refused(project, store):
     start(counter(project), store)
     with pytest.raises(InputError, match="sparring export counter"):
         sparring.load_policy("counter", store)
+
+
+def test_train_gets_hidden_files_and_second_links_but_no_credentials(project, store, tmp_path):
+    key = "-----BEGIN PRIVATE KEY-----\nQUJDREVGR0hJSktM\n-----END PRIVATE KEY-----\n"
+    kept = {"data/a.zarr/.zarray": "{}", "data/.meta/b": "b", "shards/c": "c"}
+    private = {f"data/{name}": key for name in (".git/config", ".env", "a.zarr/._0", "deploy")}
+    for name, text in (kept | private).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    for name, target in {"latest": "../shards", "train": "../shards", "loop": "."}.items():
+        (tmp_path / "data" / name).symlink_to(target)
+    line = run_generations(counter(project, f"data.sources={tmp_path / 'data'}", train=TELL), store)
+    seen = stored(line, 1, "seen.json")["data"]
+    assert seen == {"a.zarr/.zarray": "{}", ".meta/b": "b", "latest/c": "c", "train/c": "c"}
+    assert not [
+        path for path in store.rglob("*") if path.is_file() and b"QUJD" in path.read_bytes()
+    ]
+
+
+def test_a_null_loss_is_left_out(project, store):
+    text = '{"loss": null, "return": 0.1}\n{"loss": 0.4}\n'
+    code = f"open(os.environ['SPARRING_METRICS'], 'w').write({text!r})"
+    line = run_generations(counter(project, train=code), store)
+    assert [point.y for point in LineSummary(line).series()["loss"]] == [0.4]
+    assert line.registry().champion == 1

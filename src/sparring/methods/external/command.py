@@ -1,8 +1,8 @@
 """Running one of the user's commands: its log, its time limit, and no process left behind."""
 
+import errno
 import math
 import os
-import re
 import select
 import shlex
 import signal
@@ -16,31 +16,65 @@ from pathlib import Path
 from sparring import pulse
 from sparring.errors import InputError, SparringError, TerminatedError
 from sparring.recipe.schema import Recipe
+from sparring.redaction import redact
 from sparring.signals import handling_stop_signals
+from sparring.store.code import unpack_code
+from sparring.store.store import Store
 
 _POLL_SECONDS = 0.01
 _STOP_SECONDS = 10
 _BYTES_KEPT = 1 << 16
 _LINES_SHOWN, _CHARACTERS_SHOWN = 12, 700
-_CREDENTIAL = re.compile("KEY|SECRET|TOKEN|PASS|_PWD|AUTH|CREDENTIAL", re.IGNORECASE)
+_BRIEF_LINES, _BRIEF_CHARACTERS = 2, 200
 # Its input closes however this process ends, even by SIGKILL.
 _GUARD = "import os; os.read(0, 1); os.killpg(0, 9)"
+
+
+class CommandError(SparringError):
+    """A call that failed, with the last lines that it printed."""
+
+    def __init__(self, command: str, cause: str, lines: list[str], *, ended_well: bool) -> None:
+        last = "".join(f"\n  {line}" for line in lines)
+        ending = f"Its last lines:{last}" if last else "It printed nothing."
+        super().__init__(f"{command} {cause}. {ending}")
+        said = " / ".join(line.strip()[:_BRIEF_CHARACTERS] for line in lines[-_BRIEF_LINES:])
+        self.brief = f"{command} {cause}" + f", after printing: {said}" * bool(said)
+        """The message in one line."""
+        self.symptom = (cause, *lines[-1:])
+        """Equal for two calls that failed alike."""
+        self.ended_well = ended_well
+        """Whether the command exited with status 0, and only what it wrote is at fault."""
+
+
+class CannotStartError(CommandError, InputError):
+    """The command names no program that can be run here."""
+
+
+def working_folder(store: Store, code: str | None, scratch: Path) -> Path:
+    """A step's own copy of the code, so that what a command leaves there reaches no other."""
+    if not (folder := scratch / (code or "code").replace(":", "-")[:20]).exists():
+        if code:
+            unpack_code(store, code, unfinished := scratch / "unpacking")
+            unfinished.rename(folder)
+        folder.mkdir(exist_ok=True)
+    return folder
 
 
 class Call:
     """One call of `train.command` or `evaluate.command`."""
 
-    def __init__(self, recipe: Recipe, section: str) -> None:
-        settings = getattr(recipe, section)
-        self._words: list[str] = settings.command
-        self._seconds: float = settings.timeout_seconds or math.inf
-        self._recipe, self._section = recipe, section
-        self._output = b""
+    def __init__(self, recipe: Recipe, section: str, words: list[str]) -> None:
+        self._seconds: float = getattr(recipe, section).timeout_seconds or math.inf
+        self._recipe, self._section, self._words = recipe, section, words
+        self._output = self._unfinished_line = b""
+        self._checkpoint: str | None = None
+        self._ended_well = False
 
     def run(
         self, folder: Path, variables: dict[str, str], watch: Callable[[], bool] = lambda: False
     ) -> None:
         """Returns once the command has succeeded. `watch` keeps telling whether it has got on."""
+        self._checkpoint = variables.get("SPARRING_CHECKPOINT")
         stopped: list[int] = []
         began = heard = time.monotonic()
         patience = self._recipe.watchdog.seconds or math.inf
@@ -64,37 +98,25 @@ class Call:
             raise self.failure(f"was killed by signal {-code} ({signal.strsignal(-code)}){hint}")
         if code:
             raise self.failure(f"exited with status {code}")
+        self._ended_well = True
 
-    def failure(self, cause: str) -> SparringError:
+    def failure(self, cause: str) -> CommandError:
         """The message goes into the store and to the webhook, so it holds no secret."""
-        shown = self.redacted(self._output.decode(errors="replace"))
-        shown = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]", "", shown)
-        lines = [line for line in shown.splitlines() if line.strip()][-_LINES_SHOWN:]
+        output = self._output
+        if len(output) == _BYTES_KEPT:  # Its first line is cut, perhaps in the middle of a secret.
+            output = output.partition(b"\n")[2] or output
+        shown = output.decode(errors="replace")
+        if self._checkpoint:
+            shown = shown.replace(self._checkpoint, "$SPARRING_CHECKPOINT")
+        lines = [line for line in redact(shown).splitlines() if line.strip()][-_LINES_SHOWN:]
         while lines[1:] and sum(map(len, lines)) > _CHARACTERS_SHOWN:
             del lines[0]
-        last = "\n".join(f"  {line[:_CHARACTERS_SHOWN]}" for line in lines)
-        command = shlex.join(self._words)[:200]
-        ending = f"Its last lines:\n{last}" if last else "It printed nothing."
-        return SparringError(
-            f"{self._section}.command ({command}) {self.redacted(cause)[:300]}. {ending}"
+        return CommandError(
+            f"{self._section}.command ({redact(shlex.join(self._words))[:200]})",
+            redact(cause)[:300],
+            [line[:_CHARACTERS_SHOWN] for line in lines],
+            ended_well=self._ended_well,
         )
-
-    def redacted(self, text: str) -> str:
-        """With `$NAME` for the value of any variable that could be a secret."""
-        names = {
-            part: name
-            for name, value in os.environ.items()
-            for part in map(str.strip, value.splitlines())
-            if len(part) >= 8
-            or (
-                len(part) >= 4
-                and (_CREDENTIAL.search(name) or name in self._recipe.cluster.secrets)
-            )
-        }
-        if not names:
-            return text
-        pattern = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-        return re.sub(pattern, lambda found: f"${names[found[0]]}", text)
 
     @contextmanager
     def _started(
@@ -117,6 +139,7 @@ class Call:
                     os.killpg(guard.pid, signal.SIGKILL)
                 for _ in range(16):  # A pipe holds at most 1 MiB, and a daemon may write for ever.
                     self._relay(process, 0)
+                _log(self._unfinished_line)
 
     def _start(
         self, folder: Path, variables: dict[str, str], group: int
@@ -138,10 +161,15 @@ class Call:
                 process_group=group,
             )
         except OSError as error:
-            raise InputError(
-                f"{self._section}.command cannot start {self._words[0]!r}: {error.strerror}. It "
-                "is a list of words that no shell reads, such as [python, train.py] or [./train], "
-                "and starts in the stored copy of `code`."
+            advice = (
+                "It is a list of words that no shell reads, such as [python, train.py] or "
+                "[./train], and starts in the stored copy of `code`"
+            )
+            if error.errno == errno.E2BIG:
+                advice = "`params` must fit in 128 kB as JSON. Put large tables in a file in `code`"
+            cause = f"cannot start {redact(self._words[0])!r}: {error.strerror}. {advice}"
+            raise CannotStartError(
+                f"{self._section}.command", cause, [], ended_well=False
             ) from error
 
     def _relay(self, process: "subprocess.Popen[bytes]", seconds: float) -> bool:
@@ -151,7 +179,16 @@ class Call:
             return False
         if data := process.stdout.read(_BYTES_KEPT):
             self._output = (self._output + data)[-_BYTES_KEPT:]
-            print(data.decode(errors="replace"), end="", file=sys.stderr, flush=True)
+            text = self._unfinished_line + data  # A secret may be split between two reads.
+            end = max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+            end = len(text) if len(text) - end > _BYTES_KEPT else end
+            _log(text[:end])
+            self._unfinished_line = text[end:]
         else:
             time.sleep(seconds / 10)
         return bool(data)
+
+
+def _log(output: bytes) -> None:
+    if output:
+        print(redact(output.decode(errors="replace")), end="", file=sys.stderr, flush=True)

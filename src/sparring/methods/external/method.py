@@ -2,36 +2,29 @@
 
 import json
 import math
-import shutil
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-import numpy as np
-
-from sparring.arena.evidence import Contestant, Records
-from sparring.arena.referees import EpisodeReferee
 from sparring.errors import InputError, TerminatedError
 from sparring.experience.base import Experience
 from sparring.learner.metrics import DivergedError, Row, is_loss
-from sparring.methods.external.command import Call
+from sparring.methods.external.command import Call, working_folder
+from sparring.methods.external.left_out import LARGEST_CREDENTIAL, is_private
 from sparring.methods.external.numbers import NumberLines
-from sparring.methods.external.settings import ExternalRecipe
+from sparring.methods.external.referee import CommandReferee
+from sparring.methods.external.scoring import StoredFolder
+from sparring.methods.external.settings import ExternalRecipe, merged
 from sparring.methods.socket import BaseMethod, Job, Written
 from sparring.reporting import events
 from sparring.seeds import Seed
-from sparring.store.code import unpack_code
+from sparring.store.credential_files import CredentialFiles
 from sparring.store.folders import entries, unpack, write_folder
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
 MOST_FILES = 10_000
-
-
-@dataclass(frozen=True)
-class StoredFolder:
-    store: Store
-    manifest: Manifest
 
 
 class External(BaseMethod[ExternalRecipe]):
@@ -43,7 +36,8 @@ class External(BaseMethod[ExternalRecipe]):
 
     def import_checkpoint(self, path: Path, out: Attempt) -> Written:
         try:
-            root, paths = (path, _entries(path)) if path.is_dir() else (path.parent, [path])
+            skips = partial(_is_private, CredentialFiles(path))
+            root, paths = (path, _entries(path, skips)) if path.is_dir() else (path.parent, [path])
             if not any(each.is_file() for each in paths):
                 raise InputError(f"{path} holds no file. Name the checkpoint's folder.")
             return Written(write_folder(out, root, paths))
@@ -54,11 +48,12 @@ class External(BaseMethod[ExternalRecipe]):
     def load_checkpoint(cls, store: Store, manifest: Manifest) -> StoredFolder:
         return StoredFolder(store, manifest)
 
-    def referee(self, experience: Experience) -> "CommandReferee":
-        return CommandReferee(self.recipe, experience.store)
+    def referee(self, experience: Experience) -> CommandReferee:
+        return CommandReferee(self.recipe, experience)
 
     def _train(self, experience: Experience, seed: Seed, out: Attempt, job: Job | None) -> Written:
-        store, call = experience.store, Call(self.recipe, "train")
+        store, recipe = experience.store, self.recipe
+        call = Call(recipe, "train", recipe.train.command)
         count, rows = job.parent.summary["updates"] if job else 0, list[Row]()
         with tempfile.TemporaryDirectory(prefix="sparring-") as name:
             scratch = Path(name)
@@ -68,7 +63,7 @@ class External(BaseMethod[ExternalRecipe]):
             for dataset in experience.datasets:
                 unpack(store, dataset, data)
             variables = {
-                "SPARRING_PARAMS": json.dumps(self.recipe.params),
+                "SPARRING_PARAMS": json.dumps(merged(recipe.evaluate.params, recipe.params)),
                 "SPARRING_GENERATION": str(experience.generation),
                 "SPARRING_SEED": str(seed.integer()),
                 "SPARRING_DATA": str(data),
@@ -76,7 +71,8 @@ class External(BaseMethod[ExternalRecipe]):
                 "SPARRING_METRICS": str(metrics),
             }
             if job:
-                variables["SPARRING_PARENT"] = str(unpack(store, job.parent, scratch / "parent"))
+                parent = unpack(store, job.parent, scratch / "parent", links=True)
+                variables["SPARRING_PARENT"] = str(parent)
             lines = NumberLines(metrics)
 
             def follow(final: bool = False) -> bool:
@@ -88,79 +84,29 @@ class External(BaseMethod[ExternalRecipe]):
                     raise TerminatedError("train.command was told to stop.")
                 return bool(new)
 
-            call.run(_working_folder(self.recipe, store, scratch), variables, follow)
+            call.run(working_folder(store, recipe.code, scratch), variables, follow)
             follow(final=True)
             if lines.problem:  # A chart is not worth a checkpoint.
-                events.warn(f"Left out of $SPARRING_METRICS: {call.redacted(lines.problem)}.")
+                events.warn(f"Left out of $SPARRING_METRICS: {lines.problem}.")
             paths = _entries(output) if output.is_dir() else []
             if not any(path.is_file() for path in paths):
                 raise call.failure("wrote nothing into $SPARRING_OUTPUT")
             return Written(write_folder(out, output, paths), count + len(rows), rows)
 
 
-class CommandReferee(EpisodeReferee):
-    def __init__(self, recipe: ExternalRecipe, store: Store) -> None:
-        self._recipe, self._store = recipe, store
-        self._scratch = Path(tempfile.mkdtemp(prefix="sparring-"))
-        self._folders: dict[str, Path] = {}
-
-    def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
-        call, file = Call(self._recipe, "evaluate"), self._scratch / "scores.jsonl"
-        file.unlink(missing_ok=True)
-        seeds = seed.numpy().choice(2**31, episodes, replace=False)
-        variables = {
-            "SPARRING_PARAMS": json.dumps(self._recipe.params),
-            "SPARRING_CHECKPOINT": str(self._folder(agent.params)),
-            "SPARRING_SEEDS": ",".join(map(str, seeds)),
-            "SPARRING_SCORES": str(file),
-        }
-        call.run(_working_folder(self._recipe, self._store, self._scratch), variables)
-        try:
-            return self._scores(NumberLines(file), episodes)
-        except ValueError as error:
-            raise call.failure(f"wrote bad $SPARRING_SCORES for {agent.name}: {error}") from error
-
-    def close(self) -> None:
-        shutil.rmtree(self._scratch)
-
-    def _folder(self, stored: StoredFolder) -> Path:
-        if (key := stored.manifest.id) not in self._folders:
-            folder = self._scratch / f"checkpoint-{len(self._folders)}"
-            self._folders[key] = unpack(stored.store, stored.manifest, folder)
-        return self._folders[key]
-
-    def _scores(self, lines: NumberLines, seeds: int) -> Records:
-        rows = lines.new_rows(final=True)
-        if lines.problem:
-            raise ValueError(lines.problem)
-        if len(rows) != seeds:
-            raise ValueError(f"it has {len(rows)} lines of scores for {seeds} seeds")
-        settings = self._recipe.evaluate
-        needed = [settings.gate.score or self.score, *(floor.score for floor in settings.floors)]
-        names = dict.fromkeys([*(name for row in rows for name in row), *needed])
-        for number, row in enumerate(rows, 1):
-            for name in names:
-                if name not in row:
-                    raise ValueError(f"seed {number} has no '{name}', only {', '.join(row)}")
-                if not math.isfinite(row[name]):
-                    raise ValueError(
-                        f"'{name}' of seed {number} is not finite: {json.dumps(row[name])}"
-                    )
-        return {name: np.array([row[name] for row in rows]) for name in names}
+def _is_private(credentials: CredentialFiles, path: Path) -> bool:
+    """A checkpoint may well hold `rng.key`, so only a hidden name or the content counts."""
+    private = is_private(path.name)
+    if not private and path.is_file() and path.stat().st_size <= LARGEST_CREDENTIAL:
+        private = bool(credentials.stored_reason("", path.read_bytes()))
+    if private:
+        events.warn(f"{path} is left out, since it holds version control or credentials.")
+    return private
 
 
-def _working_folder(recipe: ExternalRecipe, store: Store, scratch: Path) -> Path:
-    """A step's own copy of the code, so that what a command leaves there reaches no other."""
-    if not (folder := scratch / "code").exists():
-        folder.mkdir()
-        if recipe.code:
-            unpack_code(store, recipe.code, folder)
-    return folder
-
-
-def _entries(folder: Path) -> list[Path]:
+def _entries(folder: Path, skips: Callable[[Path], bool] = lambda path: False) -> list[Path]:
     paths, files = [], 0
-    for path in entries(folder):
+    for path in entries(folder, skips):
         paths.append(path)
         if (files := files + path.is_file()) > MOST_FILES:
             raise InputError(

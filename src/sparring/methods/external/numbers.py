@@ -14,10 +14,10 @@ _LARGEST = 1e150  # Its square is still finite.
 class NumberLines:
     """Reads such a file, also while it grows. What is no number is left out."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, null_is_nan: bool = False) -> None:
         self.problem: str | None = None
         """The first thing that was left out."""
-        self._path = path
+        self._path, self._null_is_nan = path, null_is_nan
         self._read, self._lines = 0, 0
         self._names: set[str] = set()
 
@@ -49,7 +49,7 @@ class NumberLines:
                 self._note(f"{where} passes the limit of {MOST_NAMES} names")
             elif not isinstance(value, float | bool | None):
                 self._note(f"'{name}' in {where} is not a number")
-            else:
+            elif value is not None or self._null_is_nan:
                 self._names.add(name)
                 number = math.nan if value is None else float(value)  # As pandas writes NaN.
                 row[name] = number * math.inf if abs(number) > _LARGEST else number

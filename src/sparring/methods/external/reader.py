@@ -5,9 +5,12 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from sparring.data.lfs import refuse_pointer
 from sparring.data.reader import Ingested, Reader
-from sparring.data.sources import SourceFile, path_below
+from sparring.data.sources import SourceFile, list_source, path_below
 from sparring.errors import InputError
+from sparring.methods.external.left_out import LARGEST_CREDENTIAL, is_no_data
+from sparring.store.credential_files import CredentialFiles
 from sparring.store.folders import FILES, listing_sha256
 from sparring.store.store import Attempt
 
@@ -15,16 +18,20 @@ from sparring.store.store import Attempt
 class _Placed(SourceFile):
     """The program sees a file's name, so a copy or a new name makes it another file."""
 
-    def __init__(self, file: SourceFile, place: str) -> None:
+    def __init__(self, file: SourceFile, place: str, *, is_named: bool) -> None:
         self._file, self.name = file, place
-        self.stamp = file.stamp and f"{file.stamp} {place}"
+        self.is_named = is_named
+        """Whether a source names this very file, so that it is wanted whatever it holds."""
+        # A file that was skipped is read again once it is named.
+        self._identity = place + " (named)" * (is_named and file.size <= LARGEST_CREDENTIAL)
+        self.stamp = file.stamp and f"{file.stamp} {self._identity}"
 
     def open(self) -> BinaryIO:
         return self._file.open()
 
     @cached_property
     def fingerprint(self) -> str:
-        return listing_sha256([(self.name, self._file.fingerprint)])
+        return listing_sha256([(self._identity, self._file.fingerprint)])
 
 
 class FileReader(Reader):
@@ -38,7 +45,12 @@ class FileReader(Reader):
 
     def find(self, scratch: Path, exclude: str) -> dict[str, list[SourceFile]]:
         """One folder's content lies at the top. Of several sources, each keeps its own name."""
-        listed = super().find(scratch, exclude)
+        listed = {
+            source: list_source(
+                source, self.wants, scratch=scratch, exclude=exclude, skips=is_no_data
+            )
+            for source in self.recipe.data.sources
+        }
         tops: dict[str, str] = {}
         placed: dict[str, list[SourceFile]] = {}
         for source, files in listed.items():
@@ -52,12 +64,19 @@ class FileReader(Reader):
             for file in files:
                 below = path_below(source, file)
                 place = below if below and len(listed) == 1 else str(PurePosixPath(top, below))
-                placed[source].append(_Placed(file, place))
+                placed[source].append(_Placed(file, place, is_named=not below))
         return placed
 
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
-        found = Ingested()
+        found, credentials = Ingested(), CredentialFiles(Path())
         for file in files:
+            refuse_pointer(file)
+            is_named = isinstance(file, _Placed) and file.is_named
+            suspect = not is_named and file.size <= LARGEST_CREDENTIAL
+            if suspect and (reason := credentials.stored_reason(file.name, file.read())):
+                advice = "If it is data, name it as a source of its own"
+                found.skipped.append({"file": file.name, "reason": f"{reason}. {advice}"})
+                continue
             with file.open() as stream:
                 out.write_from(FILES + file.name, stream)
             found.usable[file.name] = 1

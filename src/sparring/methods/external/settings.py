@@ -19,6 +19,15 @@ def _runnable(words: list[str]) -> list[str]:
 Command = Annotated[list[str], AfterValidator(_runnable)]
 
 
+def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Both sets of params, key by key at every depth. `over` wins."""
+    both = under | over
+    for key, value in over.items():
+        if isinstance(value, dict) and isinstance(under.get(key), dict):
+            both[key] = merged(under[key], value)
+    return both
+
+
 class TrainByCommand(Settings):
     # How the loop sees it: one process, with no batch to divide.
     hosts: ClassVar[int] = 1
@@ -38,6 +47,8 @@ class EvaluateByCommand(Evaluate):
 
     command: Command
     """Scores a checkpoint on `gate.batch` seeds."""
+    params: dict[str, Any] = {}
+    """The world in which both contestants are scored. It is merged into `SPARRING_PARAMS`."""
     timeout_seconds: PositiveFloat | None = None
     """For one call."""
 
@@ -51,7 +62,12 @@ class ExternalRecipe(Recipe):
     train: TrainByCommand  # type: ignore[assignment]
     evaluate: EvaluateByCommand
     params: dict[str, Any] = {}
-    """Your own settings. They are stored, so keep secrets out."""
+    """Your own settings of the agent and its training. They are stored, so keep secrets out."""
+
+    def world(self) -> dict[str, Any]:
+        """A recipe that has `evaluate.params` has said that its `params` are the agent's."""
+        world = super().world()
+        return {key: world[key] for key in world if key != "params" or not self.evaluate.params}
 
     def checkpoint_shape(self) -> dict[str, Any]:
         return {"method": self.method}
