@@ -8,6 +8,11 @@ from tests.support.counter import counter, write_project
 from tests.support.dial import Dial
 from tests.support.loop import run_generations, start
 
+PRICED = """
+price = json.loads(os.environ["SPARRING_PARAMS"])["price"]
+rows = [{"return": skill * price + seed % 2 / 1e6} for seed in seeds]
+"""
+
 
 def order(result):
     return [place["reference"] for place in result["ranking"]]
@@ -25,12 +30,43 @@ def test_external_lines_meet_on_common_fresh_seeds(tmp_path):
     assert order(result) == ["other@1", "counter@1", "counter@0"]
     assert [each["lead"] for each in result["differences"]] == pytest.approx([2, 3, 1])
     assert result["best"] == "other@1"
-    assert "params.gain" in result["caveats"][0]
+    assert (result["world"]["reference"], result["caveats"]) == ("other@1", [])
     [seeds] = set(note.read_text().splitlines())
     assert not at_the_gates & set(seeds.split())
 
     words = "counter@0", "other@0", "evaluate.gate.score=cost", "--pairs", 10, "--store", store
-    assert "No lead is shown for counter@0 over other@0" in sparring("compare", *words).stdout
+    said = sparring("compare", *words, "--world", "counter").stdout
+    assert "No lead is shown for counter@0 over other@0" in said
+    assert "in the world of counter@1" in said
+
+
+def test_the_world_does_not_depend_on_the_generations_named_or_on_their_order(tmp_path):
+    project = write_project(tmp_path / "p")
+    for price in (10, 1):
+        line = run_generations(
+            counter(project, f"evaluate.params.price={price}", score=PRICED), tmp_path / "s"
+        )
+
+    def first_generation(*references, world=None):
+        result = compare(line.store, references, pairs=10, world=world)
+        scores = {place["reference"]: place["score"] for place in result["ranking"]}
+        return round(scores["counter@1"]), result["world"]["settings"]["evaluate.params"]["price"]
+
+    for references in (["counter@1"], ["counter@2", "counter@1"], ["counter@1", "counter@0"]):
+        assert first_generation(*references) == (1, 1)
+        assert first_generation(*references, world="counter@1") == (10, 10)
+    assert "evaluate.params.price" in compare(line.store, ["counter@1"], pairs=10)["caveats"][0]
+
+
+def test_an_easier_world_in_params_makes_no_checkpoint_the_best(tmp_path):
+    project = write_project(tmp_path / "p")
+    for price in (10, 1):
+        line = run_generations(counter(project, price=price, score=PRICED), tmp_path / "s")
+    result = compare(line.store, ["counter@1", "counter@2"], pairs=10)
+    assert result["best"] is None
+    assert "counter@2 2, counter@1 1" in result["caveats"][0]
+    settled = compare(line.store, ["counter@1", "counter@2"], ["evaluate.params.price=1"], 10)
+    assert settled["best"] == "counter@2"
 
 
 @pytest.mark.parametrize(
@@ -55,3 +91,6 @@ def test_built_in_lines_keep_their_networks_and_must_share_a_task(tmp_path):
     line("name=short", "env.id=CartPole-v0")
     with pytest.raises(InputError, match="do not share a task"):
         compare(store, ["wide-smoke", "short-smoke"])
+    line("name=other", "env.id=Acrobot-v1")
+    with pytest.raises(InputError, match="mean something else"):
+        compare(store, ["wide-smoke", "other-smoke"], world="wide-smoke")

@@ -31,6 +31,13 @@ def compare(
         ),
     ] = 200,
     seed: Annotated[int, typer.Option(metavar="N", help="Another gives other episodes.")] = 0,
+    world: Annotated[
+        str | None,
+        typer.Option(
+            metavar="REFERENCE",
+            help="Its recipe scores all. By default, the newest generation of the lines named.",
+        ),
+    ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -40,7 +47,7 @@ def compare(
 
     references, overrides = [w for w in words if "=" not in w], [w for w in words if "=" in w]
     progress = events.progress("compare")
-    result = compare(open_store(store), references, overrides, pairs, seed, progress)
+    result = compare(open_store(store), references, overrides, pairs, seed, progress, world)
     for caveat in result["caveats"]:
         events.warn(caveat)
     emit(as_json, result, lambda console: _show_ranking(console, result))
@@ -72,6 +79,7 @@ def _show_ranking(console: "Console", result: dict[str, Any]) -> None:
         cells = [number(gap["lead"]), span(gap["interval"])] if gap else []
         table.add_row(place["reference"], number(place["score"]), span(place["interval"]), *cells)
     console.print(table)
+    console.print(f"All were scored in the world of {result['world']['reference']}.")
     if result["best"]:
         console.print(f"{first} is the best.")
     elif close := [name for name, gap in behind.items() if not gap["shown"]]:

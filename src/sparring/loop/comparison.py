@@ -1,15 +1,15 @@
-"""Checkpoints of one line or several, ranked on common seeds or in a round robin."""
+"""Checkpoints of one line or several, ranked in one world: on common seeds or in a round robin."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from sparring.arena.evidence import Challenge, UnsoundError
+from sparring.arena.evidence import Challenge, Contestant, UnsoundError
 from sparring.arena.rankings import Ranking, rank_paired, rank_round_robin
-from sparring.arena.referees import Referee
+from sparring.arena.referees import EpisodeReferee, Referee
 from sparring.errors import InputError, SparringError
 from sparring.loop.checkpoints import Checkpoint
 from sparring.loop.generation import Generation
@@ -26,48 +26,59 @@ class Comparison(NamedTuple):
     ranking: Ranking
     score: str
     lower_is_better: bool
+    other_form: Ranking | None = None
+    """With each checkpoint in its other form, if any has one that scores differently."""
 
 
-def judges_of(checkpoints: Sequence[Checkpoint]) -> list[Checkpoint]:
-    """As at the gate, a line's newest checkpoint supplies the recipe that judges its older ones."""
-    newest = {each.manifest.line: each for each in sorted(checkpoints, key=_generation)}
-    return [newest[line] for line in dict.fromkeys(each.manifest.line for each in checkpoints)]
+class UnscoredError(SparringError):
+    def __init__(self, reference: str, cause: UnsoundError) -> None:
+        super().__init__(f"There is no ranking: {str(cause).rstrip('.')}. Leave {reference} out.")
+        self.reference, self.cause = reference, str(cause)
 
 
 def rank_checkpoints(
     store: Store,
+    world: Checkpoint,
     checkpoints: Sequence[Checkpoint],
     pairs: int,
     seed: Seed,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    other_forms: bool = False,
 ) -> Comparison:
-    scores, measures = dict[str, np.ndarray](), set[tuple[str, bool]]()
-    for judge in judges_of(checkpoints):
-        with _referee(store, judge) as referee:
-            measures.add(measure := _measure(referee, judge.recipe))
-            if len(measures) > 1:
-                names = " and ".join(sorted(name for name, _ in measures))
-                raise InputError(f"The lines are judged by {names}. Set evaluate.gate.score=NAME.")
-            if referee.judged_by == "match":
-                ranking = _round_robin(referee, list(checkpoints), pairs, seed, progress)
-                return Comparison(ranking, *measure)
-            settings = judge.recipe.evaluate.model_copy(update={"pairs": pairs})
-            for each in (own for own in checkpoints if own.manifest.line == judge.manifest.line):
-                found = referee.gather(Challenge(each.contestant(), settings, seed))
-                values = found.episodes.get(measure[0], [found.scores[measure[0]]])
-                scores[each.name] = np.asarray(values)
-                progress(len(scores), len(checkpoints))
-    return Comparison(rank_paired(scores, measure[1]), *measure)
+    """The referee of `world` plays them all, each by its own policy."""
+    with _referee(store, world) as referee:
+        score, lower_is_better = _measure(referee, world.recipe)
+        if referee.judged_by == "match":
+            batch = min(world.recipe.evaluate.gate.batch, pairs)
+            ranking = _round_robin(referee, checkpoints, pairs, batch, seed, progress)
+            return Comparison(ranking, score, lower_is_better)
+        settings = world.recipe.evaluate.model_copy(update={"pairs": pairs, "floors": []})
 
+        def played(contestant: Contestant) -> np.ndarray:
+            found = referee.gather(Challenge(contestant, settings, seed))
+            return np.asarray(found.episodes.get(score, [found.scores[score]]))
 
-def _generation(checkpoint: Checkpoint) -> int:
-    return checkpoint.manifest.generation or 0
+        scores, others = dict[str, np.ndarray](), dict[str, np.ndarray]()
+        for each in checkpoints:
+            try:
+                scores[each.name] = played(contestant := each.contestant())
+            except UnsoundError as error:
+                raise UnscoredError(each.name, error) from error
+            if other_forms and isinstance(referee, EpisodeReferee):
+                for form in referee.forms(contestant)[1:]:
+                    with suppress(UnsoundError):  # Then the form that runs is the right one.
+                        if not np.array_equal(values := played(form), scores[each.name]):
+                            others[each.name] = values
+            progress(len(scores), len(checkpoints))
+    other_form = rank_paired(scores | others, lower_is_better) if others else None
+    return Comparison(rank_paired(scores, lower_is_better), score, lower_is_better, other_form)
 
 
 @contextmanager
-def _referee(store: Store, judge: Checkpoint) -> Iterator[Referee]:
-    work = Generation(Line(store, judge.manifest.line), _generation(judge), "compare")
-    method = open_method(with_stored_code(judge.recipe, store), store)
+def _referee(store: Store, world: Checkpoint) -> Iterator[Referee]:
+    work = Generation(Line(store, world.manifest.line), world.manifest.generation or 0, "compare")
+    method = open_method(with_stored_code(world.recipe, store), store)
     try:
         with closing(method.referee(work.experience)) as referee:
             yield referee
@@ -86,15 +97,15 @@ def _measure(referee: Referee, recipe: Recipe) -> tuple[str, bool]:
 
 def _round_robin(
     referee: Referee,
-    players: list[Checkpoint],
+    players: Sequence[Checkpoint],
     pairs: int,
+    batch: int,
     seed: Seed,
     progress: Callable[[int, int], None],
 ) -> Ranking:
     if len(players) < 2:
         raise InputError(f"{players[0].name} plays games for two. Name another checkpoint too.")
-    pairings = list(combinations(sorted(players, key=lambda each: each.name), 2))
-    batch, matches = min(players[0].recipe.evaluate.gate.batch, pairs), {}
+    pairings, matches = list(combinations(sorted(players, key=lambda each: each.name), 2)), {}
     for one, other in pairings:
         own = seed.child(one.name, other.name)
         batches = referee.meet(one.contestant(), other.contestant(), pairs, batch, own)

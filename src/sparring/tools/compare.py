@@ -2,24 +2,24 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from itertools import combinations
 from typing import Any
 
 from sparring.errors import InputError
 from sparring.loop.checkpoints import Checkpoint
-from sparring.loop.comparison import judges_of, rank_checkpoints
+from sparring.loop.comparison import rank_checkpoints
 from sparring.recipe.changes import changed_keys
+from sparring.recipe.schema import Recipe
+from sparring.reporting.units import number
 from sparring.seeds import Seed
+from sparring.store.line import Line
+from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store
+from sparring.store.upkeep.gone import gone, has_checkpoint
 from sparring.tools.match import load_player
 
 MOST_CHECKPOINTS = 50
 
 _OTHER_TASK = ("env.name", "env.id", "env.size", "env.komi")
-_BEARS_ON_SCORES = (
-    *("env", "code", "params", "data.sources"),
-    *("evaluate.env", "evaluate.actions", "evaluate.max_steps", "evaluate.command"),
-)
 
 
 def compare(
@@ -29,42 +29,93 @@ def compare(
     pairs: int = 200,
     seed: int = 0,
     progress: Callable[[int, int], None] = lambda done, total: None,
+    world: str | None = None,
 ) -> dict[str, Any]:
+    """`world` names the checkpoint whose recipe scores all. By default it is the lines' newest."""
     if not 0 < len(references) <= MOST_CHECKPOINTS:
         raise InputError(f"Name 1 to {MOST_CHECKPOINTS} checkpoints, such as LINE@3 LINE@latest.")
     loaded = {each.name: each for each in (load_player(store, r, overrides) for r in references)}
     checkpoints = list(loaded.values())
-    caveats = _caveats(judges_of(checkpoints))
-    fresh = Seed(seed, "compare")
-    ranking, score, lower_is_better = rank_checkpoints(store, checkpoints, pairs, fresh, progress)
+    reference = world or _newest(store, {each.manifest.line for each in checkpoints})
+    judge = loaded.get(reference) or load_player(store, reference, overrides)
+    for each in checkpoints:
+        _require_comparable(each, judge, was_named=bool(world))
+    # A scorer's `params` may hold its world, unless the recipe has put that elsewhere.
+    mixed = not judge.recipe.world().get("evaluate.params")
+    ranking, score, lower_is_better, other_form = rank_checkpoints(
+        store, judge, checkpoints, pairs, Seed(seed, "compare"), progress, other_forms=mixed
+    )
+    caveats = _other_worlds(checkpoints, judge)
+    if other_form:
+        scores = ", ".join(f"{each.reference} {number(each.score)}" for each in other_form.places)
+        caveats.append(
+            f"Each checkpoint is played with its own params. With those of {judge.name}, the "
+            f"scores are {scores}. A best is named only if it leads both ways. Put the keys that "
+            "describe the world under evaluate.params."
+        )
     return {
+        "world": {"reference": judge.name, "settings": _shared(judge.recipe)},
         "score": score,
         "lower_is_better": lower_is_better,
         "pairs": pairs,
         "seed": seed,
         "ranking": [asdict(each) for each in ranking.places],
         "differences": [asdict(each) | {"shown": each.shown} for each in ranking.differences],
-        "best": ranking.best,
+        "best": ranking.best if ranking.best == (other_form or ranking).best else None,
         "caveats": caveats,
     }
 
 
-def _caveats(judges: list[Checkpoint]) -> list[str]:
-    """Refuses lines of different tasks, and names the settings that may favour one of them."""
-    caveats = []
-    for first, other in combinations(judges, 2):
-        changed = changed_keys(first.recipe.to_json(), other.recipe.to_json())
-        games = "match" in (first.recipe.evaluate.referee, other.recipe.evaluate.referee)
-        for key in (*_OTHER_TASK, *["method"] * games):
-            if key in changed and None not in changed[key]:
-                raise InputError(
-                    f"{first.name} and {other.name} do not share a task: {key} is "
-                    "{!r} and {!r}.".format(*changed[key])
-                )
-        prefixes = tuple(f"{name}." for name in _BEARS_ON_SCORES)
-        keys = [key for key in changed if f"{key}.".startswith(prefixes) and key != "env.workers"]
-        if keys and first is judges[0]:
-            caveats.append(
-                f"{first.name} and {other.name} are each scored with their own {', '.join(keys)}."
+def _newest(store: Store, lines: set[str]) -> str:
+    """It depends on the lines alone, not on their order or on which generations are compared."""
+    found = [_last_scored(Line(store, name)) for name in lines]
+    newest = max(found, key=lambda each: (each.created, each.line))
+    return f"{newest.line}@{newest.generation}"
+
+
+def _last_scored(line: Line) -> Manifest:
+    """The checkpoint of the newest generation whose recipe has proved that it can score."""
+    registry, lost = line.registry(), gone(line)
+    for generation in range(registry.latest, registry.champion, -1):
+        found = line.store.find_sound(line.id(generation, "evaluate"))
+        kept = has_checkpoint(lost, line.id(generation, "train"), to_train=False)
+        if kept and found and found.summary["scores"]:
+            return line.manifest(generation, "train")
+    return line.manifest(registry.champion, "train")
+
+
+def _require_comparable(checkpoint: Checkpoint, judge: Checkpoint, was_named: bool) -> None:
+    ours, theirs = checkpoint.recipe, judge.recipe
+    changed = changed_keys(ours.to_json(), theirs.to_json())
+    # Only Sparring's own episodes can play the agent of any method.
+    any_method = all(r.runs_in_process and r.evaluate.referee == "episode" for r in (ours, theirs))
+    any_task = was_named or checkpoint.manifest.line == judge.manifest.line
+    for key in (*["method"] * (not any_method), *_OTHER_TASK * (not any_task)):
+        if key in changed and None not in changed[key]:
+            raise InputError(
+                f"{checkpoint.name} and {judge.name} do not share a task: {key} is "
+                f"{changed[key][0]!r} and {changed[key][1]!r}."
             )
-    return caveats
+
+
+def _shared(recipe: Recipe) -> dict[str, Any]:
+    """Its world, less what each checkpoint brings along."""
+    return {key: value for key, value in recipe.world().items() if key != "params"}
+
+
+def _other_worlds(checkpoints: list[Checkpoint], judge: Checkpoint) -> list[str]:
+    """Names the checkpoints that their own recipes would have scored otherwise."""
+
+    def scoring(recipe: Recipe) -> dict[str, Any]:
+        gate = recipe.evaluate.gate.model_dump(include={"score", "lower_is_better"})
+        return _shared(recipe) | {"evaluate.gate": gate}
+
+    names: dict[str, list[str]] = {}
+    for each in checkpoints:
+        if keys := ", ".join(sorted(changed_keys(scoring(each.recipe), scoring(judge.recipe)))):
+            names.setdefault(keys, []).append(each.name)
+    return [
+        f"The world of {judge.name} scores all, and differs from that of {', '.join(own)} in "
+        f"{keys}. --world REFERENCE chooses another."
+        for keys, own in names.items()
+    ]
