@@ -32,7 +32,7 @@ def sweep(
     results: Annotated[bool, typer.Option("--results", help="Train nothing; show them.")] = False,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write the best setting's recipe."),
+        typer.Option("--output", "-o", metavar="FILE", help="Write the winner's recipe."),
     ] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -43,8 +43,9 @@ def sweep(
     from sparring.store.store import Store, choose_store
     from sparring.tools.status import sweep_status
 
-    recipe = load_recipe(source, overrides or (), smoke=smoke)
-    if not recipe.sweep:
+    # Stored results are shown even if today's checks would refuse the file's settings.
+    recipe = load_recipe(source, [*(overrides or ()), *["sweep=null"] * results], smoke=smoke)
+    if not (recipe.sweep or results):
         raise InputError(f"{source} has no `sweep` section. Add one, or use `sparring run`.")
     if output and output.exists():
         raise InputError(f"{output} exists already. Name a new file with -o.")
@@ -60,7 +61,7 @@ def sweep(
 
     emit(as_json, found, show)
     if output:
-        write_file(output, _best_recipe(recipe, found["best"]))
+        write_file(output, _best_recipe(recipe, found))
 
 
 def tell_of_trials(event: dict[str, Any]) -> None:
@@ -74,26 +75,35 @@ def tell_of_trials(event: dict[str, Any]) -> None:
 def print_sweep(console: "Console", found: dict[str, Any]) -> None:
     from rich.table import Table
 
-    from sparring.reporting.sweeps import COLUMNS, cells, verdict
+    from sparring.reporting.sweeps import COLUMNS, cells, words
 
     table = Table(*COLUMNS, box=None, pad_edge=False)
     table.columns[0].overflow, table.columns[1].header = "fold", found["score"] or "score"
     for row in found["ranking"]:
         table.add_row(*cells(row))
     console.print(table)
-    for trial in (each for each in found["trials"] + found["confirmation"] if each["failure"]):
+    trials = found["trials"] + found["confirmation"]
+    for trial in (each for each in trials if each["failure"]):
         console.print(f"{trial['line']} failed: {trial['failure']}", soft_wrap=True)
-    console.print(verdict(found["best"]), style="bold", soft_wrap=True)
+    newest = max((each["generations"] for each in trials), default=0)
+    flawed = [each for each in trials if each["flaw"] and each["generations"] == newest]
+    for trial in {words(each["settings"]): each for each in flawed}.values():
+        console.print(f"{trial['line']} is ruled out: {trial['flaw']}", soft_wrap=True)
+    console.print(found["conclusion"], style="bold", soft_wrap=True)
     if found["best"]:
         offer = f"sparring import RECIPE {found['best']['reference']}"
         console.print(f"To offer it to a line's gate: {offer}", soft_wrap=True)
 
 
-def _best_recipe(recipe: "Recipe", best: dict[str, Any] | None) -> str:
+def _best_recipe(recipe: "Recipe", found: dict[str, Any]) -> str:
+    """A population has no best setting, so its recipe goes on from the best checkpoint."""
     from sparring.recipe.loading.load import with_settings
     from sparring.recipe.loading.yaml12 import dump_yaml
 
-    if not best:
-        raise InputError(f"The sweep '{recipe.name}' is not finished. Run it to its end first.")
-    chosen = with_settings(recipe, best["settings"])
+    if not (best := found["best"]):
+        raise InputError(f"There is no recipe to write. {found['conclusion']}")
+    if best["settings"]:
+        chosen = with_settings(recipe, best["settings"])
+    else:
+        chosen = with_settings(recipe, found["fixed"], start_from=best["reference"])
     return dump_yaml(chosen.model_dump(mode="json", exclude={"name", "sweep"}))

@@ -1,6 +1,5 @@
 """A round's work: each trial is an ordinary run of an ordinary line."""
 
-import uuid
 from dataclasses import replace
 
 from sparring.errors import SparringError, TerminatedError
@@ -10,10 +9,11 @@ from sparring.loop.stages.report import finish, finish_earlier_runs
 from sparring.loop.step import Task
 from sparring.loop.supervisor import Chain, StepError, Supervisor, line_of
 from sparring.loop.sweep.recipes import trial_recipe
+from sparring.loop.sweep.results import as_it_stands
 from sparring.reporting import events
 from sparring.store.line import Line
 from sparring.store.outcomes import Activity, open_runs, write_activity
-from sparring.store.sweeps import SweepRecords, Trial
+from sparring.store.sweeps import SweepRecords, Trial, trial_run_id
 
 _TRIES = 2
 
@@ -21,12 +21,13 @@ _TRIES = 2
 def train_round(supervisor: Supervisor, task: Task, shards: int = 1) -> None:
     """With `task.shard`, that share of the round's trials, one at a time; else all of them."""
     run = Run.load(task.store, task.run_id)
+    task = replace(task, recipe=run.recipe)  # It has the start and code that the sweep began with.
     records = SweepRecords(run.line.store, run.recipe.name)
     record, failed = records.newest(), records.failures()
     assert run.recipe.sweep
     if not record or record.number != run.first + (task.offset or 0):
         return
-    due = [each for each in record.trials if each.is_live and each.score is None]
+    due = [each for each in record.trials if each.is_due]
     if task.shard is None:
         # One setting's seeds are kept apart, so that the later ones find their programs compiled.
         due, most = sorted(due, key=lambda trial: trial.seed), run.recipe.sweep.parallel
@@ -34,6 +35,16 @@ def train_round(supervisor: Supervisor, task: Task, shards: int = 1) -> None:
         due, most = [t for n, t in enumerate(due) if n * shards // len(due) == task.shard], 1
     chains = [_trial(task, records, each) for each in due if each.line not in failed]
     supervisor.interleave(chains, most)
+    # A setting that fresh seeds rule out is replaced by the next. The shards do not wait for each
+    # other, so that work falls to whichever ends last.
+    planned = {each.line for each in record.trials if each.is_due}
+    while due := [
+        each
+        for each in as_it_stands(run.recipe, records, record).trials
+        if each.is_due and each.line not in planned
+        if task.shard is None or records.claim(each.line, run.id, task.shard)
+    ]:
+        supervisor.interleave([_trial(task, records, each) for each in due], most)
 
 
 def _trial(sweep: Task, records: SweepRecords, trial: Trial) -> Chain:
@@ -59,7 +70,7 @@ def _run(sweep: Task, line: Line, trial: Trial) -> Chain:
     done = registry.latest if registry else 0
     done -= bool(done and not line.store.has(line.id(done, "promote")))
     recipe = trial_recipe(sweep.recipe, trial, max(trial.generations - done, 1))
-    task = Task("ingest", sweep.store, str(uuid.uuid4()), recipe)
+    task = Task("ingest", sweep.store, trial_run_id(sweep.run_id), recipe)
     # Only the sweep runs this line, so any other run of it is over.
     finish_earlier_runs(line, recipe, task.run_id, dict.fromkeys(open_runs(line), Testimony()))
     if done >= trial.generations:

@@ -1,6 +1,9 @@
 """Whole sweeps of a program whose score is known."""
 
 import json
+import uuid
+from dataclasses import replace
+from itertools import chain
 
 import pytest
 import yaml
@@ -8,16 +11,23 @@ import yaml
 from sparring.backends.argo.backend import ArgoBackend
 from sparring.backends.kubeflow.dag import compile_pipeline
 from sparring.errors import InputError
+from sparring.loop.outcome import has_succeeded
+from sparring.loop.step import Task, perform
+from sparring.loop.trials import train_round
 from sparring.recipe.loading import load_recipe
-from sparring.store.line import Line
+from sparring.reporting.sweeps import results
+from sparring.store.line import Line, resolve
 from sparring.store.lineage import trace
 from sparring.store.store import Store
+from sparring.store.sweeps import SweepRecords
+from sparring.store.upkeep.prune import prune
 from sparring.store.upkeep.verify import verify
 from sparring.tools.lines import list_lines
 from sparring.tools.status import sweep_status
 from tests.support import sparring, sparring_json
 from tests.support.browser import chromium, opened
 from tests.support.counter import write_project
+from tests.support.loop import run_generations
 
 # Kills the command, which is this program's third ancestor, the first time that it gets here.
 KILL = """
@@ -80,14 +90,18 @@ def test_a_grid_outlives_a_kill_and_a_failing_trial_and_its_winner_goes_on(write
 def test_a_worse_member_goes_on_from_a_better_one_which_retention_spares(write, tmp_path):
     sweep = {"strategy": "population", "settings": {"params.gain": [1, 2, 4]}, "seeds": 1}
     # No challenger is promoted, so nothing else would keep a parent.
-    never = {"floors": [{"score": "return", "at_least": 1e9}]}
+    never = {"gate": {"kind": "threshold", "threshold": 1e9}}
     file = write(sweep, generations=2, retention={"keep_generations": 1}, evaluate=never)
     store = Store.open(str(tmp_path / "s"))
-    first = sparring_json("sweep", file, "--store", store.uri)
+    first = sparring_json("sweep", file, "-o", tmp_path / "best.yaml", "--store", store.uri)
+    assert first["best"]["settings"] is None
+    assert "the checkpoint gains-t2-s0@2" in first["conclusion"]
+    assert load_recipe(tmp_path / "best.yaml").start_from == first["best"]["reference"]
     assert (first["best"]["reference"], first["trials"][0]["generations"]) == ("gains-t2-s0@2", 2)
     second, taken, _ = trace(Line(store, "gains-t0-s0"), 2).checkpoints
     assert taken["reference"] == "gains-t2-s0@1"
     assert not taken["pruned"]
+    assert {step["run_id"] for step in second["steps"] + taken["steps"]} == {first["run_id"]}
     assert trace(Line(store, "gains-t1-s0"), 1).checkpoints[0]["pruned"]
     gain = first["trials"][0]["settings"]["params.gain"]
     assert second["scores"]["cost"] == 4 + gain
@@ -121,12 +135,114 @@ def test_a_worse_member_goes_on_from_a_better_one_which_retention_spares(write, 
         ({"settings": {"params.x": {"log_uniform": [0, 1]}}}, "0 < LOW < HIGH"),
         ({"settings": {"params.x": [1]}, "strategy": "tpe"}, "how many settings to draw"),
         ({"settings": {"params.x": [1]}, "seed": 3}, "Did you mean sweep.seeds"),
-        ({"settings": {"params.x": list(range(400))}}, "at most 333"),
+        ({"settings": {"params.x": list(range(400))}}, "at most 331"),
+        ({"settings": {"params.x": [1, 2]}, "fresh_seeds": 10**9}, "fresh_seeds"),
+        ({"settings": {"start_from": ["a", "b"]}}, "start_from must be the same"),
+        ({"settings": {"evaluate.gate": [{"score": "cost"}, {}]}}, "gate.score must be the same"),
+        (
+            {"settings": {"evaluate.params.wind": [0, 1]}},
+            "wind .* different worlds",
+        ),
     ],
 )
 def test_a_bad_sweep_is_refused_before_any_work(write, sweep, said):
     with pytest.raises(InputError, match=said):
         load_recipe(write(sweep))
+
+
+@pytest.mark.parametrize(
+    ("key", "values", "fixed"),
+    [("time_limit", [20, 200], "200"), ("options.g", [5, 10], "9.8")],
+)
+def test_trials_may_train_in_several_worlds_but_are_scored_in_one(tmp_path, key, values, fixed):
+    given = {"method": "ppo", "env": {"id": "Pendulum-v1"}}
+    file = tmp_path / "arms.yaml"
+    file.write_text(json.dumps(given | {"sweep": {"settings": {f"env.{key}": values}}}))
+    with pytest.raises(InputError, match=f"different worlds.* set evaluate.env.{key} "):
+        load_recipe(file)
+    assert load_recipe(file, [f"evaluate.env.{key}={fixed}"]).sweep.count == 2
+
+
+class InProcess:
+    """A sweep's steps without their processes. `shards` take their turns, as pods might."""
+
+    def __init__(self, store, shards=(None,)):
+        self.store, self.shards = str(store), shards
+
+    def interleave(self, chains, most):
+        for task in chain.from_iterable(chains):
+            perform(task)
+
+    def sweep(self, file, between=lambda: None):
+        task = Task("ingest", self.store, uuid.uuid4().hex, recipe := load_recipe(file))
+        perform(task)
+        for offset in range(recipe.rounds):
+            between()
+            for shard in self.shards:
+                own = replace(task, stage="trials", offset=offset, shard=shard)
+                train_round(self, own, len(self.shards))
+            perform(replace(task, stage="select", offset=offset))
+        assert has_succeeded(Line(Store.open(self.store), recipe.name), task.run_id)
+        return results(SweepRecords(Store.open(self.store), recipe.name).newest())
+
+
+QUICK = {"gate": {"kind": "always"}, "pairs": 4}
+FEW = {"seeds": 1, "fresh_seeds": 2}
+
+
+@pytest.mark.slow
+def test_the_last_shard_confirms_the_setting_that_replaces_a_finalist(write, tmp_path):
+    # With a gain of 30, only the first seed keeps the floor.
+    mark = str(tmp_path / "mark")
+    train = f"if skill == 30: skill += 99 * os.path.exists({mark!r}); open({mark!r}, 'w')"
+    file = write(
+        FEW | {"settings": {"params.gain": [10, 20, 30, 99]}},
+        params={"train": train},
+        evaluate=QUICK | {"floors": [{"score": "cost", "at_most": 50}]},
+    )
+    found = InProcess(tmp_path / "s", (1, 0)).sweep(file)
+    best = found["best"]
+    assert (best["settings"], best["runner_up"]) == ({"params.gain": 20}, {"params.gain": 10})
+    states = {row["settings"]["params.gain"]: row["state"] for row in found["ranking"]}
+    assert next(iter(states.items())) == (20, "trained")
+    assert states == {10: "trained", 20: "trained", 30: "ruled out", 99: "ruled out"}
+    assert {t["settings"]["params.gain"] for t in found["confirmation"]} == {10, 20, 30}
+
+
+def test_a_sweep_whose_settings_all_break_a_floor_may_go_on(write, tmp_path):
+    floors = {"floors": [{"score": "cost", "at_least": 2}]}
+    file = write(FEW | {"settings": {"params.gain": [1]}}, evaluate=QUICK | floors)
+    found = InProcess(tmp_path / "s").sweep(file)
+    assert (found["best"], "cost is 1" in found["conclusion"]) == (None, True)
+    assert InProcess(tmp_path / "s").sweep(file)["best"]["reference"] == "gains-t0-s0@2"
+
+
+def test_a_member_that_breaks_a_floor_gives_way_to_one_that_scores_less(write, tmp_path):
+    sweep = {"strategy": "population", "settings": {"params.gain": [1, 9]}, "seeds": 1}
+    floors = {"floors": [{"score": "cost", "at_most": 5}]}
+    found = InProcess(tmp_path / "s").sweep(write(sweep, generations=2, evaluate=QUICK | floors))
+    store = Store.open(str(tmp_path / "s"))
+    assert trace(Line(store, "gains-t1-s0"), 2).checkpoints[1]["reference"] == "gains-t0-s0@1"
+    line, generation = resolve(store, found["best"]["reference"])
+    assert line.manifest(generation, "evaluate").summary["scores"]["cost"] == 2
+
+
+@pytest.mark.slow
+def test_all_trials_start_from_one_checkpoint_which_is_kept(write, tmp_path):
+    store, nightly = tmp_path / "s", load_recipe(tmp_path / "p/counter.yaml", ["params.gain=0"])
+    line = run_generations(nightly, store)
+
+    def another_night():
+        run_generations(nightly, store)
+        prune(line, 1, apply=True)
+
+    sweep = FEW | {"settings": {"params.gain": [1]}}
+    file = write(sweep, start_from="counter@latest", evaluate=QUICK)
+    for _ in range(2):
+        found = InProcess(store).sweep(file, another_night)
+    lines = [Line(line.store, each["line"]) for each in found["trials"] + found["confirmation"]]
+    assert {each.manifest(0, "plan").summary["parent"] for each in lines} == {line.id(1, "train")}
+    assert found["start"] == "counter@1"
 
 
 def test_members_must_fit_each_others_checkpoints():

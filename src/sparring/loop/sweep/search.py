@@ -1,9 +1,10 @@
 """Which settings a sweep tries next. Each choice follows from the seed and the scores so far."""
 
+import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
-from itertools import islice
+from itertools import chain, cycle, islice
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,11 @@ from sparring.seeds import Seed
 Values = dict[str, Any]
 
 _FACTOR = 2.0
+_ASKS = 4
+"""How often TPE is asked for a new setting, before one is drawn at random."""
+_PATIENCE = 20
+"""Draws for each setting tried, after which none is taken to be left. A last one that is as likely
+as the others is missed with a chance of exp(-20)."""
 
 
 def require_sampler(sweep: Sweep) -> None:
@@ -25,15 +31,45 @@ def require_sampler(sweep: Sweep) -> None:
 def propose(
     sweep: Sweep, wave: range, tried: Sequence[tuple[Values, float]], seed: Seed
 ) -> list[Values]:
-    """`tried` has the earlier settings, with scores of which higher is better."""
+    """Distinct settings that have not been tried; fewer than the wave, if no more are left.
+
+    `tried` has the earlier settings, with scores of which higher is better.
+    """
+    taken = {identity(values) for values, _ in tried}
+
+    def untried(proposals: Iterable[Values]) -> Iterator[Values]:
+        for values in proposals:
+            if (key := identity(values)) not in taken:
+                taken.add(key)
+                yield values
+
     if not sweep.trials:
-        return list(islice(sweep.combinations(), wave.start, wave.stop))
-    if tried:
-        return _by_tpe(sweep, len(wave), tried, seed.child(wave.start))
-    return [
-        {key: _draw(space, seed.child(n, key).numpy()) for key, space in sweep.settings.items()}
-        for n in wave
-    ]
+        return list(untried(sweep.combinations()))
+    guided = _by_tpe(sweep, tried, seed.child(wave.start)) if tried else iter(())
+    found = []
+    for number in wave:
+        drawn = islice(_at_random(sweep, seed.child(number)), _PATIENCE * (len(taken) + 1))
+        if (new := next(untried(chain(islice(guided, _ASKS), drawn)), None)) is None:
+            break
+        found.append(new)
+    # A population keeps its size: members that start alike go different ways.
+    return list(islice(cycle(found), len(wave))) if sweep.strategy == "population" else found
+
+
+def identity(values: Values) -> str:
+    """Equal for equal settings. 1 and 1.0 are equal, but 1 and true are not."""
+    plain = json.loads(json.dumps(values), parse_float=_plain)
+    return json.dumps(plain, sort_keys=True)
+
+
+def _plain(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
+
+
+def _at_random(sweep: Sweep, seed: Seed) -> Iterator[Values]:
+    sources = {key: seed.child(key).numpy() for key in sweep.settings}
+    while True:
+        yield {key: _draw(space, sources[key]) for key, space in sweep.settings.items()}
 
 
 def perturbed(sweep: Sweep, values: Mapping[str, Any], seed: Seed) -> Values:
@@ -71,9 +107,7 @@ def _rounded(value: float, space: Range) -> float:
     return float(min(max(round(value, digits), low), high))
 
 
-def _by_tpe(
-    sweep: Sweep, count: int, tried: Sequence[tuple[Values, float]], seed: Seed
-) -> list[Values]:
+def _by_tpe(sweep: Sweep, tried: Sequence[tuple[Values, float]], seed: Seed) -> Iterator[Values]:
     """The study is built afresh each time, since the store has all that it would hold."""
     import optuna
     from optuna import distributions
@@ -102,5 +136,6 @@ def _by_tpe(
     for values, score in tried:
         params = {key: encoded(spaces[key], value) for key, value in values.items()}
         study.add_trial(optuna.trial.create_trial(params=params, distributions=known, value=score))
-    asked = [study.ask(known).params for _ in range(count)]
-    return [{key: decoded(spaces[key], each[key]) for key in spaces} for each in asked]
+    while True:
+        asked = study.ask(known).params
+        yield {key: decoded(spaces[key], asked[key]) for key in spaces}

@@ -1,14 +1,13 @@
 """The steps of a sweep that decide: its first, and the one after each round."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from statistics import mode
 
-from sparring.errors import InputError
+from sparring.errors import InputError, SparringError
 from sparring.loop.datasets import settled
 from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.stages.ingest import preflight, require_lasting_store
 from sparring.loop.sweep import population
+from sparring.loop.sweep.results import as_it_stands, stored_scores
 from sparring.loop.sweep.rounds import Decision
 from sparring.loop.sweep.search import require_sampler
 from sparring.methods.socket import method_class
@@ -18,10 +17,10 @@ from sparring.recipe.loading.load import with_settings
 from sparring.recipe.schema import OPERATIONAL, Recipe
 from sparring.reporting import events
 from sparring.store.code import with_stored_code
-from sparring.store.line import Line
+from sparring.store.line import Line, resolve
 from sparring.store.objects.conditions import require_conditional_writes
 from sparring.store.store import Store
-from sparring.store.sweeps import Round, SweepRecords, Trial
+from sparring.store.sweeps import Round, SweepRecords
 
 _MAY_CHANGE = (*OPERATIONAL, "description", "code", "sweep.parallel")
 
@@ -36,17 +35,21 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     if Line(store, recipe.name).find_registry():
         raise InputError(f"'{recipe.name}' is a line already. Give the sweep a name of its own.")
     require_sampler(sweep)
-    preflight(settled(recipe, store), store)
+    before = records.newest()
+    start = {"start_from": _start(recipe, store, before)}
+    preflight(settled(recipe.model_copy(update=start), store), store)
     require_conditional_writes(store.objects)
     recipe = with_stored_code(recipe, store)
     method_class(recipe).set_up(recipe, store)
-    if before := records.newest():
+    if before:
         recipe = _as_begun(recipe, recipe_from_json(before.recipe))
     else:
         for caveat in with_settings(recipe, next(sweep.combinations())).try_out():
             events.warn(caveat)
         before = Round(number=-1, recipe=recipe.to_json())
-    length = recipe.rounds + 1
+    recipe, length = recipe.model_copy(update=start), recipe.rounds + 1
+    if recipe.start_from and not before.start:
+        _rule_out_other_starts(records, before, recipe.start_from)
     run = Run(run_id, store.uri, recipe, (before.number + 1) // length * length, [], on_cluster())
     if run.first > before.number:
         records.write(_decide(run, records, before))
@@ -74,43 +77,36 @@ def _as_begun(recipe: Recipe, begun: Recipe) -> Recipe:
     return recipe.model_copy(update={"code": begun.code})
 
 
+def _start(recipe: Recipe, store: Store, before: Round | None) -> str | None:
+    """`start_from` as `LINE@7`, since a line's champion may change while the sweep lasts."""
+    if recipe.start_from is None:
+        return None
+    if before and before.start:
+        return before.start
+    if before and (starts := _starts_so_far(store, before)):
+        return mode(starts.values())
+    line, generation = resolve(store, recipe.start_from)
+    return f"{line.name}@{generation}"
+
+
+def _starts_so_far(store: Store, record: Round) -> dict[str, str]:
+    """By trial. Earlier releases recorded no start, and let each trial find its own."""
+    plans = filter(None, (Line(store, trial.line).find(0, "plan") for trial in record.trials))
+    ids = {plan.line: plan.summary["parent"].split("/") for plan in plans if plan.summary["parent"]}
+    return {trial: f"{line}@{int(number)}" for trial, (line, number, _) in ids.items()}
+
+
+def _rule_out_other_starts(records: SweepRecords, record: Round, start: str) -> None:
+    for line, own in _starts_so_far(records.store, record).items():
+        if own != start:
+            records.fail(line, f"it started from {own}, and most trials from {start}.")
+
+
 def _decide(run: Run, records: SweepRecords, before: Round) -> Round:
-    @cache
-    def evaluation(line: str, generation: int) -> dict[str, Any]:
-        return Line(records.store, line).manifest(generation, "evaluate").summary
-
-    before = _with_results(run.recipe, before, records.failures(), evaluation)
-
-    def score(trial: Trial, generation: int) -> float:
-        return float(evaluation(trial.line, generation)["scores"][before.score])
-
-    decision = Decision(run.recipe, before, score)
+    before = as_it_stands(run.recipe, records, before)
+    if due := [trial.reference for trial in before.trials if trial.is_due]:
+        raise SparringError(f"{due[0]} has not been trained. Run the sweep again.")
+    decision = Decision(run.recipe, before, stored_scores(records.store, before))
     if decision.sweep.strategy == "population":
         return population.next_round(decision, run)
     return decision.next_round()
-
-
-def _with_results(
-    recipe: Recipe,
-    record: Round,
-    failures: dict[str, str],
-    evaluation: Callable[[str, int], dict[str, Any]],
-) -> Round:
-    measure: dict[str, Any] = {}
-
-    def scored(trial: Trial) -> Trial:
-        if trial.score is not None or trial.failure:
-            return trial
-        if trial.line in failures:
-            return trial.model_copy(update={"failure": failures[trial.line]})
-        found = evaluation(trial.line, trial.generations)
-        name = found.get("score") or next(iter(recipe.evaluate.opponents), None)
-        if name not in found["scores"]:
-            cause = f"generation {trial.generations} has no score: {found['verdict']['reason']}."
-            return trial.model_copy(update={"failure": cause})
-        lower = found["referee"] == "metric" or recipe.evaluate.gate.lower_is_better
-        measure.update(score=name, lower_is_better=lower)
-        return trial.model_copy(update={"score": found["scores"][name]})
-
-    trials = list(map(scored, record.trials))
-    return record.model_copy(update={"trials": trials} | measure)
