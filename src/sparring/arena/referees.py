@@ -30,6 +30,7 @@ from sparring.arena.held_out_gate import judge_held_out
 from sparring.arena.intervals import share_interval
 from sparring.errors import InputError, SparringError
 from sparring.recipe.sections.evaluation import CHAMPION, ENGINE_PREFIX, RefereeKind
+from sparring.redaction import redact
 from sparring.seeds import Seed
 
 _MAX_FAILURE = 500
@@ -145,7 +146,7 @@ class MatchReferee(Referee):
                 # The plan is frozen: failing the step would stop the line at this engine for good.
                 if not str(opponent).startswith(ENGINE_PREFIX):
                     raise
-                evidence.failures[str(opponent)] = str(error)[:_MAX_FAILURE]
+                evidence.failures[str(opponent)] = redact(str(error))[:_MAX_FAILURE]
         earlier.review(evidence)
         records = []
         for index, (opponent, games) in enumerate(played.items()):

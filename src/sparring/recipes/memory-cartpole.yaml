@@ -32,4 +32,4 @@ train:
 evaluate:
   actions: greedy
   pairs: 48
-  gate: {pairs: 48, batch: 16}
+  gate: {batch: 16}

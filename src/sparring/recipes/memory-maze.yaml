@@ -27,4 +27,5 @@ train:
   learning_rate: 0.00025
 
 evaluate:
+  # The simulator is slow, so the gate is short. It could miss a disaster in 1 episode of 20.
   gate: {pairs: 40}

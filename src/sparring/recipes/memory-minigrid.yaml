@@ -39,4 +39,4 @@ train:
 
 evaluate:
   pairs: 192
-  gate: {pairs: 192, batch: 96}
+  gate: {batch: 96}

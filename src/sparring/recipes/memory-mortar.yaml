@@ -34,4 +34,4 @@ train:
 
 evaluate:
   pairs: 192
-  gate: {pairs: 192, batch: 32, score: success}
+  gate: {batch: 32, score: success}

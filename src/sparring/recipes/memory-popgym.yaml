@@ -31,4 +31,4 @@ train:
 
 evaluate:
   pairs: 96
-  gate: {pairs: 96, batch: 48}
+  gate: {batch: 48}

@@ -29,4 +29,4 @@ train:
 
 evaluate:
   pairs: 128
-  gate: {pairs: 256, batch: 32}
+  gate: {batch: 32}

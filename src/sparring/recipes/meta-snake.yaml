@@ -17,4 +17,4 @@ train:
 
 evaluate:
   pairs: 128
-  gate: {pairs: 128, batch: 128}
+  gate: {batch: 128}

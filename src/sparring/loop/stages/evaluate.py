@@ -15,6 +15,7 @@ from sparring.loop.exports import export_fault
 from sparring.loop.generation import Generation
 from sparring.loop.rivals import Rivals
 from sparring.methods.socket import method_class, open_method
+from sparring.redaction import redact, redact_all
 from sparring.reporting import events
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest
@@ -54,12 +55,12 @@ def _evaluate(work: Generation, referee: Referee, world: str) -> tuple[Manifest,
         judgement = forfeit(referee, settings, work.plan.champion, reason)
     evaluation, evidence, setting_error = judgement
     for name, text in evidence.files.items():
-        attempt.write(name, text.encode())
+        attempt.write(name, redact(text).encode())
     if evidence.scores and (replay := evidence.replay()):
-        attempt.write(EXHIBIT_BLOB, json.dumps(replay, allow_nan=False).encode())
+        attempt.write(EXHIBIT_BLOB, json.dumps(redact_all(replay), allow_nan=False).encode())
     if evidence.scores and settings.metrics:
         results = _metrics(work, evidence)
-        attempt.write(CHAIN_BLOB, json.dumps(results, allow_nan=False).encode())
+        attempt.write(CHAIN_BLOB, json.dumps(redact_all(results), allow_nan=False).encode())
         numbers = [pair for pair in results.items() if isinstance(pair[1], float)]
         evaluation = evaluation.model_copy(update={"metrics": dict(numbers[:_MOST_SUMMARISED])})
     for opponent, failure in evaluation.failures.items():
