@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from sparring.envs.compiled import CompiledEnvironment, Outcome
     from sparring.envs.host.settings import HostSettings
     from sparring.envs.settings import Env, EnvSettings
-    from sparring.envs.spaces import Continuous, Discrete, MultiDiscrete
+    from sparring.envs.spaces import Continuous, Discrete, Mixed, MultiDiscrete
     from sparring.errors import InputError, SparringError
     from sparring.experience.base import Experience, Shard
     from sparring.experience.chunks import Chunk, ChunkWriter
@@ -103,6 +103,7 @@ __all__ = [
     "MatchReferee",
     "Method",
     "MetricReferee",
+    "Mixed",
     "Mixture",
     "MultiCategorical",
     "MultiDiscrete",

@@ -1,8 +1,10 @@
 """Whole episodes of any policy in any environment, for scoring, showing and recording."""
 
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,9 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.acting.info_scores import info_scores
-from sparring.arena.evidence import Records
+from sparring.acting.info_scores import InfoScores
+from sparring.arena.evidence import FINGERPRINT, Records
 from sparring.envs.base import Environment, Observation, Transition, VectorEnv
+from sparring.errors import InputError
 from sparring.experience.recorder import Trajectory
 from sparring.learner import devices
 from sparring.learner.state import Tree
@@ -21,6 +24,8 @@ from sparring.seeds import Seed
 
 Peek = Callable[[VectorEnv], Any]
 """Looks at the environments before each action."""
+LONGEST_EPISODE = 1_000_000
+_FINGERPRINTED_STEPS = 32
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,17 @@ class Policy:
     """For serving: why a batch of observations, in NumPy arrays, cannot be acted on."""
     alternative: "Policy | None" = None
     """The same policy for observations in another form, which `load_policy` takes too."""
+    rule: Tree | None = None
+    """Set for a baseline, to the shapes of a batch of one action. Its `act` is plain Python that
+    cannot be traced, and it takes and gives the environment's own values."""
+
+    def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`jax.jit` of a function that calls `act`, unless that is a rule."""
+        return jax.jit(function) if self.rule is None else function
+
+
+class EndlessError(InputError):
+    """An episode has outlasted `LONGEST_EPISODE`."""
 
 
 class Timestep(NamedTuple):
@@ -63,11 +79,27 @@ class EpisodeRunner:
         policy: Policy,
         env: Environment,
         most_copies: int,
-        max_steps: int,
+        max_steps: int | None,
         info_scores: Sequence[str] = (),
     ) -> None:
+        self.env, self._most_copies, self._max_steps = env, most_copies, max_steps
+        self.info_scores = info_scores
+        self._info_keys = sorted({split_score(name)[1] for name in info_scores})
+        self._batches: dict[tuple[int, bool], VectorEnv] = {}
+        self.cuts: list[int] = []
+        """For each episode that `max_steps` cut off, its length."""
+        self._take(policy)
+
+    def playing(self, policy: Policy) -> "EpisodeRunner":
+        """A runner of another policy, which shares this one's copies of the environment."""
+        other = copy(self)
+        other._take(policy)
+        return other
+
+    def _take(self, policy: Policy) -> None:
         def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array, step: int) -> Any:
-            return policy.act(params, carry, observation, jax.random.fold_in(key, step))
+            key = jax.random.fold_in(key, step) if policy.rule is None else key
+            return policy.act(params, carry, observation, key)
 
         def appraise(params: Tree, carry: Tree, observation: Tree, action: Tree) -> Any:
             if policy.appraise is None:
@@ -76,12 +108,11 @@ class EpisodeRunner:
             fields = {"probability": jnp.exp(distribution.log_prob(action))}
             return fields if value is None else fields | {"value": value}
 
-        self._act, self._appraise = jax.jit(act), jax.jit(appraise)
-        self._initial_carry = policy.initial_carry
-        self.env, self._most_copies, self._max_steps = env, most_copies, max_steps
-        self.info_scores = info_scores
-        self._info_keys = sorted({split_score(name)[1] for name in info_scores})
-        self._batches: dict[int, VectorEnv] = {}
+        self._act, self._appraise = policy.compile(act), policy.compile(appraise)
+        self._initial_carry, self.plays_rule = policy.initial_carry, policy.rule is not None
+
+    def _open(self, copies: int, render: bool = False) -> VectorEnv:
+        return (self.env.as_served() if self.plays_rule else self.env).open(copies, render=render)
 
     def waves(
         self, params: Tree, episodes: int, seed: Seed, peek: Peek | None = None
@@ -91,14 +122,15 @@ class EpisodeRunner:
         for wave in range(waves):
             # All waves are one size, so that the policy is compiled once.
             copies = -(-episodes // waves)
-            if copies not in self._batches:
-                self.close()
-                self._batches[copies] = self.env.open(copies)
+            if (kind := (copies, self.plays_rule)) not in self._batches:
+                if any(count != copies for count, _ in self._batches):
+                    self.close()
+                self._batches[kind] = self._open(copies)
             numbers = np.arange(copies) + wave * copies
-            yield self._play(self._batches[copies], params, numbers, numbers < episodes, seed, peek)
+            yield self._play(self._batches[kind], params, numbers, numbers < episodes, seed, peek)
 
-    def score(self, params: Tree, episodes: int, seed: Seed) -> Records:
-        return episode_scores(self.waves(params, episodes, seed), self.info_scores)
+    def score(self, params: Tree, episodes: int, seed: Seed, fingerprints: bool = False) -> Records:
+        return episode_scores(self.waves(params, episodes, seed), self.info_scores, fingerprints)
 
     def decisions(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Records]:
         """A record of each step on which the action counts."""
@@ -136,7 +168,7 @@ class EpisodeRunner:
 
     def watch(self, params: Tree, seed: Seed, peek: Peek, render: bool) -> Iterator[Timestep]:
         """One episode, in a copy of its own."""
-        with closing(self.env.open(1, render=render)) as batch:
+        with closing(self._open(1, render)) as batch:
             yield from self._play(batch, params, np.arange(1), np.ones(1, bool), seed, peek)
 
     def close(self) -> None:
@@ -162,12 +194,14 @@ class EpisodeRunner:
         params = jax.device_put(params, devices.replicated(mesh) if mesh.size > 1 else None)
         carry = spread(self._initial_carry(len(numbers)))
         key = seed.child("actions", int(numbers[0])).key()
-        for step in range(self._max_steps):
+        for step in range(self._max_steps or LONGEST_EPISODE):
             peeked = peek(batch) if peek else None
             action, next_carry = self._act(params, carry, spread(observation), key, step)
-            action = np.asarray(action)
+            action = jax.device_get(action) if self.plays_rule else np.asarray(action)
             transition = batch.step(action)
             if step + 1 == self._max_steps:
+                cut = live & ~(transition.terminated | transition.truncated)
+                self.cuts += [step + 1] * int(cut.sum())
                 transition = transition._replace(truncated=~transition.terminated)
             info = batch.info(self._info_keys) if self._info_keys else {}
             yield Timestep(observation, action, transition, live, carry, peeked, info)
@@ -175,20 +209,31 @@ class EpisodeRunner:
             if not live.any():
                 return
             observation, carry = transition.observation, next_carry
+        raise EndlessError(
+            f"An episode has not ended after {LONGEST_EPISODE:,} steps. End episodes with "
+            "env.time_limit, or judge only their beginning with evaluate.max_steps."
+        )
 
 
-def episode_scores(waves: Iterable[Iterable[Timestep]], from_info: Sequence[str] = ()) -> Records:
+def episode_scores(
+    waves: Iterable[Iterable[Timestep]], from_info: Sequence[str] = (), fingerprints: bool = False
+) -> Records:
     """`return` and `length` of each episode, `success` if any is reported, and `from_info`."""
     each = []
     for wave in waves:
         total, length, success = np.array(0.0), np.array(0.0), np.array(np.nan)
-        infos = []
-        for _, _, transition, live, *_, info in wave:
+        infos, hashes = InfoScores(from_info), defaultdict[int, int](int)
+        for step, (observation, _, transition, live, *_, info) in enumerate(wave):
             total, length = total + np.where(live, transition.reward, 0), length + live
             success = np.where(live, transition.success, success)
-            infos.append({key: np.where(live, values, np.nan) for key, values in info.items()})
+            infos.add({key: np.where(live, values, np.nan) for key, values in info.items()})
+            if fingerprints and step < _FINGERPRINTED_STEPS:
+                _hash_rows(hashes, observation, live)
         found = {"return": total, "length": length, "success": success}
-        found |= info_scores(from_info, infos)
+        found |= infos.scores()
+        if fingerprints:
+            _hash_rows(hashes, (total, length), length > 0)
+            found[FINGERPRINT] = np.array([hashes[row] for row in range(len(length))], float)
         each.append({name: values[length > 0] for name, values in found.items()})
     scores = {name: np.concatenate([wave[name] for wave in each]) for name in each[0]}
     if np.isnan(scores["success"]).all():
@@ -196,3 +241,9 @@ def episode_scores(waves: Iterable[Iterable[Timestep]], from_info: Sequence[str]
     else:
         scores["success"] = np.nan_to_num(scores["success"])
     return scores
+
+
+def _hash_rows(hashes: dict[int, int], arrays: Tree, rows: np.ndarray) -> None:
+    for leaf in map(np.asarray, jax.tree.leaves(arrays)):
+        for row in np.flatnonzero(rows).tolist():
+            hashes[row] = zlib.crc32(leaf[row].tobytes(), hashes[row])

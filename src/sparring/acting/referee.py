@@ -10,13 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from sparring.acting.episodes import EpisodeRunner, Timestep, episode_scores
+from sparring.acting.episodes import EndlessError, EpisodeRunner, Timestep, episode_scores
 from sparring.arena.evidence import Contestant, Records, UnsoundError
 from sparring.arena.referees import EpisodeReferee
 from sparring.envs.base import BadValueError, Observation, VectorEnv
 from sparring.errors import InputError, SparringError
 from sparring.learner.state import Tree
 from sparring.networks.encoders import is_image
+from sparring.recipe.base import SettingError
 from sparring.recipe.sections.info_scores import split_score
 from sparring.reporting import events
 from sparring.reporting.page import replays
@@ -29,22 +30,43 @@ _SHOWN_PIXELS = 50_000_000  # Drawing large frames can take longer than the gate
 class PolicyReferee(EpisodeReferee):
     def __init__(self, runner: Callable[[bool], EpisodeRunner], actions: str, score: str) -> None:
         """`runner(greedy)` plays a checkpoint. `actions` is `greedy`, `sampled` or `both`."""
-        self.score, self._drawable = score, True
+        self.score, self._drawable, self._both = score, True, actions == "both"
         self._runner = runner(actions != "sampled")
-        self._runners = {"": self._runner}
-        if actions == "both":
-            self._runners["sampled_"] = runner(False)
+        self._by_program = {"": {"": self._runner}}
+        if self._both:
+            self._by_program[""]["sampled_"] = runner(False)
+
+    def _runners(self, contestant: Contestant) -> dict[str, EpisodeRunner]:
+        """By the prefix of their scores. A stored agent is played as its own recipe serves it."""
+        if (agent := contestant.agent) is None:
+            return self._by_program[""]
+        if agent.program not in self._by_program:
+            modes = {"": agent.recipe.evaluate.actions != "sampled"}
+            modes |= {"sampled_": False} if self._both else {}
+            self._by_program[agent.program] = {
+                prefix: self._runner.playing(policy)
+                for prefix, greedy in modes.items()
+                if (policy := agent.contest_policy(greedy))
+            } or self._by_program[""]
+        return self._by_program[agent.program]
+
+    def notes(self) -> list[str]:
+        if not (cuts := self._runner.cuts):
+            return []
+        return [f"evaluate.max_steps cut {len(cuts)} episodes off after {cuts[0]:,} steps"]
 
     def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
         try:
             scores = {
                 prefix + name: values
-                for prefix, runner in self._runners.items()
-                for name, values in runner.score(agent.params, episodes, seed).items()
+                for prefix, runner in self._runners(agent).items()
+                for name, values in runner.score(agent.params, episodes, seed, not prefix).items()
             }
             for name in self._runner.info_scores:
                 if np.isnan(scores.get(name, np.nan)).any():
                     raise BadValueError(f"An episode had no '{split_score(name)[1]}' in its info.")
+        except EndlessError as error:
+            raise SettingError("max_steps", f"{agent.name}: {error}".rstrip(".")) from error
         except BadValueError as error:
             # The seeds are frozen with the plan: failing the step would stop the line for good.
             events.warn(f"{agent.name} cannot be scored. {error}")
@@ -53,12 +75,11 @@ class PolicyReferee(EpisodeReferee):
 
     def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
         with _cut_short("evaluate.metrics"):
-            yield from self._runner.decisions(agent.params, episodes, seed)
+            yield from self._runners(agent)[""].decisions(agent.params, episodes, seed)
 
     def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any]:
         steps: list[replays.Step] = []
-
-        most = _SHOWN_STEPS
+        runner, most = self._runners(agent)[""], _SHOWN_STEPS
 
         def draw(batch: VectorEnv) -> np.ndarray | str | None:
             nonlocal most
@@ -68,9 +89,9 @@ class PolicyReferee(EpisodeReferee):
             return view
 
         with _cut_short("The report's episode"):
-            for step in self._runner.watch(agent.params, seed, draw, render=True):
+            for step in runner.watch(agent.params, seed, draw, True):
                 view = _plain_view(step.observation) if step.peeked is None else step.peeked
-                steps.append(replays.Step(view, *self._outcome(step)))
+                steps.append(replays.Step(view, *_outcome(runner, step)))
         return replays.episode(steps, caption=agent.name, most=most)
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, float]:
@@ -86,7 +107,7 @@ class PolicyReferee(EpisodeReferee):
             steps = self._runner.watch(params, seed, lambda batch: batch.text(), render=False)
             for count, step in enumerate(steps, 1):
                 view = step.peeked or _as_text(step.observation)
-                action, reward = self._outcome(step)
+                action, reward = _outcome(self._runner, step)
                 print(f"{view}\nstep {count}: {action}, reward {reward:.4g}\n", file=sys.stderr)
                 yield step
 
@@ -116,11 +137,8 @@ class PolicyReferee(EpisodeReferee):
         return {name: float(values[0]) for name, values in scores.items() if np.isfinite(values[0])}
 
     def close(self) -> None:
-        for runner in self._runners.values():
+        for runner in self._by_program[""].values():
             runner.close()
-
-    def _outcome(self, step: Timestep) -> tuple[str, float]:
-        return self._runner.env.actions.name(step.action[0]), float(step.transition.reward[0])
 
     def _draw(self, batch: VectorEnv) -> np.ndarray | str | None:
         if not self._drawable:
@@ -134,11 +152,18 @@ class PolicyReferee(EpisodeReferee):
             return None
 
 
+def _outcome(runner: EpisodeRunner, step: Timestep) -> tuple[str, float]:
+    reward = float(step.transition.reward[0])
+    if runner.plays_rule:
+        return f"action {jax.tree.map(lambda leaf: leaf[0].tolist(), step.action)}", reward
+    return runner.env.actions.name(step.action[0]), reward
+
+
 @contextmanager
 def _cut_short(what: str) -> Iterator[None]:
     try:
         yield
-    except BadValueError as error:
+    except (BadValueError, EndlessError) as error:
         events.warn(f"{what} ends early. {error}")
 
 

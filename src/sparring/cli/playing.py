@@ -84,11 +84,11 @@ def gtp(
 ) -> None:
     """Be a Go engine: answer the Go Text Protocol on standard input and output."""
     keep_compiled_programs()
-    from sparring.methods.base import build_method
     from sparring.tools.match import load_player
 
     player = load_player(open_store(store), reference, _for_play(overrides))
-    build_method(player.recipe).serve_gtp(player.params, player.name)
+    with player.code():
+        player.method.serve_gtp(player.params, player.name)
 
 
 @commands.command()
@@ -110,13 +110,13 @@ def play(
     if video and not _is_writable(video):
         raise InputError(f"--video {video} cannot be written. Name a file in a folder that exists.")
     keep_compiled_programs()
-    from sparring.methods.base import build_method
     from sparring.tools.match import load_player
 
     player = load_player(open_store(store), reference, _for_play(overrides))
     seed = secrets.randbelow(1 << 31) if seed is None else seed
     options = {key: str(value) for key, value in (("colour", colour), ("video", video)) if value}
-    outcome = build_method(player.recipe).play(player.params, Seed(seed, "play"), options)
+    with player.code():
+        outcome = player.method.play(player.params, Seed(seed, "play"), options)
     result = {"reference": player.name, "seed": seed, **outcome}
     emit(as_json, result, lambda console: _show_outcome(console, result))
 

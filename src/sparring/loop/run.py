@@ -8,8 +8,8 @@ from typing import Any
 
 from sparring.errors import InputError
 from sparring.recipe.cluster import IMAGE_VARIABLE
-from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
+from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line
 from sparring.store.objects import MissingError
 from sparring.store.records.checksummed_json import Document, seal
@@ -95,5 +95,5 @@ class Run:
                 f"The store {store} has no run {run_id} under way. Its first step is `ingest`, "
                 "with the same store and run id."
             )
-        recipe = recipe_from_json(record.recipe)
+        recipe = stored_recipe(store, record.recipe)
         return cls(run_id, store, recipe, record.first, record.datasets, on_cluster())

@@ -1,5 +1,6 @@
 """A method that trains in JAX. Users add their own through the `sparring.methods` entry point."""
 
+import json
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,17 +9,27 @@ from typing import Any
 import jax
 
 from sparring.acting.episodes import Policy
+from sparring.acting.probes import record_probes
+from sparring.envs.settings import EnvSettings
+from sparring.envs.stored import record
 from sparring.errors import InputError
 from sparring.experience.base import Experience, Shard
 from sparring.learner import devices, weights
 from sparring.learner.state import State, Tree
 from sparring.learner.stopwatch import Stopwatch
 from sparring.learner.trainer import Trainer
-from sparring.methods.socket import BaseMethod, Job, R, Written, method_class
+from sparring.methods.socket import (
+    PROBES_BLOB,
+    SPACES_BLOB,
+    BaseMethod,
+    Job,
+    R,
+    Written,
+    method_class,
+)
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.schedules import schedules_in
 from sparring.seeds import Seed
-from sparring.store.code_imports import use_code
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
@@ -75,6 +86,17 @@ class Method(BaseMethod[R]):
         """What an ONNX export holds: the policy without any search or random choice."""
         return self.policy()
 
+    def contest_policy(self, greedy: bool) -> Policy | None:
+        """What a `PolicyReferee` of any recipe plays for this recipe's checkpoints.
+
+        Without it, the referee's own code plays them, which must then act as theirs did.
+        """
+        return None
+
+    def probe_policy(self) -> Policy | None:
+        """If code from outside Sparring has a say in the actions: a policy that shows it."""
+        return None if self.recipe.implementation.startswith("sparring.") else self.network_policy()
+
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
         """`sparring play`: a game or an episode, shown on standard error. Returns its outcome."""
         raise InputError(f"The method '{self.recipe.method}' has nothing to play in a terminal.")
@@ -88,7 +110,6 @@ class Method(BaseMethod[R]):
     @classmethod
     def set_up(cls, recipe: R, store: Store, processes: int = 1) -> None:
         devices.configure(recipe, processes)
-        use_code(recipe, store)
 
     @classmethod
     def require_accelerator(cls, stage: str) -> None:
@@ -107,6 +128,19 @@ class Method(BaseMethod[R]):
                 "input or its output, or train another line under a new name."
             )
 
+    def spaces(self) -> dict[str, Any] | None:
+        if not isinstance(env := getattr(self.recipe, "env", None), EnvSettings):
+            return None
+        return record(env.build_for_line(self.recipe.seed, False))
+
+    def agent_blobs(self, params: Tree) -> dict[str, bytes]:
+        blobs = {}
+        if spaces := self.spaces():
+            blobs[SPACES_BLOB] = json.dumps(spaces, allow_nan=False).encode()
+        if policy := self.probe_policy():
+            blobs[PROBES_BLOB] = record_probes(policy, params, self.recipe.train.precision)
+        return blobs
+
     def scheduled_values(self, updates: int) -> dict[str, float]:
         from sparring.learner.schedules import learning_rate, value_at
 
@@ -117,7 +151,7 @@ class Method(BaseMethod[R]):
         from sparring.methods.learning import write_state
 
         state = jax.jit(self.initial_state)(seed.key())
-        return write_state(out, self.adopt_data(state, experience))
+        return write_state(self, out, self.adopt_data(state, experience))
 
     def train_checkpoint(self, job: Job) -> Written | None:
         from sparring.methods.learning import train
@@ -127,7 +161,7 @@ class Method(BaseMethod[R]):
     def import_checkpoint(self, path: Path, out: Attempt) -> Written:
         from sparring.methods.learning import exported_state, write_state
 
-        return write_state(out, exported_state(self, path))
+        return write_state(self, out, exported_state(self, path))
 
     @classmethod
     def load_checkpoint(cls, store: Store, manifest: Manifest) -> Tree:

@@ -32,6 +32,8 @@ class Learning(Protocol):
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer: ...
 
+    def agent_blobs(self, params: Any) -> dict[str, bytes]: ...
+
 
 def restore_state(method: Learning, store: Store, checkpoint: Manifest) -> State:
     like = jax.eval_shape(method.initial_state, jax.random.key(0))
@@ -40,9 +42,11 @@ def restore_state(method: Learning, store: Store, checkpoint: Manifest) -> State
     return state
 
 
-def write_state(out: Attempt, state: State) -> Written:
+def write_state(method: Learning, out: Attempt, state: State) -> Written:
     write_arrays(out, weights.flatten(state))
-    out.write(weights.PARAMS_BLOB, weights.dump_params(state.params))
+    out.write(weights.PARAMS_BLOB, params := weights.dump_params(state.params))
+    for name, data in method.agent_blobs(weights.load_params(params)).items():
+        out.write(name, data)
     details = {
         "shapes_sha256": weights.shapes_sha256(state),
         "finite": weights.first_non_finite(state.params) is None,
@@ -64,7 +68,7 @@ def train(method: Learning, job: Job) -> Written | None:
         return None
     for name, data in trained.profile.items():
         job.out.write(f"profile/{name}", data)
-    written = write_state(job.out, trained.state)
+    written = write_state(method, job.out, trained.state)
     steps = settings.steps * settings.batch_size * trainer.steps_per_row
     details = written.details | {
         "timers": total_seconds(trained.rows),

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from sparring.arena.referees import Referee
 from sparring.errors import InputError
@@ -17,10 +17,14 @@ from sparring.learner.metrics import Row
 from sparring.learner.snapshots import Snapshots
 from sparring.recipe.schema import Recipe
 from sparring.seeds import Seed
+from sparring.store.code_imports import use_code
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
 R = TypeVar("R", bound=Recipe)
+
+SPACES_BLOB = "agent/spaces.json"
+PROBES_BLOB = "agent/probes.safetensors"
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,9 @@ class Written:
 
 
 class BaseMethod(ABC, Generic[R]):
+    recipe_class: ClassVar[type[Recipe]] = Recipe
+    """Its settings, where a recipe's `method` names this class itself."""
+
     def __init__(self, recipe: R) -> None:
         self.recipe = recipe
 
@@ -68,6 +75,14 @@ class BaseMethod(ABC, Generic[R]):
 
     def require_buildable(self, parent: Manifest | None, changed: list[str]) -> None:
         """Refuses a recipe that could not go on from `parent`, before it is frozen in a plan."""
+
+    def spaces(self) -> dict[str, Any] | None:
+        """What the agent's observations and actions are, as `envs.stored.record` gives them."""
+        return None
+
+    def agent_blobs(self, params: Any) -> dict[str, bytes]:
+        """What a checkpoint carries beside these parameters, so that it always acts alike."""
+        return {}
 
     def scheduled_values(self, updates: int) -> dict[str, float]:
         """The value of each setting that follows a schedule, by its key."""
@@ -103,7 +118,14 @@ def method_class(recipe: Recipe) -> type[BaseMethod[Any]]:
     return found
 
 
-def open_method(recipe: Recipe, store: Store, processes: int = 1) -> BaseMethod[Any]:
+def prepare_method(recipe: Recipe, store: Store, processes: int = 1) -> type[BaseMethod[Any]]:
+    """Readies one of Sparring's own processes for the recipe's code and method."""
+    if recipe.runs_in_process:
+        use_code(recipe, store)
     kind = method_class(recipe)
     kind.set_up(recipe, store, processes)
-    return kind(recipe)
+    return kind
+
+
+def open_method(recipe: Recipe, store: Store, processes: int = 1) -> BaseMethod[Any]:
+    return prepare_method(recipe, store, processes)(recipe)

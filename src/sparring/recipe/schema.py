@@ -1,6 +1,7 @@
 """The settings that all methods share. A method subclasses `Recipe` to add its own."""
 
 import hashlib
+import inspect
 import json
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -10,6 +11,7 @@ from sparring.errors import InputError
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.cluster import Cluster
+from sparring.recipe.code import IN_A_MODULE
 from sparring.recipe.sections.collecting import Collect
 from sparring.recipe.sections.evaluation import Evaluate
 from sparring.recipe.sections.operations import (
@@ -30,10 +32,15 @@ PRIVATE = ("store", "cluster", "notify", "wandb", "mlflow", "tensorboard", "trac
 OPERATIONAL = (*PRIVATE, "retention", "promotion", "watchdog")
 """The keys that have no bearing on what is learnt."""
 _WORLD = (
-    *("code", "params", "data.sources"),
+    *("env", "code", "params"),
     *("evaluate.env", "evaluate.params", "evaluate.max_steps", "evaluate.command"),
 )
 _HOW_COPIES_RUN = ("env.workers", "env.vectorized")
+
+
+def in_world(key: str) -> bool:
+    """Whether a dotted key, such as `env.options.demand`, bears on where agents are scored."""
+    return key not in _HOW_COPIES_RUN and f"{key}.".startswith(tuple(f"{k}." for k in _WORLD))
 
 
 def _listed(value: object) -> object:
@@ -58,6 +65,8 @@ class Recipe(Settings):
     """Whether the agent runs in Sparring's own processes, in JAX, and `code` is imported there."""
     may_grow: ClassVar[tuple[str, ...]] = ()
     """Keys of `checkpoint_shape` that may rise along a line: see `Method.inherit`."""
+    no_baseline: ClassVar[str | None] = "It needs one agent in an `env`, as `ppo` has"
+    """Why the method takes no `baseline`, if it takes none."""
     if_diverged: ClassVar[str] = "Lower train.learning_rate or set train.clip_norm"
 
     name: str = Field(pattern=f"^{LINE_NAME}$")
@@ -76,6 +85,9 @@ class Recipe(Settings):
     """The checkpoint that becomes a new line's generation 0."""
     code: str | None = None
     """A folder of [your own code](own-code.md), stored with each generation."""
+    baseline: str | None = None
+    """The [rule in use today](promotion.md#a-baseline), as `module:function`: a new line's first
+    champion."""
     cpu_devices: PositiveInt | Literal["auto"] = 1
     """JAX devices without an accelerator; `auto` goes by the cores."""
     # Unchecked defaults: a validator for each would add a third to the time of `sparring status`.
@@ -106,6 +118,29 @@ class Recipe(Settings):
             raise SettingError("train.hosts", "a sweep's trial trains on one host. Set it to 1")
         if self.evaluate.referee == "match" and not self.evaluate.opponents:
             raise SettingError("evaluate.opponents", "name one, against which a sweep scores all")
+        return self
+
+    @property
+    def baseline_rule(self) -> str | None:
+        """`baseline`, unless a plug-in has a setting of its own under that name."""
+        return None if self._redefines_baseline() else self.baseline
+
+    @classmethod
+    def _redefines_baseline(cls) -> bool:
+        own = cls.__mro__[: cls.__mro__.index(Recipe)]
+        return any("baseline" in inspect.get_annotations(each) for each in own)
+
+    @model_validator(mode="after")
+    def _can_meet_its_baseline(self) -> Self:
+        if self.baseline_rule is None:
+            return self
+        if self.no_baseline:
+            problem = f"the method '{self.method}' cannot play a rule. {self.no_baseline}"
+            raise SettingError("baseline", problem)
+        if not IN_A_MODULE.fullmatch(self.baseline_rule):
+            raise SettingError("baseline", "name a function, as in rules:order_the_mean")
+        if self.collects and self.collect.player == "champion":
+            raise SettingError("collect.player", "a baseline's episodes cannot be recorded")
         return self
 
     @property
@@ -153,12 +188,10 @@ class Recipe(Settings):
 
     def world(self) -> dict[str, Any]:
         """The settings, by dotted key, that say where an agent is scored rather than what it is."""
-        values = changed_keys({key: {} for key in ("data", "evaluate", "env")}, self.to_json())
-        return {
-            key: value
-            for key, (_, value) in values.items()
-            if key in _WORLD or (key.startswith("env.") and key not in _HOW_COPIES_RUN)
-        }
+        values = changed_keys({key: {} for key in ("evaluate", "env")}, self.to_json())
+        on_data = self.runs_in_process and self.reader and not getattr(self, "env", None)
+        found = {key: value for key, (_, value) in values.items() if in_world(key)}
+        return found | ({"data.sources": self.data.sources} if on_data else {})
 
     def continuing(self, earlier: "Recipe") -> Self:
         """This recipe as it goes on from a checkpoint of `earlier`, whose settings it may keep."""

@@ -1,64 +1,42 @@
-"""Importing the user's code, from its folder or from a stored copy."""
+"""Making the user's stored code importable."""
 
-import importlib
-import sys
 import tempfile
-from functools import cache
 from pathlib import Path
+from typing import Any
 
-from sparring.recipe.code import STORED, is_stored
+from sparring.recipe.code import is_stored
+from sparring.recipe.imports import Code, code_in
+from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.store.code import unpack_code
 from sparring.store.store import Store
-from sparring.user_cache import cache_folder
 
-_on_path: list[str] = []
+
+def fetch_code(store: Store, name: str) -> Code:
+    """Unpacks a stored copy into the user's cache, unless it is there."""
+    code = code_in(name)
+    if is_stored(name) and not code.folder.exists():
+        code.folder.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=code.folder.parent) as scratch:
+            unpack_code(store, name, Path(scratch, "code"))
+            try:
+                Path(scratch, "code").rename(code.folder)
+            except OSError:
+                if not code.folder.exists():  # Otherwise another step has unpacked it meanwhile.
+                    raise
+    return code
 
 
 def use_code(recipe: Recipe, store: Store | None = None) -> None:
-    """Makes the recipe's code importable, in place of any that an earlier call put on the path.
-
-    Code that is still a folder needs no store.
-    """
-    if (folder := recipe.code) is None:
-        return
-    if is_stored(folder):
-        if store is None:
-            return
-        folder = str(_cached_copy(store, folder))
-    if _on_path == [folder] and folder in sys.path:
-        return
-    for earlier in _on_path:
-        if earlier in sys.path:
-            sys.path.remove(earlier)
-        _forget_modules(Path(earlier))
-    _on_path[:] = [folder]
-    sys.path.insert(0, folder)
-    importlib.invalidate_caches()
+    """Lets this process import the recipe's code from now on. A folder needs no store."""
+    if recipe.code and store:
+        fetch_code(store, recipe.code).keep_imported()
+    elif recipe.code and not is_stored(recipe.code):
+        code_in(recipe.code).keep_imported()
 
 
-def _forget_modules(folder: Path) -> None:
-    """Those that the folder supplies by their name. A virtual environment may lie in it too."""
-    for name, module in list(sys.modules.items()):
-        file = getattr(module, "__dict__", {}).get("__file__") or ""
-        top = str(folder / name.partition(".")[0])
-        if file.startswith((f"{top}.", f"{top}/")):
-            del sys.modules[name]
-
-
-def _cached_copy(store: Store, code: str) -> Path:
-    folder = _cache() / code.removeprefix(STORED)
-    if not folder.exists():
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            unpack_code(store, code, Path(scratch, "code"))
-            try:
-                Path(scratch, "code").rename(folder)
-            except OSError:
-                if not folder.exists():  # Else another step was first.
-                    raise
-    return folder
-
-
-@cache
-def _cache() -> Path:
-    return cache_folder("code")
+def stored_recipe(store: Store | str, data: dict[str, Any]) -> Recipe:
+    """`recipe_from_json`, for a recipe whose method may be a class in its stored code."""
+    if ":" in str(data.get("method")) and data.get("code"):
+        fetch_code(Store.open(store) if isinstance(store, str) else store, data["code"])
+    return recipe_from_json(data)

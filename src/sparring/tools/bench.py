@@ -33,7 +33,7 @@ def bench(recipe: Recipe, seconds: float) -> dict[str, Any]:
     here = recipe_from_json(recipe.to_json(), _ON_THIS_HOST)
     with tempfile.TemporaryDirectory(prefix="sparring-") as scratch, Stopwatch() as whole:
         work = open_generation(begin(here, scratch, "bench"), 0)
-        method = build_method(here)
+        method = build_method(work.recipe)
         found = _sample_collection(method, work, 0.75 * seconds)
         per_update, steps_per_update = _time_update(method, work, 0.25 * seconds)
         stages = found.seconds | {"train": per_update * recipe.train.steps}

@@ -13,7 +13,7 @@ from sparring.errors import InputError
 from sparring.learner.state import Tree
 from sparring.learner.weights import leaf_name
 from sparring.loop.checkpoints import Checkpoint, load_reference
-from sparring.methods.base import Policy, build_method
+from sparring.methods.base import Policy
 from sparring.store.store import Store, choose_store
 
 
@@ -22,7 +22,7 @@ def load_policy(
 ) -> "Agent":
     opened = Store.open(choose_store(None if store is None else os.fspath(store)))
     checkpoint = load_reference(opened, reference)
-    return Agent(checkpoint, build_method(checkpoint.recipe).policy(), seed)
+    return Agent(checkpoint, checkpoint.policy(), seed)
 
 
 class Agent:
@@ -40,7 +40,7 @@ class Agent:
         """The shapes and types of one observation."""
         self.description = policy.description
         self.initial_carry = policy.initial_carry
-        self._forms = [(form, jax.jit(form.act)) for form in (policy, policy.alternative) if form]
+        self._forms = [(it, it.compile(it.act)) for it in (policy, policy.alternative) if it]
         self._act = self._forms[0][1]
         self._key = jax.random.key(seed)
         self._carry: Tree = None

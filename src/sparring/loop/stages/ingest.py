@@ -1,16 +1,18 @@
 """The start of a run: refuse what cannot work, ingest the data, find where the line stands."""
 
+from typing import Any
+
 from sparring.errors import InputError
 from sparring.loop.datasets import ingest, settled
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.run import Run, on_cluster, provenance, require_run_id
 from sparring.loop.stages.abandon import copy_checkpoint, finish_abandoning
 from sparring.recipe.changes import changed_keys
-from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.seeds import Seed
 from sparring.store.code import with_stored_code
+from sparring.store.code_imports import stored_recipe
 from sparring.store.generations import first_decision
 from sparring.store.line import Line, resolve
 from sparring.store.objects.conditions import require_conditional_writes
@@ -33,7 +35,7 @@ def preflight(recipe: Recipe, store: Store) -> Manifest | None:
             )
     if first:
         advice = f"Change them back, or train another line: name={recipe.name}-2"
-        _require_fit(recipe, first, f"the line '{recipe.name}'", advice, recipe.may_grow)
+        _require_fit(recipe, store, first, f"the line '{recipe.name}'", advice, recipe.may_grow)
         return None
     if recipe.start_from is None:
         return None
@@ -44,7 +46,7 @@ def fitting_checkpoint(recipe: Recipe, store: Store, reference: str, what: str) 
     line, generation = resolve(store, reference)
     require_checkpoint(line, generation, to_train=True)
     source = line.manifest(generation, "train")
-    _require_fit(recipe, source, what, "Use its values")
+    _require_fit(recipe, store, source, what, "Use its values")
     return source
 
 
@@ -69,10 +71,8 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     recipe = with_stored_code(recipe, store)
     registry = line.find_registry()
     if parent := line.manifest(registry.head, "train") if registry else source:
-        recipe = recipe.continuing(recipe_from_json(parent.recipe))
-    _require_buildable(recipe, store, parent)
-    if not on_cluster():
-        _require_devices(recipe, store)
+        recipe = recipe.continuing(stored_recipe(store, parent.recipe))
+    _require_buildable(recipe, line, registry, parent)
     datasets = ingest(line, recipe, provenance(recipe, run_id), events.progress("ingest"))
     run = Run(run_id, store.uri, recipe, 0, [dataset.id for dataset in datasets], on_cluster())
     # An update that changes nothing still mends the registry from its copy, or writes the copy.
@@ -90,9 +90,15 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
 
 
 def _require_fit(
-    recipe: Recipe, stored: Manifest, what: str, advice: str, may_grow: tuple[str, ...] = ()
+    recipe: Recipe,
+    store: Store,
+    stored: Manifest,
+    what: str,
+    advice: str,
+    may_grow: tuple[str, ...] = (),
 ) -> None:
-    before, after = recipe_from_json(stored.recipe).checkpoint_shape(), recipe.checkpoint_shape()
+    before = stored_recipe(store, stored.recipe).checkpoint_shape()
+    after = recipe.checkpoint_shape()
     keys = ["method"] if before["method"] != after["method"] else sorted(before | after)
     changes = [
         f"{key} is {after.get(key)!r}, not {before.get(key)!r}"
@@ -105,27 +111,26 @@ def _require_fit(
         )
 
 
-def _require_buildable(recipe: Recipe, store: Store, parent: Manifest | None) -> None:
+def _require_buildable(
+    recipe: Recipe, line: Line, registry: Registry | None, parent: Manifest | None
+) -> None:
     """Some mistakes show only when the agent is built, and must not be frozen in a plan."""
-    changed = recipe_changes(parent, recipe) if parent else {}
-    if parent and not changed:
-        return
-
+    from sparring.loop.continuity import require_continuity
     from sparring.methods.socket import open_method
 
-    method = open_method(recipe, store, recipe.train.hosts)
-    for caveat in recipe.try_out():
+    method: Any = open_method(recipe, line.store, recipe.train.hosts)
+    changed = recipe_changes(parent, recipe) if parent else {}
+    is_new = not registry or changed
+    for caveat in recipe.try_out() if is_new else ():
         events.warn(caveat)
-    method.require_buildable(parent, list(changed))
-
-
-def _require_devices(recipe: Recipe, store: Store) -> None:
-    """All steps of a local run see the same devices, so a batch is refused before it is planned."""
-    from sparring.methods.socket import method_class
-
-    method = method_class(recipe)
-    method.set_up(recipe, store, recipe.train.hosts)
-    method.require_devices(recipe)
+    if registry:  # Even with the same recipe, since an installed package may have been upgraded.
+        require_continuity(method, line, registry)
+    if is_new:
+        method.require_buildable(parent, list(changed))
+    if recipe.baseline_rule and not registry:
+        method.try_rule(recipe.baseline_rule)
+    if not on_cluster():  # All steps of a local run see the same devices.
+        method.require_devices(recipe)
 
 
 def _warn_of_older_code(run: Run) -> None:
@@ -154,7 +159,7 @@ def _create_first_checkpoint(run: Run, source: Manifest | None) -> None:
         changed={},
     )
     if earlier := line.find(0, "plan"):
-        plan, recipe = Plan.model_validate(earlier.summary), recipe_from_json(earlier.recipe)
+        plan, recipe = Plan.model_validate(earlier.summary), stored_recipe(store, earlier.recipe)
     # The plan comes second: code that fails here would be frozen in it, with no line to abandon.
     out, written = store.attempt(line.id(0, "train")), None
     if not plan.parent:
@@ -164,27 +169,42 @@ def _create_first_checkpoint(run: Run, source: Manifest | None) -> None:
             experience, seed, out
         )
     write_plan(line, 0, run, plan)
-    work = Generation(line, 0, run.id)
+    work, baseline = (
+        Generation(line, 0, run.id),
+        {"baseline": recipe.baseline_rule} if recipe.baseline_rule else {},
+    )
     if not earlier and work.manifest("plan").run_id != run.id:  # Another run's came first.
         out.discard()
         _create_first_checkpoint(run, source)
     elif written:
+        written.details.update(baseline)
         commit_checkpoint(work, out, written, plan.datasets)
     else:
-        copy_checkpoint(work, {})
+        adopt_checkpoint(work, baseline)
+
+
+def adopt_checkpoint(work: Generation, extra: dict[str, Any]) -> None:
+    """Copies the parent's weights, which from now on act by this generation's recipe and spaces."""
+    from sparring.methods.socket import open_method
+
+    assert work.plan.parent is not None
+    method = open_method(work.recipe, work.store, work.recipe.train.hosts)
+    params = method.load_checkpoint(work.store, work.store.manifest(work.plan.parent))
+    copy_checkpoint(work, extra, method.agent_blobs(params))
 
 
 def _start_line(run: Run, source: Manifest | None) -> Registry:
     if not run.line.find(0, "train"):
         _create_first_checkpoint(run, source)
     decision = first_decision(run.id)
+    origin = f"forked from {source.line}@{source.generation}" if source else "untrained"
     event = Event(
         action="start",
         champion=0,
         previous=None,
         who=f"run {run.id}",
         when=timestamp(),
-        reason=f"forked from {source.line}@{source.generation}" if source else "untrained",
+        reason=f"the baseline {run.recipe.baseline_rule}" if run.recipe.baseline_rule else origin,
     )
     return run.line.start(
         Registry(revision=0, champion=0, head=0, decision=decision, history=[event])

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from sparring.data.sources import printable
 from sparring.errors import ConflictError, InputError
+from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.continuity import space_changes
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.run import Run
-from sparring.loop.stages.abandon import copy_checkpoint
-from sparring.loop.stages.ingest import fitting_checkpoint
+from sparring.loop.stages.ingest import adopt_checkpoint, fitting_checkpoint
 from sparring.loop.stages.train import commit_checkpoint
 from sparring.methods.socket import open_method
 from sparring.store.records.plan import Plan
@@ -32,6 +33,11 @@ def offer(run: Run, path: str) -> None:
         digest = written.params_sha256
     else:
         source, written = fitting_checkpoint(run.recipe, line.store, path, path), None
+        if changes := space_changes(load_checkpoint(line.store, source.id), method):
+            raise InputError(
+                f"{path} was trained with other observations or actions: {'; '.join(changes)}. "
+                f"To train on from its weights, start a new line with start_from={path}"
+            )
         method.require_buildable(source, list(recipe_changes(source, run.recipe)))
         digest = source.summary["params_sha256"]
     plan = Plan(
@@ -52,4 +58,4 @@ def offer(run: Run, path: str) -> None:
     if written:
         commit_checkpoint(work, out, written, [])
     else:
-        copy_checkpoint(work, {})
+        adopt_checkpoint(work, {})

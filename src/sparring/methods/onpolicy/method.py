@@ -12,10 +12,12 @@ import numpy as np
 
 from sparring.acting.episodes import EpisodeRunner
 from sparring.acting.referee import PolicyReferee
+from sparring.acting.rules import rule_policy
 from sparring.acting.served import served
 from sparring.envs.base import Environment
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.host.settings import HostSettings
+from sparring.envs.stored import record
 from sparring.errors import InputError
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
@@ -27,10 +29,16 @@ from sparring.store.store import Store
 
 R = TypeVar("R", bound=OnPolicyRecipe)
 
+_TRIED_STEPS = 2000
+
 
 class OnPolicyMethod(Method[R]):
     """Gives evaluation, play and recording to a subclass that defines `initial_state`, `trainer`
     and `acting`."""
+
+    recipe_class = OnPolicyRecipe
+    played_rule: str | None = None
+    """For a baseline: the rule that acts in the network's place."""
 
     @classmethod
     def set_up(cls, recipe: R, store: Store, processes: int = 1) -> None:
@@ -67,6 +75,13 @@ class OnPolicyMethod(Method[R]):
                 raise InputError("evaluate.env must leave observations and actions as they are.")
             theirs.require_info(evaluate.info_keys)
 
+    def try_rule(self, rule: str) -> None:
+        """Plays a baseline briefly, since a line that begins with a broken one is of no use."""
+        network = self._served(greedy=True)
+        policy = rule_policy(rule, self.env, network.alternative or network)
+        with closing(EpisodeRunner(policy, self.test_env, 1, _TRIED_STEPS)) as runner:
+            runner.score(None, 1, Seed(self.recipe.seed, "baseline"))
+
     def describe(self) -> str:
         """The environment's part of `Policy.description`."""
         env = self.env
@@ -75,8 +90,20 @@ class OnPolicyMethod(Method[R]):
             f"An action is {env.actions.describe()}. Start each episode with a new carry."
         )
 
+    def spaces(self) -> dict[str, Any]:
+        return record(self.env)
+
     def policy(self) -> Policy:
-        return self._served(greedy=self.recipe.evaluate.actions != "sampled")
+        policy = self._served(greedy=self.recipe.evaluate.actions != "sampled")
+        if self.played_rule:
+            return rule_policy(self.played_rule, self.env, policy.alternative or policy)
+        return policy
+
+    def contest_policy(self, greedy: bool) -> Policy:
+        return self.policy() if self.played_rule else self.acting(greedy)
+
+    def probe_policy(self) -> Policy | None:
+        return super().probe_policy() and self.policy()
 
     def network_policy(self) -> Policy:
         policy = self._served(greedy=True)
@@ -110,4 +137,4 @@ class OnPolicyMethod(Method[R]):
 
     def _runner(self, env: Environment, greedy: bool, info: Sequence[str] = ()) -> EpisodeRunner:
         limits = self.recipe.env.most_copies, self.recipe.evaluate.max_steps
-        return EpisodeRunner(self.acting(greedy), env, *limits, info)
+        return EpisodeRunner(self.contest_policy(greedy), env, *limits, info)

@@ -7,6 +7,8 @@ from pydantic import PositiveInt, ValidationError, model_validator
 from sparring.envs.settings import Env, EnvSettings
 from sparring.errors import InputError
 from sparring.recipe.base import SettingError
+from sparring.recipe.code import find_rule
+from sparring.recipe.migrations import since
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.collecting import CollectEpisodes
 from sparring.recipe.sections.evaluation import Evaluate, RefereeKind
@@ -30,8 +32,8 @@ class EvaluateEpisodes(Evaluate):
     actions: Literal["greedy", "sampled", "both"] = "sampled"
     """How the agent acts when it is judged, played or exported. With `both` it is greedy, and the
     sampled policy is scored too, as `sampled_return` and so on."""
-    max_steps: PositiveInt = 10_000
-    """Where an episode outside training is cut off, if its environment has not ended it."""
+    max_steps: PositiveInt | None = None
+    """Cuts off an episode that is scored, shown or recorded. By default episodes are whole."""
     env: dict[str, Any] = {}
     """Keys of `env` that differ in evaluation, such as `options` for a held-out variant."""
     info: list[str] = []
@@ -94,9 +96,12 @@ class EvaluateEpisodes(Evaluate):
 class OnPolicyRecipe(Recipe):
     """`train.batch_size` is the number of environments, and an update is one rollout."""
 
+    no_baseline: ClassVar[str | None] = None
     heeds_caveats: ClassVar[bool] = False
     """Whether to refuse an environment whose scores may not hold when served, or only to warn."""
 
+    spaces_version: Literal[1, 2] = since(2, before=1)
+    """How observations, masks and actions reach the network. A line keeps the one it began with."""
     env: Env
     collect: RecordEpisodes = RecordEpisodes()
     evaluate: EvaluateEpisodes = EvaluateEpisodes()
@@ -110,11 +115,19 @@ class OnPolicyRecipe(Recipe):
         """What the method makes of the keys of `env` that are left null."""
         return {}
 
+    def continuing(self, earlier: Recipe) -> Self:
+        kept = getattr(earlier, "spaces_version", self.spaces_version)
+        return super().continuing(earlier).model_copy(update={"spaces_version": kept})
+
     def environment(self, testing: bool) -> EnvSettings:
         env = self.env.with_defaults(**self.env_defaults())
+        if self.spaces_version > 1:
+            env = env.with_defaults(action_mask="auto", stacked_frames=True, grids="auto")
         return self.evaluate.held_out(env) if testing else env
 
     def try_out(self) -> list[str]:
+        if self.baseline_rule:
+            find_rule(self.baseline_rule)
         caveats = self.evaluate.try_out(self.environment(testing=False))
         if caveats and self.heeds_caveats:
             raise InputError(" ".join(caveats))
@@ -131,5 +144,5 @@ class OnPolicyRecipe(Recipe):
         return super().smoke_overrides() | {
             "train.batch_size": min(self.env.most_copies, 8),
             "collect.episodes": min(self.collect.episodes, 2),
-            "evaluate.max_steps": min(self.evaluate.max_steps, 100),
+            "evaluate.max_steps": min(self.evaluate.max_steps or 100, 100),
         }

@@ -86,6 +86,11 @@ class SelfPlay(Method[SelfPlayRecipe]):
 
         return without_search(self.recipe)
 
+    def probe_policy(self) -> Policy | None:
+        from sparring.methods.selfplay.policies import planes_after_moves
+
+        return planes_after_moves(self.recipe) if ":" in self.recipe.env.name else None
+
     def referee(self, experience: Experience) -> MatchReferee:
         from sparring.methods.selfplay.referee import GameReferee
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from sparring.acting.episodes import Policy
 from sparring.acting.search import ILLEGAL
+from sparring.games.base import Boards
 from sparring.games.vectorized import with_extent
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.network import GameModel
@@ -14,6 +15,7 @@ from sparring.methods.selfplay.players import network_player
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.networks.distributions import Categorical
 
+_PROBED_MOVES = 5
 _NO_SEARCH = """
 **This is the network without the search**, so it plays more weakly than its scores say. For a
 search of your own, it gives the moves' logits and the value for the player to move, from -1 to 1.
@@ -59,3 +61,18 @@ def without_search(recipe: SelfPlayRecipe) -> Policy:
         }
         description += _NO_RULES
     return Policy(act, lambda _: (), observation, description, appraise)
+
+
+def planes_after_moves(recipe: SelfPlayRecipe) -> Policy:
+    """What the network is shown of a user's game, after moves that the observation picks."""
+    game = recipe.env.build()
+
+    def move(boards: Boards, draws: jax.Array) -> tuple[Boards, None]:
+        rank = jnp.cumsum(game.legal(boards), axis=1)
+        return game.play(boards, jnp.argmax(rank > draws[:, None] % rank[:, -1:], axis=1)), None
+
+    def act(params: Tree, carry: Tree, draws: jax.Array, key: jax.Array) -> tuple[Tree, Tree]:
+        boards, _ = jax.lax.scan(move, game.start(len(draws)), draws.T.astype(jnp.int32))
+        return jnp.moveaxis(game.planes(boards, False), 2, 0).astype(jnp.float32), carry
+
+    return Policy(act, lambda _: (), jax.ShapeDtypeStruct((_PROBED_MOVES,), jnp.uint8), "")

@@ -10,12 +10,13 @@ from sparring.errors import InputError
 from sparring.recipe.loading import files
 from sparring.recipe.loading.code import with_code
 from sparring.recipe.loading.field_types import FieldType
+from sparring.recipe.loading.methods import recipe_class
 from sparring.recipe.loading.nodes import Node, Origin
 from sparring.recipe.loading.overrides import assignment, parse_override
 from sparring.recipe.loading.stored import as_stored
 from sparring.recipe.loading.sweeps import require_sound_settings
-from sparring.recipe.loading.validation import show, suggest, validate
-from sparring.recipe.plugins import installed
+from sparring.recipe.loading.validation import show, validate
+from sparring.recipe.migrations import earlier_values
 from sparring.recipe.schema import Recipe
 
 _STORED = "the stored recipe"
@@ -34,7 +35,8 @@ def load_recipe(
     cluster settings that takes the place of `cluster.profile`.
     """
     path = files.find_recipe(source)
-    model, written, changes = _prepare(files.read_layers(path), overrides, Path.cwd(), str(path))
+    layers = files.read_layers(path)
+    model, written, changes = _prepare(layers, overrides, Path.cwd(), str(path), path.parent)
     root = with_code(files.with_profile(written.merged(*changes), profile), path.parent)
     recipe = validate(model, root, str(path))
     if swept := root.find("sweep", "settings"):
@@ -74,6 +76,7 @@ def _stored_once(text: str) -> Recipe:
 def _stored(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
     source, stored = _STORED, Node.of(data, Origin(_STORED))
     model, stored, changes = _prepare([stored], overrides, None, source)
+    stored = Node.of(earlier_values(model, data), Origin(_STORED)).merged(stored)
     try:
         return validate(model, stored.merged(*changes), source)
     except InputError:
@@ -83,15 +86,22 @@ def _stored(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
 
 
 def _prepare(
-    layers: Sequence[Node], overrides: Sequence[str], folder: Path | None, source: str
+    layers: Sequence[Node],
+    overrides: Sequence[str],
+    folder: Path | None,
+    source: str,
+    home: Path | None = None,
 ) -> tuple[type[Recipe], Node, list[Node]]:
-    """The method's recipe class, and the merged layers and the overrides as it reads them."""
+    """The method's recipe class, and the merged layers and the overrides as it reads them.
+
+    Paths in overrides start from `folder`. `home` is the folder of the recipe's file.
+    """
     if isinstance(overrides, str):
         raise InputError(f"Overrides are a list of KEY=VALUE texts: write [{overrides!r}].")
     root = Node.merged(*layers)
-    switches = [text for text in overrides if text.startswith("method=")]
-    switched = root.merged(*(parse_override(text, FieldType.of(Recipe), None) for text in switches))
-    model = _recipe_class(switched, source)
+    switches = [text for text in overrides if text.startswith(("method=", "code="))]
+    parsed = [parse_override(text, FieldType.of(Recipe), folder) for text in switches]
+    model = recipe_class(root.merged(*map(files.with_absolute_paths, parsed)), source, home)
     changes: list[Node] = []
     # Twice, since one override (`env.name`) may decide the type of another.
     for _ in range(2):
@@ -99,31 +109,3 @@ def _prepare(
         changes = [parse_override(text, field, folder) for text in overrides]
     root = Node.merged(*map(field.migrated, layers))
     return model, root, [files.with_absolute_paths(field.migrated(change)) for change in changes]
-
-
-def _recipe_class(root: Node, source: str) -> type[Recipe]:
-    methods = installed("sparring.methods")
-    names = sorted(methods.names)
-    method = root.find("method")
-    if method is None:
-        for key, node in root.value.items():
-            if (hint := suggest(key, ["method", "extends"], "keys")).endswith("?"):
-                raise InputError(f"{node.where}: {key} is not a setting. {hint}")
-        raise InputError(
-            f"{source}: method is missing. Set it to one of {', '.join(names)}, "
-            "or start from a built-in recipe, as in 'extends: go-small'."
-        )
-    if method.value not in names:
-        hint = suggest(method.text or str(method.value), names, "installed methods")
-        raise InputError(f"{method.where}: method must name a method, not {show(method)}. {hint}")
-    entry = methods[method.value]
-    try:
-        model = entry.load()
-    except (ImportError, AttributeError) as error:
-        raise InputError(
-            f"{method.where}: method '{entry.name}' cannot be loaded from {entry.value}: {error}. "
-            "Reinstall the package that offers it."
-        ) from error
-    if not (isinstance(model, type) and issubclass(model, Recipe)):
-        raise InputError(f"{method.where}: method '{entry.name}' is {entry.value}, not a Recipe.")
-    return model

@@ -1,9 +1,7 @@
 """Serves the checkpoints of methods that are written in JAX."""
 
 import itertools
-import json
 import secrets
-from functools import lru_cache
 from typing import Any
 
 import jax
@@ -15,9 +13,10 @@ from sparring.export import flat
 from sparring.export.models import Arrays, Model, Spec
 from sparring.learner.state import Tree
 from sparring.loop.checkpoints import Checkpoint
-from sparring.methods.base import Policy, build_method
-from sparring.recipe.loading import recipe_from_json
-from sparring.recipe.schema import OPERATIONAL
+from sparring.methods.base import Policy
+
+_KEPT = 3
+_programs: dict[str, tuple[Policy, Any]] = {}
 
 
 def load_model(checkpoint: Checkpoint, most_rows: int) -> Model:
@@ -25,15 +24,17 @@ def load_model(checkpoint: Checkpoint, most_rows: int) -> Model:
 
     Compiles for a few batch sizes now, so that no request has to wait for the compiler.
     """
-    recipe = checkpoint.recipe.model_dump_json(by_alias=True, exclude={*OPERATIONAL, "generations"})
-    policy, act = _program(recipe)
+    policy, act = _program(checkpoint)
     params = jax.tree.map(jnp.asarray, checkpoint.params)
     sizes = [*(4**n for n in range(most_rows.bit_length()) if 4**n < most_rows), most_rows]
+    outputs = {}
+    if policy.rule is not None:  # A rule is not compiled, and may refuse made-up inputs.
+        sizes, outputs = [], flat.plain({"action": policy.rule})
     stream, calls = secrets.randbits(32), itertools.count()
 
     def compute(inputs: Arrays) -> Arrays:
         rows = len(next(iter(inputs.values())))
-        if (size := next(size for size in sizes if size >= rows)) > rows:
+        if (size := next((size for size in sizes if size >= rows), rows)) > rows:
             repeated = np.arange(size) % rows
             inputs = {name: array[repeated] for name, array in inputs.items()}
         words = np.array([stream, next(calls) % 2**32], np.uint32)
@@ -54,17 +55,21 @@ def load_model(checkpoint: Checkpoint, most_rows: int) -> Model:
     return Model(generation, "jax", _specs(inputs), _specs(outputs), carry, run)
 
 
-@lru_cache(maxsize=3)
-def _program(recipe: str) -> tuple[Policy, Any]:
+def _program(agent: Checkpoint) -> tuple[Policy, Any]:
     """Generations of one recipe differ in their parameters alone, and share what is compiled."""
-    policy = build_method(recipe_from_json(json.loads(recipe))).policy()
+    if agent.program in _programs:
+        agent.require_unchanged()
+        return _programs[agent.program]
+    policy = agent.policy()
     policy = policy.alternative or policy
     by_name = flat.by_name(policy)
 
     def act(params: Tree, inputs: Arrays, words: jax.Array) -> flat.Named:
         return by_name(params, inputs, jax.random.wrap_key_data(words, impl="threefry2x32"))
 
-    return policy, jax.jit(act)
+    if len(_programs) >= _KEPT:
+        del _programs[next(iter(_programs))]
+    return _programs.setdefault(agent.program, (policy, policy.compile(act)))
 
 
 def _specs(arrays: Arrays) -> dict[str, Spec]:
