@@ -7,19 +7,11 @@ import pytest
 from tests.released.surface import FROZEN
 
 
-@pytest.fixture(scope="session")
-def seen():
-    """What `surface` saw of the release."""
-    return json.loads(lzma.decompress((FROZEN / "seen.json.xz").read_bytes()))
-
-
 @pytest.fixture
-def unpack(tmp_path, monkeypatch):
-    """Unpacks a frozen archive into the current folder."""
+def old(commit, method, tmp_path, monkeypatch):
+    """Unpacks a frozen store into the current folder, and returns what its release printed."""
     monkeypatch.chdir(tmp_path)
-
-    def unpack(name):
-        with tarfile.open(FROZEN / f"{name}.tar.xz") as archive:
-            archive.extractall(filter="data")
-
-    return unpack
+    with tarfile.open(FROZEN / commit / f"{method}.tar.xz") as archive:
+        archive.extractall(filter="data")
+    seen = json.loads(lzma.decompress((FROZEN / commit / "seen.json.xz").read_bytes()))
+    return seen["lines"][method]

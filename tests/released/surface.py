@@ -10,7 +10,6 @@ from unittest import mock
 import numpy as np
 
 FROZEN = Path(__file__).with_name("frozen")
-METHODS = ("selfplay", "goal", "memory", "metagradient", "plasticity")
 
 
 def cli(*arguments):

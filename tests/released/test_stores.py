@@ -1,4 +1,4 @@
-"""A store of each method, as the release wrote it. Trained bits depend on the processor, so only
+"""A store of each method, as each release wrote it. Trained bits depend on the processor, so only
 stored ones are compared."""
 
 from pathlib import Path
@@ -7,15 +7,17 @@ import pytest
 
 import sparring
 from tests.released import surface
-from tests.released.surface import cli_json, fields
+from tests.released.surface import FROZEN, cli_json, fields
 
-each_method = pytest.mark.parametrize("method", surface.METHODS)
+STORES = [(it.parent.name, it.name.split(".")[0]) for it in sorted(FROZEN.glob("*/*.tar.xz"))]
 
 
-@each_method
-def test_it_opens_verifies_and_reports(method, seen, unpack):
-    unpack(method)
-    old = seen["lines"][method]
+def each_store(keep=lambda method: True):
+    return pytest.mark.parametrize(("commit", "method"), [it for it in STORES if keep(it[1])])
+
+
+@each_store()
+def test_it_opens_verifies_and_reports(method, old):
     new = {command[0]: cli_json(*command) for command in surface.looking(method)}
     for command in surface.looking(method):
         assert fields(old[" ".join(command)]) <= fields(new[command[0]]), command
@@ -29,18 +31,16 @@ def test_it_opens_verifies_and_reports(method, seen, unpack):
     assert method in Path("report.html").read_text()
 
 
-@each_method
-def test_its_policy_acts_as_it_did(method, seen, unpack):
-    unpack(method)
+@each_store(lambda method: method != "external")
+def test_its_policy_acts_as_it_did(method, old):
     agent = sparring.load_policy(f"{method}@1")
-    assert surface.actions(agent) == pytest.approx(seen["lines"][method]["actions"], abs=1e-3)
+    assert surface.actions(agent) == pytest.approx(old["actions"], abs=1e-3)
 
 
 @pytest.mark.slow
-@each_method
-def test_it_trains_on_with_an_unchanged_recipe_and_its_old_data(method, seen, unpack):
-    unpack(method)
-    old = seen["lines"][method]["run"]
+@each_store()
+def test_it_trains_on_with_an_unchanged_recipe_and_its_old_data(commit, method, old):
+    old = old["run"]
     status = sparring.run("recipe.yaml")
     assert fields(old) <= fields(status)
     before, added = status["generations"][1:]
@@ -51,15 +51,16 @@ def test_it_trains_on_with_an_unchanged_recipe_and_its_old_data(method, seen, un
         assert added["replay_size"] > before["replay_size"]
         newest, parent = cli_json("lineage", f"{method}@2")["checkpoints"][:2]
         assert len(newest["datasets"]) == len(parent["datasets"]) > 0
-        # SGF files are read once more, since the release misread some komi.
-        assert (newest["datasets"] == parent["datasets"]) == (method == "goal")
+        # SGF files are read once more, since the first release misread some komi.
+        read_again = (commit, method) == ("3032221", "selfplay")
+        assert (newest["datasets"] != parent["datasets"]) == read_again
     assert cli_json("verify", method)["ok"]
 
 
 @pytest.mark.slow
-def test_the_other_commands_keep_their_fields(seen, unpack):
-    unpack("selfplay")
+@each_store(lambda method: method == "selfplay")
+def test_the_other_commands_keep_their_fields(old):
     for command in surface.USING:
-        old = seen["lines"]["selfplay"][" ".join(command)]
-        assert fields(old) <= fields(cli_json(*command)), command
+        named = ("--to", "0") * (command[0] == "rollback")
+        assert fields(old[" ".join(command)]) <= fields(cli_json(*command, *named)), command
     assert cli_json("verify", "selfplay")["ok"]
