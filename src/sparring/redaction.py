@@ -31,7 +31,7 @@ _ORDINARY_NAME = re.compile(
     r"(.*PATH|HOME|PWD|OLDPWD|USER|USERNAME|LOGNAME|HOSTNAME|SHELL|LANG|LANGUAGE|TZ|.*TERM|EDITOR"
     r"|MAKEFLAGS|NO_PROXY|.*_(REGION|VERSION|NAMESPACE|SERVICE_HOST)"
     r"|(LC|XDG|TERM|CONDA|VIRTUAL_ENV|PYTEST|JAX|XLA|CUDA|NVIDIA|TPU|KUBERNETES|KFP|ARGO)_.*"
-    r"|SPARRING_(?!KFP).*)",
+    r"|SPARRING_.*)",
     re.IGNORECASE,
 )
 _ORDINARY_VALUE = re.compile(
@@ -213,8 +213,8 @@ def _is_unmistakable(secret: _Secret) -> bool:
 
 def _is_sure(secret: _Secret) -> bool:
     """`SORT_KEY=episode_return` and `EOS_TOKEN=<|endoftext|>` are settings that programs repeat."""
-    is_setting = re.fullmatch(r"[a-z_./]+\d{0,2}(\.\w+)?|<.*>", secret.text)
-    return not (is_setting and re.search("(KEY|TOKEN)$", secret.shown))
+    is_word = re.fullmatch(r"[a-z_./]+\d{0,2}(\.\w+)?|<.*>", secret.text)
+    return not (is_word and re.search("(KEY|TOKEN)$", secret.shown))
 
 
 def _secrets() -> list[_Secret]:
@@ -247,8 +247,23 @@ def _held_by(name: str, value: str) -> Iterator[tuple[str, bool]]:
         with suppress(OSError), Path(value).open(errors="replace") as file:
             words = (content := file.read(_LARGEST_FILE)).split()
             yield from ((text, True) for text in (words if len(words) == 1 else _by_form(content)))
-    elif not (_SWITCH.fullmatch(value) or ("/" in value and os.path.exists(value))):  # noqa: PTH110
+    elif not _is_setting(name, value):
         yield from ((text, True) for text in _pieces(value))
+
+
+def _is_setting(name: str, value: str) -> bool:
+    """Whether a variable is only about a credential, as `TOKEN_LIMIT=1000` or a user's name is."""
+    last = name.upper().rpartition("_")[2]
+    return bool(
+        _SWITCH.fullmatch(value)
+        or ("/" in value and os.path.exists(value))  # noqa: PTH110
+        or (last in ("ID", "USER", "USERNAME") and _is_common(value))
+        or (re.fullmatch(r"[\d.]{1,15}|tcp://[\d.:]+", value) and not _ends_as_credential(name))
+    )
+
+
+def _ends_as_credential(name: str) -> bool:
+    return name in _declared or is_credential(name.rpartition("_")[2])
 
 
 def _pieces(credential: str) -> list[str]:

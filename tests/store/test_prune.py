@@ -207,7 +207,7 @@ def test_nightly_pruning_keeps_two_records_and_every_champion(tmp_path):
     for _ in range(30):
         grow(line, rng.choice("+--"))
         if rng.random() < 0.2 and len(line.registry().champions()) > 1:
-            history.rollback(line, "")
+            history.rollback(line, "", line.registry().champions()[-2])
         prune(line, rng.randint(1, 3), apply=True)
         registry = line.registry()
         needed = {registry.head, registry.latest, *(event.champion for event in registry.history)}

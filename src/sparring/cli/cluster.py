@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from sparring.backends.base import Backend, Schedule
     from sparring.recipe.cluster import Cluster
     from sparring.recipe.schema import Recipe
+    from sparring.store.code import Holder
 
 commands = typer.Typer()
 schedule = typer.Typer(help="Recurring runs on a cluster, one per line.", no_args_is_help=True)
@@ -67,7 +68,7 @@ def compile_recipe(
     recipe, uri = _load(source, overrides, profile, store, smoke, backend=backend)
     if output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the recipe itself. Name another file with -o.")
-    spec = backend_of(recipe.cluster).compile(_with_stored_code(recipe, uri), uri)
+    spec = backend_of(recipe.cluster).compile(_with_stored_code(recipe, uri, "compile"), uri)
     write_file(output, spec)
     written = {"file": str(output), "bytes": len(spec.encode())}
     emit(as_json, written, lambda console: console.print(f"wrote {output}"))
@@ -95,7 +96,7 @@ def submit(
     recipe, uri = _load(
         source, overrides, profile, store, smoke, backend=backend, namespace=namespace
     )
-    recipe, compiled, server = _prepare(recipe, uri, host)
+    recipe, compiled, server = _prepare(recipe, uri, host, "submit")
     submission = server.submit(recipe, uri, compiled)
     started = f"Started '{submission.name}' from {submission.version}:\n{submission.url}"
     if not wait:
@@ -155,7 +156,7 @@ def create(
     recipe, uri = _load(
         source, overrides, profile, store, smoke, backend=backend, namespace=namespace
     )
-    recipe, compiled, server = _prepare(recipe, uri, host)
+    recipe, compiled, server = _prepare(recipe, uri, host, "schedule")
     server.require_schedulable(recipe.name, uri)
     created, outcome = server.schedule(recipe, uri, compiled, expression)
     row = _row(created) | {"outcome": outcome}
@@ -277,17 +278,19 @@ def _load(
     return recipe, choose_store(store, recipe.store)
 
 
-def _prepare(recipe: "Recipe", store: str, host: str | None) -> tuple["Recipe", str, "Backend"]:
+def _prepare(
+    recipe: "Recipe", store: str, host: str | None, holder: "Holder"
+) -> tuple["Recipe", str, "Backend"]:
     """Everything that can be refused here is refused before the server is contacted."""
     from sparring.backends.base import backend_of
     from sparring.backends.findings import require_fit
 
     require_fit(recipe, store)
-    recipe, backend = _with_stored_code(recipe, store), backend_of(recipe.cluster)
+    recipe, backend = _with_stored_code(recipe, store, holder), backend_of(recipe.cluster)
     return recipe, backend.compile(recipe, store), backend(recipe.cluster, host)
 
 
-def _with_stored_code(recipe: "Recipe", store: str) -> "Recipe":
+def _with_stored_code(recipe: "Recipe", store: str, holder: "Holder") -> "Recipe":
     """Pods cannot see this machine's folders, so a pipeline names the code's copy in the store."""
     from sparring.backends.findings import private_endpoint
     from sparring.store.code import with_stored_code
@@ -301,7 +304,7 @@ def _with_stored_code(recipe: "Recipe", store: str) -> "Recipe":
             "this machine has no endpoint. Forward that service's port, and set AWS_ENDPOINT_URL "
             "and its keys here."
         )
-    return with_stored_code(recipe, Store.open(store))
+    return with_stored_code(recipe, Store.open(store), holder, _note)
 
 
 def _cluster(profile: str | None, **flags: str | None) -> "Cluster":

@@ -34,7 +34,7 @@ def has_succeeded(line: Line, run_id: str) -> bool:
     record = line.store.load_sound(key := RunRecord.key(run_id), RunRecord)
     if record and record.recipe.get("sweep"):
         newest = SweepRecords(line.store, line.name).newest()
-        return bool(newest and newest.best and newest.number > record.first)
+        return bool(newest and newest.is_finished and newest.number > record.first)
     damaged = key in line.store.passed_over
     last = record.last if record else _last_decided(line, run_id) if damaged else None
     if last is None:

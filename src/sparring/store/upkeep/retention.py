@@ -8,7 +8,7 @@ from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
-from sparring.store.sweeps import SweepRecords
+from sparring.store.sweeps import SweepRecords, sweep_starts
 from sparring.store.upkeep.inventory import Inventory
 from sparring.store.upkeep.rebuild import place
 
@@ -92,7 +92,8 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
 
 def _forks(line: Line) -> tuple[dict[str, list[str]], bool]:
     """The checkpoints that other lines went on from, and whether every line's is known."""
-    forks, all_known = {}, True
+    starts, all_known = sweep_starts(line.store), True
+    forks = {f"the sweep {name} starts from it": [start] for name, start in starts.items()}
     if (sweep := SweepRecords.of_trial(line.store, line.name)) and (newest := sweep.newest()):
         forks["another member went on from it"] = newest.parents
     if sweep and sweep.is_damaged():
