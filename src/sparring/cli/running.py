@@ -18,7 +18,7 @@ from sparring.cli.common import (
     emit,
     open_store,
 )
-from sparring.cli.status import print_end_of_run
+from sparring.cli.status import print_standing
 from sparring.cli.sweeps import print_sweep, tell_of_trials
 from sparring.errors import InputError
 
@@ -73,7 +73,7 @@ def run(
                 result = run_recipe(recipe, store, live, backend, space)
 
     def show(console: "Console") -> None:
-        (print_sweep if recipe.sweep else print_end_of_run)(console, result)
+        (print_sweep if recipe.sweep else print_standing)(console, result)
         console.print(f"report: {result['report']}", soft_wrap=True)
 
     emit(as_json, result, show)
@@ -100,7 +100,7 @@ def import_checkpoint(
         raise InputError(f"There is no folder or file {path}. Check the path.")
     with LiveRun(console(stderr=as_json)) as live:
         result = run_recipe(recipe, store, live, offered=str(path.absolute() if exists else path))
-    emit(as_json, result, lambda console: print_end_of_run(console, result))
+    emit(as_json, result, lambda console: print_standing(console, result))
 
 
 @commands.command()

@@ -81,12 +81,6 @@ def print_standing(console: "Console", result: dict[str, Any]) -> None:
         )
 
 
-def print_end_of_run(console: "Console", result: dict[str, Any]) -> None:
-    """A run also tells of the alarms against a champion that it has replaced."""
-    ended = (result["last_run"] or {}).get("ended_alarms", [])
-    print_standing(console, result | {"ended_alarms": ended})
-
-
 def print_condition(console: "Console", result: dict[str, Any]) -> None:
     """The champion's latest scores and its alarms. A pod of an earlier release reports neither."""
     if scores := result.get("champion_scores"):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sparring.recipe import schema
+from sparring.recipe.schema import in_world
 
 _KEYS_SHOWN = 5
 
@@ -12,9 +12,9 @@ Row = Mapping[str, Any]
 """A generation's row in its JSON form. A pod of an earlier release reports only some fields."""
 
 
-def in_world(key: str) -> bool:
-    under = any(f"{key}.".startswith(f"{each}.") for each in (*schema._WORLD, "env"))
-    return under and key not in schema._HOW_COPIES_RUN
+def bears_on_scores(key: str, referee: str | None) -> bool:
+    """Whether a dotted key is part of the world. Data is only where agents are scored on it."""
+    return in_world(key) or (key, referee) == ("data.sources", "metric")
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Worlds:
     def _follow(self, row: Row) -> dict[str, Any]:
         edits = dict(self._edits.get((row.get("parent") or "").partition("/")[2], self._latest))
         for key, (before, after) in row.get("changed", {}).items():
-            if in_world(key):
+            if bears_on_scores(key, "metric"):  # An unscored row does not name its referee.
                 self._first.setdefault(key, before)
                 edits[key] = after
         self._latest = self._edits[f"{row['generation']:06d}/train"] = edits
@@ -83,7 +83,8 @@ class Worlds:
             return None
         world, earlier = self._scored
         before, after = self._first | earlier, self._first | edits
-        keys = sorted(key for key in after if before[key] != after[key])
+        referee = row.get("referee") or row.get("verdict", {}).get("gate")
+        keys = sorted(k for k in after if before[k] != after[k] and bears_on_scores(k, referee))
         if not (world != row["world"] if world and row.get("world") else keys):
             return None
         # The champion meets the same seeds every night, except in games, which name no `score`.

@@ -11,7 +11,16 @@ from sparring.store.records.registry import Decision, Registry
 from sparring.store.summaries import by_generation
 
 State = Literal["first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned"]
-EVALUATED = ("scores", "verdict", "referee", "score", "champion_scores", "alarms", "world")
+EVALUATED = (
+    "scores",
+    "verdict",
+    "referee",
+    "score",
+    "champion_scores",
+    "alarms",
+    "world",
+    "benchmark",
+)
 """What a row repeats of its generation's evaluation."""
 
 
@@ -36,6 +45,8 @@ class Row(Document):
     """Those raised against that champion, each with a `kind` and a `text`."""
     world: str | None = None
     """Scores compare only where this is equal. The rows of earlier releases have none."""
+    benchmark: int | None = None
+    """The earlier champion that `no-worse` goes on meeting while this one is champion."""
     losses: dict[str, float]
     episodes: int
     """Games or episodes collected."""

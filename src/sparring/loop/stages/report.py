@@ -18,7 +18,7 @@ from sparring.reporting.page.line_summary import LineSummary
 from sparring.reporting.page.markdown import summary_markdown
 from sparring.reporting.page.render import render_page
 from sparring.reporting.page.several import render_sweep
-from sparring.reporting.sweeps import sweep_markdown
+from sparring.reporting.sweeps import conclusion, sweep_markdown
 from sparring.reporting.webhook import notify
 from sparring.reporting.worlds import latest_world, world_changes
 from sparring.store.generations import Row, read_rows
@@ -140,8 +140,11 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
     pages = _pages(line, recipe, news)
     if pages.markdown != _NOTHING:
         out.write(REPORT_BLOB, pages.html.encode())
-    if recipe.sweep and (newest := SweepRecords(line.store, line.name).newest()) and newest.best:
-        news["best"] = newest.best.model_dump(mode="json")
+    if recipe.sweep and (newest := SweepRecords(line.store, line.name).newest()):
+        if newest.best:
+            news["best"] = newest.best.model_dump(mode="json")
+        if newest.is_finished:
+            news["conclusion"] = conclusion(newest)
     if registry := _registry(line):
         rows = read_rows(line, registry)
         own = [row for row in rows if row.generation and row.run_id == run_id]

@@ -14,7 +14,7 @@ from sparring.reporting.page import figures
 from sparring.reporting.page.charts import Chart, Curve, Point
 from sparring.reporting.page.line_summary import LineSummary
 from sparring.reporting.page.render import render
-from sparring.reporting.worlds import in_world
+from sparring.reporting.worlds import bears_on_scores
 from sparring.store.generations import Row, read_rows
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -82,7 +82,8 @@ def _charts_by_world(summaries: Sequence[LineSummary]) -> list[Chart]:
 
 
 def _differences(one: LineSummary, other: LineSummary) -> set[str]:
-    return set(filter(in_world, changed_keys(one.recipe, other.recipe)))
+    referee = next((each.referee for each in one.evaluations.values() if each.referee), None)
+    return {key for key in changed_keys(one.recipe, other.recipe) if bears_on_scores(key, referee)}
 
 
 def render_sweep(store: Store, record: Round) -> str:
@@ -102,7 +103,7 @@ def render_sweep(store: Store, record: Round) -> str:
         sweeps.COLUMNS,
         list(map(sweeps.cells, ranking)),
         kind=f"{strategy} sweep",
-        verdict=sweeps.verdict(record.best.model_dump() if record.best else None),
+        verdict=sweeps.conclusion(record),
         scatters=[_scatter(record, key) for key in record.recipe["sweep"]["settings"]]
         * bool(curves),
         failed=[trial for trial in record.trials if trial.failure],
