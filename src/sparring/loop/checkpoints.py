@@ -174,17 +174,12 @@ class Checkpoint:
 
         if (policy := within(build)(self.method)) is None:
             return None
-
-        def wrapped(policy: "Policy") -> "Policy":
-            return replace(
-                policy,
-                act=within(policy.act),
-                initial_carry=within(policy.initial_carry),
-                appraise=policy.appraise and within(policy.appraise),
-                alternative=policy.alternative and wrapped(policy.alternative),
-            )
-
-        return wrapped(policy)
+        return replace(
+            policy,
+            act=within(policy.act),
+            initial_carry=within(policy.initial_carry),
+            appraise=policy.appraise and within(policy.appraise),
+        )
 
 
 def load_checkpoint(store: Store, manifest_id: str) -> Checkpoint:

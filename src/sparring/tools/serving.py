@@ -40,8 +40,7 @@ class Agent:
         """The shapes and types of one observation."""
         self.description = policy.description
         self.initial_carry = policy.initial_carry
-        self._forms = [(it, it.compile(it.act)) for it in (policy, policy.alternative) if it]
-        self._act = self._forms[0][1]
+        self._act, self._fault = policy.compile(policy.act), policy.fault
         self._key = jax.random.key(seed)
         self._carry: Tree = None
         self._size = 0
@@ -53,7 +52,9 @@ class Agent:
         """The action for one observation, or the actions for a batch, as NumPy values."""
         if action_mask is not None:
             observation = self._with_mask(observation, action_mask)
-        act, (batch, size, single) = self._read(observation)
+        batch, size, single = self._batched(observation, self.observation)
+        if self._fault and (fault := self._fault(batch)):
+            raise InputError(f"{self.reference} cannot act: {fault}.")
         if size != self._size:
             if jax.tree.leaves(self._carry):
                 raise InputError(
@@ -62,7 +63,7 @@ class Agent:
                 )
             self._carry, self._size = self.initial_carry(size), size
         self._key, key = jax.random.split(self._key)
-        action, self._carry = act(self.params, self._carry, batch, key)
+        action, self._carry = self._act(self.params, self._carry, batch, key)
         return jax.tree.map(lambda leaf: np.array(leaf)[0] if single else np.array(leaf), action)
 
     def step(self, carry: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
@@ -91,20 +92,6 @@ class Agent:
         mask = np.hstack(mask) if isinstance(mask, tuple) else mask
         parts = observation if isinstance(observation, Mapping) else {"observation": observation}
         return {**parts, MASK: mask}
-
-    def _read(self, observation: Tree) -> tuple[Any, tuple[Tree, int, bool]]:
-        """The policy that takes this form of observation, and what `_batched` makes of it."""
-        for policy, act in self._forms:
-            try:
-                found = self._batched(observation, policy.observation)
-            except InputError:
-                if policy is self._forms[-1][0]:
-                    raise
-                continue
-            if policy.fault and (fault := policy.fault(found[0])):
-                raise InputError(f"{self.reference} cannot act: {fault}.")
-            return act, found
-        raise AssertionError("An agent has a policy.")
 
     def _batched(self, observation: Tree, like: Tree) -> tuple[Tree, int, bool]:
         """The observation with a batch axis, that axis's size, and whether it had to be added."""

@@ -135,7 +135,11 @@ def _require_buildable(
 
 def _warn_of_older_code(run: Run) -> None:
     plan = run.line.store.find_sound(run.line.id(run.first, "plan"))
-    if plan and plan.recipe.get("code") != run.recipe.code:
+    # Once it is trained, a generation of other programs falls back on tonight's scorer.
+    scored_anew = not run.recipe.runs_in_process and run.line.store.has(
+        run.line.id(run.first, "train")
+    )
+    if plan and plan.recipe.get("code") != run.recipe.code and not scored_anew:
         events.warn(
             f"Generation {run.first} is unfinished, and keeps the code that it began with. To "
             f"use your edit at once: sparring abandon {run.line.name}"

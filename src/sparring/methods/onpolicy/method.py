@@ -11,18 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.acting.episodes import EpisodeRunner
+from sparring.acting.masks import as_taken_by, keeping_to_mask
 from sparring.acting.referee import PolicyReferee
 from sparring.acting.rules import rule_policy
 from sparring.acting.served import served
 from sparring.envs.base import Environment
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.host.settings import HostSettings
-from sparring.envs.stored import record
+from sparring.envs.stored import differences, record
 from sparring.errors import InputError
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
 from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
+from sparring.reporting import events
 from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store
@@ -37,6 +39,8 @@ class OnPolicyMethod(Method[R]):
     and `acting`."""
 
     recipe_class = OnPolicyRecipe
+    reads_masks = False
+    """Whether the policy keeps to the mask by itself. If not, its illegal choices are replaced."""
     played_rule: str | None = None
     """For a baseline: the rule that acts in the network's place."""
 
@@ -52,9 +56,22 @@ class OnPolicyMethod(Method[R]):
         """The policy that takes the likeliest action, or the one that samples."""
 
     @cached_property
-    def env(self) -> Environment:
-        """The environment that training acts in."""
+    def whole_env(self) -> Environment:
+        """The environment of training, as checkpoints record it and policies are served in it."""
         return self.recipe.environment(testing=False).build_for_line(self.recipe.seed, False)
+
+    @cached_property
+    def env(self) -> Environment:
+        """The environment that training acts in: without its mask, if the policy takes none."""
+        return as_taken_by(self, self.whole_env) if self._guarded else self.whole_env
+
+    @property
+    def _guarded(self) -> bool:
+        return not self.reads_masks and self.recipe.spaces_version > 1
+
+    def _legally_acting(self, greedy: bool) -> Policy:
+        policy = self.acting(greedy)
+        return keeping_to_mask(policy, self.env) if self._guarded else policy
 
     @cached_property
     def test_env(self) -> Environment:
@@ -69,16 +86,29 @@ class OnPolicyMethod(Method[R]):
         """`Recipe.try_out` has no JAX, and so leaves compiled environments to this."""
         super().require_buildable(parent, changed)
         evaluate = self.recipe.evaluate
-        if isinstance(self.env, CompiledEnvironment) and (evaluate.env or evaluate.info_keys):
-            ours, theirs = self.env, self.test_env
+        if self.recipe.spaces_version == 1 and isinstance(self.recipe.env, HostSettings):
+            self._warn_of_older_reading()
+        if isinstance(self.whole_env, CompiledEnvironment) and (evaluate.env or evaluate.info_keys):
+            ours, theirs = self.whole_env, self.test_env
             if (ours.observation, ours.actions) != (theirs.observation, theirs.actions):
                 raise InputError("evaluate.env must leave observations and actions as they are.")
             theirs.require_info(evaluate.info_keys)
 
+    def _warn_of_older_reading(self) -> None:
+        newest = type(self)(self.recipe.model_copy(update={"spaces_version": 2}))
+        try:
+            found = differences(self.spaces(), newest.spaces())
+        except InputError as error:
+            found = [f"the environment is refused: {error}".rstrip(".")]
+        if found:
+            events.warn(
+                "This line reads its environment as it did when it began (spaces_version 1). "
+                f"In a new line, {'; '.join(found)}."
+            )
+
     def try_rule(self, rule: str) -> None:
         """Plays a baseline briefly, since a line that begins with a broken one is of no use."""
-        network = self._served(greedy=True)
-        policy = rule_policy(rule, self.env, network.alternative or network)
+        policy = rule_policy(rule, self.whole_env, self._served(greedy=True))
         with closing(EpisodeRunner(policy, self.test_env, 1, _TRIED_STEPS)) as runner:
             runner.score(None, 1, Seed(self.recipe.seed, "baseline"))
 
@@ -91,27 +121,24 @@ class OnPolicyMethod(Method[R]):
         )
 
     def spaces(self) -> dict[str, Any]:
-        return record(self.env)
+        return record(self.whole_env)
 
     def policy(self) -> Policy:
         policy = self._served(greedy=self.recipe.evaluate.actions != "sampled")
-        if self.played_rule:
-            return rule_policy(self.played_rule, self.env, policy.alternative or policy)
-        return policy
+        return rule_policy(self.played_rule, self.whole_env, policy) if self.played_rule else policy
 
     def contest_policy(self, greedy: bool) -> Policy:
-        return self.policy() if self.played_rule else self.acting(greedy)
+        return self.policy() if self.played_rule else self._legally_acting(greedy)
 
     def probe_policy(self) -> Policy | None:
         return super().probe_policy() and self.policy()
 
     def network_policy(self) -> Policy:
-        policy = self._served(greedy=True)
-        return policy.alternative or policy
+        return self._served(greedy=True)
 
     def _served(self, greedy: bool) -> Policy:
-        policy = self.acting(greedy)
-        if (interface := self.env.interface) is None:
+        policy = self._legally_acting(greedy)
+        if (interface := self.whole_env.interface) is None:
             return policy
         return served(policy, interface, getattr(self.recipe.env, "label", self.recipe.env.name))
 
@@ -122,7 +149,7 @@ class OnPolicyMethod(Method[R]):
         collect, returns = self.recipe.collect, []
         count = shard.share(collect.episodes, collect.shards)
         recorder = Recorder(shard, count, "episodes", ["train"])
-        with closing(self._runner(self.env, collect.actions == "greedy")) as runner:
+        with closing(self._runner(self.whole_env, collect.actions == "greedy")) as runner:
             for played in runner.trajectories(params, count, shard.seed):
                 returns.append(played.reward.sum())
                 recorder.add("train", played, {"return": returns[-1]})

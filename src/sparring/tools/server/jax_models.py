@@ -61,7 +61,6 @@ def _program(agent: Checkpoint) -> tuple[Policy, Any]:
         agent.require_unchanged()
         return _programs[agent.program]
     policy = agent.policy()
-    policy = policy.alternative or policy
     by_name = flat.by_name(policy)
 
     def act(params: Tree, inputs: Arrays, words: jax.Array) -> flat.Named:
