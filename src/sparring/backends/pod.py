@@ -22,6 +22,7 @@ from sparring.loop.timing import Clock
 from sparring.redaction import redact
 from sparring.reporting import events
 from sparring.reporting.units import harmless
+from sparring.store.code_imports import stored_recipe
 from sparring.user_cache import compilation_cache
 
 if TYPE_CHECKING:
@@ -127,6 +128,8 @@ def _report(supervisor: Supervisor, task: Task) -> "Finished":
 def _task(stage: str, packed: str, store: str, seed: int, overrides: str, run_id: str) -> Task:
     require_run_id(run_id)
     try:
+        # The method may be a class in the stored code, which this fetches.
+        stored_recipe(store, json.loads(packed)["recipe"])
         recipe = parameters.unpack(packed, seed, overrides)
     except InputError:
         # The first step fails for this reason, and that failure belongs to a line too.

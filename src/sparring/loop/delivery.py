@@ -9,12 +9,12 @@ from typing import Any
 
 from sparring.errors import SparringError
 from sparring.loop.exports import stored_export
-from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting.events import warn
 from sparring.reporting.trackers.base import Row
 from sparring.reporting.trackers.feed import tracking
 from sparring.reporting.webhook import notify
+from sparring.store.code_imports import stored_recipe
 from sparring.store.exports import Export, find_export
 from sparring.store.line import Line
 from sparring.store.records.manifests import Provenance
@@ -48,7 +48,7 @@ def deliver_by_hand(line: Line, event: Event | None) -> None:
     if not any(newest.recipe.get(section, {}).get(key) for section, key in _LISTENERS):
         return  # Reading the recipe would need its method to be installed here.
     try:
-        recipe = recipe_from_json(newest.recipe)
+        recipe = stored_recipe(line.store, newest.recipe)
         if recipe.export_format:
             deliver(line, recipe, by_hand(newest))
         if event:

@@ -24,11 +24,11 @@ from sparring.loop.run import Run, on_cluster
 from sparring.loop.stages.abandon import AbandonedError
 from sparring.loop.watchdog import STACK_SIGNAL
 from sparring.recipe.batch_checks import require_batch_fits_cluster
-from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.redaction import protect, redact
 from sparring.reporting import events
 from sparring.store.code import select_code
+from sparring.store.code_imports import stored_recipe
 from sparring.store.generations import Row
 from sparring.store.store import LINES, DamagedError, Store
 
@@ -77,7 +77,7 @@ class Task:
     @classmethod
     def loads(cls, text: str) -> "Task":
         fields = json.loads(text)
-        return cls(**fields | {"recipe": recipe_from_json(fields["recipe"])})
+        return cls(**fields | {"recipe": stored_recipe(fields["store"], fields["recipe"])})
 
 
 def perform(task: Task) -> None:
@@ -127,9 +127,10 @@ def _work_on(task: Task, run: Run, work: Generation) -> None:
 
         train(work, run)
     elif task.stage == "evaluate":
-        from sparring.loop.stages.evaluate import evaluate
+        from sparring.loop.mending import evaluate_or_mend
 
-        events.emit("verdict", **_pick(evaluate(work).summary, "scores", "verdict"))
+        summary = evaluate_or_mend(work, run.recipe).summary
+        events.emit("verdict", **_pick(summary, "scores", "verdict"))
     else:
         from sparring.loop.stages.promote import promote, publish
 

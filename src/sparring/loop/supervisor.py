@@ -23,10 +23,10 @@ from sparring.loop.run import Run, on_cluster, provenance
 from sparring.loop.step import GRACE_SECONDS, Task, failure_fields
 from sparring.loop.watchdog import Watchdog, hang_cause, killing_descendants
 from sparring.recipe.batch_checks import core_count, cpu_device_count
-from sparring.recipe.loading import recipe_from_json
 from sparring.redaction import redact
 from sparring.reporting import events
 from sparring.signals import handling_stop_signals
+from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line
 from sparring.store.outcomes import HEARTBEAT_SECONDS, Activity, record_failure, write_activity
 from sparring.store.store import Store
@@ -310,7 +310,7 @@ def _setting(task: Task) -> tuple[int | None, int]:
         return None, cpu_device_count(task.recipe, task.recipe.train.hosts)
     run = Run.load(task.store, task.run_id)
     plan = run.line.find(run.first + task.offset, "plan")
-    recipe = recipe_from_json(plan.recipe) if plan else run.recipe
+    recipe = stored_recipe(task.store, plan.recipe) if plan else run.recipe
     return run.first + task.offset, cpu_device_count(recipe)
 
 
