@@ -44,12 +44,12 @@ def test_the_gate_pairs_seeds_and_floors_rollbacks_and_retention_work(project, s
     assert verdict(line, 1)["estimate"] == pytest.approx(1)
     assert line.registry().champion == 1
 
-    run_generations(counter(project, gain=-2), store)
+    run_generations(counter(project, "evaluate.collapse=null", gain=-2), store)
     assert (stored(line, 2), line.registry().champion) == (-1, 1)
     run_generations(counter(project, "evaluate.floors=[{score: cost, at_most: 5}]", gain=9), store)
     assert "cost is 8, above 5" in verdict(line, 3)["reason"]
 
-    rollback(line, "")
+    rollback(line, "", 0)
     run_generations(counter(project, gain=3), store)
     assert (stored(line, 4), line.registry().champion) == (3, 4)
     deleted = prune(line, 1, apply=True).deletions
@@ -136,7 +136,7 @@ def test_an_unfinished_generation_keeps_its_code_until_it_is_abandoned(project, 
 
     abandon_unfinished(line, "edited")
     run_generations(counter(project), store)
-    assert stored(line, 2) == 101
+    assert stored(line, 2) == 100
     new, old, _ = trace(line, 2).checkpoints
     assert new["changed"] == {"code": [old["code"], new["code"]]}
 

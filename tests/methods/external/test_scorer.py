@@ -85,7 +85,7 @@ def test_a_harder_world_in_evaluate_params_is_the_champions_too(project, store):
 def test_an_edit_of_the_scorer_leaves_the_true_gain(project, store, effect, step, gain):
     night(counter(project), store)
     edit(project, add(effect))
-    verdict, registry = night(counter(project, gain=step), store)
+    verdict, registry = night(counter(project, "evaluate.collapse=null", gain=step), store)
     assert verdict["estimate"] == pytest.approx(gain)
     assert registry.champion == (2 if gain > 0 else 1)
     assert "recipe in code" in verdict["reason"]
@@ -128,9 +128,11 @@ def test_a_challenger_waits_for_a_simulator_and_outlives_a_blip(project, store, 
         project, score=f"if skill and not os.path.exists(b := {str(blip)!r}): os.mkdir(b); 1 / 0"
     )
     away.touch()
+    blip.mkdir()
     with pytest.raises(RefereeError, match="no simulator"):
         night(recipe, store)
     away.unlink()
+    blip.rmdir()
     verdict, registry = night(recipe, store)
     assert registry.champion == 1
     assert "failed once" in verdict["reason"]

@@ -52,6 +52,7 @@ class CommandReferee(EpisodeReferee):
         )
         self._probe = Seed(recipe.seed, experience.generation, "probe")
         self._notes: list[str] = []
+        self._forms: dict[str, list[Contestant]] = {}
 
     def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
         seeds = seed.numpy().choice(2**31, episodes, replace=False).tolist()
@@ -72,6 +73,17 @@ class CommandReferee(EpisodeReferee):
         raise UnsoundError(f"{agent.name} cannot be scored: {failure.brief}") from failure
 
     def forms(self, rival: Contestant) -> list[Contestant]:
+        if (key := rival.params.manifest.id) not in self._forms:
+            self._forms[key] = self._forms_that_count(rival)
+        return self._forms[key]
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(self._notes))
+
+    def close(self) -> None:
+        self._scoring.close()
+
+    def _forms_that_count(self, rival: Contestant) -> list[Contestant]:
         if len(forms := self._all_forms(rival)) == 1:
             return [rival]
         means = {way: self._probed(form) for way, form in forms.items()}
@@ -88,12 +100,6 @@ class CommandReferee(EpisodeReferee):
             note + f", and was played with {' and with '.join(played)}" * bool(played)
         )
         return [forms[way] for way in played] or [rival]
-
-    def notes(self) -> list[str]:
-        return list(dict.fromkeys(self._notes))
-
-    def close(self) -> None:
-        self._scoring.close()
 
     def _all_forms(self, agent: Contestant) -> dict[str, Contestant]:
         """By what each is played with. All are in the world of tonight's `evaluate.params`."""
