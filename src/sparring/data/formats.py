@@ -18,6 +18,8 @@ class Feature(NamedTuple):
     shape: tuple[int | None, ...]
     """Of one step."""
     dtype: np.dtype[Any]
+    names: tuple[str, ...] = ()
+    """Of its entries, if the dataset gives them."""
 
     def __str__(self) -> str:
         return f"{self.dtype.name.replace('object', 'str')}{list(self.shape)}"

@@ -25,7 +25,7 @@ def relabel(
     Merging h steps gives h interleaved episodes, so that every step still starts a transition.
     """
     taken = action[:-1]  # RLDS gives the last step's action no meaning.
-    width = action.shape[1] - settings.gripper
+    width, held = action.shape[1] - settings.gripper, settings.held(action.shape[1])
     gripper = binarise(taken[:, -1]) if settings.gripper else None
     for start in range(min(settings.merge, len(action) - settings.merge)):
         frames = np.arange(start, len(action), settings.merge)
@@ -36,7 +36,8 @@ def relabel(
             change[:, settings.angles] = (change[:, settings.angles] + np.pi) % (2 * np.pi) - np.pi
             merged[:-1, :width] = change[:, :width]
         else:
-            merged[:-1, :width] = np.add.reduceat(taken[: frames[-1], :width], frames[:-1])
+            merged[:-1] = np.add.reduceat(taken[: frames[-1]], frames[:-1])
+            merged[:-1, held] = taken[frames[1:] - 1][:, held]
         if gripper is not None:
             merged[:-1, -1] = gripper[frames[1:] - 1]
         yield frames, merged

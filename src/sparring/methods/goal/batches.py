@@ -43,6 +43,8 @@ class GoalMixture(Mixture):
         hosts: int = 1,
     ) -> None:
         self._recipe, self._signature = recipe, signature
+        (size,) = signature.shapes["action"]
+        self._moves = ~np.isin(np.arange(size), recipe.actions.held(size))
         # An instruction holds for all of an episode, and no transition is dropped.
         self._goals = Goals() if recipe.language else recipe.goals
         super().__init__(store, sources, seed, recipe.train.batch_size, hosts, recipe.data.shuffle)
@@ -85,8 +87,8 @@ class GoalMixture(Mixture):
                 ends = np.where(commanded, lengths - 1, ends)
         action = columns["action"].at(first[:, None] + np.minimum(ahead, ends[:, None] - 1))
         if not recipe.language:
-            # At its goal the arm stays, and the gripper keeps what it holds.
-            action[ahead >= ends[:, None], : action.shape[-1] - recipe.actions.gripper] = 0
+            # At its goal the arm stays: motions are zero, and positions are held.
+            action[(ahead >= ends[:, None])[..., None] & self._moves] = 0
         return batch | {"action": action}
 
     def _decoded(self, name: str, values: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from pydantic import (
     model_validator,
 )
 
+from sparring.errors import InputError
 from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings, Share
 
@@ -73,6 +74,9 @@ class Data(schema.Data):
     def validates(self, dataset: str, split: str) -> bool:
         return self.validation in (split, f"{dataset}:{split}")
 
+    def uses(self, dataset: str, split: str) -> bool:
+        return self.validates(dataset, split) or self.entry(dataset, split) is not None
+
     def entry(self, dataset: str, split: str) -> str | None:
         """The key of the mixture under which a split is trained on, if it is."""
         key = next((key for key in (f"{dataset}:{split}", split) if key in self.mixture), None)
@@ -86,6 +90,9 @@ class Actions(Settings):
     """The entries of the state that are radians, whose differences wrap around."""
     gripper: bool = False
     """The last entry is an absolute gripper, 1 for open, and is learnt as open or closed."""
+    positions: bool | list[NonNegativeInt] | None = None
+    """Whether recorded actions are positions to go to, or which of their entries are. The others
+    are motions. By default the dataset's names tell."""
     merge: PositiveInt = 1
     """Steps that become one action."""
     chunk: PositiveInt = 1
@@ -93,6 +100,30 @@ class Actions(Settings):
     normalise: Literal["normal", "tanh-normal", "bounds", "tanh", "none"] = "normal"
     margin: float = Field(0.0, ge=0, lt=0.5)
     """How far bounded targets stay from -1 and 1."""
+
+    @model_validator(mode="after")
+    def _one_meaning(self) -> Self:
+        if self.positions and self.motion == "state":
+            raise SettingError(
+                "positions", "with actions.motion=state, actions are changes. Remove one of the two"
+            )
+        return self
+
+    def require_fit(self, size: int) -> None:
+        if isinstance(self.positions, list) and max(self.positions, default=0) >= size:
+            raise InputError(
+                f"actions.positions={self.positions} does not fit the action. Its entries are 0 "
+                f"to {size - 1}."
+            )
+
+    def held(self, size: int) -> list[int]:
+        """The entries that are held at a goal, and of which a merged step keeps the last."""
+        chosen = set(range(size) if self.positions is True else self.positions or ())
+        return sorted(chosen | {size - 1} if self.gripper else chosen)
+
+    def merged_positions(self, size: int) -> list[int]:
+        """Those that `actions.positions` keeps from being summed."""
+        return [n for n in self.held(size) if n < size - self.gripper] if self.merge > 1 else []
 
 
 class Goals(Settings):

@@ -9,6 +9,7 @@ from sparring.data.formats import Feature, Format
 from sparring.errors import InputError
 from sparring.methods.goal.data_settings import VAL, Data, Features
 from sparring.methods.goal.layouts import size_of
+from sparring.methods.goal.positions import entries
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.loading.yaml12 import dump_yaml
@@ -82,6 +83,8 @@ def first_recipe(dataset: Format) -> str:
     data: dict[str, Any] = {"sources": [dataset.folder], "features": {dataset.name: chosen}}
     data |= {"action_size": size_of(offered[path] for path in chosen.get("action", ()))}
     opens = chosen.get("action", [""])[-1] == "action/open_gripper"
+    if None in (entry.position for entry in entries(dataset, chosen.get("action", ()))):
+        notes += "# For actions.chunk or actions.merge, set actions.positions to true or false.\n"
     return notes + dump_yaml({"method": "goal", "data": data, "actions": {"gripper": opens}})
 
 

@@ -56,6 +56,7 @@ class Mapped:
         self.roles = {role: [p] if isinstance(p, str) else p for role, p in given.items()}
         for role in self.roles:
             self._check(role)
+        recipe.actions.require_fit(*shapes["action"])
 
     def episodes(self, columns: dict[str, Any], split: str) -> Iterator[Frames]:
         """What one record turns into: several episodes if steps are merged."""

@@ -21,6 +21,7 @@ from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS
 from sparring.methods.goal.goals import usable
 from sparring.methods.goal.inference import settle
 from sparring.methods.goal.layouts import Mapped, UnusableError
+from sparring.methods.goal.positions import needs_positions, with_positions
 from sparring.methods.goal.ranges import Ranges
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, data_signature
@@ -73,16 +74,20 @@ class RldsReader(Reader):
             recipe.language and recipe.language.encoder,
             data.validation if isinstance(data.validation, float) else None,
         ]
+        if positions := recipe.actions.merged_positions(*self._signature.shapes["action"]):
+            settings.append(positions)
         return f"rlds-{_VERSION} {sha256(json.dumps(settings, sort_keys=True).encode())[:16]}"
 
     def wants(self, name: str) -> bool:
         return any(kind.wants(name) for kind in formats())
 
     def settled(self, exclude: str) -> GoalRecipe:
-        if self.recipe.env:
-            return self.recipe
-        sources = self.recipe.data.sources
-        return settle(self.recipe, [d for each in sources for d in self._datasets(each, exclude)])
+        recipe = self.recipe
+        # With an environment, only what the actions mean is left to the data.
+        if recipe.env and not (needs_positions(recipe) and not self._signature.choices):
+            return recipe
+        datasets = [d for each in recipe.data.sources for d in self._datasets(each, exclude)]
+        return with_positions(recipe if recipe.env else settle(recipe, datasets), datasets)
 
     def _datasets(self, source: str, exclude: str) -> list[Format]:
         if not (found := find_datasets(source, exclude)):
@@ -110,7 +115,7 @@ class RldsReader(Reader):
             else:
                 warn(f"{source} has no episodes in a split of data.mixture or data.validation.")
         origin = [self.recipe.to_json()["env"], self.recipe.seed, data.demonstrations]
-        for dataset, split in filter(lambda pair: self._uses(*pair), demonstrated):
+        for dataset, split in filter(lambda pair: data.uses(*pair), demonstrated):
             found[f"{dataset}:{split}"] = [_Part(f"{dataset}:{split}", dataset, split, origin)]
         return found
 
@@ -165,10 +170,6 @@ class RldsReader(Reader):
                 f"{frames} steps. Start it at {frames - 2} or less."
             )
 
-    def _uses(self, dataset: str, split: str) -> bool:
-        data = self.recipe.data
-        return data.validates(dataset, split) or data.entry(dataset, split) is not None
-
     def _warn_of_unused_features(self, datasets: set[str]) -> None:
         for name in sorted(self.recipe.data.features.keys() - datasets - {_BUILT_IN_ENTRY}):
             warn(
@@ -192,7 +193,8 @@ class RldsReader(Reader):
                 )
 
     def _shards(self, dataset: Format) -> Iterator[_Shard]:
-        if splits := [split for split in dataset.splits if self._uses(dataset.name, split)]:
+        data = self.recipe.data
+        if splits := [split for split in dataset.splits if data.uses(dataset.name, split)]:
             mapped = Mapped(dataset, self.recipe, self._signature)
             paths = {path for own in mapped.roles.values() for path in own}
             for split in splits:

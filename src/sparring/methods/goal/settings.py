@@ -173,6 +173,8 @@ class GoalRecipe(schema.Recipe):
         shape = {f"{name}.{key}": values[name][key] for name in sections for key in sections[name]}
         shape["model.std"] = self.model.std if isinstance(self.model.std, str) else "fixed"
         shape["language"] = values["language"]
+        # The statistics of summed steps do not fit positions.
+        shape["actions.positions"] = self.actions.merged_positions(self.data.action_size)
         return (
             super().checkpoint_shape() | shape | (self.env.checkpoint_shape() if self.env else {})
         )

@@ -30,7 +30,7 @@ class GoalEnv(Environment):
             recipe.evaluate.max_steps,
             recipe.evaluate.info_scores if testing else [],
         )
-        self._proprioception = recipe.model.proprioception
+        self._proprioception, self._settings = recipe.model.proprioception, recipe.actions
         self.actions, self.description = env.actions, env.description
         given = env.observation
         if not isinstance(given, dict) or not {"observation", "desired_goal"} <= given.keys():
@@ -58,6 +58,7 @@ class GoalEnv(Environment):
         if "image" in shapes and not self._proprioception:
             shapes.pop("state", None)
         if isinstance(self.actions, Continuous):
+            self._settings.require_fit(len(self.actions.low))
             return Signature(shapes | {"action": (len(self.actions.low),)})
         return Signature(shapes | {"action": (sum(self._counts),)}, self._counts)
 
