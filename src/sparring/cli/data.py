@@ -26,7 +26,7 @@ def inspect(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Count what a source of SGF games or a robot's dataset holds, and name what is unusable."""
+    """Count what SGF games or an RLDS or LeRobot dataset hold, and name what is unusable."""
     from sparring.data.formats import find_datasets
     from sparring.store.store import choose_store
 
@@ -41,10 +41,28 @@ def inspect(
         found = datasets[0].inspect() | {"recipe": first_recipe(datasets[0])}
         emit(as_json, found, lambda console: _show_episodes(console, found))
     else:
-        from sparring.games.go.sgf.files import inspect_sgf
-
-        found = inspect_sgf(path)
+        found = _inspect_games(path)
         emit(as_json, found, lambda console: _show_sgf(console, found))
+
+
+def _inspect_games(path: str) -> dict[str, Any]:
+    """SGF is tried last, since a file of games may have any name."""
+    from sparring.data.formats import formats
+    from sparring.data.lfs import refuse_pointer
+    from sparring.data.sources import list_source
+    from sparring.games.go.sgf.files import inspect_sgf, wants
+
+    try:
+        return inspect_sgf(path)
+    except InputError as error:
+        files, problem = list_source(path, wants), str(error)
+        if not any(wants(file.name) for file in files):
+            for file in files:
+                refuse_pointer(file)
+            problem = f"{path} holds nothing usable."
+        titles = ["SGF games (a file, a folder or an archive)", *(k.title for k in formats())]
+        listed = "".join(f"\n  {title}" for title in titles)
+        raise InputError(f"{problem}\nSparring reads these formats:{listed}") from error
 
 
 def _show_sgf(console: "Console", found: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Rlds(Format):
-    title = f"TFDS dataset (a folder with {INFO})"
+    title = f"RLDS dataset (a folder with {INFO})"
 
     def __init__(self, folder: str, files: Mapping[str, SourceFile]) -> None:
         self._layout, self._files = read_layout(folder), files

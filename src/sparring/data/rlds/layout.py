@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sparring.data.lfs import refuse_pointer
 from sparring.data.sources import SourceFile, find_file, subfolders
 from sparring.errors import InputError
 
@@ -57,6 +58,7 @@ def read_layout(source: str) -> Layout:
         splits = {split["name"]: _shards(info["name"], split) for split in info.get("splits", [])}
         return Layout(folder, info["name"], info.get("version", ""), splits)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
+        refuse_pointer(file)
         raise InputError(f"{file.name} is damaged ({error!r}). Copy it again.") from error
 
 

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
 from sparring.data.formats import Feature
+from sparring.data.lfs import refuse_pointer
 from sparring.data.rlds.layout import FEATURES, read_layout
 from sparring.data.rlds.tfrecord import DamagedShardError, read_frames
 from sparring.data.sources import SourceFile
@@ -30,6 +31,7 @@ class RldsDataset:
         except InputError:
             raise
         except Exception as error:  # TFDS and protobuf raise many kinds
+            refuse_pointer(file)
             raise InputError(f"{file.name} cannot be read ({error!r}). Copy it again.") from error
         if not (
             isinstance(self._features, tfds.features.FeaturesDict) and "steps" in self._features
@@ -125,6 +127,7 @@ class RldsDataset:
 
 def _shard_records(file: SourceFile, declared: int) -> Iterator[tuple[bytes, str]]:
     count = 0
+    refuse_pointer(file)
     with file.open() as stream:
         for count, record in enumerate(read_frames(stream, file.name), 1):
             yield record, f"Episode {count} of {file.name}"

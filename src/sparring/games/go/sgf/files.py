@@ -7,6 +7,7 @@ from itertools import chain, islice
 from typing import Any
 
 from sparring.data.archives import ArchiveError, may_hold, unpack
+from sparring.data.lfs import POINTER, is_pointer
 from sparring.data.reader import nothing_usable
 from sparring.data.sources import SourceFile, list_source
 from sparring.games.go.sgf.games import SgfGame, UnusableError, replay
@@ -53,6 +54,9 @@ def read_games(file: SourceFile, size: int | None = None) -> Iterator[SgfGame | 
 
 def _trees_in(data: bytes) -> Iterator[tuple[str, GameTree]]:
     """Each with a label that tells it from the file's other games, if there are any."""
+    if is_pointer(data):
+        yield "", GameTree(problem=f"it is {POINTER}")
+        return
     trees = scan(decode(data))
     nothing = GameTree(problem="it holds no SGF game" if data.strip() else "it is empty")
     first = list(islice(trees, 2)) or [nothing]
