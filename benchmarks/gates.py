@@ -117,8 +117,8 @@ def falls(referee: Returns, before: float, after: float, trials: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=2_000)
-    parser.add_argument("--years", type=int, default=40)
+    parser.add_argument("--trials", type=int, default=1_000)
+    parser.add_argument("--years", type=int, default=20)
     arguments = parser.parse_args()
     header("Challenger", "Promoted", "Mean games or episodes")
     for name, referee, ours, theirs, changes in CASES:

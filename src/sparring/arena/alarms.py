@@ -14,7 +14,8 @@ from sparring.arena.results import Alarm, Evaluation, Level
 from sparring.recipe.sections.evaluation import Floor
 
 _FALSE_FALL = 1e-4
-"""A tenth of the rate that is promised, since passing the gate flatters a champion's level."""
+_FLATTERY = 1.5
+"""In standard errors: about how much too high the level is of a champion that passed by luck."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ def has_fallen(before: Level, now: Level, lower_is_better: bool, allowed: float 
 
     change = float(gain_over(np.array(now.mean), np.array(before.mean)))
     fall, both = (change if lower_is_better else -change) - allowed, (before, now)
+    fall -= _FLATTERY * before.deviation / math.sqrt(before.count)
     freedom = max(before.count + now.count - 2, 1)
     pooled = sum(each.deviation**2 * (each.count - 1) for each in both) / freedom
     variance = max(
