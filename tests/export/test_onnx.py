@@ -25,6 +25,18 @@ CASES = {
     "rounding": lambda x, i: jnp.round(3 * x) + jnp.floor(x) * jnp.ceil(x) + x % 0.7,
     "integers": lambda x, i: i // 2 + i % 4 - lax.clamp(-2, i, 3) * jnp.sign(i) + (~i ^ 6),
     "casts": lambda x, i: (3 * x).astype(int) + i[:, :1, None].astype(bool),
+    "guarded division": lambda x, i: jnp.where(i != 5, 17 // (i - 5) + 17 % (i - 5), 0),
+    "division by zero": lambda x, i: 100 * lax.div(i, i - 5) + lax.rem(i, i - 5),
+    "far sigmoid": lambda x, i: jnp.log(jax.nn.sigmoid(25 * x)),
+    "saturating casts": lambda x, i: jnp.stack(
+        [(300 * y).astype(t).astype(int) for t in ("uint8", "int8") for y in (x, jnp.sqrt(x))]
+        + [(1e10 * x).astype(int)],
+        1,
+    ),
+    "wrapping casts": lambda x, i: jnp.stack(
+        [(99 * i).astype(t).astype(int) for t in ("uint8", "int8", "uint16", "uint32")], 1
+    ),
+    "wrapping sums": lambda x, i: (i.astype("uint8") * 77 - 200).astype(float),
     "bits": lambda x, i: lax.population_count(~(abs(i).astype("uint32") << 29) >> 3),
     "logic": lambda x, i: (
         ((x > 0) ^ (x <= 1)).any(1) & ~jnp.isfinite(1 / x[:, 0]) | (x != 0).all(1)

@@ -1,6 +1,7 @@
 """From a jaxpr to ONNX nodes, by a rule for each primitive that networks act with.
 
-Integers are computed in 64 bits, so one that overflows in JAX does not here.
+Integers are computed in 64 bits. Casts and the narrow or unsigned types wrap as in JAX, but int32
+arithmetic does not overflow here.
 """
 
 import string
@@ -84,9 +85,9 @@ def _as_jax(function: Callable[..., Any], g: Graph, e: JaxprEqn, *inputs: str) -
 
 # Entry by entry
 
-_SAME_NAME = "abs add ceil cos div erf exp floor log max min mul neg pow sign sin sqrt sub tanh"
+_SAME_NAME = "abs add ceil cos erf exp floor log max min mul neg pow sign sin sqrt sub tanh"
 _ALIKE = {name: name.capitalize() for name in _SAME_NAME.split()}
-_ALIKE |= {"add_any": "Add", "logistic": "Sigmoid"}
+_ALIKE |= {"add_any": "Add"}
 _COMPARISONS = {
     "eq": "Equal",
     "lt": "Less",
@@ -96,6 +97,7 @@ _COMPARISONS = {
 }
 _IN_SIMPLER_TERMS: dict[str, Callable[..., Any]] = {
     "ne": lambda x, y: ~(x == y),
+    "logistic": lambda x: 1 / (1 + jnp.exp(-x)),  # onnxruntime's Sigmoid is 0 from -20 down.
     "square": lambda x: x * x,
     "rsqrt": lambda x: 1 / jnp.sqrt(x),
     "erfc": lambda x: 1 - jax.lax.erf(x),
@@ -112,9 +114,19 @@ _IN_SIMPLER_TERMS: dict[str, Callable[..., Any]] = {
 RULES |= {name: partial(_as_jax, function) for name, function in _IN_SIMPLER_TERMS.items()}
 
 
+def _wrapped(g: Graph, x: str, dtype: np.dtype) -> str:
+    """The whole numbers `x` modulo the range of their type."""
+    if dtype.itemsize == 8:
+        return x
+    info = np.iinfo(dtype)
+    low, mask = g.constant(info.min), g.constant(info.max - info.min)
+    return g.op("Add", g.op("BitwiseAnd", g.op("Sub", x, low), mask), low)
+
+
 @_rule(*_ALIKE)
 def _alike(g: Graph, e: JaxprEqn, *inputs: str) -> str:
-    return g.op(_ALIKE[e.primitive.name], *inputs)
+    result, dtype = g.op(_ALIKE[e.primitive.name], *inputs), _out(e).dtype
+    return _wrapped(g, result, dtype) if dtype.kind in "iu" and dtype != np.int32 else result
 
 
 @_rule(*_COMPARISONS)
@@ -142,9 +154,16 @@ def _shift(g: Graph, e: JaxprEqn, *inputs: str) -> str:
     return g.op("BitwiseAnd", g.cast(shifted, INT), g.constant(np.iinfo(_out(e).dtype).max))
 
 
-@_rule("rem")
-def _remainder(g: Graph, e: JaxprEqn, x: str, y: str) -> str:
-    return g.op("Mod", x, y, fmod=1)
+@_rule("div", "rem")
+def _divide(g: Graph, e: JaxprEqn, x: str, y: str) -> str:
+    """onnxruntime fails on a whole number over zero, even where the result is not used."""
+    is_quotient, dtype = e.primitive.name == "div", _out(e).dtype
+    divide = partial(g.op, "Div") if is_quotient else partial(g.op, "Mod", fmod=1)
+    if is_float(dtype):
+        return divide(x, y)
+    by_zero = g.op("Equal", y, g.constant(0))
+    result = divide(x, g.op("Where", by_zero, g.constant(1), y))
+    return g.op("Where", by_zero, g.constant(~np.zeros((), dtype)) if is_quotient else x, result)
 
 
 @_rule("round")
@@ -160,10 +179,18 @@ def _power(g: Graph, e: JaxprEqn, x: str) -> str:
 
 @_rule("convert_element_type")
 def _convert(g: Graph, e: JaxprEqn, x: str) -> str:
-    if _out(e).dtype == bool:
+    source, target = _in(e).dtype, _out(e).dtype
+    if target.kind == "b":
         return g.cast(g.cast(x, BOOL), INT)
-    same = is_float(_in(e).dtype) == is_float(_out(e).dtype)
-    return x if same else g.cast(x, inner_type(_out(e).dtype))
+    if is_float(target):
+        return x if is_float(source) else g.cast(x, inner_type(target))
+    if not is_float(source):
+        return x if np.can_cast(source, target) else _wrapped(g, x, target)
+    # JAX saturates, and takes NaN for 0. Doubles hold the ends of the 32-bit types exactly.
+    x = g.op("Where", g.op("IsNaN", x), g.constant(0.0), x)
+    info = np.iinfo(target)
+    ends = g.constant(info.min), g.constant(min(info.max, 2**63 - 1024))
+    return g.cast(g.op("Clip", *(g.cast(each, TensorProto.DOUBLE) for each in (x, *ends))), INT)
 
 
 @_rule("select_n")
