@@ -32,7 +32,7 @@ LIMITS: dict[int, tuple[str, ...]] = {
         *("env.length", "env.delay", "env.trials", "goals.delta", "data.demonstrations"),
         *("evaluate.gate.pairs", "evaluate.gate.batch", "evaluate.pairs", "evaluate.stall_after"),
         *("evaluate.validation_batches", "retention.keep_generations"),
-        "cluster.compilation_cache_mb",
+        *("evaluate.floors.episodes", "cluster.compilation_cache_mb"),
     ),
     10**7: ("collect.episodes", "data.shuffle"),
     10**8: ("train.steps", "train.average"),
