@@ -161,6 +161,7 @@ def main() -> None:
         rejected = ["generations=7", "evaluate.floors=[{score: return, at_least: 1e9}]"]
         recipe = sparring.load_recipe(name, [*overrides, *rejected], smoke=True)
         sparring.run(recipe, store)
+        history.promote(Line(Store.open(store), recipe.name), recipe.generations, "benchmark")
         with started("sparring", "serve", recipe.name, "--store", store, "--port=0") as ours:
             if options.kserve:
                 client = Path(__file__).with_name("kserve_client.py")

@@ -23,9 +23,10 @@ spec:
             - secretRef: {name: sparring-store, optional: true}
           ports:
             - {name: http, containerPort: 8000}
-          # It listens once the champion is loaded and compiled.
+          # It listens once the champion is loaded and compiled. A new line's server is live but
+          # not ready until the first promotion, and must not be restarted for that.
           startupProbe:
-            httpGet: {path: /v2/health/ready, port: http}
+            httpGet: {path: /v2/health/live, port: http}
             periodSeconds: 2
             failureThreshold: 300
           readinessProbe:

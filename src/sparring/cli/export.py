@@ -63,6 +63,8 @@ def serve(
 
     def started(facts: dict[str, Any]) -> None:
         message = f"Serving {facts['reference']} at {facts['url']}"
+        if not facts["ready"]:
+            message = f"Waiting for the line's first promotion at {facts['url']}"
         emit(as_json, facts, lambda console: console.print(message, soft_wrap=True))
         sys.stdout.flush()
 

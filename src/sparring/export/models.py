@@ -82,18 +82,18 @@ def answer_fault(model: Model, batches: Sequence[int] = (1, 3)) -> str | None:
 
 
 def tensor_differences(old: Model, new: Model) -> list[str]:
-    """What a client of `old` would find changed in `new`. A further output disturbs none."""
+    """What a client of `old` would find changed in `new`."""
 
     def alike(a: Spec, b: Spec) -> bool:
         sizes = zip(a.shape, b.shape, strict=False)
         same_kind = (a.dtype, len(a.shape)) == (b.dtype, len(b.shape))
         return same_kind and all(x == y or -1 in (x, y) for x, y in sizes)
 
-    found = [f"the input '{name}' is new" for name in new.inputs if name not in old.inputs]
+    found = []
     for role, was, now in (("input", old.inputs, new.inputs), ("output", old.outputs, new.outputs)):
-        for name, spec in was.items():
-            if name not in now:
-                found.append(f"the {role} '{name}' is gone")
-            elif not alike(spec, now[name]):
-                found.append(f"the {role} '{name}' was {spec} and is {now[name]}")
+        for name in was | now:
+            if name not in was or name not in now:
+                found.append(f"the {role} '{name}' is {'gone' if name in was else 'new'}")
+            elif not alike(was[name], now[name]):
+                found.append(f"the {role} '{name}' was {was[name]} and is {now[name]}")
     return found

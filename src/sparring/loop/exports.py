@@ -17,10 +17,11 @@ from sparring.errors import (
 from sparring.export.models import answer_fault
 from sparring.export.onnx import loader
 from sparring.loop.checkpoints import load_reference
-from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import PRIVATE
+from sparring.reporting.events import warn
 from sparring.reporting.model_card import model_card
 from sparring.store import folders
+from sparring.store.code_imports import stored_recipe
 from sparring.store.exports import ONNX_FILE, Export, export_id, find_export
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest, Provenance
@@ -46,7 +47,7 @@ def write_export(line: Line, generation: int, form: str, folder: Path) -> dict[s
     train = line.manifest(generation, "train")
     if folders.files_of(train):
         _require_form(train, form)
-        folders.unpack(line.store, train, folder)
+        folders.unpack(line.store, train, folder, links=True)
         return _facts(line, train)
     files, facts = export_files(line, generation, form)
     for name, data in files.items():
@@ -69,11 +70,20 @@ def export_files(
     }, facts
 
 
-def stored_export(line: Line, generation: int, form: str, origin: Provenance) -> Export:
-    """Made if it is not there yet, from the very files that were tried if those are kept."""
+def stored_export(line: Line, generation: int, form: str, origin: Provenance) -> Export | None:
+    """Made if it is not there yet, from the very files that were tried if those are kept.
+
+    A baseline has none.
+    """
     if found := find_export(line, generation, form):
         _require_form(found.manifest, form)
         return found
+    if rule := line.manifest(generation, "train").summary.get("baseline"):
+        warn(
+            f"The champion is the baseline {rule}, and a rule cannot be exported. The first "
+            "export will be that of the first challenger to beat it."
+        )
+        return None
     files, _ = export_files(line, generation, form, _kept_draft(line, generation, form))
     out = line.store.attempt(export_id(line, generation, form))
     for name, data in files.items():
@@ -90,6 +100,8 @@ def export_fault(line: Line, generation: int, form: str) -> str | None:
     A missing extra and a store that fails are not the checkpoint's fault, and are raised.
     """
     train = line.manifest(generation, "train")
+    if train.summary.get("baseline"):
+        return None  # A rule has no export, and is champion all the same.
     try:
         if folders.files_of(train):
             fault = _folder_fault(line, train, form)
@@ -139,20 +151,22 @@ def _require_form(folder: Manifest, form: str) -> None:
 
 
 def _draft(line: Line, generation: int, form: str) -> _Draft:
+    agent = load_reference(line.store, f"{line.name}@{generation}")
+    if agent.baseline:
+        raise InputError(
+            f"{agent.name} is the baseline {agent.baseline}. A rule is Python code, which can be "
+            "served but not exported. Export a trained generation."
+        )
     if form == "onnx" and not all(map(find_spec, ["onnx", "onnxruntime"])):
         raise missing_extra("An export to ONNX", "onnx")
     from sparring.export import stablehlo
-    from sparring.methods.base import build_method
 
-    checkpoint = load_reference(line.store, f"{line.name}@{generation}")
-    recipe, params = checkpoint.recipe, checkpoint.params
-    policy, note = build_method(recipe).policy(), ""
-    files, facts = stablehlo.files(policy, params, recipe.method)
+    policy, params, note = agent.policy(), agent.params, ""
+    files, facts = stablehlo.files(policy, params, agent.recipe.method)
     if form == "onnx":
         from sparring.export.onnx import model
 
-        train = recipe.train.model_copy(update={"precision": "float32"})
-        network = build_method(recipe.model_copy(update={"train": train})).network_policy()
+        network = agent.network_policy()
         files[ONNX_FILE], facts["onnx"] = model.export(network, params)
         note = network.description.removeprefix(policy.description).strip()
     return _Draft(files, {"facts": facts, "meaning": policy.description, "note": note})
@@ -189,7 +203,7 @@ def _drop_draft(line: Line, generation: int, form: str) -> None:
 
 
 def _facts(line: Line, train: Manifest) -> dict[str, Any]:
-    generation, recipe = train.generation or 0, recipe_from_json(train.recipe)
+    generation, recipe = train.generation or 0, stored_recipe(line.store, train.recipe)
     plan, evaluation = line.manifest(generation, "plan"), line.find(generation, "evaluate")
     return {
         "reference": f"{line.name}@{generation}",

@@ -59,9 +59,9 @@ def _filling(folder: Path) -> Iterator[Path]:
 
 
 def _move(source: Path, target: Path) -> None:
-    """Renaming keeps times, run bits and empty folders."""
+    """Renaming keeps times, run bits, links and empty folders."""
     for path in list(source.iterdir()):
-        if path.is_dir() and (target / path.name).is_dir():
+        if path.is_dir() and not path.is_symlink() and (target / path.name).is_dir():
             _move(path, target / path.name)
         else:
             path.replace(target / path.name)

@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import jax
 import numpy as np
@@ -9,13 +10,14 @@ import onnxruntime
 import pytest
 import safetensors.numpy
 
-from sparring import load_policy
+from sparring import load_policy, run
 from sparring.errors import InputError, SparringError
 from sparring.learner.weights import flatten
 from sparring.methods.base import build_method
 from sparring.recipe.loading import builtin_recipes, load_recipe
 from sparring.tools.export import export_policy
 from tests.support import ROOT, plugin_method, sparring_json
+from tests.support.counter import counter, write_project
 
 BLOCKED = """\
 import sys
@@ -160,3 +162,24 @@ def test_a_policy_that_needs_its_batch_size_is_refused_and_leaves_nothing(
     with pytest.raises(SparringError, match="method 'toy' cannot be exported"):
         export_policy(store, "toy", tmp_path / "export", force=False)
     assert not (tmp_path / "export").exists()
+
+
+def test_another_programs_folder_is_streamed_out_as_it_was_written(store, tmp_path):
+    writes = (
+        "os.chdir(out); os.makedirs('logs/empty'); open('large', 'wb').truncate(2**26); "
+        "open('logs/run.sh', 'w').close(); os.chmod('logs/run.sh', 0o755); "
+        "os.utime('large', (7, 7)); os.symlink('logs', 'latest')"
+    )
+    run(counter(write_project(tmp_path / "code"), train=writes), store.uri)
+    folder = tmp_path / "out"
+    for force in (False, True):
+        tracemalloc.start()
+        export_policy(store, "counter@1", folder, force)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 2**24
+        assert {each.name for each in folder.iterdir()} == {"large", "latest", "logs", "skill.json"}
+        assert ((folder / "large").stat().st_size, (folder / "large").stat().st_mtime) == (2**26, 7)
+        assert (folder / "logs/empty").is_dir()
+        assert (folder / "logs/run.sh").stat().st_mode & 0o100
+        assert str((folder / "latest").readlink()) == "logs"

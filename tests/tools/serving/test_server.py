@@ -4,7 +4,9 @@ import json
 import shutil
 import socket
 import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPResponse
 from urllib.parse import urlsplit
 
 import numpy as np
@@ -121,6 +123,7 @@ def test_a_bad_request_is_told_its_cause(server, inputs, cause):
 
 
 def test_a_large_body_is_refused_before_it_is_sent_or_once_it_has_grown(server):
+    before = metrics(server).get(("sparring_request_seconds_count", "413"), 0)
     url = urlsplit(server.url)
     with socket.create_connection((url.hostname, url.port), timeout=60) as connection:
         head = f"POST {url.path}/infer HTTP/1.1\r\nHost: x\r\nContent-Length: {2**20 + 1}\r\n\r\n"
@@ -130,7 +133,44 @@ def test_a_large_body_is_refused_before_it_is_sent_or_once_it_has_grown(server):
     for options in ({"data": iter([b" " * 2**19] * 3)}, zipped):
         assert "--max-body-mib" in requests.post(f"{server.url}/infer", **options).json()["error"]
     assert "Invalid JSON" in requests.post(f"{server.url}/infer", b"{").json()["error"]
-    assert metrics(server)["sparring_request_seconds_count", "413"] == 3
+    assert metrics(server)["sparring_request_seconds_count", "413"] == before + 3
+
+
+def test_a_compressed_body_inflates_only_to_what_the_model_could_need(server):
+    def post(data, encoding):
+        return requests.post(f"{server.url}/infer", data, headers={"Content-Encoding": encoding})
+
+    body = json.dumps({"inputs": tensors(observation=SEEN)}).encode()
+    assert post(gzip.compress(body), "gzip").ok
+    assert post(zlib.compress(body), "deflate").ok
+    assert post(zlib.compress(body, wbits=-15), "deflate").ok
+    refused = [
+        post(gzip.compress(body + b" " * 2**19), "gzip"),
+        post(gzip.compress(body)[:-9], "gzip"),
+        post(body, "br"),
+    ]
+    assert [(each.status_code, *each.json()) for each in refused] == [
+        (status, "error") for status in (413, 400, 415)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("head", "status"),
+    [
+        ("GET /v2/models/counter/config HTTP/1.1", 404),
+        ("GET /v2/models/counter/infer HTTP/1.1", 405),
+        ("POST /v2/models/counter/infer HTTP/1.1\r\nExpect: more", 417),
+        ("POST /v2/models/counter/infer HTTP/1.1\r\nContent-Length: many", 400),
+        ("nonsense", 400),
+    ],
+)
+def test_every_error_is_json(server, head, status):
+    url = urlsplit(server.url)
+    with socket.create_connection((url.hostname, url.port), timeout=60) as connection:
+        connection.sendall(f"{head}\r\nHost: x\r\n\r\n".encode())
+        (answer := HTTPResponse(connection)).begin()
+        assert (answer.status, list(json.load(answer))) == (status, ["error"])
+        assert answer.headers["Content-Type"].startswith("application/json")
 
 
 def test_it_follows_the_champion_under_load_and_outlives_the_store(line, tmp_path):
@@ -180,7 +220,7 @@ def test_what_cannot_be_served_is_refused_at_the_start(trained, server):
 @pytest.mark.usefixtures("toy")
 def test_a_jax_policy_with_memory_and_chance(store):
     seen = {"observation/pixels": np.ones((3, 2, 2), int), "observation/body/speed": np.eye(3)}
-    with serving("toy", store.uri, "--max-batch=4") as server:
+    with serving("toy@0", store.uri, "--max-batch=4") as server:
         _, first = server.infer(**seen)
         carry = {name: array for name, array in first.items() if name.startswith("carry/")}
         _, second = server.infer(**seen, **carry)

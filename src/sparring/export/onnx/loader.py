@@ -29,7 +29,8 @@ def load_stored(store: Store, checkpoint: Manifest) -> Model:
     with tempfile.TemporaryDirectory(prefix="sparring-") as scratch:
         for file in files:
             if file.startswith(ONNX_FILE) and "/" not in file:
-                Path(scratch, file).write_bytes(folders.read_file(store, checkpoint, file))
+                with Path(scratch, file).open("w+b") as copy:
+                    store.read_into(checkpoint.id, checkpoint.blobs[folders.FILES + file], copy)
         return load_model(name, checkpoint.generation or 0, Path(scratch, ONNX_FILE))
 
 

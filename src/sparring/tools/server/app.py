@@ -1,9 +1,12 @@
 """The server's routes and metrics."""
 
 import asyncio
+import math
 import time
+import zlib
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cache
+from functools import cache, partial
+from typing import get_args
 
 import prometheus_client as prometheus
 from aiohttp import web
@@ -12,7 +15,7 @@ from sparring.errors import InputError, SparringError
 from sparring.export.models import Model
 from sparring.tools.server import protocol
 from sparring.tools.server.batching import Batcher
-from sparring.tools.server.champions import Champions, log
+from sparring.tools.server.champions import Cause, Champions, log
 from sparring.version import code_version
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
@@ -25,8 +28,8 @@ class _RefusedError(Exception):
         super().__init__(message)
         self.status = status
 
-    def answer(self) -> web.Response:
-        return web.json_response({"error": str(self)}, status=self.status)
+    def answer(self, **more: object) -> web.Response:
+        return web.json_response({**more, "error": str(self)}, status=self.status)
 
 
 def application(champions: Champions, most_bytes: int) -> web.Application:
@@ -37,9 +40,8 @@ def application(champions: Champions, most_bytes: int) -> web.Application:
         app.router.add_get(f"{model}/ready", server.ready)
         app.router.add_get(model, server.describe)
     app.router.add_get("/v2", _constant(about))
-    # The server listens only once it has a model, and never loses it.
     app.router.add_get("/v2/health/live", _constant({"live": True}))
-    app.router.add_get("/v2/health/ready", _constant({"ready": True}))
+    app.router.add_get("/v2/health/ready", server.health)
     app.router.add_get("/metrics", server.metrics)
     return app
 
@@ -62,12 +64,24 @@ class _Server:
             metric = prometheus.Gauge(name, meaning, ["line"], registry=metrics)
             metric.labels(self._name).set_function(read)
 
-        gauge("sparring_generation", "The one being served.", lambda: champions.current.generation)
+        gauge(
+            "sparring_generation",
+            "The one being served; NaN while there is none.",
+            lambda: champions.current.generation if champions.current else math.nan,
+        )
         gauge(
             "sparring_staleness_seconds",
             "Since the store last confirmed the generation being served.",
             lambda: time.time() - champions.confirmed if champions.follows else 0,
         )
+        held_back = prometheus.Gauge(
+            "sparring_champion_held_back",
+            "1 while the line's champion is not the one being served, for this cause.",
+            ["line", "cause"],
+            registry=metrics,
+        )
+        for cause in get_args(Cause):
+            held_back.labels(self._name, cause).set_function(partial(self._is_held_back, cause))
         seconds = prometheus.Histogram(
             "sparring_request_seconds",
             "Inference requests, from their headers to their answer.",
@@ -97,15 +111,24 @@ class _Server:
         try:
             await self._model(request)
         except _RefusedError as refusal:
-            return refusal.answer()
+            about = {"name": self._name, "ready": False} if refusal.status == 503 else {}
+            return refusal.answer(**about)
         return web.json_response({"name": self._name, "ready": True})
+
+    async def health(self, request: web.Request) -> web.Response:
+        try:
+            self._current()
+        except _RefusedError as refusal:
+            return refusal.answer(ready=False)
+        return web.json_response({"ready": True})
 
     async def metrics(self, request: web.Request) -> web.Response:
         body = prometheus.generate_latest(self._metrics)
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE_LATEST})
 
     async def _infer(self, request: web.Request) -> web.Response:
-        body, model = await self._body(request), await self._model(request)
+        model = await self._model(request)
+        body = await self._body(request, model)
         length = request.headers.get(protocol.JSON_LENGTH)
         try:
             asked = protocol.read_request(body, length, model, self._champions.most_rows)
@@ -123,15 +146,38 @@ class _Server:
             body=b"".join([head, *tensors]), headers={protocol.JSON_LENGTH: str(len(head))}
         )
 
-    async def _body(self, request: web.Request) -> bytes:
+    async def _body(self, request: web.Request, model: Model) -> bytes:
+        encoding = request.headers.get("Content-Encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "deflate"):
+            raise _RefusedError(415, f"A body may be gzip or deflate, but not {encoding[:20]!r}.")
+        most = self._most_bytes
+        too_large = f"A body may have {most:,} bytes (--max-body-mib)."
+        if (request.content_length or 0) > most:
+            raise _RefusedError(413, too_large)
         try:
-            if (request.content_length or 0) <= self._most_bytes:
-                return await request.read()
-        except web.HTTPRequestEntityTooLarge:
-            pass  # It came in chunks, or compressed.
+            body = await request.read()
+        except web.HTTPRequestEntityTooLarge as error:  # It came in chunks.
+            raise _RefusedError(413, too_large) from error
         except web.RequestPayloadError as error:
             raise _RefusedError(400, f"The body cannot be read: {error}") from error
-        raise _RefusedError(413, f"A body may have {self._most_bytes:,} bytes (--max-body-mib).")
+        if encoding == "identity":
+            return body
+        return _inflated(
+            body, min(most, protocol.largest_request(model, self._champions.most_rows))
+        )
+
+    def _is_held_back(self, cause: Cause) -> bool:
+        reason = self._champions.held_back
+        return reason is not None and reason.cause == cause
+
+    def _current(self) -> Model:
+        reason, model = self._champions.held_back, self._champions.current
+        if model is None:
+            # Other causes may name the store, which is not the clients' business.
+            untrained = reason and reason.cause == "untrained"
+            unloaded = "No champion could be loaded yet. The server's log says why."
+            raise _RefusedError(503, str(reason) if untrained else unloaded)
+        return model
 
     async def _model(self, request: web.Request) -> Model:
         name, version = request.match_info["name"], request.match_info.get("version")
@@ -139,11 +185,11 @@ class _Server:
         if name != self._name:
             raise _RefusedError(404, f"There is no model '{name}' here, only '{self._name}'.")
         if version is None:
-            return champions.current
+            return self._current()
         model = None
         if version.isdecimal() and len(version) < 10:
             try:
-                model = champions.loaded.get(int(version)) or await asyncio.to_thread(
+                model = champions.at_hand(int(version)) or await asyncio.to_thread(
                     champions.fetch, int(version)
                 )
             except SparringError as error:
@@ -154,3 +200,20 @@ class _Server:
                 404, f"{name}@{version} is not served. /v2/models/{name} lists the versions."
             )
         return model
+
+
+def _inflated(body: bytes, most: int) -> bytes:
+    # Some clients send deflate without its header. The first form takes that header, or gzip's.
+    for window in (32 + zlib.MAX_WBITS, -zlib.MAX_WBITS):
+        stream = zlib.decompressobj(window)
+        try:
+            data = stream.decompress(body, most + 1)
+        except zlib.error:
+            continue
+        if len(data) > most:
+            raise _RefusedError(
+                413, f"A body may inflate to {most:,} bytes (--max-body-mib, --max-batch)."
+            )
+        if stream.eof and not stream.unused_data:
+            return data
+    raise _RefusedError(400, "The body is not one whole gzip or deflate stream.")

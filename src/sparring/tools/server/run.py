@@ -1,6 +1,9 @@
 """Starting and stopping the server."""
 
+import asyncio
+import json
 import logging
+import signal
 import socket
 import threading
 from collections.abc import Callable
@@ -30,7 +33,13 @@ def serve(
 ) -> None:
     """Serves until SIGINT or SIGTERM, and then finishes the requests that are under way."""
     line, generation = resolve(store, reference)
-    follows = reference.partition("@")[2] in ("", "champion")
+    which = reference.partition("@")[2]
+    follows = which in ("", "champion")
+    if which == "latest" and line.is_untrained(generation):
+        raise InputError(
+            f"{reference} is the untrained generation 0. Serve {line.name}, which waits for the "
+            f"first promotion, or name {line.name}@0."
+        )
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     log.handlers, log.propagate = [handler], False
@@ -44,26 +53,54 @@ def serve(
             threading.Thread(target=champions.follow, args=arguments, daemon=True).start()
         host = f"[{options.host}]" if ":" in options.host else options.host
         url = f"http://{host}:{listener.getsockname()[1]}/v2/models/{line.name}"
+        facts = {"reference": f"{line.name}@{generation}", "url": url}
         try:
             listen(
                 application(champions, options.most_bytes),
                 listener,
-                lambda: started({"reference": f"{line.name}@{generation}", "url": url}),
+                lambda: started(facts | {"ready": champions.current is not None}),
             )
         finally:
             stopped.set()
 
 
 def listen(app: web.Application, listener: socket.socket, started: Callable[[], None]) -> None:
-    web.run_app(
-        app,
-        sock=listener,
-        backlog=1024,
-        access_log=None,
-        handler_cancellation=True,
-        shutdown_timeout=20,
-        print=lambda _: started(),
-    )
+    asyncio.run(_listen(app, listener, started))
+
+
+async def _listen(
+    app: web.Application, listener: socket.socket, started: Callable[[], None]
+) -> None:
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, stop.set)
+    runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=20)
+    await runner.setup()
+
+    def connection() -> _Connection:
+        assert runner.server
+        # The application inflates bodies itself, and no further than a request can need.
+        return _Connection(runner.server, loop=loop, access_log=None, auto_decompress=False)
+
+    server = await loop.create_server(connection, sock=listener, backlog=1024)
+    try:
+        started()
+        await stop.wait()
+    finally:
+        server.close()
+        await runner.cleanup()
+
+
+class _Connection(web.RequestHandler):
+    """Words aiohttp's own errors as JSON. A middleware would not see those of malformed HTTP."""
+
+    async def finish_response(self, request: Any, resp: Any, start_time: Any) -> Any:
+        if resp.status >= 400 and resp.content_type != "application/json":
+            cause = (resp.text or resp.reason)[:500]
+            if resp.status in (404, 405):
+                cause = f"There is no route {request.method} {request.path}."
+            resp.content_type, resp.text = "application/json", json.dumps({"error": cause})
+        return await super().finish_response(request, resp, start_time)
 
 
 def _bind(host: str, port: int) -> socket.socket:
