@@ -1,4 +1,5 @@
 import pytest
+from scipy import stats
 
 from sparring.errors import InputError
 from sparring.recipe.loading import load_recipe
@@ -67,6 +68,16 @@ def test_an_easier_world_in_params_makes_no_checkpoint_the_best(tmp_path):
     assert "counter@2 2, counter@1 1" in result["caveats"][0]
     settled = compare(line.store, ["counter@1", "counter@2"], ["evaluate.params.price=1"], 10)
     assert settled["best"] == "counter@2"
+
+
+def test_batches_that_repeat_each_other_count_once(tmp_path):
+    score = "rows = [{'return': n * (1 + skill)} for n in range(len(seeds))]"
+    recipe = counter(write_project(tmp_path / "p"), "evaluate.gate.batch=5", score=score)
+    store = run_generations(recipe, tmp_path / "s").store
+    result = compare(store, ["counter@0", "counter@1"], pairs=22)
+    expected = stats.ttest_1samp(range(5), 0).confidence_interval()
+    assert result["differences"][0]["interval"] == pytest.approx(tuple(expected))
+    assert "ignores its seed" in result["caveats"][0]
 
 
 @pytest.mark.parametrize(

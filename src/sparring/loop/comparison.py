@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import numpy as np
 
 from sparring.arena.evidence import Challenge, Contestant, UnsoundError
 from sparring.arena.rankings import Ranking, rank_paired, rank_round_robin
-from sparring.arena.referees import EpisodeReferee, Referee
+from sparring.arena.referees import Referee
+from sparring.arena.repeats import Repeats, find_repeats
 from sparring.errors import InputError, SparringError
 from sparring.loop.checkpoints import Checkpoint
 from sparring.loop.generation import Generation
@@ -26,8 +28,10 @@ class Comparison(NamedTuple):
     ranking: Ranking
     score: str
     lower_is_better: bool
-    other_form: Ranking | None = None
-    """With each checkpoint in its other form, if any has one that scores differently."""
+    shared_params: Ranking | None = None
+    """With the world's `params` in place of each one's own, if that changes a score."""
+    note: str | None = None
+    """Why some episodes count as one."""
 
 
 class UnscoredError(SparringError):
@@ -44,9 +48,12 @@ def rank_checkpoints(
     seed: Seed,
     progress: Callable[[int, int], None] = lambda done, total: None,
     *,
-    other_forms: bool = False,
+    share_params: bool = False,
 ) -> Comparison:
-    """The referee of `world` plays them all, each by its own policy."""
+    """The referee of `world` plays them all, each by its own policy.
+
+    `share_params` plays them with the world's `params` too, where those may describe the world.
+    """
     with _referee(store, world) as referee:
         score, lower_is_better = _measure(referee, world.recipe)
         if referee.judged_by == "match":
@@ -65,14 +72,30 @@ def rank_checkpoints(
                 scores[each.name] = played(contestant := each.contestant())
             except UnsoundError as error:
                 raise UnscoredError(each.name, error) from error
-            if other_forms and isinstance(referee, EpisodeReferee):
-                for form in referee.forms(contestant)[1:]:
-                    with suppress(UnsoundError):  # Then the form that runs is the right one.
-                        if not np.array_equal(values := played(form), scores[each.name]):
-                            others[each.name] = values
+            own, shared = getattr(each.recipe, "params", None), world.recipe.world().get("params")
+            if share_params and shared is not None and own != shared:
+                with suppress(UnsoundError):  # It cannot run with them, so its own are right.
+                    values = played(replace(contestant, recipe=world.recipe))
+                    if not np.array_equal(values, scores[each.name]):
+                        others[each.name] = values
             progress(len(scores), len(checkpoints))
-    other_form = rank_paired(scores | others, lower_is_better) if others else None
-    return Comparison(rank_paired(scores, lower_is_better), score, lower_is_better, other_form)
+    size = Challenge(contestant, settings, seed).batch
+    repeats = _repeats(scores, score, size) if referee.judged_by == "episode" else Repeats()
+
+    def ranked(found: dict[str, np.ndarray]) -> Ranking:
+        count = pairs // size * size if repeats.group > 1 else None
+        once = {name: repeats.once(values[:count]) for name, values in found.items()}
+        return rank_paired(once, lower_is_better)
+
+    shared_params = ranked(scores | others) if others else None
+    note = None if repeats.single else repeats.note
+    return Comparison(ranked(scores), score, lower_is_better, shared_params, note)
+
+
+def _repeats(scores: dict[str, np.ndarray], score: str, size: int) -> Repeats:
+    """An environment that ignores its seed may give every batch the same episodes."""
+    batches = [{score: values[: len(values) // size * size]} for values in scores.values()]
+    return find_repeats(batches, [score], score, size) if len(batches[0][score]) else Repeats()
 
 
 @contextmanager

@@ -63,6 +63,8 @@ class Best(Document):
 class Round(Document):
     number: int
     recipe: dict[str, Any]
+    release: str | None = None
+    """Of the Sparring that began the sweep."""
     start: str | None = None
     """The recipe's `start_from` as `LINE@7`, as it stood when the sweep began."""
     trials: list[Trial] = []

@@ -40,14 +40,12 @@ def compare(
     judge = loaded.get(reference) or load_player(store, reference, overrides)
     for each in checkpoints:
         _require_comparable(each, judge, was_named=bool(world))
-    # A scorer's `params` may hold its world, unless the recipe has put that elsewhere.
-    mixed = not judge.recipe.world().get("evaluate.params")
-    ranking, score, lower_is_better, other_form = rank_checkpoints(
-        store, judge, checkpoints, pairs, Seed(seed, "compare"), progress, other_forms=mixed
+    ranking, score, lower_is_better, shared, note = rank_checkpoints(
+        store, judge, checkpoints, pairs, Seed(seed, "compare"), progress, share_params=True
     )
-    caveats = _other_worlds(checkpoints, judge)
-    if other_form:
-        scores = ", ".join(f"{each.reference} {number(each.score)}" for each in other_form.places)
+    caveats = _other_worlds(checkpoints, judge) + [f"In this comparison, {note}."] * bool(note)
+    if shared:
+        scores = ", ".join(f"{each.reference} {number(each.score)}" for each in shared.places)
         caveats.append(
             f"Each checkpoint is played with its own params. With those of {judge.name}, the "
             f"scores are {scores}. A best is named only if it leads both ways. Put the keys that "
@@ -61,7 +59,7 @@ def compare(
         "seed": seed,
         "ranking": [asdict(each) for each in ranking.places],
         "differences": [asdict(each) | {"shown": each.shown} for each in ranking.differences],
-        "best": ranking.best if ranking.best == (other_form or ranking).best else None,
+        "best": ranking.best if ranking.best == (shared or ranking).best else None,
         "caveats": caveats,
     }
 
@@ -96,6 +94,12 @@ def _require_comparable(checkpoint: Checkpoint, judge: Checkpoint, was_named: bo
                 f"{checkpoint.name} and {judge.name} do not share a task: {key} is "
                 f"{changed[key][0]!r} and {changed[key][1]!r}."
             )
+    if differences := checkpoint.differences(judge):
+        raise InputError(
+            f"{checkpoint.name} cannot be scored in the world of {judge.name}, since their inputs "
+            f"or outputs mean something else: {'; '.join(differences)}. Leave it out, or name a "
+            "world that fits all with --world REFERENCE."
+        )
 
 
 def _shared(recipe: Recipe) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from sparring.recipe.loading import load_recipe
 from sparring.reporting.sweeps import results
 from sparring.store.line import Line, resolve
 from sparring.store.lineage import trace
+from sparring.store.records.checksummed_json import seal
 from sparring.store.store import Store
-from sparring.store.sweeps import SweepRecords
+from sparring.store.sweeps import Round, SweepRecords
 from sparring.store.upkeep.prune import prune
 from sparring.store.upkeep.verify import verify
 from sparring.tools.lines import list_lines
@@ -243,6 +244,25 @@ def test_all_trials_start_from_one_checkpoint_which_is_kept(write, tmp_path):
     lines = [Line(line.store, each["line"]) for each in found["trials"] + found["confirmation"]]
     assert {each.manifest(0, "plan").summary["parent"] for each in lines} == {line.id(1, "train")}
     assert found["start"] == "counter@1"
+
+
+@pytest.mark.slow
+def test_a_sweep_of_an_earlier_release_goes_on_as_it_began(write, tmp_path):
+    store = tmp_path / "s"
+    line = run_generations(nightly := load_recipe(tmp_path / "p/counter.yaml"), store)
+    sweep, records = FEW | {"settings": {"params.gain": [1]}}, SweepRecords(line.store, "gains")
+    InProcess(store).sweep(write(sweep, start_from="counter", evaluate=QUICK))
+    fields = {"release": True, "start": True, "trials": {"__all__": {"read", "flaw"}}}
+    old = Round(**records.newest().model_dump(exclude=fields))
+    line.store.objects.put(f"sweeps/gains/rounds/{old.number:06d}.json", seal(old))
+    assert run_generations(nightly, store).registry().champion == 2
+
+    new_default = QUICK | {"pairs": 5}
+    found = InProcess(store).sweep(write(sweep, start_from="counter", evaluate=new_default))
+    assert (found["start"], found["best"]["reference"]) == ("counter@1", "gains-t0-s0@2")
+    assert Line(line.store, "gains-t0-s0").manifest(2, "plan").recipe["evaluate"]["pairs"] == 4
+    with pytest.raises(InputError, match="began with another generations"):
+        InProcess(store).sweep(write(sweep, start_from="counter", evaluate=QUICK, generations=2))
 
 
 def test_members_must_fit_each_others_checkpoints():

@@ -90,7 +90,7 @@ def _best(decision: Decision, run: Run) -> Best | None:
 
 def _rank(decision: Decision, members: list[Trial], run: Run, seed: Seed) -> Ranking | None:
     """None if a member cannot be scored, which is then recorded as its failure."""
-    store, pairs = run.line.store, run.recipe.evaluate.gate.pairs
+    store, pairs = run.line.store, run.recipe.evaluate.gate_pairs()
     checkpoints = [load_reference(store, each.reference) for each in members]
     try:
         return rank_checkpoints(store, checkpoints[0], checkpoints, pairs, seed).ranking

@@ -10,19 +10,21 @@ from sparring.loop.sweep import population
 from sparring.loop.sweep.results import as_it_stands, stored_scores
 from sparring.loop.sweep.rounds import Decision
 from sparring.loop.sweep.search import require_sampler
-from sparring.methods.socket import method_class
+from sparring.methods.socket import prepare_method
 from sparring.recipe.changes import changed_keys
-from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.loading.load import with_settings
 from sparring.recipe.schema import OPERATIONAL, Recipe
 from sparring.reporting import events
 from sparring.store.code import with_stored_code
+from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line, resolve
 from sparring.store.objects.conditions import require_conditional_writes
 from sparring.store.store import Store
 from sparring.store.sweeps import Round, SweepRecords
+from sparring.version import code_version
 
 _MAY_CHANGE = (*OPERATIONAL, "description", "code", "sweep.parallel")
+_NEVER_CHANGE = ("sweep", "generations", "method", "seed", "start_from")
 
 
 def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
@@ -40,13 +42,13 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     preflight(settled(recipe.model_copy(update=start), store), store)
     require_conditional_writes(store.objects)
     recipe = with_stored_code(recipe, store)
-    method_class(recipe).set_up(recipe, store)
     if before:
-        recipe = _as_begun(recipe, recipe_from_json(before.recipe))
-    else:
+        recipe = _as_begun(recipe, stored_recipe(store, before.recipe), before.release)
+    prepare_method(recipe, store)
+    if not before:
         for caveat in with_settings(recipe, next(sweep.combinations())).try_out():
             events.warn(caveat)
-        before = Round(number=-1, recipe=recipe.to_json())
+        before = Round(number=-1, recipe=recipe.to_json(), release=code_version())
     recipe, length = recipe.model_copy(update=start), recipe.rounds + 1
     if recipe.start_from and not before.start:
         _rule_out_other_starts(records, before, recipe.start_from)
@@ -63,18 +65,25 @@ def select(run: Run, offset: int) -> None:
         records.write(_decide(run, records, before))
 
 
-def _as_begun(recipe: Recipe, begun: Recipe) -> Recipe:
+def _as_begun(recipe: Recipe, begun: Recipe, release: str | None) -> Recipe:
     """Trials that were trained otherwise than the rest could not be compared with them."""
-    allowed = tuple(f"{key}." for key in _MAY_CHANGE)
+
+    def under(key: str, names: tuple[str, ...]) -> bool:
+        return f"{key}.".startswith(tuple(f"{name}." for name in names))
+
     changed = changed_keys(begun.to_json(), recipe.to_json())
-    if fixed := [key for key in changed if not f"{key}.".startswith(allowed)]:
+    kept = [key for key in changed if not under(key, _MAY_CHANGE)]
+    # After an upgrade, a key may differ only because its default has changed.
+    upgraded = release != code_version()
+    if edited := [key for key in kept if not upgraded or under(key, _NEVER_CHANGE)]:
         raise InputError(
-            f"The sweep '{recipe.name}' began with another {', '.join(fixed)}. Change that back, "
+            f"The sweep '{recipe.name}' began with another {', '.join(edited)}. Change that back, "
             f"or sweep under another name: name={recipe.name}-2"
         )
-    if "code" in changed:
-        events.warn(f"The sweep '{recipe.name}' keeps the code that it began with.")
-    return recipe.model_copy(update={"code": begun.code})
+    if kept := kept + ["code"] * ("code" in changed):
+        events.warn(f"The sweep '{recipe.name}' keeps the {', '.join(kept)} that it began with.")
+    free = (*OPERATIONAL, "description", "sweep")
+    return begun.model_copy(update={key: getattr(recipe, key) for key in free})
 
 
 def _start(recipe: Recipe, store: Store, before: Round | None) -> str | None:

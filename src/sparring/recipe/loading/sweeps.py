@@ -64,9 +64,7 @@ def _scored_in(trial: Recipe) -> dict[str, Any]:
     env = getattr(trial, "env", None)
     if env and (held_out := getattr(trial.evaluate, "held_out", None)):
         trial = trial.model_copy(update={"env": held_out(env)})
-    judged_on_data = not env and trial.evaluate.referee in ("metric", None)
-    own = ["params"] if judged_on_data else ["params", "data.sources"]
-    return {key: value for key, value in trial.world().items() if key not in own}
+    return {key: value for key, value in trial.world().items() if key != "params"}
 
 
 def _one_at_a_time(sweep: Sweep) -> list[dict[str, Any]]:
