@@ -70,6 +70,6 @@ def _too_many(recipe: Recipe, fix: str) -> str:
     return (
         f"generations={recipe.generations} is too many for one run, whose steps must all fit into "
         f"one Argo Workflow of 1 MiB. {fix}, and run it again or schedule it "
-        "(`sparring schedule create`): every run continues the line. With cluster.pack=run there "
-        "is no limit."
+        "(`sparring schedule create`): every run continues the line. With cluster.pack=run the "
+        "limit is 10,000."
     )

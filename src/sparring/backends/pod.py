@@ -38,7 +38,7 @@ _KILLED = f"{RETRIED}its container was killed."
 """The termination message until there is another, so that the step is retried even then."""
 _TABLE = (
     *("generation", "episodes", "replay_size", "losses", "scores", "seconds", "promoted"),
-    *("parent", "changed", "world", "score", "champion_scores", "alarms"),
+    *("parent", "changed", "world", "world_keys", "score", "champion_scores", "alarms"),
 )
 
 

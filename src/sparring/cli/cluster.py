@@ -119,7 +119,9 @@ def submit(
         if "champion" in outcome:
             console.print(f"champion: {outcome['line']}@{outcome['champion']}", style="bold")
             print_condition(console, outcome)
-        if "best" in outcome:
+        if "conclusion" in outcome:
+            console.print(outcome["conclusion"], soft_wrap=True)
+        elif "best" in outcome:  # The pods' image may be of an earlier release.
             console.print(verdict(outcome["best"]), soft_wrap=True)
         if "report" in outcome:
             console.print(f"report: {outcome['report']}", soft_wrap=True)

@@ -25,8 +25,6 @@ from sparring.store.outcomes import open_runs
 from sparring.store.store import Store, choose_store
 from sparring.tools.status import line_status, sweep_status
 
-MOST_GENERATIONS = 10_000
-
 
 def run_recipe(
     recipe: Recipe,
@@ -44,11 +42,6 @@ def run_recipe(
         with workspace() as space:
             return run_recipe(recipe, store_uri, listen, backend, space, offered)
     store = Store.open(choose_store(store_uri, recipe.store))
-    if recipe.generations > MOST_GENERATIONS:
-        raise InputError(
-            f"generations={recipe.generations} is too many for one run. Use at most "
-            f"{MOST_GENERATIONS:,}, and run it again or schedule it: every run continues the line."
-        )
     preflight(settled(recipe, store), store)
     listen = listen or (lambda event: None)
     try:
