@@ -1,9 +1,12 @@
 """Environments of gymnax, Brax and MuJoCo Playground, beside the libraries' own steps."""
 
+from typing import Any, NamedTuple
+
 import jax
 import numpy as np
 import pytest
 
+from sparring.envs.libraries.physics import _Physics
 from sparring.errors import InputError
 from sparring.methods.base import build_method
 from sparring.store.generations import read_rows
@@ -54,3 +57,28 @@ def test_a_generation_trains_and_is_scored_on_info(package, env, score, tmp_path
     assert second.scores["length"] == 5
     assert second.scores[f"sum/{score}"] != 0
     assert first.params_sha256 != second.params_sha256
+
+
+def test_an_action_is_repeated_until_the_episode_ends():
+    class State(NamedTuple):
+        obs: Any
+        reward: Any
+        done: Any
+        metrics: dict
+
+    class Walker:
+        """Pays its new position, and falls at the fifth step."""
+
+        action_size = 1
+
+        def reset(self, key):
+            return State(*jax.numpy.zeros(3), {})
+
+        def step(self, state, action):
+            return State(at := state.obs + 1, at, (at == 5).astype("float32"), {})
+
+    env, action = _Physics(Walker(), time_limit=6, repeats=3), np.zeros(1)
+    state, first = env.step(env.reset(KEY)[0], action, KEY)
+    _, second = env.step(state, action, KEY)
+    assert first[:4] == (3, 1 + 2 + 3, False, False)
+    assert second[:4] == (5, 4 + 5, True, True)

@@ -34,6 +34,7 @@ from sparring.tools.projects import write_project
 from tests.support.loop import run_generations
 
 KALAH = vectorized("kalah", Kalah, "{}")
+HEX_COLUMN = " ".join(f"a{row} c{row}" for row in range(1, 11)) + " a11"
 
 
 def sown(moves):
@@ -212,6 +213,7 @@ def test_pgx_games_conform_under_their_symmetries(name):
     [
         ("connect_four", "a e a e a e b e", [" 2 X . . . O . .", " 1 X X . . O . ."], -1),
         ("tic_tac_toe", "a1 a3 b1 b3 c1", [" 2 . . .", " 1 X X X"], 1),
+        ("hex", HEX_COLUMN, ["X joins top and bottom, and O joins left and right."], 1),
         ("gardner_chess", "b1c3 d4c3 d2c3", [" 4 p p p . p", " 3 . . P . .", " 1 R . B Q K"], None),
     ],
 )

@@ -66,3 +66,16 @@ def test_values_that_a_check_now_refuses_are_kept():
 def test_an_agent_that_cannot_be_built_is_refused(sections, message):
     with pytest.raises(InputError, match=message):
         recipe_from_json(stored(**sections)[1])
+
+
+def test_a_line_keeps_the_way_of_reading_spaces_that_it_began_with():
+    tonight = sparring.load_recipe("memory-cartpole")
+    earlier = tonight.to_json()
+    del earlier["spaces_version"], earlier["env"]["grids"]
+    first = recipe_from_json(earlier)
+    assert (first.spaces_version, recipe_from_json(tonight.to_json()).spaces_version) == (1, 2)
+    second = recipe_from_json(tonight.continuing(first).to_json())
+    env = tonight.continuing(second).environment(testing=False)
+    assert (env.action_mask, env.stacked_frames, env.grids) == (None, False, None)
+    written = {"name": "new", "method": "memory", "env": {"id": "CartPole-v1"}}
+    assert recipe_from_json(written).spaces_version == 2

@@ -44,7 +44,7 @@ class Rollout(NamedTuple):
     reward: Any  # [T, B]
     terminated: Any  # [T, B]
     truncated: Any  # [T, B]
-    final_observation: Observation  # [T, B, ...], where the action led; None from the host
+    final_observation: Observation  # [T, B, ...], where the action led; None if it was not kept
     final_value: Any  # [T, B], of `final_observation` where `truncated`, if it was appraised
     extras: Tree  # [T, B, ...]
     episodes: dict[str, Any]  # [T, B]: `return`, `length`, `success` where one ends, else NaN
@@ -151,7 +151,12 @@ def roll_out_with_keys(
 
 
 def roll_out_on_host(
-    batch: VectorEnv, act: Act, actors: Actors, keys: Any, appraise: Appraise
+    batch: VectorEnv,
+    act: Act,
+    actors: Actors,
+    keys: Any,
+    appraise: Appraise,
+    keep_final: bool = False,
 ) -> tuple[Actors, Rollout]:
     """One step for each of `keys`, in NumPy arrays. `act` and `appraise` should be compiled."""
     steps = []
@@ -162,8 +167,8 @@ def roll_out_on_host(
         final_value = np.zeros_like(transition.reward)
         if transition.truncated.any():
             final_value = np.asarray(appraise(memory, transition.final_observation))
-        # Keeping final observations would double the size of a rollout of images.
-        transition = transition._replace(final_observation=None)
+        if not keep_final:  # Keeping final observations doubles the size of a rollout of images.
+            transition = transition._replace(final_observation=None)
         acted = (action, memory, extras)
         actors, step = _advance(actors, acted, None, transition, final_value, np.where)
         if idle is not None:

@@ -24,6 +24,7 @@ def check_game(name: str, game: Game) -> None:
     try:
         _check_shapes(game)
         rules = Vectorized(name, game)
+        _check_start(game)
         _check_symmetries(rules)
         _check_random_games(rules)
     except _BrokenError as error:
@@ -95,6 +96,22 @@ def _check_shapes(game: Game) -> None:
     )
 
 
+def _check_start(game: Game) -> None:
+    for path, leaf in jax.tree.leaves_with_path(_tried(game.start, game.start)):
+        if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "iu":
+            _require_kept("start", path, leaf, jax.dtypes.canonicalize_dtype(leaf.dtype))
+
+
+def _require_kept(method: str, path: Any, given: Any, dtype: Any) -> None:
+    changed = np.asarray(given)[given != given.astype(dtype)]
+    _require(
+        not changed.size,
+        f"{method}() gives {changed[:1].tolist()} as {given.dtype} in "
+        f"state{jax.tree_util.keystr(path)}, which is kept as {dtype}. Let start() and play() "
+        "give one type, of at most 32 bits, that holds every value",
+    )
+
+
 def _check_symmetries(rules: Vectorized) -> None:
     sizes = np.prod(rules.shape), rules.actions
     for number, symmetry in enumerate(_tried(rules.game.symmetries, rules.game.symmetries)):
@@ -119,6 +136,12 @@ def _check_random_games(rules: Vectorized) -> None:
         return jnp.moveaxis(planes, 2, 0), rules.legal(boards), player, boards.over, margin
 
     boards = twins = rules.start(_GAMES)
+    play, given = (
+        jax.jit(jax.vmap(game.play)),
+        jax.eval_shape(jax.vmap(game.play), boards.states, view),
+    )
+    types = [leaf.dtype for leaf in jax.tree.leaves(boards.states)]
+    is_cast = types != [leaf.dtype for leaf in jax.tree.leaves(given)]
     same, players, first = np.zeros_like(view), set(), None
     for ply in range(game.max_moves + 1):
         seen = planes, legal, player, over, margin = jax.device_get(look(rules.turn(boards, same)))
@@ -137,8 +160,16 @@ def _check_random_games(rules: Vectorized) -> None:
         if over.all():
             break
         actions = (legal * (1 + random.random(legal.shape))).argmax(axis=1)
+        if is_cast:
+            after = jax.tree.leaves_with_path(jax.device_get(play(boards.states, actions)))
+            for (path, leaf), dtype in zip(after, types, strict=True):
+                _require_kept("play", path, leaf[~over], dtype)
         boards, twins = rules.play(boards, actions), rules.play(twins, sources[view, actions])
     _require(np.isin(margin, [-1, 0, 1]).all(), f"outcome() must give 1, 0 or -1, not {margin[:4]}")
+    owners = jax.jit(jax.vmap(game.ownership))(boards.states)
+    _require(
+        owners is None or np.isin(owners, [-1, 0, 1]).all(), "ownership() must give 1, 0 or -1"
+    )
     _require(players == {0, 1}, f"player 1 never moved in {_GAMES} random games")
     _require((planes != first).any(), "observe() gives the same for every position")
     _require(

@@ -81,7 +81,8 @@ class Hex(_Stones):
     def draw(self, state: State) -> str:
         *rows, letters = super().draw(state).splitlines()
         slanted = [" " * number + row for number, row in enumerate(rows)]
-        return "\n".join([*slanted, " " * len(rows) + letters, "X joins left and right."])
+        goal = "X joins top and bottom, and O joins left and right."
+        return "\n".join([*slanted, " " * len(rows) + letters, goal])
 
 
 class ConnectFour(Pgx):

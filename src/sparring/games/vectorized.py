@@ -1,6 +1,7 @@
 """A `Game` of one position, made into a game of many."""
 
 import json
+from copy import deepcopy
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ _DESCRIPTION = """\
 The game `{name}`, with {actions} actions. The observation `moves` holds the actions so far, then
 -1 up to its length. The action is legal, or -1 if those moves are not, or the game is over.
 """
+_ACTION = jax.ShapeDtypeStruct((), jnp.int32)
 _DECISIVE = 1e6  # A result outranks any lead.
 
 
@@ -33,7 +35,7 @@ def construct(name: str, kind: Any, options: dict[str, Any]) -> Game:
     if not (isinstance(kind, type) and issubclass(kind, Game)):
         raise InputError(f"env.name: {name} must be a subclass of sparring.api.Game.")
     try:
-        return kind(**options)
+        return kind(**deepcopy(options))
     except (TypeError, ValueError) as error:
         raise InputError(
             f"env.name: {name} cannot be made with the options {options}: {error}."
@@ -70,7 +72,45 @@ class Vectorized(BatchedGame):
         return _DESCRIPTION.format(name=self.name, actions=self.actions)
 
     def _first(self) -> State:
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), self.game.start())
+        return jax.tree.map(
+            lambda x, kept: jnp.asarray(x, kept.dtype), self.game.start(), self._kept
+        )
+
+    @cached_property
+    def _kept(self) -> State:
+        """The types in which states are kept: those of `start()`, widened to what `play()` gives.
+
+        A game that cannot be played in the wider ones keeps those of `start()`, and the conformance
+        check refuses it if they change a value.
+        """
+        game = self.game
+
+        def widest(*leaves: Any) -> jax.ShapeDtypeStruct:
+            types = {leaf.dtype for leaf in leaves}
+            dtype = types.pop() if len(types) == 1 else jnp.result_type(*types)
+            return jax.ShapeDtypeStruct(leaves[0].shape, dtype)
+
+        def widened(state: State) -> State:
+            return jax.tree.map(widest, state, jax.eval_shape(game.play, state, _ACTION))
+
+        state = first = jax.tree.map(widest, jax.eval_shape(game.start))
+        if jax.tree.leaves(wider := widened(first)) == jax.tree.leaves(first):
+            return first
+        try:
+            while jax.tree.leaves(wider) != jax.tree.leaves(state):
+                state, wider = wider, widened(wider)
+            readers = (
+                game.legal,
+                game.observe,
+                game.to_play,
+                game.outcome,
+                game.lead,
+                game.ownership,
+            )
+            legal, *_ = jax.eval_shape(lambda one: [read(one) for read in readers], state)
+        except (TypeError, ValueError, IndexError):  # Such as a float that is used as an index.
+            return first
+        return state if legal.dtype == bool else first
 
     def _boards(self, states: State, moves: jax.Array) -> Boards:
         to_play = 1 - 2 * jax.vmap(self.game.to_play)(states).astype(jnp.int8)

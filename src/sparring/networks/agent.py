@@ -11,8 +11,12 @@ from sparring.envs.spaces import ActionSpace
 from sparring.networks.cpu.dense import dense
 from sparring.networks.distributions import ActionHead, Distribution, restricted
 from sparring.networks.encoders import Encoder
+from sparring.networks.moments import Moments, no_moments, standardised
 from sparring.networks.sequence import Memory, build_sequence_model, orthogonal
 from sparring.networks.settings import Model
+from sparring.networks.units import Units
+
+STATISTICS = "statistics"
 
 
 class ActorCritic(nn.Module):
@@ -20,6 +24,7 @@ class ActorCritic(nn.Module):
     actions: ActionSpace
     dtype: Any = jnp.float32
     masked: bool = False
+    units: Units = Units()
 
     @nn.nowrap
     def initial_memory(self, batch: int) -> Memory:
@@ -30,6 +35,19 @@ class ActorCritic(nn.Module):
         """`observation` is one, as `jax.ShapeDtypeStruct`s."""
         zeros = jax.tree.map(lambda leaf: jnp.zeros((1, 1, *leaf.shape), leaf.dtype), observation)
         return self.init(key, self.initial_memory(1), zeros, jnp.ones((1, 1), bool))["params"]
+
+    @nn.nowrap
+    def normalises(self, name: str, part: jax.Array) -> bool:  # [T, B, ...]
+        return self.units.is_awkward(name)
+
+    @nn.nowrap
+    def measurements(self, observation: Any) -> dict[str, jax.Array]:
+        """The parts of observations [T, B, ...] to normalise, by their statistics' names."""
+        return {
+            f"part{index}": self.units.widened(name, leaf)
+            for index, (path, leaf) in enumerate(jax.tree.leaves_with_path(observation))
+            if self.normalises(name := jax.tree_util.keystr(path, simple=True, separator="/"), leaf)
+        }
 
     @nn.compact
     def __call__(
@@ -42,7 +60,7 @@ class ActorCritic(nn.Module):
         steps, batch = first.shape
         if self.settings.reset != "episode":
             first = jnp.full_like(first, self.settings.reset == "step")
-        rows = jax.tree.map(lambda leaf: leaf.reshape(steps * batch, *leaf.shape[2:]), observation)
+        rows = self._rows(observation)
         features = Encoder(self.settings.encoder, self.dtype, name="encoder")(rows)
         model = build_sequence_model(self.settings, self.dtype, name="memory")
         memory, outputs = model(memory, features.reshape(steps, batch, features.shape[-1]), first)
@@ -54,10 +72,22 @@ class ActorCritic(nn.Module):
             return nn.tanh(layer(outputs))
 
         actor = ActionHead(self.actions, self.dtype, self.settings.policy_gain, name="actor")
-        policy = actor(hidden("actor_hidden"))
+        policy = self.units.across_bounds(actor(hidden("actor_hidden")), self.actions, always=False)
         critic = dense(1, dtype=self.dtype, kernel_init=orthogonal, name="critic")
         value = critic(hidden("critic_hidden"))[..., 0].astype(jnp.float32)
         return memory, self.legal(policy, observation), value
+
+    def _rows(self, observation: Any) -> list[jax.Array]:
+        """The parts of observations [T, B, ...], normalised, as [T × B, ...]."""
+        parts = jax.tree.leaves(observation)
+        if measured := self.measurements(observation):
+            statistics: dict[str, Moments] = self.param(
+                STATISTICS,
+                lambda _: {name: no_moments(x.shape[2:]) for name, x in measured.items()},
+            )
+            for name, values in measured.items():
+                parts[int(name.removeprefix("part"))] = standardised(statistics[name], values)
+        return [part.reshape(part.shape[0] * part.shape[1], *part.shape[2:]) for part in parts]
 
     @nn.nowrap
     def legal(self, policy: Distribution, observation: Any) -> Distribution:

@@ -4,17 +4,19 @@
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import struct
 
-from sparring.envs.spaces import ActionSpace, Continuous, Discrete
+from sparring.envs.spaces import ActionSpace, Continuous, Discrete, Mixed
 from sparring.networks.cpu.dense import dense
 
 _NEVER = -1e9
+_KNEE, _LARGEST_POWER = 8.0, 40.0
 
 
 class Categorical(NamedTuple):
@@ -94,13 +96,98 @@ class Gaussian(NamedTuple):
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
 
 
-Distribution = Categorical | MultiCategorical | Gaussian
+class OpenEnded(struct.PyTreeNode):
+    """A Gaussian whose entries without two bounds are bent, so that it can reach any size.
+
+    An entry that keeps to one side of 0 lies at a log-normal distance from its bound. Any other is
+    left as it is up to ±8, and grows exponentially from there.
+    """
+
+    inner: Gaussian
+    low: tuple[float, ...] = struct.field(pytree_node=False)
+    high: tuple[float, ...] = struct.field(pytree_node=False)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.perturbed(self.noise(key))
+
+    def noise(self, key: jax.Array) -> Any:
+        return self.inner.noise(key)
+
+    def perturbed(self, noise: Any) -> jax.Array:
+        return self._bent(self.inner.perturbed(noise))
+
+    def mode(self) -> jax.Array:
+        """The median, which unlike the density's peak does not move with the deviation."""
+        return self._bent(self.inner.mean)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        free, side, bound, unit = self._kinds()
+        # An action that rounds to its bound counts as the nearest one that does not.
+        distance = jnp.maximum(side * (action - bound), np.spacing(abs(bound) + 1e-20) / 2)
+        beyond = jnp.log(jnp.maximum(abs(action), _KNEE) / _KNEE)
+        outer = jnp.where(free & (beyond > 0), jnp.sign(action) * _KNEE * (1 + beyond), action)
+        straight = jnp.where(side != 0, 2 * jnp.log(distance / unit), outer)
+        log_slope = jnp.where(side != 0, jnp.log(distance / 2), jnp.where(free, beyond, 0))
+        return self.inner.log_prob(straight) - log_slope.sum(-1)
+
+    def entropy(self) -> jax.Array:
+        """Of the Gaussian, since a bonus for the bent one's would push actions outwards."""
+        return self.inner.entropy()
+
+    def _bent(self, x: jax.Array) -> jax.Array:
+        free, side, bound, unit = self._kinds()
+        power = jnp.minimum(jnp.where(side != 0, x / 2, abs(x) / _KNEE - 1), _LARGEST_POWER)
+        outer = jnp.where(free & (power > 0), jnp.sign(x) * _KNEE * jnp.exp(power), x)
+        return jnp.where(side != 0, bound + side * unit * jnp.exp(power), outer)
+
+    def _kinds(self) -> tuple[np.ndarray, ...]:
+        """Which entries are free; for the log-normal ones, their side, bound and first distance."""
+        low, high = np.array([self.low, self.high], "float32")
+        above, below = np.isinf(high) & (low > -1), np.isinf(low) & (high < 1)
+        bound = np.where(above, low, np.where(below, high, 0))
+        free = (np.isinf(low) | np.isinf(high)) & ~(above | below)
+        # The distance that matters may be about 1, or about the bound's size. This is between them.
+        unit = np.maximum(np.sqrt(np.maximum(abs(bound), 1)), 64 * np.spacing(abs(bound)))
+        return free, above.astype("float32") - below, bound, unit
+
+
+class Hybrid(NamedTuple):
+    """Over `Mixed` actions."""
+
+    chosen: MultiCategorical
+    amounts: Gaussian | OpenEnded
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.perturbed(self.noise(key))
+
+    def noise(self, key: jax.Array) -> Any:
+        keys = jax.random.split(key)
+        return self.chosen.noise(keys[0]), self.amounts.noise(keys[1])
+
+    def perturbed(self, noise: Any) -> jax.Array:
+        parts = self.chosen.perturbed(noise[0]), self.amounts.perturbed(noise[1])
+        return jnp.concatenate(parts, axis=-1)
+
+    def mode(self) -> jax.Array:
+        return jnp.concatenate([self.chosen.mode(), self.amounts.mode()], axis=-1)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        chosen, amounts = jnp.split(action, [len(self.chosen.parts)], axis=-1)
+        return self.chosen.log_prob(chosen) + self.amounts.log_prob(amounts)
+
+    def entropy(self) -> jax.Array:
+        return self.chosen.entropy() + self.amounts.entropy()
+
+
+Distribution = Categorical | MultiCategorical | Gaussian | OpenEnded | Hybrid
 
 
 def restricted(policy: Distribution, legal: jax.Array) -> Distribution:
     """`legal` [..., A] has a flag for each logit. Not −∞, which would make the entropy NaN."""
-    if isinstance(policy, Gaussian):
+    if isinstance(policy, Gaussian | OpenEnded):
         return policy
+    if isinstance(policy, Hybrid):
+        return policy._replace(chosen=cast(MultiCategorical, restricted(policy.chosen, legal)))
     if isinstance(policy, Categorical):
         return Categorical(jnp.where(legal, policy.logits, _NEVER))
     ends = np.cumsum([part.logits.shape[-1] for part in policy.parts])
@@ -122,12 +209,20 @@ class ActionHead(nn.Module):
             layer = dense(size, dtype=self.dtype, kernel_init=nn.initializers.orthogonal(self.gain))
             return layer(features).astype(jnp.float32)
 
+        def chosen(counts: tuple[int, ...]) -> MultiCategorical:
+            ends = np.cumsum(counts)
+            parts = jnp.split(linear(int(ends[-1])), ends[:-1], axis=-1)
+            return MultiCategorical(tuple(map(Categorical, parts)))
+
+        def amounts(space: Continuous) -> Gaussian:
+            mean = linear(len(space.low))
+            log_std = self.param("log_std", nn.initializers.zeros, mean.shape[-1:])
+            return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
+
         if isinstance(self.actions, Discrete):
             return Categorical(linear(self.actions.count))
         if isinstance(self.actions, Continuous):
-            mean = linear(len(self.actions.low))
-            log_std = self.param("log_std", nn.initializers.zeros, mean.shape[-1:])
-            return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape))
-        ends = np.cumsum(self.actions.counts)
-        parts = jnp.split(linear(int(ends[-1])), ends[:-1], axis=-1)
-        return MultiCategorical(tuple(map(Categorical, parts)))
+            return amounts(self.actions)
+        if isinstance(self.actions, Mixed):
+            return Hybrid(chosen(self.actions.chosen.counts), amounts(self.actions.amounts))
+        return chosen(self.actions.counts)

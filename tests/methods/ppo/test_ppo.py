@@ -14,7 +14,7 @@ from sparring.envs.base import BadValueError
 from sparring.errors import InputError
 from sparring.methods.base import build_method
 from sparring.methods.ppo.learning import discounted_so_far
-from sparring.methods.ppo.moments import merged, no_moments
+from sparring.networks.moments import merged, no_moments
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from sparring.seeds import Seed
 from sparring.store.generations import read_rows

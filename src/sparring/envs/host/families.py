@@ -120,8 +120,10 @@ def make_minigrid_pixel(settings: MiniGridPixelSettings, render: bool) -> GymEnv
 
 
 def make_minigrid_onehot(settings: MiniGridPixelSettings, render: bool) -> GymEnv:
-    # Flat, since this cube of flags declares bounds of 0 to 255, as an image does.
-    return wrappers.FlattenObservation(_minigrid(settings, render, "OneHotPartialObsWrapper"))
+    env = wrappers.FlattenObservation(_minigrid(settings, render, "OneHotPartialObsWrapper"))
+    # MiniGrid declares these flags as 0 to 255, which would have them scaled.
+    env.observation_space = spaces.Box(0, 1, env.observation_space.shape, np.uint8)
+    return env
 
 
 def make_popgym(settings: PopGymSettings, render: bool) -> GymEnv:

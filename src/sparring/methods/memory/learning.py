@@ -16,8 +16,9 @@ from sparring.learner.trainer import Metrics, Step
 from sparring.methods.memory.losses import Targets, actor_critic_loss
 from sparring.methods.memory.settings import ActorCriticRecipe
 from sparring.methods.onpolicy.advantages import advantages, next_values
-from sparring.networks.agent import ActorCritic
+from sparring.networks.agent import STATISTICS, ActorCritic
 from sparring.networks.cpu.shuffle import shuffles
+from sparring.networks.moments import merged
 from sparring.networks.normalizer import standardise
 
 
@@ -46,7 +47,7 @@ class Sequences(NamedTuple):
 
 
 class Learner:
-    untrained: tuple[str, ...] = ()
+    untrained: tuple[str, ...] = (STATISTICS,)
 
     def __init__(self, recipe: ActorCriticRecipe, network: ActorCritic) -> None:
         self._train, self._algorithm, self._network = recipe.train, recipe.learning, network
@@ -62,7 +63,13 @@ class Learner:
     def learn(
         self, state: State, kept: Tree, gathered: Gathered, step: Step
     ) -> tuple[State, Tree, Metrics]:
+        statistics = state.params.get(STATISTICS)
         state, metrics = self.update(state, gathered, step)
+        if statistics:
+            # Only now, since the update must see the rollout as the policy saw it when it acted.
+            seen = self._network.measurements(gathered.rollout.observation)
+            statistics = {name: merged(statistics[name], values) for name, values in seen.items()}
+            state = state._replace(params=state.params | {STATISTICS: statistics})
         return state, kept, metrics
 
     def update(self, state: State, gathered: Gathered, step: Step) -> tuple[State, Metrics]:

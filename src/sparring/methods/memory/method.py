@@ -6,10 +6,9 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from sparring.envs.compiled import CompiledEnvironment
-from sparring.envs.spaces import Continuous
+from sparring.envs.spaces import limits
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.learner.transforms import require_selected
@@ -20,17 +19,25 @@ from sparring.methods.memory.trainers import CompiledTrainer, HostTrainer
 from sparring.methods.onpolicy.method import OnPolicyMethod
 from sparring.networks.agent import ActorCritic
 from sparring.networks.encoders import check_encoder
+from sparring.networks.units import Units
 from sparring.seeds import Seed
 
 R = TypeVar("R", bound=ActorCriticRecipe)
+_LARGEST = float(jnp.finfo(jnp.float32).max)
 
 
 class ActorCriticMethod(OnPolicyMethod[R]):
     """What `memory` and `ppo` share."""
 
+    reads_masks = True
+
     @property
     @abstractmethod
     def network(self) -> ActorCritic: ...
+
+    @property
+    def units(self) -> Units:
+        return Units.of(self.env, self.recipe.spaces_version)
 
     @cached_property
     def learner(self) -> Learner:
@@ -53,8 +60,8 @@ class ActorCriticMethod(OnPolicyMethod[R]):
         def act(params: Tree, memory: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
             memory, policy, _ = network.act(params, memory, observation)
             action = policy.mode() if greedy else policy.sample(key)
-            if isinstance(actions, Continuous):
-                action = jnp.clip(action, *np.array([actions.low, actions.high], np.float32))
+            if (bounds := limits(actions)) is not None:
+                action = jnp.clip(action, *bounds.clip(-_LARGEST, _LARGEST).astype("float32"))
             return action, memory
 
         def appraise(params: Tree, memory: Tree, observation: Tree) -> tuple[Tree, jax.Array]:
@@ -67,4 +74,6 @@ class MemoryMethod(ActorCriticMethod[MemoryRecipe]):
     @cached_property
     def network(self) -> ActorCritic:
         check_encoder(self.recipe.model.encoder, self.env.observation)
-        return ActorCritic(self.recipe.model, self.env.actions, self.dtype, self.env.masked)
+        return ActorCritic(
+            self.recipe.model, self.env.actions, self.dtype, self.env.masked, self.units
+        )

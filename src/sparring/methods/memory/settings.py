@@ -113,8 +113,9 @@ class MemoryRecipe(ActorCriticRecipe):
     model: Model = Model()
 
     def env_defaults(self) -> dict[str, Any]:
-        # The other encoders have always taken a stack as it comes, and lines rely on that.
-        return {"stacked_frames": self.model.encoder == "atari"}
+        if self.spaces_version == 1:
+            return {"stacked_frames": self.model.encoder == "atari"}
+        return {} if self.model.encoder == "vector" else {"grids": "images"}
 
     def checkpoint_shape(self) -> dict[str, Any]:
         return super().checkpoint_shape() | self.model.checkpoint_shape()

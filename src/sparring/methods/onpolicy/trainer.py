@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 
 from sparring.acting import rollouts
+from sparring.acting.masks import nearest_legal
 from sparring.acting.rollouts import Rollout, episode_metrics, swap_leading
-from sparring.envs.base import Environment, Observation, VectorEnv
+from sparring.envs.base import MASK, Environment, Observation, VectorEnv
 from sparring.envs.compiled import CompiledEnvironment
+from sparring.envs.spaces import choices
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.seeds import Seed
@@ -30,7 +32,7 @@ class RolloutTrainer(Trainer):
 
     @abstractmethod
     def learn(self, state: State, rollout: Rollout, step: Step) -> tuple[State, Metrics]:
-        """Pure. The rollout's `final_value` is zero, and its `final_observation` may be None."""
+        """Pure. The rollout's `final_value` is zero. Its `idle` steps, if any, taught nothing."""
 
     def begin(self, state: State, key: jax.Array) -> Tree:
         if not isinstance(self.env, CompiledEnvironment):
@@ -41,13 +43,13 @@ class RolloutTrainer(Trainer):
         if state is None:
             return None
         if self._copies is None:
-            self._copies = self.env.open(len(rows))
+            self._copies = self.env.open_for_training(len(rows))
             seeds = [self._seed.child("environment", row).integer() for row in rows]
             self._actors = rollouts.start_host_actors(self._copies, (), seeds)
         keys = jax.random.split(self._seed.child("act", step, rows.start).key(), self.steps_per_row)
         act, nothing = partial(self._acting, state.params), jnp.zeros(len(rows))
         self._actors, rollout = rollouts.roll_out_on_host(
-            self._copies, act, self._actors, keys, lambda *_: nothing
+            self._copies, act, self._actors, keys, lambda *_: nothing, keep_final=True
         )
         return swap_leading(rollout)
 
@@ -60,6 +62,7 @@ class RolloutTrainer(Trainer):
             carry, rollout = rollouts.roll_out(self.env, act, carry, act_key, self.steps_per_row)
         else:
             rollout = swap_leading(batch)
+        rollout = rollout._replace(action=rollout.extras, extras=None)
         state, metrics = self.learn(state, rollout, step._replace(key=learn_key))
         return state, carry, metrics | episode_metrics(rollout)
 
@@ -70,4 +73,16 @@ class RolloutTrainer(Trainer):
 
     @cached_property
     def _acting(self) -> Any:
-        return jax.jit(lambda params, memory, seen, _, key: (self.act(params, seen, key), (), None))
+        guards = (
+            self.env.masked
+            and choices(self.env.actions)
+            and getattr(self.recipe, "spaces_version", 2) > 1
+        )
+
+        def act(params: Tree, memory: Tree, seen: Observation, first: Any, key: jax.Array) -> Any:
+            """The environment gets a legal action, and `learn` the one that was chosen."""
+            chosen = self.act(params, seen, key)
+            legal = nearest_legal(self.env.actions, chosen, seen[MASK]) if guards else chosen
+            return legal, (), chosen
+
+        return jax.jit(act)

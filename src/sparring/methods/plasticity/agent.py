@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from sparring.envs.base import Environment, Observation
+from sparring.envs.base import MASK, Environment, Observation
 from sparring.envs.cognitive.task import RECALL, STORE
 from sparring.learner.state import Tree
 from sparring.learner.transforms import rule_for, transform_state
 from sparring.learner.weights import leaf_name
 from sparring.methods.plasticity.network import Graph, memory_model
 from sparring.methods.plasticity.settings import AVERAGED, HEADS, INPUT, PlasticityRecipe
-from sparring.networks.distributions import Categorical
+from sparring.networks.distributions import Categorical, restricted
 from sparring.networks.encoders import Encoder
 from sparring.networks.normalizer import empty_statistics
 from sparring.networks.plastic import Plastic
@@ -26,6 +26,7 @@ class PlasticAgent:
         self, recipe: PlasticityRecipe, env: Environment, actions: int, dtype: Any
     ) -> None:
         self._env, self._typed = env, env.stores_and_recalls
+        self._masked = env.masked and recipe.spaces_version > 1
         self._model, self._rules = recipe.model, recipe.train.transforms.state
         self._graph = Graph(recipe.model, actions, dtype)
         self._memories = {
@@ -44,7 +45,12 @@ class PlasticAgent:
     ) -> tuple[Memory, Categorical, jax.Array]:
         """The memory after observations [B, ...], the policy, and the values [B]."""
         seen, store, real = self._read(observation)
-        return self._graph.apply({"params": trainable(params)}, memory, seen, store, real & live)  # type: ignore[return-value]
+        weights = {"params": trainable(params)}
+        outputs: Any = self._graph.apply(weights, memory, seen, store, real & live)
+        memory, policy, value = outputs
+        if self._masked:
+            policy = restricted(policy, observation[MASK] != 0)
+        return memory, policy, value
 
     def asks(self, observation: Observation) -> Any:
         """Where the action counts."""

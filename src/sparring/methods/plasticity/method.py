@@ -22,6 +22,8 @@ from sparring.seeds import Seed
 
 
 class Plasticity(OnPolicyMethod[PlasticityRecipe]):
+    reads_masks = True
+
     @cached_property
     def agent(self) -> PlasticAgent:
         env = self.env

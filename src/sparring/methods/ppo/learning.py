@@ -1,4 +1,4 @@
-"""An update that also keeps the running statistics of observations and returns."""
+"""An update that also keeps the running statistics of returns."""
 
 import jax
 import jax.numpy as jnp
@@ -7,9 +7,9 @@ from sparring.acting.rollouts import Rollout
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step
 from sparring.methods.memory.learning import Gathered, Learner
-from sparring.methods.ppo.moments import merged, scaled
-from sparring.methods.ppo.network import STATISTICS, PpoNetwork
+from sparring.methods.ppo.network import PpoNetwork
 from sparring.methods.ppo.settings import PpoRecipe
+from sparring.networks.moments import merged, scaled
 
 
 def discounted_so_far(
@@ -31,11 +31,9 @@ def discounted_so_far(
 
 
 class NormalisingLearner(Learner):
-    untrained = (STATISTICS,)
-
     def __init__(self, recipe: PpoRecipe, network: PpoNetwork) -> None:
         super().__init__(recipe, network)
-        self._measurements, self._scales = network.measurements, recipe.algorithm.normalize_returns
+        self._scales = recipe.algorithm.normalize_returns
 
     def begin(self) -> jax.Array:
         return jnp.zeros(self._train.batch_size)
@@ -43,16 +41,10 @@ class NormalisingLearner(Learner):
     def learn(
         self, state: State, kept: Tree, gathered: Gathered, step: Step
     ) -> tuple[State, Tree, Metrics]:
-        rows, statistics = gathered.rollout, state.params.get(STATISTICS)
+        rows = gathered.rollout
         if self._scales:
             kept, totals = discounted_so_far(kept, rows, self._algorithm.discount)
             returns = merged(state.extra["returns"], totals)
             state = state._replace(extra={"returns": returns})
             gathered = gathered._replace(rollout=rows._replace(reward=scaled(returns, rows.reward)))
-        state, metrics = self.update(state, gathered, step)
-        if statistics:
-            # Only now, since the update must see the rollout as the policy saw it when it acted.
-            seen = self._measurements(rows.observation)
-            statistics = {name: merged(statistics[name], values) for name, values in seen.items()}
-            state = state._replace(params=state.params | {STATISTICS: statistics})
-        return state, kept, metrics
+        return super().learn(state, kept, gathered, step)

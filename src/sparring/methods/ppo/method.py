@@ -8,10 +8,10 @@ from sparring.learner.state import State
 from sparring.methods.base import Policy
 from sparring.methods.memory.method import ActorCriticMethod
 from sparring.methods.ppo.learning import NormalisingLearner
-from sparring.methods.ppo.moments import no_moments
 from sparring.methods.ppo.network import PpoNetwork
 from sparring.methods.ppo.settings import PpoRecipe
 from sparring.networks.encoders import check_encoder, usual_encoder
+from sparring.networks.moments import no_moments
 
 
 class Ppo(ActorCriticMethod[PpoRecipe]):
@@ -21,7 +21,9 @@ class Ppo(ActorCriticMethod[PpoRecipe]):
         encoder = usual_encoder(env.observation) if model.encoder == "auto" else model.encoder
         check_encoder(encoder, env.observation)
         shared = model.sequence.model_copy(update={"encoder": encoder})
-        return PpoNetwork(shared, env.actions, self.dtype, env.masked, model, env.one_hot)
+        return PpoNetwork(
+            shared, env.actions, self.dtype, env.masked, self.units, model, env.one_hot
+        )
 
     @cached_property
     def learner(self) -> NormalisingLearner:

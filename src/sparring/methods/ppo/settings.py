@@ -65,7 +65,7 @@ class PpoTrain(MemoryTrain):
 
 class PpoEvaluate(EvaluateEpisodes):
     actions: Literal["greedy", "sampled", "both"] = "greedy"
-    gate: Gate = Gate(pairs=96, batch=16)
+    gate: Gate = Gate(batch=32)
     pairs: PositiveInt = 32
 
 
@@ -101,7 +101,9 @@ class PpoRecipe(ActorCriticRecipe):
         return self.algorithm.model_copy(update={"chunk": 1})
 
     def env_defaults(self) -> dict[str, Any]:
-        return {"action_mask": "auto", "stacked_frames": True}
+        if self.spaces_version == 1:
+            return {"action_mask": "auto", "stacked_frames": True}
+        return {} if self.model.encoder in ("auto", "vector") else {"grids": "images"}
 
     def checkpoint_shape(self) -> dict[str, Any]:
         return super().checkpoint_shape() | self.model.checkpoint_shape()
