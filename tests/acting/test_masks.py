@@ -116,7 +116,7 @@ def test_plasticity_keeps_to_a_compiled_environments_mask():
         step = None
 
     method = build_method(load_recipe("plasticity-match", smoke=True))
-    method.world = Shut()
+    method.whole_env = Shut()
     params, policy = agents.random_params(method.initial_state).params, method.acting(False)
     seen = {"x": jnp.ones((9, 2)), "action_mask": jnp.tile(jnp.eye(3, dtype=bool), (3, 1))}
     action, _ = jax.jit(policy.act)(params, policy.initial_carry(9), seen, KEY)

@@ -73,7 +73,7 @@ def require_same_actions(recipe, env):
 
 @pytest.mark.slow
 @settings(max_examples=12, deadline=None, derandomize=True, database=None)
-@given(observations, discrete | boxes, wrappers)
+@given(observations, discrete | boxes | counts, wrappers)
 @example(spaces.Box(0, 255, (5, 6), np.uint8), spaces.Discrete(3, start=-1), STACK)
 @example(spaces.Box(0, 255, (5, 6, 3), np.uint8), spaces.Box(0, 0.1, (2, 2), np.float64), STACK)
 def test_the_served_agent_takes_the_actions_that_were_scored(observation, action, wrapper):
@@ -84,12 +84,11 @@ def test_the_served_agent_takes_the_actions_that_were_scored(observation, action
     require_same_actions(ppo(own("Sampled") | {"wrappers": [wrapper] * bool(wrapper)}), env)
 
 
-def test_a_memory_line_takes_its_own_observation_and_the_one_hot_that_it_always_took():
+def test_a_memory_line_takes_its_own_observation():
     Sampled.spaces = spaces.Discrete(5, start=2), spaces.Discrete(3, start=-1)
     recipe = agents.recipe(own("Sampled"), model={"kind": "none"}, evaluate={"actions": "greedy"})
     agent = require_same_actions(recipe, Sampled())
-    assert agent.observation.shape == (5,)
-    assert [agent(row) for row in np.eye(5)] == [agent(state) for state in range(2, 7)]
+    assert agent.observation.shape == ()
 
 
 def test_blackjacks_tuple_goes_into_the_export_as_it_is():

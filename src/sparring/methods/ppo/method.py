@@ -5,7 +5,6 @@ from functools import cached_property
 import jax
 
 from sparring.learner.state import State
-from sparring.methods.base import Policy
 from sparring.methods.memory.method import ActorCriticMethod
 from sparring.methods.ppo.learning import NormalisingLearner
 from sparring.methods.ppo.network import PpoNetwork
@@ -31,8 +30,3 @@ class Ppo(ActorCriticMethod[PpoRecipe]):
 
     def initial_state(self, key: jax.Array) -> State:
         return super().initial_state(key)._replace(extra={"returns": no_moments(())})
-
-    def policy(self) -> Policy:
-        """It takes the environment's own observations alone."""
-        policy = super().policy()
-        return policy.alternative or policy
