@@ -137,7 +137,7 @@ def test_an_unfinished_generation_keeps_its_code_until_it_is_abandoned(project, 
     abandon_unfinished(line, "edited")
     run_generations(counter(project), store)
     assert stored(line, 2) == 100
-    new, old, _ = trace(line, 2).checkpoints
+    new, old = trace(line, 2).checkpoints
     assert new["changed"] == {"code": [old["code"], new["code"]]}
 
 
