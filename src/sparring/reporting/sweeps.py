@@ -58,6 +58,7 @@ def ranking(record: Round) -> list[dict[str, Any]]:
         fresh = [t.score for t in trials if t.confirms and t.generations == newest]
         return {
             "settings": own[0].settings,
+            "reference": own[0].reference if record.is_population else None,
             "lines": [trial.line for trial in own],
             "score": float(scores.mean()) if whole else None,
             "interval": mean_interval(scores, False, len(groups)) if whole else None,
@@ -98,8 +99,9 @@ def cells(row: Mapping[str, Any]) -> list[str]:
     score, fresh = (
         "" if row[key] is None else number(row[key]) for key in ("score", "fresh_score")
     )
+    settings = words(row["settings"])
     return [
-        words(row["settings"]),
+        f"{row['reference']}, last with {settings}" if row["reference"] else settings,
         score,
         span(row["interval"]),
         fresh,

@@ -123,7 +123,7 @@ def test_a_worse_member_goes_on_from_a_better_one_which_retention_spares(write, 
             assert "t0-s0@2 from gains-t2-s0@1" in page.locator("#tree .tone1").first.text_content()
             assert page.locator("#ranking tbody tr").count() == 3
         with opened(browser, tmp_path / "two.html") as page:
-            assert page.locator(".curve").count() == 2
+            assert page.locator("#ranking tbody tr").count() == 2
 
 
 @pytest.mark.parametrize(
