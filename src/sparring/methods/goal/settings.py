@@ -189,6 +189,6 @@ class GoalRecipe(schema.Recipe):
             "collect.episodes": min(self.collect.episodes, 4),
             "collect.pretrain": False,
             "train.batch_size": 8,
-            "evaluate.max_steps": min(self.evaluate.max_steps, 100),
+            "evaluate.max_steps": min(self.evaluate.max_steps or 100, 100),
             "evaluate.validation_batches": 2,
         }
