@@ -167,6 +167,14 @@ def test_the_champions_score_tells_whether_an_edit_of_the_code_moved_the_world(
     assert (change.keys, change.comparable) == ([key], comparable)
 
 
+def test_only_the_keys_of_the_recipes_own_world_are_blamed():
+    before = {"generation": 1, "scores": {"return": 7}, "world": "a"}
+    changed = {"params.rate": [1, 2], "evaluate.params.demand": [1, 2], "data.sources": [[], ["a"]]}
+    after = before | {"generation": 2, "world": "b", "changed": changed}
+    [change] = world_changes([before, after | {"world_keys": ["code", "evaluate.params"]}])
+    assert change.keys == ["evaluate.params.demand"]
+
+
 def test_lines_share_a_chart_only_within_one_world(line):
     for name, overrides in {"alike": [], "other": [KOMI]}.items():
         night(start(line.store.uri, name), *overrides)

@@ -91,7 +91,7 @@ def test_private_values_are_not_printed(tmp_path):
     private = ["notify.url=http://127.0.0.1/hunter2", "mlflow.uri=http://hunter2.example"]
     line = grow(start(tmp_path), "+", *private)
     for said in map(str, [trace(line, 1), read_rows(line, line.registry())]):
-        assert ("notify.url" in said, "hunter2" in said) == (True, False)
+        assert ("mlflow.uri" in said, "hunter2" in said) == (True, False)
 
 
 def with_code(line, folder, files):

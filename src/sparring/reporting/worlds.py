@@ -28,11 +28,12 @@ class WorldChange:
     def __str__(self) -> str:
         if self.comparable:
             return "The code changed, but the champion scores exactly as it did."
-        if self.keys == ["code"]:
-            return "The code changed, so scores before and after may not compare."
         more = len(self.keys) - _KEYS_SHOWN
         keys = ", ".join(self.keys[:_KEYS_SHOWN]) + f" and {more} more" * (more > 0)
         named = f" ({keys})" if keys else ""
+        # These two hold the agent as well as its world.
+        if keys and all(key.partition(".")[0] in ("code", "params") for key in self.keys):
+            return f"The world may have changed{named}, so scores before and after are kept apart."
         return f"The world changed{named}, so scores before and after do not compare."
 
 
@@ -49,8 +50,8 @@ class Worlds:
         self._edits: dict[str, dict[str, Any]] = {}
         """By the end of a checkpoint's id: the keys changed since, with their values."""
         self._latest: dict[str, Any] = {}
-        self._scored: tuple[str | None, dict[str, Any]] | None = None
-        """The `world` and the edits of the last row that had scores."""
+        self._scored: tuple[Row, dict[str, Any]] | None = None
+        """The last row that had scores, with its edits."""
         self._scores: dict[int | None, Mapping[str, float]] = {}
         """Each generation's latest scores in the present world."""
 
@@ -63,7 +64,7 @@ class Worlds:
         change = self._change(row, edits)
         if change and not change.comparable:
             self._scores.clear()
-        self._scored = row.get("world"), edits
+        self._scored = row, edits
         self._scores[row["generation"]] = ours
         if theirs:
             self._scores[row.get("verdict", {}).get("champion")] = theirs
@@ -72,7 +73,7 @@ class Worlds:
     def _follow(self, row: Row) -> dict[str, Any]:
         edits = dict(self._edits.get((row.get("parent") or "").partition("/")[2], self._latest))
         for key, (before, after) in row.get("changed", {}).items():
-            if bears_on_scores(key, "metric"):  # An unscored row does not name its referee.
+            if bears_on_scores(key, "metric"):  # `_change` picks those that count.
                 self._first.setdefault(key, before)
                 edits[key] = after
         self._latest = self._edits[f"{row['generation']:06d}/train"] = edits
@@ -81,10 +82,15 @@ class Worlds:
     def _change(self, row: Row, edits: dict[str, Any]) -> WorldChange | None:
         if self._scored is None:
             return None
-        world, earlier = self._scored
+        scored, earlier = self._scored
         before, after = self._first | earlier, self._first | edits
-        referee = row.get("referee") or row.get("verdict", {}).get("gate")
-        keys = sorted(k for k in after if before[k] != after[k] and bears_on_scores(k, referee))
+        keys = sorted(key for key in after if before[key] != after[key])
+        if own := row.get("world_keys"):
+            parts = tuple(f"{part}." for part in (*own, *scored.get("world_keys", ())))
+            keys = [key for key in keys if f"{key}.".startswith(parts)]
+        else:
+            keys = [key for key in keys if bears_on_scores(key, row.get("verdict", {}).get("gate"))]
+        world = scored.get("world")
         if not (world != row["world"] if world and row.get("world") else keys):
             return None
         # The champion meets the same seeds every night, except in games, which name no `score`.

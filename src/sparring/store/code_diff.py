@@ -8,7 +8,8 @@ from typing import Literal
 
 from sparring.errors import CorruptError, InputError
 from sparring.redaction import redact
-from sparring.store.code import Files, read_code
+from sparring.store.code import read_code
+from sparring.store.code_folder import Files
 from sparring.store.credential_files import CredentialFiles
 from sparring.store.line import Line
 from sparring.store.upkeep.gone import gone, has_checkpoint

@@ -12,14 +12,8 @@ from sparring.store.summaries import by_generation
 
 State = Literal["first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned"]
 EVALUATED = (
-    "scores",
-    "verdict",
-    "referee",
-    "score",
-    "champion_scores",
-    "alarms",
-    "world",
-    "benchmark",
+    *("scores", "verdict", "score", "champion_scores"),
+    *("alarms", "world", "world_keys", "benchmark"),
 )
 """What a row repeats of its generation's evaluation."""
 
@@ -36,7 +30,6 @@ class Row(Document):
     parent: str | None
     scores: dict[str, float]
     verdict: dict[str, Any]
-    referee: str | None = None
     score: str | None = None
     """The name of the score that the gate compares."""
     champion_scores: dict[str, float] = {}
@@ -45,6 +38,8 @@ class Row(Document):
     """Those raised against that champion, each with a `kind` and a `text`."""
     world: str | None = None
     """Scores compare only where this is equal. The rows of earlier releases have none."""
+    world_keys: list[str] = []
+    """The recipe's keys that make up that world."""
     benchmark: int | None = None
     """The earlier champion that `no-worse` goes on meeting while this one is champion."""
     losses: dict[str, float]

@@ -61,8 +61,7 @@ def rebuild_manifest(
             fields |= _checkpoint(line, registry, draft, row, weights)
         elif stage == "evaluate":
             verdict = row.get("verdict") or {"passed": False, "reason": "its evaluation was lost"}
-            # With a referee, the report would look for the matches and intervals that are lost.
-            repeated = {key: row[key] for key in EVALUATED if key in row and key != "referee"}
+            repeated = {key: row[key] for key in EVALUATED if key in row}
             fields["summary"] = {"scores": {}} | repeated | {"verdict": verdict}
         elif stage == "promote":
             row = row or build_row(line, infer_decision(line, registry, number)).model_dump()
