@@ -167,3 +167,10 @@ def test_each_night_records_the_champions_scores_and_its_world(tmp_path):
     first, second = (line.manifest(number, "evaluate").summary for number in (1, 2))
     assert second["champion_scores"] == first["scores"]
     assert second["world"] == first["world"] is not None
+
+
+def test_a_challenger_that_cannot_be_exported_is_trained_on_but_not_promoted(tmp_path):
+    # A dial has no policy, so its export fails.
+    line = Dial(tmp_path, judge="metric", promotion={"export": "jax"}).grow(-1)
+    assert (line.registry().champion, line.registry().head) == (0, 1)
+    assert kinds(line, 1) == ["export"]

@@ -33,27 +33,30 @@ class Past:
 
 def champion_alarms(
     challenge: Challenge, evidence: Evidence, past: Past, score: str | None, lower_is_better: bool
-) -> Iterator[Alarm]:
+) -> Iterator[tuple[Alarm, Evidence]]:
+    """Each alarm comes with the evidence of the form that it speaks of."""
     if evidence.champion_failure and not past.never_scored:
         text = (
             f"The champion, generation {challenge.champion}, cannot be scored: "
             f"{evidence.champion_failure}. To replace it without a comparison, use "
             "`sparring promote`."
         )
-        yield Alarm(kind="unscorable", text=text)
+        yield Alarm(kind="unscorable", text=text), Evidence()
     gate = challenge.settings.gate
     for floor in challenge.settings.floors:
         for name, shown in evidence.champion if _expected_to_keep(floor, past) else ():
             if _breaks(floor, shown, gate.alpha):
                 found = check_floor(floor, shown, gate.alpha).reason
-                yield Alarm(kind="floor", text=f"The champion, {name}, breaks a floor: {found}.")
+                text = f"The champion, {name}, breaks a floor: {found}."
+                yield Alarm(kind="floor", text=text), shown
                 break
     if before := _level_before(past.evaluation, score):
         allowed = max(-gate.hurdle, 0)
         for name, shown in evidence.champion:
             if shown.level and has_fallen(before, shown.level, lower_is_better, allowed):
                 found = f"{score} is {shown.level.mean:.4g}, and was {before.mean:.4g}"
-                yield Alarm(kind="fallen", text=f"The champion, {name}, has fallen: {found}.")
+                text = f"The champion, {name}, has fallen: {found}."
+                yield Alarm(kind="fallen", text=text), shown
                 break
 
 

@@ -98,3 +98,5 @@ class Evaluation(Document):
     alarms: list[Alarm] = []
     world: str | None = None
     """Scores compare only where this is equal: see `Recipe.world`."""
+    world_keys: list[str] = []
+    """The keys of `Recipe.world`, which differ between recipes."""

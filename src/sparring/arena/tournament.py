@@ -35,14 +35,17 @@ def judge(referee: Referee, challenge: Challenge, past: Past | None = None) -> J
         reason = f"evaluate.{error.key}: {error}"
         return forfeit(referee, settings, champion, reason)._replace(setting_error=reason)
     lower_is_better = referee.judged_by == "metric" or settings.gate.lower_is_better
-    found = champion_alarms(challenge, evidence, past, _score(referee, settings), lower_is_better)
-    return _judgement(referee, settings, champion, evidence, verdict, [*found, *alarms])
+    score = _score(referee, settings)
+    raised = list(champion_alarms(challenge, evidence, past, score, lower_is_better))
+    alarms = [*(alarm for alarm, _ in raised), *alarms]
+    shown = next((form.scores for _, form in [*raised, *evidence.champion]), {})
+    return _judgement(referee, settings, champion, evidence, verdict, alarms, shown)
 
 
 def forfeit(referee: Referee, settings: Evaluate, champion: int | None, reason: str) -> Judgement:
     """The challenger fails under any gate, and has no scores."""
     verdict = Verdict(passed=False, reason=reason, unfit=True)
-    return _judgement(referee, settings, champion, Evidence(), verdict, [])
+    return _judgement(referee, settings, champion, Evidence(), verdict, [], {})
 
 
 def _champion_alone(referee: Referee, challenge: Challenge) -> Evidence:
@@ -105,6 +108,7 @@ def _judgement(
     evidence: Evidence,
     verdict: Verdict,
     alarms: list[Alarm],
+    champion_scores: dict[str, float],
 ) -> Judgement:
     gate = None if champion is None else settings.gate_kind(referee.judged_by)
     evaluation = Evaluation(
@@ -115,7 +119,7 @@ def _judgement(
         matches=evidence.matches,
         failures=evidence.failures,
         verdict=verdict.model_copy(update={"gate": gate, "champion": champion}),
-        champion_scores=evidence.champion[0][1].scores if evidence.champion else {},
+        champion_scores=champion_scores,
         level=evidence.level,
         benchmark=evidence.benchmark if verdict.passed else None,
         alarms=alarms,

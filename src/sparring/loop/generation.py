@@ -11,6 +11,7 @@ from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.seeds import Seed
+from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
@@ -33,7 +34,7 @@ class Generation:
         self.run_id = run_id
         manifest = line.manifest(number, "plan")
         self.plan = Plan.model_validate(manifest.summary)
-        self.recipe = recipe_from_json(manifest.recipe)
+        self.recipe = stored_recipe(line.store, manifest.recipe)
 
     def other(self, number: int) -> "Generation":
         return Generation(self.line, number, self.run_id)
@@ -106,7 +107,11 @@ def write_plan(line: Line, number: int, run: Run, plan: Plan) -> None:
 def recipe_changes(stored: Manifest, recipe: Recipe) -> dict[str, list[Any]]:
     """The keys in which a recipe differs from a manifest's, as `[before, after]`."""
     # Through the schema, so that a key which a later release added is no change.
-    changed = changed_keys(recipe_from_json(stored.recipe).to_json(), recipe.to_json())
+    return _changes(recipe_from_json(stored.recipe), recipe)
+
+
+def _changes(before: Recipe, after: Recipe) -> dict[str, list[Any]]:
+    changed = changed_keys(before.to_json(), after.to_json())
     return {
         key: change for key, change in changed.items() if key.split(".")[0] not in _ABOUT_THE_RUN
     }
@@ -120,6 +125,7 @@ def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:
     by_champion = recipe.collect.player == "champion"
     collector = parent or line.id(registry.champion if by_champion else registry.head, "train")
     ancestry = [*head.summary["replay"], number]
+    before = line.store.manifest(parent) if parent else head
     return Plan(
         parent=parent or line.id(registry.head, "train"),
         champion=registry.champion,
@@ -127,5 +133,5 @@ def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:
         datasets=run.datasets,
         replay=ancestry[-recipe.replay_window :] if recipe.replay_window else [],
         rollbacks=registry.rollbacks(),
-        changed=recipe_changes(line.store.manifest(parent) if parent else head, recipe),
+        changed=_changes(stored_recipe(line.store, before.recipe), recipe),
     )

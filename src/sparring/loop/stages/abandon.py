@@ -6,11 +6,10 @@ from typing import Any
 from sparring.errors import InputError, SparringError
 from sparring.loop.generation import Generation
 from sparring.loop.stages.promote import promote
+from sparring.methods.socket import SPACES_BLOB
 from sparring.store.folders import FILES, LAYOUT
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
-
-_SPACES = "agent/spaces.json"
 
 
 class AbandonedError(SparringError):
@@ -60,7 +59,7 @@ def copy_checkpoint(
     # An import has no parent, and leaves the champion's.
     parent = work.store.manifest(work.plan.parent or work.line.id(work.plan.champion or 0, "train"))
     out = work.attempt("train")
-    whole = ("params.safetensors", LAYOUT, *([_SPACES] if agent is None else []))
+    whole = ("params.safetensors", LAYOUT, *([SPACES_BLOB] if agent is None else []))
     for name in parent.blobs:
         if name.startswith(("state/", FILES)) or name in whole:
             out.copy(parent, name)

@@ -27,7 +27,7 @@ def evaluate(work: Generation) -> Manifest:
     """Evaluates a trained generation, unless that is done; and generation 0, if nobody has."""
     if done := work.find("evaluate"):
         return done
-    world = sha256(json.dumps(work.recipe.world(), sort_keys=True).encode())[:12]
+    world = work.recipe.world()
     with closing(open_method(work.recipe, work.store).referee(work.experience)) as referee:
         if work.number > 0 and not work.store.has(work.line.id(0, "evaluate")):
             with work.store.passing_over():
@@ -39,7 +39,9 @@ def evaluate(work: Generation) -> Manifest:
     return manifest
 
 
-def _evaluate(work: Generation, referee: Referee, world: str) -> tuple[Manifest, str | None]:
+def _evaluate(
+    work: Generation, referee: Referee, world: dict[str, Any]
+) -> tuple[Manifest, str | None]:
     attempt, progress = work.attempt("evaluate"), work.progress("evaluate")
     settings, inputs = work.recipe.evaluate, [work.id("train")]
     if work.line.manifest(work.number, "train").summary["finite"]:
@@ -72,7 +74,9 @@ def _evaluate(work: Generation, referee: Referee, world: str) -> tuple[Manifest,
     for alarm in alarms:
         events.warn(alarm.text)
     progress(1, 1)
-    evaluation = evaluation.model_copy(update={"alarms": alarms, "world": world})
+    digest = sha256(json.dumps(world, sort_keys=True).encode())[:12]
+    added = {"alarms": alarms, "world": digest, "world_keys": sorted(world)}
+    evaluation = evaluation.model_copy(update=added)
     summary = evaluation.model_dump(mode="json")
     return work.commit(attempt, "evaluate", inputs, summary), setting_error
 
@@ -90,7 +94,8 @@ def _review(
     if verdict.passed or verdict.unfit or work.plan.imported:
         return evaluation
     if how := collapse(referee, challenge, evidence, rivals.parent, rivals.untrained):
-        verdict = verdict.model_copy(update={"unfit": True, "reason": f"it has collapsed: {how}"})
+        reason = f"it has collapsed: {how}; {verdict.reason}"
+        verdict = verdict.model_copy(update={"unfit": True, "reason": reason})
     return evaluation.model_copy(update={"verdict": verdict})
 
 

@@ -6,7 +6,7 @@ from sparring.errors import ConflictError
 from sparring.loop.delivery import deliver
 from sparring.loop.generation import Generation, require_own
 from sparring.loop.run import provenance
-from sparring.methods.socket import method_class
+from sparring.methods.socket import prepare_method
 from sparring.store.generations import build_row, first_decision
 from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.registry import Decision, Registry
@@ -31,7 +31,7 @@ def publish(work: Generation, row: dict[str, Any]) -> None:
     position = {"update": row["updates"], "generation": work.number}
     recipe = work.recipe
     if recipe.export_format:  # This process may go on to train, and JAX's devices are set once.
-        method_class(recipe).set_up(recipe, work.store)
+        prepare_method(recipe, work.store)
     logged = position | scores | {"promoted": float(row["promoted"])}
     deliver(work.line, recipe, provenance(recipe, work.run_id), [logged])
 

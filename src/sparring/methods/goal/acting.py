@@ -70,6 +70,9 @@ def _description(agent: GoalAgent, task: GoalEnv | None) -> str:
     else:
         motion = "changes of the state" if actions.motion == "state" else "commands as recorded"
         lines = [f"An action holds {motion} over {actions.merge} step(s), in the data's units."]
+    if actions.positions:
+        which = "All entries" if actions.positions is True else f"The entries {actions.positions}"
+        lines.append(f"{which} are positions to go to, not motions.")
     if actions.gripper:
         lines.append("Its last entry is the gripper: 1 open, 0 closed.")
     if actions.chunk > 1:

@@ -93,9 +93,9 @@ class Floor(Settings):
     """The lowest value that is allowed."""
     at_most: float | None = None
     """The highest value that is allowed."""
-    episodes: PositiveInt | None = None
-    """The fewest episodes on which a share is judged. By default there are enough for the floor to
-    hold although two of them fail."""
+    episodes: Annotated[int, Field(gt=0, le=2**20)] | None = None
+    """The fewest episodes on which a share is judged, at most 1,048,576. By default there are
+    enough for the floor to hold although two of them fail."""
 
     @property
     def room(self) -> float:
