@@ -23,7 +23,7 @@ LIMITS: dict[int, tuple[str, ...]] = {
         *("model.*width", "model.*hidden", "model.channels", "model.head_size", "model.window"),
         *("model.*.discount_embedding", "language.size", "data.action_size", "data.state_size"),
         *("actions.angles", "env.size", "env.pairs", "env.samples", "search.considered"),
-        *("rollout.count", "train.accumulate"),
+        *("rollout.count", "train.accumulate", "actions.positions"),
     ),
     2**20: (
         *("train.batch_size", "train.window", "train.cache_megabytes", "collect.parallel_games"),

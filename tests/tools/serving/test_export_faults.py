@@ -5,11 +5,17 @@ import numpy as np
 import onnx
 import pytest
 
-from sparring.errors import CorruptError, MissingExtraError
+from sparring.errors import CorruptError, InputError, MissingExtraError
 from sparring.export import stablehlo
+from sparring.learner.weights import PARAMS_BLOB, dump_params
 from sparring.loop.exports import export_fault, stored_export
+from sparring.loop.run import provenance
+from sparring.recipe.loading import load_recipe
+from sparring.store.generations import first_decision
 from sparring.store.line import Line
+from sparring.store.records.registry import Registry
 from sparring.store.upkeep.gone import by_hand
+from sparring.tools.export import export_policy
 from tests.support import plugin_method
 from tests.support.server import network, store_folders
 
@@ -94,3 +100,18 @@ def test_an_own_policy_that_cannot_be_exported_or_gives_nan_has_a_fault(store, m
     monkeypatch.setattr(plugin_method, "act", act)
     assert "'action' came out as NaN" in export_fault(line, 1, "jax")
     assert not store.ids_under(line.id(1, "export"))
+
+
+def test_a_baseline_is_not_exported_and_fails_no_night(store, tmp_path):
+    recipe = load_recipe("memory-cartpole", ["baseline=numpy:argmax"], smoke=True)
+    line, origin = Line(store, recipe.name), provenance(recipe, "run-1")
+    store.attempt(line.id(0, "plan")).commit(origin, "plan", 0, [], {"parent": None})
+    attempt = store.attempt(line.id(0, "train"))
+    attempt.write(PARAMS_BLOB, dump_params({"w": np.zeros(1)}))
+    attempt.commit(origin, "train", 0, [], {"baseline": "numpy:argmax"})
+    line.start(Registry(revision=0, champion=0, head=0, decision=first_decision(""), history=[]))
+    assert export_fault(line, 0, "onnx") is None
+    assert stored_export(line, 0, "onnx", origin) is None
+    with pytest.raises(InputError, match="can be served but not exported"):
+        export_policy(store, recipe.name, tmp_path / "out", force=False)
+    assert not (tmp_path / "out").exists()

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from functools import reduce
 from typing import Any
 
 from pydantic import BaseModel
@@ -27,10 +26,7 @@ def counts_over_limit(field: FieldType, root: Node) -> Iterator[Excess]:
 def products_over_limit(recipe: BaseModel, root: Node) -> Iterator[Excess]:
     """Blames the largest factor that was written."""
     for names, most in limits.PRODUCTS.items():
-        values: list[Any] = [
-            reduce(lambda section, part: getattr(section, part, None), name.split("."), recipe)
-            for name in names
-        ]
+        values = [_value(recipe, name) for name in names]
         if not all(type(value) is int for value in values) or math.prod(values) <= most:
             continue
         keys = [tuple(name.split(".")) for name in names]
@@ -58,6 +54,12 @@ def _below(field: FieldType, node: Node, key: Key, name: str) -> Iterator[Excess
     elif _is_count(field, node) and node.value > (most := _limit(name)):
         problem = f"{dotted(key)} must be at most {most:,}, not {_shown(node.value)}."
         yield key, problem + _ADVICE.get(name, "")
+
+
+def _value(section: Any, name: str) -> Any:
+    for part in name.split("."):
+        section = getattr(section, part, None)
+    return section
 
 
 def _limit(name: str) -> float:

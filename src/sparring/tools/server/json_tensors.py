@@ -14,8 +14,9 @@ from pydantic_core import from_json
 
 from sparring.errors import InputError
 
-# Other strings are matched too, so that the search never starts inside one.
-_DATA_OR_STRING = re.compile(rb'"data"\s*+:\s*+(\[[^"{}]*+)|"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*"'
+# Other strings are passed over whole, so that the key is never found inside one.
+_UP_TO_DATA = re.compile(rb'[^"]*+(?:%b[^"]*+)*?"data"\s*+:\s*+(?=\[)' % _STRING, re.DOTALL)
 _VALUE_BESIDE_LIST = re.compile(rb"[^\s,\[]\s*+\[|\]\s*+[^\s,\]]")
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
 _NO_BRACKETS = bytes.maketrans(b"[]", b"  ")
@@ -27,24 +28,20 @@ _DEEPEST = 32
 def cut_out_data(body: bytes, end: int, most_bytes: int) -> tuple[bytes, dict[str, bytes]]:
     """The JSON in `body[:end]` with a mark in place of each list, and the lists by their marks."""
     rest, lists, start = bytearray(), dict[str, bytes](), 0
-
-    def require_room(up_to: int) -> None:
-        if len(rest) + up_to - start > most_bytes:
-            raise InputError(
-                f"Apart from its inputs' data, a request's JSON may have {most_bytes:,} bytes."
-            )
-
-    for found in _DATA_OR_STRING.finditer(body, 0, end):
-        first, last = found.span(1)
-        require_room(found.end() if first < 0 else first)
-        if first < 0:
-            continue
-        if body.count(b"[", first, last) != body.count(b"]", first, last):
+    while found := _UP_TO_DATA.match(body, start, min(end, start + most_bytes - len(rest))):
+        first, last = found.end(), end
+        for stop in (b'"', b"{", b"}"):  # A list of numbers has none of these.
+            last = at if (at := body.find(stop, first, last)) >= 0 else last
+        text = body[first : body.rfind(b"]", first, last) + 1]
+        if not text or (text.find(b"[", 1) > 0 and text.count(b"[") != text.count(b"]")):
             raise InputError("An input's data must be a whole list of finite numbers, and no text.")
-        mark, last = f"{_MARK}{len(lists)}", body.rindex(b"]", first, last) + 1
-        rest += body[start:first] + f'"{mark}"'.encode()
-        lists[mark], start = body[first:last], last
-    require_room(end)
+        mark = f"{_MARK}{len(lists)}"
+        rest += b'%b"%b"' % (found[0], mark.encode())
+        lists[mark], start = text, first + len(text)
+    if len(rest) + end - start > most_bytes:
+        raise InputError(
+            f"Apart from its inputs' data, a request's JSON may have {most_bytes:,} bytes."
+        )
     return bytes(rest + body[start:end]), lists
 
 
@@ -52,7 +49,7 @@ def holds(text: bytes, count: int) -> bool:
     """Whether a list is flat or evenly nested, and has `count` values in all."""
     if text.count(b",") + 1 != count:
         return False
-    if text.count(b"[") == 1:
+    if text.find(b"[", 1) < 0 and text.find(b"]") == len(text) - 1:
         return True
     outline, inner = text.translate(None, _NOT_STRUCTURE), b""
     depth = len(outline) - len(outline.lstrip(b"["))

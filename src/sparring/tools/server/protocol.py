@@ -199,7 +199,7 @@ def _array(tensor: _Input, data: bytes | memoryview, spec: Spec) -> np.ndarray:
         parts = [_converted(name, values, spec.dtype) for values in pieces]
     except ValueError as error:
         raise InputError(wrong) from error
-    return np.concatenate(parts).reshape(shape[0], *spec.shape)
+    return (np.concatenate(parts) if parts[1:] else parts[0]).reshape(shape[0], *spec.shape)
 
 
 def _converted(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:

@@ -80,7 +80,8 @@ async def _listen(
     def connection() -> _Connection:
         assert runner.server
         # The application inflates bodies itself, and no further than a request can need.
-        return _Connection(runner.server, loop=loop, access_log=None, auto_decompress=False)
+        options: dict[str, Any] = {"access_log": None, "auto_decompress": False}
+        return _Connection(runner.server, loop=loop, **options)
 
     server = await loop.create_server(connection, sock=listener, backlog=1024)
     try:
