@@ -39,10 +39,13 @@ def random_params(init, *arguments, scale=0.4):
     import jax
 
     generator = np.random.default_rng(0)
-    return jax.tree.map(
-        lambda leaf: (scale * generator.normal(size=leaf.shape)).astype(leaf.dtype),
-        jax.eval_shape(init, jax.random.key(0), *arguments),
-    )
+
+    def draw(path, leaf):
+        values = (scale * generator.normal(size=leaf.shape)).astype(leaf.dtype)
+        statistic = jax.tree_util.keystr(path[-1:], simple=True) in ("count", "variance")
+        return 0.5 + np.abs(values) if statistic else values
+
+    return jax.tree.map_with_path(draw, jax.eval_shape(init, jax.random.key(0), *arguments))
 
 
 class Counter(gym.Env):

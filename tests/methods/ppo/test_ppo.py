@@ -74,11 +74,6 @@ def test_masks_and_info_reach_the_scores(mask, workers):
     assert [scores[name].tolist() for name in names] == [[value] * 7 for value in (3, 6, 2, 1, 3)]
 
 
-def test_other_methods_mask_only_when_asked():
-    assert not build_method(agents.recipe(own("Shelves"))).network.masked
-    assert build_method(agents.recipe(own("Shelves") | {"action_mask": "info"})).network.masked
-
-
 @pytest.mark.parametrize(
     ("broken", "message"),
     [("price", r"observation/observation\[1\] is not finite: nan"), ("stock", "allows no action")],

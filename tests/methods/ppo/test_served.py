@@ -52,8 +52,6 @@ def agent_of(recipe):
     """With parameters that make every input count."""
     method = build_method(recipe)
     params = agents.random_params(lambda key: method.initial_state(key).params, scale=1)
-    for moments in params.get("statistics", {}).values():
-        moments["variance"] = 0.5 + np.abs(moments["variance"])
     checkpoint = SimpleNamespace(name="own@1", recipe=recipe, params=params)
     return method, Agent(checkpoint, method.policy())
 
