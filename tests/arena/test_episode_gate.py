@@ -85,7 +85,7 @@ def test_a_verdict_states_the_rate_that_it_could_have_missed(gate, pairs):
 
 def test_bounds_let_a_clear_gain_pass_sooner_unless_an_episode_refutes_them():
     world = World(lambda p, r, n: 0.8 * p + 0.2 * r.random(n))
-    assert meet(world, gate={"bounds": [0, 1]}).verdict.games == 40
+    assert meet(world, gate={"bounds": [0, 1]}).verdict.games == 80
     found = meet(world, gate={"bounds": [0, 0.9]}).verdict
     assert (found.passed, found.games) == (True, 640)
     assert "gate.bounds is not used" in found.reason
