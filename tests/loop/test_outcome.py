@@ -185,8 +185,13 @@ def test_a_challenger_that_waits_is_announced_by_its_own_run_alone(tmp_path, hea
         nights.begin(run_id)
         nights.grow(run_id, *strengths)
         finish(nights.line, nights.recipe, run_id)
-    assert nights.events() == [("waiting", "a", "succeeded")]
-    assert nights.messages[0]["text"].endswith("sparring approve dial@1")
+    # The weak challengers have collapsed, which raises an alarm on both nights.
+    assert [event[:2] for event in nights.events()] == [
+        ("alarm", "a"),
+        ("waiting", "a"),
+        ("alarm", "b"),
+    ]
+    assert nights.messages[1]["text"].endswith("sparring approve dial@1")
 
 
 @pytest.mark.parametrize(
