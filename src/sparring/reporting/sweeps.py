@@ -62,14 +62,14 @@ def ranking(record: Round) -> list[dict[str, Any]]:
             "lines": [trial.line for trial in own],
             "score": float(scores.mean()) if whole else None,
             "interval": mean_interval(scores, False, len(groups)) if whole else None,
-            "fresh_score": float(np.mean(fresh)) if fresh and None not in fresh else None,
+            "fresh_score": float(np.array(fresh).mean()) if fresh and None not in fresh else None,
             "generation": own[0].generations,
             "state": _state(trials, newest) if whole or _has_failed(trials) else "unfinished",
         }
 
     newest = max((trial.generations for trial in record.trials), default=0)
     sign = 1 if record.lower_is_better else -1
-    winner = record.best.reference.partition("@")[0] if record.best else None
+    winner = record.best.reference.partition("@")[0] if record.best else ""
     won = [own[0].line for own in groups.values() if winner in (trial.line for trial in own)]
     return sorted(
         map(row, groups.values()),
@@ -132,7 +132,7 @@ def verdict(best: Mapping[str, Any] | None) -> str:
         first, other = words(best["settings"]), words(best["runner_up"] or {})
         fresh = "fresh seeds"
     else:
-        first, other = f"the checkpoint {best['reference']}", best.get("runner_up_reference")
+        first, other = f"the checkpoint {best['reference']}", best.get("runner_up_reference") or ""
         fresh = "fresh episodes"
     if best["score"] is None:
         return f"Nothing is shown about {first}, which came first: it has no score on {fresh}."
