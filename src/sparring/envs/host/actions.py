@@ -41,7 +41,7 @@ def declared_bounds(box: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
     """In float64. A wide integer type's own limit is how Gymnasium writes no bound."""
     low, high = box.low.astype(float), box.high.astype(float)
     if box.low.dtype.kind in "iu" and box.low.itemsize >= 4:
-        limits = np.iinfo(box.low.dtype)
+        limits = np.iinfo(box.low.dtype.name)
         low = np.where((low < 0) & (box.low <= limits.min + 2), -np.inf, low)
         high = np.where(box.high >= limits.max - 2, np.inf, high)
     return low, high

@@ -1,7 +1,8 @@
 """Holds what `reset` and `step` return, apart from the observation, to Gymnasium's contract."""
 
 from collections.abc import Mapping
-from numbers import Number
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ def _is_info(value: Any) -> bool:
 
 
 def _single(value: Any, name: str, expected: str) -> Any:
-    if isinstance(value, Number) and not np.iscomplexobj(value):
+    if isinstance(value, Real | Decimal):
         return value
     if (array := np.asarray(value)).size != 1 or array.dtype.kind not in "biuf":
         raise MisfitError(f"{name} is {shown(value)}, and not {expected}")
