@@ -25,7 +25,7 @@ def judge(referee: Referee, challenge: Challenge, past: Past | None = None) -> J
         try:
             evidence = referee.gather(challenge)
         except UnsoundError as error:
-            evidence, alarms = _champion_alone(referee, challenge), []
+            evidence, alarms = _champion_alone(referee, challenge), list[Alarm]()
             verdict = Verdict(passed=False, reason=str(error), unfit=True)
         else:
             verdict, alarms = _with_floors(challenge, evidence, past)

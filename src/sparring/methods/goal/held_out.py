@@ -26,11 +26,10 @@ class _Labelled(GoalMixture):
         self, window: Episodes, episode: np.ndarray, steps: np.ndarray, random: np.random.Generator
     ) -> Examples:
         """Adds `episode`, a checksum of its actions, since its place in the window changes."""
-        actions = window.columns["action"]
-        labels = {
-            each: zlib.crc32(actions.at(window.starts[each] + np.arange(window.lengths[each])))
-            for each in set(episode.tolist())
-        }
+        labels = {}
+        for each in set(episode.tolist()):
+            frames = window.starts[each] + np.arange(window.lengths[each])
+            labels[each] = zlib.crc32(window.columns["action"].at(frames).tobytes())
         found = np.array([labels[each] for each in episode.tolist()], np.uint32)
         return super().examples(window, episode, steps, random) | {"episode": found}
 
