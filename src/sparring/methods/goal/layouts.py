@@ -36,8 +36,9 @@ class Mapped:
         if names.gripper and not self.gripper:
             warn(f"data.features.{self.name}.gripper has no effect without actions.gripper.")
         stored = recipe.language and recipe.language.encoder == "stored"
+        entries = len(signature.choices) + len(signature.amounts)
         needed: dict[str, Shape | None] = {
-            "action": (len(signature.choices),) if signature.choices else shapes["action"],
+            "action": (entries,) if entries else shapes["action"],
             "image": shapes.get("image"),
             "state": shapes.get("state"),
             "achieved_goal": shapes.get("achieved"),
@@ -95,7 +96,7 @@ class Mapped:
             values[:, -1] = (values[:, -1] - closed) / (opened - closed)
         if role == "action" and (choices := self._signature.choices):
             values = self._signature.encode(values)
-            if (values[:-1].sum(axis=1) < len(choices)).any():
+            if (values[:-1, : sum(choices)].sum(axis=1) < len(choices)).any():
                 raise UnusableError("an action is not one of the environment's choices")
         return values
 

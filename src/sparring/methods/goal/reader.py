@@ -68,7 +68,7 @@ class RldsReader(Reader):
 
     def identity(self) -> str:
         recipe, data = self.recipe, self.recipe.data
-        settings = [
+        settings: list[Any] = [
             self._signature.shapes,
             recipe.actions.model_dump(include={"motion", "angles", "gripper", "merge"}),
             recipe.language and recipe.language.encoder,

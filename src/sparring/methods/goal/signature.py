@@ -20,14 +20,17 @@ class Signature:
     that are used. Pictures are uint8, and all else float32 vectors."""
     choices: tuple[int, ...] = ()
     """For discrete actions, the number of options in each entry."""
+    amounts: tuple[tuple[float, float], ...] = ()
+    """The bounds of the real numbers that follow those entries in a mixed action."""
 
     def encode(self, actions: np.ndarray) -> np.ndarray:  # [T, ...] -> [T, A]
         """Choices are learnt as one-hot vectors, whose mean is each option's probability."""
         if not self.choices:
             return actions.astype(np.float32)
         entries = actions.reshape(len(actions), -1).T
-        hot = [e[:, None] == np.arange(n) for e, n in zip(entries, self.choices, strict=True)]
-        return np.concatenate(hot, axis=1, dtype=np.float32)
+        chosen, amounts = np.split(entries, [len(self.choices)])
+        hot = [e[:, None] == np.arange(n) for e, n in zip(chosen, self.choices, strict=True)]
+        return np.concatenate([*hot, amounts.T], axis=1, dtype=np.float32)
 
     @property
     def seen(self) -> list[str]:

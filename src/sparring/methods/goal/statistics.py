@@ -21,11 +21,15 @@ _GRIPPER, _GRIPPER_NOISE = 0.5, 0.1
 def neutral(signature: Signature) -> dict[str, Statistics]:
     """What stands for a line that starts without data."""
     values = {"mean": 0.0, "std": 1.0, "min": -1.0, "max": 1.0}
-    return {
+    found = {
         name: {key: jnp.full(shape, value, jnp.float32) for key, value in values.items()}
         for name, shape in signature.shapes.items()
         if name in ("action", "state", "achieved") and not is_picture(shape)
     }
+    if signature.amounts:
+        bounds = [(-1.0, 1.0)] * sum(signature.choices) + list(signature.amounts)
+        found["action"] = of_bounds(*np.array(bounds).T)
+    return found
 
 
 def of_bounds(low: np.ndarray, high: np.ndarray) -> Statistics:

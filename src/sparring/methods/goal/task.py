@@ -10,7 +10,7 @@ import numpy as np
 
 from sparring.acting.episodes import EpisodeRunner, Policy
 from sparring.envs.base import Environment, Observation, Transition, VectorEnv
-from sparring.envs.spaces import Continuous, Discrete
+from sparring.envs.spaces import Continuous, Discrete, Mixed, choices
 from sparring.errors import InputError
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, is_picture
@@ -60,7 +60,10 @@ class GoalEnv(Environment):
         if isinstance(self.actions, Continuous):
             self._settings.require_fit(len(self.actions.low))
             return Signature(shapes | {"action": (len(self.actions.low),)})
-        return Signature(shapes | {"action": (sum(self._counts),)}, self._counts)
+        counts, amounts = choices(self.actions), tuple[tuple[float, float], ...]()
+        if isinstance(self.actions, Mixed):
+            amounts = tuple(zip(self.actions.amounts.low, self.actions.amounts.high, strict=True))
+        return Signature(shapes | {"action": (sum(counts) + len(amounts),)}, counts, amounts)
 
     def open(self, count: int, *, render: bool = False) -> VectorEnv:
         return _GoalVectorEnv(self, self.env.open(count, render=render))
@@ -77,14 +80,12 @@ class GoalEnv(Environment):
     def decode(self, vectors: jax.Array) -> jax.Array:  # [..., A] -> the environment's actions
         if isinstance(self.actions, Continuous):
             return jnp.clip(vectors, jnp.array(self.actions.low), jnp.array(self.actions.high))
-        parts = jnp.split(vectors, np.cumsum(self._counts)[:-1], axis=-1)
-        choices = jnp.stack([part.argmax(axis=-1) for part in parts], axis=-1)
-        return choices[..., 0] if isinstance(self.actions, Discrete) else choices
-
-    @property
-    def _counts(self) -> tuple[int, ...]:
-        assert not isinstance(self.actions, Continuous)
-        return (self.actions.count,) if isinstance(self.actions, Discrete) else self.actions.counts
+        *parts, amounts = jnp.split(vectors, np.cumsum(choices(self.actions)), axis=-1)
+        chosen = jnp.stack([part.argmax(axis=-1) for part in parts], axis=-1)
+        if isinstance(self.actions, Mixed):
+            amounts = jnp.clip(amounts, *jnp.array(self.signature.amounts).T)
+            return jnp.concatenate([chosen, amounts], axis=-1, dtype=jnp.float32)
+        return chosen[..., 0] if isinstance(self.actions, Discrete) else chosen
 
     def _parts(self, tree: Any) -> tuple[np.ndarray | None, np.ndarray | None]:
         """Its pictures, stacked as channels, and all else as one vector."""
