@@ -16,7 +16,7 @@ from sparring.errors import (
 )
 from sparring.export.models import answer_fault
 from sparring.export.onnx import loader
-from sparring.loop.checkpoints import load_reference
+from sparring.loop.checkpoints import load_checkpoint
 from sparring.recipe.schema import PRIVATE
 from sparring.reporting.events import warn
 from sparring.reporting.model_card import model_card
@@ -55,13 +55,11 @@ def write_export(line: Line, generation: int, form: str, folder: Path) -> dict[s
     return facts
 
 
-def export_files(
-    line: Line, generation: int, form: str, draft: _Draft | None = None
-) -> tuple[Files, dict[str, Any]]:
+def export_files(line: Line, generation: int, form: str) -> tuple[Files, dict[str, Any]]:
     """The files of a policy that Sparring trained, by name, and the facts about them."""
     require_checkpoint(line, generation)
     train = line.manifest(generation, "train")
-    draft = draft or _draft(line, generation, form)
+    draft = _kept_draft(line, generation, form) or _draft(line, generation, form)
     facts = _facts(line, train) | draft.about["facts"]
     return draft.files | {
         "policy.json": json.dumps(facts, indent=2).encode() + b"\n",
@@ -84,7 +82,7 @@ def stored_export(line: Line, generation: int, form: str, origin: Provenance) ->
             "export will be that of the first challenger to beat it."
         )
         return None
-    files, _ = export_files(line, generation, form, _kept_draft(line, generation, form))
+    files, _ = export_files(line, generation, form)
     out = line.store.attempt(export_id(line, generation, form))
     for name, data in files.items():
         out.write(folders.FILES + name, data)
@@ -151,7 +149,7 @@ def _require_form(folder: Manifest, form: str) -> None:
 
 
 def _draft(line: Line, generation: int, form: str) -> _Draft:
-    agent = load_reference(line.store, f"{line.name}@{generation}")
+    agent = load_checkpoint(line.store, line.id(generation, "train"))
     if agent.baseline:
         raise InputError(
             f"{agent.name} is the baseline {agent.baseline}. A rule is Python code, which can be "

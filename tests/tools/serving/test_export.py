@@ -13,8 +13,10 @@ import safetensors.numpy
 from sparring import load_policy, run
 from sparring.errors import InputError, SparringError
 from sparring.learner.weights import flatten
+from sparring.loop.exports import export_fault
 from sparring.methods.base import build_method
 from sparring.recipe.loading import builtin_recipes, load_recipe
+from sparring.store.line import Line
 from sparring.tools.export import export_policy
 from tests.support import ROOT, plugin_method, sparring_json
 from tests.support.counter import counter, write_project
@@ -102,6 +104,7 @@ def random_params(recipe):
 def test_every_built_in_method_exports(store, publish, tmp_path, name):
     recipe = load_recipe(name, smoke=True)
     publish(recipe, random_params(recipe))
+    assert export_fault(Line(store, recipe.name), 0, "onnx") is None
     result = export_policy(store, recipe.name, tmp_path / "export", force=False, form="onnx")
     assert result["platforms"] == ["cpu", "cuda", "tpu"]
     assert_the_card_acts_like_load_policy(store, recipe.name, tmp_path / "export", batch=2)

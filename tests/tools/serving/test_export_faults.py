@@ -80,6 +80,8 @@ def test_a_missing_extra_or_a_damaged_store_is_not_the_challengers_fault(
 @pytest.mark.usefixtures("toy")
 def test_the_files_that_were_tried_are_those_that_are_delivered(store, monkeypatch):
     line = Line(store, "toy")
+    # The evaluate stage asks before the registry knows of the challenger.
+    line.update(lambda registry: registry.model_copy(update={"decision": first_decision("")}))
     assert export_fault(line, 1, "jax") is None
     line.update(lambda registry: registry.after("promote", 1, "", "", ""))
     monkeypatch.delattr(stablehlo, "files")
