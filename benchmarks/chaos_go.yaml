@@ -4,9 +4,9 @@ method: selfplay
 cpu_devices: 1
 
 env: {size: 5}
-network: {channels: 8, blocks: 1}
+model: {channels: 8, blocks: 1}
 search: {simulations: 2}
-collect: {games: 48, shards: 3, parallel_games: 4}
+collect: {episodes: 48, shards: 3, parallel_games: 4}
 train: {steps: 400, batch_size: 16, window: 2, checkpoint_seconds: 0.1}
 evaluate:
   gate: {pairs: 4, batch: 4}

@@ -53,7 +53,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "games.sgf")
         command = [sys.executable, "-m", "sparring", "match", arguments.reference, engine, "--json"]
-        command += ["--games", arguments.games, "--sgf", str(path), *for_match]
+        command += ["--games", arguments.games, "--save", str(path), *for_match]
         played = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
         trees = sgf_grammar.parse_sgf_collection(path.read_bytes())
 

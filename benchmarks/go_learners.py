@@ -13,16 +13,16 @@ GAMES = 400
 COMMON = [
     "evaluate.opponents=[random]",
     "evaluate.past_champions=0",
-    "network.channels=16",
+    "model.channels=16",
     "collect.temperature=1",
     "train.learning_rate=2e-3",
     "train.window=2",
 ]
 LEARNERS = {
-    "actor-critic": ["generations=3", "collect.games=256", "train.steps=200"],
+    "actor-critic": ["generations=3", "collect.episodes=256", "train.steps=200"],
     "value": [
         "generations=3",
-        "collect.games=256",
+        "collect.episodes=256",
         "train.steps=200",
         "search.kind=lookahead",
         "collect.temperature=0.2",
@@ -30,8 +30,8 @@ LEARNERS = {
     ],
     "attention": [
         "generations=4",
-        "network.blocks=1",
-        "collect.games=512",
+        "model.blocks=1",
+        "collect.episodes=512",
         "train.steps=300",
         "train.batch_size=64",
         "train.window=1",
@@ -44,7 +44,7 @@ LEARNERS = {
 def main(learners: list[str]) -> None:
     print(f"learner        champion  wins of {GAMES} against random  against generation 0  seconds")
     for learner in learners:
-        overrides = [f"network.learner={learner}", *COMMON, *LEARNERS[learner]]
+        overrides = [f"model.learner={learner}", *COMMON, *LEARNERS[learner]]
         with tempfile.TemporaryDirectory() as folder:
             started = time.monotonic()
             status = sparring.run(sparring.load_recipe("go-small", overrides), folder)

@@ -22,7 +22,7 @@ from sparring.store.store import Store
 
 SETTINGS = [
     "generations=3",
-    "collect.games=0",
+    "collect.episodes=0",
     "train.steps=300",
     "train.batch_size=128",
     "train.learning_rate=2e-3",

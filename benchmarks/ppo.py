@@ -19,7 +19,7 @@ from sparring.loop.generation import open_generation
 from sparring.loop.stages.ingest import begin
 from sparring.loop.stages.train import train
 from sparring.methods.base import build_method
-from sparring.tools.serving import Agent
+from sparring.tools.serving import LoadedPolicy
 
 ENVIRONMENTS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "LunarLander-v3")
 EPISODES = 100
@@ -42,7 +42,7 @@ def trained(env_id: str, overrides: list[str]) -> tuple[float, int]:
         file.write_text(f"method: ppo\nenv: {{id: {env_id}}}\n")
         recipe = sparring.load_recipe(file, overrides)
         work = open_generation(begin(recipe, f"{folder}/store", "benchmark"), 0)
-        agent = Agent(load_checkpoint(work.store, train(work).id), build_method(recipe).policy())
+        agent = LoadedPolicy(load_checkpoint(work.store, train(work).id), build_method(recipe).policy())
     steps = recipe.train.steps * recipe.train.batch_size * recipe.algorithm.rollout
     return served_return(agent, env_id), steps
 

@@ -91,7 +91,7 @@ def main() -> None:
             work = open_generation(begin(recipe, f"{folder}/{times}", "benchmark"), 0)
             params = load_checkpoint(work.store, work.line.id(0, "train")).params
             games = games or list(SelfPlayer(recipe).games(params, 128, Seed(0)))
-            peak_of_training(work, games, times * recipe.collect.games)
+            peak_of_training(work, games, times * recipe.collect.episodes)
         time_status(work)
 
 

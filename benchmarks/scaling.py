@@ -14,7 +14,7 @@ from sparring.recipe.loading import load_recipe
 from sparring.user_cache import compilation_cache
 
 SECONDS = 4
-FULL_SIZE = ["env.size=19", "network={channels: 128, blocks: 10}", "collect.parallel_games=4"]
+FULL_SIZE = ["env.size=19", "model={channels: 128, blocks: 10}", "collect.parallel_games=4"]
 
 
 def _model(overrides: list[str]) -> tuple[Any, Any, Any]:

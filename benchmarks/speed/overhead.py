@@ -10,7 +10,7 @@ from benchmarks.speed.harness import Row
 from benchmarks.speed.startup import SPARRING, seconds
 
 NEXT_TO_NOTHING = [
-    "collect.games=2",
+    "collect.episodes=2",
     "train.steps=1",
     "evaluate.pairs=2",
     "evaluate.gate={kind: always, pairs: 2}",

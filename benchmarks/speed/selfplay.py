@@ -20,7 +20,7 @@ def collect_stage(seed: int) -> dict[str, float]:
     from sparring.loop.stages.collect import collect
     from sparring.loop.stages.ingest import begin
 
-    overrides = [f"collect.games={GAMES_PER_CORE * len(cores())}", "collect.shards=1"]
+    overrides = [f"collect.episodes={GAMES_PER_CORE * len(cores())}", "collect.shards=1"]
     with tempfile.TemporaryDirectory() as store:
         run = begin(load_recipe(RECIPE, [*overrides, f"seed={seed}"]), store, "benchmark")
         return collect(open_generation(run, 0))[0].summary
@@ -35,7 +35,7 @@ def _peer(batch: int) -> tuple[Any, Any, float]:
 
     recipe, key = load_recipe(RECIPE), jax.random.key(0)
     env = Go(size=recipe.env.size, komi=recipe.env.komi)
-    network = peer_go.ResNet(recipe.network.channels, recipe.network.blocks, batch_norm=True)
+    network = peer_go.ResNet(recipe.model.channels, recipe.model.blocks, batch_norm=True)
     states = peer_go.start(env, batch, key)
     for ply in range(_MIDDLE_GAME):
         actions = pgx_matches.at_random(states, None, jax.random.key(ply))

@@ -10,7 +10,7 @@ from sparring.recipe.loading import load_recipe
 
 PAIRS = 32
 """For each round."""
-_TRAINING = ["collect.games=192", "collect.shards=1", "train.steps=300", "train.batch_size=128"]
+_TRAINING = ["collect.episodes=192", "collect.shards=1", "train.steps=300", "train.batch_size=128"]
 _GENERATIONS = 2
 _OPENING = 2
 

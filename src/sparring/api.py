@@ -42,7 +42,6 @@ if TYPE_CHECKING:
     from sparring.methods.onpolicy.trainer import RolloutTrainer
     from sparring.networks.distributions import Categorical, Gaussian, MultiCategorical
     from sparring.recipe.base import SettingError, Settings
-    from sparring.recipe.migrations import formerly
     from sparring.recipe.schema import Recipe
     from sparring.recipe.sections.collecting import CollectEpisodes
     from sparring.recipe.sections.evaluation import Evaluate
@@ -143,7 +142,6 @@ __all__ = [
     "build_optimiser",
     "episode",
     "episode_metrics",
-    "formerly",
     "gradients",
     "roll_out",
     "start_actors",

@@ -11,7 +11,7 @@ from sparring.loop.stages.train import train
 from sparring.recipe.loading import load_recipe
 
 # A snapshot ends a row of metrics, so none may come by the clock.
-SMALL = ["collect.games=4", "collect.shards=1", "train.steps=4", "train.checkpoint_seconds=1e6"]
+SMALL = ["collect.episodes=4", "collect.shards=1", "train.steps=4", "train.checkpoint_seconds=1e6"]
 # Adam would hide a gradient of the wrong size, such as a sum over hosts for their mean.
 SGD = ["train.optimizer=sgd", "train.learning_rate=0.05", "train.warmup_steps=0"]
 

@@ -38,7 +38,7 @@ def regress(folder, stop_after=None):
 def train_go(folder, store):
     recipe = tiny_go(
         f"data.sources={folder}/games.sgf",
-        "collect.games=0",
+        "collect.episodes=0",
         "train.optimizer=sgd",
         "train.learning_rate=0.1",
         "train.shard_parameters=true",

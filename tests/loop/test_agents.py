@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,6 +11,8 @@ import sparring
 from sparring.acting import episodes
 from sparring.errors import InputError
 from sparring.loop.checkpoints import load_reference
+from sparring.methods.socket import open_method
+from sparring.seeds import Seed
 from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -143,16 +146,20 @@ def test_a_baseline_that_cannot_act_or_comes_late_starts_nothing(recipe, store):
 
 
 def test_episodes_are_judged_whole_unless_the_recipe_cuts_them(recipe, store, monkeypatch):
-    def gain(steps):
-        new, old = (by_hand(lambda x, g=g: np.tanh(g * x) + 1, steps) for g in (-0.3, -0.1))
-        return pytest.approx(new - old, rel=1e-3)
+    def score(gain, steps):
+        return by_hand(lambda level: np.tanh(gain * level) + 1, steps)
 
-    few = "evaluate.gate.pairs=4", "env.time_limit=10100"
-    cut = night(recipe, store, *few, "name=cut", "evaluate.max_steps=3")
-    assert (cut["estimate"], "evaluate.max_steps cut" in str(cut)) == (gain(3), True)
-    whole = night(recipe, store, *few)
-    assert (whole["estimate"], "max_steps" in str(whole)) == (gain(10100), False)
+    cut = night(recipe, store, "env.time_limit=10100", "evaluate.max_steps=3")
+    assert cut["estimate"] == pytest.approx(score(-0.3, 3) - score(-0.1, 3), rel=1e-3)
+    assert "evaluate.max_steps cut" in str(cut)
+
+    agent = load_reference(Store.open(str(store)), "tank@1")
+    method = open_method(load_recipe(recipe, ["env.time_limit=10100"]), agent.store)
+    with closing(method.referee(None)) as referee:
+        [whole] = referee.run(agent.contestant(), 1, Seed(0))["return"]
+        assert (whole, referee.notes()) == (pytest.approx(score(-0.3, 10100), rel=1e-3), [])
+
     monkeypatch.setattr(episodes, "LONGEST_EPISODE", 50)
     with pytest.raises(InputError, match=r"not ended after 50 steps.*env\.time_limit"):
-        night(recipe, store, *few)
-    assert night(recipe, store)["estimate"] is not None
+        night(recipe, store, "env.time_limit=51")
+    assert night(recipe, store)["estimate"] is not None  # The next night trains again.

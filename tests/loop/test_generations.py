@@ -65,7 +65,7 @@ def test_the_replay_is_a_window_and_a_changed_recipe_is_recorded(line):
 def test_a_recipe_that_does_not_fit_stops_before_any_work(line):
     before = list(line.store.objects.list())
     with pytest.raises(InputError, match=r"env\.size is 7, not 5; model\.channels is 4, not 8"):
-        start(always("network.channels=4", "env.size=7"), line.store.uri)
+        start(always("model.channels=4", "env.size=7"), line.store.uri)
     assert list(line.store.objects.list()) == before
 
 
@@ -131,7 +131,7 @@ def test_a_fork_starts_from_its_source(line):
     fork = run_generations(always("name=fork", "start_from=go-small-smoke@1"), line.store.uri)
     assert hashes(fork)[0] == hashes(line)[1] != hashes(fork)[1]
     with pytest.raises(InputError, match=r"start_from=go-small-smoke .*model\.blocks"):
-        start(always("name=b", "start_from=go-small-smoke", "network.blocks=2"), line.store.uri)
+        start(always("name=b", "start_from=go-small-smoke", "model.blocks=2"), line.store.uri)
 
 
 def test_a_diverged_generation_fails_every_try_and_does_not_block_the_line(line):

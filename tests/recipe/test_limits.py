@@ -47,7 +47,7 @@ def test_every_built_in_count_has_a_stated_limit():
 @pytest.mark.parametrize(
     ("recipe", "overrides", "cause"),
     [
-        ("go-small", "collect.games=1e12", "collect.episodes must be at most 10,000,000, not"),
+        ("go-small", "collect.episodes=1e12", "collect.episodes must be at most 10,000,000, not"),
         ("go-small", "evaluate.gate.pairs=1e9", "at most 1,048,576, not 1,000,000,000."),
         ("go-small", "generations=1e300", "at most 10,000, not a number of over 18 digits. Run"),
         ("go-small", "cpu_devices=5000", "at most 1,024"),

@@ -16,22 +16,20 @@ from sparring.recipe.loading import recipe_from_json
         ("plasticity-online", "algorithm.entropy", "algorithm.entropy_weight", 0.5),
     ],
 )
-@pytest.mark.parametrize("smoke", [False, True])
-def test_both_names_of_a_key_give_one_recipe(name, old, new, value, smoke):
-    recipe = sparring.load_recipe(name, [f"{new}={value}"], smoke=smoke)
-    assert sparring.load_recipe(name, [f"{new}=0", f"{old}={value}"], smoke=smoke) == recipe
-    assert type(recipe).model_validate(recipe.to_json()) == recipe
-    attribute, stored = recipe, recipe.to_json()
-    for part in old.split("."):
-        attribute, stored = getattr(attribute, part), stored[part]
-    assert attribute == stored == value
+def test_a_former_key_is_read_in_a_stored_recipe_and_refused_by_name_elsewhere(name, old, new, value):
+    recipe = sparring.load_recipe(name, [f"{new}={value}"])
+    section = data = recipe.to_json()
+    for before, now in zip(old.split("."), new.split("."), strict=True):
+        section[before] = section.pop(now)
+        section = section[before]
+    assert recipe_from_json(data) == recipe
+    former, today = (key.removesuffix(".channels").removesuffix(".discount") for key in (old, new))
+    with pytest.raises(InputError, match=f"override {old}: {former} is now called {today}\\."):
+        sparring.load_recipe(name, [f"{old}={value}"])
 
 
-def test_files_merge_whichever_name_each_uses(write):
-    write("a.yaml", "extends: go-small\nnetwork: {channels: 8, blocks: 7}")
-    model = sparring.load_recipe(write("b.yaml", "extends: a.yaml\nmodel: {channels: 12}")).model
-    assert (model.channels, model.blocks) == (12, 7)
-    with pytest.raises(InputError, match=r"c.yaml:3: network is the former name of model"):
+def test_a_former_key_in_a_file_is_named_with_its_line(write):
+    with pytest.raises(InputError, match=r"c.yaml:3: network is now called model"):
         sparring.load_recipe(write("c.yaml", "extends: go-small\nmodel: {}\nnetwork: {}"))
 
 

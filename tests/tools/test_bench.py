@@ -33,7 +33,7 @@ def test_the_stopwatch_counts_nested_tracing_once_and_apart():
 
 
 def test_moves_per_second_are_the_searched_moves_in_the_store(tmp_path):
-    work = open_generation(start(tiny_go("collect.games=12"), tmp_path), 0)
+    work = open_generation(start(tiny_go("collect.episodes=12"), tmp_path), 0)
     started = time.time()
     (manifest,) = collect(work)
     elapsed, summary = time.time() - started, manifest.summary
@@ -47,7 +47,7 @@ def test_moves_per_second_are_the_searched_moves_in_the_store(tmp_path):
 
 @pytest.mark.slow
 def test_bench_stops_a_long_collection_early_and_keeps_nothing(tmp_path):
-    arguments = ("go-small", "collect.games=1000000", "--smoke", "--seconds", 0.5)
+    arguments = ("go-small", "collect.episodes=1000000", "--smoke", "--seconds", 0.5)
     found = sparring_json("bench", *arguments, cwd=tmp_path, timeout=120)
     assert [found[key] for key in ("size", "channels", "blocks", "simulations")] == [5, 8, 1, 2]
     assert found["seconds"]["collect"] == pytest.approx(1e6 * 1.5 * 25 / found["moves_per_s"])

@@ -44,8 +44,6 @@ class Policy:
     """For `evaluate.metrics`. Pure: `(params, carry, observation) -> (distribution, value)`."""
     fault: Callable[[Tree], str | None] | None = None
     """For serving: why a batch of observations, in NumPy arrays, cannot be acted on."""
-    alternative: "Policy | None" = None
-    """The same policy for observations in another form, which `load_policy` takes too."""
     rule: Tree | None = None
     """Set for a baseline, to the shapes of a batch of one action. Its `act` is plain Python that
     cannot be traced, and it takes and gives the environment's own values."""

@@ -97,6 +97,6 @@ class Evaluation(Document):
     None if the challenger takes that place itself."""
     alarms: list[Alarm] = []
     world: str | None = None
-    """Scores compare only where this is equal: see `Recipe.world`."""
+    """Scores compare only where this is equal: see `Recipe.world_settings`."""
     world_keys: list[str] = []
-    """The keys of `Recipe.world`, which differ between recipes."""
+    """The keys of `Recipe.world_settings`, which differ between recipes."""

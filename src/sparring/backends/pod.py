@@ -234,7 +234,7 @@ class _Log:
                 return trial_news(event)
             case "row":
                 row = event["row"]
-                state = "champion" if row["promoted"] else row.get("state", "rejected")
+                state = "champion" if row["promoted"] else row["state"]
                 verb = "has" if state == "passed" else "is"
                 return f"Generation {row['generation']} {verb} {state}: {row['reason']}"
         return None

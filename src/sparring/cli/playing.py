@@ -40,7 +40,7 @@ def match(
         float | None, typer.Option(metavar="POINTS", help="Default: the first checkpoint's.")
     ] = None,
     sgf: Annotated[
-        Path | None, typer.Option("--save", "--sgf", metavar="FILE", help="Save the games.")
+        Path | None, typer.Option("--save", metavar="FILE", help="Save the games.")
     ] = None,
     recipe: Annotated[
         str, typer.Option(metavar="NAME|FILE", help="Sets the game if no player is a checkpoint.")

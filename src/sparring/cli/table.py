@@ -49,8 +49,7 @@ class Table:
             *(_gain(row) for _ in self._gains),
             duration(sum(row["seconds"].values())),
         ]
-        # A pod of an earlier release reports no state.
-        state = row.get("state") or ("rejected", "promoted")[row["promoted"]]
+        state = row["state"]
         kinds = ", ".join(dict.fromkeys(alarm["kind"] for alarm in row.get("alarms", ())))
         return self._join(cells, f"{state} (alarm: {kinds})" if kinds else state)
 

@@ -72,7 +72,7 @@ def rank_checkpoints(
                 scores[each.name] = played(contestant := each.contestant())
             except UnsoundError as error:
                 raise UnscoredError(each.name, error) from error
-            own, shared = getattr(each.recipe, "params", None), world.recipe.world().get("params")
+            own, shared = getattr(each.recipe, "params", None), world.recipe.world_settings().get("params")
             if share_params and shared is not None and own != shared:
                 with suppress(UnsoundError):  # It cannot run with them, so its own are right.
                     values = played(replace(contestant, recipe=world.recipe))

@@ -219,5 +219,5 @@ def _facts(line: Line, train: Manifest) -> dict[str, Any]:
                 include={"created", "run_id", "code_version", "image", "seed", "recipe_sha256"}
             ),
         },
-        "recipe": recipe.model_dump(mode="json", by_alias=True, exclude=set(PRIVATE)),
+        "recipe": recipe.model_dump(mode="json", exclude=set(PRIVATE)),
     }

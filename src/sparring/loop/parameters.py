@@ -33,10 +33,11 @@ def pack(recipe: Recipe) -> str:
 def unpack(packed: str, seed: int, overrides: str) -> Recipe:
     """`overrides` is `dotted.key=value` words, quoted as in a shell."""
     fields = json.loads(packed)
-    if _minor(fields["release"]) > _minor(release()):
+    if fields["release"] != release():
         raise InputError(
             f"This pipeline was compiled by Sparring {fields['release']}, but its image has "
-            f"{release()}. Build the image again from the newer release."
+            f"{release()}. Use an image of Sparring {fields['release']}, or compile, submit or "
+            f"schedule the recipe again with Sparring {release()}."
         )
     try:
         words = shlex.split(overrides)
@@ -56,10 +57,6 @@ def unpack(packed: str, seed: int, overrides: str) -> Recipe:
             "fixed when it is compiled. Give that override to `sparring submit` instead."
         )
     return recipe
-
-
-def _minor(version: str) -> list[int]:
-    return [int(part) for part in version.split(".")[:2]]
 
 
 def compiled_recipe(packed: str) -> Recipe:

@@ -1,10 +1,8 @@
 """What every section of a recipe has in common."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
-
-from sparring.recipe.migrations import renamed
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -18,14 +16,7 @@ class Settings(BaseModel):
         strict=True,
         allow_inf_nan=False,
         defer_build=True,
-        populate_by_name=True,
     )
-
-    if not TYPE_CHECKING:  # Type checkers would take any misspelt attribute for a former one.
-
-        def __getattr__(self, name: str) -> object:
-            today = renamed(type(self)).get(name, name)
-            return super().__getattr__(name) if today == name else getattr(self, today)
 
 
 class SettingError(ValueError):

@@ -51,8 +51,6 @@ class _AsWritten(GenerateJsonSchema):
         for name, text in docstrings(section).items():
             if name in keys:
                 keys[name]["description"] = text
-        for former, name in renamed(section).items():
-            keys[former] = keys[name] | {"deprecated": True}
         if issubclass(section, Recipe):
             keys["extends"] = {"type": "string", "description": "A built-in recipe, or a file."}
         return found
@@ -71,7 +69,6 @@ def recipe_schema() -> dict[str, Any]:
             (section, "validation")
             for section in (*methods.values(), *envs.values(), *links.values())
         ],
-        by_alias=False,
         schema_generator=_AsWritten,
     )
 

@@ -1,27 +1,32 @@
-"""Keys that have changed their name, and keys that stored recipes of earlier releases lack.
+"""Brings the recipes that earlier releases stored up to today's keys."""
 
-An earlier name goes on working in files, overrides, stored recipes and Python. JSON keeps it,
-since programs read that, and so a rename changes neither a recipe's hash nor its stored form.
-"""
-
+from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache
+from functools import reduce
 from typing import Any
 
 from pydantic import BaseModel, Field
 
 _ALWAYS_STORED = {"description", "seed", "generations", "start_from", "data", "collect", "train"}
+_ENTROPY = {"algorithm.entropy": "entropy_weight", "algorithm.anneal.entropy": "entropy_weight"}
+FORMER_KEYS = {
+    "selfplay": {"network": "model", "collect.games": "episodes"},
+    "metagradient": {"loss": "algorithm"},
+    "memory": _ENTROPY,
+    "ppo": _ENTROPY,
+    "plasticity": _ENTROPY,
+}
+"""By method: each dotted key that Sparring 0.1 stored, with the name that its last part has now."""
 
 
-def formerly(name: str, default: Any) -> Any:
-    """Declares a field whose key used to be `name`."""
-    return Field(default, alias=name)
-
-
-@cache
-def renamed(section: type[BaseModel]) -> dict[str, str]:
-    """Each earlier name in a section, with today's."""
-    return {info.alias: name for name, info in section.model_fields.items() if info.alias}
+def with_todays_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    stored = deepcopy(stored)
+    for former, name in FORMER_KEYS.get(str(stored.get("method")), {}).items():
+        *path, last = former.split(".")
+        section: Any = reduce(lambda it, key: isinstance(it, dict) and it.get(key), path, stored)
+        if isinstance(section, dict) and last in section:
+            section[name] = section.pop(last)
+    return stored
 
 
 @dataclass(frozen=True)

@@ -186,7 +186,7 @@ class Recipe(Settings):
         """Finds, without JAX, what validation cannot. Raises `InputError`, and returns warnings."""
         return []
 
-    def world(self) -> dict[str, Any]:
+    def world_settings(self) -> dict[str, Any]:
         """The settings, by dotted key, that say where an agent is scored rather than what it is."""
         values = changed_keys({key: {} for key in ("evaluate", "env")}, self.to_json())
         on_data = self.runs_in_process and self.reader and not getattr(self, "env", None)
@@ -220,8 +220,8 @@ class Recipe(Settings):
         }
 
     def to_json(self) -> dict[str, Any]:
-        """The form that is stored and printed as JSON, in which keys keep their first names."""
-        return self.model_dump(mode="json", by_alias=True)
+        """The form that is stored and printed as JSON."""
+        return self.model_dump(mode="json")
 
     def sha256(self) -> str:
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from sparring.recipe.migrations import with_todays_keys
 from sparring.recipe.private import shareable, shareable_changes
 from sparring.redaction import redact_all
 from sparring.store.generations import Row, as_it_stands, build_row
@@ -49,7 +50,7 @@ def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
         for manifest in store.manifests(used)
     }
     recipes = {plan.recipe_sha256: plan.recipe for plan in plans}
-    recipes = {digest: shareable(recipe) for digest, recipe in recipes.items()}
+    recipes = {digest: shareable(with_todays_keys(recipe)) for digest, recipe in recipes.items()}
     return Lineage(redact_all(checkpoints), redact_all(datasets), redact_all(recipes), missing)
 
 

@@ -104,7 +104,7 @@ def _require_comparable(checkpoint: Checkpoint, judge: Checkpoint, was_named: bo
 
 def _shared(recipe: Recipe) -> dict[str, Any]:
     """Its world, less what each checkpoint brings along."""
-    return {key: value for key, value in recipe.world().items() if key != "params"}
+    return {key: value for key, value in recipe.world_settings().items() if key != "params"}
 
 
 def _other_worlds(checkpoints: list[Checkpoint], judge: Checkpoint) -> list[str]:

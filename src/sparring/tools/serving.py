@@ -19,13 +19,13 @@ from sparring.store.store import Store, choose_store
 
 def load_policy(
     reference: str, store: str | os.PathLike[str] | None = None, *, seed: int = 0
-) -> "Agent":
+) -> "LoadedPolicy":
     opened = Store.open(choose_store(None if store is None else os.fspath(store)))
     checkpoint = load_reference(opened, reference)
-    return Agent(checkpoint, checkpoint.policy(), seed)
+    return LoadedPolicy(checkpoint, checkpoint.policy(), seed)
 
 
-class Agent:
+class LoadedPolicy:
     """`agent(observation)` gives an action. The agent keeps its memory and random key itself.
 
     To keep them yourself, as under `jax.jit` or across threads, use `initial_carry` and `step`.

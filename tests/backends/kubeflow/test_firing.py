@@ -22,9 +22,9 @@ STORE, GAMES = f"gs://{BUCKET}/store", f"gs://{BUCKET}/games"
 TINY = [
     "generations=1",
     "cpu_devices=1",
-    "network={channels: 4, blocks: 1}",
+    "model={channels: 4, blocks: 1}",
     "search.simulations=2",
-    "collect={games: 2, parallel_games: 2}",
+    "collect={episodes: 2, parallel_games: 2}",
     "train={steps: 2, batch_size: 8}",
     "evaluate={gate: {pairs: 4, batch: 4}, pairs: 4, opponents: [], simulations: 2}",
 ]
@@ -102,7 +102,7 @@ def test_artifacts_stay_small_however_many_files_and_points_there_are(tmp_path):
     for number in range(10_000):
         game = f"(;SZ[5]KM[7.5]RE[B+R]C[{number}];B[cc])"
         (games / f"{number}.sgf").write_text(game if number % 2 else f"junk {number}")
-    long_log = ["collect.games=0", "train.steps=300", "train.log_every=1"]
+    long_log = ["collect.episodes=0", "train.steps=300", "train.log_every=1"]
     recipe = load_recipe("go-small", [*TINY, *long_log, f"data.sources={games}"])
     names = ("data", "head", "champion", "origins", "checkpoint", "metrics")
     made = {name: dsl.Artifact(uri=str(tmp_path / name)) for name in names}

@@ -110,7 +110,7 @@ def test_a_failed_step_shows_its_cause_and_its_log(tmp_path):
         ("data.sources=/no/such/games", "/no/such/games"),
         ("start_from=nobody@3", "no line 'nobody'"),
         ("generations=100000", "schedule"),
-        ("collect.games=0", "data.sources"),
+        ("collect.episodes=0", "data.sources"),
     ],
 )
 def test_bad_input_is_refused_with_nothing_written(override, cause, tmp_path):

@@ -113,8 +113,8 @@ def test_shuffles_are_permutations_that_favour_no_place(count):
 
 
 def test_target_kl_ends_an_update_and_annealing_reaches_its_final_values():
-    anneal = {"updates": 2, "power": 2.0, "learning_rate": 0.0, "entropy": 0.1}
-    algorithm = {"rollout": 4, "epochs": 2, "minibatches": 2, "target_kl": 1e-5, "entropy": 0.5}
+    anneal = {"updates": 2, "power": 2.0, "learning_rate": 0.0, "entropy_weight": 0.1}
+    algorithm = {"rollout": 4, "epochs": 2, "minibatches": 2, "target_kl": 1e-5, "entropy_weight": 0.5}
     method = build_method(
         recipe(
             MAZE,
@@ -140,7 +140,7 @@ def test_ppo_learns_each_kind_of_action_from_a_nested_observation(actions):
         recipe(
             gymnasium("Echo", actions=actions),
             model={"kind": "none", "width": 16},
-            algorithm={"rollout": 8, "minibatches": 1, "entropy": 0.0},
+            algorithm={"rollout": 8, "minibatches": 1, "entropy_weight": 0.0},
             train={"learning_rate": 0.01},
             evaluate={"actions": "greedy"},
         )

@@ -20,7 +20,7 @@ from tests.support.loop import run_generations, start
 OVERRIDES = [
     "env.size=2",
     "model={channels: 4, actor: {hidden: [8], discount_embedding: 2}, critic: {hidden: [8]}}",
-    "loss.normalize_advantages=true",
+    "algorithm.normalize_advantages=true",
     "meta={learn: [discount, entropy_weight], optimizer: sgd, learning_rate: 50, clip_norm: null}",
     "train={steps: 3, batch_size: 16, log_every: 1, optimizer: sgd, learning_rate: 0.3}",
     "evaluate={pairs: 8, gate: {pairs: 8, batch: 8}, max_steps: 20}",

@@ -22,7 +22,7 @@ CONDITIONED = ["model.actor.discount_embedding=2", "model.critic.discount_embedd
 CASES = {
     "mgrl-outer-rmsprop": [
         *CONDITIONED,
-        "loss.normalize_advantages=true",
+        "algorithm.normalize_advantages=true",
         "meta.mgrl.kl_weight=0.7",
         "train.clip_norm=0.1",
     ],
@@ -148,7 +148,7 @@ class Equations:
 
     def inner_step(self, start, batch, hyper):
         def loss(params):
-            normalise = self.recipe.loss.normalize_advantages
+            normalise = self.recipe.algorithm.normalize_advantages
             total = self.three_terms(params, start, batch, hyper, self.held, "critic", normalise)
             if self.recipe.meta.outer_critic:
                 outer = self.value_loss("outer_critic", params, start, batch, self.primed)

@@ -48,7 +48,7 @@ def test_a_weight_of_one_can_be_learned_through_adam_and_unused_weights():
         "meta-chain",
         "model={actor: {hidden: [8]}, critic: {hidden: [8], exact: false}}",
         "rollout.steps=1",  # The time is 0 in every observation, so its weights get no gradient.
-        "loss.value_weight=0.5",
+        "algorithm.value_weight=0.5",
         "train={optimizer: adam, learning_rate: 0.01, batch_size: 64, precision: bfloat16}",
         "meta={learn: [policy_weight], optimizer: sgd, learning_rate: 1000}",
     )

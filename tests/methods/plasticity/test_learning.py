@@ -147,7 +147,7 @@ def test_the_metrics_count_decisions_alone(line):
     assert confusion.sum() == 2 * 800
     assert results["accuracy"] == confusion.trace() / confusion.sum() >= 0.95
     assert 0.5 < results["mean/probability"] <= 1
-    assert results["schedules/algorithm.entropy"] == pytest.approx(0.1 * 0.9**0.5)
+    assert results["schedules/algorithm.entropy_weight"] == pytest.approx(0.1 * 0.9**0.5)
     assert results["schedules/train.learning_rate"] == pytest.approx(0.008 * 0.97**0.5)
     assert manifest.summary["metrics"] == results
 

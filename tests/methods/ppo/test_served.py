@@ -16,7 +16,7 @@ from sparring.envs.host.observations import empty_rows, encode, parts_of
 from sparring.errors import InputError
 from sparring.methods.base import build_method
 from sparring.seeds import Seed
-from sparring.tools.serving import Agent
+from sparring.tools.serving import LoadedPolicy
 from tests.support import agents
 from tests.support.own_envs import Sampled, own, ppo
 
@@ -53,7 +53,7 @@ def agent_of(recipe):
     method = build_method(recipe)
     params = agents.random_params(lambda key: method.initial_state(key).params, scale=1)
     checkpoint = SimpleNamespace(name="own@1", recipe=recipe, params=params)
-    return method, Agent(checkpoint, method.policy())
+    return method, LoadedPolicy(checkpoint, method.policy())
 
 
 def require_same_actions(recipe, env):

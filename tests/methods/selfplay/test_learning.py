@@ -171,7 +171,7 @@ def test_each_learner_learns_who_wins_and_which_move(learner, tmp_path):
     taught = np.eye(26)[[12, 25]] if learner == "actor-critic" else np.full((2, 26), 1 / 26)
     games = [replace(record, search=taught) for record in games]
     store = Store.open(str(tmp_path))
-    recipe = tiny_go(f"network.learner={learner}", "train.learning_rate=4e-3", "train.batch_size=8")
+    recipe = tiny_go(f"model.learner={learner}", "train.learning_rate=4e-3", "train.batch_size=8")
     method = SelfPlay(recipe)
     trainer = method.trainer(Experience(store, [stored(store, "d", games)], [], 1), Seed(0))
     state, update = jax.jit(method.initial_state)(jax.random.key(0)), jax.jit(trainer.update)

@@ -27,7 +27,7 @@ from tests.support import sparring, sparring_json
 def test_an_odd_match_between_two_networks_saves_the_games_that_it_counts(lines, tmp_path):
     path = tmp_path / "games.sgf"
     found = sparring_json(
-        *("match", "tiny", "wide@0", "--games", 7, "--komi", 0, "--sgf", path, "--store", lines)
+        *("match", "tiny", "wide@0", "--games", 7, "--komi", 0, "--save", path, "--store", lines)
     )
     assert (found["a"], found["b"], found["games"]) == ("tiny@0", "wide@0", 7)
     games = list(read_games(LocalFile(path)))
@@ -54,7 +54,7 @@ def test_an_engine_that_fails_makes_the_match_exit_1():
 
 
 def test_a_match_that_cannot_be_saved_is_not_played(tmp_path):
-    result = sparring("match", "random", "random", "--sgf", tmp_path / "no/games.sgf", code=2)
+    result = sparring("match", "random", "random", "--save", tmp_path / "no/games.sgf", code=2)
     assert "cannot be written" in result.stderr
 
 
@@ -63,7 +63,7 @@ def test_a_match_that_cannot_be_saved_is_not_played(tmp_path):
     [
         (["tiny", "seven"], [], "tiny@0 has .*env.size=5 and seven@0 has .*env.size=7"),
         (["random", "tiny"], ["env.size=9"], "trained with env.size=5"),
-        (["tiny", "random"], ["network.blocks=2"], "trained with model.blocks=1"),
+        (["tiny", "random"], ["model.blocks=2"], "trained with model.blocks=1"),
         (["tiny", "gredy"], [], "no line 'gredy'.*random, greedy"),
         (["tiny@9", "random"], [], "no generation 9"),
     ],

@@ -14,6 +14,7 @@ from sparring.errors import InputError
 from sparring.loop.exports import export_fault
 from sparring.loop.generation import Generation
 from sparring.loop.rivals import Rivals
+from sparring.loop.stages.promote import promote
 from sparring.methods.socket import method_class, open_method
 from sparring.redaction import redact, redact_all
 from sparring.reporting import events
@@ -27,14 +28,15 @@ def evaluate(work: Generation) -> Manifest:
     """Evaluates a trained generation, unless that is done; and generation 0, if nobody has."""
     if done := work.find("evaluate"):
         return done
-    world = work.recipe.world()
+    world = work.recipe.world_settings()
     with closing(open_method(work.recipe, work.store).referee(work.experience)) as referee:
         if work.number > 0 and not work.store.has(work.line.id(0, "evaluate")):
             with work.store.passing_over():
                 _evaluate(work.other(0), referee, world)
         manifest, setting_error = _evaluate(work, referee, world)
     if setting_error:
-        # Raised after the commit, since the plan is frozen: the next run must get past this step.
+        # The generation is closed first, since its plan is frozen and the next run must plan anew.
+        promote(work)
         raise InputError(f"{setting_error}. Generation {work.number} is rejected.")
     return manifest
 

@@ -64,9 +64,9 @@ class ExternalRecipe(Recipe):
     params: dict[str, Any] = {}
     """Your own settings of the agent and its training. They are stored, so keep secrets out."""
 
-    def world(self) -> dict[str, Any]:
+    def world_settings(self) -> dict[str, Any]:
         """A recipe that has `evaluate.params` has said that its `params` are the agent's."""
-        world = super().world()
+        world = super().world_settings()
         return {key: world[key] for key in world if key != "params" or not self.evaluate.params}
 
     def checkpoint_shape(self) -> dict[str, Any]:

@@ -7,7 +7,6 @@ from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validat
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.networks.settings import Model
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.migrations import formerly
 from sparring.recipe.sections.training import Train
 
 
@@ -17,7 +16,7 @@ class Anneal(Settings):
     updates: PositiveInt
     power: PositiveFloat = 1.0
     learning_rate: NonNegativeFloat | None = None
-    entropy_weight: NonNegativeFloat | None = formerly("entropy", None)
+    entropy_weight: NonNegativeFloat | None = None
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -34,7 +33,7 @@ class Algorithm(Settings):
     """Steps that a gradient flows back through a memory; by default, the whole rollout."""
     discount: Share = 0.99
     gae_lambda: Share = 0.95
-    entropy_weight: NonNegativeFloat = formerly("entropy", 0.01)
+    entropy_weight: NonNegativeFloat = 0.01
     value_weight: NonNegativeFloat | None = None
     """On the critic's squared error; by default 0.25 for PPO and 0.5 for A2C."""
     reward_scale: PositiveFloat = 1.0

@@ -16,7 +16,6 @@ from sparring.envs.host.settings import HostSettings
 from sparring.envs.snake.settings import SnakeSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.migrations import formerly
 from sparring.recipe.sections.training import Optimisation, Optimizer, Train
 
 HyperName = Literal["discount", "gae_lambda", "policy_weight", "value_weight", "entropy_weight"]
@@ -147,7 +146,7 @@ class MetaGradientRecipe(OnPolicyRecipe):
 
     model: MetaGradientModel = MetaGradientModel()
     rollout: Rollouts = Rollouts()
-    algorithm: InnerLoss = formerly("loss", InnerLoss())
+    algorithm: InnerLoss = InnerLoss()
     meta: Meta = Meta()
     train: InnerTrain = InnerTrain()
     evaluate: EvaluateBoth = EvaluateBoth()

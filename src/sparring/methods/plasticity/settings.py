@@ -18,7 +18,6 @@ from sparring.envs.host.settings import HostSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.networks.settings import Kind, Model
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.migrations import formerly
 from sparring.recipe.sections.rules import GradientRule, StateRule, Transforms
 from sparring.recipe.sections.schedules import Schedule
 from sparring.recipe.sections.training import Train
@@ -100,7 +99,7 @@ class PlasticityAlgorithm(Settings):
     credit: Literal["auto", "traces", "bptt"] = "auto"
     """How gradients reach earlier steps. `auto` is traces online, and BPTT from episodes."""
     discount: Share = 0.9
-    entropy_weight: NonNegativeFloat | Schedule = formerly("entropy", 0.1)
+    entropy_weight: NonNegativeFloat | Schedule = 0.1
     horizon: PositiveInt | None = None
     """Where a training episode is cut off; by default, the task's longest."""
     td_lambda: Share = 0.0

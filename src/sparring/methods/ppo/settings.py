@@ -16,7 +16,6 @@ from sparring.methods.memory.settings import ActorCriticRecipe, Algorithm, Memor
 from sparring.methods.onpolicy.settings import EvaluateEpisodes
 from sparring.networks.settings import Kind, Model
 from sparring.recipe.base import SettingError, Settings
-from sparring.recipe.migrations import formerly
 from sparring.recipe.sections.evaluation import Gate
 
 
@@ -43,7 +42,7 @@ class PpoModel(Settings):
 
 
 class PpoAlgorithm(Algorithm):
-    entropy_weight: NonNegativeFloat = formerly("entropy", 0.003)
+    entropy_weight: NonNegativeFloat = 0.003
     value_weight: NonNegativeFloat | None = 0.5
     epochs: PositiveInt = 8
     minibatches: PositiveInt = 8

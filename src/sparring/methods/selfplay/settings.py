@@ -14,7 +14,6 @@ from pydantic import (
 from sparring.games.settings import GameSection, GoSettings
 from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings, Share
-from sparring.recipe.migrations import formerly
 from sparring.recipe.sections import evaluation
 from sparring.recipe.sections.collecting import CollectEpisodes
 from sparring.recipe.sections.training import TrainOnReplay
@@ -55,7 +54,7 @@ class SelfPlayData(schema.Data):
 
 
 class SelfPlayCollect(CollectEpisodes):
-    episodes: NonNegativeInt = formerly("games", 256)
+    episodes: NonNegativeInt = 256
     """A generation's games, over all shards. With 0, the line learns from records alone."""
     player: Literal["challenger", "champion"] = "challenger"
     parallel_games: PositiveInt = 128
@@ -113,7 +112,7 @@ class SelfPlayRecipe(schema.Recipe):
 
     cpu_devices: PositiveInt | Literal["auto"] = "auto"
     env: GameSection = GoSettings()
-    model: SelfPlayModel = formerly("network", SelfPlayModel())
+    model: SelfPlayModel = SelfPlayModel()
     search: Search = Search()
     data: SelfPlayData = SelfPlayData()
     collect: SelfPlayCollect = SelfPlayCollect()

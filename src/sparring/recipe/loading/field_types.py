@@ -80,26 +80,7 @@ class FieldType:
         found = [*map(_kind, self.options), *map(type, self.choices)]
         return any(kind in found for kind in kinds)
 
-    def todays_name(self, part: Any) -> Any:
-        return next((renamed(s)[part] for s in self.sections if part in renamed(s)), part)
-
-    def migrated(self, node: Node) -> Node:
-        """The node with today's name for every key in it."""
-        if isinstance(node.value, list):
-            return replace(
-                node, value=[self.child(n).migrated(v) for n, v in enumerate(node.value)]
-            )
-        if not isinstance(node.value, dict):
-            return node
-        items = {}
-        for written, item in node.value.items():
-            if (name := self.todays_name(written)) != written and name in node.value:
-                raise InputError(f"{item.where}: {written} is the former name of {name}. Keep one.")
-            items[name] = self.child(name).migrated(item)
-        return replace(node, value=items)
-
     def child(self, part: str | int) -> "FieldType":
-        part = self.todays_name(part)
         found = [
             s.model_fields[str(part)].annotation for s in self.sections if part in s.model_fields
         ]

@@ -1,7 +1,10 @@
 """Recipe files: finding them, following `extends`, cluster profiles, and paths written in them."""
 
 import hashlib
+import json
 import os
+from collections.abc import Mapping
+from typing import Any
 import re
 import unicodedata
 from dataclasses import replace
@@ -12,11 +15,12 @@ from sparring.recipe.code import is_stored
 from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin, dotted
 from sparring.recipe.loading.validation import show, suggest
-from sparring.recipe.loading.yaml12 import read_yaml
+from sparring.recipe.loading.yaml12 import parse_yaml, read_yaml
 from sparring.recipe.schema import LINE_NAME, Recipe
 
 MAX_EXTENDS = 16
 
+DICTIONARY = "the recipe's dictionary"
 _BUILTINS = Path(__file__).parents[2] / "recipes"
 _PATH_KEYS = [
     ("store",),
@@ -47,9 +51,12 @@ def find_recipe(source: str | Path, folder: Path = Path(), blame: str = "") -> P
     raise InputError(f"{blame}'{source}' is neither a file nor a built-in recipe. {hint}")
 
 
-def read_layers(path: Path) -> list[Node]:
-    """The default name, the recipes that the file extends, and the file, with absolute paths."""
-    chain, layers = [path], [_read_recipe(path)]
+def read_layers(source: Path | Mapping[str, Any]) -> list[Node]:
+    """The default name, the recipes that the source extends, and itself, with absolute paths."""
+    if isinstance(source, Path):
+        chain, layers, stem = [source], [_read_recipe(source)], source.stem
+    else:
+        chain, layers, stem = [], [_read_recipe(source)], "recipe"
     while parent := layers[-1].find("extends"):
         blame = f"{parent.where}: extends "
         if not isinstance(parent.value, str):
@@ -60,7 +67,7 @@ def read_layers(path: Path) -> list[Node]:
         if len(layers) > MAX_EXTENDS:
             raise InputError(f"{blame}passes the limit of {MAX_EXTENDS} recipes extended in a row.")
         layers.append(_read_recipe(chain[-1]).without("name"))
-    named = Node.of({"name": default_name(path.stem)}, layers[0].origin)
+    named = Node.of({"name": default_name(stem)}, layers[0].origin)
     return [named, *(with_absolute_paths(layer).without("extends") for layer in reversed(layers))]
 
 
@@ -81,7 +88,7 @@ def with_profile(root: Node, profile: str | None) -> Node:
             raise InputError(f"{settings.where}: cluster must be a mapping, not {show(settings)}.")
     if nested := settings.find("profile"):
         raise InputError(f"{nested.where}: a profile cannot name another profile.")
-    return FieldType.of(Recipe).migrated(settings.under(("cluster",))).merged(root)
+    return settings.under(("cluster",)).merged(root)
 
 
 def with_absolute_paths(root: Node) -> Node:
@@ -121,9 +128,31 @@ def _yaml_files(folder: Path) -> list[str]:
     return sorted(path.name for path in folder.glob("*.y*ml"))
 
 
-def _read_recipe(path: Path) -> Node:
+def _read_dictionary(values: Mapping[str, Any]) -> Node:
+    """It goes through JSON, and so meets the same checks and limits as a file."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+    origin = Origin(DICTIONARY, Path.cwd())
+    try:
+        text = json.dumps(values, default=plain, allow_nan=False, ensure_ascii=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{DICTIONARY} may hold only text, paths, finite numbers, lists and dictionaries "
+            f"({error}). Name a class or a function as text, as in 'my_module:MyEnv'."
+        ) from error
+    return Node.of(parse_yaml(text, origin).plain(), origin)
+
+
+def _read_recipe(source: Path | Mapping[str, Any]) -> Node:
     """A sweep's `recipe` is what it extends."""
-    node = _read_mapping(path, "extends: go-small")
+    if isinstance(source, Path):
+        node = _read_mapping(source, "extends: go-small")
+    else:
+        node = _read_dictionary(source)
     if not ((swept := node.find("recipe")) and node.find("sweep") and not node.find("extends")):
         return node
     return node.without("recipe").merged(swept.under(["extends"]))

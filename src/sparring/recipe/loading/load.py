@@ -11,52 +11,51 @@ from sparring.recipe.loading import files
 from sparring.recipe.loading.code import with_code
 from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.methods import recipe_class
-from sparring.recipe.loading.nodes import Node, Origin
+from sparring.recipe.loading.nodes import STORED, Node, Origin
 from sparring.recipe.loading.overrides import assignment, parse_override
 from sparring.recipe.loading.stored import as_stored
 from sparring.recipe.loading.sweeps import require_sound_settings
 from sparring.recipe.loading.validation import show, validate
-from sparring.recipe.migrations import earlier_values
+from sparring.recipe.migrations import FORMER_KEYS, earlier_values, with_todays_keys
 from sparring.recipe.schema import Recipe
 
-_STORED = "the stored recipe"
 
 
 def load_recipe(
-    source: str | Path,
+    source: str | Path | Mapping[str, Any],
     overrides: Sequence[str] = (),
     *,
     smoke: bool = False,
     profile: str | None = None,
 ) -> Recipe:
-    """Loads a YAML file or a built-in recipe, and applies `dotted.key=value` overrides.
+    """Loads a YAML file, a built-in recipe or a dictionary, with `dotted.key=value` overrides.
 
     `smoke` shrinks it to one tiny generation of the line `NAME-smoke`. `profile` is a file of
     cluster settings that takes the place of `cluster.profile`.
     """
-    path = files.find_recipe(source)
-    layers = files.read_layers(path)
-    model, written, changes = _prepare(layers, overrides, Path.cwd(), str(path), path.parent)
-    root = with_code(files.with_profile(written.merged(*changes), profile), path.parent)
-    recipe = validate(model, root, str(path))
+    found = source if isinstance(source, Mapping) else files.find_recipe(source)
+    name, home = (str(found), found.parent) if isinstance(found, Path) else (files.DICTIONARY, Path())
+    model, written, changes = _prepare(files.read_layers(found), overrides, Path.cwd(), name, home)
+    root = with_code(files.with_profile(written.merged(*changes), profile), home)
+    recipe = validate(model, root, name)
     if swept := root.find("sweep", "settings"):
         require_sound_settings(recipe, swept.where, with_settings)
     if not smoke:
         return recipe
     field = FieldType.of(model, written=root)
     shrunk = [
-        field.migrated(assignment(key, value, field, Origin("--smoke")))
+        assignment(key, value, field, Origin("--smoke"))
         for key, value in recipe.smoke_overrides().items()
     ]
-    resolved = Node.of(recipe.model_dump(mode="json"), Origin(str(path))).merged(root)
+    resolved = Node.of(recipe.model_dump(mode="json"), Origin(name)).merged(root)
     again = [change.without("name") for change in changes]
-    return validate(model, resolved.merged(*shrunk, *again), str(path))
+    return validate(model, resolved.merged(*shrunk, *again), name)
 
 
 def recipe_from_json(data: dict[str, Any], overrides: Sequence[str] = ()) -> Recipe:
     """The recipe whose `to_json()` was stored or sent, by any release. Reads no file."""
     if not isinstance(data, dict):
-        shown = show(Node.of(data, Origin(_STORED)))
+        shown = show(Node.of(data, STORED))
         raise InputError(f"A recipe must be a mapping of settings, not {shown}.")
     return _stored(data, overrides) if overrides else _stored_once(json.dumps(data))
 
@@ -74,9 +73,9 @@ def _stored_once(text: str) -> Recipe:
 
 
 def _stored(data: dict[str, Any], overrides: Sequence[str]) -> Recipe:
-    source, stored = _STORED, Node.of(data, Origin(_STORED))
+    source, stored = STORED.name, Node.of(with_todays_keys(data), STORED)
     model, stored, changes = _prepare([stored], overrides, None, source)
-    stored = Node.of(earlier_values(model, data), Origin(_STORED)).merged(stored)
+    stored = Node.of(earlier_values(model, data), STORED).merged(stored)
     try:
         return validate(model, stored.merged(*changes), source)
     except InputError:
@@ -107,5 +106,12 @@ def _prepare(
     for _ in range(2):
         field = FieldType.of(model, written=root.merged(*changes))
         changes = [parse_override(text, field, folder) for text in overrides]
-    root = Node.merged(*map(field.migrated, layers))
-    return model, root, [files.with_absolute_paths(field.migrated(change)) for change in changes]
+    _refuse_former_keys(root.merged(*changes))
+    return model, root, [files.with_absolute_paths(change) for change in changes]
+
+
+def _refuse_former_keys(root: Node) -> None:
+    for former, name in FORMER_KEYS.get(root.value["method"].value, {}).items():
+        if node := root.find(*former.split(".")):
+            today = former.removesuffix(former.rpartition(".")[2]) + name
+            raise InputError(f"{node.where}: {former} is now called {today}. Rename it.")

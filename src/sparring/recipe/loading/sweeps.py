@@ -64,7 +64,7 @@ def _scored_in(trial: Recipe) -> dict[str, Any]:
     env = getattr(trial, "env", None)
     if env and (held_out := getattr(trial.evaluate, "held_out", None)):
         trial = trial.model_copy(update={"env": held_out(env)})
-    return {key: value for key, value in trial.world().items() if key != "params"}
+    return {key: value for key, value in trial.world_settings().items() if key != "params"}
 
 
 def _one_at_a_time(sweep: Sweep) -> list[dict[str, Any]]:

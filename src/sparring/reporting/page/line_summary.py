@@ -9,6 +9,7 @@ from typing import Any
 from sparring.arena.ratings import Entrant, Rating, anchor_of, fit_ratings
 from sparring.arena.results import EXHIBIT_BLOB, Evaluation, Tally
 from sparring.arena.stall import rejections_in_a_row, stalled
+from sparring.recipe.migrations import with_todays_keys
 from sparring.reporting.champion import Condition, condition
 from sparring.reporting.page.charts import Point
 from sparring.reporting.page.series import METRICS_BLOB, join_series, read_series
@@ -28,7 +29,7 @@ class LineSummary:
         self.line, self._save = line, save
         self.registry = line.registry()
         self.rows = read_rows(line, self.registry, save=save)
-        self.recipe = line.newest_manifest(self.registry.latest).recipe
+        self.recipe = with_todays_keys(line.newest_manifest(self.registry.latest).recipe)
 
     @property
     def damaged(self) -> list[str]:
