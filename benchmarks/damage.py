@@ -22,7 +22,7 @@ import sparring
 from benchmarks import tiny
 from benchmarks.rig import Memory, using
 from sparring.errors import SparringError
-from sparring.loop.checkpoints import load_reference
+from sparring.loop.agents import load_reference
 from sparring.loop.repair import repair_line
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from sparring.recipe.schema import Recipe

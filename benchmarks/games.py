@@ -89,7 +89,7 @@ def against_everyone(store: str, line: str) -> str:
 
 def on_the_empty_board(store: str, line: str) -> str:
     from sparring.games.go.host import vertex
-    from sparring.loop.checkpoints import load_reference
+    from sparring.loop.agents import load_reference
     from sparring.methods.selfplay.network import GameModel
     from sparring.store.store import Store
 

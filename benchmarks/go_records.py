@@ -13,7 +13,7 @@ import sparring
 from sparring.acting.search import ILLEGAL
 from sparring.games.go import rules
 from sparring.games.go.sgf.games import parse_game
-from sparring.loop.checkpoints import load_reference
+from sparring.loop.agents import load_reference
 from sparring.methods.selfplay.games import GAMES_PER_CHUNK
 from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.positions import replay_games

@@ -42,7 +42,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.update(compilation_cache())
     from sparring.arena.results import Evaluation, Verdict
-    from sparring.loop.checkpoints import load_checkpoint
+    from sparring.loop.agents import load_agent
     from sparring.loop.generation import open_generation
     from sparring.loop.stages.ingest import begin
     from sparring.loop.stages.promote import promote
@@ -63,7 +63,7 @@ def main() -> None:
                     each.commit(each.attempt("evaluate"), "evaluate", [], unjudged)
                 promote(work)
                 deadline, offset = min(deadline, time.process_time() + options.seconds), offset + 1
-            return load_checkpoint(work.store, work.id("train")).contestant()
+            return load_agent(work.store, work.id("train")).contestant()
 
     base = trained("")
     header(f"Against {base.name}", "Generations", "Wins of 256", "Elo")

@@ -49,7 +49,7 @@ def misled(policy: Any) -> Any:
 def successes(seed: int) -> dict[str, float]:
     """All on the same episodes, which no stage has played."""
     from sparring.acting.episodes import EpisodeRunner
-    from sparring.loop.checkpoints import load_reference
+    from sparring.loop.agents import load_reference
     from sparring.methods.goal.method import Goal
     from sparring.seeds import Seed
 

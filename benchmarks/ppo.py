@@ -14,7 +14,7 @@ import numpy as np
 
 import sparring
 from benchmarks.tables import header, row
-from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.agents import load_agent
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.ingest import begin
 from sparring.loop.stages.train import train
@@ -42,7 +42,7 @@ def trained(env_id: str, overrides: list[str]) -> tuple[float, int]:
         file.write_text(f"method: ppo\nenv: {{id: {env_id}}}\n")
         recipe = sparring.load_recipe(file, overrides)
         work = open_generation(begin(recipe, f"{folder}/store", "benchmark"), 0)
-        agent = LoadedPolicy(load_checkpoint(work.store, train(work).id), build_method(recipe).policy())
+        agent = LoadedPolicy(load_agent(work.store, train(work).id), build_method(recipe).policy())
     steps = recipe.train.steps * recipe.train.batch_size * recipe.algorithm.rollout
     return served_return(agent, env_id), steps
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from sparring import load_recipe
 from sparring.experience.chunks import ChunkWriter
 from sparring.games.record import Record
-from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.agents import load_agent
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.run import provenance
 from sparring.loop.stages.evaluate import evaluate
@@ -89,7 +89,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for times in (1, 10):
             work = open_generation(begin(recipe, f"{folder}/{times}", "benchmark"), 0)
-            params = load_checkpoint(work.store, work.line.id(0, "train")).params
+            params = load_agent(work.store, work.line.id(0, "train")).params
             games = games or list(SelfPlayer(recipe).games(params, 128, Seed(0)))
             peak_of_training(work, games, times * recipe.collect.episodes)
         time_status(work)

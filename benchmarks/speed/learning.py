@@ -24,7 +24,7 @@ Progress = Iterator[tuple[Any, float]]
 def generations(recipe: Recipe, store: str) -> Progress:
     """The real collect and train stages, storing and loading included, with no tournament."""
     from sparring.learner.stopwatch import Stopwatch
-    from sparring.loop.checkpoints import load_checkpoint
+    from sparring.loop.agents import load_agent
     from sparring.loop.generation import open_generation
     from sparring.loop.stages.abandon import abandon
     from sparring.loop.stages.ingest import begin
@@ -36,7 +36,7 @@ def generations(recipe: Recipe, store: str) -> Progress:
             work = open_generation(run, offset)
             trained = train(work, run)  # It collects first.
         abandon(work, "the benchmark is the judge")  # Training still goes on from it.
-        yield load_checkpoint(work.store, trained.id).params, watch.working
+        yield load_agent(work.store, trained.id).params, watch.working
 
 
 def _time_to_goal(progress: Progress, logits: Callable[..., Any]) -> dict[str, Any]:

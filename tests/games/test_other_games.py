@@ -20,7 +20,7 @@ from sparring.errors import InputError
 from sparring.games.conformance import check_game
 from sparring.games.pgx import GAMES
 from sparring.games.vectorized import vectorized
-from sparring.loop.checkpoints import load_reference
+from sparring.loop.agents import load_reference
 from sparring.loop.exports import export_files
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.players import expand, tree_search

@@ -10,10 +10,10 @@ import pytest
 import sparring
 from sparring.acting import episodes
 from sparring.errors import InputError
-from sparring.loop.checkpoints import load_reference
+from sparring.loop.agents import load_reference
 from sparring.methods.socket import open_method
-from sparring.seeds import Seed
 from sparring.recipe.loading import load_recipe
+from sparring.seeds import Seed
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support import sparring as command

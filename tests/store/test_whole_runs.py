@@ -88,7 +88,7 @@ def test_a_store_copied_through_both_buckets_opens_whole(s3_uri, gcs, original, 
 
 def test_one_flipped_byte_in_any_object_is_named_by_verify_and_refused_on_load(original, tmp_path):
     from sparring.learner.checkpoint import read_arrays
-    from sparring.loop.checkpoints import load_reference
+    from sparring.loop.agents import load_reference
 
     store = Store.open(str(shutil.copytree(original[0].store.uri, tmp_path / "copy")))
     line, rng = Line(store, LINE), random.Random(0)

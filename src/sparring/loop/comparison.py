@@ -13,7 +13,7 @@ from sparring.arena.rankings import Ranking, rank_paired, rank_round_robin
 from sparring.arena.referees import Referee
 from sparring.arena.repeats import Repeats, find_repeats
 from sparring.errors import InputError, SparringError
-from sparring.loop.checkpoints import Checkpoint
+from sparring.loop.agents import Agent
 from sparring.loop.generation import Generation
 from sparring.methods.socket import open_method
 from sparring.recipe.base import SettingError
@@ -42,8 +42,8 @@ class UnscoredError(SparringError):
 
 def rank_checkpoints(
     store: Store,
-    world: Checkpoint,
-    checkpoints: Sequence[Checkpoint],
+    world: Agent,
+    checkpoints: Sequence[Agent],
     pairs: int,
     seed: Seed,
     progress: Callable[[int, int], None] = lambda done, total: None,
@@ -72,7 +72,10 @@ def rank_checkpoints(
                 scores[each.name] = played(contestant := each.contestant())
             except UnsoundError as error:
                 raise UnscoredError(each.name, error) from error
-            own, shared = getattr(each.recipe, "params", None), world.recipe.world_settings().get("params")
+            own, shared = (
+                getattr(each.recipe, "params", None),
+                world.recipe.world_settings().get("params"),
+            )
             if share_params and shared is not None and own != shared:
                 with suppress(UnsoundError):  # It cannot run with them, so its own are right.
                     values = played(replace(contestant, recipe=world.recipe))
@@ -99,7 +102,7 @@ def _repeats(scores: dict[str, np.ndarray], score: str, size: int) -> Repeats:
 
 
 @contextmanager
-def _referee(store: Store, world: Checkpoint) -> Iterator[Referee]:
+def _referee(store: Store, world: Agent) -> Iterator[Referee]:
     work = Generation(Line(store, world.manifest.line), world.manifest.generation or 0, "compare")
     method = open_method(with_stored_code(world.recipe, store), store)
     try:
@@ -120,7 +123,7 @@ def _measure(referee: Referee, recipe: Recipe) -> tuple[str, bool]:
 
 def _round_robin(
     referee: Referee,
-    players: Sequence[Checkpoint],
+    players: Sequence[Agent],
     pairs: int,
     batch: int,
     seed: Seed,

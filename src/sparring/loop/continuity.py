@@ -3,7 +3,7 @@
 from typing import Any
 
 from sparring.errors import InputError
-from sparring.loop.checkpoints import Checkpoint, load_checkpoint
+from sparring.loop.agents import Agent, load_agent
 from sparring.methods.socket import BaseMethod
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
@@ -23,7 +23,7 @@ def require_continuity(method: BaseMethod[Any], line: Line, registry: Registry) 
         return
     for number in dict.fromkeys([registry.champion, registry.head]):
         with line.store.passing_over():  # A lost checkpoint is for its own step to report.
-            agent = load_checkpoint(line.store, line.id(number, "train"))
+            agent = load_agent(line.store, line.id(number, "train"))
             changes = space_changes(agent, method)
             if not changes and number == registry.champion:
                 changes = _code_changes(agent, method)
@@ -36,7 +36,7 @@ def require_continuity(method: BaseMethod[Any], line: Line, registry: Registry) 
                 )
 
 
-def space_changes(agent: Checkpoint, method: BaseMethod[Any]) -> list[str]:
+def space_changes(agent: Agent, method: BaseMethod[Any]) -> list[str]:
     if not (before := agent.spaces) or not (after := method.spaces()):
         return []
     from sparring.envs.stored import differences
@@ -44,7 +44,7 @@ def space_changes(agent: Checkpoint, method: BaseMethod[Any]) -> list[str]:
     return differences(before, after)
 
 
-def _code_changes(champion: Checkpoint, method: Any) -> list[str]:
+def _code_changes(champion: Agent, method: Any) -> list[str]:
     """A referee that plays every contestant with tonight's code needs that to act as theirs."""
     champion.require_unchanged()
     if champion.recipe.code == method.recipe.code or method.contest_policy(True):

@@ -16,7 +16,7 @@ from sparring.errors import (
 )
 from sparring.export.models import answer_fault
 from sparring.export.onnx import loader
-from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.agents import load_agent
 from sparring.recipe.schema import PRIVATE
 from sparring.reporting.events import warn
 from sparring.reporting.model_card import model_card
@@ -149,7 +149,7 @@ def _require_form(folder: Manifest, form: str) -> None:
 
 
 def _draft(line: Line, generation: int, form: str) -> _Draft:
-    agent = load_checkpoint(line.store, line.id(generation, "train"))
+    agent = load_agent(line.store, line.id(generation, "train"))
     if agent.baseline:
         raise InputError(
             f"{agent.name} is the baseline {agent.baseline}. A rule is Python code, which can be "

@@ -9,7 +9,7 @@ from sparring.arena.evidence import Benchmark, Challenge, Contestant
 from sparring.arena.referees import Referee
 from sparring.arena.results import Evaluation
 from sparring.errors import InputError
-from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.agents import load_agent
 from sparring.loop.generation import Generation
 from sparring.reporting import events
 from sparring.seeds import Seed
@@ -78,7 +78,7 @@ class Rivals:
 
     def _load(self, checkpoint: str) -> Contestant:
         if checkpoint not in self._loaded:
-            self._loaded[checkpoint] = load_checkpoint(self._work.store, checkpoint).contestant()
+            self._loaded[checkpoint] = load_agent(self._work.store, checkpoint).contestant()
         return self._loaded[checkpoint]
 
     def _kept(self, numbers: list[int]) -> dict[int, Contestant]:

@@ -12,7 +12,7 @@ from sparring.arena.evidence import Challenge
 from sparring.errors import InputError, TerminatedError
 from sparring.learner.loop import Hooks, Loop
 from sparring.learner.stopwatch import Stopwatch
-from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.agents import load_agent
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.stages.ingest import begin
 from sparring.loop.stages.train import snapshots_of
@@ -59,7 +59,7 @@ def _sample_collection(method: Method[Any], work: Generation, seconds: float) ->
         return Estimate()
     out = work.store.attempt(work.line.shard_id(work.number, 0))
     shard = Shard(0, work.seed("collect", 0), out, lambda done, total: None)
-    found = method.estimate(load_checkpoint(work.store, work.plan.collector).params, shard, seconds)
+    found = method.estimate(load_agent(work.store, work.plan.collector).params, shard, seconds)
     work.commit(out, "collect", [work.plan.collector], found.summary)
     return found
 
@@ -88,7 +88,7 @@ def _time_update(method: Method[Any], work: Generation, seconds: float) -> tuple
 def _time_evaluation(method: Method[Any], work: Generation) -> dict[str, float]:
     """For a gate that runs to its end. Games between two are the method's to estimate."""
     assert work.plan.parent is not None
-    agent = load_checkpoint(work.store, work.plan.parent).contestant()
+    agent = load_agent(work.store, work.plan.parent).contestant()
     with closing(method.referee(work.experience)) as referee, Stopwatch() as watch:
         parts = referee.rehearse(Challenge(agent, work.recipe.evaluate, work.seed("evaluate")))
         return {"evaluate": parts * watch.working} if parts else {}

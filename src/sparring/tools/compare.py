@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from sparring.errors import InputError
-from sparring.loop.checkpoints import Checkpoint
+from sparring.loop.agents import Agent
 from sparring.loop.comparison import rank_checkpoints
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.schema import Recipe
@@ -82,7 +82,7 @@ def _last_scored(line: Line) -> Manifest:
     return line.manifest(registry.champion, "train")
 
 
-def _require_comparable(checkpoint: Checkpoint, judge: Checkpoint, was_named: bool) -> None:
+def _require_comparable(checkpoint: Agent, judge: Agent, was_named: bool) -> None:
     ours, theirs = checkpoint.recipe, judge.recipe
     changed = changed_keys(ours.to_json(), theirs.to_json())
     # Only Sparring's own episodes can play the agent of any method.
@@ -107,7 +107,7 @@ def _shared(recipe: Recipe) -> dict[str, Any]:
     return {key: value for key, value in recipe.world_settings().items() if key != "params"}
 
 
-def _other_worlds(checkpoints: list[Checkpoint], judge: Checkpoint) -> list[str]:
+def _other_worlds(checkpoints: list[Agent], judge: Agent) -> list[str]:
     """Names the checkpoints that their own recipes would have scored otherwise."""
 
     def scoring(recipe: Recipe) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from sparring.arena.evidence import Contestant, Game
 from sparring.errors import InputError
 from sparring.experience.base import Experience
-from sparring.loop.checkpoints import Checkpoint, load_reference
+from sparring.loop.agents import Agent, load_reference
 from sparring.methods.socket import open_method
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from sparring.recipe.schema import Recipe
@@ -19,7 +19,7 @@ from sparring.store.store import Store
 _MOST_PAIRS_AT_ONCE = 128
 
 
-def load_player(store: Store, reference: str, overrides: Sequence[str]) -> Checkpoint:
+def load_player(store: Store, reference: str, overrides: Sequence[str]) -> Agent:
     """A checkpoint whose recipe is changed in ways that its parameters still fit."""
     checkpoint = load_reference(store, reference)
     recipe = recipe_from_json(checkpoint.recipe.to_json(), overrides)

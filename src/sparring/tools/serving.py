@@ -12,7 +12,7 @@ from sparring.envs.base import MASK
 from sparring.errors import InputError
 from sparring.learner.state import Tree
 from sparring.learner.weights import leaf_name
-from sparring.loop.checkpoints import Checkpoint, load_reference
+from sparring.loop.agents import Agent, load_reference
 from sparring.methods.base import Policy
 from sparring.store.store import Store, choose_store
 
@@ -31,7 +31,7 @@ class LoadedPolicy:
     To keep them yourself, as under `jax.jit` or across threads, use `initial_carry` and `step`.
     """
 
-    def __init__(self, checkpoint: Checkpoint, policy: Policy, seed: int = 0) -> None:
+    def __init__(self, checkpoint: Agent, policy: Policy, seed: int = 0) -> None:
         self.reference = checkpoint.name
         """Such as `go-small@7`: which generation this is, whatever becomes champion later."""
         self.recipe = checkpoint.recipe

@@ -6,7 +6,7 @@ import pytest
 
 from sparring.arena.faults import RefereeError
 from sparring.errors import InputError
-from sparring.loop.checkpoints import load_reference
+from sparring.loop.agents import load_reference
 from sparring.loop.generation import open_generation
 from sparring.loop.mending import evaluate_or_mend
 from sparring.loop.stages.promote import promote

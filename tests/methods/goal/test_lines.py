@@ -13,7 +13,7 @@ from sparring.data.rlds.reading import RldsDataset
 from sparring.data.rlds.tfrecord import read_frames
 from sparring.errors import TerminatedError
 from sparring.learner.loop import Loop
-from sparring.loop.checkpoints import load_checkpoint, load_reference
+from sparring.loop.agents import load_agent, load_reference
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.stages.train import train
 from sparring.recipe.loading import load_recipe, recipe_from_json
@@ -194,7 +194,7 @@ def test_a_frozen_encoder_and_the_statistics_stay_as_they_were(line):
     overrides = ["name=frozen", f"start_from={line.name}@1", "model.freeze_encoder=true", rule]
     fork = recipe_from_json(tabletop("collect.episodes=0", "train.steps=3").to_json(), overrides)
     train(open_generation(start(fork, line.store.uri), 0))
-    before, after = (load_checkpoint(line.store, f"frozen/{n:06d}/train").params for n in (0, 1))
+    before, after = (load_agent(line.store, f"frozen/{n:06d}/train").params for n in (0, 1))
     np.testing.assert_equal(before["statistics"], after["statistics"])
     np.testing.assert_equal(before["network"]["encoder"], after["network"]["encoder"])
     assert (before["network"]["hidden0"]["kernel"] != after["network"]["hidden0"]["kernel"]).any()

@@ -14,7 +14,7 @@ from sparring.arena.results import CHAIN_BLOB
 from sparring.envs.cognitive.task import RECALL, STORE
 from sparring.errors import InputError
 from sparring.learner.trainer import Step
-from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.agents import load_agent
 from sparring.methods.base import build_method
 from sparring.methods.plasticity.agent import trainable
 from sparring.methods.plasticity.episodes import advance, start
@@ -132,7 +132,7 @@ def line(tmp_path_factory):
 @pytest.mark.slow
 def test_pair_association_is_learned_and_needs_the_memory(line):
     assert line.manifest(1, "evaluate").summary["scores"]["success"] >= 0.95
-    params = load_checkpoint(line.store, line.id(1, "train")).contestant().params
+    params = load_agent(line.store, line.id(1, "train")).contestant().params
     assert params["memory"]["layer_0"]["gamma_plus"] == pytest.approx(0.01 * 0.9**0.5)
     assert (params["normalizer"]["gain"] == 1).all()
     cleared = build_method(load_recipe("plasticity-online", ["model.reset=step"])).referee(None)

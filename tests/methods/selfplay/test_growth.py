@@ -6,7 +6,7 @@ import pytest
 
 from sparring.errors import InputError
 from sparring.learner import weights
-from sparring.loop.checkpoints import load_reference
+from sparring.loop.agents import load_reference
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.network import GameModel
 from sparring.seeds import Seed

@@ -17,14 +17,14 @@ def _shard(work: Generation, index: int) -> Manifest:
         return done
 
     from sparring.experience.base import Shard
-    from sparring.loop.checkpoints import load_checkpoint
+    from sparring.loop.agents import load_agent
     from sparring.methods.socket import open_method
 
     method = open_method(work.recipe, work.store)
     assert work.plan.collector is not None
     assert work.plan.parent is not None
     out = work.store.attempt(shard_id)
-    collector = load_checkpoint(work.store, work.plan.collector)
+    collector = load_agent(work.store, work.plan.collector)
     name = "collect" if work.recipe.collect.shards == 1 else f"collect {index}"
     untrained = not work.store.manifest(work.plan.parent).summary["updates"]
     seed = work.seed("collect", index)

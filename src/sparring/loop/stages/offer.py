@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sparring.data.sources import printable
 from sparring.errors import ConflictError, InputError
-from sparring.loop.checkpoints import load_checkpoint
+from sparring.loop.agents import load_agent
 from sparring.loop.continuity import space_changes
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.run import Run
@@ -33,7 +33,7 @@ def offer(run: Run, path: str) -> None:
         digest = written.params_sha256
     else:
         source, written = fitting_checkpoint(run.recipe, line.store, path, path), None
-        if changes := space_changes(load_checkpoint(line.store, source.id), method):
+        if changes := space_changes(load_agent(line.store, source.id), method):
             raise InputError(
                 f"{path} was trained with other observations or actions: {'; '.join(changes)}. "
                 f"To train on from its weights, start a new line with start_from={path}"

@@ -2,7 +2,7 @@
 
 from sparring.arena.rankings import Ranking
 from sparring.errors import InputError
-from sparring.loop.checkpoints import load_reference
+from sparring.loop.agents import load_reference
 from sparring.loop.comparison import UnscoredError, rank_checkpoints
 from sparring.loop.generation import next_plan, write_plan
 from sparring.loop.run import Run

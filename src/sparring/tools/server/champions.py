@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from sparring.errors import SparringError
 from sparring.export.models import Model, answer_fault, tensor_differences
 from sparring.export.onnx import loader
-from sparring.loop.checkpoints import Checkpoint, load_reference
+from sparring.loop.agents import Agent, load_reference
 from sparring.store.folders import files_of
 from sparring.store.line import Line
 from sparring.store.records.registry import Event, Registry
@@ -30,7 +30,7 @@ class HeldBackError(SparringError):
 
 
 class _Loaded(NamedTuple):
-    agent: Checkpoint
+    agent: Agent
     model: Model
 
 

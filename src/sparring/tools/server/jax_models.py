@@ -12,14 +12,14 @@ from sparring.errors import InputError
 from sparring.export import flat
 from sparring.export.models import Arrays, Model, Spec
 from sparring.learner.state import Tree
-from sparring.loop.checkpoints import Checkpoint
+from sparring.loop.agents import Agent
 from sparring.methods.base import Policy
 
 _KEPT = 3
 _programs: dict[str, tuple[Policy, Any]] = {}
 
 
-def load_model(checkpoint: Checkpoint, most_rows: int) -> Model:
+def load_model(checkpoint: Agent, most_rows: int) -> Model:
     """It takes the environment's own observations.
 
     Compiles for a few batch sizes now, so that no request has to wait for the compiler.
@@ -55,7 +55,7 @@ def load_model(checkpoint: Checkpoint, most_rows: int) -> Model:
     return Model(generation, "jax", _specs(inputs), _specs(outputs), carry, run)
 
 
-def _program(agent: Checkpoint) -> tuple[Policy, Any]:
+def _program(agent: Agent) -> tuple[Policy, Any]:
     """Generations of one recipe differ in their parameters alone, and share what is compiled."""
     if agent.program in _programs:
         agent.require_unchanged()

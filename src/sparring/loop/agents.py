@@ -27,7 +27,7 @@ _SET_THE_MEANING = ("method", "env.", "data.", "actions.", "language")
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class Agent:
     """Its policies are built from its own recipe, spaces and code, with no simulator."""
 
     store: Store
@@ -72,7 +72,7 @@ class Checkpoint:
         recipe = self.recipe.model_dump(mode="json", exclude=ignored)
         return json.dumps([recipe, self.spaces, self.baseline])
 
-    def differences(self, other: "Checkpoint") -> list[str]:
+    def differences(self, other: "Agent") -> list[str]:
         """How the other's inputs and outputs differ in meaning from this one's."""
         if self.spaces and other.spaces:
             from sparring.envs.stored import differences
@@ -137,7 +137,7 @@ class Checkpoint:
         other = replace(self, recipe=self.recipe.model_copy(update={"code": code}))
         return self._probe_fault(other, recorded) if recorded else None
 
-    def _probe_fault(self, home: "Checkpoint", recorded: bytes) -> str | None:
+    def _probe_fault(self, home: "Agent", recorded: bytes) -> str | None:
         from sparring.acting.probes import probe_fault
 
         with home.code():
@@ -182,14 +182,14 @@ class Checkpoint:
         )
 
 
-def load_checkpoint(store: Store, manifest_id: str) -> Checkpoint:
+def load_agent(store: Store, manifest_id: str) -> Agent:
     manifest = store.manifest(manifest_id)
-    bare = Checkpoint(store, manifest, stored_recipe(store, manifest.recipe), None)
+    bare = Agent(store, manifest, stored_recipe(store, manifest.recipe), None)
     with bare.code():
         return replace(bare, params=method_class(bare.recipe).load_checkpoint(store, manifest))
 
 
-def load_reference(store: Store, reference: str) -> Checkpoint:
+def load_reference(store: Store, reference: str) -> Agent:
     line, generation = resolve(store, reference)
     require_checkpoint(line, generation)
-    return load_checkpoint(store, line.id(generation, "train"))
+    return load_agent(store, line.id(generation, "train"))
