@@ -16,7 +16,9 @@ from sparring.recipe.loading import recipe_from_json
         ("plasticity-online", "algorithm.entropy", "algorithm.entropy_weight", 0.5),
     ],
 )
-def test_a_former_key_is_read_in_a_stored_recipe_and_refused_by_name_elsewhere(name, old, new, value):
+def test_a_former_key_is_read_in_a_stored_recipe_and_refused_by_name_elsewhere(
+    name, old, new, value
+):
     recipe = sparring.load_recipe(name, [f"{new}={value}"])
     section = data = recipe.to_json()
     for before, now in zip(old.split("."), new.split("."), strict=True):

@@ -144,7 +144,7 @@ class Agent:
             method = self._built(self._trained_by)
             try:
                 policy = method.probe_policy()
-                return policy and probe_fault(policy, self.params, recorded)
+                return probe_fault(policy, self.params, recorded) if policy else None
             except Exception as error:  # noqa: BLE001 (the caller reports it)
                 return f"it fails with {type(error).__name__}: {error}"
 

@@ -12,7 +12,6 @@ from pydantic import BaseModel, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from sparring.recipe.base import Settings
-from sparring.recipe.migrations import renamed
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.optax_chain import TRANSFORMS

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -23,7 +22,9 @@ def with_todays_keys(stored: dict[str, Any]) -> dict[str, Any]:
     stored = deepcopy(stored)
     for former, name in FORMER_KEYS.get(str(stored.get("method")), {}).items():
         *path, last = former.split(".")
-        section: Any = reduce(lambda it, key: isinstance(it, dict) and it.get(key), path, stored)
+        section: Any = stored
+        for key in path:
+            section = section.get(key) if isinstance(section, dict) else None
         if isinstance(section, dict) and last in section:
             section[name] = section.pop(last)
     return stored

@@ -84,7 +84,8 @@ def _compare(name: str, old: Files, new: Files, credentials: CredentialFiles) ->
         f"b/{name}" if name in new else "/dev/null",
     )
     # The tab ends a name that has spaces.
-    lines = difflib.unified_diff(before, after, *(path + "\t" * (" " in path) for path in paths))
+    source, target = (path + "\t" * (" " in path) for path in paths)
+    lines = difflib.unified_diff(before, after, source, target)
     diff = "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n" for line in lines
     )

@@ -114,7 +114,13 @@ def test_shuffles_are_permutations_that_favour_no_place(count):
 
 def test_target_kl_ends_an_update_and_annealing_reaches_its_final_values():
     anneal = {"updates": 2, "power": 2.0, "learning_rate": 0.0, "entropy_weight": 0.1}
-    algorithm = {"rollout": 4, "epochs": 2, "minibatches": 2, "target_kl": 1e-5, "entropy_weight": 0.5}
+    algorithm = {
+        "rollout": 4,
+        "epochs": 2,
+        "minibatches": 2,
+        "target_kl": 1e-5,
+        "entropy_weight": 0.5,
+    }
     method = build_method(
         recipe(
             MAZE,

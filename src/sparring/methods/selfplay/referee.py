@@ -71,7 +71,8 @@ class GameReferee(MatchReferee):
     def illustrate(self, player: Contestant, record: str) -> dict[str, Any] | None:
         """Matches begin with random moves, so the player meets itself in a game without any."""
         gate = self.recipe.evaluate.gate
-        lanes, seed = self._lanes(min(gate.batch, gate.game_pairs)), Seed(self.recipe.seed, "exhibit")
+        lanes = self._lanes(min(gate.batch, gate.game_pairs))
+        seed = Seed(self.recipe.seed, "exhibit")
         (played,) = self._records(player, player, [[]], lanes, seed)
         return illustrate(player.recipe or self.recipe, player, played)
 

@@ -40,10 +40,10 @@ def products_over_limit(recipe: BaseModel, root: Node) -> Iterator[Excess]:
 def _below(field: FieldType, node: Node, key: Key, name: str) -> Iterator[Excess]:
     if isinstance(node.value, dict):
         for part, item in node.value.items():
-            today, child = field.todays_name(part), field.child(part)
-            declared = [s.model_fields[today] for s in field.sections if today in s.model_fields]
+            child = field.child(part)
+            declared = [s.model_fields[part] for s in field.sections if part in s.model_fields]
             if child.sections or not any(map(limits.declares_limit, declared)):
-                yield from _below(child, item, (*key, part), f"{name}.{today}".lstrip("."))
+                yield from _below(child, item, (*key, part), f"{name}.{part}".lstrip("."))
     elif isinstance(node.value, list) and limits.fits(name, limits.SUMMED):
         total = sum(item.value for item in node.value if _is_count(field.child(0), item))
         if total > (most := _limit(name)):

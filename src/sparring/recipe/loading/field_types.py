@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
 
-from sparring.errors import InputError
 from sparring.recipe.base import SettingError
 from sparring.recipe.loading.nodes import Node
-from sparring.recipe.migrations import renamed
 
 
 def _alternatives(annotation: Any) -> list[Any]:

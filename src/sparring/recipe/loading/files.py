@@ -3,20 +3,19 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
-from typing import Any
 import re
 import unicodedata
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sparring.errors import InputError
 from sparring.recipe.code import is_stored
-from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin, dotted
 from sparring.recipe.loading.validation import show, suggest
 from sparring.recipe.loading.yaml12 import parse_yaml, read_yaml
-from sparring.recipe.schema import LINE_NAME, Recipe
+from sparring.recipe.schema import LINE_NAME
 
 MAX_EXTENDS = 16
 

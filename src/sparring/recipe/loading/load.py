@@ -20,7 +20,6 @@ from sparring.recipe.migrations import FORMER_KEYS, earlier_values, with_todays_
 from sparring.recipe.schema import Recipe
 
 
-
 def load_recipe(
     source: str | Path | Mapping[str, Any],
     overrides: Sequence[str] = (),
@@ -34,7 +33,9 @@ def load_recipe(
     cluster settings that takes the place of `cluster.profile`.
     """
     found = source if isinstance(source, Mapping) else files.find_recipe(source)
-    name, home = (str(found), found.parent) if isinstance(found, Path) else (files.DICTIONARY, Path())
+    name, home = files.DICTIONARY, Path()
+    if isinstance(found, Path):
+        name, home = str(found), found.parent
     model, written, changes = _prepare(files.read_layers(found), overrides, Path.cwd(), name, home)
     root = with_code(files.with_profile(written.merged(*changes), profile), home)
     recipe = validate(model, root, name)
