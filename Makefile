@@ -1,10 +1,15 @@
-# A thin front for the `sparring` command. Every target first makes or refreshes .venv.
+# A thin front for the `sparring` command. Every target first installs what it needs in .venv.
 
 PYTHON ?= python3
 RECIPE ?= go-small
 BIN := .venv/bin
+RUNNABLE := .venv/runnable
 INSTALLED := .venv/installed
 PEERS := .venv/peers
+# Most of pip's time would go to byte-compiling modules that are never imported.
+PIP := $(BIN)/python -m pip install --quiet --no-deps --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 # What the user gives reaches the command through the environment, so no shell reads it as code.
 given = $(if $(value $1),$2 "$$SPARRING_MAKE_$1")
@@ -15,24 +20,24 @@ backend = $(call given,BACKEND,--backend)
 cluster = $(backend) $(call given,HOST,--host) $(call given,PROFILE,--profile)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test e2e lint compile submit schedule images bench docs extras lock
+.PHONY: help install run test test-long extras e2e lint compile submit schedule images bench docs extras lock
 
 help: ## List the targets
-	@sed -n 's/^\([a-z0-9]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
 	@echo 'Variables: RECIPE=go-small BACKEND= STORE= HOST= PROFILE= CRON= ARGS="key=value --flag"'
 
-install: $(INSTALLED) ## Only make .venv
+install: $(INSTALLED) ## Install all that development needs
 
-run: $(INSTALLED) ## Train here: add generations to RECIPE's line
+run: $(RUNNABLE) ## Train here: add generations to RECIPE's line
 	@$(BIN)/sparring run $(recipe) $(backend)
 
-compile: $(INSTALLED) ## Write RECIPE's pipeline to pipeline.yaml
+compile: $(RUNNABLE) ## Write RECIPE's pipeline to pipeline.yaml
 	@$(BIN)/sparring compile $(recipe) $(backend) $(call given,PROFILE,--profile) -o pipeline.yaml
 
-submit: $(INSTALLED) ## Start a run on the Kubeflow at HOST, or with BACKEND=argo on Argo
+submit: $(RUNNABLE) ## Start a run on the Kubeflow at HOST, or with BACKEND=argo on Argo
 	@$(BIN)/sparring submit $(recipe) $(cluster)
 
-schedule: $(INSTALLED) ## Retrain on HOST at the times in CRON
+schedule: $(RUNNABLE) ## Retrain on HOST at the times in CRON
 	@$(BIN)/sparring schedule create $(recipe) $(cluster) $(call given,CRON,--cron)
 
 images: ## Build the component images (REGISTRY=, TAG=, VARIANTS=, PUSH=1)
@@ -50,8 +55,11 @@ lint: $(INSTALLED) ## Check style, types and the order of imports
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 
-test: lint ## Lint, then run the tests
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+test: lint ## Lint, then run the quick tests
+	$(PYTEST) -m 'not slow' $(ARGS)
+
+test-long: $(INSTALLED) ## Run the other tests: images, chaos, learning and whole runs
+	$(PYTEST) -m slow $(ARGS)
 
 e2e: $(INSTALLED) ## Run the end-to-end suite on the live cluster of PROFILE, with STORE
 	$(BIN)/pytest tests/e2e --confcutdir tests/e2e -n 4 --maxschedchunk 1 --timeout 7200 \
@@ -63,17 +71,24 @@ extras: $(INSTALLED) ## Try each extra at its lowest and newest versions (needs 
 lock: ## Pin pyproject.toml's dependencies again (needs uv)
 	uv pip compile -q --universal --python-version 3.11 --extra dev --extra s3 --extra wandb \
 		--no-header --no-annotate pyproject.toml -o requirements.lock
+	uv pip compile -q --universal --python-version 3.11 --extra s3 --constraint requirements.lock \
+		--no-header --no-annotate pyproject.toml -o requirements-run.lock
 	images/lock
 
 $(PEERS)/installed: benchmarks/speed/peers.txt | $(INSTALLED)
-	@$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(PEERS) --requirement $< >&2
+	@$(PIP) --upgrade --target $(PEERS) --requirement $< >&2
 	@touch $@
 
-$(INSTALLED): pyproject.toml requirements.lock
+$(RUNNABLE): pyproject.toml requirements-run.lock
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
 		"Sparring needs Python 3.11 or 3.12. Name one: make PYTHON=python3.11")'
 	@echo "Installing the pinned packages into .venv" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(BIN)/python -m pip install --quiet --no-deps $(PIP_OPTIONS) --requirement requirements.lock >&2
-	@$(BIN)/python -m pip install --quiet --no-deps --editable . >&2
+	@$(PIP) --requirement requirements-run.lock >&2
+	@$(PIP) --editable . >&2
+	@touch $@
+
+$(INSTALLED): $(RUNNABLE) requirements.lock
+	@echo "Installing the packages for development" >&2
+	@$(PIP) --requirement requirements.lock >&2
 	@touch $@

@@ -177,6 +177,7 @@ SMOKES: dict[str, Callable[[Trial], None]] = {
     "lerobot": _lerobot,
     "gymnax": partial(_in_env, name="gymnax", id="CartPole-v1"),
     "minigrid": partial(_in_env, name="minigrid-onehot"),
+    "snake": partial(_in_env, name="snake"),
     "popgym": partial(_in_env, name="popgym"),
     "video": _video,
     "playground": partial(_in_env, name="playground", id="CartpoleBalance"),

@@ -3,7 +3,7 @@
 backend: argo
 namespace: argo
 service_account: sparring
-image: REGISTRY/sparring-cpu:0.1.0
+image: REGISTRY/sparring-cpu:0.2.0
 non_root: true
 env:
   AWS_DEFAULT_REGION: us-east-1  # For a server of your own, add AWS_ENDPOINT_URL.

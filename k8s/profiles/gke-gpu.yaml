@@ -4,24 +4,24 @@ host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-
 service_account: sparring
 non_root: true
 provider: gke
-image: REGISTRY/sparring-cpu:0.1.0
+image: REGISTRY/sparring-cpu:0.2.0
 defaults: {cpu: 500m, memory: 2Gi}
 collect:
-  image: REGISTRY/sparring-cuda:0.1.0
+  image: REGISTRY/sparring-cuda:0.2.0
   cpu: 6
   memory: 24Gi
   accelerator: {kind: gpu, type: nvidia-l4, count: 1}
   spot: true
   retries: 5
 train:
-  image: REGISTRY/sparring-cuda:0.1.0
+  image: REGISTRY/sparring-cuda:0.2.0
   cpu: 6
   memory: 24Gi
   accelerator: {kind: gpu, type: nvidia-l4, count: 1}
   spot: true
   retries: 5
 evaluate:
-  image: REGISTRY/sparring-cuda:0.1.0
+  image: REGISTRY/sparring-cuda:0.2.0
   cpu: 6
   memory: 24Gi
   accelerator: {kind: gpu, type: nvidia-l4, count: 1}

@@ -4,24 +4,24 @@ host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-
 service_account: sparring
 non_root: true
 provider: gke
-image: REGISTRY/sparring-cpu:0.1.0
+image: REGISTRY/sparring-cpu:0.2.0
 defaults: {cpu: 500m, memory: 2Gi}
 collect:
-  image: REGISTRY/sparring-tpu:0.1.0
+  image: REGISTRY/sparring-tpu:0.2.0
   cpu: 32
   memory: 128Gi
   accelerator: {kind: tpu, type: tpu-v5-lite-podslice, count: 4, topology: 2x2}
   spot: true
   retries: 5
 train:  # For a slice of four hosts, set topology to 4x4 and train.hosts to 4.
-  image: REGISTRY/sparring-tpu:0.1.0
+  image: REGISTRY/sparring-tpu:0.2.0
   cpu: 32
   memory: 128Gi
   accelerator: {kind: tpu, type: tpu-v5-lite-podslice, count: 4, topology: 2x2}
   spot: true
   retries: 5
 evaluate:
-  image: REGISTRY/sparring-tpu:0.1.0
+  image: REGISTRY/sparring-tpu:0.2.0
   cpu: 32
   memory: 128Gi
   accelerator: {kind: tpu, type: tpu-v5-lite-podslice, count: 4, topology: 2x2}

@@ -4,7 +4,7 @@
 host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
 service_account: sparring
 non_root: true
-image: REGISTRY/sparring-cpu:0.1.0
+image: REGISTRY/sparring-cpu:0.2.0
 env:
   AWS_ENDPOINT_URL: http://seaweedfs.kubeflow:8333
   AWS_DEFAULT_REGION: us-east-1

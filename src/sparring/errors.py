@@ -1,5 +1,8 @@
 """The failures that Sparring explains to its user, without a traceback."""
 
+import shlex
+import sys
+
 
 class SparringError(Exception):
     """A failure whose message names the cause and, where there is one, the way out."""
@@ -50,5 +53,5 @@ def missing_extra(feature: str, extra: str) -> InputError:
     """The error for an optional dependency that is not installed."""
     return MissingExtraError(
         f"{feature} needs the '{extra}' extra. In Sparring's checkout, run: "
-        f"pip install '.[{extra}]'"
+        f"{shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
     )

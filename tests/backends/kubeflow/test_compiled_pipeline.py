@@ -158,7 +158,7 @@ def test_artifacts_are_typed_and_their_edges_show_the_lineage(on_gpus):
 def test_a_gpu_step_gets_its_resources_nodes_and_limits(on_gpus):
     train = on_gpus["train 2 of 2"]
     resources = train.container["resources"]
-    assert train.container["image"] == "REGISTRY/sparring-cuda:0.1.0"
+    assert train.container["image"] == "REGISTRY/sparring-cuda:0.2.0"
     assert resources["accelerator"]["resourceType"] == "nvidia.com/gpu"
     assert resources["accelerator"]["resourceCount"] == "1"
     assert (resources["resourceCpuRequest"], resources["resourceMemoryLimit"]) == ("6", "24Gi")
@@ -176,7 +176,7 @@ def test_a_gpu_step_gets_its_resources_nodes_and_limits(on_gpus):
 
 def assert_cheap(step):
     assert "accelerator" not in step.container["resources"]
-    assert step.container["image"] == "REGISTRY/sparring-cpu:0.1.0"
+    assert step.container["image"] == "REGISTRY/sparring-cpu:0.2.0"
     assert not step.pod.keys() & {"nodeSelector", "tolerations"}
 
 

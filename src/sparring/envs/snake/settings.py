@@ -1,10 +1,12 @@
 """The settings of Snake."""
 
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from pydantic import Field, PositiveInt
 
 from sparring.envs.settings import EnvSettings
+from sparring.errors import missing_extra
 from sparring.seeds import Seed
 
 if TYPE_CHECKING:
@@ -19,6 +21,8 @@ class SnakeSettings(EnvSettings):
     time_limit: PositiveInt = 500
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
+        if find_spec("jumanji") is None:
+            raise missing_extra("env.name=snake", "snake")
         from sparring.envs.snake.environment import Snake
 
         return Snake(self.size, self.time_limit)
