@@ -16,6 +16,7 @@ from sparring.recipe.loading import load_recipe
 from sparring.seeds import Seed
 from sparring.store.line import Line
 from sparring.store.store import Store
+from sparring.tools.server.jax_models import load_model
 from tests.support import sparring as command
 from tests.support import sparring_json
 from tests.support.server import serving
@@ -129,6 +130,15 @@ def test_a_baseline_is_the_first_champion_at_the_gate_and_on_the_server(recipe, 
     with serving("tank", store) as server:
         generation, outputs = server.infer(observation=[[0.0], [2.0], [9.0]])
     assert (generation, outputs["action"].ravel()) == (0, pytest.approx([2, 1.2, 0]))
+
+
+def test_a_baseline_gets_observations_with_all_their_digits(recipe, store):
+    night(recipe, store, "env.id=tank:Meter", "baseline=tank:last_digit")
+    assert sparring.status("tank", store).generations[0].scores["return"] == 1
+    assert sparring.load_policy("tank@0", store)([2**30 + 1]) == [1]
+    model = load_model(load_reference(Store.open(str(store)), "tank@0"), 4)
+    seen = np.array([[2**30 + 1]], model.inputs["observation"].dtype)
+    assert model.run({"observation": seen})["action"] == [[1]]
 
 
 def test_a_baseline_that_cannot_act_or_comes_late_starts_nothing(recipe, store):

@@ -75,7 +75,7 @@ def gone(pid):
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
-        ("sys.exit(0)", "its code called sys.exit(0)"),
+        ("raise SystemExit(0)", "its code called sys.exit(0)"),
         ("os._exit(0)", "its process exited with status 0"),
         ("import ctypes; ctypes.string_at(0)", "killed by SIGSEGV"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "killed by SIGKILL"),

@@ -38,6 +38,22 @@ class Weakened(gym.ActionWrapper):
 def fill_up(observation):
     return [min(max(TARGET - LEAK * observation[0], 0), MOST)]
 
+class Meter(Tank):
+    '''Shows a count that float32 would round, and pays for its last digit.'''
+
+    def __init__(self):
+        super().__init__()
+        self.observation_space = gym.spaces.Box(0, 2**40, (1,), np.int64)
+
+    def reset(self, *, seed=None, options=None):
+        return np.array([2**30 + 1]), {}
+
+    def step(self, digit):
+        return np.array([0]), float(digit[0]), True, False, {}
+
+def last_digit(observation):
+    return observation % 2
+
 def flood(observation):
     return [MOST + 1]
 """

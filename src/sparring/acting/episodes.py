@@ -184,7 +184,7 @@ class EpisodeRunner:
     ) -> Iterator[Timestep]:
         batch.stop_at_ends()
         observation = batch.reset([seed.child("episode", n).integer() for n in numbers.tolist()])
-        mesh = devices.local_mesh(len(numbers))
+        mesh = devices.local_mesh(1 if self.plays_rule else len(numbers))
 
         def spread(tree: Tree) -> Tree:
             return jax.device_put(tree, devices.by_rows(mesh, tree)) if mesh.size > 1 else tree

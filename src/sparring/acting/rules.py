@@ -23,7 +23,7 @@ class RuleError(BadValueError, InputError):
 
 def rule_policy(name: str, env: Environment, network: Policy) -> Policy:
     """The rule takes and gives what `network`, the served form of a trained policy, does."""
-    rule, interface = find_rule(name), env.interface
+    rule, interface = find_rule(name), env.interface and env.interface.for_rules()
     wants_mask = MASK in inspect.signature(rule).parameters
     one = jax.eval_shape(lambda: _decoded(env, jnp.zeros((1, *_shape(env)), _dtype(env))))
 
@@ -51,10 +51,9 @@ def rule_policy(name: str, env: Environment, network: Policy) -> Policy:
         actions = [choose(rows, row) for row in range(len(jax.tree.leaves(rows)[0]))]
         return jax.tree.map(lambda like, *each: np.array(each, like.dtype), one, *actions), carry
 
+    observation = interface.observation if interface else network.observation
     description = f"The rule `{name}`, which needs no weights. {network.description}"
-    return Policy(
-        act, lambda _: (), network.observation, description, None, network.fault, rule=one
-    )
+    return Policy(act, lambda _: (), observation, description, None, network.fault, rule=one)
 
 
 def _decoded(env: Environment, actions: jax.Array) -> Tree:

@@ -82,7 +82,7 @@ def print_standing(console: "Console", result: dict[str, Any]) -> None:
 
 
 def print_condition(console: "Console", result: dict[str, Any]) -> None:
-    """The champion's latest scores and its alarms. A pod of an earlier release reports neither."""
+    """The champion's latest scores and its alarms."""
     if scores := result.get("champion_scores"):
         when = f"generation {result['champion_scored_in']}'s evaluation"
         when += ", before the world changed" * result["champion_scores_outdated"]

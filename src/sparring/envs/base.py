@@ -109,6 +109,10 @@ class Interface(ABC):
     def fault(self, rows: Observation) -> str | None:
         """Why a batch of its own observations, in NumPy arrays, cannot be acted on."""
 
+    def for_rules(self) -> "Interface":
+        """The interface whose observations are not rounded for a network."""
+        return self
+
     @abstractmethod
     def own_observation(self, rows: Observation, row: int) -> tuple[Any, np.ndarray | None]:
         """One of a batch as the environment's `step` gives it, and its mask if there is one."""

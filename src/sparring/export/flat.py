@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from sparring.learner.state import Tree
 from sparring.learner.weights import is_key, leaf_name
@@ -29,7 +30,8 @@ def nested(arrays: Tree, like: Tree) -> Tree:
         value = arrays[leaf_name(path)] if path else arrays
         if is_key(leaf):
             return jax.random.wrap_key_data(value)
-        return value.astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+        traced = isinstance(value, jax.Array)
+        return value.astype(jax.dtypes.canonicalize_dtype(leaf.dtype) if traced else leaf.dtype)
 
     return jax.tree.map_with_path(fill, like)
 
@@ -65,8 +67,9 @@ def input_shapes(policy: Policy, batch: Any) -> Named:
     shapes = {name: (spec.shape, spec.dtype) for name, spec in seen.items()}
     for name, array in widened(first_carry(policy)).items():
         shapes[name] = array.shape[1:], array.dtype
+    typed = jax.dtypes.canonicalize_dtype if policy.rule is None else np.dtype
     return {
-        name: jax.ShapeDtypeStruct((batch, *shape), jax.dtypes.canonicalize_dtype(dtype))
+        name: jax.ShapeDtypeStruct((batch, *shape), typed(dtype))
         for name, (shape, dtype) in shapes.items()
     }
 

@@ -36,7 +36,7 @@ def first_run(place):
 
 
 def test_a_run_shows_a_table_and_no_kfp_logs(first_run):
-    header, zero, one, champion, report = first_run.stdout.splitlines()
+    header, zero, one, champion, *_, report = first_run.stdout.splitlines()
     assert {"games", "replay", "loss", "random", "time", "verdict"} <= set(header.split())
     assert (zero.split()[0], one.split()[:2]) == ("0", ["1", "4"])
     assert champion.startswith("champion: mine-smoke@")
@@ -149,7 +149,7 @@ def test_make_passes_values_as_text(tmp_path):
     program = tmp_path / "sparring"
     program.write_text(f"#!{sys.executable}\nimport json, sys\nprint(json.dumps(sys.argv[1:]))\n")
     program.chmod(0o755)
-    command = ["make", "-s", "-f", ROOT / "Makefile", f"BIN={tmp_path}", "INSTALLED=x", "-o", "x"]
+    command = ["make", "-s", "-f", ROOT / "Makefile", f"BIN={tmp_path}", "RUNNABLE=x", "-o", "x"]
     environment = {"PATH": os.environ["PATH"]}  # Without what `make test` was given.
     printed = subprocess.check_output(
         [*command, "schedule", f"CRON={nasty}", "HOST=http://h", "RECIPE=my recipe.yaml"],

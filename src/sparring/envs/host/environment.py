@@ -11,7 +11,7 @@ import gymnasium as gym
 from sparring.envs.base import Environment, VectorEnv, unknown_score
 from sparring.envs.host import observations
 from sparring.envs.host.batches import LocalVectorEnv, WorkerVectorEnv, blaming, numbers_in
-from sparring.envs.host.interface import GymnasiumInterface, ServedInterface
+from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.masks import MaskInObservation, Source, mask_source
 from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.envs.host.vectorized import MakeVector, OwnVectorEnv
@@ -103,7 +103,7 @@ class GymnasiumEnvironment(Environment):
     def as_served(self) -> "GymnasiumEnvironment":
         served = copy.copy(self)
         vars(served).pop("observation", None)
-        served.interface = ServedInterface.from_record(self.interface.record())
+        served.interface = self.interface.for_rules()
         return served
 
     def require_info(self, keys: Collection[str]) -> None:

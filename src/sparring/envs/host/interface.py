@@ -1,5 +1,6 @@
 """The spaces of a Gymnasium environment, and the way between them and a network's."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import gymnasium as gym
@@ -131,6 +132,10 @@ class GymnasiumInterface(Interface):
         if isinstance(self._own_space, spaces.Dict):
             return {name: part for name, part in observation.items() if name != MASK}
         return observation["observation"] if self.mask_is_added else observation
+
+    def for_rules(self) -> "ServedInterface":
+        parts = map_parts(lambda part: replace(part, exact=True), self.parts)
+        return ServedInterface(self.observation_space, self.action_space, parts, self._own_space)
 
     def served_action(self, action: Any) -> Any:
         return actions.as_served(self.action_space, action)

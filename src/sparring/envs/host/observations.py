@@ -69,6 +69,8 @@ class Part:
     kind: Kind
     stretched: bool = False
     """Whether an image's bounds are spread over 0 to 255."""
+    exact: bool = False
+    """Whether measurements keep all their digits, which a network's float32 would round."""
 
     @property
     def name(self) -> str:
@@ -84,6 +86,8 @@ class Part:
 
     @cached_property
     def dtype(self) -> np.dtype:
+        if self.exact and self.kind == "values" and not np.can_cast(self.space.dtype, np.float32):
+            return np.dtype(float)
         return np.dtype(_OWN_TYPES[self.kind])
 
     @cached_property
