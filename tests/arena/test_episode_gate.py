@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from sparring.arena.alarms import Past
+from sparring.arena.collapse import collapse
 from sparring.arena.evidence import FINGERPRINT, Benchmark, Challenge, Contestant, UnsoundError
 from sparring.arena.referees import EpisodeReferee, MetricReferee
 from sparring.arena.tournament import judge
@@ -145,7 +146,7 @@ def test_a_maze_with_two_episodes_promotes_a_gain(seeded):
 def test_a_floor_on_a_share_gets_enough_episodes_and_an_exact_bound(floor, failing, low, high):
     def draw(good, random, count):
         success = random.random(count) >= failing
-        return {"return": np.where(success, 1 + good, -1), "success": success}
+        return {"return": np.where(success, good + random.random(count), -1), "success": success}
 
     assert low <= rate(World(draw), 150, floors=[floor], gate={"pairs": 160, "batch": 160}) <= high
 
@@ -198,6 +199,56 @@ def test_a_challenger_must_beat_the_best_form_that_can_play(forms, gain, said):
     found = meet(Forms(or_unsound), 1, forms).verdict
     assert (found.passed, found.estimate) == (gain > 0, pytest.approx(gain))
     assert said in found.reason
+
+
+def test_a_form_that_scores_alike_costs_a_few_batches_unless_it_differs_rarely():
+    calls = []
+
+    def draw(params, random, count):
+        calls.append(params)
+        crippled = params == "rarely crippled" and len(calls) > 8
+        return random.random(count) + (params == "ours") - 1000 * crippled * (random.random() < 0.5)
+
+    assert meet(Forms(draw), "ours", ["own", "edited"]).verdict.passed
+    assert calls.count("own") <= 3 < calls.count("edited")
+    calls.clear()
+    assert meet(Forms(draw), "ours", ["own", "rarely crippled"]).verdict.estimate == pytest.approx(
+        1
+    )
+
+
+def test_one_repeated_episode_shows_a_gain_and_a_mean_but_no_share():
+    world = World(lambda p, r, n: {"return": np.full(n, p + 0.3), "cost": np.zeros(n)})
+    found = meet(world, floors=[{"score": "cost", "at_most": 0.5}]).verdict
+    assert (found.passed, found.unseen_rate) == (True, pytest.approx(0.95))
+    found = meet(world, floors=[{"score": "return", "under": -5.0, "at_most": 0.1}]).verdict
+    assert (found.passed, found.floors[0].held, found.floors[0].broken) == (False, False, False)
+
+
+@pytest.mark.parametrize("lost", [None, Contestant("line@7")])
+@pytest.mark.parametrize(("ours", "passed", "kept"), [(-0.5, False, None), (0.5, True, 7)])
+def test_a_benchmark_without_a_score_stays_and_allows_no_loss(lost, ours, passed, kept):
+    mark, gate = Benchmark(7, lost, 5), {"kind": "no-worse", "margin": 1.0}
+    for referee, sign in [(World(or_unsound), 1), *[(HeldOut(0.01), -1)] * (lost is None)]:
+        found = meet(referee, sign * ours, benchmark=mark, gate=gate)
+        assert (found.verdict.passed, found.benchmark) == (passed, kept)
+
+
+@pytest.mark.parametrize(("ours", "collapsed"), [(0, True), (0.15, False)])
+def test_a_low_success_rate_can_collapse(ours, collapsed):
+    world, parent = World(lambda p, r, n: 1.0 * (r.random(n) < p)), Contestant("parent", 0.25)
+    for seed in range(10):
+        challenge = Challenge(Contestant("ours", ours), Evaluate(), Seed(seed), {1: parent})
+        evidence = world.gather(challenge)
+        how = collapse(world, challenge, evidence, lambda: parent, lambda: Contestant("first", 0))
+        assert bool(how) == collapsed
+
+
+@pytest.mark.parametrize("kind", ["paired", "always"])
+def test_a_trial_plays_every_episode_whatever_the_verdict(kind):
+    settings, rivals = Evaluate.model_validate({"gate": {"kind": kind}}), {0: Contestant("0", 5)}
+    challenge = Challenge(Contestant("1", 0), settings, Seed(0), rivals, thorough=True)
+    assert World(normal).gather(challenge).level.count == 320
 
 
 def test_the_one_that_cannot_be_scored_is_blamed():

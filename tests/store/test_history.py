@@ -105,6 +105,17 @@ def test_a_fork_or_a_baseline_is_not_untrained(line):
     baseline = first.model_copy(update={"summary": first.summary | {"baseline": "rules:order"}})
     ruled.store.objects.put(manifest_key(first.id), seal(baseline))
     assert [history.rollback(each, "")[0].champion for each in (fork, ruled)] == [0, 0]
+    with pytest.raises(InputError, match="ruled@0, is untrained"):
+        history.rollback(grow(ruled, "-"), "", head_only=True)
+
+
+def test_a_fork_of_an_untrained_generation_is_untrained(line):
+    def fork(name, origin, generation):
+        return start(line.store.uri, name, parent=origin.id(generation, "train"))
+
+    assert not fork("b", fork("a", line, 3), 0).is_untrained(0)
+    with pytest.raises(InputError, match="untrained generation 0"):
+        history.rollback(grow(fork("d", fork("c", line, 0), 0), "+"), "")
 
 
 @pytest.mark.parametrize(

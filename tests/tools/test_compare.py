@@ -70,6 +70,19 @@ def test_an_easier_world_in_params_makes_no_checkpoint_the_best(tmp_path):
     assert settled["best"] == "counter@2"
 
 
+def test_an_edit_that_cripples_a_checkpoint_makes_no_other_the_best(tmp_path):
+    project = write_project(tmp_path / "p")
+    run_generations(counter(project, gain=100), tmp_path / "s")
+    script, crippled = project.with_name("score.py"), "rows = [{'return': 0} for _ in rows]"
+    script.write_text(
+        script.read_text().replace("with open(", f"if skill == 100: {crippled}\nwith open(")
+    )
+    line = run_generations(counter(project, gain=-30), tmp_path / "s")
+    result = compare(line.store, ["counter@1", "counter@2"], pairs=10)
+    assert (order(result)[0], result["best"]) == ("counter@2", None)
+    assert any("its own code" in caveat for caveat in result["caveats"])
+
+
 def test_batches_that_repeat_each_other_count_once(tmp_path):
     score = "rows = [{'return': n * (1 + skill)} for n in range(len(seeds))]"
     recipe = counter(write_project(tmp_path / "p"), "evaluate.gate.batch=5", score=score)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparring.arena.evidence import Challenge, Evidence
+from sparring.arena.evidence import Challenge, Contestant, Evidence
 from sparring.arena.floors import judge_mean, on_a_share, surely_broken
 from sparring.arena.gates import check_floor, gain_over
 from sparring.arena.intervals import Z95
@@ -33,31 +33,37 @@ class Past:
 
 def champion_alarms(
     challenge: Challenge, evidence: Evidence, past: Past, score: str | None, lower_is_better: bool
-) -> Iterator[tuple[Alarm, Evidence]]:
-    """Each alarm comes with the evidence of the form that it speaks of."""
+) -> Iterator[tuple[Alarm, Contestant | None]]:
+    """Each alarm comes with the form that it speaks of."""
     if evidence.champion_failure and not past.never_scored:
         text = (
             f"The champion, generation {challenge.champion}, cannot be scored: "
             f"{evidence.champion_failure}. To replace it without a comparison, use "
             "`sparring promote`."
         )
-        yield Alarm(kind="unscorable", text=text), Evidence()
+        yield Alarm(kind="unscorable", text=text), None
     gate = challenge.settings.gate
+    forms = [(form, shown) for form, shown in evidence.champion if form.plausible]
     for floor in challenge.settings.floors:
-        for name, shown in evidence.champion if _expected_to_keep(floor, past) else ():
+        for form, shown in forms if _expected_to_keep(floor, past) else ():
             if _breaks(floor, shown, gate.alpha):
                 found = check_floor(floor, shown, gate.alpha).reason
-                text = f"The champion, {name}, breaks a floor: {found}."
-                yield Alarm(kind="floor", text=text), shown
+                yield _about(form, "floor", f"breaks a floor: {found}"), form
                 break
     if before := _level_before(past.evaluation, score):
         allowed = max(-gate.hurdle, 0)
-        for name, shown in evidence.champion:
+        for form, shown in forms:
             if shown.level and has_fallen(before, shown.level, lower_is_better, allowed):
                 found = f"{score} is {shown.level.mean:.4g}, and was {before.mean:.4g}"
-                text = f"The champion, {name}, has fallen: {found}."
-                yield Alarm(kind="fallen", text=text), shown
+                yield _about(form, "fallen", f"has fallen: {found}"), form
                 break
+
+
+def _about(form: Contestant, kind: str, found: str) -> Alarm:
+    text = f"The champion, {form.name}, {found}."
+    if keys := ", ".join(form.edits.values()):
+        text += f" This holds only if the edit of {keys} describes the world, and not the agent."
+    return Alarm(kind=kind, text=text)
 
 
 def has_fallen(before: Level, now: Level, lower_is_better: bool, allowed: float = 0) -> bool:
@@ -98,6 +104,6 @@ def _expected_to_keep(floor: Floor, past: Past) -> bool:
 
 def _breaks(floor: Floor, shown: Evidence, alpha: float) -> bool:
     values = shown.episodes.get(floor.score)
-    if values is not None and on_a_share(floor, values):
+    if values is not None and on_a_share(floor, values) and not shown.single:
         return surely_broken(floor, values[shown.independent], alpha)
     return check_floor(floor, shown, alpha).broken

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
 from itertools import chain
 
 import numpy as np
@@ -9,10 +11,12 @@ import numpy as np
 from sparring.arena.evidence import Challenge, Contestant, Evidence, UnsoundError, level_of
 from sparring.arena.gates import distinct_pairs
 from sparring.arena.intervals import mean_interval, points_interval
-from sparring.arena.referees import Referee, alone
+from sparring.arena.referees import Referee, solo
 from sparring.recipe.base import SettingError
 
 Loader = Callable[[], Contestant | None]
+_Agents = Callable[[], list[Contestant]]
+_Test = Callable[[np.ndarray, np.ndarray], bool]
 _AMONG = 10
 """A loss must lie outside a 99.5% interval."""
 _VALLEY = 10
@@ -24,7 +28,7 @@ def collapse(
 ) -> str | None:
     """How the challenger has collapsed against its parent, if it has.
 
-    Both others play in tonight's world, and only when the challenger is behind the champion.
+    The two others play only when the challenger is behind the champion.
     """
     if challenge.settings.collapse is None:
         return None
@@ -43,38 +47,89 @@ def _in_scores(
     gate, exact = challenge.settings.gate, referee.judged_by == "metric"
     score, sign = gate.score or referee.score or "", -1 if exact or gate.lower_is_better else 1
 
-    def values(found: Evidence) -> np.ndarray:
+    few, challenger = challenge.settings.pairs, challenge.challenger
+
+    def values(found: Evidence, pairs: int) -> np.ndarray:
         each = found.episodes.get(score, np.array([found.scores[score]]))
-        return sign * (each if exact else each[: challenge.settings.pairs])
+        return sign * (each if exact else each[:pairs])
 
-    def played(agent: Contestant | None) -> np.ndarray | None:
-        if agent is None:
+    known: dict[tuple[str, int], np.ndarray | None] = {
+        (challenger.name, few): values(evidence, few)
+    }
+
+    def played(agent: Contestant, pairs: int = few) -> np.ndarray | None:
+        if (key := (agent.name, pairs)) not in known:
+            try:
+                known[key] = values(solo(referee, challenge, agent, pairs), pairs)
+            except (UnsoundError, SettingError):  # An agent without a score sets no standard.
+                known[key] = None
+        return known[key]
+
+    @cache
+    def forms(load: Loader) -> list[Contestant]:
+        found = referee.forms(agent) if (agent := load()) else []
+        return [form for form in found if form.plausible and played(form) is not None]
+
+    def lost(
+        agent: Contestant, earlier: Contestant, first: _Agents, pairs: int, ahead: _Test
+    ) -> str | None:
+        ours, before = played(agent, pairs), played(earlier, pairs)
+        if ours is None or before is None or not ahead(before, ours):
             return None
-        try:
-            # Another form may play in an easier world than tonight's.
-            return min((values(each) for _, each in alone(referee, challenge, agent)), key=np.mean)
-        except (UnsoundError, SettingError):  # An agent without a score sets no standard.
+        # Where nothing shows what the parent has learned, the size of its score stands for that.
+        learned = abs(float(before.mean()))
+        if first() and (start := played(first()[-1], pairs)) is not None:
+            lead = float((before - start).mean())
+            learned = lead if ahead(before, start) else max(learned, -_VALLEY * lead)
+        if (before - ours).mean() <= share * learned:
             return None
+        return (
+            f"{score} is {sign * ours.mean():.4g}, and its parent's is {sign * before.mean():.4g}"
+        )
 
-    def ahead(one: np.ndarray, other: np.ndarray) -> bool:
-        """By more than one episode differs from the next, and beyond doubt."""
-        lead, interval = level_of(one - other), mean_interval(one - other, False, _AMONG)
-        sure = interval[0] > 0 if interval else exact
-        return sure and lead.mean > lead.deviation / math.sqrt(2)
+    def fall(agent: Contestant, earlier: Contestant, first: _Agents) -> str | None:
+        """A few episodes cannot show that a rare success is gone, so a hint of that gets more."""
+        look = partial(lost, agent, earlier, first)
+        if (how := look(few, clearly)) or not look(few, _succeeds_more):
+            return how
+        return look(max(few, gate.episode_pairs), clearly)
 
-    ours = values(evidence)
-    if evidence.champion and not any(ahead(values(each), ours) for _, each in evidence.champion):
+    clearly, ours = partial(_clearly_ahead, exact=exact), values(evidence, few)
+    champion = [values(each, few) for _, each in evidence.champion]
+    if champion and not any(clearly(each, ours) or _succeeds_more(each, ours) for each in champion):
         return None
-    if (before := played(parent())) is None or not ahead(before, ours):
+    if not forms(parent):
         return None
-    # Where nothing shows what the parent has learned, the size of its score stands for that.
-    learned = abs(float(before.mean()))
-    if (first := played(untrained())) is not None:
-        lead = float((before - first).mean())
-        learned = lead if ahead(before, first) else max(learned, -_VALLEY * lead)
-    if (before - ours).mean() <= share * learned:
+    own, tonights = forms(parent)[0], forms(parent)[-1]
+    if (how := fall(challenger, tonights, lambda: forms(untrained))) or own is tonights:
+        return how
+    # An edit that cripples the parent hides a collapse, and its own scores may be from an easier
+    # world. So a challenger that has not gained on it since the edit also meets it on its terms.
+    if (before := played(tonights)) is None or _surely_ahead(ours, before, exact):
         return None
-    return f"{score} is {sign * ours.mean():.4g}, and its parent's is {sign * before.mean():.4g}"
+
+    def guest(agent: Contestant) -> Contestant:
+        return replace(own, name=f"{agent.name} in the place of {own.name}", params=agent.params)
+
+    how = fall(guest(challenger), own, lambda: [guest(each) for each in forms(untrained)])
+    return how and f"{how}, when both are scored as before the edit"
+
+
+def _surely_ahead(one: np.ndarray, other: np.ndarray, exact: bool) -> bool:
+    interval = mean_interval(one - other, False, _AMONG)
+    return interval[0] > 0 if interval else exact and bool(one.mean() > other.mean())
+
+
+def _clearly_ahead(one: np.ndarray, other: np.ndarray, exact: bool) -> bool:
+    """Beyond doubt and, except in a success rate, by more than episodes differ from each other."""
+    lead = level_of(one - other)
+    large = lead.mean > lead.deviation / math.sqrt(2) or _succeeds_more(one, other)
+    return large and _surely_ahead(one, other, exact)
+
+
+def _succeeds_more(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether each episode has one of two outcomes, and `one` has the better one more often."""
+    return len(np.unique([one, other])) == 2 and bool(one.mean() > other.mean())
 
 
 def _in_games(

@@ -43,7 +43,7 @@ class EarlierChampions:
         if verdict is None or challenge.champion is None:
             return
         champion = challenge.rivals[challenge.champion]
-        evidence.champion = [(champion.name, Evidence(self._champion_scores(verdict, champion)))]
+        evidence.champion = [(champion, Evidence(self._champion_scores(verdict, champion)))]
         if verdict.passed and challenge.benchmark:
             verdict, evidence.benchmark = self._meet_benchmark(verdict)
         for generation, player in {**challenge.rivals, **challenge.elders}.items():
@@ -69,6 +69,10 @@ class EarlierChampions:
         mark = self.challenge.benchmark
         assert mark is not None
         gate = self.gate_against(mark.generation)
+        if mark.contestant is None:
+            leads = gates.distinct_pairs(next(iter(self.played.values()))) - 0.5
+            gained, cause = shown(leads, 0, gate), gates.NOT_LOADED
+            return gates.without_benchmark(verdict, mark.generation, gained, cause), mark.generation
         if mark.generation != self.challenge.champion:
             games = self._games(mark.generation, mark.contestant)
             met, _ = gates.judge_games("no-worse", gate, games)

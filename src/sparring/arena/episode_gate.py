@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +31,9 @@ from sparring.seeds import Seed
 class _Player:
     agent: Contestant
     episodes: Records = field(default_factory=dict)
+    batches: int = 0
+    twin: "_Player | None" = None
+    """Another form of the same agent that has scored alike so far, and plays on for both."""
 
     @property
     def name(self) -> str:
@@ -44,14 +48,26 @@ class _Player:
             name: np.concatenate([self.episodes.get(name, ()), batch[name]])
             for name in self.episodes or batch
         }
+        self.batches += 1
 
 
 @dataclass
 class _Rival:
-    forms: list[_Player]
-    """The first is the rival as it is served. There are none once that one has failed."""
+    players: list[_Player]
+    """Its forms, in the referee's order, less those that cannot be scored."""
     gate: Gate
+    seeds: list[Seed] = field(default_factory=list)
     failure: str | None = None
+    """Why no form is left."""
+
+    @property
+    def forms(self) -> list[_Player]:
+        return [player for player in self.players if not player.twin]
+
+    def since_the_edit(self) -> "_Rival":
+        """Without the forms that hold on to more of its own recipe than they must."""
+        last = max((n for n, each in enumerate(self.players) if each.agent.plausible), default=0)
+        return _Rival(self.players[last:], self.gate, list(self.seeds))
 
 
 class EpisodeGate:
@@ -68,6 +84,7 @@ class EpisodeGate:
         self._sign = -1 if self._gate.lower_is_better else 1
         self._ours = _Player(challenge.challenger)
         self._repeats, self._notes = Repeats(), list[str]()
+        self._steady, self._fresh = list[str](), list[Seed]()
         self._bounds = self._gate.bounds or ([0, 1] if score == "success" else None)
 
     def gather(self) -> Evidence:
@@ -84,50 +101,102 @@ class EpisodeGate:
         rivals, mark = [champion], challenge.benchmark
         if mark and mark.generation != challenge.champion:
             rivals.append(self._rival(mark.generation, mark.contestant))
-        verdict = self._judge(rivals, common)
+        self._open(rivals, common)
+        met = rivals if self._kind in ("paired", "no-worse") else []
+        verdict, benchmark = self._judge(met), None
+        undecided_by = None if verdict.passed else self._edits_that_decide(met)
+        if mark and verdict.passed:
+            last = rivals[-1] if rivals[-1].forms else champion
+            gained = all(shown(self._gains(form), 0, rivals[-1].gate) for form in last.forms)
+            if failure := rivals[-1].failure:
+                verdict = gates.without_benchmark(verdict, mark.generation, gained, failure)
+            benchmark = None if gained and not failure else mark.generation
+        for seed in self._fresh if challenge.thorough else ():
+            self._ours.add(self._batch(challenge.challenger, seed))
         evidence = self._evidence(self._ours)
         evidence.verdict, evidence.champion_failure = verdict, champion.failure
-        evidence.champion = [(form.name, self._evidence(form)) for form in champion.forms]
-        if mark and verdict.passed and (last := rivals[-1]).forms:
-            gained = all(shown(self._gains(form), 0, last.gate) for form in last.forms)
-            evidence.benchmark = None if gained else mark.generation
-        self._notes += [f"the benchmark is left out: {r.failure}" for r in rivals[1:] if r.failure]
+        evidence.benchmark, evidence.undecided_by = benchmark, undecided_by
+        evidence.champion = [(p.agent, self._evidence(p.twin or p)) for p in champion.players]
         evidence.notes = [*filter(None, [self._repeats.note]), *self._notes]
         return evidence
 
-    def _judge(self, rivals: list[_Rival], common: list[Seed]) -> Verdict:
+    def _open(self, rivals: list[_Rival], common: list[Seed]) -> None:
+        """Plays the first batches, which show whether seeds and forms make a difference."""
         challenge, ours = self._challenge, self._ours
         for seed in common:
             self._play(rivals, seed)
         again = self._batch(ours.agent, common[0])
         first = {name: ours.episodes[name][: self._size] for name in again if name in ours.episodes}
-        steady = steady_columns(first, again)
-        if not follows_seed(first, steady, self._score):  # Then the replay is evidence too.
+        self._steady = steady_columns(first, again)
+        if not follows_seed(first, self._steady, self._score):  # Then the replay is evidence too.
             ours.add(again)
             self._play(rivals, common[0])
+        for rival in rivals:
+            for n, form in enumerate(rival.players):
+                later = rival.players[:n:-1]
+                form.twin = next((p for p in later if self._agree(form.episodes, p.episodes)), None)
+        for_gate = self._gate.episode_pairs if self._kind != "always" or challenge.thorough else 0
+        count = max(for_gate, self._needed_by_floors() - self._played)
+        self._fresh = self._seeds(challenge.seed.child("gate"), count)
 
-        for_floors = self._needed_by_floors()
-        for_gate = 0 if self._kind == "always" else self._gate.episode_pairs
-        fresh = self._seeds(challenge.seed.child("gate"), max(for_gate, for_floors - self._played))
+    def _judge(self, met: list[_Rival]) -> Verdict:
+        ours, fresh = self._ours, self._fresh
         total = self._played + len(fresh) * self._size
-        met = rivals if self._kind in ("paired", "no-worse") else []
+        # It takes two batches to see that the seed changes nothing.
+        fewest = min(max(self._needed_by_floors(), 2 * self._size), total)
         while True:
             players = [ours, *(form for rival in met for form in rival.forms)]
             episodes = [player.episodes for player in players]
-            self._repeats = find_repeats(episodes, steady, self._score, self._size)
+            self._repeats = find_repeats(episodes, self._steady, self._score, self._size)
             self._check_bounds(players)
             if met and not met[0].forms:
                 met = []
             if not met and not fresh:
                 return self._alone()
-            # It takes two batches to see that the seed changes nothing.
-            enough = met and self._played >= max(for_floors, 2 * self._size)
+            enough = met and self._played >= fewest
             if enough and (verdict := self._compare(met, self._played / total)):
+                if any(self._parts_twins(rival) for rival in met):
+                    continue
                 return verdict
             seed = fresh.pop(0)
             ours.add(self._batch(ours.agent, seed))
             self._play(met, seed)
-            challenge.progress(self._played, total)
+            self._challenge.progress(self._played, total)
+
+    def _edits_that_decide(self, met: list[_Rival]) -> str | None:
+        """The edited keys, if the challenger would pass but for the forms from before the edit."""
+        newer = [rival.since_the_edit() for rival in met]
+        pairs = zip(newer, met, strict=True)
+        edited = [new.players[0].agent for new, old in pairs if len(new.forms) < len(old.forms)]
+        if edited and self._judge(newer).passed:
+            return ", ".join(edited[0].edits.values())
+        return None
+
+    def _parts_twins(self, rival: _Rival) -> bool:
+        """Whether two forms differ after all, as after an edit that harms the rival only rarely.
+
+        That would show in the batch of its worst episode, or in that of the challenger's best lead.
+        """
+        for form in rival.players:
+            if not (twin := form.twin):
+                continue
+            theirs = self._sign * twin.episodes[self._score]
+            leads = self._sign * self._ours.episodes[self._score] - theirs
+            telling = {int(each.argmax()) // self._size for each in (-theirs, leads)}
+            for n in sorted(telling - set(range(form.batches))):
+                part = slice(n * self._size, (n + 1) * self._size)
+                expected = {name: values[part] for name, values in twin.episodes.items()}
+                with suppress(UnsoundError):  # It is played again below, and the failure noted.
+                    if self._agree(self._batch(form.agent, rival.seeds[n]), expected):
+                        continue
+                form.twin = None
+                self._catch_up(rival)
+                return True
+        return False
+
+    def _agree(self, one: Records, other: Records) -> bool:
+        names = {self._score, *self._steady} & one.keys() & other.keys()
+        return names == set(steady_columns({name: one[name] for name in names}, other))
 
     def _compare(self, rivals: list[_Rival], done: float) -> Verdict | None:
         """The verdict, once the challenger has passed against all or failed against one."""
@@ -174,21 +243,29 @@ class EpisodeGate:
         return self._with_doubt(self._verdict(passed, reason, values, agents=1))
 
     def _verdict(self, passed: bool, reason: str, values: np.ndarray, agents: int) -> Verdict:
-        known = self._repeats.single and FINGERPRINT in self._ours.episodes
+        count = 1 if self._repeats.single else len(values)
+        known = self._repeats.single and not self._may_hide_episodes
         return Verdict(
             passed=passed,
             reason=reason,
             estimate=float(values.mean()),
-            interval=mean_interval(values, shares=agents == 1),
+            interval=None if self._may_hide_episodes else mean_interval(values, shares=agents == 1),
             games=agents * self._played,
-            distinct_games=agents * (1 if self._repeats.single else len(values)),
-            unseen_rate=None if known else 1 - self._gate.alpha ** (1 / len(values)),
+            distinct_games=agents * count,
+            unseen_rate=None if known else 1 - self._gate.alpha ** (1 / count),
         )
+
+    @property
+    def _may_hide_episodes(self) -> bool:
+        """Equal scores alone do not tell a world without chance from a scorer with a fixed seed."""
+        return self._repeats.single and FINGERPRINT not in self._ours.episodes
 
     def _with_doubt(self, verdict: Verdict) -> Verdict:
         if not verdict.passed or not (rate := verdict.unseen_rate):
             return verdict
         doubt = f"a disaster rarer than {rate:.2%} (1 in {1 / rate:.0f}) could have been missed"
+        if self._repeats.single:
+            doubt = "they count as one episode, which shows nothing about any other start"
         return verdict.model_copy(update={"reason": f"{verdict.reason}; {doubt}"})
 
     def _evidence(self, player: _Player, count: int | None = None) -> Evidence:
@@ -201,7 +278,8 @@ class EpisodeGate:
             {name: float(each.mean()) for name, each in scored.items()},
             {name: found for name, each in scored.items() if (found := mean_interval(each))},
             episodes=episodes,
-            independent=self._repeats.independent,
+            independent=slice(1) if self._may_hide_episodes else self._repeats.independent,
+            single=self._may_hide_episodes,
             level=level_of(values[:1] if alike else values),
         )
 
@@ -217,10 +295,12 @@ class EpisodeGate:
         shares = [f for f in self._settings.floors if on_a_share(f, episodes[f.score])]
         return max((episodes_needed(floor, alpha) for floor in shares), default=0)
 
-    def _rival(self, generation: int, agent: Contestant) -> _Rival:
+    def _rival(self, generation: int, agent: Contestant | None) -> _Rival:
         gate, mark = self._gate, self._challenge.benchmark
         if mark and mark.generation == generation:
             gate = on_night(gate, mark.nights, gate.episode_pairs)
+        if agent is None:
+            return _Rival([], gate, failure=gates.NOT_LOADED)
         return _Rival([_Player(form) for form in self._forms(agent)], gate)
 
     def _ranked(self, rival: _Rival) -> list[_Player]:
@@ -239,17 +319,23 @@ class EpisodeGate:
 
     def _play(self, rivals: list[_Rival], seed: Seed) -> None:
         for rival in rivals:
-            for form in list(rival.forms):
-                try:
-                    form.add(self._batch(form.agent, seed))
-                    if self._score not in form.episodes:
-                        raise UnsoundError(f"{form.name} has no score '{self._score}'")
-                except UnsoundError as error:
-                    if form is rival.forms[0]:
-                        rival.forms, rival.failure = [], str(error)
-                        break
-                    rival.forms.remove(form)
+            rival.seeds.append(seed)
+            self._catch_up(rival)
+
+    def _catch_up(self, rival: _Rival) -> None:
+        while form := next((p for p in rival.forms if p.batches < len(rival.seeds)), None):
+            try:
+                form.add(self._batch(form.agent, rival.seeds[form.batches]))
+                if self._score not in form.episodes:
+                    raise UnsoundError(f"{form.name} has no score '{self._score}'")
+            except UnsoundError as error:
+                rival.players.remove(form)
+                for other in rival.players:
+                    other.twin = None if other.twin is form else other.twin
+                if rival.players:
                     self._notes.append(f"{form.name} is left out: {error}")
+                else:
+                    rival.failure = str(error)
 
     def _check_bounds(self, players: list[_Player]) -> None:
         if self._bounds:

@@ -30,6 +30,11 @@ class Contestant:
     """The recipe that a checkpoint was trained by, which says what network it is."""
     agent: Any = None
     """The stored `Agent`, for a referee that builds each contestant's own policy."""
+    edits: Mapping[str, str] = field(default_factory=dict, hash=False, kw_only=True)
+    """For one of `Referee.forms`: the keys that it takes from tonight's recipe and not from its
+    own, under `code` and `params`. Its scores are true only if those keys describe the world."""
+    plausible: bool = field(default=True, kw_only=True)
+    """False if the recipe says that they do not. Such a form is only a hurdle for challengers."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,8 @@ class Benchmark:
     """The last champion that showed a gain. `no-worse` measures every loss from it too."""
 
     generation: int
-    contestant: Contestant
+    contestant: Contestant | None
+    """None if it cannot be loaded tonight."""
     nights: int = 1
     """How many challengers have come since, this one included."""
 
@@ -68,6 +74,8 @@ class Challenge:
     """It may be the champion itself."""
     elders: Mapping[int, Contestant] = field(default_factory=dict)
     """Champions of long ago, whom a challenger meets in games once it has passed the gate."""
+    thorough: bool = False
+    """The challenger plays all of the gate's episodes, even where the verdict needs fewer."""
 
     @property
     def champion(self) -> int | None:
@@ -89,9 +97,13 @@ class Evidence:
     """The challenger's scores in each episode, for floors that count episodes."""
     independent: slice = field(default_factory=lambda: slice(None))
     """The episodes that do not repeat others."""
+    single: bool = False
+    """Every seed gave the same scores, and nothing shows whether there are other episodes."""
     level: Level | None = None
-    champion: list[tuple[str, "Evidence"]] = field(default_factory=list)
-    """What the champion showed, by the name of each form in which it played."""
+    champion: list[tuple[Contestant, "Evidence"]] = field(default_factory=list)
+    """What the champion showed in each form in which it played."""
+    undecided_by: str | None = None
+    """The edited keys, if the challenger passes with them and fails only against an older form."""
     champion_failure: str | None = None
     """Why the champion could not be scored."""
     benchmark: int | None = None

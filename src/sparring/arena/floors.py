@@ -49,6 +49,8 @@ def judge_share(floor: Floor, values: np.ndarray, independent: slice, alpha: flo
         f"{floor.score} is {what} in {counted.sum()} of {len(values)} episodes, "
         f"a share of {value:.4g}"
     )
+    if (count := len(values[independent])) < len(values):
+        found += f" (they repeat each other, and count as {count})"
     result = _result(floor, value, found)
     low, high = share_bounds(floor, values[independent], alpha)
     if result.broken:

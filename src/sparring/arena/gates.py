@@ -12,6 +12,7 @@ from sparring.arena.sequential_test import look
 from sparring.recipe.sections.evaluation import Floor, Gate, GateKind
 
 ALWAYS = "the gate is 'always'"
+NOT_LOADED = "it cannot be loaded"
 _FIRST_LOOK = 8
 """Pairs. Before that, two lost ones would end a short match."""
 _LONG = 100
@@ -58,7 +59,9 @@ def check_floor(floor: Floor, evidence: Evidence, alpha: float = 0.05) -> FloorR
     values = evidence.episodes.get(floor.score)
     if values is None:
         return judge_mean(floor, evidence.scores[floor.score])
-    if on_a_share(floor, values):
+    # A constant of 0 or 1 need not be an episode's success or failure.
+    constant = evidence.single and floor.under is None and floor.score != "success"
+    if on_a_share(floor, values) and not constant:
         return judge_share(floor, values, evidence.independent, alpha)
     return judge_mean(floor, float(values.mean()))
 
@@ -91,6 +94,16 @@ def tested(gate: Gate, passed: bool, evidence: str) -> tuple[bool, str]:
 def behind_benchmark(verdict: Verdict, generation: int, reason: str) -> Verdict:
     """`reason` is that of the challenger's meeting with the benchmark, which it failed."""
     return verdict.rejecting(f"against generation {generation}, the last to show a gain: {reason}")
+
+
+def without_benchmark(verdict: Verdict, generation: int, gained: bool, cause: str) -> Verdict:
+    """While the benchmark has no score, only a gain over the champion is sure to be no loss."""
+    lost = f"generation {generation}, the last to show a gain, has no score"
+    if gained:
+        return verdict.model_copy(update={"reason": f"{verdict.reason}; {lost}: {cause}"})
+    return verdict.rejecting(
+        f"not shown better than the champion, as it must be while {lost}: {cause}"
+    )
 
 
 def by_margin(gate: Gate) -> str:

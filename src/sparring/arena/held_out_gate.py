@@ -23,7 +23,7 @@ def judge_held_out(
     found = f"{score} {value:.4g}"
     try:
         # The champion is measured again, since the held-out data may have grown.
-        ours.champion = [(champion.name, measured(champion))]
+        ours.champion = [(champion, measured(champion))]
     except UnsoundError as error:
         ours.champion_failure = str(error)
     if kind == "threshold":
@@ -39,16 +39,22 @@ def judge_held_out(
         ours.notes.append(_UNTESTED)
     if not (mark and ours.verdict.passed):
         return
+    gate = on_night(gate, mark.nights, len(ours.episodes.get(score, ())))
+    better = gate.model_copy(update={"kind": "metric", "margin": 0.0})
     if mark.generation != challenge.champion:
         try:
+            if mark.contestant is None:
+                raise UnsoundError(gates.NOT_LOADED)
             theirs = measured(mark.contestant)
         except UnsoundError as error:
-            ours.notes.append(f"the benchmark is left out: {error}")
+            gained = _compare(better, score, ours, theirs, "its").passed
+            ours.verdict = gates.without_benchmark(
+                ours.verdict, mark.generation, gained, str(error)
+            )
+            ours.benchmark = mark.generation
             return
-    gate = on_night(gate, mark.nights, len(ours.episodes.get(score, ())))
     if not (met := _compare(gate, score, ours, theirs, "its")).passed:
         ours.verdict = gates.behind_benchmark(ours.verdict, mark.generation, met.reason)
-    better = gate.model_copy(update={"kind": "metric", "margin": 0.0})
     if not _compare(better, score, ours, theirs, "its").passed:
         ours.benchmark = mark.generation
 

@@ -3,7 +3,6 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import chain
 from typing import Any, ClassVar
 
@@ -63,7 +62,7 @@ class Referee(ABC):
     def forms(self, rival: Contestant) -> list[Contestant]:
         """The ways in which a champion can play episodes. A challenger must beat the best of them.
 
-        The first is the champion as it is served.
+        The first is the champion as it is served, and the last takes most from tonight's recipe.
         """
         return [rival]
 
@@ -75,20 +74,11 @@ class Referee(ABC):
         """Releases engines, environments and data."""
 
 
-def alone(referee: Referee, challenge: Challenge, agent: Contestant) -> list[tuple[str, Evidence]]:
-    """What each form of another agent shows on the seeds of the challenger's scores.
-
-    Raises `UnsoundError` if the first form cannot be scored.
-    """
-    settings, shown = challenge.settings.model_copy(update={"floors": []}), []
+def solo(referee: Referee, challenge: Challenge, agent: Contestant, pairs: int) -> Evidence:
+    """What an agent shows in so many episodes. The first are those of the challenger's scores."""
+    settings = challenge.settings.model_copy(update={"floors": [], "pairs": pairs})
     own = Challenge(agent, settings, challenge.seed, common_seed=challenge.common_seed)
-    for form in referee.forms(agent):
-        try:
-            shown.append((form.name, referee.gather(replace(own, challenger=form))))
-        except UnsoundError:
-            if not shown:
-                raise
-    return shown
+    return referee.gather(own)
 
 
 class MatchReferee(Referee):

@@ -21,7 +21,7 @@ class Repeats:
     group: int = 1
     """So many episodes in a row share their luck, and count as one."""
     single: bool = False
-    """The world has one episode, which tells all that there is to know about it."""
+    """Every seed gave the same result. A gain in that one episode is no matter of chance."""
 
     @property
     def independent(self) -> slice:

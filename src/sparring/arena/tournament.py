@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sparring.arena.alarms import Past, champion_alarms
 from sparring.arena.evidence import Challenge, Evidence, UnsoundError
 from sparring.arena.gates import check_floor
-from sparring.arena.referees import Referee, alone
+from sparring.arena.referees import Referee, solo
 from sparring.arena.results import Alarm, Evaluation, Verdict
 from sparring.recipe.base import SettingError
 from sparring.recipe.sections.evaluation import Evaluate
@@ -38,7 +38,10 @@ def judge(referee: Referee, challenge: Challenge, past: Past | None = None) -> J
     score = _score(referee, settings)
     raised = list(champion_alarms(challenge, evidence, past, score, lower_is_better))
     alarms = [*(alarm for alarm, _ in raised), *alarms]
-    shown = next((form.scores for _, form in [*raised, *evidence.champion]), {})
+    # The scores are those of the champion as it is served, unless new params have raised an alarm.
+    alarming = [form for _, form in raised if form and "code" not in form.edits]
+    spoken_of = [pair for pair in evidence.champion if any(pair[0] is each for each in alarming)]
+    shown = next((found.scores for _, found in [*spoken_of, *evidence.champion]), {})
     return _judgement(referee, settings, champion, evidence, verdict, alarms, shown)
 
 
@@ -52,10 +55,14 @@ def _champion_alone(referee: Referee, challenge: Challenge) -> Evidence:
     """The champion is watched even on a night whose challenger has no score."""
     if challenge.champion is None or referee.judged_by == "match":
         return Evidence()
-    try:
-        return Evidence(champion=alone(referee, challenge, challenge.rivals[challenge.champion]))
-    except UnsoundError as error:
-        return Evidence(champion_failure=str(error))
+    evidence, failures = Evidence(), []
+    for form in referee.forms(challenge.rivals[challenge.champion]):
+        try:
+            shown = solo(referee, challenge, form, challenge.settings.pairs)
+            evidence.champion.append((form, shown))
+        except UnsoundError as error:
+            failures.append(str(error))
+    return evidence if evidence.champion else Evidence(champion_failure=failures[0])
 
 
 def _with_floors(
@@ -74,14 +81,27 @@ def _with_floors(
         else:
             verdict = verdict.rejecting(f"the champion has no score: {evidence.champion_failure}")
     unmet = [pair for pair in zip(settings.floors, floors, strict=True) if not pair[1].held]
+    name = challenge.challenger.name
+    if evidence.undecided_by and not unmet:
+        text = (
+            f"{name} passes against the champion as it plays since the edit of "
+            f"{evidence.undecided_by}, but not as it played before. Sparring cannot tell a harder "
+            "world from a champion that the edit has crippled. If the edit changed the world, run: "
+            f"sparring promote {name}. Next time, change the world in evaluate.params, which both "
+            "contestants share."
+        )
+        return verdict, [Alarm(kind="blocked", text=text)]
     if not (verdict.passed and unmet):
         return verdict, []
     state = "broken" if any(result.broken for _, result in unmet) else "not shown to hold"
     found = "; ".join(result.reason for _, result in unmet)
+    if evidence.single and state != "broken":
+        found += "; to show that the episodes differ, report a score that varies with the seed"
     shared = all(
         any(
             floor.score in shown.scores and not check_floor(floor, shown, settings.gate.alpha).held
-            for _, shown in evidence.champion
+            for form, shown in evidence.champion
+            if form.plausible
         )
         for floor, _ in unmet
     )
@@ -89,7 +109,6 @@ def _with_floors(
     if not shared:
         return rejected, []
     rejected = rejected.rejecting(f"{rejected.reason}; the champion does not keep it either")
-    name = challenge.challenger.name
     text = (
         f"{name} passed the gate, and is held back by a floor that the champion does not keep "
         f"either: {found}. To serve it all the same, run: sparring promote {name}"

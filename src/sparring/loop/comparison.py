@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -23,13 +22,20 @@ from sparring.store.code import with_stored_code
 from sparring.store.line import Line
 from sparring.store.store import Store
 
+_WAYS: dict[str, set[str]] = {
+    "the world's code and params": {"code", "params"},
+    "its own code and params": set(),
+    "its own code and the world's params": {"params"},
+}
+"""What a checkpoint takes from the world's recipe. The usual way is to take the code alone."""
+
 
 class Comparison(NamedTuple):
     ranking: Ranking
     score: str
     lower_is_better: bool
-    shared_params: Ranking | None = None
-    """With the world's `params` in place of each one's own, if that changes a score."""
+    other_ways: dict[str, Ranking]
+    """The rankings in the checkpoints' other forms, if those change a score, by what they use."""
     note: str | None = None
     """Why some episodes count as one."""
 
@@ -48,39 +54,41 @@ def rank_checkpoints(
     seed: Seed,
     progress: Callable[[int, int], None] = lambda done, total: None,
     *,
-    share_params: bool = False,
+    every_form: bool = False,
 ) -> Comparison:
     """The referee of `world` plays them all, each by its own policy.
 
-    `share_params` plays them with the world's `params` too, where those may describe the world.
+    `every_form` also plays them in each form that may be the true one (see `Referee.forms`).
     """
     with _referee(store, world) as referee:
         score, lower_is_better = _measure(referee, world.recipe)
         if referee.judged_by == "match":
             batch = min(world.recipe.evaluate.gate.batch, pairs)
             ranking = _round_robin(referee, checkpoints, pairs, batch, seed, progress)
-            return Comparison(ranking, score, lower_is_better)
+            return Comparison(ranking, score, lower_is_better, {})
         settings = world.recipe.evaluate.model_copy(update={"pairs": pairs, "floors": []})
 
         def played(contestant: Contestant) -> np.ndarray:
             found = referee.gather(Challenge(contestant, settings, seed))
             return np.asarray(found.episodes.get(score, [found.scores[score]]))
 
-        scores, others = dict[str, np.ndarray](), dict[str, np.ndarray]()
+        scores: dict[str, np.ndarray] = {}
+        others: dict[str, dict[str, np.ndarray]] = {way: {} for way in _WAYS}
         for each in checkpoints:
             try:
                 scores[each.name] = played(contestant := each.contestant())
             except UnsoundError as error:
                 raise UnscoredError(each.name, error) from error
-            own, shared = (
-                getattr(each.recipe, "params", None),
-                world.recipe.world_settings().get("params"),
-            )
-            if share_params and shared is not None and own != shared:
-                with suppress(UnsoundError):  # It cannot run with them, so its own are right.
-                    values = played(replace(contestant, recipe=world.recipe))
-                    if not np.array_equal(values, scores[each.name]):
-                        others[each.name] = values
+            forms = referee.forms(contestant) if every_form else [contestant]
+            edited = forms[-1].edits.keys()
+            for form in forms:
+                taken = form.edits.keys()
+                if not form.plausible or taken == edited - {"params"}:  # That one is played above.
+                    continue
+                with suppress(UnsoundError):  # It cannot run so, and its usual score stands.
+                    if not np.array_equal(values := played(form), scores[each.name]):
+                        for way in (way for way, parts in _WAYS.items() if taken == edited & parts):
+                            others[way][each.name] = values
             progress(len(scores), len(checkpoints))
     size = Challenge(contestant, settings, seed).batch
     repeats = _repeats(scores, score, size) if referee.judged_by == "episode" else Repeats()
@@ -90,9 +98,12 @@ def rank_checkpoints(
         once = {name: repeats.once(values[:count]) for name, values in found.items()}
         return rank_paired(once, lower_is_better)
 
-    shared_params = ranked(scores | others) if others else None
+    other_ways: dict[str, Ranking] = {}
+    for way, found in others.items():
+        if found and (ranking := ranked(scores | found)) not in other_ways.values():
+            other_ways[way] = ranking
     note = None if repeats.single else repeats.note
-    return Comparison(ranked(scores), score, lower_is_better, shared_params, note)
+    return Comparison(ranked(scores), score, lower_is_better, other_ways, note)
 
 
 def _repeats(scores: dict[str, np.ndarray], score: str, size: int) -> Repeats:

@@ -14,6 +14,7 @@ from sparring.loop.generation import Generation
 from sparring.reporting import events
 from sparring.seeds import Seed
 from sparring.store.line import Line
+from sparring.store.sweeps import whole_run_id
 from sparring.store.upkeep.gone import gone, has_checkpoint
 
 
@@ -41,6 +42,8 @@ class Rivals:
             common_seed=Seed(work.recipe.seed, "evaluate"),
             benchmark=self._benchmark,
             elders=old,
+            # A sweep ranks its trials by their episodes, so each must look for rare disasters.
+            thorough=whole_run_id(work.run_id) != work.run_id,
         )
 
     def past(self) -> Past:
@@ -67,10 +70,11 @@ class Rivals:
         if self._champion is None or self._work.recipe.evaluate.gate.kind != "no-worse":
             return None
         own = self._evaluation(self._champion)
-        named = [own.benchmark] if own and own.benchmark is not None else []
-        for number, contestant in self._kept([*named, self._champion]).items():
-            return Benchmark(number, contestant, max(self._work.number - number, 1))
-        return None
+        number = own.benchmark if own and own.benchmark is not None else self._champion
+        if not has_checkpoint(self._gone, self._line.id(number, "train"), to_train=False):
+            number = self._champion
+        contestant = self._if_kept(self._line.id(number, "train"))
+        return Benchmark(number, contestant, max(self._work.number - number, 1))
 
     def _evaluation(self, number: int) -> Evaluation | None:
         manifest = self._work.store.find_sound(self._line.id(number, "evaluate"))

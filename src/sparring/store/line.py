@@ -50,10 +50,25 @@ class Line:
         return self.name
 
     def is_untrained(self, generation: int) -> bool:
-        """Generation 0 is, unless it is a baseline or was forked from another line."""
+        """Whether it acts by weights that no training has touched. A baseline acts by its rule."""
         if generation or self.manifest(0, "train").summary.get("baseline"):
             return False
-        return self.manifest(0, "plan").summary["parent"] is None
+        return self.has_untrained_weights(0)
+
+    def has_untrained_weights(self, generation: int) -> bool:
+        """Generation 0 has them, unless it comes from a trained one, through any chain of forks."""
+        if generation:
+            return False
+        plan, seen = self.manifest(0, "plan"), {self.name}
+        while parent := plan.summary["parent"]:
+            name, number, _ = parent.split("/")
+            if int(number):
+                return False
+            origin = self.store.find_sound(Line(self.store, name).id(0, "plan"))
+            if not origin or name in seen:  # A fork may outlive its origin.
+                return not self.manifest(0, "train").summary["updates"]
+            plan, seen = origin, seen | {name}
+        return True
 
     def newest_manifest(self, generation: int) -> Manifest:
         """One that has this generation's recipe or, if all those are damaged, an earlier one's."""

@@ -40,17 +40,18 @@ def compare(
     judge = loaded.get(reference) or load_player(store, reference, overrides)
     for each in checkpoints:
         _require_comparable(each, judge, was_named=bool(world))
-    ranking, score, lower_is_better, shared, note = rank_checkpoints(
-        store, judge, checkpoints, pairs, Seed(seed, "compare"), progress, share_params=True
+    ranking, score, lower_is_better, other_ways, note = rank_checkpoints(
+        store, judge, checkpoints, pairs, Seed(seed, "compare"), progress, every_form=True
     )
     caveats = _other_worlds(checkpoints, judge) + [f"In this comparison, {note}."] * bool(note)
-    if shared:
-        scores = ", ".join(f"{each.reference} {number(each.score)}" for each in shared.places)
+    for way, other in other_ways.items():
+        scores = ", ".join(f"{each.reference} {number(each.score)}" for each in other.places)
         caveats.append(
-            f"Each checkpoint is played with its own params. With those of {judge.name}, the "
-            f"scores are {scores}. A best is named only if it leads both ways. Put the keys that "
-            "describe the world under evaluate.params."
+            f"Each checkpoint is played with the code of {judge.name} and its own params. With "
+            f"{way}, the scores are {scores}. A best is named only if it leads both ways. Put the "
+            "keys that describe the world under evaluate.params."
         )
+    agreed = all(other.best == ranking.best for other in other_ways.values())
     return {
         "world": {"reference": judge.name, "settings": _shared(judge.recipe)},
         "score": score,
@@ -59,7 +60,7 @@ def compare(
         "seed": seed,
         "ranking": [asdict(each) for each in ranking.places],
         "differences": [asdict(each) | {"shown": each.shown} for each in ranking.differences],
-        "best": ranking.best if ranking.best == (shared or ranking).best else None,
+        "best": ranking.best if agreed else None,
         "caveats": caveats,
     }
 

@@ -287,3 +287,13 @@ def test_each_round_is_a_step_with_shards_and_too_many_are_refused(write):
         ArgoBackend.compile(load_recipe(write(sweep, generations=150)), "s3://b/s")
     fits = int(str(refused.value).partition("generations=")[2].partition(",")[0])
     assert ArgoBackend.compile(load_recipe(write(sweep, generations=fits)), "s3://b/s")
+
+
+def test_a_trial_is_ranked_by_every_episode_that_it_played(write, tmp_path):
+    # Only the gate's fresh seeds can meet this disaster, since the scores are of one episode.
+    score = "rows = [{'return': skill - 1000 * (skill == 2 and s % 20 == 0)} for s in seeds]"
+    gate = {"kind": "always", "pairs": 200, "batch": 200}
+    sweep = {"settings": {"params.gain": [1, 2]}, "seeds": 1, "parallel": 1}
+    file = write(sweep, params={"score": score}, evaluate={"pairs": 1, "gate": gate})
+    found = sparring_json("sweep", file, "--store", tmp_path / "s")
+    assert found["best"]["settings"] == {"params.gain": 1}

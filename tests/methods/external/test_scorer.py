@@ -13,6 +13,8 @@ from sparring.loop.stages.promote import promote
 from sparring.loop.stages.train import train
 from sparring.methods.socket import open_method
 from sparring.seeds import Seed
+from sparring.store.line import Line
+from sparring.store.store import Store
 from tests.support.counter import counter
 from tests.support.loop import start
 
@@ -78,7 +80,7 @@ def test_a_harder_world_in_evaluate_params_is_the_champions_too(project, store):
     [
         ("-50 * (skill == 1)", -2, -2),  # The edit cripples the champion alone.
         ("1 / (skill != 1) - 1", -2, -2),  # The new scorer cannot load the champion.
-        ("-50", 2, 2),  # A harder world does not stop the line.
+        ("-50", 2, -48),  # A harder world looks the same.
         ("50", -2, -2),  # An easier one is no gain.
     ],
 )
@@ -89,6 +91,54 @@ def test_an_edit_of_the_scorer_leaves_the_true_gain(project, store, effect, step
     assert verdict["estimate"] == pytest.approx(gain)
     assert registry.champion == (2 if gain > 0 else 1)
     assert "recipe in code" in verdict["reason"]
+
+
+def summary(store, generation):
+    return Line(Store.open(str(store)), "counter").manifest(generation, "evaluate").summary
+
+
+def alarms(store, generation):
+    return {alarm["kind"]: alarm["text"] for alarm in summary(store, generation)["alarms"]}
+
+
+def test_a_harder_world_in_the_code_is_an_alarm_and_no_collapse(project, store):
+    night(counter(project, gain=100), store)
+    edit(project, add(-500))
+    verdict, registry = night(counter(project, gain=1), store)
+    assert (verdict["passed"], registry.head) == (False, 2)
+    assert "sparring promote counter@2" in alarms(store, 2)["blocked"]
+    assert "only if the edit of code" in alarms(store, 2)["fallen"]
+
+
+def test_the_champion_plays_its_own_code_with_tonights_params(project, store):
+    edit(project, add(f"-{PARAMS}['wind']"))
+    night(counter(project, wind=50), store)
+    edit(project, add(f"-{PARAMS}['wind'] - 90 * (skill == 1)"))
+    verdict, _ = night(counter(project, wind=0, gain=-1), store)
+    assert (verdict["passed"], verdict["estimate"]) == (False, pytest.approx(-1))
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_params_raise_an_alarm_only_where_they_may_be_the_world(project, store, declared):
+    more = ["evaluate.floors=[{score: return, at_least: -100}]"]
+    more += ["evaluate.params.wind=0"] * declared
+    edit(project, add(f"-500 * (0 < skill != {PARAMS}['scale'])"))
+    night(counter(project, *more, scale=1), store)
+    night(counter(project, *more, scale=2), store)
+    assert (summary(store, 2)["champion_scores"]["return"] > 0) == declared
+    if declared:
+        assert not alarms(store, 2)
+    else:
+        assert "only if the edit of params.scale" in alarms(store, 2)["floor"]
+
+
+@pytest.mark.parametrize("more", [["evaluate.params.wind=0"], []])
+def test_a_param_that_wipes_the_weights_is_a_collapse(project, store, more):
+    edit(project, add(f"skill * ({PARAMS}['scale'] - 1)"))
+    wipe = "skill *= params['scale']"
+    night(counter(project, *more, gain=100, scale=1, train=wipe), store)
+    verdict, registry = night(counter(project, *more, gain=100, scale=0, train=wipe), store)
+    assert (verdict["unfit"], registry.head) == (True, 1)
 
 
 def test_a_changed_command_cannot_cripple_the_champion(project, store):
@@ -143,7 +193,6 @@ def test_a_bad_checkpoint_on_the_night_of_a_new_format_is_loud_and_stops_nothing
     edit(project, "assert skill != 1, 'an old format'")
     with pytest.raises(InputError, match="not finite"):
         night(counter(project, train="skill = float('nan')"), store)
-    promote(open_generation(start(counter(project), store), 0))
     assert night(counter(project), store)[1].champion == 3
 
 

@@ -28,8 +28,8 @@ def as_it_stands(recipe: Recipe, records: SweepRecords, record: Round) -> Round:
 def stored_scores(store: Store, record: Round) -> Score:
     @cache
     def earlier(line: str, generation: int) -> float:
-        scores = Line(store, line).manifest(generation, "evaluate").summary["scores"]
-        return float(scores[record.score])
+        summary = Line(store, line).manifest(generation, "evaluate").summary
+        return _score(Evaluation.model_validate(summary), record.score or "")
 
     def score(trial: Trial, generation: int) -> float:
         known = trial.score if trial.generations == generation else None
@@ -62,10 +62,15 @@ def _with_results(recipe: Recipe, store: Store, record: Round, failures: dict[st
             return {"failure": f"generation {number} has no score: {cause}."}
         lower = found.referee == "metric" or recipe.evaluate.gate.lower_is_better
         measure.update(score=name, lower_is_better=lower)
-        return {"score": found.scores[name], "flaw": _flaw(found), "read": number}
+        return {"score": _score(found, name), "flaw": _flaw(found), "read": number}
 
     trials = [trial.model_copy(update=results(trial)) for trial in record.trials]
     return record.model_copy(update={"trials": trials} | measure)
+
+
+def _score(found: Evaluation, name: str) -> float:
+    """Over all episodes that were played: the few behind `scores` would miss a rare disaster."""
+    return found.level.mean if found.level and found.referee == "episode" else found.scores[name]
 
 
 def _flaw(found: Evaluation) -> str | None:

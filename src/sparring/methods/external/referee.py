@@ -1,18 +1,16 @@
 """The user's scorer as a referee: in which forms a champion plays, and whose fault a failure is.
 
 `params` and the scorer's code each hold a part of the world and a part of how a checkpoint acts,
-and Sparring cannot tell which part an edit has changed. It finds out by playing both ways.
+and Sparring cannot tell which part an edit has changed. So a champion plays in every combination.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-
-import numpy as np
+from itertools import compress, product
 
 from sparring.arena.evidence import Contestant, Records, UnsoundError
 from sparring.arena.faults import RefereeError
-from sparring.arena.intervals import mean_interval
 from sparring.arena.referees import EpisodeReferee
 from sparring.experience.base import Experience
 from sparring.methods.external.command import CommandError
@@ -26,9 +24,6 @@ from sparring.seeds import Seed
 from sparring.store.line import Line
 
 _MOST_KEYS_NAMED = 8
-_PROBE_EPISODES = 20
-_OWN_PARAMS, _TONIGHTS_PARAMS = "its own params", "tonight's params"
-_OWN_CODE, _TONIGHTS_CODE = "its own code", "tonight's code"
 
 
 @dataclass(frozen=True)
@@ -36,6 +31,13 @@ class _Form(Contestant):
     """A checkpoint with the scorer that plays it."""
 
     scorer: Scorer | None = None
+
+
+def _named_keys(own: dict[str, object], tonights: dict[str, object]) -> str:
+    """Those that differ, or nothing."""
+    keys = list(changed_keys(own, tonights)) or list(own) * (own != tonights)
+    more = len(keys) - _MOST_KEYS_NAMED
+    return ", ".join(keys[:_MOST_KEYS_NAMED]) + f" and {more} more keys" * (more > 0)
 
 
 class CommandReferee(EpisodeReferee):
@@ -50,9 +52,7 @@ class CommandReferee(EpisodeReferee):
             merged(recipe.params, recipe.evaluate.params),
             [self._compared, *(floor.score for floor in recipe.evaluate.floors)],
         )
-        self._probe = Seed(recipe.seed, experience.generation, "probe")
         self._notes: list[str] = []
-        self._forms: dict[str, list[Contestant]] = {}
 
     def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
         seeds = seed.numpy().choice(2**31, episodes, replace=False).tolist()
@@ -73,9 +73,13 @@ class CommandReferee(EpisodeReferee):
         raise UnsoundError(f"{agent.name} cannot be scored: {failure.brief}") from failure
 
     def forms(self, rival: Contestant) -> list[Contestant]:
-        if (key := rival.params.manifest.id) not in self._forms:
-            self._forms[key] = self._forms_that_count(rival)
-        return self._forms[key]
+        if len(forms := self._forms(rival)) == 1:
+            return [rival]
+        keys = ", ".join(forms[-1].edits.values())
+        self._notes.append(
+            f"{rival.name} differs from tonight's recipe in {keys}, so it was tried both ways"
+        )
+        return [*forms]
 
     def notes(self) -> list[str]:
         return list(dict.fromkeys(self._notes))
@@ -83,90 +87,48 @@ class CommandReferee(EpisodeReferee):
     def close(self) -> None:
         self._scoring.close()
 
-    def _forms_that_count(self, rival: Contestant) -> list[Contestant]:
-        if len(forms := self._all_forms(rival)) == 1:
-            return [rival]
-        means = {way: self._probed(form) for way, form in forms.items()}
-        played = {way: mean for way, mean in means.items() if mean is not None}
-        note = f"{rival.name} differs from tonight's recipe in {self._differences(rival)}"
-        if lost := [way for way in forms if way not in played]:
-            note += f", cannot run with {' or with '.join(lost)}"
-        others = [mean for way, mean in played.items() if way != _OWN_CODE]
-        favoured = others and played.get(_OWN_CODE, -np.inf) > max(others)
-        if favoured and self._loses_on_its_own_terms(forms[_OWN_CODE]):
-            del played[_OWN_CODE]
-            note += ", lost to the challenger when both ran its own code"
-        self._notes.append(
-            note + f", and was played with {' and with '.join(played)}" * bool(played)
-        )
-        return [forms[way] for way in played] or [rival]
+    def _forms(self, agent: Contestant) -> list[_Form]:
+        """Its own code and tonight's, each with its own params and tonight's, where they differ.
 
-    def _all_forms(self, agent: Contestant) -> dict[str, Contestant]:
-        """By what each is played with. All are in the world of tonight's `evaluate.params`."""
-        own, tonights = agent.recipe, self._tonights
-        params = merged(own.params, self._recipe.evaluate.params)
-        usual = replace(tonights, params=params)
-        scorers = {_TONIGHTS_CODE: tonights}
-        if usual != tonights:
-            scorers = {_OWN_PARAMS: usual, _TONIGHTS_PARAMS: tonights}
-        # A folder in place of a hash is an override, which stands for tonight's code.
-        code = own.code if own.code is None or is_stored(own.code) else tonights.code
-        if (code, own.evaluate.command) != (tonights.code, tonights.command):
-            scorers[_OWN_CODE] = Scorer(code, own.evaluate.command, params, [self._compared])
-        return {
-            way: _Form(f"{agent.name} with {way}", agent.params, own, agent.agent, scorer)
-            for way, scorer in scorers.items()
+        All are in the world of tonight's `evaluate.params`.
+        """
+        own, tonights, forms = self._own_scorer(agent), self._tonights, []
+        edits = {
+            "code": _named_keys(
+                {"code": own.code, "evaluate.command": own.command},
+                {"code": tonights.code, "evaluate.command": tonights.command},
+            ),
+            "params": _named_keys({"params": own.params}, {"params": tonights.params}),
         }
+        parts = [part for part, keys in edits.items() if keys]
+        for choice in product((False, True), repeat=len(parts)):
+            taken = {part: edits[part] for part in compress(parts, choice)}
+            ways = (("tonight's " if part in taken else "its own ") + part for part in parts)
+            scorer = own if edits["code"] and "code" not in taken else tonights
+            params = tonights.params if "params" in taken else own.params
+            form = _Form(
+                f"{agent.name} with {' and '.join(ways)}",
+                agent.params,
+                agent.recipe,
+                agent.agent,
+                replace(scorer, params=params),
+                edits=taken,
+                plausible="params" not in taken or not self._recipe.evaluate.params,
+            )
+            forms.append(form)
+        return forms
+
+    def _own_scorer(self, agent: Contestant) -> Scorer:
+        own = agent.recipe
+        # A folder in place of a hash is an override, which stands for tonight's code.
+        code = own.code if own.code is None or is_stored(own.code) else self._tonights.code
+        params = merged(own.params, self._recipe.evaluate.params)
+        return Scorer(code, own.evaluate.command, params, [self._compared])
 
     def _scorer(self, agent: Contestant) -> Scorer:
         if isinstance(agent, _Form) and agent.scorer:
             return agent.scorer
-        return self._scorer(next(iter(self._all_forms(agent).values())))
-
-    def _differences(self, rival: Contestant) -> str:
-        def settings(scorer: Scorer) -> dict[str, object]:
-            return {
-                "code": scorer.code,
-                "evaluate.command": scorer.command,
-                "params": scorer.params,
-            }
-
-        own = self._all_forms(rival).get(_OWN_CODE, rival)
-        keys = list(changed_keys(settings(self._scorer(own)), settings(self._tonights))) or [
-            "params"
-        ]
-        more = len(keys) - _MOST_KEYS_NAMED
-        return ", ".join(keys[:_MOST_KEYS_NAMED]) + f" and {more} more keys" * (more > 0)
-
-    def _merit(self, agent: Contestant, episodes: int, seed: Seed) -> np.ndarray:
-        """The gate's score, signed so that more is better."""
-        values = self.run(agent, episodes, seed)[self._compared]
-        return -values if self._gate.lower_is_better else values
-
-    def _probed(self, form: Contestant) -> float | None:
-        """Its mean merit in a few episodes that no verdict counts. None if it cannot run."""
-        try:
-            episodes = min(_PROBE_EPISODES, self._gate.episode_pairs)
-            return float(self._merit(form, episodes, self._probe).mean())
-        except UnsoundError:
-            return None
-
-    def _loses_on_its_own_terms(self, form: Contestant) -> bool:
-        """Whether the challenger is shown to be better when both run the champion's own scorer.
-
-        Then the edit has not won it its lead, and has only made the world harder. To hold it to
-        the champion's scores from the easier world would stop the line for good.
-        """
-        if not (challenger := self._checkpoints.get(self._generation)):
-            return False
-        guest = replace(form, name=f"{challenger.name} with older code", params=challenger.params)
-        pairs, seed = self._gate.episode_pairs, self._probe.child("own terms")
-        try:
-            gains = self._merit(guest, pairs, seed) - self._merit(form, pairs, seed)
-        except UnsoundError:
-            return False
-        interval = mean_interval(gains, shares=False)
-        return interval is not None and interval[0] > self._gate.hurdle
+        return replace(self._tonights, params=self._own_scorer(agent).params)
 
     @cached_property
     def _checkpoints(self) -> dict[int, Contestant]:
@@ -192,7 +154,7 @@ class CommandReferee(EpisodeReferee):
             for each in self._checkpoints.values()
             if each.params.manifest.id != agent.params.manifest.id
         ]
-        own_forms = [self._scorer(form) for form in self._all_forms(agent).values()]
+        own_forms = [self._scorer(form) for form in self._forms(agent)]
         controls = [
             *((each, self._tonights) for each in others),
             *((agent, scorer) for scorer in own_forms if scorer != self._scorer(agent)),
@@ -218,7 +180,7 @@ class CommandReferee(EpisodeReferee):
 
     def _older_forms(self, agents: list[Contestant]) -> Iterator[tuple[Contestant, Scorer]]:
         for agent in agents:
-            scorers = map(self._scorer, self._all_forms(agent).values())
+            scorers = map(self._scorer, self._forms(agent))
             yield from ((agent, scorer) for scorer in scorers if scorer != self._tonights)
 
     def _failure(

@@ -92,10 +92,11 @@ def rollback(line: Line, reason: str, to: int | None = None, *, head_only: bool 
 def _unnamed_target(line: Line, registry: Registry, head_only: bool) -> int:
     command, champion = f"sparring rollback {line.name}", f"{line.name}@{registry.champion}"
     if head_only:
-        if registry.head != registry.champion and line.is_untrained(registry.champion):
+        if registry.head != registry.champion and line.has_untrained_weights(registry.champion):
             raise InputError(
-                f"The champion, {champion}, is untrained, so training would start again from "
-                f"nothing. Name the generation to go on from: {command} --head-only --to NUMBER"
+                f"The network of the champion, {champion}, is untrained, so training would start "
+                "again from nothing. Name the generation to go on from: "
+                f"{command} --head-only --to NUMBER"
             )
         return registry.champion
     _require_unpinned(line, registry)
