@@ -289,6 +289,7 @@ def test_each_round_is_a_step_with_shards_and_too_many_are_refused(write):
     assert ArgoBackend.compile(load_recipe(write(sweep, generations=fits)), "s3://b/s")
 
 
+@pytest.mark.slow
 def test_a_trial_is_ranked_by_every_episode_that_it_played(write, tmp_path):
     # Only the gate's fresh seeds can meet this disaster, since the scores are of one episode.
     score = "rows = [{'return': skill - 1000 * (skill == 2 and s % 20 == 0)} for s in seeds]"
