@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.panel import Panel
 
 from sparring import redaction
+from sparring.methods.external.numbers import NumberLines
 from sparring.redaction import protect, redact, redact_all
 
 SECRET = "Zq81/madeUP+w0rd&Xk'93\\é Vb77pLm"
@@ -135,3 +136,60 @@ def test_records_keep_their_identifiers(monkeypatch):
         "got": "$SIM_TOKEN",
         "notify": {"url": "***"},
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "part"),
+    [
+        ("API_KEYS", "madeup123, madeup456", "madeup456"),
+        ("BASIC_AUTH", "bob:madeup", "madeup"),
+        ("DB_CREDENTIALS", '{"user": "bob", "db": {"pass": "made!up987"}}', "made!up987"),
+        ("DB_PASSWORD_PROD", "83920174", "83920174"),
+        ("DB_PASSWORD", '"madeup1"', "madeup1"),
+        ("SIM_KEY", "open-sesame", "open-sesame"),
+        ("CACHE_KEY", "zq81Xk93Vb77", "zq81Xk93Vb77"),
+    ],
+)
+def test_the_secrets_within_a_variable(monkeypatch, name, value, part):
+    monkeypatch.setenv(name, value)
+    assert redact(f"bob sent {part} twice") == f"bob sent ${name} twice"
+
+
+@pytest.mark.parametrize(
+    ("form", "secret"),
+    [
+        ("sent Bearer {}.", "madeup12345"),
+        ("[('Authorization', 'Basic {}')]", "madeupmadeup"),
+        ("postgres://u:{}@db/x", "12/made@up"),
+        ("password={} port=1", "a(x)y"),
+        ("password={} port=1", "made[up"),
+        ('password = "{}"', "made up phrase"),
+        ('{{\\"password\\": \\"{}\\"}}', "madeup12345"),
+        ("X-Api-Key: {}", "madeup12345"),
+        ("run --db-password {} now", "madeup12345"),
+        ("Uid=sa;Pwd={};", "madeup12345"),
+    ],
+)
+def test_more_forms_that_give_a_secret_away(form, secret):
+    assert redact(form.format(secret)) == redact(form.format("***")) == form.format("***")
+
+
+def test_settings_that_look_like_credentials_stay(monkeypatch):
+    settings = {"METRIC_KEY": "episode_return", "ENV_KEY": "CartPole-v1", "MAX_TOKEN": "131072"}
+    for name, value in (settings | {"PICK_KEY": "desired_goal"}).items():
+        monkeypatch.setenv(name, value)
+    text = (
+        f"{' '.join(settings.values())} max_token=100000, Bearer authentication, f(token=get(x)), "
+        "password=read(a).strip() http://localhost:8080/users?mail=a@b.invalid"
+    )
+    record = {"episode_return": 1, "parts": [["desired_goal", {"desired_goal": 2}]], "why": text}
+    assert redact_all(record) == record
+
+
+def test_names_lose_the_secrets_in_them(monkeypatch, tmp_path):
+    monkeypatch.setenv("API_TOKEN", "madeup0123456789")
+    row = {"calls/madeup0123456789": 1.0, "postgres://u:madeup@db/x": 2.0}
+    clean = {"calls/$API_TOKEN": 1.0, "postgres://u:***@db/x": 2.0}
+    assert redact_all([row, list(row)]) == [clean, list(clean)]
+    (file := tmp_path / "metrics").write_text(json.dumps(row))
+    assert NumberLines(file).new_rows(final=True) == [clean]

@@ -5,11 +5,12 @@ address, becomes `***`.
 """
 
 import base64
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
@@ -18,6 +19,11 @@ T = TypeVar("T")
 
 HIDDEN = "***"
 PRIVATE_KEY = "-----BEGIN [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+ISSUED_TOKEN = (
+    r"(?:gh[opsur]_|github_pat_|glpat-|xox[abps]-|sk-(?:proj|ant)-)(?![a-z_-]+(?![\w-]))[\w-]{20,}"
+    r"|hf_[A-Za-z]{30,}"
+)
+"""The tokens that services mark with a prefix."""
 
 _SHORTEST_CREDENTIAL, _SHORTEST_VALUE, _SHORTEST_FRAGMENT = 4, 8, 12
 _LARGEST_FILE = 1 << 14
@@ -39,6 +45,22 @@ _ORDINARY_VALUE = re.compile(
 )
 """A word, a number, a bucket's prefix, or a server's bare address."""
 _SWITCH = re.compile("true|false|none|null|auto|(en|dis)abled", re.IGNORECASE)
+_WORDS = re.compile(
+    r"(?:(?:[A-Z][a-z]{2,15}+|[a-z]{1,16}+(?![a-z])|[A-Z]{2,4}(?=/))(?:\d{1,2}(?!\w)|\d_)?[_./:-]?)+"
+    r"|<.*>"
+)
+"""Such as `episode_return`, `CartPole-v1` and `<|endoftext|>`."""
+_LOOKUP_NAME = re.compile(
+    r"(.*_)?((METRIC|SCORE|REWARD|LOSS|SORT|GROUP|INDEX|CACHE|PARTITION|PRIMARY|ENV|TASK|GOAL|OBS"
+    r"|OBSERVATION|STATE|ACTION|IMAGE|CAMERA|INFO|LABEL|INPUT|OUTPUT|TARGET)_KEYS?"
+    r"|KEY_(METRIC|NAME|COLUMN|FIELD)|(BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP)_TOKEN)",
+    re.IGNORECASE,
+)
+_QUANTITY_NAME = re.compile(
+    r"(?<![A-Z])(MAX|MIN|NUM|LIMIT|BUDGET|COUNT|LENGTH|SIZE|TTL|TIMEOUT|SECONDS|EXPIR[A-Z]+|PORT)"
+    r"(?![A-Z])",
+    re.IGNORECASE,
+)
 _TOKEN = re.compile(r"[\w.+/=~-]+")
 _IDENTIFIER = re.compile(r"((gs|s3|file)://)?[\w./@:+~-]*")
 _IDENTIFYING_KEY = re.compile(r"(.*_)?(id|line|name|parent|sha256)")
@@ -53,27 +75,38 @@ _NOISE = re.compile(
 )
 """All that quoting, escaping and wrapping add to a value or change in it."""
 
+_COUNTED = "".join(f"(?<!{each}_)" for each in ("max", "min", "num", "per", "bos", "eos", "pad"))
 _FIELD = (
-    r"(?:password|passwd|passphrase|secret|token|(?:api|access|secret|private|account)[_-]?key)"
+    rf"(?:password|passwd|passphrase|(?<=;)pwd|secret|(?=token){_COUNTED}token"
+    r"|(?:api|access|secret|private|account)[_-]?key)"
 )
+_BARE = r"[^\s&;,'\"<>]"
+_ODD = r"(?=[a-z_.~+/=-]*\d|[\w.~+/=-]{20})[\w.~+/=-]{7,}[\w~+/=-]"
+"""No word of a sentence."""
 _FORMS = re.compile(
     "|".join(
         [
             rf"({PRIVATE_KEY}(?:(?!-----)[\s\S])*(?:-----END [A-Z0-9 ]*-----)?)",
-            r"://[^\s/:@]*:([^\s/]+)@",
+            r"https?://[^\s/:@]*:\d{1,5}(?=[/?#])()",  # After a port, an @ ends no password.
+            r"://[^\s/:@\[]*:([^\s/]+|[^\s'\"@]+(?:@[^\s/@'\"]*)*)@",
             r"https?://([\w-]{16,})@",
             r"hooks\.slack\.com/\w+/([\w/]+)",
             rf"[?&](?:[\w-]{{0,30}}(?:{_FIELD}|signature|credential)|key|sig|auth)=([^\s&'\"<>)]+)",
-            r"authorization['\"]?[:=] ?b?['\"]?(?:bearer|basic|token) ([\w.~+/=-]{8,})",
+            r"authorization['\"]?[:=,] ?b?['\"]?(?:bearer|basic|token) ([\w.~+/=-]{8,})",
+            rf"\bbearer +({_ODD})",
+            rf"{_FIELD}(?: ?= ?|\\?['\"]: ?)b?\\?\"([^\"\n]{{5,}}[^\"\n\\])\\?\"",
+            rf"{_FIELD}(?: ?= ?|\\?['\"]: ?)b?\\?'([^'\n]{{5,}}[^'\n\\])\\?'",
+            # Brackets are a part of the value, unless they make it a call or a subscript.
+            rf"{_FIELD}=({_BARE}*[)\]](?![.:()\[\]]){_BARE}+|\w+[(\[]\w+(?!\S))",
             rf"{_FIELD}=['\"]?([^\s&;,'\"<>()\[\]]{{6,}})(?![^\s&;,'\"<>)])",
-            rf"{_FIELD}['\"]: ?['\"]([^'\"\n]{{6,}})['\"]",
-            r"(?-i:\b((?:gh[opsu]_|github_pat_|glpat-|xox[abps]-)[\w-]{20,}|hf_[A-Za-z]{30,}))",
+            rf"(?:{_FIELD}: |--[\w-]{{0,30}}{_FIELD} )(?=[a-z_.~+/=-]*\d)({_ODD})(?![\w(\[])",
+            rf"(?-i:\b({ISSUED_TOKEN}))",
         ]
     ),
     re.IGNORECASE,
 )
-"""Each form has one group, which is the secret."""
-_REDACTED = re.compile(r"\$\{?[A-Za-z_]\w*\}?[.,:;]?|\*\*\*.?")
+"""Each form has one group, which is the secret, or is empty."""
+_REDACTED = re.compile(r"\$\{?[A-Za-z_]\w*\}?[.,:;]?|\*\*\*.?|")
 
 _declared: set[str] = set()
 _private: set[str] = set()
@@ -108,8 +141,7 @@ def credentials() -> dict[str, str]:
     return {
         each.text: each.shown
         for each in _secrets()
-        if _is_unmistakable(each) and len(each.text) >= _SHORTEST_FRAGMENT
-        if each.shown != HIDDEN and (each.shown[1:] in _declared or _is_sure(each))
+        if _is_unmistakable(each) and each.shown != HIDDEN and not _may_be_a_name(each, "KEY|TOKEN")
     }
 
 
@@ -119,13 +151,28 @@ def redact(text: str) -> str:
 
 
 def redact_all(value: T) -> T:
-    """A JSON value with its texts redacted. Ids, hashes, names and paths stay as they are."""
+    """A JSON value without secrets. Its keys and names are read again, so doubt spares them."""
     secrets = _secrets()
-    whole = {each.text: each.shown for each in secrets if _is_unmistakable(each)}
+    whole = {
+        each.text: each.shown
+        for each in secrets
+        if _is_unmistakable(each) and not _may_be_a_name(each, "KEY")
+    }
+    odd = [text for text in whole if not (_WORDS.fullmatch(text) or text in _public)]
+    odd.sort(key=len, reverse=True)
+
+    @cache
+    def name(text: str) -> str:
+        for secret in odd:
+            text = text.replace(secret, whole[secret])
+        return whole.get(text) or _FORMS.sub(_hide, text)
 
     def visit(item: Any, path: str) -> Any:
         if isinstance(item, dict):
-            return {whole.get(key, key): visit(each, f"{path}.{key}") for key, each in item.items()}
+            return {
+                name(key) if isinstance(key, str) else key: visit(each, f"{path}.{key}")
+                for key, each in item.items()
+            }
         if isinstance(item, list | tuple):
             items = [visit(each, path) for each in item]
             return items if isinstance(item, list) else tuple(items)
@@ -136,7 +183,7 @@ def redact_all(value: T) -> T:
         if not _IDENTIFIER.fullmatch(item):
             return _redact(item, secrets)
         identifies = _IDENTIFYING_KEY.fullmatch(path.rpartition(".")[2])
-        return item if identifies else whole.get(item, item)
+        return _FORMS.sub(_hide, item) if identifies else name(item)
 
     redacted: T = visit(value, "")
     return redacted
@@ -211,10 +258,15 @@ def _is_unmistakable(secret: _Secret) -> bool:
     return secret.certain and not _is_common(secret.text)
 
 
-def _is_sure(secret: _Secret) -> bool:
-    """`SORT_KEY=episode_return` and `EOS_TOKEN=<|endoftext|>` are settings that programs repeat."""
-    is_word = re.fullmatch(r"[a-z_./]+\d{0,2}(\.\w+)?|<.*>", secret.text)
-    return not (is_word and re.search("(KEY|TOKEN)$", secret.shown))
+def _may_be_a_name(secret: _Secret, endings: str) -> bool:
+    """Whether it is made of words, and its variable may as well hold the key of a dictionary."""
+    return _is_vague(secret.shown[1:], endings) and bool(_WORDS.fullmatch(secret.text))
+
+
+def _is_vague(variable: str, endings: str) -> bool:
+    rest, found = re.subn(rf"(?i)({endings})S?$", "", variable)
+    says_more = is_credential(rest) or re.search("(?i)API|ACCESS|PRIVATE|LICEN[CS]E", rest)
+    return bool(found) and variable not in _declared and not says_more
 
 
 def _secrets() -> list[_Secret]:
@@ -246,9 +298,10 @@ def _held_by(name: str, value: str) -> Iterator[tuple[str, bool]]:
     elif os.path.isfile(value):  # noqa: PTH113 (`Path` raises for a long value)
         with suppress(OSError), Path(value).open(errors="replace") as file:
             words = (content := file.read(_LARGEST_FILE)).split()
-            yield from ((text, True) for text in (words if len(words) == 1 else _by_form(content)))
+            texts = words if len(words) == 1 else _by_form(content)
+            yield from ((text, True) for text in (*texts, *_fields(content)))
     elif not _is_setting(name, value):
-        yield from ((text, True) for text in _pieces(value))
+        yield from ((text, True) for text in (*_pieces(value), *_members(name, value)))
 
 
 def _is_setting(name: str, value: str) -> bool:
@@ -258,8 +311,21 @@ def _is_setting(name: str, value: str) -> bool:
         _SWITCH.fullmatch(value)
         or ("/" in value and os.path.exists(value))  # noqa: PTH110
         or (last in ("ID", "USER", "USERNAME") and _is_common(value))
-        or (re.fullmatch(r"[\d.]{1,15}|tcp://[\d.:]+", value) and not _ends_as_credential(name))
+        or (name not in _declared and (_is_quantity(name, value) or _is_lookup(name, value)))
     )
+
+
+def _is_quantity(name: str, value: str) -> bool:
+    if not re.fullmatch(r"[\d.]{1,15}|tcp://[\d.:]+", value):
+        return False
+    is_plain = not re.fullmatch(r"\d{4,}(?<!00)", value)
+    return bool(_QUANTITY_NAME.search(name)) or (is_plain and not _ends_as_credential(name))
+
+
+def _is_lookup(name: str, value: str) -> bool:
+    """`METRIC_KEY=episode_return` names something, as does a key that the recipe states."""
+    names = _LOOKUP_NAME.fullmatch(name) or (value in _public and _is_vague(name, "KEY"))
+    return bool(names) and all(_WORDS.fullmatch(each.strip()) for each in value.split(","))
 
 
 def _ends_as_credential(name: str) -> bool:
@@ -276,6 +342,38 @@ def _pieces(credential: str) -> list[str]:
         *(text for text in lines + after if not _is_common(text)),
         *(word for word in words if re.search(r"\d|[A-Z]", word)),
     ]
+
+
+def _members(name: str, value: str) -> list[str]:
+    """The secrets in a value that holds several things: JSON, a list, or `user:password`."""
+    if value.startswith(("{", "[")):
+        return _fields(value)
+    listed = [each.strip("'\"") for each in re.split(r"[,;\s]+", value)]
+    passwords = [found[1] for each in listed if (found := re.match(r"[^:/]*:(?!//)(.+)", each))]
+    is_list, is_login = name.upper().endswith("S") and "," in value, re.search("AUTH|CRED", name)
+    return [
+        *(each for each in listed if is_list or len(listed) == 1 or not _is_common(each)),
+        *(each for each in passwords if is_login or not _is_common(each)),
+    ]
+
+
+def _fields(text: str) -> list[str]:
+    """Of JSON, the entries of a list and the fields that are named as credentials."""
+
+    def below(item: object, is_secret: bool) -> Iterator[str]:
+        if isinstance(item, dict):
+            for key, each in item.items():
+                yield from below(each, key.lower() == "pwd" or _ends_as_credential(key))
+        elif isinstance(item, list):
+            for each in item:
+                yield from below(each, is_secret)
+        elif is_secret and isinstance(item, str) and not _SWITCH.fullmatch(item):
+            yield item
+
+    try:
+        return list(below(json.loads(text, parse_int=str), True))
+    except (ValueError, RecursionError):
+        return []
 
 
 def _by_form(value: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Which files of a folder are stored as its code. Git is the judge of what git ignores."""
 
+import html
 import json
 import random
 import subprocess
@@ -142,3 +143,38 @@ def test_check_says_what_is_stored_and_what_is_not(tmp_path):
     assert f"ignored by {project.parent / '.gitignore'}: a.log" in said
     assert "warning: code: left out id_rsa, since" in said
     assert not (tmp_path / "store").exists()
+
+
+def test_odd_patterns_mean_what_they_mean_to_git(tmp_path):
+    git(tmp_path, "init", "-q")
+    names = ["a1", "aB", "az", "a-", "a]", "a^", "a[", "a ", "é", "d/x", "d/e/x", "!n"]
+    write(tmp_path, dict.fromkeys([*names, "9.41\u202fAM.png", "Icon\r", "main.py"], ""))
+    patterns = r"a[[:digit:]] a[![:upper:]1] a[[:no:]] d\ a[z-a] a[ a[]-] a[\^] a[!]] d[/]x ?? d//x"
+    patterns += r" a[--1] a[[] a[] **x d/**x ***/x d/** \!n ./a1 a[a-c-z] a[[:alpha:]-1] a[1-\]]"
+    for pattern in [*patterns.split(), "a\\  ", " a1", "a1\t", "a1\r", "a1\raB", "#\x0ca1"]:
+        (tmp_path / ".gitignore").write_bytes(f"{pattern}\n".encode())
+        expected = {name.replace("\n", "\r") for name in not_ignored(tmp_path)}
+        assert stored(tmp_path) == expected, pattern
+
+
+def test_credentials_stay_behind_in_any_spelling_and_under_a_copys_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", password := 'made"up&<98')
+    key = "madeUp/0" * 5
+    names = "secrets.prod.yaml secrets.yaml.bak credentials.json~ id_rsa.old wandb_key.txt a.env.1"
+    secret = dict.fromkeys([*names.split(), "credentials (1).json", "token copy.txt"], "") | {
+        "quoted.sh": f'export AWS_SECRET_ACCESS_KEY="{key}"',
+        "aligned.ini": f"aws_secret_access_key  =  {key}",
+        "aws.json": json.dumps({"SecretAccessKey": key}),
+        "aws.csv": f"Access key ID,Secret access key\nAKIAMADEUP,{key}",
+        "db.yaml": f"password: {password}",
+        "db.json": json.dumps(password).replace("&", "\\u0026"),
+        "db.xml": html.escape(password),
+        "setup.sh": "T=ghp_" + "madeUp0" * 5,
+    }
+    names = "secrets.py secrets_test.py secrets.example.yaml answer_key.txt secret_room.xml"
+    source = "secret_access_key = s3_secret_from_the_vault()\ngithub_pat_from_the_environment_x = 1"
+    plain = dict.fromkeys(names.split(), source) | {"README.md": "ghp_" + "x" * 36}
+    write(tmp_path, secret | plain)
+    for encoding in ("utf-16", "utf-16-be"):
+        (tmp_path / encoding).write_text(password, encoding)
+    assert stored(tmp_path) == set(plain)

@@ -4,9 +4,11 @@ import hashlib
 import os
 import time
 import tracemalloc
+from types import SimpleNamespace
 
 import pytest
 
+from sparring.methods.external.reader import FileReader
 from sparring.store.folders import entries, unpack, write_folder
 from sparring.store.records.manifests import Provenance
 from sparring.store.store import DamagedError, Store, blob_key
@@ -96,3 +98,29 @@ def test_a_folder_comes_back_with_its_times_run_bits_links_and_empty_folders(
     assert max(back.glob("step_*"), key=os.path.getctime).name == "step_10"
     assert [str(path.readlink()) for path in back.rglob("*") if path.is_symlink()] == ["step_10"]
     assert not any(path.is_symlink() for path in copies.rglob("*"))
+
+
+def test_links_come_back_as_they_were_written(folder_uri, folder, tmp_path):
+    (folder / "s/2").mkdir(parents=True)
+    (folder / "s/2/m\u202fx").write_text("weights")
+    links = {"self": ".", "s/up": "..", "latest": "s/2", "best": "latest", "m": "best/m\u202fx"}
+    for name, target in links.items():
+        (folder / name).symlink_to(target)
+    manifest = stored(store := Store.open(folder_uri), folder)
+    back = unpack(store, manifest, tmp_path / "back", links=True)
+    assert {name: str((back / name).readlink()) for name in links} == links
+    assert (unpack(store, manifest, tmp_path / "copies") / "m").read_text() == "weights"
+
+
+def test_data_files_keep_their_run_bits(folder_uri, folder, tmp_path):
+    recipe = SimpleNamespace(data=SimpleNamespace(sources=[str(folder)]))
+    reader, store = FileReader(recipe), Store.open(folder_uri)
+    for name in ("sim", "table"):
+        (folder / name).write_text(name)
+    before = {file.fingerprint for file in reader.find(tmp_path, "")[str(folder)]}
+    (folder / "sim").chmod(0o755)
+    [files] = reader.find(tmp_path, "").values()
+    assert [file.name for file in files if file.fingerprint not in before] == ["sim"]
+    reader.ingest(files, out := store.attempt("line/000001/train"))
+    back = unpack(store, out.commit(ORIGIN, "train", 1, [], {}), tmp_path / "back")
+    assert [path.name for path in back.iterdir() if path.stat().st_mode & 0o100] == ["sim"]

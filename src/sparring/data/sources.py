@@ -22,6 +22,7 @@ class SourceFile(ABC):
     """Where a person finds the file: a path or a URI."""
     stamp: str | None = None
     """If set, it changes whenever the content does, and costs no download."""
+    executable = False
 
     @abstractmethod
     def open(self) -> BinaryIO:
@@ -51,6 +52,7 @@ class LocalFile(SourceFile):
     def __init__(self, path: Path) -> None:
         self.name = printable(str(path))
         self._path = path
+        self.executable = os.access(path, os.X_OK)
 
     def open(self) -> BinaryIO:
         try:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
@@ -22,16 +23,16 @@ _LONGEST_TICK_MILLISECONDS = 20
 
 
 class _Entry(NamedTuple):
-    modified: int
-    """Nanoseconds since the epoch."""
+    modified: int | None
+    """Nanoseconds since the epoch. A data file has none."""
     is_folder: bool
     executable: bool
     link: str | None
-    """If it is a link that stays inside the folder: the name of what it leads to."""
+    """If it is a link that stays inside the folder: the name that it gives, or `.` for the top."""
 
 
 def entries(root: Path, skips: Callable[[Path], bool] = lambda path: False) -> Iterator[Path]:
-    """The files and folders under a folder, in order. Links are followed, except back above."""
+    """The files and folders under a folder, in order. A link back above is not followed."""
 
     def below(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
         for path in sorted(folder.iterdir()):
@@ -41,7 +42,9 @@ def entries(root: Path, skips: Callable[[Path], bool] = lambda path: False) -> I
                 if (real := path.resolve()) not in above:
                     yield path
                     yield from below(path, above | {real})
-            elif not path.name.isprintable() or not str(path.relative_to(root)).isprintable():
+                elif path.is_symlink() and real.is_relative_to(root.resolve()):
+                    yield path
+            elif re.search("[\ud800-\udfff]", str(path.relative_to(root))):
                 raise InputError(f"{os.fsencode(path)!r} has no name in plain UTF-8. Rename it.")
             elif path.is_file():
                 yield path
@@ -64,16 +67,38 @@ def listing_sha256(lines: Iterable[tuple[str, str]]) -> str:
 def write_folder(out: Attempt, root: Path, paths: Iterable[Path]) -> str:
     """Stores these `entries` of `root`, and returns the hash of the files' names and content."""
     layout, digests, real_root = {}, {}, root.resolve()
-    for path in paths:
-        name, status = path.relative_to(root).as_posix(), path.stat()
-        inside = path.is_symlink() and path.resolve().is_relative_to(real_root)
-        link = path.resolve().relative_to(real_root).as_posix() if inside else None
+    named = {path.relative_to(root).as_posix(): path for path in paths}
+    for name, path in named.items():
+        if re.search(r"[\x00-\x1f\x7f-\x9f]", name):
+            raise InputError(f"{str(path)!r} has a control character in its name. Rename it.")
+        status = path.stat()
+        targets = _targets(path, real_root) if path.is_symlink() else ()
+        link = next((each for each in targets if each in named or each == "."), None)
         layout[name] = _Entry(status.st_mtime_ns, path.is_dir(), bool(status.st_mode & 0o100), link)
         if not path.is_dir():
             with path.open("rb") as file:
                 digests[name] = out.write_from(FILES + name, file).sha256
     out.write(LAYOUT, json.dumps(layout).encode())
     return listing_sha256(digests.items())
+
+
+def _targets(link: Path, real_root: Path) -> Iterator[str]:
+    """The names in the folder for what a link leads to, the closest to its own text first."""
+    given, end = link.parent.resolve() / link.readlink(), link.resolve()
+    for each in (given, given.parent.resolve() / given.name, end):
+        path = Path(os.path.normpath(each))
+        if (
+            end.is_relative_to(real_root)
+            and path.is_relative_to(real_root)
+            and path.resolve() == end
+        ):
+            yield path.relative_to(real_root).as_posix()
+
+
+def write_run_bits(out: Attempt, names: Iterable[str]) -> None:
+    """For files that are stored one by one: those that `unpack` makes executable."""
+    if layout := {name: _Entry(None, False, True, None) for name in names}:
+        out.write(LAYOUT, json.dumps(layout).encode())
 
 
 def files_of(manifest: Manifest) -> list[str]:
@@ -90,7 +115,8 @@ def read_file(store: Store, manifest: Manifest, name: str) -> bytes:
 def unpack(store: Store, manifest: Manifest, folder: Path, *, links: bool = False) -> Path:
     """Writes the folder as it was stored. Without `links`, a link becomes a copy of its target."""
     layout = _layout(store, manifest)
-    linked = {name: e.link for name, e in layout.items() if links and e.link and e.link in layout}
+    known = {".", *layout}
+    linked = {name: e.link for name, e in layout.items() if links and e.link and e.link in known}
 
     def is_real(name: str) -> bool:
         return not any(str(above) in linked for above in PurePosixPath(name).parents)
@@ -99,6 +125,7 @@ def unpack(store: Store, manifest: Manifest, folder: Path, *, links: bool = Fals
     for name in files_of(manifest):
         if is_real(name) and name not in linked:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).unlink(missing_ok=True)  # An earlier dataset's run bit goes with it.
             with (folder / name).open("wb") as file:
                 store.read_into(manifest.id, manifest.blobs[FILES + name], file)
     for name, entry in layout.items():
@@ -109,7 +136,9 @@ def unpack(store: Store, manifest: Manifest, folder: Path, *, links: bool = Fals
             path.mkdir(parents=True, exist_ok=True)
         elif entry.executable:
             path.chmod((mode := path.stat().st_mode) | (mode & 0o444) >> 2)
-    _date(sorted((entry.modified, folder / name) for name, entry in layout.items()))
+    _date(
+        sorted((e.modified, folder / name) for name, e in layout.items() if e.modified is not None)
+    )
     return folder
 
 

@@ -8,12 +8,10 @@ from collections.abc import Iterator
 from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sparring.errors import InputError
+from sparring.store.git_patterns import translated
 
-_END = "\x01"
-"""Ends every pattern and name, since `pathspec` lets a folder's pattern match all that is in it."""
 _MOST_INCLUDES = 10
 _SECTION = re.compile(r'\s*\[\s*([\w.-]+)(?:\s+"(.*?)")?\s*\]')
 _SETTING = re.compile(r'\s*([\w-]+)\s*=((?:"[^"]*"|[^"#;])*)')
@@ -22,15 +20,16 @@ _SETTING = re.compile(r'\s*([\w-]+)\s*=((?:"[^"]*"|[^"#;])*)')
 class _Rule(NamedTuple):
     file: Path
     base: Path
-    pattern: Any
+    pattern: re.Pattern[bytes]
     folders_only: bool
-    any_case: bool
+    ignores: bool
+    """False for a rule that starts with `!`."""
 
     def matches(self, path: Path, is_folder: bool) -> bool:
         if self.folders_only and not is_folder:
             return False
-        name = str(path).removeprefix(str(self.base)).lstrip("/") + _END
-        return self.pattern.match_file(name.lower() if self.any_case else name) is not None
+        name = str(path).removeprefix(str(self.base)).lstrip("/")
+        return self.pattern.fullmatch(os.fsencode(name)) is not None
 
 
 class GitIgnores:
@@ -60,7 +59,7 @@ class GitIgnores:
         if above := self._ignoring(path.parent, True):
             return above
         last = next((r for r in self._rules(path.parent) if r.matches(path, is_folder)), None)
-        return last if last and last.pattern.include else None
+        return last if last and last.ignores else None
 
     def _find_rules(self, folder: Path) -> list[_Rule]:
         """Those for what lies in `folder`, the one that wins first."""
@@ -80,22 +79,20 @@ class GitIgnores:
 
 
 def _read_rules(file: Path, base: Path, any_case: bool) -> Iterator[_Rule]:
-    from pathspec import GitIgnoreSpec
-
     for line in reversed(_lines(file)):
-        written = re.sub(r"(?<!\\) +$", "", line.lower() if any_case else line)
-        if (text := written.removesuffix("/")) in ("", "!") or text.startswith("#"):
-            continue
-        try:
-            spec = GitIgnoreSpec.from_lines([re.sub(r"(^|[!/])\*\*$", r"\1**/*", text) + _END])
-        except ValueError as error:
-            raise InputError(f"code: {file} cannot be read: {error}.") from error
-        yield from (_Rule(file, base, each, text != written, any_case) for each in spec.patterns)
+        written = re.sub(r"(\\.)| +$", r"\1", line).removeprefix("!")
+        text = written.removesuffix("/")
+        if text and not line.startswith("#"):
+            pattern = re.compile(
+                translated(os.fsencode(text)), re.DOTALL | re.IGNORECASE * any_case
+            )
+            yield _Rule(file, base, pattern, text != written, not line.startswith("!"))
 
 
 def _lines(file: Path) -> list[str]:
     is_there = os.path.isfile(file)  # noqa: PTH113 (`Path` raises in a folder that is closed to us)
-    return file.read_text("utf-8-sig", "surrogateescape").splitlines() if is_there else []
+    text = file.read_bytes().decode("utf-8-sig", "surrogateescape") if is_there else ""
+    return [line.removesuffix("\r") for line in text.removesuffix("\n").split("\n")] if text else []
 
 
 def _top(folder: Path) -> Path | None:

@@ -32,7 +32,7 @@ class LoadedPolicy:
     """
 
     def __init__(self, checkpoint: Agent, policy: Policy, seed: int = 0) -> None:
-        self.reference = checkpoint.name
+        self._agent, self.reference = checkpoint, checkpoint.name
         """Such as `go-small@7`: which generation this is, whatever becomes champion later."""
         self.recipe = checkpoint.recipe
         self.params = jax.tree.map(jnp.asarray, checkpoint.params)
@@ -50,6 +50,8 @@ class LoadedPolicy:
 
     def __call__(self, observation: Tree, action_mask: Any = None) -> Tree:
         """The action for one observation, or the actions for a batch, as NumPy values."""
+        if action_mask is None and isinstance(observation, Mapping) and self._is_masked():
+            action_mask = observation.get(MASK)
         if action_mask is not None:
             observation = self._with_mask(observation, action_mask)
         batch, size, single = self._batched(observation, self.observation)
@@ -85,13 +87,34 @@ class LoadedPolicy:
 
         self._carry = jax.tree.map(restart, self.initial_carry(self._size), self._carry)
 
+    def _is_masked(self) -> bool:
+        like = self.observation
+        return isinstance(like, dict) and isinstance(like.get(MASK), jax.ShapeDtypeStruct)
+
     def _with_mask(self, observation: Tree, mask: Any) -> Tree:
-        if not (isinstance(self.observation, dict) and MASK in self.observation):
+        if not self._is_masked():
             raise InputError(f"{self.reference} was trained without an action mask.")
-        # Gymnasium masks a MultiDiscrete with an array for each of its entries.
-        mask = np.hstack(mask) if isinstance(mask, tuple) else mask
         parts = observation if isinstance(observation, Mapping) else {"observation": observation}
+        if isinstance(mask, tuple | Mapping):
+            mask = self._flattened(mask, parts)
         return {**parts, MASK: mask}
+
+    def _flattened(self, mask: Any, parts: Tree) -> np.ndarray:
+        """From a mask that is nested as Gymnasium's `action_space.sample` takes it."""
+        from sparring.envs.host.declared import space_from_json
+        from sparring.envs.host.masks import flat_mask
+
+        declared = (self._agent.spaces or {}).get("interface")
+        space = space_from_json(declared["action"]) if isinstance(declared, dict) else None
+        others = {name: like for name, like in self.observation.items() if name != MASK}
+        _, size, single = self._batched(parts, others) if others else (None, 1, True)
+        try:
+            return flat_mask(space, mask, () if single else (size,))
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                f"The parts of {MASK} must be arrays of flags, with the observation's batch axis "
+                f"if it has one: {error}."
+            ) from error
 
     def _batched(self, observation: Tree, like: Tree) -> tuple[Tree, int, bool]:
         """The observation with a batch axis, that axis's size, and whether it had to be added."""

@@ -45,6 +45,11 @@ def positions(*datasets, **actions):
         (dataset(action=["delta_x", "deltaY", "dz", "gripper.pos"]), [3]),
         (dataset(action=["joint_1_position", "delta_joint_position"]), [0]),
         (dataset(**{"action.joint_position": 2}), [0, 1]),
+        (dataset(action=["joint_pos_diff", "joint_position_change", "d_joint_pos", "a.pos"]), [3]),
+        (
+            dataset(action=["motor_d.pos", "joint_pos_target", "gripper_pos_left", "dqpos"]),
+            [0, 1, 2],
+        ),
         (dataset("bridge_dataset", action=7), [6]),
         (dataset("bridge", **RT1, **{"action/open_gripper": 1}), [6]),
         (dataset("kuka", **RT1, **{"action/gripper_closedness_action": 1}), None),
@@ -55,7 +60,16 @@ def test_names_show_which_entries_are_positions(found, expected):
 
 
 @pytest.mark.parametrize(
-    "unclear", [2, ["motor_0", "motor_1"], ["x", "y"], ["eef_pos_x", "level"], ["a.pos", "b"]]
+    "unclear",
+    [
+        2,
+        ["motor_0", "motor_1"],
+        ["x", "y"],
+        ["eef_pos_x", "level"],
+        ["a.pos", "b"],
+        ["joint_pos_offset"],
+        ["qpos_step"],
+    ],
 )
 def test_a_dataset_that_does_not_show_it_is_refused_where_it_matters(unclear):
     found = dataset(action=unclear)

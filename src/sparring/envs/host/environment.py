@@ -12,7 +12,8 @@ from sparring.envs.base import Environment, VectorEnv, unknown_score
 from sparring.envs.host import observations
 from sparring.envs.host.batches import LocalVectorEnv, WorkerVectorEnv, blaming, numbers_in
 from sparring.envs.host.interface import GymnasiumInterface
-from sparring.envs.host.masks import MaskInObservation, Source, mask_source
+from sparring.envs.host.masks import Source, mask_source, with_flat_mask
+from sparring.envs.host.resolution import WatchedInterface
 from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.envs.host.vectorized import MakeVector, OwnVectorEnv
 from sparring.envs.host.wrappers import Wrappers, caveats, wrapped
@@ -35,7 +36,7 @@ def _assembled(
     if time_limit:
         env = gym.wrappers.TimeLimit(env, time_limit)
     env = wrapped(env, wrappers)
-    return MaskInObservation(env, mask) if mask in ("info", "method") else env
+    return with_flat_mask(env, mask)
 
 
 class GymnasiumEnvironment(Environment):
@@ -53,22 +54,26 @@ class GymnasiumEnvironment(Environment):
         stacked_frames: bool = False,
         grids: str | None = None,
         make_vector: MakeVector | None = None,
+        watched: bool = False,
     ) -> None:
+        """With `watched`, training refuses measurements that no network can learn from."""
+        self._watched = watched
         assemble = partial(_assembled, make, time_limit, wrappers)
         self._label, self._workers, self._make_vector = label, workers, make_vector
         with blaming(label), closing(assemble(None, False)) as probe:
             mask = mask_source(probe, action_mask)
             self.masked, self.caveats = mask is not None, tuple(caveats(probe))
-            seen = MaskInObservation(probe, mask) if mask in ("info", "method") else probe
-            space, own = seen.observation_space, None if seen is probe else probe.observation_space
+            seen = with_flat_mask(probe, mask)
+            space = seen.observation_space
+            own = probe.observation_space if mask in ("info", "method") else None
             parts = observations.parts_of(space, stacked_frames, self.masked, grids)
             self.interface = GymnasiumInterface(space, seen.action_space, parts, own)
             self._drawable = "rgb_array" in probe.metadata.get("render_modes", ())
             self.frame_rate = probe.metadata.get("render_fps") or self.frame_rate
         if make_vector and seen is not probe:
             raise InputError(
-                "With env.vectorized, the action mask must be in the observation. Move it there, "
-                "or set env.action_mask=none."
+                "With env.vectorized, the action mask must be in the observation, as one flat "
+                "array. Move it there, or set env.action_mask=none."
             )
         self._make = partial(assemble, mask)
         self.actions = self.interface.actions
@@ -90,15 +95,19 @@ class GymnasiumEnvironment(Environment):
         )
 
     def open(self, count: int, *, render: bool = False) -> VectorEnv:
-        make = partial(self._make, render and self._drawable)
-        if self._workers and count > 1:
-            return WorkerVectorEnv(make, count, self._label, self.interface, self._workers)
-        return LocalVectorEnv(make, count, self._label, self.interface)
+        return self._open(count, render, self.interface)
 
     def open_for_training(self, count: int) -> VectorEnv:
+        interface = WatchedInterface(self.interface) if self._watched else self.interface
         if self._make_vector is None:
-            return self.open(count)
-        return OwnVectorEnv(self._make_vector, count, self._label, self.interface)
+            return self._open(count, False, interface)
+        return OwnVectorEnv(self._make_vector, count, self._label, interface)
+
+    def _open(self, count: int, render: bool, interface: GymnasiumInterface) -> VectorEnv:
+        make = partial(self._make, render and self._drawable)
+        if self._workers and count > 1:
+            return WorkerVectorEnv(make, count, self._label, interface, self._workers)
+        return LocalVectorEnv(make, count, self._label, interface)
 
     def as_served(self) -> "GymnasiumEnvironment":
         served = copy.copy(self)

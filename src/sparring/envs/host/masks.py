@@ -13,7 +13,7 @@ from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.envs.spaces import choices
 from sparring.errors import InputError
 
-Source = Literal["observation", "info", "method"]
+Source = Literal["observation", "nested", "info", "method"]
 _METHOD = "action_masks"
 _WHERE = {
     "observation": f"the observation is no Dict with the key '{MASK}'",
@@ -32,6 +32,9 @@ def mask_source(env: gym.Env[Any, Any], setting: str) -> Source | None:
         return None
     parts = env.observation_space.spaces if isinstance(env.observation_space, spaces.Dict) else {}
     if setting in ("auto", "observation") and MASK in parts:
+        if isinstance(parts[MASK], spaces.Dict | spaces.Tuple):
+            _require_size(env, flat_mask(env.action_space, parts[MASK].sample()).size)
+            return "nested"
         _require_size(env, shape[0] if len(shape := parts[MASK].shape or ()) == 1 else 0)
         return "observation"
     if setting in ("auto", "info") and MASK in checked_reset(env.reset(seed=0))[1]:
@@ -54,6 +57,21 @@ def _require_size(env: gym.Env[Any, Any], size: int) -> None:
             f"The action mask must be one flat array of {needed} flags for {env.action_space}. "
             "To do without it, set env.action_mask=none."
         )
+
+
+def with_flat_mask(env: gym.Env[Any, Any], source: Source | None) -> gym.Env[Any, Any]:
+    """The environment with its mask, if it has one, as one array in the observation."""
+    if source in ("info", "method"):
+        return MaskInObservation(env, source)
+    if source != "nested":
+        return env
+    assert isinstance(env.observation_space, spaces.Dict)
+    flags = spaces.MultiBinary(sum(choices(policy_space(env.action_space))))
+    return gym.wrappers.TransformObservation(
+        env,
+        lambda seen: {**seen, MASK: flat_mask(env.action_space, seen[MASK])},
+        spaces.Dict(list({**env.observation_space.spaces, MASK: flags}.items())),
+    )
 
 
 class MaskInObservation(gym.Wrapper[Any, Any, Any, Any]):
@@ -93,14 +111,31 @@ class MaskInObservation(gym.Wrapper[Any, Any, Any, Any]):
         return flat
 
 
-def flat_mask(space: gym.Space[Any], mask: Any) -> np.ndarray:
+def flat_mask(space: Any, mask: Any, batch: tuple[int, ...] = ()) -> np.ndarray:
     """From a flat mask, or one nested as `space.sample` takes it, where None allows everything."""
-    if isinstance(mask, np.ndarray):
-        return mask.ravel()
     if mask is None:
-        return np.ones(sum(choices(policy_space(space))), bool)
-    if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
-        return np.hstack([flat_mask(part, mask.get(key)) for key, part in space.items()])
-    if isinstance(space, spaces.Tuple) and not all(map(np.isscalar, mask)):
-        return np.hstack([flat_mask(*each) for each in zip(space, mask, strict=True)])
-    return np.hstack(mask)
+        return np.ones((*batch, _flags(space)), bool)
+    if isinstance(mask, Mapping):
+        if not (isinstance(space, spaces.Dict) and mask.keys() <= space.spaces.keys()):
+            raise InputError(f"The action mask has the keys {list(mask)}, unlike {space}.")
+        parts = [(part, mask.get(key)) for key, part in space.items()]
+    elif getattr(mask, "dtype", object) != object or all(map(np.isscalar, mask)):  # noqa: E721
+        return np.asarray(mask).reshape(*batch, -1)
+    elif isinstance(space, spaces.Tuple) and len(space) == len(mask):
+        parts = list(zip(space, mask, strict=True))
+    else:
+        return np.concatenate([flat_mask(None, each, batch) for each in mask], axis=-1)
+    flat = [flat_mask(part, each, batch) for part, each in parts]
+    for (part, _), each in zip(parts, flat, strict=True):
+        if each.shape[-1] != _flags(part):
+            raise InputError(
+                f"The action mask has {each.shape[-1]} flags for {part}. Give it {_flags(part)}, "
+                "one for each value of each choice."
+            )
+    return np.concatenate(flat, axis=-1)
+
+
+def _flags(space: Any) -> int:
+    if space is None:
+        raise InputError("The action mask has None among the arrays of one space. Give its flags.")
+    return sum(choices(policy_space(space)))

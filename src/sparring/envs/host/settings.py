@@ -71,6 +71,7 @@ class HostSettings(EnvSettings):
             stacked_frames=bool(self.stacked_frames),
             grids=self.grids,
             make_vector=self._vector_maker(),
+            watched=self.grids is not None,  # As it is from spaces_version 2 on.
         )
 
     def _vector_maker(self) -> "MakeVector | None":

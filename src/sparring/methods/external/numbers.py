@@ -5,6 +5,7 @@ import math
 from pathlib import Path
 
 from sparring.learner.metrics import Row
+from sparring.redaction import redact_all
 
 MOST_NAMES = 200
 _LONGEST_NAME = 100
@@ -30,7 +31,7 @@ class NumberLines:
             data = file.read()
         data = data if final else data[: data.rfind(b"\n") + 1]
         self._read += len(data)
-        return list(filter(None, map(self._parse, data.splitlines())))
+        return redact_all(list(filter(None, map(self._parse, data.splitlines()))))
 
     def _parse(self, line: bytes) -> Row:
         self._lines += 1

@@ -11,7 +11,7 @@ from sparring.data.sources import SourceFile, list_source, path_below
 from sparring.errors import InputError
 from sparring.methods.external.left_out import LARGEST_CREDENTIAL, is_no_data
 from sparring.store.credential_files import CredentialFiles
-from sparring.store.folders import FILES, listing_sha256
+from sparring.store.folders import FILES, listing_sha256, write_run_bits
 from sparring.store.store import Attempt
 
 
@@ -24,6 +24,8 @@ class _Placed(SourceFile):
         """Whether a source names this very file, so that it is wanted whatever it holds."""
         # A file that was skipped is read again once it is named.
         self._identity = place + " (named)" * (is_named and file.size <= LARGEST_CREDENTIAL)
+        self.executable = file.executable
+        self._identity += " (executable)" * file.executable
         self.stamp = file.stamp and f"{file.stamp} {self._identity}"
 
     def open(self) -> BinaryIO:
@@ -69,6 +71,7 @@ class FileReader(Reader):
 
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
         found, credentials = Ingested(), CredentialFiles(Path())
+        programs = []
         for file in files:
             refuse_pointer(file)
             is_named = isinstance(file, _Placed) and file.is_named
@@ -80,4 +83,7 @@ class FileReader(Reader):
             with file.open() as stream:
                 out.write_from(FILES + file.name, stream)
             found.usable[file.name] = 1
+            if file.executable:
+                programs.append(file.name)
+        write_run_bits(out, programs)
         return found

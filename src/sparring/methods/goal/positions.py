@@ -12,7 +12,14 @@ from sparring.methods.goal.settings import GoalRecipe
 
 _MOTION = re.compile(
     r"(?<![a-z])(deltas?|d([xyz]|roll|pitch|yaw)|q?vel|velocit(y|ies)|rel|relative|residual"
-    r"|displacement|twist|world_vector)(?![a-z])"
+    r"|displacements?|twist|world_vector|diffs?|differences?|changes?|inc|incr|increments?"
+    r"|incremental|dq|d_?(q?pos(itions?)?|joints?|gripper)(?<!_d_pos))(?![a-z])"
+)
+# These words, and any unknown one after `position`, may make a position something else.
+_DOUBTFUL = re.compile(
+    r"(?<![a-z])(offsets?|err|errors?|shift|corrections?|rate|speed|dot)(?![a-z])"
+    r"|(?<![a-z])q?pos(itions?)?[_ ](?!abs|target|goal|des|cmd|command|action|left|right|rad|deg)"
+    r"[a-z]{2}"
 )
 # A bare `position` or `x` shows nothing: datasets call the steps of a hand so too.
 _POSITION = re.compile(
@@ -87,7 +94,9 @@ def with_positions(recipe: GoalRecipe, datasets: Sequence[Format]) -> GoalRecipe
 
 def _by_name(name: str) -> bool | None:
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    return False if _MOTION.search(words) else True if _POSITION.search(words) else None
+    if _MOTION.search(words):
+        return False
+    return True if _POSITION.search(words) and not _DOUBTFUL.search(words) else None
 
 
 def _unsettled(problem: str) -> InputError:

@@ -1,0 +1,116 @@
+"""Refuses measurements that no network can learn from, where no bounds have shown that."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sparring.envs.base import Observation
+from sparring.envs.host.interface import GymnasiumInterface
+from sparring.envs.host.observations import Part, leaves, map_parts
+from sparring.errors import InputError
+
+_STEPS_WATCHED = 64
+_LARGEST, _WIDEST = 1e19, 1e17
+"""Beyond these, the squares in a variance overflow float32."""
+_NARROWEST = 1e-4
+"""The floor under the deviation by which networks divide."""
+_WIDENED = 2e-3
+"""Networks spread a declared range that is narrower than this, before they divide."""
+_FEWEST_LEVELS = 64
+_RESCALE = "Let the environment, or one of env.wrappers, give it in units that bring it near 1."
+
+
+class _Range:
+    """What the entries of one part have been so far."""
+
+    def __init__(self, part: Part, bounds: tuple[np.ndarray, np.ndarray] | None) -> None:
+        self._part, size = part, int(np.prod(part.shape))
+        self._low, self._high = np.full(size, np.inf), np.full(size, -np.inf)
+        self._rounded = np.zeros(size, bool)
+        self._widened = np.zeros(size, bool) if bounds is None else bounds[1] < bounds[0] + _WIDENED
+        self._rises, self._falls = np.zeros((2, size), int)
+        self._last = np.zeros((0, size))
+
+    def add(self, rows: np.ndarray) -> None:
+        rows = rows.reshape(len(rows), self._low.size).astype(float)
+        self._low = np.minimum(self._low, rows.min(0))
+        self._high = np.maximum(self._high, rows.max(0))
+        if self._part.kind != "values":
+            return
+        if (wide := self._high - self._low >= _WIDEST).any():
+            raise InputError(f"{self._told(wide)}, which overflows a network's float32. {_RESCALE}")
+        self._rounded |= (rows != rows.astype(np.float32)).any(0)
+        if rows.shape == self._last.shape:
+            self._rises += (rows > self._last).sum(0)
+            self._falls += (rows < self._last).sum(0)
+        self._last = rows
+
+    def varies(self) -> np.ndarray:
+        return self._high > self._low
+
+    def is_clock(self) -> np.ndarray:
+        return self._rises > 2 * self._falls
+
+    def problem(self) -> str | None:
+        """Why a network can read none of the entries that vary, if that is so."""
+        span, varies = self._high - self._low, self.varies()
+        gap = np.spacing(np.maximum(-self._low, self._high).astype(np.float32))
+        merged = varies & self._rounded & (span < _FEWEST_LEVELS * gap)
+        faint = varies & ~self._widened & (span < _NARROWEST)
+        if (varies & ~merged & ~faint).any():
+            return None
+        if merged.any():
+            return (
+                f"{self._told(merged)}. A policy works in float32, which cannot tell the values "
+                "between them apart. Let the environment subtract the offset."
+            )
+        return f"{self._told(faint)}, which is too little for a network to learn from. {_RESCALE}"
+
+    def _told(self, which: np.ndarray) -> str:
+        at = int(which.argmax())
+        index = [int(each) for each in np.unravel_index(at, self._part.shape)] or ""
+        return (
+            f"{self._part.label}{index} ranges from {self._low[at]:.15g} to {self._high[at]:.15g}"
+        )
+
+
+class WatchedInterface(GymnasiumInterface):
+    """For the copies that a network trains in. It sees their values before they are rounded.
+
+    One entry that a network can read is enough, since the others may be of no account.
+    """
+
+    def __init__(self, plain: GymnasiumInterface) -> None:
+        parts = map_parts(lambda part: replace(part, exact=True), plain.parts)
+        super().__init__(plain.observation_space, plain.action_space, parts, plain._own_space)
+        bounds, self._steps = self.bounds, 0
+        self._ranges = [_Range(part, bounds.get(part.name)) for part in leaves(parts)]
+        if any(part.kind in ("image", "frames") for part in leaves(parts)):
+            self._steps = _STEPS_WATCHED
+
+    def fault(self, rows: Observation) -> str | None:
+        if found := super().fault(rows):
+            return found
+        arrays = list(leaves(map_parts(lambda _, array: array, self.parts, rows)))
+        for part, array in zip(leaves(self.parts), arrays, strict=True):
+            if part.kind == "values" and (size := np.abs(array).max(initial=0)) >= _LARGEST:
+                raise InputError(
+                    f"{part.label} reaches {size:.3g}, which overflows a network's float32. "
+                    f"{_RESCALE}"
+                )
+        if self._steps < _STEPS_WATCHED:
+            self._steps += 1
+            for each, array in zip(self._ranges, arrays, strict=True):
+                each.add(array)
+            if self._steps == _STEPS_WATCHED:
+                self._require_readable()
+        return None
+
+    def _require_readable(self) -> None:
+        varying = [each for each in self._ranges if each.varies().any()]
+        if not varying or not all(problems := [each.problem() for each in varying]):
+            return
+        # Beside a clock, the entries that matter may simply not have changed yet.
+        waiting = not all(each.varies().all() for each in self._ranges)
+        if not (waiting and all(each.is_clock()[each.varies()].all() for each in varying)):
+            raise InputError(f"Nothing in the observation can be learned from: {problems[0]}")
