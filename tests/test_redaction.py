@@ -95,6 +95,8 @@ def test_secrets_that_no_variable_holds(form):
 def test_a_private_key():
     key = "-----BEGIN PRIVATE KEY-----\nbWFkZSB1cA==\n-----END PRIVATE KEY-----"
     assert redact(f"bad key {key} given") == "bad key *** given"
+    mention = "-----BEGIN PRIVATE KEY----- expected\nValueError: the cause"
+    assert redact(mention) == mention
 
 
 def test_ordinary_text_stays(monkeypatch, tmp_path):
@@ -146,6 +148,7 @@ def test_records_keep_their_identifiers(monkeypatch):
         ("DB_CREDENTIALS", '{"user": "bob", "db": {"pass": "made!up987"}}', "made!up987"),
         ("DB_PASSWORD_PROD", "83920174", "83920174"),
         ("DB_PASSWORD", '"madeup1"', "madeup1"),
+        ("MYSQLPWD", "madeup", "madeup"),
         ("SIM_KEY", "open-sesame", "open-sesame"),
         ("CACHE_KEY", "zq81Xk93Vb77", "zq81Xk93Vb77"),
     ],

@@ -29,7 +29,7 @@ _SHORTEST_CREDENTIAL, _SHORTEST_VALUE, _SHORTEST_FRAGMENT = 4, 8, 12
 _LARGEST_FILE = 1 << 14
 
 _CREDENTIAL_NAME = re.compile(
-    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|COOKIE|_PWD"
+    r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|COOKIE|\w(?<!^OLD)PWD"
     r"|(KEYS?|KEYFILE|TOKEN|PASS|PASSFILE|AUTH|AUTHORIZATION|(?<![A-Z])(PAT|DSN|PIN|PW|CREDS))(?![A-Z])",
     re.IGNORECASE,
 )
@@ -86,9 +86,9 @@ _ODD = r"(?=[a-z_.~+/=-]*\d|[\w.~+/=-]{20})[\w.~+/=-]{7,}[\w~+/=-]"
 _FORMS = re.compile(
     "|".join(
         [
-            rf"({PRIVATE_KEY}(?:(?!-----)[\s\S])*(?:-----END [A-Z0-9 ]*-----)?)",
+            rf"({PRIVATE_KEY}(?! [a-z]{{1,12}}\s)(?:(?!-----)[\s\S])*(?:-----END [A-Z0-9 ]*-----)?)",
             r"https?://[^\s/:@]*:\d{1,5}(?=[/?#])()",  # After a port, an @ ends no password.
-            r"://[^\s/:@\[]*:([^\s/]+|[^\s'\"@]+(?:@[^\s/@'\"]*)*)@",
+            r"://[^\s/:@\[]*:([^\s/]+|[^\s'\"@]{1,200}(?:@[^\s/@'\"]*)*)@",
             r"https?://([\w-]{16,})@",
             r"hooks\.slack\.com/\w+/([\w/]+)",
             rf"[?&](?:[\w-]{{0,30}}(?:{_FIELD}|signature|credential)|key|sig|auth)=([^\s&'\"<>)]+)",
