@@ -33,7 +33,11 @@ def test_the_defaults_are_the_published_ones(tmp_path):
         False,
         ["discount"],
     )
-    assert (bare.model, bare.loss, bare.env) == (published.model, published.loss, published.env)
+    assert (bare.model, bare.algorithm, bare.env) == (
+        published.model,
+        published.algorithm,
+        published.env,
+    )
     assert published.generations * published.train.steps == 29_200
     assert published.steps_per_update == 2 * 512 * 5
     rates = [[], ["meta.algorithm=bmg"], ["meta.algorithm=bmg", "meta.learning_rate=0.003"]]
