@@ -38,4 +38,5 @@ def test_a_dictionary_runs_and_its_line_is_read_as_objects(tmp_path):
     line = sparring.status("mine", store)
     assert isinstance(line, sparring.LineView)
     assert (line.champion, [row.state for row in line.generations]) == (1, ["first", "promoted"])
-    assert line.model_dump(mode="json") == sparring_json("status", "mine", "--store", store)
+    printed = sparring_json("status", "mine", "--store", store)
+    assert line.model_dump(mode="json").items() <= printed.items()

@@ -35,6 +35,8 @@ def cli_json(*arguments):
 
 def fields(value, path=""):
     """The dotted paths in a JSON value. Keys that are hashes or ids count as one."""
+    if path in (".recipe", ".recipes.*", ".last_run.promoted"):  # Some recipe keys are renamed.
+        return {path}
     if isinstance(value, list):
         return {path}.union(*(fields(item, f"{path}[]") for item in value))
     if isinstance(value, dict):

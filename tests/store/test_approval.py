@@ -21,7 +21,8 @@ def states(line):
 
 
 def test_it_waits_in_every_table_until_it_is_approved(tmp_path, dial_method):
-    line = Dial(tmp_path, promotion={"approval": "manual"}).grow(1000, -1000)
+    dial = Dial(tmp_path, promotion={"approval": "manual"}, evaluate={"collapse": None})
+    line = dial.grow(1000, -1000)
     assert (line.registry().champion, line.registry().head) == (0, 2)
     shown = sparring("status", "dial", "--store", tmp_path).stdout.splitlines()
     assert [row.split()[-1] for row in shown[1:4]] == ["first", "waiting", "rejected"]

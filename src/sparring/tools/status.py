@@ -32,7 +32,7 @@ class StandingAlarm(Alarm):
 
 
 class LineView(Document):
-    """Where a line stands. `model_dump()` gives the fields of `sparring status --json`."""
+    """Where a line stands. The fields are those of `sparring run --json`."""
 
     line: str
     store: str

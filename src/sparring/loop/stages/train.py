@@ -16,6 +16,7 @@ from sparring.loop.run import Run
 from sparring.loop.stages.abandon import AbandonedError, abandon, require_not_abandoned
 from sparring.loop.stages.collect import collect
 from sparring.methods.socket import Job, Written, open_method
+from sparring.redaction import redact_all
 from sparring.reporting.trackers.feed import Feed, tracking
 from sparring.signals import handling_stop_signals
 from sparring.store.records.manifests import Manifest
@@ -75,7 +76,9 @@ def train_here(
 def commit_checkpoint(
     work: Generation, out: Attempt, written: Written, inputs: list[str]
 ) -> Manifest:
-    lines = (json.dumps(row | {"generation": work.number}) + "\n" for row in written.rows)
+    lines = (
+        json.dumps(row | {"generation": work.number}) + "\n" for row in redact_all(written.rows)
+    )
     out.write("metrics.jsonl", "".join(lines).encode())
     out.write(MACHINE_BLOB, json.dumps(describe_machine(work.recipe)).encode())
     summary = {
