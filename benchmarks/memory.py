@@ -71,7 +71,7 @@ def tmaze(kinds: list[str], seeds: int) -> None:
         seconds = cpu_seconds(update, (state, trainer.begin(state, key)), 50)
         steps = method.recipe.train.batch_size * method.recipe.algorithm.rollout
         successes = listed(final_score("memory-tmaze", kind, seed) for seed in range(seeds))
-        memory = method.network.initial_memory(1)
+        memory = method.learner.network.initial_memory(1)
         row(
             kind,
             successes,

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from sparring.acting.actor import Actor, Gathered
     from sparring.acting.episodes import EpisodeRunner, Policy
     from sparring.acting.referee import PolicyReferee
     from sparring.acting.rollouts import Rollout, episode_metrics, roll_out, start_actors
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from sparring.experience.base import Experience, Shard
     from sparring.experience.chunks import Chunk, ChunkWriter
     from sparring.experience.columns import ColumnChunk
+    from sparring.experience.log import EpisodeLog, Segment, Transitions
     from sparring.experience.mixture import Mixture
     from sparring.experience.recorder import Recorder, Trajectory
     from sparring.experience.sampler import Sampler
@@ -36,6 +38,9 @@ if TYPE_CHECKING:
     from sparring.learner.optimiser import build_optimiser
     from sparring.learner.state import State
     from sparring.learner.trainer import Step, Trainer
+    from sparring.methods.actor_learner.learner import Learner
+    from sparring.methods.actor_learner.method import LearnerMethod
+    from sparring.methods.actor_learner.settings import Replay, ReplayRecipe, Rollouts
     from sparring.methods.base import Method
     from sparring.methods.onpolicy.method import OnPolicyMethod
     from sparring.methods.onpolicy.settings import OnPolicyRecipe
@@ -71,6 +76,7 @@ else:
 
 
 __all__ = [
+    "Actor",
     "Attempt",
     "Categorical",
     "Challenge",
@@ -85,6 +91,7 @@ __all__ = [
     "Env",
     "EnvSettings",
     "Environment",
+    "EpisodeLog",
     "EpisodeReferee",
     "EpisodeRunner",
     "EpisodeStep",
@@ -94,10 +101,13 @@ __all__ = [
     "Feature",
     "Format",
     "Game",
+    "Gathered",
     "Gaussian",
     "HostSettings",
     "Ingested",
     "InputError",
+    "Learner",
+    "LearnerMethod",
     "Manifest",
     "MatchReferee",
     "Method",
@@ -118,10 +128,14 @@ __all__ = [
     "Recipe",
     "Recorder",
     "Referee",
+    "Replay",
+    "ReplayRecipe",
     "Rollout",
     "RolloutTrainer",
+    "Rollouts",
     "Sampler",
     "Seed",
+    "Segment",
     "SettingError",
     "Settings",
     "Shard",
@@ -134,6 +148,7 @@ __all__ = [
     "Trainer",
     "Trajectory",
     "Transition",
+    "Transitions",
     "UnsoundError",
     "VectorEnv",
     "Verdict",

@@ -102,8 +102,8 @@ def test_the_nearest_legal_choice_is_taken_for_each_entry():
 
 
 def test_memory_finds_a_mask_unless_its_line_began_without():
-    assert build_method(recipe := agents.recipe(own("Shelves"))).network.masked
-    assert not build_method(recipe.model_copy(update={"spaces_version": 1})).network.masked
+    assert build_method(recipe := agents.recipe(own("Shelves"))).learner.network.masked
+    assert not build_method(recipe.model_copy(update={"spaces_version": 1})).learner.network.masked
 
 
 def test_plasticity_keeps_to_a_compiled_environments_mask():

@@ -36,7 +36,7 @@ def inputs(method):
     """What the first layer gets, once the statistics have seen these observations."""
     with closing(method.env.open(ROWS)) as batch:
         seen = jax.tree.map(lambda leaf: leaf[None], batch.reset(range(ROWS)))
-    [values] = method.network.measurements(seen).values()
+    [values] = method.learner.network.measurements(seen).values()
     return standardised(merged(no_moments((2,)), values), values)
 
 
@@ -51,7 +51,9 @@ def test_a_form_is_the_plain_task_to_the_network_or_is_refused(options):
     outputs = np.linspace(-0.9, 0.9, ROWS, dtype="float32")[:, None]
     choice = np.arange(ROWS) % 2
     policy = Hybrid(MultiCategorical((Categorical(np.eye(2)[choice]),)), Gaussian(outputs, outputs))
-    action = method.units.across_bounds(policy, method.env.actions, always=True).mode()
+    action = method.learner.network.units.across_bounds(
+        policy, method.env.actions, always=True
+    ).mode()
     with closing(method.env.open(ROWS)) as batch:
         batch.reset(range(ROWS))
         batch.step(np.asarray(action))
@@ -75,8 +77,11 @@ def test_memory_normalises_the_parts_whose_bounds_are_awkward(seen):
 def test_memory_takes_plain_bounds_as_they_are():
     method = build_method(agents.recipe({"id": "Pendulum-v1"}))
     policy = Gaussian(np.ones(1), np.ones(1))
-    assert not method.network.measurements(np.ones((1, 1, 3)))
-    assert method.units.across_bounds(policy, method.env.actions, always=False) is policy
+    assert not method.learner.network.measurements(np.ones((1, 1, 3)))
+    assert (
+        method.learner.network.units.across_bounds(policy, method.env.actions, always=False)
+        is policy
+    )
 
 
 @pytest.mark.slow

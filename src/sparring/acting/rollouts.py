@@ -1,4 +1,8 @@
-"""Acting in many environments for a fixed number of steps, across the ends of episodes."""
+"""Acting in many environments for a fixed number of steps: the data, and the pure functions.
+
+Where several agents share an environment, rewards, values and returns have its `reward_shape` as
+further axes.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -7,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.envs.base import Observation, Transition, VectorEnv
+from sparring.envs.base import Environment, Observation, Transition
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.errors import InputError
 from sparring.learner.state import Tree
@@ -34,10 +38,13 @@ class Actors(NamedTuple):
     memory: Tree  # [B, ...]
     episode_return: Any  # [B], undiscounted, so far
     episode_length: Any  # [B]
-    kept: Tree = None  # [B, ...], the learner's own, which acting passes on
+    learner_state: Tree = None  # [B, ...], the learner's own, which acting passes on
+    replay: Tree = None  # [B, ...], the steps that are kept for a replay, if there is one
 
 
 class Rollout(NamedTuple):
+    """T steps of B environments, across the ends of episodes."""
+
     observation: Observation  # [T, B, ...], what the action answered
     first: Any  # [T, B]
     action: Any  # [T, B, ...]
@@ -46,52 +53,58 @@ class Rollout(NamedTuple):
     truncated: Any  # [T, B]
     final_observation: Observation  # [T, B, ...], where the action led; None if it was not kept
     final_value: Any  # [T, B], of `final_observation` where `truncated`, if it was appraised
-    extras: Tree  # [T, B, ...]
+    extras: Tree  # [T, B, ...], what `act` gave beside each action
     episodes: dict[str, Any]  # [T, B]: `return`, `length`, `success` where one ends, else NaN
     idle: Any = None  # [T, B], where a step only reset the environment, if any can
 
 
-def _fresh(env_state: Tree, observation: Observation, memory: Tree, count: int) -> Actors:
-    zeros = np.zeros(count, jax.dtypes.canonicalize_dtype(float))
-    return Actors(env_state, observation, np.ones(count, bool), memory, zeros, zeros.copy())
+def fresh_actors(
+    env: Environment, env_state: Tree, observation: Observation, memory: Tree, count: int
+) -> Actors:
+    """Agents at the first observations of their episodes."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    returns, lengths = np.zeros((count, *env.reward_shape), dtype), np.zeros(count, dtype)
+    return Actors(env_state, observation, np.ones(count, bool), memory, returns, lengths)
 
 
 def start_actors(env: CompiledEnvironment, memory: Tree, key: jax.Array, count: int) -> Actors:
+    """Pure: begins an episode in each of `count` copies of a compiled environment."""
     if not isinstance(env, CompiledEnvironment):
         raise InputError(
             "This method acts with start_actors and roll_out, which need an environment written "
-            "in JAX. Base its trainer on sparring.api.RolloutTrainer, which takes any."
+            "in JAX. Use sparring.api.Actor or RolloutTrainer, which take any."
         )
-    env_state, observation = env.reset_all(jax.random.split(key, count))
-    actors: Actors = jax.tree.map(jnp.asarray, _fresh(env_state, observation, memory, count))
+    fresh = fresh_actors(env, *env.reset_all(jax.random.split(key, count)), memory, count)
+    actors: Actors = jax.tree.map(jnp.asarray, fresh)
     return actors
 
 
-def start_host_actors(batch: VectorEnv, memory: Tree, seeds: list[int]) -> Actors:
-    return _fresh(None, batch.reset(seeds), memory, len(seeds))
-
-
-def _advance(
+def advance(
     before: Actors,
     acted: tuple[Any, Tree, Tree],
     env_state: Tree,
     transition: Transition,
     final_value: Any,
-    where: Callable[..., Any],
+    idle: np.ndarray | None = None,
 ) -> tuple[Actors, Rollout]:
-    """The book-keeping of one step, in NumPy or JAX according to `where`."""
+    """The book-keeping of one step, in NumPy or in JAX, whichever the transition is in."""
     action, memory, extras = acted
     ended = transition.terminated | transition.truncated
+    counted = ended if idle is None else ended & ~idle
+    choose = np.where if isinstance(ended, np.ndarray) else jnp.where
+
+    def where(rows: Any, these: Any, others: Any) -> Any:
+        return choose(rows.reshape(-1, *[1] * (these.ndim - 1)), these, others)
+
     total, length = before.episode_return + transition.reward, before.episode_length + 1
     scores = {"return": total, "length": length, "success": transition.success}
-    after = Actors(
+    after = before._replace(
         env_state=env_state,
         observation=transition.observation,
         first=ended,
         memory=memory,
-        episode_return=where(ended, 0, total),
-        episode_length=where(ended, 0, length),
-        kept=before.kept,
+        episode_return=where(~ended, total, 0),
+        episode_length=where(~ended, length, 0),
     )
     return after, Rollout(
         observation=before.observation,
@@ -103,7 +116,8 @@ def _advance(
         final_observation=transition.final_observation,
         final_value=final_value,
         extras=extras,
-        episodes={name: where(ended, score, np.nan) for name, score in scores.items()},
+        episodes={name: where(counted, score, np.nan) for name, score in scores.items()},
+        idle=idle,
     )
 
 
@@ -133,6 +147,8 @@ def step_keys(key: jax.Array, steps: int, count: int) -> StepKeys:
 def roll_out_with_keys(
     env: CompiledEnvironment, act: Act, actors: Actors, keys: StepKeys, appraise: Appraise | None
 ) -> tuple[Actors, Rollout]:
+    """`roll_out` with keys, or other random numbers for `act`, that the caller has drawn."""
+
     def step(actors: Actors, keys: StepKeys) -> tuple[Actors, Rollout]:
         act_key, env_keys = keys
         action, memory, _ = acted = act(actors.memory, actors.observation, actors.first, act_key)
@@ -145,37 +161,9 @@ def roll_out_with_keys(
                 lambda: appraise(memory, transition.final_observation).astype(zeros.dtype),
                 lambda: zeros,
             )
-        return _advance(actors, acted, env_state, transition, final_value, jnp.where)
+        return advance(actors, acted, env_state, transition, final_value)
 
     return jax.lax.scan(step, actors, keys)
-
-
-def roll_out_on_host(
-    batch: VectorEnv,
-    act: Act,
-    actors: Actors,
-    keys: Any,
-    appraise: Appraise,
-    keep_final: bool = False,
-) -> tuple[Actors, Rollout]:
-    """One step for each of `keys`, in NumPy arrays. `act` and `appraise` should be compiled."""
-    steps = []
-    for key in keys:
-        action, memory, extras = act(actors.memory, actors.observation, actors.first, key)
-        action, extras = jax.tree.map(np.asarray, (action, extras))
-        idle, transition = batch.idle(), batch.step(action)
-        final_value = np.zeros_like(transition.reward)
-        if transition.truncated.any():
-            final_value = np.asarray(appraise(memory, transition.final_observation))
-        if not keep_final:  # Keeping final observations doubles the size of a rollout of images.
-            transition = transition._replace(final_observation=None)
-        acted = (action, memory, extras)
-        actors, step = _advance(actors, acted, None, transition, final_value, np.where)
-        if idle is not None:
-            episodes = {name: np.where(idle, np.nan, each) for name, each in step.episodes.items()}
-            step = step._replace(episodes=episodes, idle=idle)
-        steps.append(step)
-    return actors, jax.tree.map(lambda *leaves: np.stack(leaves), *steps)
 
 
 def swap_leading(tree: Tree) -> Tree:

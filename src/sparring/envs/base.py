@@ -141,6 +141,8 @@ class Environment(ABC):
     """Whether observations are dictionaries whose `action_mask` is set for the legal actions."""
     one_hot: frozenset[str] = frozenset()
     """The parts of an observation, by path, that hold flags rather than measurements."""
+    reward_shape: tuple[int, ...] = ()
+    """The shape of one copy's reward: `(agents,)` where several agents act, for an `Actor`."""
     interface: Interface | None = None
     compiled = False
     """Whether it is written in JAX."""

@@ -7,6 +7,9 @@ from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
+SEGMENT = "collect-replay"
+"""The shard of a generation that holds its segment of the episode log."""
+
 
 @dataclass(frozen=True)
 class Experience:
@@ -14,6 +17,7 @@ class Experience:
 
     store: Store
     datasets: list[Manifest]
+    """What was ingested from `data.sources`."""
     episodes: list[Manifest]
     """The collect shards of the replay window, oldest first."""
     generation: int
@@ -24,8 +28,10 @@ class Shard:
     """One collect step's share of a generation."""
 
     index: int
+    """From 0 to `collect.shards` − 1."""
     seed: Seed
     out: Attempt
+    """Where its episodes are written."""
     progress: Callable[[int, int], None]
     """Takes (done, total)."""
     untrained: bool = False

@@ -69,7 +69,8 @@ class Mixture(Sampler):
     def draw(self, slot: int, step: int) -> list[Examples]:
         rows = self.slot_rows[slot]
         starts, stops = (apportion(n * rows, self._weights) for n in (step, step + 1))
-        random = self._seed.child("goals", slot, step).numpy()  # Another name gives other bits.
+        # This label seeds the sampler: renaming it changes every result.
+        random = self._seed.child("goals", slot, step).numpy()
         return [
             self.examples(window, episode, steps, random)
             | {"source": np.full(len(steps), source, "i4")}

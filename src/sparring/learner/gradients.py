@@ -34,5 +34,6 @@ def gradients(loss: Loss, params: Tree, batch: Tree, accumulate: int = 1) -> tup
 
 
 def apply_gradients(optimiser: optax.GradientTransformation, state: State, grads: Tree) -> State:
+    """The state after one step of the optimiser."""
     updates, opt_state = optimiser.update(grads, state.opt_state, state.params)
     return state._replace(params=optax.apply_updates(state.params, updates), opt_state=opt_state)

@@ -2,8 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -24,6 +24,8 @@ from sparring.seeds import Seed
 
 _PREFETCH = 4
 _STEPS_BETWEEN_VOTES = 8
+_RENAMED = {"carry/kept": "carry/learner_state"}
+"""Today's names of the arrays that release 0.1 put in a snapshot."""
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,14 @@ class Hooks:
 
 @dataclass(frozen=True)
 class Trained:
+    """The result of a stage's updates. `carry` is given only if the trainer logs episodes."""
+
     state: State
     rows: list[Row]
     resumed_at: int
     devices: int
     profile: dict[str, bytes]
+    carry: Tree
 
 
 class Loop:
@@ -57,7 +62,8 @@ class Loop:
         carry = None
         if snapshot := hooks.snapshots.latest():
             like = {"state": state, "carry": self._sharded.carry_shapes}
-            saved = weights.unflatten(snapshot.arrays, like, "The stage's last checkpoint")
+            arrays = {_RENAMED.get(name, name): array for name, array in snapshot.arrays.items()}
+            saved = weights.unflatten(arrays, like, "The stage's last checkpoint")
             state, carry = saved["state"], saved["carry"]
         self._first = snapshot.step if snapshot else 0
         self._log = MetricsLog(
@@ -68,21 +74,32 @@ class Loop:
         self._saved_at = hooks.clock()
 
     def run(self) -> Trained:
-        try:
-            return self._run()
-        finally:
-            self._hooks.snapshots.wait()  # After a failure too: it may be the last good state.
-
-    def _run(self) -> Trained:
-        train, log = self._train, self._log
+        train, log, sharded = self._train, self._log, self._sharded
         profiler = Profiler(self._first, train.steps) if train.profile else None
-        with closing(self._batches()) as batches:
+        with ExitStack() as stack:
+            # The snapshot is finished after a failure too: it may be the last good state.
+            stack.callback(self._hooks.snapshots.wait)
+            batches = stack.enter_context(closing(self._batches()))
             for step in range(self._first, train.steps):
                 if profiler:
                     profiler.before(step, self.state)
-                self._step(step, batches)
+                with log.timer("data"):
+                    batch = next(batches)
+                with log.timer("update"):
+                    self.state, self.carry, metrics = sharded.update(
+                        self.state, self.carry, batch, step, self._count + step
+                    )
+                self._unread.append((step, metrics))
+                # One update stays in flight, so the devices work while the host prepares the next.
+                # Not if the host needs its result: a row's time would then be another update's.
+                self._read_metrics(leave=0 if self._trainer.on_host else 1)
                 if step + 1 < train.steps:
                     self._save_or_stop(step + 1)
+            batches.close()
+            return self._finish(profiler)
+
+    def _finish(self, profiler: Profiler | None) -> Trained:
+        train, log = self._train, self._log
         self._read_metrics(leave=0)
         state = self._sharded.to_host(self.state)
         _require_finite(state.params, self._count + train.steps)
@@ -92,19 +109,8 @@ class Loop:
             self._hooks.snapshots.wait()
         log.flush(self._count + train.steps, validation)
         profile = profiler.finish() if profiler else {}
-        return Trained(state, log.rows, self._first, self._sharded.mesh.size, profile)
-
-    def _step(self, step: int, batches: Iterator[Tree]) -> None:
-        with self._log.timer("data"):
-            batch = next(batches)
-        with self._log.timer("update"):
-            self.state, self.carry, metrics = self._sharded.update(
-                self.state, self.carry, batch, step, self._count + step
-            )
-        self._unread.append((step, metrics))
-        # One update stays in flight, so the devices work while the host prepares the next.
-        # Not if the host needs its result: a row's time would then belong to another update.
-        self._read_metrics(leave=0 if self._trainer.on_host else 1)
+        carry = self._sharded.to_host(self.carry) if self._trainer.logs_episodes else None
+        return Trained(state, log.rows, self._first, self._sharded.mesh.size, profile, carry)
 
     def _read_metrics(self, leave: int) -> None:
         while len(self._unread) > leave:

@@ -21,14 +21,21 @@ _WITH_A_ROOT = ("scale_by_adam", "scale_by_amsgrad")
 
 
 def build_optimiser(
-    settings: Optimisation, *, root_epsilon: float = 0.0, steps_per_update: int = 1
+    settings: Optimisation,
+    *,
+    root_epsilon: float = 0.0,
+    steps_per_update: int = 1,
+    learning_rate: jax.Array | None = None,
 ) -> optax.GradientTransformation:
     """Its state's structure depends on `settings.optimiser_shape()` alone.
 
     Adam adds `root_epsilon` inside its square root. Gradients through the update itself need
     one: the root has no slope at zero, which is the second moment of any unused weight.
     Schedules count updates, each of which may take several of the optimiser's steps.
+    `learning_rate`, such as one of `Step.numbers`, takes the place of the settings' own.
     """
+    if learning_rate is not None:
+        settings = settings.model_copy(update={"learning_rate": learning_rate})
     descent = partial(_descent, root_epsilon=root_epsilon, steps_per_update=steps_per_update)
     clip = optax.clip_by_global_norm(settings.clip_norm) if settings.clip_norm else optax.identity()
     if settings.groups:

@@ -42,6 +42,9 @@ class ShardedTrainer:
         # Keys are arguments, not constants, so one cached program serves every generation.
         self._begin_key = seed.child("begin").words()
         self._update_key = seed.child("update").words()
+        dtype = jax.dtypes.canonicalize_dtype(float)
+        numbers = {name: np.asarray(value, dtype) for name, value in trainer.numbers().items()}
+        self._fixed = self.place_batch((numbers, trainer.stored(state, self.rows)))
         everywhere = devices.replicated(mesh)
         self.carry_shapes = jax.eval_shape(self._begin, state, self._begin_key)
         self._shardings = (
@@ -60,7 +63,7 @@ class ShardedTrainer:
     ) -> tuple[State, Tree, Stacked]:
         """Consumes `state` and `carry`."""
         counts = np.array([step, count], np.int32)
-        return self._compiled(state, carry, batch, self._update_key, counts)
+        return self._compiled(state, carry, batch, self._update_key, counts, self._fixed)
 
     def _begin(self, state: State, words: jax.Array) -> Tree:
         carry = self._trainer.begin(state, jax.random.wrap_key_data(words))
@@ -68,12 +71,19 @@ class ShardedTrainer:
         return jax.tree.map(_strongly_typed, carry)
 
     def _update(
-        self, state: State, carry: Tree, batch: Tree, words: jax.Array, counts: jax.Array
+        self,
+        state: State,
+        carry: Tree,
+        batch: Tree,
+        words: jax.Array,
+        counts: jax.Array,
+        fixed: Tree,
     ) -> tuple[State, Tree, Stacked]:
         key = jax.random.fold_in(jax.random.wrap_key_data(words), counts[0])
         # Before the update too, or the first under a new rule would not follow it.
         state = self._transformed(state, counts[1])
-        state, carry, metrics = self._trainer.update(state, carry, batch, Step(key, counts[1]))
+        step = Step(key, counts[1], *fixed)
+        state, carry, metrics = self._trainer.update(state, carry, batch, step)
         state = self._transformed(state, counts[1] + 1)
         values = jnp.stack([jnp.float32(value) for value in metrics.values()])
         return state, carry, Stacked(values, tuple(metrics))

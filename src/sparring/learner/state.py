@@ -10,5 +10,6 @@ class State(NamedTuple):
     params: Tree
     """All that the policy needs, as nested dicts of arrays. `params_sha256` is its hash."""
     opt_state: Tree
+    """The optimiser's state."""
     extra: Tree = None
     """Whatever else goes on across generations, such as learned hyper-parameters."""

@@ -1,7 +1,9 @@
 """What a method gives the shared training loop."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import jax
 
@@ -10,14 +12,21 @@ from sparring.learner.state import State, Tree
 Metrics = dict[str, jax.Array]
 """Scalars. Those named `loss` or `*_loss` must be finite, and appear in the generations table.
 In any other, NaN means "nothing to report in this update"."""
+Numbers = Mapping[str, Any]
+"""Numeric settings by name, as scalars."""
 
 
 class Step(NamedTuple):
     """What an update knows besides its data."""
 
     key: jax.Array
+    """A random key that depends on the seed, the generation and the update alone."""
     count: jax.Array  # type: ignore[assignment]
     """[], the updates that the line has made before this one."""
+    numbers: Numbers = MappingProxyType({})
+    """The `numbers` of the trainer or the learner, as arrays."""
+    stored: Tree = None
+    """What `Trainer.stored` gave."""
 
 
 class Trainer(ABC):
@@ -44,6 +53,17 @@ class Trainer(ABC):
     stage starts again from its parent's checkpoint.
     """
 
+    logs_episodes = False
+    """True if `segment` gives steps for the line's episode log."""
+
+    def numbers(self) -> dict[str, float]:
+        """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""
+        return {}
+
+    def stored(self, state: State, rows: range) -> Tree:
+        """These rows of NumPy arrays that stay on the devices, and that no snapshot holds."""
+        return None
+
     def begin(self, state: State, key: jax.Array) -> Tree:
         """The carry at the start of the stage, such as environment states. Compiled."""
         return None
@@ -66,6 +86,10 @@ class Trainer(ABC):
     def validate(self, state: State) -> dict[str, float]:
         """Measurements on held-out data at the end of the stage, given a copy on the host."""
         return {}
+
+    def segment(self, carry: Tree) -> Any:
+        """The `Segment` of the steps that the stage took, from a copy of its last carry."""
+        return None
 
     def close(self) -> None:  # noqa: B027 - most trainers hold nothing
         """Releases environments and files, also after a failure."""

@@ -70,13 +70,15 @@ def train(method: Learning, job: Job) -> Written | None:
         job.out.write(f"profile/{name}", data)
     written = write_state(method, job.out, trained.state)
     steps = settings.steps * settings.batch_size * trainer.steps_per_row
+    segment = trainer.segment(trained.carry)
     details = written.details | {
         "timers": total_seconds(trained.rows),
         "replay_size": trainer.replay_size,
-        "env_steps": 0 if trainer.replay_size else steps,
+        "env_steps": steps if trainer.logs_episodes or not trainer.replay_size else 0,
         "devices": trained.devices,
         "resumed_at": trained.resumed_at,
     }
+    written = replace(written, write_segment=segment.write if segment else None)
     return replace(written, updates=count + settings.steps, rows=trained.rows, details=details)
 
 

@@ -52,6 +52,8 @@ class Written:
     rows: list[Row] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
     """More for the manifest's summary."""
+    write_segment: Callable[[Attempt], dict[str, Any]] | None = None
+    """Writes the steps that training adds to the episode log, and returns their summary."""
 
 
 class BaseMethod(ABC, Generic[R]):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from sparring.errors import InputError
-from sparring.experience.base import Experience
+from sparring.experience.base import SEGMENT, Experience
 from sparring.loop.generation import Generation
 from sparring.loop.machine import MACHINE_BLOB
 from sparring.loop.stages.collect import collect
@@ -73,7 +73,7 @@ def _train(work: Generation, stored: Manifest) -> Manifest:
         written = method.create_checkpoint(experience, work.seed("initial"), out)
         return commit_checkpoint(work, out, written, work.plan.datasets)
     own = {shard.id for shard in collect(work)}
-    read = [each for each in stored.inputs if "/collect-" in each]
+    read = [each for each in stored.inputs if "/collect-" in each and each != work.id(SEGMENT)]
     left = [each for each in read if each in own or each not in pruned]
     work.experience = replace(experience, episodes=store.manifests(left))
     train_here(work)

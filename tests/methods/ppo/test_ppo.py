@@ -12,8 +12,8 @@ from sparring.acting.episodes import EpisodeRunner, Policy
 from sparring.arena.evidence import Contestant, UnsoundError
 from sparring.envs.base import BadValueError
 from sparring.errors import InputError
+from sparring.methods.actor_critic.learner import discounted_so_far
 from sparring.methods.base import build_method
-from sparring.methods.ppo.learning import discounted_so_far
 from sparring.networks.moments import merged, no_moments
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from sparring.seeds import Seed

@@ -137,6 +137,6 @@ def test_stacked_frames_become_channels(shape):
     Sampled.spaces = spaces.Box(0, 255, shape, np.uint8), spaces.Discrete(2)
     for recipe in (ppo(own("Sampled")), agents.recipe(own("Sampled"), model={"encoder": "atari"})):
         method = build_method(recipe)
-        assert method.network.settings.encoder == "atari"
+        assert method.learner.network.settings.encoder == "atari"
         image = encode(method.env.interface.parts, frames[None])[0]
         np.testing.assert_array_equal(image, np.dstack(list(frames)))

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from typing import Any
 
 from sparring.errors import SparringError
+from sparring.experience.base import SEGMENT
 from sparring.learner.metrics import DivergedError, Row, final_losses
 from sparring.learner.snapshots import Snapshots
 from sparring.loop.generation import Generation
@@ -79,6 +80,11 @@ def commit_checkpoint(
     lines = (
         json.dumps(row | {"generation": work.number}) + "\n" for row in redact_all(written.rows)
     )
+    if written.write_segment:  # It comes first, so that no checkpoint is without its steps.
+        segment = work.attempt(SEGMENT)
+        logged = work.commit(segment, "collect", inputs[:1], written.write_segment(segment))
+        inputs = [*inputs, logged.id]
+    lines = (json.dumps(row | {"generation": work.number}) + "\n" for row in written.rows)
     out.write("metrics.jsonl", "".join(lines).encode())
     out.write(MACHINE_BLOB, json.dumps(describe_machine(work.recipe)).encode())
     summary = {

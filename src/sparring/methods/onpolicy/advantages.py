@@ -21,7 +21,16 @@ def advantages(
     """
     chex.assert_equal_shape([rewards, values, next_values, terminated, truncated])
     errors = rewards + discount * jnp.where(terminated, 0, next_values) - values
-    decays = jnp.where(terminated | truncated, 0, discount * trace_decay).astype(errors.dtype)
+    return accumulated(errors, terminated | truncated, discount * trace_decay)
+
+
+def accumulated(
+    errors: jax.Array,  # [T, B], δ
+    ended: jax.Array,  # [T, B]
+    decay: jax.Array | float,  # γλ
+) -> jax.Array:
+    """Each step's sum of its episode's later errors, weighted by powers of `decay`."""
+    decays = jnp.where(ended, 0, decay).astype(errors.dtype)
 
     def step(later: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         error, decay = now

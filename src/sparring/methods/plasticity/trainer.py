@@ -155,11 +155,11 @@ class PlasticityTrainer(Trainer):
         memory = agent.with_traces(memory) if algorithm.uses_traces else memory
         _, (logits, values) = jax.lax.scan(step, memory, seen)
 
-        def surprise(trace_decay: float) -> jax.Array:
+        def gae(trace_decay: float) -> jax.Array:
             ends = steps.terminated, steps.truncated
             return advantages(
                 steps.reward, values[:-1], values[1:], *ends, algorithm.discount, trace_decay
             )
 
-        target = values[:-1] + surprise(algorithm.td_lambda)
-        return loss_terms(Categorical(logits[:-1]), values[:-1], target, surprise(0), steps)
+        target = values[:-1] + gae(algorithm.td_lambda)
+        return loss_terms(Categorical(logits[:-1]), values[:-1], target, gae(0), steps)

@@ -6,12 +6,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sparring.methods.ppo.settings import PpoModel
+from sparring.envs.base import Environment
+from sparring.methods.ppo.settings import PpoModel, PpoRecipe
 from sparring.networks.agent import ActorCritic
 from sparring.networks.cpu.dense import dense
 from sparring.networks.distributions import ActionHead, Distribution
-from sparring.networks.encoders import Encoder, is_image
+from sparring.networks.encoders import Encoder, check_encoder, is_image, usual_encoder
 from sparring.networks.sequence import Memory, build_sequence_model, orthogonal
+from sparring.networks.units import Units
 
 
 class PpoNetwork(ActorCritic):
@@ -64,3 +66,13 @@ class PpoNetwork(ActorCritic):
         critic = dense(1, dtype=self.dtype, kernel_init=nn.initializers.orthogonal(), name="critic")
         value = critic(hidden("critic"))[..., 0].astype(jnp.float32)
         return memory, self.legal(policy, observation), value
+
+
+def build(recipe: PpoRecipe, env: Environment) -> PpoNetwork:
+    """The network of the preset `ppo`."""
+    model = recipe.model
+    encoder = usual_encoder(env.observation) if model.encoder == "auto" else model.encoder
+    check_encoder(encoder, env.observation)
+    shared = model.sequence.model_copy(update={"encoder": encoder})
+    dtype, units = jnp.dtype(recipe.train.precision), Units.of(env, recipe.spaces_version)
+    return PpoNetwork(shared, env.actions, dtype, env.masked, units, model, env.one_hot)

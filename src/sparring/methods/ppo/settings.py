@@ -1,4 +1,4 @@
-"""The recipe of the method `ppo`."""
+"""The method `ppo`: the actor-critic's preset for an environment of your own."""
 
 import math
 from typing import Any, Literal, Self
@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from sparring.methods.memory.settings import ActorCriticRecipe, Algorithm, MemoryTrain
+from sparring.methods.actor_critic.settings import ActorCriticRecipe, ActorCriticTrain, Algorithm
 from sparring.methods.onpolicy.settings import EvaluateEpisodes
 from sparring.networks.settings import Kind, Model
 from sparring.recipe.base import SettingError, Settings
@@ -50,7 +50,7 @@ class PpoAlgorithm(Algorithm):
     """Divides the rewards that are learned from by the running deviation of the return."""
 
 
-class PpoTrain(MemoryTrain):
+class PpoTrain(ActorCriticTrain):
     steps: PositiveInt = 146
     env_steps: PositiveInt | None = None
     """Environment steps per generation, rounded up to whole updates, instead of `train.steps`."""
@@ -69,7 +69,7 @@ class PpoEvaluate(EvaluateEpisodes):
 
 
 class PpoRecipe(ActorCriticRecipe):
-    implementation = "sparring.methods.ppo.method:Ppo"
+    network_builder = "sparring.methods.ppo.network:build"
     heeds_caveats = True
 
     model: PpoModel = PpoModel()
@@ -98,6 +98,10 @@ class PpoRecipe(ActorCriticRecipe):
         if self.algorithm.chunk or self.model.memory != "none":
             return self.algorithm
         return self.algorithm.model_copy(update={"chunk": 1})
+
+    @property
+    def normalizes_returns(self) -> bool:
+        return self.algorithm.normalize_returns
 
     def env_defaults(self) -> dict[str, Any]:
         if self.spaces_version == 1:

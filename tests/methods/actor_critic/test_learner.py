@@ -11,10 +11,9 @@ import pytest
 from sparring.arena.referees import Contestant
 from sparring.learner.state import State
 from sparring.learner.trainer import Step
+from sparring.methods.actor_critic.losses import Targets, actor_critic_loss
+from sparring.methods.actor_critic.settings import Algorithm
 from sparring.methods.base import build_method
-from sparring.methods.memory.learning import Learner
-from sparring.methods.memory.losses import Targets, actor_critic_loss
-from sparring.methods.memory.settings import Algorithm
 from sparring.networks.cpu.shuffle import shuffles
 from sparring.networks.distributions import Categorical
 from sparring.recipe.loading import load_recipe
@@ -27,7 +26,7 @@ MAZE = {"name": "tmazev2", "length": 2, "time_limit": 3}
 
 def start(method):
     params = random_params(lambda key: method.initial_state(key).params, scale=0.2)
-    return State(params, jax.jit(Learner(method.recipe, method.network).optimiser.init)(params))
+    return State(params, jax.jit(method.learner.optimiser().init)(params))
 
 
 def train(method, state, updates, options=None):
@@ -61,8 +60,9 @@ def test_the_losses_by_hand(kind, policy_loss, weight):
         advantage=np.float32([3, 2, -2, -2]),
         value=np.full(4, 3.0),
     )
+    numbers = {"entropy_weight": 0.1, "least_ratio": 0.8, "most_ratio": 1.2}
     loss, _ = jax.jit(actor_critic_loss, static_argnums=3)(
-        Categorical(np.zeros((4, 2))), np.ones(4), targets, Algorithm(kind=kind), 0.1
+        Categorical(np.zeros((4, 2))), np.ones(4), targets, Algorithm(kind=kind), numbers
     )
     assert loss == pytest.approx(policy_loss + weight * 4 - 0.1 * np.log(2), rel=1e-5)
 
@@ -91,10 +91,10 @@ def test_a_time_limit_bootstraps_with_the_memory_of_its_own_episode(ending):
     algorithm = {"kind": "a2c", "rollout": 4, "discount": 0.9, "gae_lambda": 0.0}
     settings = {"model": {"kind": "gru"}, "algorithm": algorithm, "train": {"batch_size": 1}}
     method = build_method(recipe(gymnasium("Counter", ending=ending), **settings))
-    state, network = start(method), method.network
+    state, network = start(method), method.learner.network
     with closing(method.trainer(None, Seed(0))) as trainer:
         gathered = trainer.batch(0, range(1), state)
-    targets = jax.jit(Learner(method.recipe, network).sequences)(gathered).targets.value[0]
+    targets = jax.jit(method.learner.sequences)(gathered, trainer.numbers()).targets.value[0]
     episode = np.arange(4, dtype=np.float32).reshape(4, 1, 1), np.zeros((4, 1), bool)
     values = jax.jit(network.apply)({"params": state.params}, network.initial_memory(1), *episode)[
         2
@@ -155,6 +155,20 @@ def test_ppo_learns_each_kind_of_action_from_a_nested_observation(actions):
     with closing(method.referee(None)) as referee:
         # Whoever ignores the cue gets 0.75 at most.
         assert referee.run(Contestant("", state.params), 16, Seed(0))["return"].min() > 0.85
+
+
+def test_recipes_that_differ_only_in_numbers_share_one_program():
+    def program(rate, **numbers):
+        algorithm = {"rollout": 4, "epochs": 1, "minibatches": 1} | numbers
+        settings = {"algorithm": algorithm, "train": {"learning_rate": rate}}
+        method = build_method(recipe(MAZE, model={"kind": "none"}, **settings))
+        trainer, key = method.trainer(None, Seed(0)), jax.random.key(0)
+        state = jax.eval_shape(method.initial_state, key)
+        carry, step = jax.eval_shape(trainer.begin, state, key), Step(key, 0, trainer.numbers())
+        return jax.jit(trainer.update).lower(state, carry, None, step).as_text()
+
+    other = {"discount": 0.9, "gae_lambda": 0.8, "clip": 0.1}
+    assert program(0.1) == program(0.2, **other)
 
 
 def t_maze_successes(reset, stretches):

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from sparring.learner.trainer import Metrics
-from sparring.methods.memory.settings import Algorithm
+from sparring.learner.trainer import Metrics, Numbers
+from sparring.methods.actor_critic.settings import Algorithm
 from sparring.networks.distributions import Distribution
 
 _VALUE_WEIGHT = {"a2c": 0.5, "ppo": 0.25}
@@ -26,8 +26,9 @@ def actor_critic_loss(
     value: jax.Array,  # [T, B]
     targets: Targets,
     algorithm: Algorithm,
-    entropy_weight: jax.Array | float,
+    numbers: Numbers,
 ) -> tuple[jax.Array, Metrics]:
+    """`numbers` has `entropy_weight`, and PPO's `least_ratio` and `most_ratio`."""
     log_prob = policy.log_prob(targets.action)
     metrics = {}
     if algorithm.kind == "a2c":
@@ -35,17 +36,13 @@ def actor_critic_loss(
     else:
         log_ratio = log_prob - targets.log_prob
         ratio = jnp.exp(log_ratio)
-        clipped = jnp.clip(ratio, 1 - algorithm.clip, 1 + algorithm.clip)
+        clipped = jnp.clip(ratio, numbers["least_ratio"], numbers["most_ratio"])
         gain = jnp.minimum(ratio * targets.advantage, clipped * targets.advantage)
         # An estimate of KL(old ‖ new) that is never negative.
         metrics = {"kl": (ratio - 1 - log_ratio).mean(), "clipped": (ratio != clipped).mean()}
     policy_loss, value_loss = -gain.mean(), ((targets.value - value) ** 2).mean()
-    entropy = policy.entropy().mean()
-    weight = algorithm.value_weight
+    entropy, weight = policy.entropy().mean(), algorithm.value_weight
     weight = _VALUE_WEIGHT[algorithm.kind] if weight is None else weight
-    loss = policy_loss + weight * value_loss - entropy_weight * entropy
-    return loss, {
-        "policy_loss": policy_loss,
-        "value_loss": value_loss,
-        "entropy": entropy,
-    } | metrics
+    loss = policy_loss + weight * value_loss - numbers["entropy_weight"] * entropy
+    means = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+    return loss, means | metrics

@@ -1,0 +1,122 @@
+"""The settings that the actor-critic's presets share."""
+
+from typing import Any, ClassVar, Literal, Self
+
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+
+from sparring.methods.onpolicy.settings import OnPolicyRecipe
+from sparring.recipe.base import SettingError, Settings, Share
+from sparring.recipe.sections.training import Train
+
+
+class Anneal(Settings):
+    """Polynomial schedules from the starting values to these, over the line's first updates."""
+
+    updates: PositiveInt
+    """How many the schedules last."""
+    power: PositiveFloat = 1.0
+    """1 is a straight line."""
+    learning_rate: NonNegativeFloat | None = None
+    entropy_weight: NonNegativeFloat | None = None
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if self.learning_rate is None and self.entropy_weight is None:
+            raise SettingError("updates", "give the final learning_rate or entropy_weight as well")
+        return self
+
+
+class Algorithm(Settings):
+    """How a rollout becomes an update."""
+
+    kind: Literal["ppo", "a2c"] = "ppo"
+    rollout: PositiveInt = 128
+    """Steps of each environment in one update."""
+    chunk: PositiveInt | None = None
+    """Steps that a gradient flows back through a memory; by default, the whole rollout."""
+    discount: Share = 0.99
+    """γ, by which a reward counts less for each step that it lies ahead."""
+    gae_lambda: Share = 0.95
+    """λ of generalised advantage estimation: 0 trusts the critic, and 1 the rewards."""
+    entropy_weight: NonNegativeFloat = 0.01
+    """The weight of the entropy bonus."""
+    value_weight: NonNegativeFloat | None = None
+    """On the critic's squared error; by default 0.25 for PPO and 0.5 for A2C."""
+    reward_scale: PositiveFloat = 1.0
+    """Multiplies the rewards that are learned from, not those that are reported."""
+    anneal: Anneal | None = None
+    epochs: PositiveInt = 3
+    """PPO's passes over each rollout."""
+    minibatches: PositiveInt = 4
+    """PPO's gradient steps in each pass."""
+    clip: PositiveFloat = 0.2
+    """PPO gains nothing by changing an action's probability by more than this fraction."""
+    target_kl: PositiveFloat | None = None
+    """An update ends early once a minibatch finds the policy further than this from its start."""
+
+    @model_validator(mode="after")
+    def _chunks_fill_the_rollout(self) -> Self:
+        if self.rollout % self.chunk_steps:
+            fitting = max(n for n in range(1, self.chunk_steps) if self.rollout % n == 0)
+            raise SettingError(
+                "chunk",
+                f"{self.chunk} does not divide the rollout of {self.rollout}. Use {fitting}",
+            )
+        return self
+
+    @property
+    def chunk_steps(self) -> int:
+        return self.chunk or self.rollout
+
+    @property
+    def chunks(self) -> int:
+        return self.rollout // self.chunk_steps
+
+
+class ActorCriticTrain(Train):
+    batch_size: PositiveInt = 16
+    weight_decay: NonNegativeFloat = 0.0
+    clip_norm: PositiveFloat | None = 0.5
+
+
+class ActorCriticRecipe(OnPolicyRecipe):
+    """A preset adds a `model`, names the builder of its network, and may change the defaults."""
+
+    implementation = "sparring.methods.actor_critic.method:ActorCriticMethod"
+    network_builder: ClassVar[str]
+    """`module:function` that builds the `ActorCritic` from the recipe and the environment."""
+    remembers = True
+
+    algorithm: Algorithm = Algorithm()
+    train: ActorCriticTrain = ActorCriticTrain()
+
+    @property
+    def learning(self) -> Algorithm:
+        """`algorithm`, with what the model decides filled in."""
+        return self.algorithm
+
+    @property
+    def normalizes_returns(self) -> bool | None:
+        """None if the preset's checkpoints hold no statistics of returns."""
+        return None
+
+    @model_validator(mode="after")
+    def _minibatches_are_equal(self) -> Self:
+        algorithm, accumulate = self.learning, self.train.accumulate
+        sequences = self.train.batch_size * algorithm.chunks
+        if algorithm.kind == "ppo" and sequences % (algorithm.minibatches * accumulate):
+            parts = f" of train.accumulate={accumulate} parts" if accumulate > 1 else ""
+            raise SettingError(
+                "algorithm.minibatches",
+                f"{sequences} sequences (train.batch_size × chunks of a rollout) do not make "
+                f"{algorithm.minibatches} equal minibatches{parts}. Change one of these numbers",
+            )
+        return self
+
+    def smoke_overrides(self) -> dict[str, Any]:
+        return super().smoke_overrides() | {
+            "algorithm.rollout": 8,
+            "algorithm.chunk": None,
+            "algorithm.epochs": 1,
+            "algorithm.minibatches": 2,
+        }

@@ -1,0 +1,1 @@
+"""Methods that are written as a `Learner`, for which Sparring does the acting."""

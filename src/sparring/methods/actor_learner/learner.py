@@ -1,0 +1,70 @@
+"""The mathematics of a method whose agent learns by acting in an environment."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import jax
+
+from sparring.acting.actor import Gathered
+from sparring.envs.base import Environment, Observation
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Metrics, Step
+from sparring.methods.actor_learner.settings import Replay, Rollouts
+from sparring.networks.distributions import Distribution
+
+
+class Acted(NamedTuple):
+    """The `extras` of a learner's rollouts."""
+
+    log_prob: Any  # [B, T], of the action, under the policy that chose it
+    value: Any  # [B, T], of the observation that was acted on
+
+
+class Learner(ABC):
+    """Pure functions, written as if for one device. Sparring acts, stores, resumes and serves."""
+
+    untrained: tuple[str, ...] = ()
+    """Entries of `State.params`, such as statistics, that parameter transforms leave alone."""
+
+    def __init__(self, recipe: Any, env: Environment) -> None:
+        self.recipe, self.env = recipe, env
+
+    @abstractmethod
+    def asks_for(self) -> Rollouts | Replay:
+        """What `update` learns from: `Rollouts`, or the `replay` of a `ReplayRecipe`."""
+
+    @abstractmethod
+    def init(self, key: jax.Array) -> State:
+        """The untrained agent, with its optimiser's state."""
+
+    @abstractmethod
+    def policy(
+        self, params: Tree, memory: Tree, observation: Observation, first: jax.Array
+    ) -> tuple[Tree, Distribution, jax.Array]:
+        """The next memory, the distribution of actions and the values [B] for B observations.
+
+        Training samples the distribution, and a greedy agent takes its mode. `first` [B] marks the
+        first observation of an episode, at which an agent clears its memory.
+        """
+
+    @abstractmethod
+    def update(self, state: State, batch: Any, step: Step) -> tuple[State, Metrics]:
+        """Learns from a `Gathered` rollout, or from `Transitions` of the replay."""
+
+    def numbers(self) -> dict[str, float]:
+        """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""
+        return {}
+
+    def initial_memory(self, count: int) -> Tree:
+        """The memory of `count` agents before their first episodes."""
+        return ()
+
+    def begin(self, count: int) -> Tree:
+        """The first `running` of `observe`, with a row for each of `count` environments."""
+        return None
+
+    def observe(
+        self, state: State, running: Tree, gathered: Gathered, step: Step
+    ) -> tuple[State, Tree, Gathered]:
+        """Sees, and may change, each new rollout before it is learned from or enters the replay."""
+        return state, running, gathered

@@ -1,0 +1,70 @@
+"""The method of a `Learner`."""
+
+from functools import cached_property
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from sparring.envs.spaces import limits
+from sparring.errors import InputError
+from sparring.experience.log import EpisodeLog
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Trainer
+from sparring.learner.transforms import require_selected
+from sparring.methods.actor_learner.learner import Learner
+from sparring.methods.actor_learner.replay import ReplayTrainer
+from sparring.methods.actor_learner.settings import Replay, ReplayRecipe
+from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on
+from sparring.methods.base import Experience, Policy
+from sparring.methods.onpolicy.method import OnPolicyMethod, R
+from sparring.seeds import Seed
+
+_LARGEST = float(jnp.finfo(jnp.float32).max)
+
+
+class LearnerMethod(OnPolicyMethod[R]):
+    """Trains, judges, records and serves the `Learner` that a subclass names as `learner_class`."""
+
+    learner_class: ClassVar[type[Learner]]
+
+    @cached_property
+    def learner(self) -> Learner:
+        learner = self.learner_class(self.recipe, self.env)
+        name, wanted = type(learner).__name__, learner.asks_for()
+        if not isinstance(wanted, Replay):
+            if wanted.steps % wanted.chunks:
+                raise InputError(f"{name} asks for {wanted}. Make the chunks divide the steps.")
+        elif not (isinstance(self.recipe, ReplayRecipe) and wanted == self.recipe.replay):
+            raise InputError(
+                f"{name} asks for a replay that its recipe does not keep. Base the recipe on "
+                "sparring.api.ReplayRecipe, and return self.recipe.replay from asks_for."
+            )
+        elif jax.tree.leaves(learner.initial_memory(1)):
+            raise InputError(f"{name} has a memory, but a replay gives single steps. Use Rollouts.")
+        return learner
+
+    def initial_state(self, key: jax.Array) -> State:
+        memory = {"memory": self.learner.initial_memory(1)}
+        require_selected(self.recipe.train.transforms.state, memory, "train.transforms.state")
+        return self.learner.init(key)
+
+    def trainer(self, experience: Experience, seed: Seed) -> Trainer:
+        if isinstance(wanted := self.learner.asks_for(), Replay):
+            return ReplayTrainer(self.learner, wanted, EpisodeLog(experience), seed, self._guarded)
+        return LearnerTrainer(self.learner, wanted, seed, self._guarded)
+
+    def acting(self, greedy: bool) -> Policy:
+        learner, env = self.learner, self.env
+
+        def act(params: Tree, memory: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+            memory, policy, _ = learner.policy(params, memory, observation, going_on(observation))
+            action = policy.mode() if greedy else policy.sample(key)
+            if (bounds := limits(env.actions)) is not None:
+                action = jnp.clip(action, *bounds.clip(-_LARGEST, _LARGEST).astype("float32"))
+            return action, memory
+
+        def appraise(params: Tree, memory: Tree, observation: Tree) -> tuple[Tree, jax.Array]:
+            return learner.policy(params, memory, observation, going_on(observation))[1:]
+
+        return Policy(act, learner.initial_memory, env.observation, self.describe(), appraise)

@@ -1,0 +1,112 @@
+"""Joins an `Actor` to a `Learner`: each update acts for one rollout, and then learns."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from sparring.acting.actor import Actor, Gathered
+from sparring.acting.rollouts import Actors, StepKeys, episode_metrics, step_keys
+from sparring.envs.base import Observation
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Metrics, Step, Trainer
+from sparring.methods.actor_learner.learner import Acted, Learner
+from sparring.methods.actor_learner.settings import Rollouts
+from sparring.seeds import Seed
+
+
+class LearnerTrainer(Trainer):
+    """The carry is the `Actors`, whose `learner_state` is the `running` of `Learner.observe`."""
+
+    def __init__(
+        self, learner: Learner, wanted: Rollouts, seed: Seed, replaces_illegal: bool
+    ) -> None:
+        self._learner, self._seed, self._train = learner, seed, learner.recipe.train
+        self._chunks, self._chunk_steps = wanted.chunks, wanted.steps // wanted.chunks
+        self._actor = Actor(
+            learner.env,
+            seed,
+            self._act,
+            partial(_value, learner),
+            initial_memory=learner.initial_memory,
+            memory_rules=self._train.transforms.state,
+            final_observations=wanted.final_observations,
+            replaces_illegal=replaces_illegal,
+        )
+        self.on_host, self.steps_per_row = self._actor.on_host, wanted.steps
+        self.untrained = learner.untrained
+
+    def numbers(self) -> dict[str, float]:
+        return self._learner.numbers()
+
+    def begin(self, state: State, key: jax.Array) -> Actors:
+        count = self._train.batch_size
+        return self._actor.start(key, count)._replace(learner_state=self._learner.begin(count))
+
+    def batch(self, step: int, rows: range, state: State | None) -> Gathered | None:
+        if state is None or not self.on_host:
+            return None
+        generator = self._seed.child("actions", step, rows.start).numpy()
+        words = generator.integers(2**32, size=(self._chunks, self._chunk_steps, 2))
+        return self._actor.unroll_on_host(state.params, rows, words.astype(np.uint32))
+
+    def update(
+        self, state: State, carry: Actors, batch: Gathered | None, step: Step
+    ) -> tuple[State, Actors, Metrics]:
+        step = step._replace(numbers=step.numbers or self.numbers())
+        if batch is None:
+            act_key, learn_key = jax.random.split(step.key)
+            carry, batch = self._unroll(state.params, carry, act_key)
+            step = step._replace(key=learn_key)
+        state, running, batch = self._learner.observe(state, carry.learner_state, batch, step)
+        state, carry, metrics = self._learn(
+            state, carry._replace(learner_state=running), batch, step
+        )
+        return state, carry, metrics | episode_metrics(batch.rollout)
+
+    def close(self) -> None:
+        self._actor.close()
+
+    def _learn(
+        self, state: State, carry: Actors, batch: Gathered, step: Step
+    ) -> tuple[State, Actors, Metrics]:
+        state, metrics = self._learner.update(state, batch, step)
+        return state, carry, metrics
+
+    def _act(
+        self, params: Tree, memory: Tree, observation: Observation, first: jax.Array, drawn: Tree
+    ) -> tuple[jax.Array, Tree, Tree]:
+        """`drawn` is a key's two words on the host, and otherwise the distribution's noise."""
+        memory, policy, value = self._learner.policy(params, memory, observation, first)
+        if not self.on_host:
+            return policy.perturbed(drawn), memory, (policy, value)
+        action = policy.sample(jax.random.wrap_key_data(drawn, impl="threefry2x32"))
+        return action, memory, Acted(policy.log_prob(action), value)
+
+    def _unroll(self, params: Tree, actors: Actors, key: jax.Array) -> tuple[Actors, Gathered]:
+        # A step of a few environments costs little more than its number of operations. So random
+        # numbers are drawn before the loop, and log-probabilities are taken after it.
+        now = params, actors.memory, actors.observation, actors.first
+        policy = jax.eval_shape(self._learner.policy, *now)[1]
+
+        def draw(key: jax.Array) -> StepKeys:
+            act_keys, env_keys = step_keys(key, self._chunk_steps, len(actors.first))
+            return jax.vmap(policy.noise)(act_keys), env_keys
+
+        keys = jax.vmap(draw)(jax.random.split(key, self._chunks))
+        actors, gathered = self._actor.unroll(params, actors, keys)
+        rollout = gathered.rollout
+        policies, values = rollout.extras
+        extras = Acted(policies.log_prob(rollout.action), values)
+        return actors, gathered._replace(rollout=rollout._replace(extras=extras))
+
+
+def _value(learner: Learner, params: Tree, memory: Tree, observation: Observation) -> jax.Array:
+    """Looks one observation ahead, and discards the memory of it."""
+    return learner.policy(params, memory, observation, going_on(observation))[2]
+
+
+def going_on(observation: Observation) -> jax.Array:
+    """The `first` [B] of observations that begin no episode."""
+    return jnp.zeros(jax.tree.leaves(observation)[0].shape[0], bool)

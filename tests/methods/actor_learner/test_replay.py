@@ -1,0 +1,135 @@
+"""The replay, the episode log that stores it, and the DQN of examples/dqn."""
+
+import re
+from contextlib import closing
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import sparring
+from sparring import api
+from sparring.errors import TerminatedError
+from sparring.experience import log
+from sparring.learner.loop import Loop
+from sparring.loop.generation import Generation, open_generation
+from sparring.loop.run import provenance
+from sparring.loop.stages import train as train_stage
+from sparring.methods.actor_learner.replay import Ring, sample
+from sparring.methods.base import build_method
+from sparring.recipe.loading import load_recipe
+from sparring.store.store import Store
+from sparring.store.upkeep.prune import prune
+from sparring.store.upkeep.verify import verify
+from sparring.tools.reproduce import reproduce
+from tests.support import ROOT
+from tests.support.loop import run_generations, start
+
+EXAMPLE = ROOT / "examples/dqn"
+SMALL = (
+    *("model.hidden=[4]", "train.steps=3", "train.batch_size=2", "replay.steps=4"),
+    *("replay.capacity=40", "replay.warmup=10", "replay.updates=2", "replay.batch_size=4"),
+    *("evaluate.pairs=2", "evaluate.gate.kind=always", "evaluate.past_champions=0"),
+)
+
+
+def dqn(*overrides):
+    """Each generation takes 24 steps."""
+    compiled = "env.name=cartpole", "env.time_limit=5"
+    return load_recipe(str(EXAMPLE / "recipe.yaml"), [*SMALL, *(overrides or compiled)])
+
+
+def numbered(numbers):
+    """Transitions whose fields all hold these numbers."""
+    numbers = np.float32(numbers)
+    return api.Transitions(numbers, numbers, numbers, numbers, numbers < 0, numbers < 0, numbers)
+
+
+def test_a_ring_skips_idle_steps_and_draws_evenly_from_the_newest_of_both_parts():
+    old = Ring(numbered([[1, 2, 3, 0], [11, 12, 13, 0]]), np.array([3, 3]))
+    real = np.array([[1, 1, 1, 1, 1], [1, 0, 1, 0, 0]], bool)
+
+    @jax.jit
+    def draw(old):
+        new = Ring(jax.tree.map(jnp.zeros_like, old.transitions), jnp.zeros(2, int))
+        new = new.add(numbered([[4, 5, 6, 7, 8], [14, 15, 16, 17, 18]]), real)
+        return sample(new, old, jax.random.key(0), 8000)
+
+    found, counts = np.unique(draw(old).reward, return_counts=True)
+    assert found.tolist() == [5, 6, 7, 8, 12, 13, 14, 16]
+    np.testing.assert_allclose(counts, 1000, atol=120)
+
+
+def test_the_log_reads_only_the_newest_chunks_and_drops_what_is_not_finite(tmp_path, monkeypatch):
+    monkeypatch.setattr(log, "CHUNK_BYTES", 60)  # Two steps.
+    store, segments = Store.open(str(tmp_path)), []
+    for number, steps in enumerate([[1, 2, 3, 4], [5, np.nan, 6, 7]], 1):
+        out = store.attempt(f"line/{number:06d}/collect-replay")
+        summary = api.Segment(numbered(steps), np.zeros(4, int)).write(out)
+        segments.append(out.commit(provenance(dqn(), "run"), "collect", number, [], summary))
+    next(tmp_path.glob("lines/line/000001/*/*/steps/000000")).unlink()
+    read = api.EpisodeLog(api.Experience(store, [], segments, 3)).newest(4, numbered([]))
+    assert read.reward.tolist() == [4, 5, 6, 7]
+
+
+def test_the_example_is_short_and_uses_only_the_api():
+    text = "".join(path.read_text() for path in EXAMPLE.glob("*.*"))
+    assert text.count("\n") < 250
+    assert set(re.findall(r"^(?:from|import) sparring(?:\.| import )?(\w*)", text, re.M)) == {"api"}
+
+
+def test_a_vectorized_environments_resets_do_not_enter_the_replay(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLE)
+    env = "env.id=tests.support.own_envs:Counters-v0", "env.vectorized=true"
+    method = build_method(dqn(*env, "env.options={mode: NextStep, ending: truncated}"))
+    key = jax.random.key(0)
+    state = jax.jit(method.initial_state)(key)
+    with closing(method.trainer(api.Experience(None, [], [], 1), api.Seed(0))) as trainer:
+        step = api.Step(key, 0, {k: np.float32(v) for k, v in trainer.numbers().items()})
+        step = step._replace(stored=trainer.stored(state, range(2)))
+        carry, update = trainer.begin(state, key), jax.jit(trainer.update)
+        for count in range(2):
+            state, carry, _ = update(state, carry, trainer.batch(count, range(2), state), step)
+    steps, copies = trainer.segment(jax.device_get(carry))
+    assert steps.observation[copies == 1, 0].tolist() == [0, 1, 2] * 2
+    assert steps.next_observation[copies == 1, 0].tolist() == [1, 2, 3] * 2
+    assert steps.truncated[copies == 1].tolist() == [False, False, True] * 2
+
+
+@pytest.mark.slow
+def test_a_line_stores_only_new_steps_and_goes_on_to_the_same_bits(tmp_path, monkeypatch):
+    line = run_generations(dqn(), tmp_path, 3)
+    trained = [line.manifest(number, "train") for number in (1, 2, 3)]
+    assert [each.summary["replay_size"] for each in trained] == [24, 40, 40]
+    assert [line.manifest(n, "collect-replay").summary["steps"] for n in (1, 2, 3)] == [24] * 3
+
+    # The fourth generation is stopped midway, and then killed between its segment and checkpoint.
+    work = open_generation(start(dqn(), tmp_path), 0)
+
+    def stop(*_):
+        raise TerminatedError("stopped")
+
+    for fault in (
+        (Loop, "_save_or_stop", lambda loop, done: stop(loop._save(done))),
+        (train_stage, "describe_machine", stop),
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(*fault)
+            with pytest.raises(TerminatedError):
+                train_stage.train(Generation(line, 4, work.run_id))
+    assert work.find("collect-replay")
+    run_generations(dqn(), tmp_path)
+    assert line.manifest(4, "train").summary["resumed_at"] == 1
+    found = reproduce(line.store, f"{line.name}@4")
+    assert found["identical"]
+    assert "data" not in found["differences"]
+
+    run_generations(dqn(), tmp_path)  # A rollback to the fourth would read from the second on.
+    deleted = {each.id for each in prune(line, 1, apply=True).deletions if each.kind == "episodes"}
+    assert deleted == {line.id(1, "collect-replay")}
+    assert not verify(line).problems
+    blob = next(tmp_path.glob("lines/*/000004/collect-replay/*/steps/*"))
+    blob.write_bytes(b"damaged")
+    assert list(verify(line).problems) == [blob.relative_to(tmp_path).as_posix()]
+    assert sparring.load_policy(line.name, str(tmp_path))(np.zeros(4, "float32")) in (0, 1)
