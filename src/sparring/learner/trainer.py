@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +22,7 @@ class Step(NamedTuple):
     """A random key that depends on the seed, the generation and the update alone."""
     count: jax.Array  # type: ignore[assignment]
     """[], the updates that the line has made before this one."""
-    numbers: Numbers = MappingProxyType({})
+    numbers: Numbers = {}
     """The `numbers` of the trainer or the learner, as arrays."""
     stored: Tree = None
     """What `Trainer.stored` gave."""

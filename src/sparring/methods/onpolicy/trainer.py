@@ -22,10 +22,11 @@ class RolloutTrainer(Trainer):
         def act(params: Tree, memory: Tree, seen: Observation, first: Any, key: jax.Array) -> Any:
             return self.act(params, seen, key), memory, None
 
-        self._actor = Actor(
+        # The name is private, since a subclass may well call its own network `_actor`.
+        self.__actor = Actor(
             env, seed, act, replaces_illegal=getattr(recipe, "spaces_version", 2) > 1
         )
-        self.on_host = self._actor.on_host
+        self.on_host = self.__actor.on_host
 
     @abstractmethod
     def act(self, params: Tree, observation: Observation, key: jax.Array) -> jax.Array:
@@ -36,13 +37,13 @@ class RolloutTrainer(Trainer):
         """Pure. The rollout's `final_value` is zero. Its `idle` steps, if any, taught nothing."""
 
     def begin(self, state: State, key: jax.Array) -> Tree:
-        return self._actor.start(key, self.recipe.train.batch_size)
+        return self.__actor.start(key, self.recipe.train.batch_size)
 
     def batch(self, step: int, rows: range, state: State | None) -> Tree:
         if state is None or not self.on_host:
             return None
         keys = jax.random.split(self._seed.child("act", step, rows.start).key(), self.steps_per_row)
-        return self._actor.unroll_on_host(state.params, rows, [keys])
+        return self.__actor.unroll_on_host(state.params, rows, [keys])
 
     def update(
         self, state: State, carry: Tree, batch: Tree, step: Step
@@ -50,10 +51,10 @@ class RolloutTrainer(Trainer):
         act_key, learn_key = jax.random.split(step.key)
         if not self.on_host:
             keys = step_keys(act_key, self.steps_per_row, self.recipe.train.batch_size)
-            carry, batch = self._actor.unroll(state.params, carry, (keys[0][None], keys[1][None]))
+            carry, batch = self.__actor.unroll(state.params, carry, (keys[0][None], keys[1][None]))
         rollout = swap_leading(batch.rollout)
         state, metrics = self.learn(state, rollout, step._replace(key=learn_key))
         return state, carry, metrics | episode_metrics(rollout)
 
     def close(self) -> None:
-        self._actor.close()
+        self.__actor.close()
