@@ -80,7 +80,8 @@ class Actor:
             after, rollout = rollouts.roll_out_with_keys(env, act, before, keys, value)
             return after, (rollout, before.memory)
 
-        actors, (chunks, memories) = jax.lax.scan(chunk, actors, keys)
+        actors, stacked = jax.lax.scan(chunk, actors, keys)
+        chunks, memories = stacked
         whole = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), chunks)
         return self._finish(actors, whole, memories, value)
 
