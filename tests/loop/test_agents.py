@@ -117,6 +117,15 @@ def test_an_installed_method_may_change_as_long_as_its_checkpoints_act_alike(
     upgrade("inflow(", "inflow(")
 
 
+def test_a_secret_in_the_name_of_a_methods_metric_is_not_stored(recipe, store, monkeypatch):
+    monkeypatch.setenv("PLANT_TOKEN", token := "made-up-3f9a61c07be2")
+    metric = "{'calls/' + __import__('os').environ['PLANT_TOKEN']: 1.0}"
+    edit(recipe.with_name("linear.py"), "0.1}), {}", f"0.1}}), {metric}")
+    night(recipe, store)
+    stored = b"".join(file.read_bytes() for file in store.rglob("*") if file.is_file())
+    assert (token.encode() in stored, b"calls/$PLANT_TOKEN" in stored) == (False, True)
+
+
 def test_a_baseline_is_the_first_champion_at_the_gate_and_on_the_server(recipe, store):
     status = sparring_json(
         "run", recipe, "baseline=tank:fill_up", "generations=2", "--store", store

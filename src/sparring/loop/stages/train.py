@@ -77,14 +77,12 @@ def train_here(
 def commit_checkpoint(
     work: Generation, out: Attempt, written: Written, inputs: list[str]
 ) -> Manifest:
-    lines = (
-        json.dumps(row | {"generation": work.number}) + "\n" for row in redact_all(written.rows)
-    )
     if written.write_segment:  # It comes first, so that no checkpoint is without its steps.
         segment = work.attempt(SEGMENT)
         logged = work.commit(segment, "collect", inputs[:1], written.write_segment(segment))
         inputs = [*inputs, logged.id]
-    lines = (json.dumps(row | {"generation": work.number}) + "\n" for row in written.rows)
+    rows = redact_all(written.rows)
+    lines = (json.dumps(row | {"generation": work.number}) + "\n" for row in rows)
     out.write("metrics.jsonl", "".join(lines).encode())
     out.write(MACHINE_BLOB, json.dumps(describe_machine(work.recipe)).encode())
     summary = {
