@@ -6,7 +6,11 @@ import sys
 import tarfile
 import zipfile
 
+import pytest
+
 from tests.support import ROOT
+
+pytestmark = pytest.mark.slow
 
 
 def build(kind, source, out):

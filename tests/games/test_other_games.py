@@ -33,6 +33,8 @@ from sparring.templates.game.kalah import Kalah
 from sparring.tools.projects import write_project
 from tests.support.loop import run_generations
 
+pytestmark = pytest.mark.slow
+
 KALAH = vectorized("kalah", Kalah, "{}")
 HEX_COLUMN = " ".join(f"a{row} c{row}" for row in range(1, 11)) + " a11"
 

@@ -24,7 +24,7 @@ version = "1.2"
 dependencies = ["numpy"]
 """
 
-pytestmark = pytest.mark.timeout(2400)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(2400)]
 
 
 def run(*command, **options):

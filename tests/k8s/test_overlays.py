@@ -5,6 +5,8 @@ import pytest
 from tests.support import ROOT
 from tests.support.kube import api_server
 
+pytestmark = pytest.mark.slow
+
 NAMESPACES = {
     "argo": "argo",
     "generic": "kubeflow",

@@ -22,6 +22,8 @@ from tests.support import sparring_json
 from tests.support.server import serving
 from tests.support.tank import edit, night, write_tank
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def recipe(tmp_path):

@@ -20,6 +20,8 @@ from sparring.reporting.page.render import render_page
 from sparring.store.line import Line
 from sparring.store.store import Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _tiny_method(tmp_path, monkeypatch):

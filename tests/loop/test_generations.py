@@ -20,6 +20,8 @@ from sparring.store.upkeep.verify import verify
 from sparring.tools.status import line_status
 from tests.support.loop import run_generations, start, tiny_go, up_to_the_verdict
 
+pytestmark = pytest.mark.slow
+
 
 def always(*overrides):
     return tiny_go("evaluate.gate.kind=always", "train.window=3", *overrides)

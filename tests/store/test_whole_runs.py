@@ -15,6 +15,8 @@ from tests.support import sparring, sparring_json
 from tests.support.gcs import BUCKET, Fault, one_in_five
 from tests.support.stored_lines import files
 
+pytestmark = pytest.mark.slow
+
 LINE = "go-small-smoke"
 RUN = ("run", "go-small", "--smoke", "--store")
 

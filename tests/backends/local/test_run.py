@@ -13,6 +13,8 @@ import pytest
 import sparring as api
 from tests.support import ROOT, shared, sparring, sparring_json
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = "python3 {{$.pipeline_job_uuid}} $(touch pwned) $$ 'é\" <b>[red]"
 GAME = "(;SZ[5]KM[0.5]RE[B+R];B[cc];W[{}];B[dd])"
 
@@ -65,7 +67,6 @@ def test_a_second_run_continues_the_line_and_ingests_what_is_new(place, first_ru
     assert len(list((place / "store/lines/mine-smoke/datasets").glob("*.json"))) == 2
 
 
-@pytest.mark.slow
 def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, tmp_path):
     (tmp_path / "games").mkdir()
     for name in ("mine.yaml", "games/one.sgf", "games/bad.sgf"):

@@ -21,6 +21,8 @@ from sparring.seeds import Seed
 from tests.support import OPTIMISED
 from tests.support.agents import gymnasium, random_params, recipe
 
+pytestmark = pytest.mark.slow
+
 MAZE = {"name": "tmazev2", "length": 2, "time_limit": 3}
 
 
@@ -181,7 +183,6 @@ def t_maze_successes(reset, stretches):
         yield np.nanmean([metrics["success"] for _, metrics in islice(updates, 30)])
 
 
-@pytest.mark.slow
 def test_agalite_solves_the_t_maze_by_its_memory():
     # When it finds the cue depends on rounding, and so on the processor.
     found = (n for n, success in enumerate(t_maze_successes("episode", 60), 1) if success >= 0.95)

@@ -23,6 +23,8 @@ from sparring.seeds import Seed
 from tests.support.agents import random_params
 from tests.support.loop import run_generations
 
+pytestmark = pytest.mark.slow
+
 BATCH, STEPS, DISCOUNT, ENTROPY, LAMBDA = 6, 4, 0.9, 0.3, 0.6
 KEY = jax.random.key(3)
 
@@ -129,7 +131,6 @@ def line(tmp_path_factory):
     return run_generations(recipe, tmp_path_factory.mktemp("store"))
 
 
-@pytest.mark.slow
 def test_pair_association_is_learned_and_needs_the_memory(line):
     assert line.manifest(1, "evaluate").summary["scores"]["success"] >= 0.95
     params = load_agent(line.store, line.id(1, "train")).contestant().params
@@ -139,7 +140,6 @@ def test_pair_association_is_learned_and_needs_the_memory(line):
     assert cleared.run(Contestant("cleared", params), 800, Seed(0))["success"].mean() < 0.25
 
 
-@pytest.mark.slow
 def test_the_metrics_count_decisions_alone(line):
     manifest = line.manifest(1, "evaluate")
     results = json.loads(line.store.read(manifest, CHAIN_BLOB))

@@ -25,6 +25,8 @@ from sparring.seeds import Seed
 from sparring.store.store import Store
 from tests.support.loop import tiny_go
 
+pytestmark = pytest.mark.slow
+
 GO = Go(5, 7.5)
 
 
@@ -164,7 +166,6 @@ def test_a_batch_depends_on_its_step_alone_and_hosts_read_their_own_part(experie
 
 
 @pytest.mark.parametrize("learner", ["actor-critic", "value", "attention"])
-@pytest.mark.slow
 def test_each_learner_learns_who_wins_and_which_move(learner, tmp_path):
     # Black wins after the centre and loses after a corner.
     games = [played_record(5, 0.5, [12, 25], 9), played_record(5, 0.5, [0, 25], -9)]

@@ -32,6 +32,8 @@ from sparring.seeds import Seed
 from tests.support.go import as_boards, diagram, random_games
 from tests.support.loop import tiny_go
 
+pytestmark = pytest.mark.slow
+
 RECIPE = tiny_go()
 GO = Go(5, 0)
 KEY = jax.random.key(0)

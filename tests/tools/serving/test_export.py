@@ -21,6 +21,8 @@ from sparring.tools.export import export_policy
 from tests.support import ROOT, plugin_method, sparring_json
 from tests.support.counter import counter, write_project
 
+pytestmark = pytest.mark.slow
+
 BLOCKED = """\
 import sys
 for name in ("sparring", "tests", "flax", "mctx", "optax", "jumanji", "kfp"):
@@ -116,7 +118,6 @@ def test_every_built_in_method_exports(store, publish, tmp_path, name):
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path / "export", check=True)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["agalite", "gtrxl", "lstm", "plastic"])
 def test_an_episode_in_onnxruntime_has_the_actions_of_load_policy(store, publish, tmp_path, kind):
     recipe = load_recipe("memory-cartpole", [f"model.kind={kind}"], smoke=True)
