@@ -236,7 +236,7 @@ def test_no_worse_applies_to_games_and_held_out_data():
 
 
 def test_ties_have_an_interval_of_differences_not_of_shares():
-    assert verdict(NoisyReferee("success"), 1, 1).interval == (0, 0)
+    assert verdict(NoisyReferee("success", shared=1), 1, 1).interval == (0, 0)
 
 
 def test_a_bad_start_does_not_end_a_match_that_comes_a_pair_at_a_time():
