@@ -12,6 +12,7 @@ from pydantic import BaseModel, create_model
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from sparring.recipe.base import Settings
+from sparring.recipe.code import IN_A_MODULE
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.optax_chain import TRANSFORMS
@@ -84,4 +85,7 @@ def recipe_schema() -> dict[str, Any]:
     schema["$defs"]["EnvSettings"] = chosen_by("name", envs)
     schema["$defs"]["Transform"] = chosen_by("name", links)
     title = {"$schema": _AsWritten.schema_dialect, "title": "A Sparring recipe"}
-    return title | chosen_by("method", methods) | schema
+    by_method = chosen_by("method", methods)
+    from_code = {"type": "string", "pattern": f"^{IN_A_MODULE.pattern}$"}
+    by_method["properties"]["method"] = {"anyOf": [by_method["properties"]["method"], from_code]}
+    return title | by_method | schema
