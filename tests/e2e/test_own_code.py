@@ -32,5 +32,7 @@ def test_a_secret_in_an_error_leaves_no_pod(trial, tmp_path):
     quoting = 'raise ValueError("key " + os.environ["AWS_SECRET_ACCESS_KEY"])\n        self.start ='
     edit(recipe.with_name("tank.py"), "self.start =", quoting)
     trial.fails(
-        trial.submit(str(recipe), "cluster.retries=0"), "ingest", "key $AWS_SECRET_ACCESS_KEY"
+        trial.submit(str(recipe), "cluster.ingest.retries=0"),
+        "ingest",
+        "key $AWS_SECRET_ACCESS_KEY",
     )
