@@ -31,8 +31,7 @@ def test_a_secret_in_an_error_leaves_no_pod(trial, tmp_path):
     recipe = write_tank(tmp_path / "project")
     quoting = 'raise ValueError("key " + os.environ["AWS_SECRET_ACCESS_KEY"])\n        self.start ='
     edit(recipe.with_name("tank.py"), "self.start =", quoting)
-    trial.fails(
-        trial.submit(str(recipe), "cluster.ingest.retries=0"),
-        "ingest",
-        "key $AWS_SECRET_ACCESS_KEY",
-    )
+    result = trial.submit(str(recipe)).end(1)
+    [call], [pod] = trial.calls(result["run_id"]), trial.pods("ingest")
+    for told in (result["cause"], result["shown"], call["text"], str(pod["status"])):
+        assert "key $AWS_SECRET_ACCESS_KEY" in told

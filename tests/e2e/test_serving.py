@@ -40,7 +40,7 @@ def test_a_pod_serves_the_champion_and_follows_a_rollback(trial, cluster, tmp_pa
     try:
         cluster.kubectl("rollout", "status", f"deploy/{name}", f"--timeout={PATIENCE}s")
         assert until(generation, "the Service") == "1"
-        trial.ask("rollback", "--to=0")
+        trial.ask("rollback", trial.line, "--to=0")
         began = time.monotonic()
         until(lambda: generation() == "0", "the champion before", every=0.2)
         print(f"The rollback showed after {time.monotonic() - began:.1f} s.")
