@@ -152,6 +152,12 @@ def test_a_baseline_gets_observations_with_all_their_digits(recipe, store):
     assert model.run({"observation": seen})["action"] == [[1]]
 
 
+def test_a_baseline_that_crashes_is_named_with_its_line(recipe, store):
+    edit(recipe.with_name("tank.py"), "[MOST + 1]", "[1 / 0]")
+    with pytest.raises(InputError, match=r"tank:flood crashed in tank\.py, line \d+: ZeroDivision"):
+        night(recipe, store, "baseline=tank:flood")
+
+
 def test_a_baseline_that_cannot_act_or_comes_late_starts_nothing(recipe, store):
     with pytest.raises(InputError, match=r"The baseline tank:flood chose \[3.0\]"):
         night(recipe, store, "baseline=tank:flood")

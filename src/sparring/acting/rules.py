@@ -1,8 +1,6 @@
 """A hand-written rule, from one observation to an action, as a policy."""
 
 import inspect
-import traceback
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.acting.episodes import Policy
-from sparring.envs.base import MASK, BadValueError, Environment
+from sparring.envs.base import MASK, BadValueError, Environment, describe_crash
 from sparring.envs.spaces import Continuous, Discrete, Mixed, choices
 from sparring.errors import InputError
 from sparring.learner.state import Tree
@@ -36,11 +34,7 @@ def rule_policy(name: str, env: Environment, network: Policy) -> Policy:
         try:
             action = rule(observation, **{MASK: mask}) if wants_mask else rule(observation)
         except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
-            raise RuleError(
-                f"The baseline {name} crashed in {Path(frame.filename).name}, line "
-                f"{frame.lineno}: {type(error).__name__}: {error}"
-            ) from error
+            raise RuleError(f"The baseline {name} {describe_crash(error)}") from error
         try:
             return interface.served_action(action) if interface else _checked(env, action)
         except (TypeError, ValueError) as error:

@@ -1,7 +1,9 @@
 """What every environment offers, whether it is compiled or stepped on the host."""
 
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,13 @@ class CrashError(SparringError):
 
 class BadValueError(CrashError):
     """An environment gave a number that cannot be acted on or learnt from."""
+
+
+def describe_crash(error: BaseException) -> str:
+    """What the user's code raised and where, to follow that code's name in a sentence."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{Path(frame.filename).name}, line {frame.lineno}"
+    return f"crashed in {place}: {type(error).__name__}: {error}"
 
 
 def unknown_score(key: str, reported: Iterable[str]) -> InputError:

@@ -3,19 +3,24 @@
 import math
 import multiprocessing
 import signal
-import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import Connection
 from numbers import Real
 from operator import itemgetter
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from sparring.envs.base import BadValueError, CrashError, Observation, Transition, VectorEnv
+from sparring.envs.base import (
+    BadValueError,
+    CrashError,
+    Observation,
+    Transition,
+    VectorEnv,
+    describe_crash,
+)
 from sparring.envs.host.actions import for_each_copy
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import MisfitError, empty_rows, map_parts
@@ -36,11 +41,7 @@ def blaming(label: str) -> Iterator[None]:
     except MisfitError as error:
         raise BadValueError(f"In the environment {label}, {error}.") from None
     except Exception as error:
-        frame = traceback.extract_tb(error.__traceback__)[-1]
-        raise CrashError(
-            f"The environment {label} crashed in {Path(frame.filename).name}, line {frame.lineno}: "
-            f"{type(error).__name__}: {error}"
-        ) from error
+        raise CrashError(f"The environment {label} {describe_crash(error)}") from error
 
 
 def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:

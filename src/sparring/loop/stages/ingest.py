@@ -173,10 +173,8 @@ def _create_first_checkpoint(run: Run, source: Manifest | None) -> None:
             experience, seed, out
         )
     write_plan(line, 0, run, plan)
-    work, baseline = (
-        Generation(line, 0, run.id),
-        {"baseline": recipe.baseline_rule} if recipe.baseline_rule else {},
-    )
+    work = Generation(line, 0, run.id)
+    baseline = {"baseline": recipe.baseline_rule} if recipe.baseline_rule else {}
     if not earlier and work.manifest("plan").run_id != run.id:  # Another run's came first.
         out.discard()
         _create_first_checkpoint(run, source)
