@@ -21,7 +21,8 @@ from unittest import mock
 import sparring
 from benchmarks import tiny
 from benchmarks.rig import Memory, using
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
+from sparring.common.user_cache import compilation_cache
 from sparring.loop.agents import load_reference
 from sparring.loop.repair import repair_line
 from sparring.recipe.loading import load_recipe, recipe_from_json
@@ -32,7 +33,6 @@ from sparring.store.store import DAMAGED, Store
 from sparring.store.upkeep import history
 from sparring.store.upkeep.prune import prune
 from sparring.store.upkeep.verify import verify
-from sparring.user_cache import compilation_cache
 
 KINDS = ("tiny", "unfinished", "external", "selfplay", "onpolicy", "goal")
 HARMS = ("flip", "cut", "empty", "delete")

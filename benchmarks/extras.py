@@ -156,8 +156,14 @@ def _dev(trial: Trial) -> None:
     """Each tool reads the project's settings for it, and does a little of its work."""
     tests = ["tests/data/lerobot", "-m", "not slow", "-n", "1", "-p", "no:cacheprovider"]
     trial.call("pytest", *tests, cwd=ROOT)
-    trial.call("ruff", "check", "--no-cache", "src/sparring/errors.py", cwd=ROOT)
-    alone = ["--cache-dir", trial.folder, "--follow-imports", "skip", "src/sparring/errors.py"]
+    trial.call("ruff", "check", "--no-cache", "src/sparring/common/errors.py", cwd=ROOT)
+    alone = [
+        "--cache-dir",
+        trial.folder,
+        "--follow-imports",
+        "skip",
+        "src/sparring/common/errors.py",
+    ]
     trial.call("mypy", *alone, cwd=ROOT)
     trial.call("lint-imports", "--no-cache", cwd=ROOT)
 

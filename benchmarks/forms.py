@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 
 from sparring.acting.episodes import EpisodeRunner
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.learner.trainer import Step
 from sparring.methods.base import build_method
 from sparring.recipe.loading import recipe_from_json
-from sparring.seeds import Seed
 from tests.support import forms
 
 UPDATES, TOLERANCE = 40, 0.05

@@ -13,8 +13,8 @@ from sparring.arena.alarms import Past
 from sparring.arena.evidence import Benchmark, Challenge
 from sparring.arena.referees import Contestant, EpisodeReferee, Game, MatchReferee
 from sparring.arena.tournament import judge
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.seeds import Seed
 
 
 @dataclass

@@ -5,7 +5,7 @@ import tempfile
 import time
 
 import sparring
-from sparring.seeds import Seed
+from sparring.common.seeds import Seed
 from sparring.store.store import Store
 from sparring.tools.match import line_up, play_match
 

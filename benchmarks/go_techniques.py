@@ -11,7 +11,7 @@ import tempfile
 import time
 
 from benchmarks.tables import header, row
-from sparring.user_cache import compilation_cache
+from sparring.common.user_cache import compilation_cache
 
 BASE = """env.size=7 env.komi=8.5 cpu_devices=1 model.channels=32 model.blocks=3
 search.simulations=8 search.considered=4 search.least_spread=0.3 collect.episodes=128
@@ -42,6 +42,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.update(compilation_cache())
     from sparring.arena.results import Evaluation, Verdict
+    from sparring.common.seeds import Seed
     from sparring.loop.agents import load_agent
     from sparring.loop.generation import open_generation
     from sparring.loop.stages.ingest import begin
@@ -49,7 +50,6 @@ def main() -> None:
     from sparring.loop.stages.train import train
     from sparring.methods.selfplay.referee import GameReferee
     from sparring.recipe.loading import load_recipe
-    from sparring.seeds import Seed
 
     unjudged = Evaluation(verdict=Verdict(passed=True, reason="not judged")).model_dump(mode="json")
 

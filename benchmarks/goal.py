@@ -16,9 +16,9 @@ from typing import Any
 
 import sparring
 from benchmarks.tables import header, row
+from sparring.common.user_cache import compilation_cache
 from sparring.store.line import Line
 from sparring.store.store import Store
-from sparring.user_cache import compilation_cache
 
 EPISODES = 1000
 SMALL = [
@@ -49,9 +49,9 @@ def misled(policy: Any) -> Any:
 def successes(seed: int) -> dict[str, float]:
     """All on the same episodes, which no stage has played."""
     from sparring.acting.episodes import EpisodeRunner
+    from sparring.common.seeds import Seed
     from sparring.loop.agents import load_reference
     from sparring.methods.goal.method import Goal
-    from sparring.seeds import Seed
 
     recipe = sparring.load_recipe("goal-tabletop", [f"seed={seed}"])
     method = Goal(recipe)

@@ -108,9 +108,9 @@ def ingest(folder: Path) -> tuple[float, float]:
 def ours(folder: Path, augment: bool) -> Iterator[Any]:
     import jax
 
+    from sparring.common.seeds import Seed
     from sparring.methods.base import Experience, build_method
     from sparring.methods.goal.training import augmented
-    from sparring.seeds import Seed
     from sparring.store.store import Store
 
     recipe, store = recipe_for(folder), Store.open(str(folder / "store"))

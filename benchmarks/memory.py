@@ -16,7 +16,7 @@ from typing import Any
 
 import sparring
 from benchmarks.tables import header, listed, row
-from sparring.user_cache import compilation_cache
+from sparring.common.user_cache import compilation_cache
 
 KINDS = ["agalite", "galite", "gtrxl", "lstm", "gru", "none"]
 PUBLISHED = {

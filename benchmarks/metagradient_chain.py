@@ -22,11 +22,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring import load_recipe
+from sparring.common.seeds import Seed
 from sparring.envs.discounting_chain.environment import REWARDS
 from sparring.learner.trainer import Step
 from sparring.methods.base import build_method
 from sparring.methods.metagradient.hyper import current
-from sparring.seeds import Seed
 
 UPDATES, EVERY, SEEDS = 10_000, 50, range(5)
 VARIANTS = list(product(("mgrl", "bmg"), (True, False)))

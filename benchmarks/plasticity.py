@@ -18,8 +18,8 @@ import numpy as np
 
 import sparring
 from benchmarks.tables import header, listed, row
-from sparring.seeds import Seed
-from sparring.user_cache import compilation_cache
+from sparring.common.seeds import Seed
+from sparring.common.user_cache import compilation_cache
 
 TASKS = {"pairs": "plasticity-online", "match": "plasticity-match", "maze": "plasticity-maze"}
 AGENTS = {

@@ -19,7 +19,7 @@ from sparring.loop.generation import open_generation
 from sparring.loop.stages.ingest import begin
 from sparring.loop.stages.train import train
 from sparring.methods.base import build_method
-from sparring.tools.serving import LoadedPolicy
+from sparring.serving.policy import LoadedPolicy
 
 ENVIRONMENTS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "LunarLander-v3")
 EPISODES = 100

@@ -12,6 +12,7 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from sparring import load_recipe
+from sparring.common.seeds import Seed
 from sparring.experience.chunks import ChunkWriter
 from sparring.games.record import Record
 from sparring.loop.agents import load_agent
@@ -24,7 +25,6 @@ from sparring.loop.stages.train import train
 from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.selfplay import SelfPlayer
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.seeds import Seed
 from sparring.store.line import Line
 from sparring.store.store import Store
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from benchmarks.speed.harness import cores, process, together
 from benchmarks.tables import header, row
+from sparring.common.user_cache import compilation_cache
 from sparring.recipe.loading import load_recipe
-from sparring.user_cache import compilation_cache
 
 SECONDS = 4
 FULL_SIZE = ["env.size=19", "model={channels: 128, blocks: 10}", "collect.parallel_games=4"]
@@ -34,9 +34,9 @@ def _model(overrides: list[str]) -> tuple[Any, Any, Any]:
 
 
 def moves_per_s(overrides: list[str], seconds: float) -> float:
+    from sparring.common.seeds import Seed
     from sparring.methods.base import Shard
     from sparring.methods.selfplay.selfplay import collect_games
-    from sparring.seeds import Seed
     from sparring.store.store import Store
 
     recipe, _, params = _model([*overrides, "collect.opening_moves=0"])

@@ -27,10 +27,10 @@ from aiohttp import web
 
 import sparring
 from benchmarks import tables
+from sparring.serving.run import listen
 from sparring.store.line import Line
 from sparring.store.store import Store
 from sparring.store.upkeep import history
-from sparring.tools.server.run import listen
 
 CHANGES, ROUNDS, CONNECTIONS = 20, 3, 64
 _CORES = sorted(os.sched_getaffinity(0))

@@ -13,12 +13,12 @@ from typing import Any
 from benchmarks import faults
 from sparring.arena.evidence import Contestant, Game
 from sparring.arena.referees import MatchReferee
+from sparring.common.seeds import Seed
 from sparring.data.reader import Ingested, Reader
 from sparring.data.sources import SourceFile
 from sparring.experience.base import Experience, Shard
 from sparring.methods.socket import BaseMethod, Job, Written
 from sparring.recipe.schema import Recipe
-from sparring.seeds import Seed
 from sparring.store.folders import FILES, listing_sha256
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest

@@ -24,8 +24,8 @@ for name in ("SPARRING_STORE", "SPARRING_KFP_HOST", "KUBERNETES_SERVICE_HOST"):
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-from sparring.gc_tuning import collect_less_often  # noqa: E402
-from sparring.user_cache import compilation_cache  # noqa: E402
+from sparring.common.gc_tuning import collect_less_often  # noqa: E402
+from sparring.common.user_cache import compilation_cache  # noqa: E402
 
 os.environ.update(compilation_cache())
 collect_less_often()

@@ -13,8 +13,8 @@ from statistics import median
 from benchmarks import tables
 from benchmarks.speed import beside
 from benchmarks.speed.harness import Row, cores
+from sparring.common.user_cache import compilation_cache
 from sparring.reporting.units import number
-from sparring.user_cache import compilation_cache
 
 MEASURES = ("selfplay", "strength", "learning", "ppo", "overhead", "startup")
 

@@ -16,7 +16,7 @@ from typing import Any
 from benchmarks.speed.harness import Row, cores
 from benchmarks.speed.overhead import NEXT_TO_NOTHING
 from benchmarks.speed.startup import COMMANDS, seconds
-from sparring.user_cache import compilation_cache
+from sparring.common.user_cache import compilation_cache
 
 PYTHON = Path(".venv/bin/python")
 _HERE = Path(__file__).resolve().parents[2]

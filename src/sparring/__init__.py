@@ -9,11 +9,11 @@ import pkgutil
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
 
 if TYPE_CHECKING:
     from sparring.recipe.schema import Recipe
-    from sparring.tools.serving import LoadedPolicy
+    from sparring.serving.policy import LoadedPolicy
     from sparring.tools.status import LineView
 
 __all__ = [
@@ -78,6 +78,6 @@ def load_policy(reference: str, store: _Path | None = None, *, seed: int = 0) ->
 
     `store` defaults to $SPARRING_STORE, else ./store. `seed` starts its random choices.
     """
-    from sparring.tools import serving
+    from sparring.serving import policy
 
-    return serving.load_policy(reference, store, seed=seed)
+    return policy.load_policy(reference, store, seed=seed)

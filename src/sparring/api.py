@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from sparring.arena.evidence import Game as PlayedGame
     from sparring.arena.referees import EpisodeReferee, MatchReferee, MetricReferee, Referee
     from sparring.arena.results import Verdict
+    from sparring.common.errors import InputError, SparringError
+    from sparring.common.seeds import Seed
     from sparring.data.formats import Feature, Format, Part
     from sparring.data.reader import Ingested, Reader
     from sparring.envs.base import Environment, Transition, VectorEnv
@@ -25,7 +27,6 @@ if TYPE_CHECKING:
     from sparring.envs.host.settings import HostSettings
     from sparring.envs.settings import Env, EnvSettings
     from sparring.envs.spaces import Continuous, Discrete, Mixed, MultiDiscrete
-    from sparring.errors import InputError, SparringError
     from sparring.experience.base import Experience, Shard
     from sparring.experience.chunks import Chunk, ChunkWriter
     from sparring.experience.columns import ColumnChunk
@@ -54,7 +55,6 @@ if TYPE_CHECKING:
     from sparring.reporting.page.replays import Ply, board_game, episode
     from sparring.reporting.page.replays import Step as EpisodeStep
     from sparring.reporting.trackers.base import Tracker
-    from sparring.seeds import Seed
     from sparring.store.records.manifests import Manifest
     from sparring.store.store import Attempt
 else:

@@ -10,7 +10,7 @@ import json, jax, sparring
 from sparring.acting.episodes import EpisodeRunner, episode_scores
 from sparring.learner import devices
 from sparring.methods.base import build_method
-from sparring.seeds import Seed
+from sparring.common.seeds import Seed
 
 recipe = sparring.load_recipe("memory-tmaze", ["model.kind=gru", "env.length=3"], smoke=True)
 method = build_method(recipe)

@@ -10,8 +10,8 @@ from sparring.arena.earlier_champions import elders
 from sparring.arena.evidence import Benchmark, Challenge, Contestant, Game
 from sparring.arena.referees import MatchReferee
 from sparring.arena.tournament import judge
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.seeds import Seed
 from tests.support.referees import EloReferee
 
 ROSHAMBO = Path(__file__).parents[3] / "shared/data/roshambo/bot_table_file.txt"

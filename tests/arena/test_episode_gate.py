@@ -11,8 +11,8 @@ from sparring.arena.collapse import collapse
 from sparring.arena.evidence import FINGERPRINT, Benchmark, Challenge, Contestant, UnsoundError
 from sparring.arena.referees import EpisodeReferee, MetricReferee
 from sparring.arena.tournament import judge
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.seeds import Seed
 
 
 class World(EpisodeReferee):

@@ -7,12 +7,12 @@ import pytest
 
 from sparring.arena.evidence import Challenge, Contestant
 from sparring.arena.metrics import run_chain
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.methods.base import build_method
 from sparring.recipe.loading import load_recipe
 from sparring.recipe.sections.evaluation import Evaluate
 from sparring.recipe.sections.metrics import Metric
-from sparring.seeds import Seed
 from tests.support.agents import gymnasium, random_params, recipe
 from tests.support.referees import ErrorReferee, ScriptedReferee
 
@@ -66,7 +66,7 @@ def test_every_step_in_a_host_environment_is_a_record():
     assert missing == {"target"}
     assert (results["store/step"], results["mean/reward"]) == ([0, 0, 1, 1, 2, 2], 1)
     seen, memory = np.float32([[0], [1], [2]]), ()
-    values = method.policy().appraise(agent.params, memory, seen)[1]
+    values = method.policy().distribution_and_value(agent.params, memory, seen)[1]
     assert results["mean/value"] == pytest.approx(float(values.mean()), abs=1e-5)
 
 

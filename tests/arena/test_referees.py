@@ -8,8 +8,8 @@ import pytest
 from sparring.arena.evidence import Challenge, Contestant, Evidence
 from sparring.arena.referees import Referee
 from sparring.arena.results import Verdict
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.seeds import Seed
 from tests.support.referees import NoisyReferee, evaluation
 
 

@@ -5,8 +5,8 @@ import sys
 import zipfile
 
 from sparring.backends.compiled_programs import shared
+from sparring.common.user_cache import compilation_cache
 from sparring.store.objects.uris import open_objects
-from sparring.user_cache import compilation_cache
 
 KEY = "cache/line/train.zip"
 PROGRAMS = {f"jit_{name}-cache": random.Random(name).randbytes(300) for name in "abc"}

@@ -5,7 +5,7 @@ import pytest
 from cronsim import CronSim
 
 from sparring.backends.cron import next_times, portable_cron
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 WEEKDAYS = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"]
 

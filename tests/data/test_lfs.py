@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from sparring.cli.data import inspect
+from sparring.common.errors import InputError
 from sparring.data.formats import find_datasets
-from sparring.errors import InputError
 from tests.support import ROOT
 from tests.support.rlds import numbered, write_dataset
 

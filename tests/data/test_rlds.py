@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
+from sparring.common.errors import InputError
 from sparring.data.rlds import writing
 from sparring.data.rlds.inspection import inspect_rlds
 from sparring.data.rlds.layout import is_rlds
 from sparring.data.rlds.reading import RldsDataset
 from sparring.data.rlds.tfrecord import frame, read_frames
-from sparring.errors import InputError
 from sparring.store.objects.uris import open_objects
 from tests.support import gcs, shared, sparring_json
 from tests.support.rlds import gcs_utils

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.cognitive.task import RECALL, STORE, TERMINAL
-from sparring.errors import InputError
 from sparring.recipe.loading import load_recipe
-from sparring.seeds import Seed
 
 COPIES = 500
 ROWS = np.arange(COPIES)

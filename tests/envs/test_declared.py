@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from sparring.common.errors import InputError
 from sparring.envs.base import BadValueError
 from sparring.envs.compiled import CompiledEnvironment, Outcome
 from sparring.envs.host.environment import GymnasiumEnvironment
 from sparring.envs.spaces import Discrete
-from sparring.errors import InputError
 from tests.support.agents import build
 
 PICTURE, PAIR = spaces.Box(0, 255, (2, 3, 1), np.uint8), spaces.Box(0, 1, (2,))

@@ -8,10 +8,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.spaces import Continuous, Discrete
-from sparring.errors import InputError
 from sparring.recipe.loading import load_recipe
-from sparring.seeds import Seed
 from tests.support.agents import build
 
 

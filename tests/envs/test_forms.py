@@ -13,9 +13,9 @@ from gymnasium import spaces
 from scipy import stats
 
 from benchmarks.forms import learned
+from sparring.common.errors import InputError
 from sparring.envs.host.actions import for_each_copy
 from sparring.envs.spaces import Continuous, Discrete, Mixed, MultiDiscrete
-from sparring.errors import InputError
 from sparring.methods.base import build_method
 from sparring.networks.distributions import Categorical, Gaussian, Hybrid, MultiCategorical
 from sparring.networks.moments import merged, no_moments, standardised

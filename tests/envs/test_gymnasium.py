@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from sparring.acting.episodes import EpisodeRunner
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.host.batches import CrashError
 from sparring.envs.spaces import Continuous, MultiDiscrete
-from sparring.errors import InputError
 from sparring.methods.base import Policy
-from sparring.seeds import Seed
 from tests.support.agents import build, gymnasium, recipe
 
 CARTPOLE = {"name": "gymnasium", "id": "CartPole-v1"}

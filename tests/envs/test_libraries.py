@@ -6,8 +6,8 @@ import jax
 import numpy as np
 import pytest
 
+from sparring.common.errors import InputError
 from sparring.envs.libraries.physics import _Physics
-from sparring.errors import InputError
 from sparring.methods.base import build_method
 from sparring.store.generations import read_rows
 from tests.support.loop import run_generations, start

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from sparring.common.errors import InputError
 from sparring.envs.host.environment import GymnasiumEnvironment
 from sparring.envs.host.masks import flat_mask
 from sparring.envs.stored import record
-from sparring.errors import InputError
 
 GRID = spaces.MultiDiscrete([[3, 3], [3, 3]])
 PAIR = spaces.Dict([("z", spaces.Discrete(2)), ("a", spaces.Discrete(3))])
@@ -55,7 +55,7 @@ def test_a_mask_may_be_nested_in_the_observation_and_in_a_call():
     import jax
 
     from sparring.acting.episodes import Policy
-    from sparring.tools.serving import LoadedPolicy
+    from sparring.serving.policy import LoadedPolicy
 
     nested = spaces.Dict(a=spaces.MultiBinary(3), z=spaces.MultiBinary(2))
     seen = {"x": [0.5], "action_mask": {"a": [0, 0, 1], "z": [1, 0]}}

@@ -10,10 +10,10 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 from sparring import load_recipe
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.stored import StoredEnvironment, differences, record
-from sparring.errors import InputError
 from sparring.methods.base import build_method
-from sparring.seeds import Seed
 from tests.support.own_envs import Sampled, own, ppo
 
 BOX, TWO = spaces.Box(0, 1, (2,)), spaces.Discrete(2)

@@ -9,11 +9,11 @@ import pytest
 
 from sparring.acting.rollouts import episode_metrics, roll_out, start_actors
 from sparring.arena.referees import Contestant
+from sparring.common.seeds import Seed
 from sparring.data.rlds.reading import RldsDataset
 from sparring.envs.tmaze.environment import DOWN, LEFT, RIGHT, UP
 from sparring.methods.base import Policy, Shard
 from sparring.methods.onpolicy.method import OnPolicyMethod
-from sparring.seeds import Seed
 from tests.support.agents import build, recipe
 
 LENGTH = 5
@@ -80,12 +80,12 @@ def test_a_rollout_crosses_a_time_limit_and_reports_whole_undiscounted_episodes(
     def act(steps, observation, first, key):
         return jnp.full(2, RIGHT), jnp.where(first, 0, steps) + 1, None
 
-    def appraise(steps, observation):
+    def distribution_and_value(steps, observation):
         return 10 * steps + observation[:, 2:10].sum(-1)
 
     @jax.jit
     def roll(actors):
-        actors, rollout = roll_out(env, act, actors, jax.random.key(0), 3, appraise)
+        actors, rollout = roll_out(env, act, actors, jax.random.key(0), 3, distribution_and_value)
         return actors, rollout, episode_metrics(rollout)
 
     actors = jax.jit(lambda key: start_actors(env, np.zeros(2, np.int32), key, 2))(

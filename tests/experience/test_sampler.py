@@ -6,15 +6,15 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from sparring.common.prefetch import Prefetcher
+from sparring.common.seeds import Seed
 from sparring.experience import columns
 from sparring.experience.chunks import ChunkWriter
 from sparring.experience.columns import ColumnChunk
 from sparring.experience.mixture import Mixture
 from sparring.experience.sampler import Sampler
 from sparring.loop.run import provenance
-from sparring.prefetch import Prefetcher
 from sparring.recipe.schema import Recipe
-from sparring.seeds import Seed
 from sparring.store.store import Store
 
 

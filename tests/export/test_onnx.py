@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from jax import lax
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.export.onnx import convert, model
 from sparring.methods.base import Policy
 

@@ -16,7 +16,8 @@ import sparring
 from sparring.acting.puct import recurrent_fn
 from sparring.acting.search import ILLEGAL
 from sparring.arena.referees import Contestant
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.games.conformance import check_game
 from sparring.games.pgx import GAMES
 from sparring.games.vectorized import vectorized
@@ -28,7 +29,6 @@ from sparring.methods.selfplay.referee import GameReferee
 from sparring.methods.selfplay.settings import Search
 from sparring.recipe.loading import load_recipe
 from sparring.reporting.page.render import render_report
-from sparring.seeds import Seed
 from sparring.templates.game.kalah import Kalah
 from sparring.tools.projects import write_project
 from tests.support.loop import run_generations

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sparring.api import Game
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.games.conformance import check_game
 from sparring.games.vectorized import Vectorized
 

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pytest
 
-from sparring.errors import TerminatedError
+from sparring.common.errors import TerminatedError
 from sparring.learner.checkpoint import read_arrays
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.train import train

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import pytest
 
-from sparring.errors import InputError, StoreError, TerminatedError
+from sparring.common.errors import InputError, StoreError, TerminatedError
 from sparring.learner import weights
 from sparring.learner.devices import require_divisible
 from sparring.learner.metrics import DivergedError

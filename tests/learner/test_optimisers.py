@@ -5,7 +5,7 @@ import numpy as np
 import optax
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.schedules import value_at
 from sparring.learner.transforms import transform_state

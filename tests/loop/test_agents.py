@@ -9,14 +9,14 @@ import pytest
 
 import sparring
 from sparring.acting import episodes
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.loop.agents import load_reference
 from sparring.methods.socket import open_method
 from sparring.recipe.loading import load_recipe
-from sparring.seeds import Seed
+from sparring.serving.jax_models import load_model
 from sparring.store.line import Line
 from sparring.store.store import Store
-from sparring.tools.server.jax_models import load_model
 from tests.support import sparring as command
 from tests.support import sparring_json
 from tests.support.server import serving

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import load_recipe
 from tests.support.server import serving
 from tests.support.tank import PPO, edit, night, total_reward, write_tank

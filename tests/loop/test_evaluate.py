@@ -6,7 +6,7 @@ import pytest
 from sgfmill import sgf_grammar
 
 from sparring.arena.stall import rejections_in_a_row, stalled
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.stages.abandon import abandon
 from sparring.loop.stages.evaluate import evaluate
 from sparring.loop.stages.promote import promote

@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from sparring.errors import ConflictError, InputError, SparringError
+from sparring.common.errors import ConflictError, InputError, SparringError
 from sparring.learner.checkpoint import read_arrays
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.abandon import abandon_unfinished

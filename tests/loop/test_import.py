@@ -3,7 +3,7 @@
 import pytest
 import safetensors.numpy
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.abandon import AbandonedError
 from sparring.loop.stages.offer import offer

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
+from sparring.common.errors import InputError
 from sparring.data.sources import list_source
-from sparring.errors import InputError
 from sparring.games.record import BLACK, WHITE
 from sparring.loop.datasets import check_sources, ingest
 from sparring.loop.run import provenance

@@ -72,7 +72,7 @@ def test_a_run_whose_last_generation_is_decided_has_succeeded_whatever_else_was_
     nights.begin("a")
     nights.fail("a", "train 1 of 2", "killed by SIGKILL")
     nights.grow("a", 1000, 2000)
-    seen = outcome.Testimony([Failure(step="watch", cause="evicted")])
+    seen = outcome.OrchestratorReport([Failure(step="watch", cause="evicted")])
 
     news = finish(nights.line, nights.recipe, "a", seen).news
 
@@ -134,8 +134,10 @@ def test_the_orchestrator_knows_better_than_the_heartbeat_which_runs_are_over(ni
     nights.begin("terminated", host="a-pod")
     known = {
         "waits-for-a-node": None,
-        "terminated": outcome.Testimony(cancelled=True),
-        "never-began": outcome.Testimony([Failure(step="ingest", cause="no such account")]),
+        "terminated": outcome.OrchestratorReport(cancelled=True),
+        "never-began": outcome.OrchestratorReport(
+            [Failure(step="ingest", cause="no such account")]
+        ),
     }
     for _ in range(2):
         finish_earlier_runs(nights.line, nights.recipe, "tonight", known)
@@ -153,7 +155,7 @@ def test_a_run_that_was_retried_by_hand_ends_as_it_really_did(nights):
     nights.grow("a", 1000, 2000)
     write_activity(nights.line, Activity.now("a", "promote 2 of 2"))
     assert outcome.last_run(nights.line)["state"] == "succeeded"
-    finish_earlier_runs(nights.line, nights.recipe, "b", {"a": outcome.Testimony()})
+    finish_earlier_runs(nights.line, nights.recipe, "b", {"a": outcome.OrchestratorReport()})
     assert nights.events() == [("failure", "a", "failed"), ("promotion", "a", "succeeded")]
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from sparring import InputError, load_recipe
+from sparring.common.version import release
 from sparring.loop import parameters
-from sparring.version import release
 
 
 @pytest.mark.parametrize("other", ["0.1.0", "99.0.0"])

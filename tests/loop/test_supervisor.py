@@ -9,9 +9,9 @@ import time
 import psutil
 import pytest
 
-from sparring import pulse
 from sparring.backends.local.runner import run_recipe
-from sparring.errors import SparringError, TerminatedError
+from sparring.common import pulse
+from sparring.common.errors import SparringError, TerminatedError
 from sparring.loop import supervisor
 from sparring.loop.outcome import last_run
 from sparring.loop.watchdog import Watchdog

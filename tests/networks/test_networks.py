@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.networks.cpu.dense import dense
 from sparring.networks.distributions import Categorical, Gaussian, MultiCategorical
 from sparring.networks.encoders import Encoder, check_encoder

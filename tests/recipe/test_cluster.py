@@ -1,6 +1,6 @@
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from tests.support import ROOT
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import pytest
 from pydantic import Field
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe import limits
 from sparring.recipe.base import Settings
 from sparring.recipe.loading import load_recipe, recipe_from_json

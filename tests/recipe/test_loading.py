@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.loading import load_recipe, recipe_from_json
 

@@ -1,7 +1,7 @@
 import pytest
 
 import sparring
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import recipe_from_json
 
 

@@ -7,7 +7,7 @@ import yaml
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading.nodes import Origin
 from sparring.recipe.loading.yaml12 import MAX_BYTES, dump_yaml, parse_yaml, read_yaml
 

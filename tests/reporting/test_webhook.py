@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from pydantic import ValidationError
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.recipe.sections.operations import Mlflow, Notify
 from sparring.reporting.messages import format_for
 from sparring.reporting.webhook import notify

@@ -2,7 +2,7 @@
 
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.reporting.page.markdown import summary_markdown
 from sparring.reporting.page.render import render_report
 from sparring.store.generations import read_rows

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from sparring.errors import StoreError
+from sparring.common.errors import StoreError
 from sparring.store.objects import PreconditionError
 from sparring.store.objects.conditions import require_conditional_writes
 from sparring.store.objects.uris import open_objects

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import pytest
 
-from sparring.errors import InputError, StoreError
+from sparring.common.errors import InputError, StoreError
 from sparring.store.objects import MissingError, PreconditionError
 from sparring.store.objects.conditions import require_conditional_writes
 from sparring.store.objects.uris import open_objects

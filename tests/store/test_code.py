@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sparring.errors import CorruptError, InputError
+from sparring.common.errors import CorruptError, InputError
 from sparring.recipe.loading import load_recipe
 from sparring.store import code
 from sparring.store.code_imports import use_code

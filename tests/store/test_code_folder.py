@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.store.code_folder import select
 from tests.store.test_code import write
 from tests.support import program, sparring

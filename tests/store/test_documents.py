@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from sparring.errors import CorruptError, InputError, StoreError
+from sparring.common.errors import CorruptError, InputError, StoreError
 from sparring.store.line import Line, resolve
 from sparring.store.records.checksummed_json import seal, unseal
 from sparring.store.records.manifests import Provenance

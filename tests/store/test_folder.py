@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from sparring.errors import InputError, StoreError
+from sparring.common.errors import InputError, StoreError
 from sparring.store.objects.uris import open_objects
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from sparring.errors import CorruptError, InputError
+from sparring.common.errors import CorruptError, InputError
 from sparring.loop.run import provenance
 from sparring.store.outcomes import record_failure
 from sparring.store.records.checksummed_json import seal

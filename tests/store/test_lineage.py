@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.store.code import with_stored_code
 from sparring.store.code_diff import diff_code
 from sparring.store.generations import read_rows

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from sparring.errors import InputError, StoreError
-from sparring.hosts.heartbeat import heartbeat_key
+from sparring.common.errors import InputError, StoreError
+from sparring.runtime.hosts.heartbeat import heartbeat_key
 from sparring.store.generations import read_rows
 from sparring.store.line import Line
 from sparring.store.store import Store

@@ -3,8 +3,8 @@ import shutil
 
 import pytest
 
-from sparring.errors import InputError
-from sparring.hosts.heartbeat import heartbeat_key
+from sparring.common.errors import InputError
+from sparring.runtime.hosts.heartbeat import heartbeat_key
 from sparring.store.line import Line
 from sparring.store.objects.folder import Folder
 from sparring.store.records.checksummed_json import Document, seal

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from sparring.errors import CorruptError
+from sparring.common.errors import CorruptError
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document
 from sparring.store.store import Store

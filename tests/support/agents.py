@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sparring.common.seeds import Seed
 from sparring.recipe.loading import recipe_from_json
-from sparring.seeds import Seed
 
 TINY = {"width": 8, "heads": 2, "head_size": 4, "expansion": 2, "window": 3, "readout_width": 8}
 

@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import safetensors.numpy
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.loop.generation import Generation, open_generation, write_plan
 from sparring.loop.run import Run
 from sparring.loop.stages.evaluate import evaluate

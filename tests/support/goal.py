@@ -4,11 +4,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sparring.common.seeds import Seed
 from sparring.loop.datasets import ingest
 from sparring.loop.run import provenance
 from sparring.methods.base import Experience, build_method
 from sparring.recipe.loading import recipe_from_json
-from sparring.seeds import Seed
 from sparring.store.line import Line
 from sparring.store.store import Store
 

@@ -13,8 +13,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sparring.errors import InputError, SparringError, TerminatedError
-from sparring.gc_tuning import collect_less_often
+from sparring.common.errors import InputError, SparringError, TerminatedError
+from sparring.common.gc_tuning import collect_less_often
 from sparring.recipe.schema import Recipe
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -64,7 +64,7 @@ def started(words, log, **environment):
 
 
 def _launch(recipe, line, run_id, where, *words):
-    from sparring.hosts.launch import run_workers
+    from sparring.runtime.hosts.launch import run_workers
 
     try:
         run_workers(recipe, line, GENERATION, run_id, list(words), on_cluster=where == "cluster")
@@ -80,7 +80,7 @@ def _work(recipe, line, behaviour):
     import psutil
     from jax.experimental.multihost_utils import process_allgather
 
-    from sparring.hosts.worker import joined
+    from sparring.runtime.hosts.worker import joined
 
     told = []
     signal.signal(signal.SIGTERM, lambda *_: told.append(True))

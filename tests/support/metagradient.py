@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.common.seeds import Seed
 from sparring.envs.discounting_chain.environment import REWARDS
 from sparring.learner.trainer import Step
 from sparring.methods.base import build_method
 from sparring.methods.metagradient.hyper import current
 from sparring.recipe.loading import load_recipe
-from sparring.seeds import Seed
 from tests.support import OPTIMISED
 
 

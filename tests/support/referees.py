@@ -5,8 +5,8 @@ import numpy as np
 from sparring.arena.evidence import Challenge
 from sparring.arena.referees import Contestant, EpisodeReferee, Game, MatchReferee, MetricReferee
 from sparring.arena.tournament import judge
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.seeds import Seed
 
 FIXED_ELO = {"random": 0.0, "greedy": 300.0}
 

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.common.seeds import Seed
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.loop import Hooks, Loop
 from sparring.learner.optimiser import build_optimiser
@@ -11,7 +12,6 @@ from sparring.learner.snapshots import Snapshots
 from sparring.learner.state import State
 from sparring.learner.trainer import Trainer
 from sparring.loop.run import provenance
-from sparring.seeds import Seed
 from sparring.store.store import Store
 from tests.support.loop import tiny_go
 

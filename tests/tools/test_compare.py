@@ -1,7 +1,7 @@
 import pytest
 from scipy import stats
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import load_recipe
 from sparring.tools.compare import compare
 from tests.support import sparring

@@ -2,11 +2,11 @@
 
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.methods.base import Method
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.seeds import Seed
 from sparring.store.store import Store
 from sparring.tools import match
 from tests.support.referees import ErrorReferee, ScriptedReferee

@@ -3,14 +3,14 @@
 import jsonschema
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.version import release
 from sparring.recipe.json_schema import recipe_schema
 from sparring.recipe.loading import builtin_recipes, load_recipe
 from sparring.recipe.loading.yaml12 import read_yaml
 from sparring.store.store import Store
 from sparring.tools.lines import list_lines
 from sparring.tools.projects import templates, write_project
-from sparring.version import release
 from tests.support import ROOT, counter, sparring, sparring_json
 from tests.support.loop import start
 

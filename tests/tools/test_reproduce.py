@@ -2,7 +2,7 @@ import platform
 
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.store.upkeep.prune import prune
 from sparring.tools.reproduce import reproduce
 from tests.support import sparring

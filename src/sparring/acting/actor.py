@@ -10,13 +10,13 @@ import numpy as np
 from sparring.acting import rollouts
 from sparring.acting.masks import nearest_legal
 from sparring.acting.rollouts import Actors, Rollout, StepKeys, swap_leading
+from sparring.common.seeds import Seed
 from sparring.envs.base import MASK, Environment, Observation, VectorEnv
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.spaces import choices
 from sparring.learner.state import Tree
 from sparring.learner.transforms import transform_state
 from sparring.recipe.sections.rules import StateRule
-from sparring.seeds import Seed
 
 
 class Gathered(NamedTuple):

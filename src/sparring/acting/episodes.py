@@ -14,13 +14,13 @@ import numpy as np
 
 from sparring.acting.info_scores import InfoScores
 from sparring.arena.evidence import FINGERPRINT, Records
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.base import Environment, Observation, Transition, VectorEnv
-from sparring.errors import InputError
 from sparring.experience.recorder import Trajectory
 from sparring.learner import devices
 from sparring.learner.state import Tree
 from sparring.recipe.sections.info_scores import split_score
-from sparring.seeds import Seed
 
 Peek = Callable[[VectorEnv], Any]
 """Looks at the environments before each action."""
@@ -40,7 +40,7 @@ class Policy:
     """One observation, without the batch axis, as `jax.ShapeDtypeStruct`s."""
     description: str
     """What observations and actions mean, in Markdown, for the model card."""
-    appraise: Callable[[Tree, Tree, Tree], tuple[Any, jax.Array | None]] | None = None
+    distribution_and_value: Callable[[Tree, Tree, Tree], tuple[Any, jax.Array | None]] | None = None
     """For `evaluate.metrics`. Pure: `(params, carry, observation) -> (distribution, value)`."""
     fault: Callable[[Tree], str | None] | None = None
     """For serving: why a batch of observations, in NumPy arrays, cannot be acted on."""
@@ -99,14 +99,16 @@ class EpisodeRunner:
             key = jax.random.fold_in(key, step) if policy.rule is None else key
             return policy.act(params, carry, observation, key)
 
-        def appraise(params: Tree, carry: Tree, observation: Tree, action: Tree) -> Any:
-            if policy.appraise is None:
+        def distribution_and_value(
+            params: Tree, carry: Tree, observation: Tree, action: Tree
+        ) -> Any:
+            if policy.distribution_and_value is None:
                 return {}
-            distribution, value = policy.appraise(params, carry, observation)
+            distribution, value = policy.distribution_and_value(params, carry, observation)
             fields = {"probability": jnp.exp(distribution.log_prob(action))}
             return fields if value is None else fields | {"value": value}
 
-        self._act, self._appraise = policy.compile(act), policy.compile(appraise)
+        self._act, self._appraise = policy.compile(act), policy.compile(distribution_and_value)
         self._initial_carry, self.plays_rule = policy.initial_carry, policy.rule is not None
 
     def _open(self, copies: int, render: bool = False) -> VectorEnv:

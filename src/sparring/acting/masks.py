@@ -119,10 +119,15 @@ def keeping_to_mask(policy: Policy, taken: Environment) -> Policy:
         action, carry = policy.act(params, carry, hide(observation), key)
         return nearest_legal(env.actions, action, observation[MASK]), carry
 
-    def appraise(params: Tree, carry: Tree, observation: Tree) -> tuple[Any, jax.Array | None]:
-        assert policy.appraise
-        return policy.appraise(params, carry, hide(observation))
+    def distribution_and_value(
+        params: Tree, carry: Tree, observation: Tree
+    ) -> tuple[Any, jax.Array | None]:
+        assert policy.distribution_and_value
+        return policy.distribution_and_value(params, carry, hide(observation))
 
     return replace(
-        policy, act=act, observation=env.observation, appraise=appraise if policy.appraise else None
+        policy,
+        act=act,
+        observation=env.observation,
+        distribution_and_value=distribution_and_value if policy.distribution_and_value else None,
     )

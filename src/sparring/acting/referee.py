@@ -13,15 +13,15 @@ import numpy as np
 from sparring.acting.episodes import EndlessError, EpisodeRunner, Timestep, episode_scores
 from sparring.arena.evidence import Contestant, Records, UnsoundError
 from sparring.arena.referees import EpisodeReferee
+from sparring.common.errors import InputError, SparringError
+from sparring.common.seeds import Seed
 from sparring.envs.base import BadValueError, Observation, VectorEnv
-from sparring.errors import InputError, SparringError
 from sparring.learner.state import Tree
 from sparring.networks.encoders import is_image
 from sparring.recipe.base import SettingError
 from sparring.recipe.sections.info_scores import split_score
 from sparring.reporting import events
 from sparring.reporting.page import replays
-from sparring.seeds import Seed
 
 _SHOWN_STEPS = 1000
 _SHOWN_PIXELS = 50_000_000  # Drawing large frames can take longer than the gate.

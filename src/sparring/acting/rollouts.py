@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.common.errors import InputError
 from sparring.envs.base import Environment, Observation, Transition
 from sparring.envs.compiled import CompiledEnvironment
-from sparring.errors import InputError
 from sparring.learner.state import Tree
 from sparring.learner.trainer import Metrics
 
@@ -127,11 +127,11 @@ def roll_out(
     actors: Actors,
     key: jax.Array,
     steps: int,
-    appraise: Appraise | None = None,
+    distribution_and_value: Appraise | None = None,
 ) -> tuple[Actors, Rollout]:
     """Pure. Fields of the rollout that the caller does not use cost nothing once compiled."""
     keys = step_keys(key, steps, actors.first.shape[0])
-    return roll_out_with_keys(env, act, actors, keys, appraise)
+    return roll_out_with_keys(env, act, actors, keys, distribution_and_value)
 
 
 def step_keys(key: jax.Array, steps: int, count: int) -> StepKeys:
@@ -145,7 +145,11 @@ def step_keys(key: jax.Array, steps: int, count: int) -> StepKeys:
 
 
 def roll_out_with_keys(
-    env: CompiledEnvironment, act: Act, actors: Actors, keys: StepKeys, appraise: Appraise | None
+    env: CompiledEnvironment,
+    act: Act,
+    actors: Actors,
+    keys: StepKeys,
+    distribution_and_value: Appraise | None,
 ) -> tuple[Actors, Rollout]:
     """`roll_out` with keys, or other random numbers for `act`, that the caller has drawn."""
 
@@ -154,11 +158,13 @@ def roll_out_with_keys(
         action, memory, _ = acted = act(actors.memory, actors.observation, actors.first, act_key)
         env_state, transition = env.step_all(actors.env_state, action, env_keys)
         final_value = zeros = jnp.zeros_like(transition.reward)
-        if appraise is not None:
+        if distribution_and_value is not None:
             # Time limits are rare, and appraising costs as much as acting.
             final_value = jax.lax.cond(
                 transition.truncated.any(),
-                lambda: appraise(memory, transition.final_observation).astype(zeros.dtype),
+                lambda: distribution_and_value(memory, transition.final_observation).astype(
+                    zeros.dtype
+                ),
                 lambda: zeros,
             )
         return advance(actors, acted, env_state, transition, final_value)

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.acting.episodes import Policy
+from sparring.common.errors import InputError
 from sparring.envs.base import MASK, BadValueError, Environment, describe_crash
 from sparring.envs.spaces import Continuous, Discrete, Mixed, choices
-from sparring.errors import InputError
 from sparring.learner.state import Tree
 from sparring.recipe.code import find_rule
 

@@ -12,9 +12,11 @@ def served(policy: Policy, interface: Interface, label: str) -> Policy:
         action, carry = policy.act(params, carry, interface.encode(own), key)
         return interface.decode(action), carry
 
-    def appraise(params: Tree, carry: Tree, own: Tree) -> tuple[Tree, jax.Array | None]:
-        assert policy.appraise
-        return policy.appraise(params, carry, interface.encode(own))
+    def distribution_and_value(
+        params: Tree, carry: Tree, own: Tree
+    ) -> tuple[Tree, jax.Array | None]:
+        assert policy.distribution_and_value
+        return policy.distribution_and_value(params, carry, interface.encode(own))
 
     description = f"Acts in `{label}`. {interface.description} Start each episode with a new carry."
     return Policy(
@@ -22,6 +24,6 @@ def served(policy: Policy, interface: Interface, label: str) -> Policy:
         policy.initial_carry,
         interface.observation,
         description,
-        appraise if policy.appraise else None,
+        distribution_and_value if policy.distribution_and_value else None,
         interface.fault,
     )

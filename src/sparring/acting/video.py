@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from sparring.errors import InputError, SparringError, missing_extra
+from sparring.common.errors import InputError, SparringError, missing_extra
 
 _SMALLEST_SIDE = 256
 _MOST_GIF_FRAMES = 2000  # Pillow holds them all in memory.

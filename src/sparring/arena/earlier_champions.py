@@ -8,8 +8,8 @@ from sparring.arena import gates
 from sparring.arena.evidence import Challenge, Contestant, Evidence, Game
 from sparring.arena.results import Verdict
 from sparring.arena.sequential_test import on_night, shown
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Gate
-from sparring.seeds import Seed
 
 _ELDERS = 3
 

@@ -23,8 +23,8 @@ from sparring.arena.intervals import mean_interval
 from sparring.arena.repeats import Repeats, find_repeats, follows_seed, steady_columns
 from sparring.arena.results import Verdict
 from sparring.arena.sequential_test import Decision, look_at_episodes, on_night, shown
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Gate
-from sparring.seeds import Seed
 
 
 @dataclass(eq=False)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from sparring.arena.results import Interval, Level, Tally, Verdict
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Evaluate
-from sparring.seeds import Seed
 
 Records = dict[str, np.ndarray]
 """By the name of a score or field, one value for each episode, game or step."""

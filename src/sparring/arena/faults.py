@@ -1,6 +1,6 @@
 """A fault of the referee, as opposed to one of a contestant."""
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 
 
 class RefereeError(SparringError):

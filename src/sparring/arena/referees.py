@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from sparring import pulse
 from sparring.arena import gates
 from sparring.arena.earlier_champions import EarlierChampions
 from sparring.arena.episode_gate import EpisodeGate
@@ -27,10 +26,11 @@ from sparring.arena.evidence import (
 )
 from sparring.arena.held_out_gate import judge_held_out
 from sparring.arena.intervals import share_interval
-from sparring.errors import InputError, SparringError
+from sparring.common import pulse
+from sparring.common.errors import InputError, SparringError
+from sparring.common.redaction import redact
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import CHAMPION, ENGINE_PREFIX, RefereeKind
-from sparring.redaction import redact
-from sparring.seeds import Seed
 
 _MAX_FAILURE = 500
 

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from sparring.backends.findings import Finding
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.loading.validation import suggest
 from sparring.recipe.schema import Recipe

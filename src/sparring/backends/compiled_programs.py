@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.recipe.cluster import ACCELERATOR_VARIABLE, IMAGE_VARIABLE
 from sparring.reporting import events
 from sparring.store.objects import MissingError, Objects

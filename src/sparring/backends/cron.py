@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from cronsim import CronSim, CronSimError
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 _MACROS = {
     "@hourly": "0 * * * *",

@@ -8,8 +8,8 @@ from pathlib import Path
 from sparring.backends import findings
 from sparring.backends.base import backend_of
 from sparring.backends.findings import Finding
+from sparring.common.errors import InputError, SparringError
 from sparring.data.sources import check_source
-from sparring.errors import InputError, SparringError
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.schema import Recipe
 from sparring.store.objects.conditions import require_conditional_writes

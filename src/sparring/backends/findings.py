@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.cluster import STAGES, Cluster, Stage
 from sparring.recipe.schema import Recipe
 from sparring.store.objects.uris import is_bucket, open_objects

@@ -10,12 +10,12 @@ from typing import Any
 from sparring.backends.base import Backend
 from sparring.backends.findings import private_endpoint
 from sparring.backends.workflow import RESULT, Attempt, Workflow
-from sparring.errors import ServerError, SparringError
-from sparring.loop.outcome import Testimony
+from sparring.common.errors import ServerError, SparringError
+from sparring.common.retry import retrying
+from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.run import provenance
 from sparring.recipe.schema import Recipe
 from sparring.reporting.units import duration
-from sparring.retry import retrying
 from sparring.store.line import Line
 from sparring.store.outcomes import Activity, Failure, record_failure, write_activity
 from sparring.store.store import Store
@@ -58,7 +58,9 @@ def follow(
         # The watch step ends a run whose other pods cannot start, but cannot see to its own.
         if not seen and any(each.stage in ("watch", "report") for each in stuck):
             failures = [Failure(step=workflow.title(each), cause=stuck[each]) for each in stuck]
-            seen = Testimony([each for each in failures if each.step != "watch"] or failures)
+            seen = OrchestratorReport(
+                [each for each in failures if each.step != "watch"] or failures
+            )
             patiently(backend.terminate, run_id)
         time.sleep(POLL_SECONDS)
 
@@ -98,7 +100,9 @@ def _news(workflow: Workflow, attempt: Attempt) -> str | None:
     return "started"
 
 
-def _report_from_here(store: str, recipe: Recipe, run_id: str, seen: Testimony) -> str | None:
+def _report_from_here(
+    store: str, recipe: Recipe, run_id: str, seen: OrchestratorReport
+) -> str | None:
     """Returns what kept it from that."""
     from sparring.loop.stages.report import finish
 

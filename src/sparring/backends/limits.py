@@ -1,6 +1,6 @@
 """What a cluster's run must fit. Past these limits it would fail late and obscurely."""
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.parameters import pack
 from sparring.recipe.batch_checks import require_batch_fits_cluster
 from sparring.recipe.schema import Recipe

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from sparring.backends.findings import Finding
-from sparring.kube import Kubernetes
+from sparring.common.kube import Kubernetes
 from sparring.recipe.cluster import Cluster
 
 

@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from sparring.backends import compiled_programs
 from sparring.backends.workflow import NOT_RETRIED, RESULT, RETRIED
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
+from sparring.common.redaction import redact
+from sparring.common.user_cache import compilation_cache
 from sparring.loop import parameters
 from sparring.loop.graph import packed_offsets, shards_of
 from sparring.loop.processes import StepProcesses
@@ -19,14 +21,12 @@ from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.step import Task
 from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
 from sparring.loop.timing import Clock
-from sparring.redaction import redact
 from sparring.reporting import events
 from sparring.reporting.units import harmless
 from sparring.store.code_imports import stored_recipe
-from sparring.user_cache import compilation_cache
 
 if TYPE_CHECKING:
-    from sparring.backends.witness import Witness
+    from sparring.backends.witness import WorkflowWatcher
     from sparring.loop.stages.report import Finished
 
 T = TypeVar("T")
@@ -137,14 +137,14 @@ def _task(stage: str, packed: str, store: str, seed: int, overrides: str, run_id
     return Task(stage, store, run_id, recipe)
 
 
-def _ask(task: Task, question: Callable[["Witness"], T]) -> T | None:
+def _ask(task: Task, question: Callable[["WorkflowWatcher"], T]) -> T | None:
     if not on_cluster():
         return None
-    from sparring.backends.witness import Witness
-    from sparring.kube import KubernetesError
+    from sparring.backends.witness import WorkflowWatcher
+    from sparring.common.kube import KubernetesError
 
     try:
-        return question(Witness(task))
+        return question(WorkflowWatcher(task))
     except KubernetesError as error:
         events.warn(
             f"{error} So a pod that cannot start or dies in silence may go unexplained. Apply "

@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from sparring.backends.workflow import LINE, NOT_RETRIED, Attempt, Workflow
-from sparring.errors import SparringError
-from sparring.kube import Kubernetes, KubernetesError, Object
+from sparring.common.errors import SparringError
+from sparring.common.kube import Kubernetes, KubernetesError, Object
 from sparring.loop.graph import Graph, title
-from sparring.loop.outcome import Testimony
+from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.step import Task
 from sparring.loop.supervisor import line_of
 from sparring.reporting import events
@@ -33,7 +33,7 @@ def why_waiting(pod: Object) -> str:
     )
 
 
-class Witness:
+class WorkflowWatcher:
     """Every method raises `KubernetesError` if it may not look."""
 
     def __init__(self, task: Task) -> None:
@@ -48,7 +48,7 @@ class Witness:
         self._name = found.name
         return found
 
-    def earlier_runs(self) -> dict[str, Testimony | None]:
+    def earlier_runs(self) -> dict[str, OrchestratorReport | None]:
         """The line's failed and unreported runs that Argo still has; None for one under way."""
         failed = self._list("workflows.argoproj.io/phase in (Failed,Error)")
         known = {

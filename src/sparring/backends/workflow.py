@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sparring.loop.graph import stages, title
-from sparring.loop.outcome import Testimony
+from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.supervisor import out_of_memory
 from sparring.recipe.cluster import STAGES
 from sparring.recipe.cluster.placement import Pod
@@ -106,7 +106,7 @@ class Workflow:
                 found[attempt] = self.cause(attempt) or late + advice
         return found
 
-    def testimony(self) -> Testimony:
+    def testimony(self) -> OrchestratorReport:
         spec = self._resource.get("spec", {})
         # Kubeflow terminates a run by giving it a deadline of 0.
         cancelled = bool(spec.get("shutdown")) or spec.get("activeDeadlineSeconds") == 0
@@ -127,7 +127,7 @@ class Workflow:
             failed = [Failure(step=last, cause=cause)]
         created = self._resource.get("metadata", {}).get("creationTimestamp")
         submitted = datetime.fromisoformat(created).timestamp() if created else None
-        return Testimony(failed, cancelled, submitted)
+        return OrchestratorReport(failed, cancelled, submitted)
 
     def cause(self, attempt: Attempt) -> str:
         """Kubernetes's words about a pod, with the key to change."""

@@ -21,9 +21,9 @@ from sparring.cli import (
     status,
     sweeps,
 )
-from sparring.errors import SparringError
-from sparring.gc_tuning import collect_less_often
-from sparring.redaction import redact
+from sparring.common.errors import SparringError
+from sparring.common.gc_tuning import collect_less_often
+from sparring.common.redaction import redact
 from sparring.reporting.units import harmless
 
 app = typer.Typer(
@@ -52,7 +52,7 @@ for module in (
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from sparring.version import code_version
+        from sparring.common.version import code_version
 
         print(f"sparring {code_version()}")
         raise typer.Exit

@@ -19,7 +19,7 @@ from sparring.cli.common import (
     emit,
     write_file,
 )
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
 from sparring.reporting.units import harmless
 
 if TYPE_CHECKING:

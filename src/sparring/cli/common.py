@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.reporting.units import harmless
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sparring.cli.common import JsonOption, StoreOption, emit
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -6,7 +6,7 @@ import typer
 
 from sparring.cli.common import JsonOption, ReferenceArgument, StoreOption, emit, open_store
 from sparring.cli.playing import keep_compiled_programs
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.reporting import events
 from sparring.reporting.units import number, span
 

@@ -59,7 +59,7 @@ def serve(
     as_json: JsonOption = False,
 ) -> None:
     """Serve a line's champion by the Open Inference Protocol, and follow its changes."""
-    from sparring.tools.server.run import Options, serve
+    from sparring.serving.run import Options, serve
 
     def started(facts: dict[str, Any]) -> None:
         message = f"Serving {facts['reference']} at {facts['url']}"

@@ -14,7 +14,7 @@ from sparring.cli.common import (
     emit,
     open_store,
 )
-from sparring.errors import CorruptError
+from sparring.common.errors import CorruptError
 
 if TYPE_CHECKING:
     from sparring.store.line import Line

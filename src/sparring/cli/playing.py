@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sparring.cli.common import JsonOption, ReferenceArgument, StoreOption, emit, open_store
-from sparring.errors import InputError
-from sparring.seeds import Seed
-from sparring.user_cache import compilation_cache
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
+from sparring.common.user_cache import compilation_cache
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -16,7 +16,7 @@ from sparring.cli.common import (
     console,
     emit,
 )
-from sparring.errors import InputError, MissingExtraError
+from sparring.common.errors import InputError, MissingExtraError
 
 if TYPE_CHECKING:
     from rich.console import Console

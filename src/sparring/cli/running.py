@@ -20,7 +20,7 @@ from sparring.cli.common import (
 )
 from sparring.cli.status import print_standing
 from sparring.cli.sweeps import print_sweep, tell_of_trials
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -143,9 +143,9 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Time the recipe on this machine and estimate a generation's duration. Nothing is kept."""
+    from sparring.common.user_cache import compilation_cache
     from sparring.recipe.loading import load_recipe
     from sparring.reporting.units import duration, number
-    from sparring.user_cache import compilation_cache
 
     recipe = load_recipe(source, overrides or (), smoke=smoke)
     os.environ.update(compilation_cache() | dict(os.environ))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from sparring.cli.common import JsonOption, StoreOption, emit, open_store
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_store
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
 from sparring.reporting.units import duration, number
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from sparring.cli.common import (
     emit,
     write_file,
 )
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -11,8 +11,8 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import IO, Any, Self
 
+from sparring.common.errors import InputError
 from sparring.data.sources import SourceFile, is_hidden, printable
-from sparring.errors import InputError
 
 LARGEST_FILE = 256 << 20
 LARGEST_RATIO = 200

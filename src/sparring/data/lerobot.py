@@ -17,11 +17,11 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 
+from sparring.common.errors import InputError, missing_extra
 from sparring.data.clips import frames_at
 from sparring.data.formats import Columns, Feature, Format, Part
 from sparring.data.lfs import refuse_pointer
 from sparring.data.sources import SourceFile
-from sparring.errors import InputError, missing_extra
 
 _INFO = "meta/info.json"
 _TASK = "task"

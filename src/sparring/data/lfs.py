@@ -1,7 +1,7 @@
 """A clone made without Git LFS has a few lines of text in place of each large file."""
 
+from sparring.common.errors import InputError
 from sparring.data.sources import SourceFile
-from sparring.errors import InputError
 
 POINTER = "a Git LFS pointer, not the file that it stands for. Run `git lfs pull` in its repository"
 _START = b"version https://git-lfs.github.com/spec/"

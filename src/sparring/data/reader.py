@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sparring.common.errors import InputError
 from sparring.data.sources import SourceFile, list_source
-from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.store.store import Attempt
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import BinaryIO
 from urllib.parse import unquote
 
-from sparring import pulse
-from sparring.errors import InputError
+from sparring.common import pulse
+from sparring.common.errors import InputError
 from sparring.store.objects import MissingError, ObjectInfo, Objects
 from sparring.store.objects.uris import is_bucket, open_objects
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sparring.common.errors import InputError, SparringError
 from sparring.envs.spaces import ActionSpace
-from sparring.errors import InputError, SparringError
 
 Observation = Any
 """An array, or arrays nested in dicts. A uint8 array [height, width, channels] is an image."""

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.common.errors import InputError
 from sparring.envs.base import (
     BadValueError,
     Environment,
@@ -19,7 +20,6 @@ from sparring.envs.base import (
     unknown_score,
 )
 from sparring.envs.spaces import Discrete, choices, limits
-from sparring.errors import InputError
 
 
 class Outcome(NamedTuple):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, PrivateAttr, SerializeAsAny
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.plugins import installed
-from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from sparring.common.errors import InputError
 from sparring.envs.base import Environment, VectorEnv
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.spaces import actions_from_json, actions_to_json
-from sparring.errors import InputError
 
 Record = dict[str, Any]
 _TRAITS = ("masked", "compiled", "stores_and_recalls", "description")

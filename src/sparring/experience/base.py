@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sparring.seeds import Seed
+from sparring.common.seeds import Seed
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 

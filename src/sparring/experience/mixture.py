@@ -11,9 +11,9 @@ from fractions import Fraction
 
 import numpy as np
 
+from sparring.common.seeds import Seed
 from sparring.experience.columns import ColumnChunk, Episodes, join
 from sparring.experience.sampler import Sampler
-from sparring.seeds import Seed
 from sparring.store.store import Store
 
 Examples = dict[str, np.ndarray]

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from sparring.prefetch import Prefetcher
+from sparring.common.prefetch import Prefetcher
 
 
 class Sampler(ABC):

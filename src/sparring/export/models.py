@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 
 Arrays = dict[str, np.ndarray]
 

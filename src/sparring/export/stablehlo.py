@@ -12,7 +12,7 @@ import safetensors.flax
 import safetensors.numpy
 from jax import export
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.export.flat import first_carry, nested, plain, signature
 from sparring.export.models import Arrays, Model, Spec
 from sparring.learner.state import Tree

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.sections.evaluation import ENGINE_PREFIX
 

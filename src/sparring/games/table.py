@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+from sparring.common.seeds import Seed
 from sparring.games.record import Record
-from sparring.seeds import Seed
 
 
 class Table(ABC):

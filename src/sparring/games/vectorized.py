@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.games.base import BatchedGame, select
 from sparring.games.game import Game, State
 from sparring.games.record import BLACK, Record

@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import orbax.checkpoint as ocp
 
-from sparring.errors import CorruptError, StoreError
+from sparring.common.errors import CorruptError, StoreError
 from sparring.learner.weights import Arrays
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store

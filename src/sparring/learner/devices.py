@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.learner.state import Tree
 from sparring.recipe.batch_checks import cpu_device_count, require_divisible
 from sparring.recipe.cluster import ACCELERATOR_VARIABLE

@@ -10,7 +10,9 @@ from itertools import repeat
 import jax
 import numpy as np
 
-from sparring.errors import TerminatedError
+from sparring.common.errors import TerminatedError
+from sparring.common.prefetch import Prefetcher
+from sparring.common.seeds import Seed
 from sparring.learner import devices, weights
 from sparring.learner.metrics import DivergedError, MetricsLog, Row
 from sparring.learner.profiling import Profiler
@@ -18,9 +20,7 @@ from sparring.learner.sharded import ShardedTrainer, Stacked
 from sparring.learner.snapshots import Snapshot, Snapshots
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
-from sparring.prefetch import Prefetcher
 from sparring.recipe.sections.training import Train
-from sparring.seeds import Seed
 
 _PREFETCH = 4
 _STEPS_BETWEEN_VOTES = 8

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 
 Row = dict[str, float]
 TIMERS = ("data", "update", "validation", "saving")

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
+from sparring.common.seeds import Seed
 from sparring.learner import devices
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Step, Trainer
@@ -14,7 +15,6 @@ from sparring.learner.transforms import transform_parameters
 from sparring.learner.weights import is_key
 from sparring.recipe.sections.rules import ParameterRule
 from sparring.recipe.sections.training import Train
-from sparring.seeds import Seed
 
 
 @jax.tree_util.register_dataclass

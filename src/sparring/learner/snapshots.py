@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from sparring.errors import CorruptError
+from sparring.common.errors import CorruptError
 from sparring.learner.metrics import Row
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, DamagedError, Store, manifest_key
@@ -67,7 +67,7 @@ class Snapshots:
     def clear(self, before: str | None = None) -> None:
         for manifest_id in self._store.ids_under(self._prefix):
             if before is None or manifest_id < before:
-                if manifest := self._store.find_sound(manifest_id):
+                if manifest := self._store.find_undamaged(manifest_id):
                     self._store.remove(manifest)
                 else:
                     self._store.set_aside(manifest_key(manifest_id))

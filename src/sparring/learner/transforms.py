@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.learner.schedules import value_at
 from sparring.learner.state import Tree
 from sparring.learner.weights import leaf_name

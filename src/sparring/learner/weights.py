@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import safetensors.numpy
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.learner.state import Tree
 
 Arrays = dict[str, np.ndarray]

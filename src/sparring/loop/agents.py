@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sparring.arena.evidence import Contestant
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
 from sparring.methods.socket import PROBES_BLOB, SPACES_BLOB, method_class
 from sparring.recipe.schema import OPERATIONAL, Recipe
 from sparring.store.code_imports import fetch_code, stored_recipe
@@ -178,7 +178,8 @@ class Agent:
             policy,
             act=within(policy.act),
             initial_carry=within(policy.initial_carry),
-            appraise=policy.appraise and within(policy.appraise),
+            distribution_and_value=policy.distribution_and_value
+            and within(policy.distribution_and_value),
         )
 
 

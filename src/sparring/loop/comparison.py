@@ -11,13 +11,13 @@ from sparring.arena.evidence import Challenge, Contestant, UnsoundError
 from sparring.arena.rankings import Ranking, rank_paired, rank_round_robin
 from sparring.arena.referees import Referee
 from sparring.arena.repeats import Repeats, find_repeats
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
+from sparring.common.seeds import Seed
 from sparring.loop.agents import Agent
 from sparring.loop.generation import Generation
 from sparring.methods.socket import open_method
 from sparring.recipe.base import SettingError
 from sparring.recipe.schema import Recipe
-from sparring.seeds import Seed
 from sparring.store.code import with_stored_code
 from sparring.store.line import Line
 from sparring.store.store import Store

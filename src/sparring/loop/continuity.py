@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.agents import Agent, load_agent
 from sparring.methods.socket import BaseMethod
 from sparring.store.line import Line
@@ -13,7 +13,7 @@ from sparring.store.records.registry import Registry
 def require_continuity(method: BaseMethod[Any], line: Line, registry: Registry) -> None:
     """Refuses, before anything is trained, a night on which the champion could not be judged."""
     recipe, new_line = method.recipe, f"name={line.name}-2"
-    first = line.store.find_sound(line.id(0, "train"))
+    first = line.store.find_undamaged(line.id(0, "train"))
     if (rule := recipe.baseline_rule) and first and first.summary.get("baseline") != rule:
         raise InputError(
             f"A baseline is a line's generation 0, and '{line.name}' began without {rule}. "
@@ -22,7 +22,7 @@ def require_continuity(method: BaseMethod[Any], line: Line, registry: Registry) 
     if not recipe.runs_in_process:
         return
     for number in dict.fromkeys([registry.champion, registry.head]):
-        with line.store.passing_over():  # A lost checkpoint is for its own step to report.
+        with line.store.skip_damaged():  # A lost checkpoint is for its own step to report.
             agent = load_agent(line.store, line.id(number, "train"))
             changes = space_changes(agent, method)
             if not changes and number == registry.champion:

@@ -14,11 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from sparring.common.errors import InputError
+from sparring.common.redaction import redact_all
 from sparring.data.reader import Reader, nothing_usable
 from sparring.data.sources import SourceFile, check_source
-from sparring.errors import InputError
 from sparring.recipe.schema import Recipe
-from sparring.redaction import redact_all
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, Provenance
@@ -188,7 +188,7 @@ class _Ingest:
 
     def _listed(self, manifest: Manifest, name: str) -> dict[str, Any]:
         """A list of files. If it is damaged it is set aside, and the files are read again."""
-        with self.store.passing_over():
+        with self.store.skip_damaged():
             try:
                 return dict(json.loads(self.store.read(manifest, name)))
             except DamagedError as error:

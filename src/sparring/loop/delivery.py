@@ -7,7 +7,7 @@ again after every later decision, until it has succeeded.
 from collections.abc import Iterable
 from typing import Any
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.loop.exports import stored_export
 from sparring.recipe.schema import Recipe
 from sparring.reporting.events import warn

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from sparring.errors import (
+from sparring.common.errors import (
     InputError,
     MissingExtraError,
     SparringError,
@@ -187,7 +187,7 @@ def _keep_draft(line: Line, train: Manifest, form: str, draft: _Draft) -> None:
 
 
 def _kept_draft(line: Line, generation: int, form: str) -> _Draft | None:
-    with line.store.passing_over():
+    with line.store.skip_damaged():
         if kept := line.store.find(_draft_id(line, generation, form)):
             files = {name: line.store.read(kept, name) for name in kept.blobs}
             about = json.loads(files.pop(_ABOUT))
@@ -196,7 +196,7 @@ def _kept_draft(line: Line, generation: int, form: str) -> _Draft | None:
 
 
 def _drop_draft(line: Line, generation: int, form: str) -> None:
-    if kept := line.store.find_sound(_draft_id(line, generation, form)):
+    if kept := line.store.find_undamaged(_draft_id(line, generation, form)):
         line.store.remove(kept)
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from sparring.errors import ConflictError
+from sparring.common.errors import ConflictError
+from sparring.common.seeds import Seed
 from sparring.loop.run import Run, provenance
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
-from sparring.seeds import Seed
 from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest

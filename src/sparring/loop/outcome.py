@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from sparring.common.redaction import redact
 from sparring.loop.run import RunRecord
-from sparring.redaction import redact
 from sparring.store.line import Line
 from sparring.store.outcomes import (
     Activity,
@@ -21,7 +21,7 @@ _CAUSES_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Testimony:
+class OrchestratorReport:
     """What an orchestrator saw of a run, such as a pod that died without a word."""
 
     failures: Sequence[Failure] = ()
@@ -39,14 +39,14 @@ def has_succeeded(line: Line, run_id: str) -> bool:
     last = record.last if record else _last_decided(line, run_id) if damaged else None
     if last is None:
         return False
-    decided, trained = (line.store.find_sound(line.id(last, s)) for s in ("promote", "train"))
+    decided, trained = (line.store.find_undamaged(line.id(last, s)) for s in ("promote", "train"))
     abandoned = trained and "abandoned" in trained.summary
     return bool(decided and decided.run_id == run_id and not abandoned)
 
 
 def _last_decided(line: Line, run_id: str) -> int | None:
     """The last generation of a run whose record is damaged, if its decisions tell."""
-    with line.store.passing_over():
+    with line.store.skip_damaged():
         latest = registry.latest if (registry := line.find_registry()) else 0
         first = latest + 1 - line.manifest(latest, "plan").recipe["generations"]
         if first > 0 and line.manifest(first, "promote").run_id == run_id:
@@ -54,13 +54,15 @@ def _last_decided(line: Line, run_id: str) -> int | None:
     return None
 
 
-def judge(line: Line, run_id: str, activity: Activity | None, seen: Testimony) -> dict[str, Any]:
+def judge(
+    line: Line, run_id: str, activity: Activity | None, seen: OrchestratorReport
+) -> dict[str, Any]:
     """The `state` of a run that is over and, unless it succeeded, `cause` and `failed_steps`."""
     news: dict[str, Any] = {"line": line.name, "run_id": run_id}
     if has_succeeded(line, run_id):
         return news | {"state": "succeeded"}
     if activity and activity.explained and seen.cancelled:
-        seen = Testimony()
+        seen = OrchestratorReport()
     failed = list(seen.failures) or _stored_failures(line, run_id, activity)
     return news | {
         "state": "cancelled" if seen.cancelled else "failed",
@@ -76,7 +78,7 @@ def last_run(line: Line) -> dict[str, Any] | None:
     newer = [a for a in open_runs(line).values() if older.get(a.run_id) != a.when or a.is_alive()]
     if not (activity := max(reversed(newer), key=Activity.is_alive, default=None)):
         return outcome_summary(outcome) if outcome else None
-    news = judge(line, activity.run_id, activity, Testimony()) | {"ended": activity.when}
+    news = judge(line, activity.run_id, activity, OrchestratorReport()) | {"ended": activity.when}
     if news["state"] == "succeeded" or activity.failed:
         return news
     if not activity.is_alive():

@@ -3,12 +3,12 @@
 import json
 import shlex
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.version import release
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.cluster import STAGES
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
-from sparring.version import release
 
 _COMPILED_IN = ("method", "generations", "collect.shards", "train.hosts")
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sparring.errors import CorruptError
+from sparring.common.errors import CorruptError
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store

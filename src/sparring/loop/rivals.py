@@ -8,11 +8,11 @@ from sparring.arena.earlier_champions import elders
 from sparring.arena.evidence import Benchmark, Challenge, Contestant
 from sparring.arena.referees import Referee
 from sparring.arena.results import Evaluation
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.loop.agents import load_agent
 from sparring.loop.generation import Generation
 from sparring.reporting import events
-from sparring.seeds import Seed
 from sparring.store.line import Line
 from sparring.store.sweeps import whole_run_id
 from sparring.store.upkeep.gone import gone, has_checkpoint
@@ -55,7 +55,7 @@ class Rivals:
     def parent(self) -> Contestant | None:
         """None if it has learned nothing that could be lost, or acts by a rule, not its weights."""
         store, parent = self._work.store, self._work.plan.parent
-        if parent and (manifest := store.find_sound(parent)):
+        if parent and (manifest := store.find_undamaged(parent)):
             untrained = _is_untrained(Line(store, manifest.line), manifest.generation or 0)
             if not untrained and not manifest.summary.get("baseline"):
                 return self._if_kept(parent)
@@ -77,7 +77,7 @@ class Rivals:
         return Benchmark(number, contestant, max(self._work.number - number, 1))
 
     def _evaluation(self, number: int) -> Evaluation | None:
-        manifest = self._work.store.find_sound(self._line.id(number, "evaluate"))
+        manifest = self._work.store.find_undamaged(self._line.id(number, "evaluate"))
         return Evaluation.model_validate(manifest.summary) if manifest else None
 
     def _load(self, checkpoint: str) -> Contestant:
@@ -93,7 +93,7 @@ class Rivals:
         """The gate needs the champion. Any other that is lost is left out."""
         if checkpoint in self._loaded or has_checkpoint(self._gone, checkpoint, to_train=False):
             try:
-                with self._work.store.passing_over():
+                with self._work.store.skip_damaged():
                     return self._load(checkpoint)
             except InputError as error:
                 events.warn(f"The evaluation does without {checkpoint}. {error}")
@@ -105,6 +105,6 @@ class Rivals:
 
 
 def _is_untrained(line: Line, generation: int) -> bool:
-    with line.store.passing_over():
+    with line.store.skip_damaged():
         return line.is_untrained(generation)
     return False

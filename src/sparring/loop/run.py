@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.version import code_version
 from sparring.recipe.cluster import IMAGE_VARIABLE
 from sparring.recipe.schema import Recipe
 from sparring.store.code_imports import stored_recipe
@@ -15,7 +16,6 @@ from sparring.store.objects import MissingError
 from sparring.store.records.checksummed_json import Document, seal
 from sparring.store.records.manifests import Provenance
 from sparring.store.store import RUNS, Store
-from sparring.version import code_version
 
 
 def on_cluster() -> bool:

@@ -15,9 +15,16 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
-from sparring import pulse
-from sparring.errors import ConflictError, InputError, SparringError, StoreError, TerminatedError
-from sparring.gc_tuning import collect_less_often
+from sparring.common import pulse
+from sparring.common.errors import (
+    ConflictError,
+    InputError,
+    SparringError,
+    StoreError,
+    TerminatedError,
+)
+from sparring.common.gc_tuning import collect_less_often
+from sparring.common.redaction import protect, redact
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.graph import packed_offsets, stages, title
 from sparring.loop.run import Run, on_cluster
@@ -25,7 +32,6 @@ from sparring.loop.stages.abandon import AbandonedError
 from sparring.loop.watchdog import STACK_SIGNAL
 from sparring.recipe.batch_checks import require_batch_fits_cluster
 from sparring.recipe.schema import Recipe
-from sparring.redaction import protect, redact
 from sparring.reporting import events
 from sparring.store.code import select_code
 from sparring.store.code_imports import stored_recipe
@@ -136,7 +142,7 @@ def _work_on(task: Task, run: Run, work: Generation) -> None:
 
         row = promote(work).summary
         publish(work, row)
-        if work.number == 1 and (first := work.store.find_sound(work.line.id(0, "promote"))):
+        if work.number == 1 and (first := work.store.find_undamaged(work.line.id(0, "promote"))):
             events.emit("row", row=Row.model_validate(first.summary).model_dump())
         events.emit("row", row=row)
 

@@ -16,16 +16,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sparring import pulse
-from sparring.errors import SparringError, TerminatedError
+from sparring.common import pulse
+from sparring.common.errors import SparringError, TerminatedError
+from sparring.common.redaction import redact
+from sparring.common.signals import handling_stop_signals
 from sparring.loop.processes import StepProcesses
 from sparring.loop.run import Run, on_cluster, provenance
 from sparring.loop.step import GRACE_SECONDS, Task, failure_fields
 from sparring.loop.watchdog import Watchdog, hang_cause, killing_descendants
 from sparring.recipe.batch_checks import core_count, cpu_device_count
-from sparring.redaction import redact
 from sparring.reporting import events
-from sparring.signals import handling_stop_signals
 from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line
 from sparring.store.outcomes import HEARTBEAT_SECONDS, Activity, record_failure, write_activity

@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable
 from typing import Any
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.reporting import events
 from sparring.store.outcomes import HEARTBEAT_SECONDS
 from sparring.store.records.checksummed_json import Document, seal, unseal

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from sparring.errors import SparringError, TerminatedError
-from sparring.loop.outcome import Testimony
+from sparring.common.errors import SparringError, TerminatedError
+from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.run import Run
 from sparring.loop.stages.report import finish, finish_earlier_runs
 from sparring.loop.step import Task
@@ -72,7 +72,9 @@ def _run(sweep: Task, line: Line, trial: Trial) -> Chain:
     recipe = trial_recipe(sweep.recipe, trial, max(trial.generations - done, 1))
     task = Task("ingest", sweep.store, trial_run_id(sweep.run_id), recipe)
     # Only the sweep runs this line, so any other run of it is over.
-    finish_earlier_runs(line, recipe, task.run_id, dict.fromkeys(open_runs(line), Testimony()))
+    finish_earlier_runs(
+        line, recipe, task.run_id, dict.fromkeys(open_runs(line), OrchestratorReport())
+    )
     if done >= trial.generations:
         return
     try:
@@ -82,6 +84,11 @@ def _run(sweep: Task, line: Line, trial: Trial) -> Chain:
         for tasks in replace(task, offset=0).unpacked():
             yield from (each for each in tasks if (each.offset or 0) < left)
     except SparringError as error:
-        finish(line, recipe, task.run_id, Testimony(cancelled=isinstance(error, TerminatedError)))
+        finish(
+            line,
+            recipe,
+            task.run_id,
+            OrchestratorReport(cancelled=isinstance(error, TerminatedError)),
+        )
         raise
     finish(line, recipe, task.run_id)

@@ -4,12 +4,12 @@ import sys
 
 import jax
 
-from sparring.hosts.worker import joined
+from sparring.common.redaction import protect
 from sparring.learner import devices
 from sparring.loop.generation import Generation
 from sparring.loop.run import on_cluster
 from sparring.loop.stages.train import train_here
-from sparring.redaction import protect
+from sparring.runtime.hosts.worker import joined
 from sparring.store.line import Line
 from sparring.store.store import Store
 

@@ -10,9 +10,10 @@ import jax
 
 from sparring.acting.episodes import Policy
 from sparring.acting.probes import record_probes
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.settings import EnvSettings
 from sparring.envs.stored import record
-from sparring.errors import InputError
 from sparring.experience.base import Experience, Shard
 from sparring.learner import devices, weights
 from sparring.learner.state import State, Tree
@@ -29,7 +30,6 @@ from sparring.methods.socket import (
 )
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.schedules import schedules_in
-from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 

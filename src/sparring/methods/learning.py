@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import jax
 from safetensors import SafetensorError
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.experience.base import Experience
 from sparring.learner import weights
 from sparring.learner.checkpoint import read_arrays, write_arrays
@@ -16,7 +17,6 @@ from sparring.learner.metrics import total_seconds
 from sparring.learner.state import State
 from sparring.learner.trainer import Trainer
 from sparring.methods.socket import Job, Written
-from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 

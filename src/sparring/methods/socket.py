@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from sparring.arena.referees import Referee
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.experience.base import Experience, Shard
 from sparring.learner.metrics import Row
 from sparring.learner.snapshots import Snapshots
 from sparring.recipe.schema import Recipe
-from sparring.seeds import Seed
 from sparring.store.code_imports import use_code
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.networks.cpu.conv import conv
 from sparring.networks.sequence import orthogonal
 

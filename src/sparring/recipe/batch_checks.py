@@ -2,7 +2,7 @@
 
 import os
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.training import Train
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 STORED = "sha256:"
 IN_A_MODULE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")

@@ -10,9 +10,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
+from sparring.common.user_cache import cache_folder
 from sparring.recipe.code import STORED, is_stored
 from sparring.recipe.plugins import installed
-from sparring.user_cache import cache_folder
 
 _PLUG_INS = ("sparring.methods", "sparring.envs", "sparring.formats", "sparring.trackers")
 

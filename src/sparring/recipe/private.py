@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from sparring.common.redaction import HIDDEN
 from sparring.recipe.schema import PRIVATE
-from sparring.redaction import HIDDEN
 
 
 def shareable(recipe: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.cluster import Cluster

@@ -14,8 +14,8 @@ from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
-from sparring import pulse
-from sparring.redaction import redact, redact_all
+from sparring.common import pulse
+from sparring.common.redaction import redact, redact_all
 
 VARIABLE = "SPARRING_EVENTS"
 LOG_EVERY_SECONDS = 30

@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterable
 
-from sparring.redaction import redact
+from sparring.common.redaction import redact
 
 # `:` and `@` would start links, emoji and mentions. An `_` inside a word marks nothing.
 _MARKUP = re.compile(r"[\\`*\[\]|#~:@$]|(?<![^\W_])_|_(?![^\W_])")

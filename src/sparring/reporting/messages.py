@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import Any
 from urllib.parse import urlsplit
 
-from sparring.redaction import redact, redact_all
+from sparring.common.redaction import redact, redact_all
 
 _LONGEST_TEXT = 3000
 _LONGEST_ON_DISCORD = 2000

@@ -10,10 +10,10 @@ from typing import Any
 import requests
 from pydantic_core import to_json
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
+from sparring.common.retry import retrying
 from sparring.recipe.sections.operations import Notify, is_web_url
 from sparring.reporting.messages import format_for, message
-from sparring.retry import retrying
 
 _LONGEST_PAUSE = 30
 _SENT_WITH = {"rollback": "promotion", "waiting": "promotion", "hang": "failure"}

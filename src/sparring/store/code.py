@@ -8,10 +8,10 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from sparring.errors import CorruptError
+from sparring.common.errors import CorruptError
+from sparring.common.redaction import protect
 from sparring.recipe.code import STORED, is_stored
 from sparring.recipe.schema import Recipe
-from sparring.redaction import protect
 from sparring.store.code_folder import Files, Selection, select
 from sparring.store.folders import listing_sha256
 from sparring.store.objects import MissingError

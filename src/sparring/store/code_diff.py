@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from sparring.errors import CorruptError, InputError
-from sparring.redaction import redact
+from sparring.common.errors import CorruptError, InputError
+from sparring.common.redaction import redact
 from sparring.store.code import read_code
 from sparring.store.code_folder import Files
 from sparring.store.credential_files import CredentialFiles

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.store.credential_files import CredentialFiles
 from sparring.store.folders import walk
 from sparring.store.git_ignores import GitIgnores

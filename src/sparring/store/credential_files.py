@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
-from sparring.redaction import ISSUED_TOKEN, PRIVATE_KEY, credentials, is_credential
+from sparring.common.redaction import ISSUED_TOKEN, PRIVATE_KEY, credentials, is_credential
 
 _BYTES_READ = 1 << 20
 _DATA = r"(\.(txt|json|ya?ml|toml|ini|cfg|conf|csv|xml|properties|pickle|pkl))?"

@@ -47,8 +47,8 @@ def export_id(line: Line, generation: int, form: str) -> str:
 
 
 def find_export(line: Line, generation: int, form: str) -> Export | None:
-    checkpoint = line.store.find_sound(line.id(generation, "train"))
+    checkpoint = line.store.find_undamaged(line.id(generation, "train"))
     if checkpoint and folders.files_of(checkpoint):
         return Export(line.store, checkpoint)
-    manifest = line.store.find_sound(export_id(line, generation, form))
+    manifest = line.store.find_undamaged(export_id(line, generation, form))
     return Export(line.store, manifest) if manifest else None

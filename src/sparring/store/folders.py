@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from sparring.errors import CorruptError, InputError
+from sparring.common.errors import CorruptError, InputError
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store

@@ -133,11 +133,11 @@ def read_rows(line: Line, registry: Registry, first: int = 0, *, save: bool = Fa
     """The rows from generation `first` to the latest, less those of which too much is lost."""
 
     def read(number: int) -> dict[str, Any] | None:
-        with line.store.passing_over():
+        with line.store.skip_damaged():
             find = line.find if number == registry.latest else line.manifest
             if decided := find(number, "promote"):
                 return decided.summary
-        with line.store.passing_over():
+        with line.store.skip_damaged():
             return build_row(line, infer_decision(line, registry, number)).model_dump()
         return None
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from sparring.errors import ConflictError, InputError
+from sparring.common.errors import ConflictError, InputError
 from sparring.recipe.schema import LINE_NAME
 from sparring.store.objects import MissingError, PreconditionError
 from sparring.store.records.checksummed_json import is_sealed, seal
@@ -44,7 +44,7 @@ class Line:
 
     def identity(self) -> str:
         """The same wherever the store is moved, and another for a new line of the same name."""
-        with self.store.passing_over():
+        with self.store.skip_damaged():
             first = self.manifest(0, "plan")
             return f"{self.name}/{first.run_id}/{first.created}"
         return self.name
@@ -64,7 +64,7 @@ class Line:
             name, number, _ = parent.split("/")
             if int(number):
                 return False
-            origin = self.store.find_sound(Line(self.store, name).id(0, "plan"))
+            origin = self.store.find_undamaged(Line(self.store, name).id(0, "plan"))
             if not origin or name in seen:  # A fork may outlive its origin.
                 return not self.manifest(0, "train").summary["updates"]
             plan, seen = origin, seen | {name}
@@ -74,7 +74,7 @@ class Line:
         """One that has this generation's recipe or, if all those are damaged, an earlier one's."""
         for number in range(generation, -1, -1):
             for step in ("plan", "train", "promote", "evaluate"):
-                if manifest := self.store.find_sound(self.id(number, step)):
+                if manifest := self.store.find_undamaged(self.id(number, step)):
                     return manifest
         return self.manifest(generation, "plan")
 

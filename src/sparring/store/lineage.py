@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+from sparring.common.redaction import redact_all
 from sparring.recipe.migrations import with_todays_keys
 from sparring.recipe.private import shareable, shareable_changes
-from sparring.redaction import redact_all
 from sparring.store.generations import Row, as_it_stands, build_row
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest

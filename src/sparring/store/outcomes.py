@@ -7,7 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from sparring.redaction import redact
+from sparring.common.redaction import redact
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document, seal
 from sparring.store.records.manifests import Manifest, Provenance, timestamp
@@ -99,7 +99,7 @@ def run_id_of(outcome: str) -> str:
 
 def last_outcome(line: Line) -> Manifest | None:
     ids = outcome_ids(line)
-    return line.store.find_sound(ids[-1]) if ids else None
+    return line.store.find_undamaged(ids[-1]) if ids else None
 
 
 def outcome_summary(outcome: Manifest) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, TypeVar
 
-from sparring import pulse
-from sparring.errors import CorruptError
-from sparring.redaction import redact_all
+from sparring.common import pulse
+from sparring.common.errors import CorruptError
+from sparring.common.redaction import redact_all
 from sparring.store.objects import MissingError, Objects, PreconditionError
 from sparring.store.objects.streams import SMALL_BYTES, Hashing
 from sparring.store.objects.uris import is_bucket, open_objects
@@ -88,7 +88,7 @@ class Store:
             advice = f"Restore it from a backup, or run: sparring repair {key.split('/')[1]}"
         return DamagedError(f"{self.objects.location(key)} {what}. {advice}", key)
 
-    def passing_over(self) -> _PassingOver:
+    def skip_damaged(self) -> _PassingOver:
         """A block that damage ends early, for work that can do without it."""
         return _PassingOver(self.passed_over)
 
@@ -112,7 +112,7 @@ class Store:
             raise self.damage(key, str(error).removeprefix(location).strip(" .")) from error
 
     def load_sound(self, key: str, kind: type[D]) -> D | None:
-        with self.passing_over(), suppress(MissingError):
+        with self.skip_damaged(), suppress(MissingError):
             return self.load(key, kind)[0]
         return None
 
@@ -143,9 +143,9 @@ class Store:
             raise self.damage(manifest_key(manifest_id), "is missing")
         return manifest
 
-    def find_sound(self, manifest_id: str) -> Manifest | None:
+    def find_undamaged(self, manifest_id: str) -> Manifest | None:
         """Like `find`, but a damaged manifest is passed over."""
-        with self.passing_over():
+        with self.skip_damaged():
             return self.find(manifest_id)
         return None
 
@@ -154,7 +154,7 @@ class Store:
 
     def sound(self, ids: Sequence[str]) -> list[Manifest]:
         """Those of these manifests that can be read."""
-        return [manifest for manifest in self.each(self.find_sound, ids) if manifest]
+        return [manifest for manifest in self.each(self.find_undamaged, ids) if manifest]
 
     def each(self, read: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         """Many reads, in order; from a bucket, side by side."""

@@ -5,7 +5,7 @@ import uuid
 from contextlib import suppress
 from typing import Any
 
-from sparring.redaction import redact
+from sparring.common.redaction import redact
 from sparring.store.objects import PreconditionError
 from sparring.store.records.checksummed_json import Document, seal
 from sparring.store.store import Store

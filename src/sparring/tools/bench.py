@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from sparring.arena.evidence import Challenge
-from sparring.errors import InputError, TerminatedError
+from sparring.common.errors import InputError, TerminatedError
 from sparring.learner.loop import Hooks, Loop
 from sparring.learner.stopwatch import Stopwatch
 from sparring.loop.agents import load_agent

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.loop.agents import Agent
 from sparring.loop.comparison import rank_checkpoints
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.schema import Recipe
 from sparring.reporting.units import number
-from sparring.seeds import Seed
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store
@@ -76,7 +76,7 @@ def _last_scored(line: Line) -> Manifest:
     """The checkpoint of the newest generation whose recipe has proved that it can score."""
     registry, lost = line.registry(), gone(line)
     for generation in range(registry.latest, registry.champion, -1):
-        found = line.store.find_sound(line.id(generation, "evaluate"))
+        found = line.store.find_undamaged(line.id(generation, "evaluate"))
         kept = has_checkpoint(lost, line.id(generation, "train"), to_train=False)
         if kept and found and found.summary["scores"]:
             return line.manifest(generation, "train")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.exports import write_export
 from sparring.reporting.events import warn
 from sparring.store.exports import ONNX_FILE

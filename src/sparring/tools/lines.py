@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from sparring.errors import CorruptError, InputError
+from sparring.common.errors import CorruptError, InputError
 from sparring.store.line import Line
 from sparring.store.store import Store
 from sparring.store.sweeps import SWEEPS

@@ -6,14 +6,14 @@ from contextlib import closing
 from dataclasses import replace
 
 from sparring.arena.evidence import Contestant, Game
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.experience.base import Experience
 from sparring.loop.agents import Agent, load_reference
 from sparring.methods.socket import open_method
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.evaluation import ENGINE_PREFIX
-from sparring.seeds import Seed
 from sparring.store.store import Store
 
 _MOST_PAIRS_AT_ONCE = 128

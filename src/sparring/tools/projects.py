@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.json_schema import recipe_schema
 from sparring.recipe.loading.files import default_name
 from sparring.recipe.loading.validation import suggest

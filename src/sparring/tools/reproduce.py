@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.experience.base import SEGMENT, Experience
 from sparring.loop.generation import Generation
 from sparring.loop.machine import MACHINE_BLOB

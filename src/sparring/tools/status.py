@@ -5,9 +5,9 @@ from typing import Any
 
 from sparring.arena.results import Alarm
 from sparring.arena.stall import rejections_in_a_row
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.redaction import redact_all
 from sparring.loop.outcome import last_run
-from sparring.redaction import redact_all
 from sparring.reporting.champion import condition
 from sparring.reporting.worlds import WorldChange, latest_world, world_changes
 from sparring.store.generations import Row, read_rows

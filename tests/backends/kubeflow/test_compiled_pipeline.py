@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 
 from sparring.backends.kubeflow.dag import compile_pipeline
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import builtin_recipes, load_recipe
 from tests.support import ROOT
 from tests.support.kubeflow import documents

@@ -8,7 +8,7 @@ from kfp import dsl
 from sparring.backends.kubeflow import steps
 from sparring.backends.kubeflow.local import execute
 from sparring.backends.kubeflow.run_links import origins_markdown
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.parameters import pack, unpack
 from sparring.loop.step import Task, perform
 from sparring.loop.supervisor import StepError

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sparring.common.errors import InputError
 from sparring.data.formats import find_datasets
-from sparring.errors import InputError
 from sparring.recipe.loading import load_recipe
 from tests.support import sparring_json
 from tests.support.loop import run_generations

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from sparring.common.errors import InputError
 from sparring.data.formats import find_datasets
 from sparring.data.sources import LocalFile
-from sparring.errors import InputError
 from tests.data.lerobot.variants import FIRST, HERE, SECOND, VARIANTS, edit_info, make
 
 EVERY = [(version, variant) for version, own in VARIANTS.items() for variant in own]

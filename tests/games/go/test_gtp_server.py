@@ -4,8 +4,8 @@ import io
 
 import pytest
 
+from sparring.common.seeds import Seed
 from sparring.games.go.gtp.server import GtpServer
-from sparring.seeds import Seed
 
 
 def first_legal(table, colour, seed):

@@ -10,7 +10,7 @@ import yaml
 
 from sparring.backends.argo.backend import ArgoBackend
 from sparring.backends.kubeflow.dag import compile_pipeline
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.outcome import has_succeeded
 from sparring.loop.step import Task, perform
 from sparring.loop.trials import train_round

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from sparring.arena.referees import Contestant
+from sparring.common.seeds import Seed
 from sparring.learner.state import State
 from sparring.learner.trainer import Step
 from sparring.methods.actor_critic.losses import Targets, actor_critic_loss
@@ -17,7 +18,6 @@ from sparring.methods.base import build_method
 from sparring.networks.cpu.shuffle import shuffles
 from sparring.networks.distributions import Categorical
 from sparring.recipe.loading import load_recipe
-from sparring.seeds import Seed
 from tests.support import OPTIMISED
 from tests.support.agents import gymnasium, random_params, recipe
 

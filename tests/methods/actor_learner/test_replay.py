@@ -10,7 +10,7 @@ import pytest
 
 import sparring
 from sparring import api
-from sparring.errors import TerminatedError
+from sparring.common.errors import TerminatedError
 from sparring.experience import log
 from sparring.learner.loop import Loop
 from sparring.loop.generation import Generation, open_generation

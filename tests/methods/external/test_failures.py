@@ -8,7 +8,7 @@ import time
 import psutil
 import pytest
 
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support import sparring

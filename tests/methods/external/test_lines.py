@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import sparring
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.abandon import abandon_unfinished
 from sparring.loop.stages.train import train

@@ -5,14 +5,14 @@ import json
 import pytest
 
 from sparring.arena.faults import RefereeError
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.loop.agents import load_reference
 from sparring.loop.generation import open_generation
 from sparring.loop.mending import evaluate_or_mend
 from sparring.loop.stages.promote import promote
 from sparring.loop.stages.train import train
 from sparring.methods.socket import open_method
-from sparring.seeds import Seed
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support.counter import counter

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import yaml
 
+from sparring.common.errors import InputError
 from sparring.data.formats import Feature
-from sparring.errors import InputError
 from sparring.methods.goal.inference import first_recipe, settle
 from sparring.methods.goal.layouts import Mapped
 from sparring.methods.goal.signature import data_signature

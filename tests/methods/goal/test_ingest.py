@@ -7,8 +7,8 @@ import jax
 import numpy as np
 import pytest
 
+from sparring.common.errors import InputError
 from sparring.data.rlds.reading import RldsDataset
-from sparring.errors import InputError
 from sparring.experience.columns import ColumnChunk
 from sparring.methods.base import build_method
 from sparring.methods.goal.batches import training_sources, validation_chunks

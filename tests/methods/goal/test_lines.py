@@ -9,9 +9,9 @@ import pytest
 import tensorflow_datasets as tfds
 
 import sparring
+from sparring.common.errors import TerminatedError
 from sparring.data.rlds.reading import RldsDataset
 from sparring.data.rlds.tfrecord import read_frames
-from sparring.errors import TerminatedError
 from sparring.learner.loop import Loop
 from sparring.loop.agents import load_agent, load_reference
 from sparring.loop.generation import Generation, open_generation

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from scipy import integrate, ndimage
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.methods.base import build_method
 from sparring.methods.goal.augment import augment, recolour, resample
 from sparring.methods.goal.data_settings import Augment, Language

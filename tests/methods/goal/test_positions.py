@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from sparring.common.errors import InputError
 from sparring.data.formats import Feature
-from sparring.errors import InputError
 from sparring.methods.goal.actions import relabel
 from sparring.methods.goal.data_settings import Actions
 from sparring.methods.goal.positions import with_positions

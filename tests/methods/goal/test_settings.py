@@ -2,7 +2,7 @@
 
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.methods.base import build_method
 from sparring.recipe.loading import load_recipe
 from tests.support import sparring

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import builtin_recipes, load_recipe, recipe_from_json
 
 RECIPES = [name for name in builtin_recipes() if name.startswith("memory-")]

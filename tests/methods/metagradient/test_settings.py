@@ -1,6 +1,6 @@
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import load_recipe
 from tests.support.metagradient import small
 

@@ -11,15 +11,15 @@ from jax.lax import stop_gradient
 
 from sparring.arena.referees import Contestant
 from sparring.arena.results import CHAIN_BLOB
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.cognitive.task import RECALL, STORE
-from sparring.errors import InputError
 from sparring.learner.trainer import Step
 from sparring.loop.agents import load_agent
 from sparring.methods.base import build_method
 from sparring.methods.plasticity.agent import trainable
 from sparring.methods.plasticity.episodes import advance, start
 from sparring.recipe.loading import load_recipe, recipe_from_json
-from sparring.seeds import Seed
 from tests.support.agents import random_params
 from tests.support.loop import run_generations
 

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import load_recipe
 from sparring.reporting.page.render import render_report
 from sparring.store.line import Line

@@ -10,13 +10,13 @@ import pytest
 import sparring
 from sparring.acting.episodes import EpisodeRunner, Policy
 from sparring.arena.evidence import Contestant, UnsoundError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.base import BadValueError
-from sparring.errors import InputError
 from sparring.methods.actor_critic.learner import discounted_so_far
 from sparring.methods.base import build_method
 from sparring.networks.moments import merged, no_moments
 from sparring.recipe.loading import load_recipe, recipe_from_json
-from sparring.seeds import Seed
 from sparring.store.generations import read_rows
 from tests.support import agents
 from tests.support.loop import run_generations, start

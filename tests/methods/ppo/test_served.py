@@ -12,11 +12,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sparring.acting.episodes import EpisodeRunner
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.host.observations import empty_rows, encode, parts_of
-from sparring.errors import InputError
 from sparring.methods.base import build_method
-from sparring.seeds import Seed
-from sparring.tools.serving import LoadedPolicy
+from sparring.serving.policy import LoadedPolicy
 from tests.support import agents
 from tests.support.own_envs import Sampled, own, ppo
 

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 from sgfmill import boards as sgfmill_boards
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.games.go import rules
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.players import network_player
 from sparring.methods.selfplay.selfplay import SelfPlayer
 from sparring.methods.selfplay.settings import Search
-from sparring.seeds import Seed
 from tests.support.go import as_boards, diagram, random_games
 from tests.support.loop import tiny_go
 

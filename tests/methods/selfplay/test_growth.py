@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.learner import weights
 from sparring.loop.agents import load_reference
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.network import GameModel
-from sparring.seeds import Seed
 from tests.support.go import as_boards, random_games
 from tests.support.loop import run_generations, start, tiny_go
 

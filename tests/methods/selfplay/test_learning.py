@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from sgfmill.boards import Board
 
+from sparring.common.seeds import Seed
 from sparring.experience.chunks import ChunkWriter
 from sparring.games.go.game import Go
 from sparring.games.go.sgf.games import parse_game
@@ -21,7 +22,6 @@ from sparring.methods.selfplay.replay import Replay
 from sparring.methods.selfplay.selfplay import SelfPlayer
 from sparring.methods.selfplay.training import turn, value_targets
 from sparring.networks.cpu.groups import GROUP
-from sparring.seeds import Seed
 from sparring.store.store import Store
 from tests.support.loop import tiny_go
 

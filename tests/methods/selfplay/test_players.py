@@ -11,6 +11,7 @@ import pytest
 from sparring.acting.puct import recurrent_fn
 from sparring.acting.search import ILLEGAL
 from sparring.arena.referees import Contestant
+from sparring.common.seeds import Seed
 from sparring.games.go import rules
 from sparring.games.go.game import Go
 from sparring.games.go.sgf.games import parse_game
@@ -28,7 +29,6 @@ from sparring.methods.selfplay.players import (
 from sparring.methods.selfplay.referee import GameReferee
 from sparring.methods.selfplay.settings import Search
 from sparring.networks.cpu import fast_conv, groups
-from sparring.seeds import Seed
 from tests.support.go import as_boards, diagram, random_games
 from tests.support.loop import tiny_go
 

@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from sparring.arena.referees import Contestant
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.data.sources import LocalFile
-from sparring.errors import InputError
 from sparring.games.go.game import Go
 from sparring.games.go.host import Board
 from sparring.games.go.sgf.files import read_games
@@ -18,7 +19,6 @@ from sparring.games.record import BLACK, WHITE
 from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.terminal import play_game
 from sparring.recipe.loading import load_recipe
-from sparring.seeds import Seed
 from sparring.store.store import Store
 from sparring.tools.match import line_up
 from tests.support import sparring, sparring_json

@@ -10,13 +10,13 @@ import pytest
 from sgfmill import sgf, sgf_moves
 
 from sparring.arena.referees import Contestant
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.games.go.gtp.client import Engine, EngineError
 from sparring.games.go.sgf.games import parse_game
 from sparring.methods.selfplay import engine_matches
 from sparring.methods.selfplay.referee import GameReferee
 from sparring.recipe.loading import load_recipe
-from sparring.seeds import Seed
 from tests.support import ROOT, program
 
 

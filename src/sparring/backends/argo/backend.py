@@ -17,11 +17,11 @@ from sparring.backends.base import Backend, Schedule, Submission
 from sparring.backends.findings import Finding
 from sparring.backends.witness import WORKFLOWS
 from sparring.backends.workflow import LINE
-from sparring.errors import InputError, ServerError
-from sparring.kube import Kubernetes, KubernetesError, Object
+from sparring.common.errors import InputError, ServerError
+from sparring.common.kube import Kubernetes, KubernetesError, Object
+from sparring.common.retry import retrying
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.schema import Recipe
-from sparring.retry import retrying
 
 _UNNOTICED_SECONDS = 60
 

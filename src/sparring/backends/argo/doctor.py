@@ -7,7 +7,7 @@ from typing import Any
 from sparring.backends.findings import Finding
 from sparring.backends.namespace import examine_namespace
 from sparring.backends.witness import WORKFLOWS
-from sparring.kube import Kubernetes, KubernetesError, Object
+from sparring.common.kube import Kubernetes, KubernetesError, Object
 from sparring.recipe.cluster import Cluster
 
 CRON_WORKFLOWS = WORKFLOWS | {"plural": "cronworkflows"}

@@ -7,7 +7,7 @@ import re
 from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
 from sparring.backends.literals import EMPTY, literal
 from sparring.backends.workflow import LINE, NOT_RETRIED
-from sparring.kube import Object
+from sparring.common.kube import Object
 from sparring.loop.graph import SHARDED, Graph, Step
 from sparring.loop.parameters import pack
 from sparring.loop.step import GRACE_SECONDS

@@ -16,9 +16,9 @@ import urllib3
 from tenacity import Retrying
 
 from sparring.backends.kubeflow.credentials import CA_FILE, COOKIE, TOKEN, TOKEN_FILE, Credentials
-from sparring.errors import InputError, ServerError
+from sparring.common.errors import InputError, ServerError
+from sparring.common.retry import retrying
 from sparring.recipe.cluster import Cluster, check_host
-from sparring.retry import retrying
 
 HOST_VARIABLE = "SPARRING_KFP_HOST"
 FIRST_PAUSE = 0.5

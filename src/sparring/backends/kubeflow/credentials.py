@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from kfp.client import KF_PIPELINES_SA_TOKEN_ENV, KF_PIPELINES_SA_TOKEN_PATH
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 TOKEN = "SPARRING_KFP_TOKEN"
 TOKEN_FILE = "SPARRING_KFP_TOKEN_FILE"

@@ -22,7 +22,7 @@ from sparring.backends.kubeflow.components import (
 from sparring.backends.kubeflow.placement import place
 from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
 from sparring.backends.literals import literal
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.graph import SHARDED, Graph, Step, title
 from sparring.loop.parameters import pack
 from sparring.recipe.schema import Recipe

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from sparring.backends.findings import Finding
 from sparring.backends.kubeflow.client import HOST_VARIABLE, ClusterError, Kubeflow, choose_host
 from sparring.backends.namespace import examine_namespace
-from sparring.errors import InputError
-from sparring.kube import Kubernetes, KubernetesError
+from sparring.common.errors import InputError
+from sparring.common.kube import Kubernetes, KubernetesError
 from sparring.recipe.cluster import Cluster
 
 _NAMESPACE = "kubeflow"

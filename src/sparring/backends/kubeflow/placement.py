@@ -4,7 +4,7 @@ from kfp import kubernetes
 from kfp.dsl import PipelineTask
 
 from sparring.backends.literals import EMPTY, literal
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.loop.graph import Step
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe

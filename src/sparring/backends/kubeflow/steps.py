@@ -12,7 +12,7 @@ from typing import Any, Protocol
 
 from sparring.backends import pod
 from sparring.backends.kubeflow.run_links import ancestry_markdown, origins_markdown
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.loop.graph import packed_offsets
 from sparring.loop.run import Run
 from sparring.store.line import Line

@@ -10,7 +10,7 @@ from pathlib import Path
 from sparring.backends.base import Submission
 from sparring.backends.kubeflow.client import Kubeflow, Resource
 from sparring.backends.kubeflow.dag import compile_pipeline, pipeline_name
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.reporting.events import warn
 

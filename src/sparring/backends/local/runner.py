@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from sparring.backends.local.workspace import Workspace, workspace
-from sparring.errors import InputError, SparringError, TerminatedError
+from sparring.common.errors import InputError, SparringError, TerminatedError
+from sparring.common.retry import retrying
 from sparring.loop.datasets import settled
 from sparring.loop.graph import Graph
-from sparring.loop.outcome import Testimony
+from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.stages.ingest import preflight
 from sparring.loop.step import Task
 from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
 from sparring.loop.timing import Clock
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
-from sparring.retry import retrying
 from sparring.store.line import Line
 from sparring.store.outcomes import open_runs
 from sparring.store.store import Store, choose_store
@@ -72,7 +72,7 @@ def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
     # The report's libraries are imported while the steps work.
     stage = ThreadPoolExecutor(1).submit(import_module, "sparring.loop.stages.report")
 
-    def finish(seen: Testimony | None = None) -> dict[str, Any]:
+    def finish(seen: OrchestratorReport | None = None) -> dict[str, Any]:
         return dict(stage.result().finish(line, recipe, run_id, seen).news)
 
     after_hangs = retrying(
@@ -93,7 +93,7 @@ def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
             for tasks in task.unpacked() if step.stage == "generations" else own:
                 after_hangs(supervisor.run, tasks)
     except SparringError as error:
-        stopped = Testimony(cancelled=supervisor.stopping)
+        stopped = OrchestratorReport(cancelled=supervisor.stopping)
         try:
             supervisor.run_here(report, lambda: finish(stopped))
         except StepError as second:

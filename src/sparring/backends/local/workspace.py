@@ -9,9 +9,9 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
+from sparring.common.user_cache import cache_folder, compilation_cache
 from sparring.loop.processes import StepProcesses
-from sparring.user_cache import cache_folder, compilation_cache
 
 _LOGS_KEPT = 50
 

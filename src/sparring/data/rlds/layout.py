@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from sparring.common.errors import InputError
 from sparring.data.lfs import refuse_pointer
 from sparring.data.sources import SourceFile, find_file, subfolders
-from sparring.errors import InputError
 
 INFO, FEATURES = "dataset_info.json", "features.json"
 SHARD_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"

@@ -11,12 +11,12 @@ import tensorflow_datasets as tfds
 from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
+from sparring.common.errors import InputError
 from sparring.data.formats import Feature
 from sparring.data.lfs import refuse_pointer
 from sparring.data.rlds.layout import FEATURES, read_layout
 from sparring.data.rlds.tfrecord import DamagedShardError, read_frames
 from sparring.data.sources import SourceFile
-from sparring.errors import InputError
 
 Episode = dict[str, Any]
 """`steps` is a nested dict of arrays with a leading time axis. Other keys are per episode."""

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import google_crc32c
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 _HEADER = 12
 

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from pydantic import PositiveInt
 
+from sparring.common.seeds import Seed
 from sparring.envs.settings import EnvSettings
-from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment

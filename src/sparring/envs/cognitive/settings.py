@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from sparring.common.seeds import Seed
 from sparring.envs.settings import EnvSettings
 from sparring.recipe.base import SettingError, Share
-from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparring.errors import InputError
-from sparring.seeds import Seed
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sparring.common.errors import InputError
 from sparring.envs.spaces import ActionSpace, Continuous, Discrete, Mixed, MultiDiscrete
-from sparring.errors import InputError
 
 _MOST_CHOICES = 32
 """An integer with more values than this is learned as an amount, and rounded."""

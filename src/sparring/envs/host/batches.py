@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from sparring.common.errors import SparringError
 from sparring.envs.base import (
     BadValueError,
     CrashError,
@@ -25,7 +26,6 @@ from sparring.envs.host.actions import for_each_copy
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import MisfitError, empty_rows, map_parts
 from sparring.envs.host.returns import checked_reset, checked_return
-from sparring.errors import SparringError
 
 Make = Callable[[], gym.Env[Any, Any]]
 _CLOSE_SECONDS = 5

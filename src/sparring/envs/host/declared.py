@@ -6,8 +6,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sparring.common.errors import InputError
 from sparring.envs.spaces import numbers_from_json, numbers_to_json
-from sparring.errors import InputError
 
 
 def space_to_json(space: Any) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from sparring.common.errors import InputError
 from sparring.envs.base import Environment, VectorEnv, unknown_score
 from sparring.envs.host import observations
 from sparring.envs.host.batches import LocalVectorEnv, WorkerVectorEnv, blaming, numbers_in
@@ -17,7 +18,6 @@ from sparring.envs.host.resolution import WatchedInterface
 from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.envs.host.vectorized import MakeVector, OwnVectorEnv
 from sparring.envs.host.wrappers import Wrappers, caveats, wrapped
-from sparring.errors import InputError
 
 MakeRendering = Callable[[bool], gym.Env[Any, Any]]
 """`render -> environment`. Only a module's function, or a partial of one, can reach workers."""

@@ -14,6 +14,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 from gymnasium.envs.registration import EnvSpec
 
+from sparring.common.errors import InputError, MissingExtraError, missing_extra
 from sparring.envs.host.settings import (
     GymnasiumSettings,
     MemoryGymSettings,
@@ -22,7 +23,6 @@ from sparring.envs.host.settings import (
     PopGymSettings,
     ProcgenSettings,
 )
-from sparring.errors import InputError, MissingExtraError, missing_extra
 
 GymEnv = gym.Env[Any, Any]
 Stepped = tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]

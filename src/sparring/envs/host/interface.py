@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sparring.common.errors import InputError
 from sparring.envs.base import MASK, Interface, Observation
 from sparring.envs.host import actions, observations
 from sparring.envs.host.declared import space_from_json, space_to_json
 from sparring.envs.host.observations import Part, leaves, map_parts
 from sparring.envs.spaces import choices
-from sparring.errors import InputError
 
 _LARGEST, _FEWEST_STEPS = 1e38, 64
 

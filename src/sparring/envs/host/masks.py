@@ -7,11 +7,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sparring.common.errors import InputError
 from sparring.envs.base import MASK
 from sparring.envs.host.actions import array_spaces, policy_space
 from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.envs.spaces import choices
-from sparring.errors import InputError
 
 Source = Literal["observation", "nested", "info", "method"]
 _METHOD = "action_masks"

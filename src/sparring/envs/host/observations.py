@@ -15,8 +15,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from sparring.common.errors import InputError
 from sparring.envs.base import MASK, Observation
-from sparring.errors import InputError
 
 Kind = Literal["image", "frames", "values", "categories", "mask"]
 _MOST_COLOURS = 4

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from sparring.common.errors import InputError
 from sparring.envs.base import Observation
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import Part, leaves, map_parts
-from sparring.errors import InputError
 
 _STEPS_WATCHED = 64
 _LARGEST, _WIDEST = 1e19, 1e17

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 from pydantic import Field, JsonValue, NonNegativeInt, PositiveInt, model_validator
 
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.settings import EnvSettings
-from sparring.errors import InputError
 from sparring.recipe.base import SettingError, Settings
-from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment

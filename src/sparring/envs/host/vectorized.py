@@ -7,12 +7,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from sparring.common.errors import InputError
 from sparring.envs.base import Observation, Transition, VectorEnv
 from sparring.envs.host import observations
 from sparring.envs.host.batches import blaming, checked_start, checked_step, write_row
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import MisfitError, map_parts, shown
-from sparring.errors import InputError
 
 MakeVector = Callable[[int], gym.vector.VectorEnv]
 

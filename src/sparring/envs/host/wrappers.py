@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 
 Wrappers = Sequence[tuple[str, dict[str, Any]]]
 """Names, with their options."""

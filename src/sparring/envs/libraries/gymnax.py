@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 
+from sparring.common.errors import InputError
 from sparring.envs.base import Observation
 from sparring.envs.compiled import CompiledEnvironment, Outcome
 from sparring.envs.spaces import Continuous, Discrete
-from sparring.errors import InputError
 
 
 class Gymnax(CompiledEnvironment):

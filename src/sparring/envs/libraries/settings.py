@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field, JsonValue, PositiveInt
 
+from sparring.common.errors import InputError, missing_extra
+from sparring.common.seeds import Seed
 from sparring.envs.settings import EnvSettings
-from sparring.errors import InputError, missing_extra
-from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment

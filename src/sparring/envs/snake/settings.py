@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field, PositiveInt
 
+from sparring.common.errors import missing_extra
+from sparring.common.seeds import Seed
 from sparring.envs.settings import EnvSettings
-from sparring.errors import missing_extra
-from sparring.seeds import Seed
 
 if TYPE_CHECKING:
     from sparring.envs.base import Environment

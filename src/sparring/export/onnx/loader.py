@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from sparring.errors import InputError, missing_extra
+from sparring.common.errors import InputError, missing_extra
 from sparring.export.models import DATATYPES, Arrays, Model, Spec
 from sparring.store import folders
 from sparring.store.exports import ONNX_FILE

@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 from onnx import helper
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.export import flat
 from sparring.export.flat import Named
 from sparring.export.onnx.convert import call
@@ -52,9 +52,11 @@ def _network(policy: Policy) -> Callable[[Tree, Named, jax.Array], Named]:
     def network(params: Tree, inputs: Named, key: jax.Array) -> Named:
         acted = act(params, inputs, key)
         outputs = {f"next_{name}" if name in inputs else name: x for name, x in acted.items()}
-        if policy.appraise:
+        if policy.distribution_and_value:
             given = flat.nested(inputs, like)
-            distribution, value = policy.appraise(params, given["carry"], given["observation"])
+            distribution, value = policy.distribution_and_value(
+                params, given["carry"], given["observation"]
+            )
             outputs |= flat.widened(flat.plain({"distribution": distribution, "value": value}))
         return outputs
 

@@ -3,7 +3,7 @@
 import uuid
 from typing import Any
 
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
 from sparring.loop.generation import Generation
 from sparring.loop.stages.promote import promote
 from sparring.methods.socket import SPACES_BLOB

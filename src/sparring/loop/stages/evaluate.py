@@ -10,13 +10,13 @@ from sparring.arena.metrics import run_chain
 from sparring.arena.referees import Referee
 from sparring.arena.results import CHAIN_BLOB, EXHIBIT_BLOB, Alarm, Evaluation
 from sparring.arena.tournament import Judgement, forfeit, judge
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.redaction import redact, redact_all
 from sparring.loop.exports import export_fault
 from sparring.loop.generation import Generation
 from sparring.loop.rivals import Rivals
 from sparring.loop.stages.promote import promote
 from sparring.methods.socket import method_class, open_method
-from sparring.redaction import redact, redact_all
 from sparring.reporting import events
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest
@@ -31,7 +31,7 @@ def evaluate(work: Generation) -> Manifest:
     world = work.recipe.world_settings()
     with closing(open_method(work.recipe, work.store).referee(work.experience)) as referee:
         if work.number > 0 and not work.store.has(work.line.id(0, "evaluate")):
-            with work.store.passing_over():
+            with work.store.skip_damaged():
                 _evaluate(work.other(0), referee, world)
         manifest, setting_error = _evaluate(work, referee, world)
     if setting_error:

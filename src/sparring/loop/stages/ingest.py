@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.loop.datasets import ingest, settled
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.run import Run, on_cluster, provenance, require_run_id
@@ -10,7 +11,6 @@ from sparring.loop.stages.abandon import copy_checkpoint, finish_abandoning
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
-from sparring.seeds import Seed
 from sparring.store.code import with_stored_code
 from sparring.store.code_imports import stored_recipe
 from sparring.store.generations import first_decision
@@ -28,8 +28,8 @@ from sparring.store.upkeep.unfinished import withdraw_if_stuck
 def preflight(recipe: Recipe, store: Store) -> Manifest | None:
     """Quick checks that write nothing. Returns the checkpoint that a new line is forked from."""
     own = Line(store, recipe.name)
-    if not (first := store.find_sound(own.id(0, "plan"))):
-        with store.passing_over():  # A lost registry is for the first step to report.
+    if not (first := store.find_undamaged(own.id(0, "plan"))):
+        with store.skip_damaged():  # A lost registry is for the first step to report.
             first = (
                 own.newest_manifest(registry.latest) if (registry := own.find_registry()) else None
             )
@@ -134,7 +134,7 @@ def _require_buildable(
 
 
 def _warn_of_older_code(run: Run) -> None:
-    plan = run.line.store.find_sound(run.line.id(run.first, "plan"))
+    plan = run.line.store.find_undamaged(run.line.id(run.first, "plan"))
     # Once it is trained, a generation of other programs falls back on tonight's scorer.
     scored_anew = not run.recipe.runs_in_process and run.line.store.has(
         run.line.id(run.first, "train")

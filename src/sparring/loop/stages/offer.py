@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from sparring.common.errors import ConflictError, InputError
 from sparring.data.sources import printable
-from sparring.errors import ConflictError, InputError
 from sparring.loop.agents import load_agent
 from sparring.loop.continuity import space_changes
 from sparring.loop.generation import Generation, recipe_changes, write_plan

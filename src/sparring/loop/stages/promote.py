@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sparring.errors import ConflictError
+from sparring.common.errors import ConflictError
 from sparring.loop.delivery import deliver
 from sparring.loop.generation import Generation, require_own
 from sparring.loop.run import provenance
@@ -15,7 +15,7 @@ from sparring.store.upkeep.gone import gone, has_checkpoint
 
 def promote(work: Generation) -> Manifest:
     if not work.store.has(work.line.id(0, "promote")):
-        with work.store.passing_over():
+        with work.store.skip_damaged():
             first = work.other(0)
             _record(first, first_decision(first.manifest("train").run_id))
     if not (finished := work.find("promote")):
@@ -77,7 +77,7 @@ def _sound_head(work: Generation, registry: Registry) -> int:
     """
     line, number = work.line, registry.head
     ancestors = {line.id(each, "train"): each for each in range(number)}
-    with work.store.passing_over():
+    with work.store.skip_damaged():
         while number not in (0, registry.champion):
             if line.manifest(number, "evaluate").summary["scores"]:
                 break

@@ -5,13 +5,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from sparring.arena.stall import rejections_in_a_row
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
+from sparring.common.redaction import redact_all
 from sparring.loop import timing
 from sparring.loop.delivery import about_champion
-from sparring.loop.outcome import Testimony, judge
+from sparring.loop.outcome import OrchestratorReport, judge
 from sparring.loop.run import RunRecord, provenance
 from sparring.recipe.schema import Recipe
-from sparring.redaction import redact_all
 from sparring.reporting import events
 from sparring.reporting.champion import condition, ended_alarms
 from sparring.reporting.page.line_summary import LineSummary
@@ -52,15 +52,17 @@ class Finished:
     markdown: str = _NOTHING
 
 
-def finish(line: Line, recipe: Recipe, run_id: str, seen: Testimony | None = None) -> Finished:
+def finish(
+    line: Line, recipe: Recipe, run_id: str, seen: OrchestratorReport | None = None
+) -> Finished:
     """Reports on a run that is over. Until that is done, the run stays open for the next one."""
     news: dict[str, Any] = {"line": line.name, "run_id": run_id}
     try:
         activity = open_runs(line).get(run_id)
         earlier = None if activity else reported(line).get(run_id)
-        if earlier and (outcome := line.store.find_sound(earlier)):
+        if earlier and (outcome := line.store.find_undamaged(earlier)):
             return _pages(line, recipe, _news(line, outcome))  # This step's retry.
-        news = redact_all(judge(line, run_id, activity, seen or Testimony()))
+        news = redact_all(judge(line, run_id, activity, seen or OrchestratorReport()))
         news |= timing.split(line.store, run_id, seen.submitted if seen else None)
         finished = _record(line, recipe, run_id, news)
         succeeded = news["state"] == "succeeded"
@@ -100,7 +102,7 @@ def reported(line: Line) -> dict[str, str]:
 
 
 def finish_earlier_runs(
-    line: Line, recipe: Recipe, run_id: str, known: Mapping[str, Testimony | None]
+    line: Line, recipe: Recipe, run_id: str, known: Mapping[str, OrchestratorReport | None]
 ) -> None:
     """Reports on runs that had no exit handler, such as terminated ones.
 
@@ -130,7 +132,7 @@ def own_rows(line: Line, run_id: str) -> list[Row]:
 
 def _registry(line: Line) -> Registry | None:
     """A run that failed for a lost registry must still be recorded."""
-    with line.store.passing_over():
+    with line.store.skip_damaged():
         return line.find_registry()
     return None
 

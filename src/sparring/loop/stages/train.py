@@ -7,7 +7,9 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
+from sparring.common.redaction import redact_all
+from sparring.common.signals import handling_stop_signals
 from sparring.experience.base import SEGMENT
 from sparring.learner.metrics import DivergedError, Row, final_losses
 from sparring.learner.snapshots import Snapshots
@@ -17,9 +19,7 @@ from sparring.loop.run import Run
 from sparring.loop.stages.abandon import AbandonedError, abandon, require_not_abandoned
 from sparring.loop.stages.collect import collect
 from sparring.methods.socket import Job, Written, open_method
-from sparring.redaction import redact_all
 from sparring.reporting.trackers.feed import Feed, tracking
-from sparring.signals import handling_stop_signals
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt
 
@@ -97,7 +97,7 @@ def commit_checkpoint(
 
 
 def _train_on_workers(work: Generation, run: Run | None) -> None:
-    from sparring.hosts.launch import run_workers
+    from sparring.runtime.hosts.launch import run_workers
 
     on_cluster = run is not None and run.on_cluster
     # Where the workers run is this run's choice, so a mended profile helps an unfinished plan.

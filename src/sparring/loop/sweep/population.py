@@ -1,7 +1,9 @@
 """A population: a member that is shown to be worse goes on from a better one."""
 
 from sparring.arena.rankings import Ranking
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.redaction import redact
+from sparring.common.seeds import Seed
 from sparring.loop.agents import load_reference
 from sparring.loop.comparison import UnscoredError, rank_checkpoints
 from sparring.loop.generation import next_plan, write_plan
@@ -9,8 +11,6 @@ from sparring.loop.run import Run
 from sparring.loop.sweep.recipes import trial_recipe
 from sparring.loop.sweep.rounds import Decision
 from sparring.loop.sweep.search import perturbed
-from sparring.redaction import redact
-from sparring.seeds import Seed
 from sparring.store.line import Line
 from sparring.store.sweeps import Best, Round, Trial
 

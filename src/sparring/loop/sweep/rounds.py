@@ -8,11 +8,11 @@ import numpy as np
 
 from sparring.arena.across_seeds import hopeless, lead_interval, ranked
 from sparring.arena.intervals import mean_interval
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.loop.sweep.search import identity, propose
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.sweep import MOST_LINES
-from sparring.seeds import Seed
 from sparring.store.sweeps import Best, Round, Trial, trial_line
 
 Score = Callable[[Trial, int], float]

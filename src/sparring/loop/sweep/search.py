@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from sparring.errors import missing_extra
+from sparring.common.errors import missing_extra
+from sparring.common.seeds import Seed
 from sparring.recipe.sections.sweep import Range, Sweep
-from sparring.seeds import Seed
 
 Values = dict[str, Any]
 

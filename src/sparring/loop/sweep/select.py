@@ -2,7 +2,8 @@
 
 from statistics import mode
 
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
+from sparring.common.version import code_version
 from sparring.loop.datasets import settled
 from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.stages.ingest import preflight, require_lasting_store
@@ -21,7 +22,6 @@ from sparring.store.line import Line, resolve
 from sparring.store.objects.conditions import require_conditional_writes
 from sparring.store.store import Store
 from sparring.store.sweeps import Round, SweepRecords
-from sparring.version import code_version
 
 _MAY_CHANGE = (*OPERATIONAL, "description", "code", "sweep.parallel")
 _NEVER_CHANGE = ("sweep", "generations", "method", "seed", "start_from")

@@ -6,8 +6,9 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.spaces import limits
-from sparring.errors import InputError
 from sparring.experience.log import EpisodeLog
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
@@ -18,7 +19,6 @@ from sparring.methods.actor_learner.settings import Replay, ReplayRecipe
 from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on
 from sparring.methods.base import Experience, Policy
 from sparring.methods.onpolicy.method import OnPolicyMethod, R
-from sparring.seeds import Seed
 
 _LARGEST = float(jnp.finfo(jnp.float32).max)
 
@@ -64,7 +64,11 @@ class LearnerMethod(OnPolicyMethod[R]):
                 action = jnp.clip(action, *bounds.clip(-_LARGEST, _LARGEST).astype("float32"))
             return action, memory
 
-        def appraise(params: Tree, memory: Tree, observation: Tree) -> tuple[Tree, jax.Array]:
+        def distribution_and_value(
+            params: Tree, memory: Tree, observation: Tree
+        ) -> tuple[Tree, jax.Array]:
             return learner.policy(params, memory, observation, going_on(observation))[1:]
 
-        return Policy(act, learner.initial_memory, env.observation, self.describe(), appraise)
+        return Policy(
+            act, learner.initial_memory, env.observation, self.describe(), distribution_and_value
+        )

@@ -14,13 +14,13 @@ import optax
 
 from sparring.acting.actor import Gathered
 from sparring.acting.rollouts import Actors, swap_leading
+from sparring.common.seeds import Seed
 from sparring.experience.log import EpisodeLog, Segment, Transitions
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step
 from sparring.methods.actor_learner.learner import Learner
 from sparring.methods.actor_learner.settings import Replay, Rollouts
 from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on
-from sparring.seeds import Seed
 
 
 class Ring(NamedTuple):

@@ -8,12 +8,12 @@ import numpy as np
 
 from sparring.acting.actor import Actor, Gathered
 from sparring.acting.rollouts import Actors, StepKeys, episode_metrics, step_keys
+from sparring.common.seeds import Seed
 from sparring.envs.base import Observation
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.methods.actor_learner.learner import Acted, Learner
 from sparring.methods.actor_learner.settings import Rollouts
-from sparring.seeds import Seed
 
 
 class LearnerTrainer(Trainer):

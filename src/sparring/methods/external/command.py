@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sparring import pulse
-from sparring.errors import InputError, SparringError, TerminatedError
+from sparring.common import pulse
+from sparring.common.errors import InputError, SparringError, TerminatedError
+from sparring.common.redaction import redact
+from sparring.common.signals import handling_stop_signals
 from sparring.recipe.schema import Recipe
-from sparring.redaction import redact
-from sparring.signals import handling_stop_signals
 from sparring.store.code import unpack_code
 from sparring.store.store import Store
 

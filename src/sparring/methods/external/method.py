@@ -7,7 +7,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from sparring.errors import InputError, TerminatedError
+from sparring.common.errors import InputError, TerminatedError
+from sparring.common.seeds import Seed
 from sparring.experience.base import Experience
 from sparring.learner.metrics import DivergedError, Row, is_loss
 from sparring.methods.external.command import Call, working_folder
@@ -18,7 +19,6 @@ from sparring.methods.external.scoring import StoredFolder
 from sparring.methods.external.settings import ExternalRecipe, merged
 from sparring.methods.socket import BaseMethod, Job, Written
 from sparring.reporting import events
-from sparring.seeds import Seed
 from sparring.store.credential_files import CredentialFiles
 from sparring.store.folders import entries, unpack, write_folder
 from sparring.store.records.manifests import Manifest

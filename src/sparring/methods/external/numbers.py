@@ -4,8 +4,8 @@ import json
 import math
 from pathlib import Path
 
+from sparring.common.redaction import redact_all
 from sparring.learner.metrics import Row
-from sparring.redaction import redact_all
 
 MOST_NAMES = 200
 _LONGEST_NAME = 100

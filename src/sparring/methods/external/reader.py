@@ -5,10 +5,10 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from sparring.common.errors import InputError
 from sparring.data.lfs import refuse_pointer
 from sparring.data.reader import Ingested, Reader
 from sparring.data.sources import SourceFile, list_source, path_below
-from sparring.errors import InputError
 from sparring.methods.external.left_out import LARGEST_CREDENTIAL, is_no_data
 from sparring.store.credential_files import CredentialFiles
 from sparring.store.folders import FILES, listing_sha256, write_run_bits

@@ -12,6 +12,7 @@ from itertools import compress, product
 from sparring.arena.evidence import Contestant, Records, UnsoundError
 from sparring.arena.faults import RefereeError
 from sparring.arena.referees import EpisodeReferee
+from sparring.common.seeds import Seed
 from sparring.experience.base import Experience
 from sparring.methods.external.command import CommandError
 from sparring.methods.external.scoring import Scorer, Scoring, StoredFolder
@@ -20,7 +21,6 @@ from sparring.recipe.base import SettingError
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.code import is_stored
 from sparring.recipe.loading import recipe_from_json
-from sparring.seeds import Seed
 from sparring.store.line import Line
 
 _MOST_KEYS_NAMED = 8
@@ -142,7 +142,7 @@ class CommandReferee(EpisodeReferee):
                 recipe_from_json(manifest.recipe),
             )
             for number in [*numbers, self._generation]
-            if (manifest := store.find_sound(self._line.id(number, "train")))
+            if (manifest := store.find_undamaged(self._line.id(number, "train")))
         }
 
     def _require_working_scorer(

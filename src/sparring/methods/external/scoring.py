@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from sparring.arena.evidence import Records
-from sparring.errors import CorruptError
+from sparring.common.errors import CorruptError
 from sparring.learner.metrics import Row
 from sparring.methods.external.command import Call, CommandError, working_folder
 from sparring.methods.external.numbers import NumberLines

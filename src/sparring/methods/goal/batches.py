@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.experience.columns import ColumnChunk, Episodes
 from sparring.experience.mixture import Examples, Mixture, Sources
 from sparring.methods.goal import pictures
@@ -14,7 +15,6 @@ from sparring.methods.goal.goals import goal_frames, usable
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature
 from sparring.recipe.batch_checks import core_count
-from sparring.seeds import Seed
 from sparring.store.store import Store
 
 

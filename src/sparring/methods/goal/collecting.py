@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from sparring.common.seeds import Seed
 from sparring.envs.compiled import CompiledEnvironment, Outcome
 from sparring.experience.chunks import ChunkWriter
 from sparring.experience.columns import ColumnChunk, Frames
@@ -17,7 +18,6 @@ from sparring.methods.goal.data_settings import COLLECTED, FAILURE, SUCCESS
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, is_picture
 from sparring.methods.goal.task import GoalEnv
-from sparring.seeds import Seed
 
 _RLDS_NAMES = {"image": "image_0", "state": "state", "achieved": "achieved_goal"}
 

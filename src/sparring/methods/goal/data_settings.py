@@ -11,7 +11,7 @@ from pydantic import (
     model_validator,
 )
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings, Share
 

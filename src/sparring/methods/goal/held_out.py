@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from sparring.arena.evidence import Contestant, Records
+from sparring.common.seeds import Seed
 from sparring.experience.columns import Episodes
 from sparring.experience.mixture import Examples
 from sparring.learner.state import Tree
@@ -15,7 +16,6 @@ from sparring.methods.base import Experience
 from sparring.methods.goal.batches import GoalMixture
 from sparring.methods.goal.network import GoalAgent
 from sparring.methods.goal.training import Validation, measure
-from sparring.seeds import Seed
 
 _FEWEST_EPISODES = 10
 """With fewer, the test could hardly be passed, and it compares transitions instead."""

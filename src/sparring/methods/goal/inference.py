@@ -5,8 +5,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from sparring.common.errors import InputError
 from sparring.data.formats import Feature, Format
-from sparring.errors import InputError
 from sparring.methods.goal.data_settings import VAL, Data, Features
 from sparring.methods.goal.layouts import size_of
 from sparring.methods.goal.positions import entries

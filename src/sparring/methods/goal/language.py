@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sparring.errors import InputError, missing_extra
+from sparring.common.errors import InputError, missing_extra
 from sparring.methods.goal.data_settings import Language
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from sparring.common.errors import InputError
 from sparring.data.formats import Feature, Format
-from sparring.errors import InputError
 from sparring.experience.columns import Frames
 from sparring.methods.goal import pictures
 from sparring.methods.goal.actions import relabel

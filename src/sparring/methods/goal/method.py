@@ -9,8 +9,9 @@ import numpy as np
 
 from sparring.acting.referee import PolicyReferee
 from sparring.arena.referees import Referee
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.spaces import Continuous
-from sparring.errors import InputError
 from sparring.experience.chunks import ChunkWriter
 from sparring.experience.columns import ColumnChunk
 from sparring.learner.optimiser import build_optimiser
@@ -26,7 +27,6 @@ from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import data_signature
 from sparring.methods.goal.task import GoalEnv
 from sparring.methods.goal.training import GoalTrainer
-from sparring.seeds import Seed
 
 
 class Goal(Method[GoalRecipe]):

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.learner.state import Tree
 from sparring.methods.goal import statistics
 from sparring.methods.goal.settings import GoalRecipe

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from sparring.common.errors import InputError
 from sparring.data.formats import Format
-from sparring.errors import InputError
 from sparring.methods.goal.data_settings import Features
 from sparring.methods.goal.layouts import size_of
 from sparring.methods.goal.settings import GoalRecipe

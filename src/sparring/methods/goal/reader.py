@@ -10,11 +10,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.data.formats import Format, Part, find_datasets, formats
 from sparring.data.reader import Ingested, Reader, nothing_usable
 from sparring.data.rlds.layout import INFO
 from sparring.data.sources import SourceFile
-from sparring.errors import InputError
 from sparring.experience.chunks import ChunkWriter
 from sparring.experience.columns import ColumnChunk, Frames
 from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS, TRAIN, VAL
@@ -26,7 +27,6 @@ from sparring.methods.goal.ranges import Ranges
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, data_signature
 from sparring.reporting.events import warn
-from sparring.seeds import Seed
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.store import Attempt
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.acting.episodes import EpisodeRunner, Policy
+from sparring.common.errors import InputError
 from sparring.envs.base import Environment, Observation, Transition, VectorEnv
 from sparring.envs.spaces import Continuous, Discrete, Mixed, choices
-from sparring.errors import InputError
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, is_picture
 

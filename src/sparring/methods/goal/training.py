@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from sparring.arena.referees import Contestant, MetricReferee
+from sparring.common.seeds import Seed
 from sparring.experience.columns import ColumnChunk
 from sparring.experience.mixture import Examples
 from sparring.learner.gradients import apply_gradients, gradients
@@ -20,7 +21,6 @@ from sparring.methods.goal.data_settings import Augment
 from sparring.methods.goal.network import ENCODERS, GoalAgent
 from sparring.methods.goal.signature import is_picture
 from sparring.recipe.sections.rules import GradientRule
-from sparring.seeds import Seed
 
 
 def augmented(settings: Augment | None, batch: Tree, key: jax.Array) -> Tree:

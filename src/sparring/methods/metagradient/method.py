@@ -5,9 +5,10 @@ from typing import cast
 
 import jax
 
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.spaces import Discrete
-from sparring.errors import InputError
 from sparring.learner.state import State, Tree
 from sparring.methods.base import Experience, Policy
 from sparring.methods.metagradient.agent import MetaAgent
@@ -15,7 +16,6 @@ from sparring.methods.metagradient.settings import MetaGradientRecipe
 from sparring.methods.metagradient.trainer import MetaGradientTrainer
 from sparring.methods.onpolicy.method import OnPolicyMethod
 from sparring.reporting import events
-from sparring.seeds import Seed
 
 
 class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
@@ -49,7 +49,9 @@ class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
             policy = agent.policy(params, observation, params.get("discount"))
             return policy.mode() if greedy else policy.sample(key), carry
 
-        def appraise(params: Tree, carry: Tree, observation: Tree) -> tuple[Tree, Tree]:
+        def distribution_and_value(
+            params: Tree, carry: Tree, observation: Tree
+        ) -> tuple[Tree, Tree]:
             # Only an actor that reads the learned discount has it among its parameters.
             discount = params.get("discount")
             policy = agent.policy(params, observation, discount)
@@ -60,7 +62,9 @@ class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
                 discount = self.recipe.algorithm.discount
             return policy, agent.value("critic", params, observation, discount)
 
-        return Policy(act, lambda count: (), self.env.observation, self.describe(), appraise)
+        return Policy(
+            act, lambda count: (), self.env.observation, self.describe(), distribution_and_value
+        )
 
     def _compiled_env(self) -> CompiledEnvironment:
         env = self.env

@@ -15,17 +15,17 @@ from sparring.acting.masks import as_taken_by, keeping_to_mask
 from sparring.acting.referee import PolicyReferee
 from sparring.acting.rules import rule_policy
 from sparring.acting.served import served
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.base import Environment
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.host.settings import HostSettings
 from sparring.envs.stored import differences, record
-from sparring.errors import InputError
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
 from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.reporting import events
-from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store
 

@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, ValidationError, model_validator
 
+from sparring.common.errors import InputError
 from sparring.envs.settings import Env, EnvSettings
-from sparring.errors import InputError
 from sparring.recipe.base import SettingError
 from sparring.recipe.code import find_rule
 from sparring.recipe.migrations import since
@@ -97,7 +97,7 @@ class OnPolicyRecipe(Recipe):
     """`train.batch_size` is the number of environments, and an update is one rollout."""
 
     no_baseline: ClassVar[str | None] = None
-    heeds_caveats: ClassVar[bool] = False
+    rejects_env_warnings: ClassVar[bool] = False
     """Whether to refuse an environment whose scores may not hold when served, or only to warn."""
 
     spaces_version: Literal[1, 2] = since(2, before=1)
@@ -129,7 +129,7 @@ class OnPolicyRecipe(Recipe):
         if self.baseline_rule:
             find_rule(self.baseline_rule)
         caveats = self.evaluate.try_out(self.environment(testing=False))
-        if caveats and self.heeds_caveats:
+        if caveats and self.rejects_env_warnings:
             raise InputError(" ".join(caveats))
         return caveats
 

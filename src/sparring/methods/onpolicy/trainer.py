@@ -7,10 +7,10 @@ import jax
 
 from sparring.acting.actor import Actor
 from sparring.acting.rollouts import Rollout, episode_metrics, step_keys, swap_leading
+from sparring.common.seeds import Seed
 from sparring.envs.base import Environment, Observation
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
-from sparring.seeds import Seed
 
 
 class RolloutTrainer(Trainer):

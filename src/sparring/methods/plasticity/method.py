@@ -6,9 +6,10 @@ from typing import cast
 import jax
 import jax.numpy as jnp
 
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.compiled import CompiledEnvironment, where_rows
 from sparring.envs.spaces import Discrete
-from sparring.errors import InputError
 from sparring.learner.state import State, Tree
 from sparring.methods.base import Experience, Policy
 from sparring.methods.onpolicy.method import OnPolicyMethod
@@ -18,7 +19,6 @@ from sparring.methods.plasticity.trainer import PlasticityTrainer
 from sparring.networks.distributions import Categorical
 from sparring.networks.encoders import check_encoder
 from sparring.reporting import events
-from sparring.seeds import Seed
 
 
 class Plasticity(OnPolicyMethod[PlasticityRecipe]):

@@ -70,7 +70,7 @@ class PpoEvaluate(EvaluateEpisodes):
 
 class PpoRecipe(ActorCriticRecipe):
     network_builder = "sparring.methods.ppo.network:build"
-    heeds_caveats = True
+    rejects_env_warnings = True
 
     model: PpoModel = PpoModel()
     algorithm: PpoAlgorithm = PpoAlgorithm()

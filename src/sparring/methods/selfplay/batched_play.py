@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
+from sparring.common.seeds import Seed
 from sparring.games.base import BatchedGame, Boards, select
 from sparring.games.record import BLACK
 from sparring.learner.devices import DATA, by_rows, replicated
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.players import Choice, FixedPlayer, Player
 from sparring.networks.cpu.groups import group_size, surplus
-from sparring.seeds import Seed
 
 RANDOM = -1
 

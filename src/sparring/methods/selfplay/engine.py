@@ -3,13 +3,13 @@
 import sys
 
 from sparring.arena.referees import Contestant
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.games.go.gtp.server import GtpServer
 from sparring.games.settings import GoSettings
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.seeds import Seed
 
 
 def serve_gtp(recipe: SelfPlayRecipe, params: Tree, name: str) -> None:

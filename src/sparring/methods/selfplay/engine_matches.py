@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 from sparring.arena.referees import Contestant
+from sparring.common.seeds import Seed
 from sparring.games.go.gtp.client import Engine, is_engine
 from sparring.games.go.host import IllegalMoveError, parse_vertex, vertex
 from sparring.games.go.sgf.writing import result_text
@@ -13,7 +14,6 @@ from sparring.games.record import BLACK, WHITE, Record
 from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.reporting import events
-from sparring.seeds import Seed
 
 MOVES_PER_POINT = 4
 """Without superko a game can go round for ever. An engine does not know when ours would be

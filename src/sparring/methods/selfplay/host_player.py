@@ -4,12 +4,12 @@ import jax
 import numpy as np
 
 from sparring.arena.referees import Contestant
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
+from sparring.common.seeds import Seed
 from sparring.games.table import Mover, Table
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.players import FixedPlayer, Player, network_player
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.seeds import Seed
 
 
 def player_of(recipe: SelfPlayRecipe, contestant: Contestant) -> Player:

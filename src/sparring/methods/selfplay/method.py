@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from sparring.arena.referees import MatchReferee
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.learner import weights
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
@@ -14,7 +15,6 @@ from sparring.methods.base import Estimate, Experience, Method, Policy, Shard
 from sparring.methods.selfplay import growth
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.recipe.loading import recipe_from_json
-from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
 
 

@@ -49,10 +49,10 @@ def without_search(recipe: SelfPlayRecipe) -> Policy:
         return Categorical(logits), jnp.tanh(output.value_logit)
 
     def act(params: Tree, carry: Tree, seen: Tree, key: jax.Array) -> tuple[Tree, Tree]:
-        return appraise(params, carry, seen)[0].mode(), carry
+        return distribution_and_value(params, carry, seen)[0].mode(), carry
 
     observation, description = game.observation(), game.description + _NO_SEARCH
-    appraise = from_position if game.portable_rules else from_planes
+    distribution_and_value = from_position if game.portable_rules else from_planes
     if not game.portable_rules:
         depth = jax.eval_shape(lambda: game.planes(game.start(1), False)).shape[-1] - 1
         observation = {
@@ -60,7 +60,7 @@ def without_search(recipe: SelfPlayRecipe) -> Policy:
             "legal": jax.ShapeDtypeStruct((game.actions,), bool),
         }
         description += _NO_RULES
-    return Policy(act, lambda _: (), observation, description, appraise)
+    return Policy(act, lambda _: (), observation, description, distribution_and_value)
 
 
 def planes_after_moves(recipe: SelfPlayRecipe) -> Policy:

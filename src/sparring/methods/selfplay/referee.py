@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from sparring import pulse
 from sparring.arena.referees import Contestant, Game, MatchReferee
-from sparring.errors import InputError
+from sparring.common import pulse
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.games.base import BatchedGame
 from sparring.games.record import BLACK, Record
 from sparring.learner.devices import local_mesh
@@ -21,7 +22,6 @@ from sparring.methods.selfplay.illustration import illustrate
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.networks.cpu.groups import group_size
 from sparring.recipe.sections.evaluation import ENGINE_PREFIX
-from sparring.seeds import Seed
 
 
 @dataclass

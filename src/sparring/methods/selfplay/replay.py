@@ -10,14 +10,14 @@ from functools import partial
 import jax
 import numpy as np
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.experience.base import Experience
 from sparring.experience.sampler import Sampler
 from sparring.games.record import BLACK
 from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.positions import Positions, replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.seeds import Seed
 from sparring.store.records.manifests import Manifest
 
 _SLOTS = 16

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sparring.common.seeds import Seed
 from sparring.experience.chunks import ChunkWriter
 from sparring.games.base import BatchedGame
 from sparring.games.record import BLACK, Record
@@ -19,7 +20,6 @@ from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.games import GameChunk, move_weights
 from sparring.methods.selfplay.players import network_player
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.seeds import Seed
 
 _AGREEING = 3
 """So many searches in a row must name the same winner before a game counts as decided."""

@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from sparring.arena.referees import Contestant
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.games.base import BatchedGame
 from sparring.games.record import BLACK, WHITE
 from sparring.games.table import Mover, Table
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.host_player import build_mover
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.seeds import Seed
 
 _COMMANDS = "u takes your move back, r resigns, q quits."
 

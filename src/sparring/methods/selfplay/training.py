@@ -9,6 +9,7 @@ import numpy as np
 import optax
 
 from sparring.acting.search import ILLEGAL
+from sparring.common.seeds import Seed
 from sparring.games.base import BatchedGame
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
@@ -19,7 +20,6 @@ from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.positions import Positions
 from sparring.methods.selfplay.replay import Replay
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.seeds import Seed
 
 _ENTROPY_BONUS = 0.01
 

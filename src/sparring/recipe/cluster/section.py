@@ -13,6 +13,7 @@ from pydantic import (
     model_validator,
 )
 
+from sparring.common.version import release
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.cluster.names import Image, Namespace, ObjectName, SecretKey, Text, Variable
 from sparring.recipe.cluster.placement import (
@@ -24,7 +25,6 @@ from sparring.recipe.cluster.placement import (
     Toleration,
     with_shared_memory,
 )
-from sparring.version import release
 
 Stage = Literal["ingest", "collect", "train", "evaluate", "promote", "report"]
 STAGES: tuple[Stage, ...] = get_args(Stage)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.code import is_stored
 from sparring.recipe.loading.nodes import Node
 from sparring.recipe.schema import OPERATIONAL

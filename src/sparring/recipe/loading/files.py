@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.code import is_stored
 from sparring.recipe.loading.nodes import Node, Origin, dotted
 from sparring.recipe.loading.validation import show, suggest

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading import files
 from sparring.recipe.loading.code import with_code
 from sparring.recipe.loading.field_types import FieldType

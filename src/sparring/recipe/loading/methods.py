@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.code import IN_A_MODULE
 from sparring.recipe.imports import code_in
 from sparring.recipe.loading.code import with_code

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin
 from sparring.recipe.loading.yaml12 import MAX_DEPTH, parse_yaml

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.schema import OPERATIONAL, Recipe
 from sparring.recipe.sections.sweep import Sweep

@@ -10,7 +10,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.base import SettingError
 from sparring.recipe.loading.counts import Excess, counts_over_limit, products_over_limit
 from sparring.recipe.loading.field_types import FieldType

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.recipe.loading.nodes import Key, Node, Origin, dotted
 
 MAX_BYTES = 1 << 20

@@ -114,7 +114,7 @@ class LineSummary:
         """The champion's game, or the newest challenger's episode, which shows why it fails."""
         numbers = [self.registry.champion, self.registry.latest]
         for number in dict.fromkeys(numbers if self.matches else reversed(numbers)):
-            manifest = self.line.store.find_sound(self.line.id(number, "evaluate"))
+            manifest = self.line.store.find_undamaged(self.line.id(number, "evaluate"))
             if manifest and (data := self._read(manifest, EXHIBIT_BLOB)):
                 replay = {**json.loads(data), "generation": number}
                 return replay if replay["steps"] else None
@@ -128,12 +128,12 @@ class LineSummary:
 
     def _read_details(self, number: int) -> dict[str, Any]:
         line, details = self.line, dict[str, Any](series={}, rollbacks=0, evaluation=None)
-        with line.store.passing_over():
+        with line.store.skip_damaged():
             details["rollbacks"] = line.manifest(number, "plan").summary["rollbacks"]
-        with line.store.passing_over():
+        with line.store.skip_damaged():
             log = self._read(line.manifest(number, "train"), METRICS_BLOB)
             details["series"] = read_series(number, log or b"")
-        with line.store.passing_over():
+        with line.store.skip_damaged():
             evaluation = (line.manifest if number else line.find)(number, "evaluate")
             details["evaluation"] = evaluation and evaluation.summary
         return details
@@ -144,6 +144,6 @@ class LineSummary:
 
     def _read(self, manifest: Manifest, name: str) -> bytes | None:
         if name in manifest.blobs and name not in self._gone.get(manifest.id, ()):
-            with self.line.store.passing_over():
+            with self.line.store.skip_damaged():
                 return self.line.store.read(manifest, name)
         return None

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from sparring.redaction import redact
+from sparring.common.redaction import redact
 from sparring.reporting.markdown import escape, table
 from sparring.reporting.page.line_summary import LineSummary
 from sparring.store.line import Line

@@ -12,9 +12,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.filters import do_truncate
 from markupsafe import Markup
 
+from sparring.common.redaction import redact, redact_all
 from sparring.recipe.loading.yaml12 import dump_yaml
 from sparring.recipe.schema import PRIVATE
-from sparring.redaction import redact, redact_all
 from sparring.reporting import units
 from sparring.reporting.page import figures
 from sparring.reporting.page.line_summary import LineSummary
@@ -35,7 +35,7 @@ def render_page(summary: LineSummary, run: dict[str, Any], most: int = sys.maxsi
     line = summary.line
     progress, times = figures.progress_chart(summary), figures.time_chart(summary)
     lineage = None
-    with line.store.passing_over():
+    with line.store.skip_damaged():
         lineage = trace(line, summary.registry.champion, limit=_ANCESTORS)
     recipe = {key: value for key, value in summary.recipe.items() if key not in PRIVATE}
     return render(

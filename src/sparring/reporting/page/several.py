@@ -120,7 +120,7 @@ def _page(name: str, charts: list[Chart], columns: list[str], rows: list[Any], *
 
 
 def _rows(line: Line) -> list[Row]:
-    with line.store.passing_over():
+    with line.store.skip_damaged():
         return read_rows(line, registry) if (registry := line.find_registry()) else []
     return []
 

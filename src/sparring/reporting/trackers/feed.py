@@ -17,10 +17,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
-from sparring.errors import SparringError, missing_extra
+from sparring.common.errors import SparringError, missing_extra
+from sparring.common.redaction import redact, redact_all
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import PRIVATE, Recipe
-from sparring.redaction import redact, redact_all
 from sparring.reporting.events import warn
 from sparring.reporting.trackers.base import Row, TrackedLine
 from sparring.store.exports import Export

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from sparring.errors import SparringError
-from sparring.redaction import redact, redact_all
+from sparring.common.errors import SparringError
+from sparring.common.redaction import redact, redact_all
 from sparring.reporting.trackers.base import Row, TrackedLine, Tracker
 from sparring.store.exports import ONNX_FILE, Export
 

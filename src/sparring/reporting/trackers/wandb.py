@@ -4,7 +4,7 @@ import itertools
 import os
 from typing import Any
 
-from sparring.errors import SparringError
+from sparring.common.errors import SparringError
 from sparring.reporting.trackers.base import Row, TrackedLine, Tracker
 
 KEY_VARIABLE = "WANDB_API_KEY"

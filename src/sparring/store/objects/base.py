@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from sparring.errors import StoreError
+from sparring.common.errors import StoreError
 
 
 class MissingError(StoreError):

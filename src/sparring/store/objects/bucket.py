@@ -12,8 +12,8 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import IO, Any, TypeVar
 
-from sparring.errors import StoreError
-from sparring.retry import retrying
+from sparring.common.errors import StoreError
+from sparring.common.retry import retrying
 from sparring.store.objects.base import (
     MissingError,
     ObjectInfo,

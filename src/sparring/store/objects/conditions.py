@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable
 
-from sparring.errors import StoreError
+from sparring.common.errors import StoreError
 from sparring.store.objects.base import Objects, PreconditionError
 
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from sparring.errors import StoreError
+from sparring.common.errors import StoreError
 from sparring.store.objects.base import (
     MissingError,
     ObjectInfo,

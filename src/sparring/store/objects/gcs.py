@@ -14,7 +14,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption
 
-from sparring.errors import StoreError
+from sparring.common.errors import StoreError
 from sparring.store.objects.base import MissingError, ObjectInfo, PreconditionError, TransientError
 from sparring.store.objects.bucket import (
     CONNECT_SECONDS,

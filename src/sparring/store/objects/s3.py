@@ -14,7 +14,7 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
-from sparring.errors import StoreError
+from sparring.common.errors import StoreError
 from sparring.store.objects.base import MissingError, ObjectInfo, PreconditionError, TransientError
 from sparring.store.objects.bucket import (
     CONNECT_SECONDS,

@@ -4,7 +4,7 @@ import hashlib
 import io
 from typing import IO, Any
 
-from sparring import pulse
+from sparring.common import pulse
 
 BLOCK_BYTES = 1 << 20
 SMALL_BYTES = 8 << 20

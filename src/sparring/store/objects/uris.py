@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote
 
-from sparring.errors import InputError, missing_extra
+from sparring.common.errors import InputError, missing_extra
 from sparring.store.objects.base import Objects
 from sparring.store.objects.folder import Folder
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from sparring.errors import CorruptError, StoreError
+from sparring.common.errors import CorruptError, StoreError
 
 FORMAT = 1
 

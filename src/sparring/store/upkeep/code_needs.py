@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from sparring.errors import StoreError
+from sparring.common.errors import StoreError
 from sparring.recipe.code import STORED
 from sparring.store.code import HOLDS
 from sparring.store.line import Line

@@ -5,14 +5,14 @@ import json
 import os
 import uuid
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
+from sparring.common.version import code_version
 from sparring.store.folders import LAYOUT
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key
 from sparring.store.upkeep.inventory import take_inventory
-from sparring.version import code_version
 
 RECORD_BLOB = "pruned.json.gz"
 PARAMS_BLOB = "params.safetensors"
@@ -45,7 +45,7 @@ def infer_record(line: Line) -> Record:
 def gone(line: Line) -> Record:
     """Three reads, however old the line is, unless the record is damaged."""
     registry = line.find_registry()
-    with line.store.passing_over():
+    with line.store.skip_damaged():
         return read_record(line, registry)
     return infer_record(line)
 

@@ -6,7 +6,7 @@ import socket
 from collections.abc import Callable
 from typing import Any
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.store.line import Line
 from sparring.store.records.manifests import timestamp
 from sparring.store.records.registry import Change, Event, Registry

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from sparring.errors import ConflictError, StoreError
+from sparring.common.errors import ConflictError, StoreError
 from sparring.store.code import ARCHIVES, HOLDS, code_key
 from sparring.store.line import Line
 from sparring.store.objects import ObjectInfo
@@ -80,7 +80,7 @@ def prune(line: Line, keep: int, provenance: Provenance | None = None, *, apply:
     conflicts = 0
     while conflicts < _TRIES:
         registry, published = line.registry(), None
-        with line.store.passing_over():
+        with line.store.skip_damaged():
             published = read_record(line, registry)
         before = infer_record(line) if published is None else published
         pruning, record = _plan(line, registry, before | unrecorded, keep, provenance is None)
@@ -218,7 +218,7 @@ def _candidates(
     with ThreadPoolExecutor(_PARALLEL) as pool:
         for start in range(0, len(ids), 1000):
             # A running train step may have removed a snapshot since the listing.
-            yield from filter(None, pool.map(line.store.find_sound, ids[start : start + 1000]))
+            yield from filter(None, pool.map(line.store.find_undamaged, ids[start : start + 1000]))
 
 
 def _kind(manifest: Manifest) -> str | None:

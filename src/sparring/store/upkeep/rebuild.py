@@ -53,7 +53,7 @@ def rebuild_manifest(
     )
     fields: dict[str, Any] = {"rebuilt": True}
     if number is not None:
-        decided = store.find_sound(line.id(number, "promote"))
+        decided = store.find_undamaged(line.id(number, "promote"))
         row = decided.summary if decided else _summarised(line, number)
         if stage == "plan":
             fields["summary"] = _plan(line, number, row).model_dump()
@@ -74,11 +74,11 @@ def _summarised(line: Line, number: int) -> dict[str, Any]:
 
 
 def _plan(line: Line, number: int, row: dict[str, Any]) -> Plan:
-    train = line.store.find_sound(line.id(number, "train"))
+    train = line.store.find_undamaged(line.id(number, "train"))
     read = {each: place(each) for each in (train.inputs if train else ())}
     parents = [each for each, (_, stage) in read.items() if stage == "train"]
-    shard = line.store.find_sound(line.shard_id(number, 0))
-    before = line.store.find_sound(line.id(number - 1, "plan")) if number else None
+    shard = line.store.find_undamaged(line.shard_id(number, 0))
+    before = line.store.find_undamaged(line.id(number - 1, "plan")) if number else None
     return Plan(
         parent=row.get("parent") or next(iter(parents), None),
         champion=row.get("verdict", {}).get("champion"),
@@ -97,7 +97,7 @@ def _checkpoint(
     summary = {"params_sha256": "", "finite": False, "losses": {}, "replay_size": 0, "updates": 0}
     summary |= {key: row[key] for key in summary if key in row}
     # Every checkpoint of a line has the same shapes.
-    others = (store.find_sound(line.id(n, "train")) for n in range(registry.latest, -1, -1))
+    others = (store.find_undamaged(line.id(n, "train")) for n in range(registry.latest, -1, -1))
     shapes = (other.summary.get("shapes_sha256") for other in others if other)
     summary["shapes_sha256"] = next(filter(None, shapes), None)
     rule = draft.recipe.get("baseline")
@@ -134,11 +134,11 @@ def rebuild_registry(line: Line, manifests: set[str]) -> Registry:
     places = [place(each) for each in manifests]
     latest = max((n - (stage != "promote") for n, stage in places if n), default=0)
     for number in range(registry.latest + 1, latest + 2):
-        if plan := store.find_sound(line.id(number, "plan")):
+        if plan := store.find_undamaged(line.id(number, "plan")):
             registry = _as_planned(registry, plan)
         if number <= latest:
             imported = bool(plan and plan.summary.get("imported"))
-            decided = store.find_sound(line.id(number, "promote"))
+            decided = store.find_undamaged(line.id(number, "promote"))
             registry = _as_decided(registry, number, decided, imported)
     records = sorted(each for each in manifests if place(each)[1] == "prunes")
     # A record's name begins with the revision at which it was made.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from sparring.errors import ConflictError, CorruptError
+from sparring.common.errors import ConflictError, CorruptError
 from sparring.store.code import code_key
 from sparring.store.folders import FILES
 from sparring.store.line import Line
@@ -126,7 +126,7 @@ class _Repair:
             yield Action("set aside", key, "the next run writes what it needs of it")
             return
         number, stage = place(manifest_id)
-        manifest = store.find_sound(manifest_id)
+        manifest = store.find_undamaged(manifest_id)
         if stage in _SCRATCH and not (manifest and stage == "outcomes"):
             store.set_aside(manifest_key(manifest_id))
             self._set_blobs_aside(manifest_id)

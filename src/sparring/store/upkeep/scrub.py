@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparring.errors import CorruptError, InputError
+from sparring.common.errors import CorruptError, InputError
 from sparring.store.code import code_key, read_code, remove_files, stored_codes
 from sparring.store.credential_files import CredentialFiles
 from sparring.store.store import Store

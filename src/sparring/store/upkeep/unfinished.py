@@ -37,14 +37,14 @@ def withdraw_if_stuck(line: Line, registry: Registry, datasets: Collection[str])
 
 def has_blobs(line: Line, manifest_id: str) -> bool:
     """By a listing. A stand-in for a lost manifest has none."""
-    if not (manifest := line.store.find_sound(manifest_id)) or not manifest.blobs:
+    if not (manifest := line.store.find_undamaged(manifest_id)) or not manifest.blobs:
         return False
     keys = {info.key for info in line.store.objects.list(f"{LINES}{manifest_id}/")}
     return all(blob_key(manifest_id, blob) in keys for blob in manifest.blobs.values())
 
 
 def _is_sound(line: Line, manifest_id: str) -> bool:
-    with line.store.passing_over():
+    with line.store.skip_damaged():
         manifest = line.store.manifest(manifest_id)
         for name in manifest.blobs:
             line.store.read(manifest, name)

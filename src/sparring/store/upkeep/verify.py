@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cache
 
-from sparring.errors import CorruptError
+from sparring.common.errors import CorruptError
 from sparring.store.code import code_key, read_code
 from sparring.store.line import Line
 from sparring.store.objects import MissingError

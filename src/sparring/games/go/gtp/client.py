@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 from typing import Self
 
-from sparring.errors import InputError, SparringError
+from sparring.common.errors import InputError, SparringError
 from sparring.recipe.sections.evaluation import ENGINE_PREFIX
 
 _LONGEST_ANSWER = 1 << 20

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TextIO
 
+from sparring.common.seeds import Seed
 from sparring.data.archives import LARGEST_FILE
 from sparring.games.go.host import (
     EMPTY,
@@ -21,7 +22,6 @@ from sparring.games.go.sgf.games import UnusableError, parse_game
 from sparring.games.go.sgf.writing import result_text
 from sparring.games.go.table import Mover, Table
 from sparring.games.record import BLACK
-from sparring.seeds import Seed
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ufeff]")
 

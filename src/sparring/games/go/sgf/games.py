@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sparring.errors import InputError
+from sparring.common.errors import InputError
 from sparring.games.go.host import COLUMNS, EMPTY, Board, IllegalMoveError, handicap_points, vertex
 from sparring.games.go.sgf.grammar import MOVES, SETUP, GameTree, Node, decode, scan
 from sparring.games.go.sgf.spellings import FOX_STEP, fox_komi, parse_komi, parse_result, plain

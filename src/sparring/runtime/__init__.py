@@ -1,0 +1,1 @@
+"""What keeps a step running: its supervisor, its lease, and training on many hosts."""

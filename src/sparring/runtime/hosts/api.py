@@ -1,0 +1,60 @@
+"""The launcher's calls to Kubernetes about one JobSet. k8s/base/jobsets-role.yaml allows them."""
+
+from sparring.common.errors import SparringError
+from sparring.common.kube import Kubernetes, KubernetesError, Object
+from sparring.runtime.hosts.jobset import CONTAINER, GROUP, JOB, LEAST_VERSION, VERSION
+
+_JOBSETS = {"group": GROUP, "version": VERSION, "plural": "jobsets"}
+_INSTALL = f"Install JobSet {LEAST_VERSION} or newer (docs/cluster-setup.md), or set train.hosts=1."
+
+
+class JobSetApi:
+    def __init__(self, kube: Kubernetes, name: str) -> None:
+        self.name = name
+        self.namespace = kube.namespace
+        self._kube = kube
+
+    def create(self, manifest: Object) -> Object | None:
+        """None if the name is taken."""
+        create = self._kube.custom.create_namespaced_custom_object
+        try:
+            # Unless strict, an old JobSet would drop the failure rules that it does not know.
+            return self._kube.call(create, **_JOBSETS, body=manifest, field_validation="Strict")
+        except KubernetesError as error:
+            if error.status == 409:
+                return None
+            if error.status == 404:
+                raise SparringError(f"This cluster has no JobSet. {_INSTALL}") from error
+            if "unknown field" in str(error):
+                raise SparringError(
+                    f"This cluster's JobSet is too old. {_INSTALL} {error}"
+                ) from error
+            raise
+
+    def jobset(self) -> Object | None:
+        get = self._kube.custom.get_namespaced_custom_object
+        return self._kube.find(get, **_JOBSETS, name=self.name)
+
+    def delete(self, jobset: Object) -> None:
+        """Deletes this very JobSet, never a successor. It stays until its pods have gone."""
+        delete = self._kube.custom.delete_namespaced_custom_object
+        same = {"uid": jobset["metadata"]["uid"]}
+        body = {"propagationPolicy": "Foreground", "preconditions": same}
+        try:
+            self._kube.find(delete, **_JOBSETS, name=self.name, body=body)
+        except KubernetesError as error:
+            if error.status != 409:
+                raise
+
+    def job(self) -> Object | None:
+        return self._kube.find(self._kube.batch.read_namespaced_job, name=f"{self.name}-{JOB}-0")
+
+    def pods(self) -> list[Object]:
+        selector = f"jobset.sigs.k8s.io/jobset-name={self.name}"
+        found = self._kube.call(self._kube.core.list_namespaced_pod, label_selector=selector)
+        return list(found["items"])
+
+    def log(self, pod: str, **limits: int) -> str:
+        """Lines that start with their time. Tried once: a log is not worth waiting for."""
+        read = self._kube.core.read_namespaced_pod_log
+        return self._kube.text(read, name=pod, container=CONTAINER, timestamps=True, **limits)

@@ -1,0 +1,41 @@
+"""The train step's side of training on many hosts. It holds no accelerator and imports no JAX."""
+
+from sparring.common.signals import handling_stop_signals
+from sparring.recipe.schema import Recipe
+from sparring.runtime.hosts.heartbeat import beating
+from sparring.runtime.hosts.jobset import build_jobset
+from sparring.runtime.hosts.processes import run_processes
+from sparring.store.line import Line
+
+
+def run_workers(
+    recipe: Recipe,
+    line: Line,
+    generation: int,
+    run_id: str,
+    command: list[str],
+    *,
+    on_cluster: bool,
+) -> None:
+    """Runs `command` on `train.hosts` hosts, and returns when it has succeeded on all.
+
+    Raises `SparringError` with the workers' own cause, or `TerminatedError` if told to stop.
+    """
+    grace = recipe.cluster.workers.grace_seconds
+    received: list[int] = []  # Not an Event, whose lock the interrupted thread might hold.
+
+    def stop() -> bool:
+        return bool(received)
+
+    with (
+        handling_stop_signals(lambda number, _: received.append(number)),
+        beating(line, generation, run_id, grace),
+    ):
+        if not on_cluster:
+            run_processes(command, recipe.train.hosts, stop)
+            return
+        # The Kubernetes client is slow to import, and a local run has no use for it.
+        from sparring.runtime.hosts.follow import run_jobset
+
+        manifest = build_jobset(recipe, line, generation, run_id, command)
+        run_jobset(manifest, recipe.cluster, stop)

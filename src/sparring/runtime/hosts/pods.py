@@ -1,0 +1,157 @@
+"""What the workers' pods have to tell: their logs, why they wait, and how they ended."""
+
+import sys
+import time
+
+from sparring.common import pulse
+from sparring.common.errors import SparringError
+from sparring.common.kube import KubernetesError, Object
+from sparring.recipe.cluster.section import Cluster
+from sparring.runtime.hosts.api import JobSetApi
+from sparring.runtime.hosts.jobset import CONTAINER, INDEX_ANNOTATION
+from sparring.runtime.hosts.protocol import LEADS, Exit
+
+_ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
+_TAIL_LINES = 50
+_OVERLAP_SECONDS = 60  # Longer than a request can take, so that no line falls between two.
+_OUT_OF_MEMORY = "it ran out of memory. Raise cluster.train.memory."
+_IMAGE = "Check cluster.train.image (or cluster.image) and cluster.pull_secrets."
+_CANNOT_START = {
+    "ErrImagePull": _IMAGE,
+    "ImagePullBackOff": _IMAGE,
+    "ErrImageNeverPull": _IMAGE,
+    "InvalidImageName": _IMAGE,
+    "CreateContainerConfigError": "Create the Secret, or correct cluster.secrets.",
+}
+
+
+class CannotStartError(SparringError):
+    """The workers have waited too long for a node, an image or a Secret."""
+
+
+def say(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+class Pods:
+    """Follows one JobSet's pods. It remembers their ends, since controllers delete them."""
+
+    def __init__(self, api: JobSetApi, cluster: Cluster) -> None:
+        self.running = False
+        self._api = api
+        self._pending = cluster.placement("train").start_timeout_seconds
+        self._grace = min(cluster.workers.grace_seconds, self._pending)
+        self._exits: dict[str, tuple[int, str, Exit]] = {}
+        self._leader: str | None = None
+        self._relayed: dict[str, tuple[str, float]] = {}  # a pod's last line's time, and ours
+        self._waiting_since: dict[str, float] = {}
+        self._said: set[str] = set()
+
+    def look(self) -> None:
+        pods = {pod["metadata"]["uid"]: pod for pod in self._api.pods()}
+        self.running = any("running" in _state(pod) for pod in pods.values())
+        if not (pods and all("running" in _state(pod) for pod in pods.values())):
+            pulse.beat()  # The wait for nodes has limits of its own.
+        if pods:
+            self._waiting_since.pop("pods", None)
+        elif self._waited("pods") > self._grace:
+            self._wait("pods", self._pending, self._why_no_pods())
+        for uid, pod in pods.items():
+            state = _state(pod)
+            if uid in self._exits:
+                continue
+            if ended := state.get("terminated"):
+                self._record(pod, ended)
+            elif "running" not in state:
+                self._explain_wait(pod)
+                continue
+            failed = bool(ended and self._exits[uid][2].code)
+            if failed or uid == self._leader or self._leader not in pods:
+                self._relay(pod, failed)
+
+    def failures(self, attempt: int) -> list[Exit]:
+        """The workers that failed after `attempt` restarts, in the order of their ends."""
+        endings = sorted(self._exits.values())
+        return [ending for during, _, ending in endings if during == attempt and ending.code]
+
+    def _record(self, pod: Object, ended: Object) -> None:
+        metadata = pod["metadata"]
+        # A pod that was removed, as the peers of a failed one are, is not the cause.
+        code = 0 if "deletionTimestamp" in metadata else ended["exitCode"]
+        message = _OUT_OF_MEMORY if ended.get("reason") == "OOMKilled" else ended.get("message", "")
+        attempt, moment = int(metadata["labels"].get(_ATTEMPT_LABEL, 0)), ended.get("finishedAt")
+        self._exits[metadata["uid"]] = (attempt, moment or "", Exit(_index(pod), code, message))
+
+    def _relay(self, pod: Object, failed: bool) -> None:
+        """Prints what is new in the leader's log, or the end of a failed worker's.
+
+        On a TPU slice JAX numbers processes by their chips, so any pod may be the one that leads.
+        """
+        uid, index, now = pod["metadata"]["uid"], _index(pod), time.monotonic()
+        seen, read_at = self._relayed.get(uid, ("", 0))
+        limits = {"since_seconds": int(now - read_at) + _OVERLAP_SECONDS} if seen else {}
+        try:
+            text = self._api.log(pod["metadata"]["name"], **limits)
+        except KubernetesError as error:
+            self._say_once(f"Could not read the log of worker {index}: {error}")
+            return
+        lines = [line.partition(" ") for line in text.split("\n") if line]
+        if LEADS in text:
+            self._leader = uid
+        elif uid != self._leader:
+            lines = lines[-_TAIL_LINES:] if failed else []
+        for moment, _, words in lines:
+            if moment > seen:  # The times sort as text.
+                say(f"[worker {index}] {words}")
+                pulse.beat()
+        if lines:
+            self._relayed[uid] = (max(seen, *(line[0] for line in lines)), now)
+
+    def _why_no_pods(self) -> str:
+        if self._api.job() is None:
+            return "The JobSet has no Job. Is the JobSet controller running?"
+        return (
+            "Kubernetes creates no pod for the workers. Check the namespace's quotas and that the "
+            "account in cluster.workers.service_account exists: kubectl get events -n "
+            f"{self._api.namespace}"
+        )
+
+    def _explain_wait(self, pod: Object) -> None:
+        uid, waiting = pod["metadata"]["uid"], _state(pod).get("waiting", {})
+        for condition in pod["status"].get("conditions", []):
+            if condition["type"] == "PodScheduled" and condition["status"] == "False":
+                cause = (
+                    f"No node fits a worker: {condition.get('message', '').rstrip('.')}. Check "
+                    "train.hosts and the cpu, memory, accelerator, node_selector and tolerations "
+                    "of cluster.train, or raise its start_timeout_seconds."
+                )
+                self._wait(f"node for {uid}", self._pending, cause)
+        if advice := _CANNOT_START.get(waiting.get("reason", "")):
+            message = waiting.get("message", "").rstrip(".")
+            if "runAsNonRoot" in message:
+                advice = "Give cluster.train.image a numeric user other than root."
+            # Such a pod holds its accelerators, so it gets less time.
+            cause = f"A worker cannot start: {waiting['reason']}: {message}. {advice}"
+            self._wait(uid, self._grace, cause)
+
+    def _waited(self, what: str) -> float:
+        return time.monotonic() - self._waiting_since.setdefault(what, time.monotonic())
+
+    def _wait(self, what: str, seconds: float, cause: str) -> None:
+        if self._waited(what) > seconds:
+            raise CannotStartError(f"{cause} Gave up after {seconds:g} s.")
+        self._say_once(f"Waiting for up to {seconds:g} s. {cause}")
+
+    def _say_once(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            say(text)
+
+
+def _index(pod: Object) -> int:
+    return int(pod["metadata"]["annotations"][INDEX_ANNOTATION])
+
+
+def _state(pod: Object) -> Object:
+    statuses = pod["status"].get("containerStatuses", [])
+    return next((status["state"] for status in statuses if status["name"] == CONTAINER), {})

@@ -1,0 +1,234 @@
+"""The bodies of the Open Inference Protocol (KServe's v2), with its binary tensors."""
+
+import math
+from collections.abc import Iterable
+from typing import Annotated, Any, NamedTuple, NotRequired
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
+from pydantic_core import to_json
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses typing's.
+
+from sparring.common.errors import InputError
+from sparring.export.models import DATATYPES, Arrays, Model, Spec
+from sparring.serving import json_tensors
+
+JSON_LENGTH = "Inference-Header-Content-Length"
+"""The header that says where a body's JSON ends and its binary tensors begin."""
+_DTYPES = {name: dtype for dtype, name in DATATYPES.items()}
+_RESET = Spec((), np.dtype(bool))
+_SPARE_BYTES, _BYTES_PER_TENSOR, _BYTES_PER_VALUE = 1 << 16, 1 << 10, 128
+"""Generous, since JSON may be indented."""
+
+
+class _Parameters(TypedDict, total=False):
+    binary_data_size: NonNegativeInt
+    binary_data: bool
+    binary_data_output: bool
+
+
+class _Input(TypedDict):
+    name: str
+    shape: Annotated[list[NonNegativeInt], Field(fail_fast=True)]
+    datatype: str
+    data: NotRequired[Any]
+    """The mark that `json_tensors` left in place of the list."""
+    parameters: NotRequired[_Parameters | None]
+
+
+class _Output(TypedDict):
+    name: str
+    parameters: NotRequired[_Parameters | None]
+
+
+class _Body(TypedDict):
+    inputs: Annotated[list[_Input], Field(fail_fast=True)]
+    id: NotRequired[str | None]
+    outputs: NotRequired[Annotated[list[_Output], Field(fail_fast=True)] | None]
+    parameters: NotRequired[_Parameters | None]
+
+
+_read_body = TypeAdapter(_Body).validator.validate_json
+
+
+class Request(NamedTuple):
+    id: str | None
+    inputs: Arrays  # [rows, ...]
+    rows: int
+    outputs: dict[str, bool]
+    """Those that are wanted, and whether as binary."""
+
+
+def metadata(name: str, model: Model, versions: list[int]) -> dict[str, Any]:
+    def listed(specs: dict[str, Spec]) -> list[dict[str, Any]]:
+        return [
+            {"name": key, "datatype": DATATYPES[spec.dtype], "shape": [-1, *spec.shape]}
+            for key, spec in specs.items()
+        ]
+
+    return {
+        "name": name,
+        "versions": [str(version) for version in versions],
+        "platform": model.platform,
+        "inputs": listed(_accepted(model)),
+        "outputs": listed(model.outputs),
+    }
+
+
+def largest_request(model: Model, most_rows: int) -> int:
+    """More bytes than any request that this model could answer."""
+    values = most_rows * sum(math.prod(spec.shape) for spec in _accepted(model).values())
+    return _largest_envelope(model) + values * _BYTES_PER_VALUE
+
+
+def _largest_envelope(model: Model) -> int:
+    return _SPARE_BYTES + _BYTES_PER_TENSOR * (len(model.inputs) + len(model.outputs))
+
+
+def read_request(body: bytes, json_length: str | None, model: Model, most_rows: int) -> Request:
+    """The model's inputs, whole: memory that was left out or reset is a new episode's."""
+    end = len(body)
+    if json_length is not None:
+        if not (json_length.isdecimal() and len(json_length) < 20 and int(json_length) <= end):
+            raise InputError(f"{JSON_LENGTH} must be a number of bytes, up to the body's {end}.")
+        end = int(json_length)
+    envelope, lists = json_tensors.cut_out_data(body, end, _largest_envelope(model))
+    try:
+        asked: _Body = _read_body(envelope)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "The body"
+        raise InputError(f"{where}: {first['msg']}.") from error
+
+    accepted, sent = _accepted(model), dict[str, tuple[_Input, bytes | memoryview]]()
+    for tensor in asked["inputs"]:
+        name = tensor["name"]
+        if name not in accepted or name in sent:
+            problem = "comes twice" if name in sent else "is unknown"
+            raise InputError(f"The input '{name}' {problem}. Use: {', '.join(accepted)}.")
+        _require_form(tensor, accepted[name])
+        if (size := (tensor.get("parameters") or {}).get("binary_data_size")) is None:
+            sent[name] = tensor, lists.get(str(tensor.get("data")), b"[]")
+        else:
+            sent[name], end = (tensor, memoryview(body)[end : end + size]), end + size
+    if end != len(body):
+        raise InputError(f"The request accounts for {end} bytes, but its body has {len(body)}.")
+    rows = _rows({name: tensor["shape"][0] for name, (tensor, _) in sent.items()}, model, most_rows)
+    wanted = _wanted(asked, model)
+    inputs = {name: _array(tensor, data, accepted[name]) for name, (tensor, data) in sent.items()}
+    _fill_memory(inputs, model, rows)
+    return Request(asked.get("id"), inputs, rows, wanted)
+
+
+def write_answer(name: str, model: Model, asked: Request, outputs: Arrays) -> list[bytes]:
+    """The JSON, and then each binary tensor."""
+    tensors, raw = [], []
+    for key, binary in asked.outputs.items():
+        array = outputs[key]
+        tensor: dict[str, Any] = {
+            "name": key,
+            "shape": array.shape,
+            "datatype": DATATYPES[array.dtype],
+        }
+        if binary:
+            raw.append(array.tobytes())
+            tensor["parameters"] = {"binary_data_size": array.nbytes}
+        else:
+            # JSON has no infinity, so a masked logit becomes the least number of its type.
+            if array.dtype.kind == "f":
+                array = array.clip(np.finfo(array.dtype).min, np.finfo(array.dtype).max)
+            tensor["data"] = array.ravel().tolist()
+        tensors.append(tensor)
+    answer = {
+        "model_name": name,
+        "model_version": str(model.generation),
+        "id": asked.id or "",
+        # KServe's client drops model_version from a binary answer.
+        "parameters": {"generation": model.generation},
+        "outputs": tensors,
+    }
+    return [to_json(answer), *raw]
+
+
+def _accepted(model: Model) -> dict[str, Spec]:
+    return {"reset": _RESET} | model.inputs if model.first_carry else model.inputs
+
+
+def _require_form(tensor: _Input, spec: Spec) -> None:
+    name, shape = tensor["name"], tensor["shape"]
+    # MLServer's codec sends a batch of scalars as a column.
+    if not shape or tuple(shape[1:]) not in (spec.shape, spec.shape or (1,)):
+        expected = ", ".join(map(str, ["batch", *spec.shape]))
+        raise InputError(f"'{name}' must have the shape [{expected}], but has {shape}.")
+    if tensor["datatype"] not in _DTYPES:
+        raise InputError(
+            f"'{name}' has the datatype {tensor['datatype']}. Use {DATATYPES[spec.dtype]}."
+        )
+
+
+def _rows(sizes: dict[str, int], model: Model, most_rows: int) -> int:
+    """`sizes` has the first axis of each input that was sent."""
+    first = model.first_carry
+    fresh = first.keys().isdisjoint(sizes)
+    if missing := [key for key in model.inputs if not (key in sizes or (fresh and key in first))]:
+        hint = " Send all of the memory, or none to start an episode." * (missing[0] in first)
+        raise InputError(f"The request lacks the input '{missing[0]}'.{hint}")
+    rows, *others = sorted(set(sizes.values())) or [0]
+    if others:
+        raise InputError(f"All inputs need one batch size, but have {rows} and {others[0]}.")
+    if not 1 <= rows <= most_rows:
+        raise InputError(f"A request holds 1 to {most_rows} rows (--max-batch), not {rows}.")
+    return rows
+
+
+def _array(tensor: _Input, data: bytes | memoryview, spec: Spec) -> np.ndarray:
+    """`data` is the text of a JSON list, or a view of a binary tensor."""
+    name, shape, sent = tensor["name"], tensor["shape"], _DTYPES[tensor["datatype"]]
+    count = math.prod(shape)
+    wrong = f"The data of '{name}' must be the {count} values of its shape {shape}."
+    pieces: Iterable[np.ndarray]
+    if isinstance(data, memoryview) and len(data) == count * sent.itemsize:
+        pieces = [np.frombuffer(data, np.uint8 if sent.kind == "b" else sent)]
+    elif isinstance(data, bytes) and not count:
+        pieces = [np.zeros(0)]
+    elif isinstance(data, bytes) and json_tensors.holds(data, count):
+        pieces = json_tensors.pieces(data)
+    else:
+        raise InputError(wrong)
+    try:
+        parts = [_converted(name, values, spec.dtype) for values in pieces]
+    except ValueError as error:
+        raise InputError(wrong) from error
+    return (np.concatenate(parts) if parts[1:] else parts[0]).reshape(shape[0], *spec.shape)
+
+
+def _converted(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if values.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            array = values.astype(dtype)
+        # Floats may lose digits, but pixels that were scaled to 0..1 must not be rounded to bytes.
+        exact = np.isfinite(array) if dtype.kind == "f" else array == values
+        if np.count_nonzero(exact) == array.size:
+            return array
+    raise InputError(f"'{name}' must hold finite numbers that fit {DATATYPES[dtype]}.")
+
+
+def _fill_memory(inputs: Arrays, model: Model, rows: int) -> None:
+    reset = None if "reset" in model.inputs else inputs.pop("reset", None)
+    for key, start in model.first_carry.items():
+        if key not in inputs:
+            inputs[key] = start.repeat(rows, axis=0)
+        elif reset is not None:
+            inputs[key][reset] = start
+
+
+def _wanted(asked: _Body, model: Model) -> dict[str, bool]:
+    binary = (asked.get("parameters") or {}).get("binary_data_output", False)
+    if not (outputs := asked.get("outputs")):
+        return dict.fromkeys(model.outputs, binary)
+    wanted = {
+        each["name"]: (each.get("parameters") or {}).get("binary_data", binary) for each in outputs
+    }
+    if unknown := wanted.keys() - model.outputs.keys():
+        raise InputError(f"There is no output '{min(unknown)}'. Use: {', '.join(model.outputs)}.")
+    return wanted
