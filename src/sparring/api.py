@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from sparring.recipe.schema import Recipe
     from sparring.recipe.sections.collecting import CollectEpisodes
     from sparring.recipe.sections.evaluation import Evaluate
+    from sparring.recipe.sections.judging import Judging
     from sparring.recipe.sections.training import Train, TrainOnReplay
     from sparring.reporting.page.replays import Ply, board_game, episode
     from sparring.reporting.page.replays import Step as EpisodeStep
@@ -106,6 +107,7 @@ __all__ = [
     "HostSettings",
     "Ingested",
     "InputError",
+    "Judging",
     "Learner",
     "LearnerMethod",
     "Manifest",

@@ -5,11 +5,14 @@ import sys
 
 import pytest
 
+from sparring.arena.collapse import collapse
 from sparring.arena.evidence import Challenge, Contestant, Evidence
 from sparring.arena.referees import Referee
 from sparring.arena.results import Verdict
+from sparring.arena.tournament import judge
 from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Evaluate
+from sparring.recipe.sections.judging import Judging
 from tests.support.referees import NoisyReferee, evaluation
 
 
@@ -29,6 +32,29 @@ def test_a_referee_of_a_new_kind_meets_the_same_floors():
     assert not evaluation(Panel(), 3.0, 2.0).verdict.passed
     bounded = evaluation(Panel(), 2.0, 3.0, floors=[{"score": "complaints", "at_most": 1}]).verdict
     assert (bounded.passed, bounded.reason[:17]) == (False, "a floor is broken")
+
+
+class Abstains(Referee):
+    judged_by = Judging("nothing", "nothing", ("abstain",))
+
+    def gather(self, challenge):
+        return Evidence(verdict=Verdict(passed=False, reason="there is no simulator"))
+
+
+def test_a_plug_in_brings_its_own_gate_and_may_judge_nothing():
+    class Section(Evaluate):
+        referee = Abstains.judged_by
+
+    settings, agent = Section(gate={"kind": "abstain"}), Contestant("agent")
+    challenge = Challenge(agent, settings, Seed(0), {0: agent})
+    found, evidence, _ = judge(Abstains(), challenge)
+    assert (found.referee, found.verdict.gate) == ("nothing", "abstain")
+    assert (found.verdict.passed, found.verdict.unfit) == (False, False)
+    assert collapse(Abstains(), challenge, evidence, lambda: agent, lambda: agent) is None
+    with pytest.raises(ValueError, match="Use one of: auto, abstain"):
+        Section(gate={"kind": "paired"})
+    with pytest.raises(ValueError, match="there is no gate 'abstain'"):
+        Evaluate(gate={"kind": "abstain"})
 
 
 def test_challengers_on_one_seed_share_their_luck():

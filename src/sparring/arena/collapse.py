@@ -30,9 +30,9 @@ def collapse(
 
     The two others play only when the challenger is behind the champion.
     """
-    if challenge.settings.collapse is None:
+    if challenge.settings.collapse is None or not evidence.scores:
         return None
-    judge = _in_games if referee.judged_by == "match" else _in_scores
+    judge = _in_games if referee.judging.plays_games else _in_scores
     return judge(referee, challenge, evidence, parent, untrained, challenge.settings.collapse)
 
 
@@ -44,9 +44,9 @@ def _in_scores(
     untrained: Loader,
     share: float,
 ) -> str | None:
-    gate, exact = challenge.settings.gate, referee.judged_by == "metric"
-    score, sign = gate.score or referee.score or "", -1 if exact or gate.lower_is_better else 1
-
+    gate, exact = challenge.settings.gate, referee.judging.reads_data
+    score = referee.compared_score(challenge.settings)
+    sign = -1 if referee.lower_is_better(challenge.settings) else 1
     few, challenger = challenge.settings.pairs, challenge.challenger
 
     def values(found: Evidence, pairs: int) -> np.ndarray:

@@ -25,6 +25,7 @@ from sparring.arena.results import Verdict
 from sparring.arena.sequential_test import Decision, look_at_episodes, on_night, shown
 from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Gate
+from sparring.recipe.sections.judging import EPISODES
 
 
 @dataclass(eq=False)
@@ -80,7 +81,7 @@ class EpisodeGate:
     ) -> None:
         self._run, self._forms, self._score, self._challenge = run, forms, score, challenge
         self._settings, self._size = challenge.settings, challenge.batch
-        self._gate, self._kind = self._settings.gate, self._settings.gate_kind("episode")
+        self._gate, self._kind = self._settings.gate, self._settings.gate_kind(EPISODES)
         self._sign = -1 if self._gate.lower_is_better else 1
         self._ours = _Player(challenge.challenger)
         self._repeats, self._notes = Repeats(), list[str]()
@@ -93,7 +94,7 @@ class EpisodeGate:
         common = self._seeds((challenge.common_seed or challenge.seed).child("scores"), count)
         for seed in common:
             self._ours.add(self._batch(challenge.challenger, seed))
-        self._settings.check("episode", [n for n in self._ours.episodes if n != FINGERPRINT])
+        self._settings.check(EPISODES, [n for n in self._ours.episodes if n != FINGERPRINT])
         if challenge.champion is None:
             return self._evidence(self._ours, count)
 
@@ -102,7 +103,7 @@ class EpisodeGate:
         if mark and mark.generation != challenge.champion:
             rivals.append(self._rival(mark.generation, mark.contestant))
         self._open(rivals, common)
-        met = rivals if self._kind in ("paired", "no-worse") else []
+        met = rivals if self._gate.compares else []
         verdict, benchmark = self._judge(met), None
         undecided_by = None if verdict.passed else self._edits_that_decide(met)
         if mark and verdict.passed:

@@ -9,7 +9,7 @@ from sparring.arena.floors import judge_mean, judge_share, on_a_share
 from sparring.arena.intervals import points_interval
 from sparring.arena.results import FloorResult, Verdict
 from sparring.arena.sequential_test import look
-from sparring.recipe.sections.evaluation import Floor, Gate, GateKind
+from sparring.recipe.sections.evaluation import Floor, Gate
 
 ALWAYS = "the gate is 'always'"
 NOT_LOADED = "it cannot be loaded"
@@ -19,9 +19,7 @@ _LONG = 100
 """Pairs. A shorter match needs its power at the last look, and saves little by ending early."""
 
 
-def judge_games(
-    kind: GateKind, gate: Gate, batches: Iterable[list[Game]]
-) -> tuple[Verdict, list[Game]]:
+def judge_games(kind: str, gate: Gate, batches: Iterable[list[Game]]) -> tuple[Verdict, list[Game]]:
     """The estimate is the challenger's share of the points. Also returns the games it took."""
     games: list[Game] = []
     decision, shares = "continue", dict[tuple[str, str], float]()

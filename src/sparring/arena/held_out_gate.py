@@ -17,7 +17,7 @@ def judge_held_out(
     measured: Callable[[Contestant], Evidence], score: str, challenge: Challenge, ours: Evidence
 ) -> None:
     """Adds the verdict and the champion's measures to the challenger's evidence."""
-    gate, kind = challenge.settings.gate, challenge.settings.gate_kind("metric")
+    gate, kind = challenge.settings.gate, challenge.settings.gate.kind
     champion, mark = next(iter(challenge.rivals.values())), challenge.benchmark
     value = ours.scores[score]
     found = f"{score} {value:.4g}"
@@ -31,7 +31,7 @@ def judge_held_out(
     else:
         passed, reason = kind == "always", f"{gates.ALWAYS}: {found}" if kind == "always" else found
     ours.verdict = Verdict(passed=passed, reason=reason, estimate=value)
-    if kind in ("threshold", "always") or not ours.champion:
+    if not (gate.compares and ours.champion):
         return
     theirs = ours.champion[0][1]
     ours.verdict = _compare(gate, score, ours, theirs, "the champion's")

@@ -30,17 +30,28 @@ from sparring.common import pulse
 from sparring.common.errors import InputError, SparringError
 from sparring.common.redaction import redact
 from sparring.common.seeds import Seed
-from sparring.recipe.sections.evaluation import CHAMPION, ENGINE_PREFIX, RefereeKind
+from sparring.recipe.sections.evaluation import CHAMPION, ENGINE_PREFIX, Evaluate
+from sparring.recipe.sections.judging import EPISODES, GAMES, HELD_OUT, Judging, as_judging
 
 _MAX_FAILURE = 500
 
 
 class Referee(ABC):
-    judged_by: ClassVar[RefereeKind]
-    """Says which gates and floors apply."""
+    judged_by: ClassVar[Judging | str]
+    """What it can do, and so which gates and floors apply."""
     score: str | None = None
     """What the gate compares unless the recipe says otherwise. Games have none."""
-    meets_past_champions: ClassVar[bool] = False
+
+    @property
+    def judging(self) -> Judging:
+        return as_judging(self.judged_by)
+
+    def compared_score(self, settings: Evaluate) -> str:
+        """The name of the score that the gate compares, or nothing."""
+        return settings.gate.score or self.score or ""
+
+    def lower_is_better(self, settings: Evaluate) -> bool:
+        return self.judging.lower_is_better or settings.gate.lower_is_better
 
     @abstractmethod
     def gather(self, challenge: Challenge) -> Evidence:
@@ -84,8 +95,7 @@ def solo(referee: Referee, challenge: Challenge, agent: Contestant, pairs: int) 
 class MatchReferee(Referee):
     """Two players meet."""
 
-    judged_by = "match"
-    meets_past_champions = True
+    judged_by = GAMES
     record_suffix = ".sgf"
 
     @abstractmethod
@@ -124,7 +134,7 @@ class MatchReferee(Referee):
 
         earlier = EarlierChampions(self.meet, challenge, played)
         if champion is not None:
-            kind = settings.gate_kind(self.judged_by)
+            kind = settings.gate_kind(self.judging)
             pairs = settings.pairs if kind == "always" else settings.gate.game_pairs
             evidence.verdict, played[champion] = gates.judge_games(
                 kind, earlier.gate_against(champion), batches(champion, pairs)
@@ -159,7 +169,7 @@ class MatchReferee(Referee):
 class EpisodeReferee(Referee):
     """One agent acts alone."""
 
-    judged_by = "episode"
+    judged_by = EPISODES
     score: str = "return"
 
     @abstractmethod
@@ -187,8 +197,9 @@ class EpisodeReferee(Referee):
 
     def gather(self, challenge: Challenge) -> Evidence:
         challenger, settings, seed = challenge.challenger, challenge.settings, challenge.seed
-        score = settings.gate.score or self.score
-        evidence = EpisodeGate(self.run, self.forms, score, challenge).gather()
+        evidence = EpisodeGate(
+            self.run, self.forms, self.compared_score(settings), challenge
+        ).gather()
         evidence.records = lambda: self.records(challenger, settings.pairs, seed.child("metrics"))
         evidence.replay = lambda: self.illustrate(challenger, seed.child("exhibit"))
         return evidence
@@ -197,7 +208,7 @@ class EpisodeReferee(Referee):
 class MetricReferee(Referee):
     """There is no environment, only held-out data. A lower score is better."""
 
-    judged_by = "metric"
+    judged_by = HELD_OUT
     score: str = "validation_error"
 
     @abstractmethod
@@ -221,12 +232,12 @@ class MetricReferee(Referee):
 
     def gather(self, challenge: Challenge) -> Evidence:
         settings = challenge.settings
-        score = settings.gate.score or self.score
+        score = self.compared_score(settings)
 
         def measured(agent: Contestant) -> Evidence:
             if not (scores := finite(self.measure(agent), agent)):
                 raise UnsoundError(f"nothing was measured for {agent.name}")
-            settings.check(self.judged_by, scores)
+            settings.check(self.judging, scores)
             samples = finite(self.samples(agent), agent)
             return Evidence(
                 {name: float(value) for name, value in scores.items()},

@@ -1,6 +1,6 @@
 """What an evaluation leaves in the store: the summary of an `evaluate` manifest."""
 
-from sparring.recipe.sections.evaluation import RefereeKind
+from sparring.recipe.sections.judging import BUILT_IN, Judging
 from sparring.store.records.checksummed_json import Document
 
 Interval = tuple[float, float]
@@ -74,8 +74,8 @@ class Tally(Document):
 
 
 class Evaluation(Document):
-    referee: RefereeKind | None = None
-    """None for a generation that was abandoned before it met one."""
+    referee: str | None = None
+    """The name of its `Judging`. None for a generation that was abandoned before it was judged."""
     score: str | None = None
     """The score that the gate compares, except in two-player games."""
     scores: dict[str, float] = {}
@@ -100,3 +100,9 @@ class Evaluation(Document):
     """Scores compare only where this is equal: see `Recipe.world_settings`."""
     world_keys: list[str] = []
     """The keys of `Recipe.world_settings`, which differ between recipes."""
+
+    @property
+    def judging(self) -> Judging:
+        """For readers that load no plug-in, and so take a plug-in's scores as plain numbers."""
+        name = self.referee or ""
+        return BUILT_IN.get(name) or Judging(name, name, ())

@@ -15,13 +15,13 @@ class Judgement(NamedTuple):
     evaluation: Evaluation
     evidence: Evidence
     setting_error: str | None = None
-    """A setting that could not be applied, which only a method that declares no referee lets by."""
+    """An invalid setting that only the evaluation could find."""
 
 
 def judge(referee: Referee, challenge: Challenge, past: Past | None = None) -> Judgement:
     settings, champion, past = challenge.settings, challenge.champion, past or Past()
     try:
-        settings.check(referee.judged_by)
+        settings.check(referee.judging)
         try:
             evidence = referee.gather(challenge)
         except UnsoundError as error:
@@ -34,8 +34,7 @@ def judge(referee: Referee, challenge: Challenge, past: Past | None = None) -> J
     except SettingError as error:
         reason = f"evaluate.{error.key}: {error}"
         return forfeit(referee, settings, champion, reason)._replace(setting_error=reason)
-    lower_is_better = referee.judged_by == "metric" or settings.gate.lower_is_better
-    score = _score(referee, settings)
+    score, lower_is_better = referee.compared_score(settings), referee.lower_is_better(settings)
     raised = list(champion_alarms(challenge, evidence, past, score, lower_is_better))
     alarms = [*(alarm for alarm, _ in raised), *alarms]
     # The scores are those of the champion as it is served, unless new params have raised an alarm.
@@ -53,7 +52,7 @@ def forfeit(referee: Referee, settings: Evaluate, champion: int | None, reason: 
 
 def _champion_alone(referee: Referee, challenge: Challenge) -> Evidence:
     """The champion is watched even on a night whose challenger has no score."""
-    if challenge.champion is None or referee.judged_by == "match":
+    if challenge.champion is None or referee.judging.plays_games:
         return Evidence()
     evidence, failures = Evidence(), []
     for form in referee.forms(challenge.rivals[challenge.champion]):
@@ -73,8 +72,7 @@ def _with_floors(
         return Verdict(passed=True, reason="the first champion"), []
     floors = [check_floor(floor, evidence, settings.gate.alpha) for floor in settings.floors]
     verdict = verdict.model_copy(update={"floors": floors})
-    compares = settings.gate.kind not in ("threshold", "always")
-    if evidence.champion_failure and compares:
+    if evidence.champion_failure and settings.gate.compares:
         if past.never_scored:
             reason = f"the untrained champion has never had a score, and it has: {verdict.reason}"
             verdict = verdict.model_copy(update={"passed": True, "reason": reason})
@@ -116,10 +114,6 @@ def _with_floors(
     return rejected, [] if past.untrained else [Alarm(kind="blocked", text=text)]
 
 
-def _score(referee: Referee, settings: Evaluate) -> str | None:
-    return referee.score and (settings.gate.score or referee.score)
-
-
 def _judgement(
     referee: Referee,
     settings: Evaluate,
@@ -129,10 +123,10 @@ def _judgement(
     alarms: list[Alarm],
     champion_scores: dict[str, float],
 ) -> Judgement:
-    gate = None if champion is None else settings.gate_kind(referee.judged_by)
+    gate = None if champion is None else settings.gate_kind(referee.judging)
     evaluation = Evaluation(
-        referee=referee.judged_by,
-        score=_score(referee, settings),
+        referee=referee.judging.name,
+        score=referee.compared_score(settings) or None,
         scores=evidence.scores,
         intervals=evidence.intervals,
         matches=evidence.matches,

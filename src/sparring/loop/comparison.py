@@ -17,7 +17,6 @@ from sparring.loop.agents import Agent
 from sparring.loop.generation import Generation
 from sparring.methods.socket import open_method
 from sparring.recipe.base import SettingError
-from sparring.recipe.schema import Recipe
 from sparring.store.code import with_stored_code
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -60,16 +59,18 @@ def rank_checkpoints(
 
     `every_form` also plays them in each form that may be the true one (see `Referee.forms`).
     """
+    settings = world.recipe.evaluate.model_copy(update={"pairs": pairs, "floors": []})
     with _referee(store, world) as referee:
-        score, lower_is_better = _measure(referee, world.recipe)
-        if referee.judged_by == "match":
-            batch = min(world.recipe.evaluate.gate.batch, pairs)
+        score, lower_is_better = referee.compared_score(settings), referee.lower_is_better(settings)
+        if referee.judging.plays_games:
+            batch = min(settings.gate.batch, pairs)
             ranking = _round_robin(referee, checkpoints, pairs, batch, seed, progress)
-            return Comparison(ranking, score, lower_is_better, {})
-        settings = world.recipe.evaluate.model_copy(update={"pairs": pairs, "floors": []})
+            return Comparison(ranking, "share of points", lower_is_better, {})
 
         def played(contestant: Contestant) -> np.ndarray:
             found = referee.gather(Challenge(contestant, settings, seed))
+            if score not in found.scores:
+                raise UnsoundError(f"{contestant.name} has no score")
             return np.asarray(found.episodes.get(score, [found.scores[score]]))
 
         scores: dict[str, np.ndarray] = {}
@@ -91,7 +92,7 @@ def rank_checkpoints(
                             others[way][each.name] = values
             progress(len(scores), len(checkpoints))
     size = Challenge(contestant, settings, seed).batch
-    repeats = _repeats(scores, score, size) if referee.judged_by == "episode" else Repeats()
+    repeats = _repeats(scores, score, size) if referee.judging.plays_episodes else Repeats()
 
     def ranked(found: dict[str, np.ndarray]) -> Ranking:
         count = pairs // size * size if repeats.group > 1 else None
@@ -123,13 +124,6 @@ def _referee(store: Store, world: Agent) -> Iterator[Referee]:
         raise SparringError(f"There is no ranking: {error}. Leave that one out.") from error
     except SettingError as error:
         raise InputError(f"evaluate.{error.key}: {error}.") from error
-
-
-def _measure(referee: Referee, recipe: Recipe) -> tuple[str, bool]:
-    """The score's name, and whether lower is better."""
-    gate = recipe.evaluate.gate
-    lower_is_better = referee.judged_by == "metric" or gate.lower_is_better
-    return gate.score or referee.score or "share of points", lower_is_better
 
 
 def _round_robin(

@@ -28,7 +28,7 @@ class Rivals:
         rivals, old = dict[int, Contestant](), dict[int, Contestant]()
         if self._champion is not None:
             rivals[self._champion] = self._load(self._line.id(self._champion, "train"))
-        if rivals and referee.meets_past_champions:
+        if rivals and referee.judging.plays_games:
             succession = [each for each in self._line.registry().champions() if each < work.number]
             latest = list(dict.fromkeys([*rivals, *reversed(succession)]))
             rivals |= self._kept(latest[1 : 1 + settings.past_champions])

@@ -116,7 +116,7 @@ class Recipe(Settings):
             raise SettingError("name", f"a sweep's has at most {LONGEST_NAME} characters")
         if self.train.hosts > 1:
             raise SettingError("train.hosts", "a sweep's trial trains on one host. Set it to 1")
-        if self.evaluate.referee == "match" and not self.evaluate.opponents:
+        if self.evaluate.plays_games and not self.evaluate.opponents:
             raise SettingError("evaluate.opponents", "name one, against which a sweep scores all")
         return self
 

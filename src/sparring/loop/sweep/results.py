@@ -60,7 +60,8 @@ def _with_results(recipe: Recipe, store: Store, record: Round, failures: dict[st
         if name not in found.scores:
             cause = found.failures.get(name, found.verdict.reason).rstrip(".")
             return {"failure": f"generation {number} has no score: {cause}."}
-        lower = found.referee == "metric" or recipe.evaluate.gate.lower_is_better
+        lower = (recipe.evaluate.judging or found.judging).lower_is_better
+        lower |= recipe.evaluate.gate.lower_is_better
         measure.update(score=name, lower_is_better=lower)
         return {"score": _score(found, name), "flaw": _flaw(found), "read": number}
 
@@ -70,7 +71,7 @@ def _with_results(recipe: Recipe, store: Store, record: Round, failures: dict[st
 
 def _score(found: Evaluation, name: str) -> float:
     """Over all episodes that were played: the few behind `scores` would miss a rare disaster."""
-    return found.level.mean if found.level and found.referee == "episode" else found.scores[name]
+    return found.level.mean if found.level and found.judging.plays_episodes else found.scores[name]
 
 
 def _flaw(found: Evaluation) -> str | None:

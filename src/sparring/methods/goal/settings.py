@@ -26,6 +26,7 @@ from sparring.methods.onpolicy.settings import EvaluateEpisodes
 from sparring.recipe import schema
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.sections.collecting import CollectEpisodes
+from sparring.recipe.sections.judging import EPISODES, HELD_OUT
 from sparring.recipe.sections.training import TrainOnReplay
 
 ResNetName = Literal["resnet-18", "resnet-18-deeper", "resnet-18-deepest", "resnet-34", "resnet-50"]
@@ -110,7 +111,7 @@ class GoalRecipe(schema.Recipe):
         return self
 
     def _check_with_environment(self) -> None:
-        self.evaluate.check_in_recipe("episode", ["success", "return", "length"], self.env)
+        self.evaluate.check_in_recipe(EPISODES, ["success", "return", "length"], self.env)
         if self.language:
             raise SettingError("language", "an environment gives goals, not instructions")
         for key in ("motion", "gripper", "merge"):
@@ -131,7 +132,7 @@ class GoalRecipe(schema.Recipe):
                     )
 
     def _check_with_data_alone(self) -> None:
-        self.evaluate.check_in_recipe("metric", list(VALIDATION_SCORES))
+        self.evaluate.check_in_recipe(HELD_OUT, list(VALIDATION_SCORES))
         if self.collect.episodes or self.data.demonstrations:
             key = "collect.episodes" if self.collect.episodes else "data.demonstrations"
             raise SettingError(key, "there is no environment to act in. Set env, or use 0")

@@ -11,8 +11,9 @@ from sparring.recipe.code import find_rule
 from sparring.recipe.migrations import since
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.collecting import CollectEpisodes
-from sparring.recipe.sections.evaluation import Evaluate, RefereeKind
+from sparring.recipe.sections.evaluation import Evaluate
 from sparring.recipe.sections.info_scores import split_score
+from sparring.recipe.sections.judging import EPISODES, Judging
 from sparring.recipe.sections.metrics import STEP_FIELDS
 
 _SCORES = ("return", "length", "success")
@@ -73,7 +74,7 @@ class EvaluateEpisodes(Evaluate):
             raise SettingError(key, problem) from None
 
     def check_in_recipe(
-        self, referee: RefereeKind, scores: list[str], env: EnvSettings | None = None
+        self, judging: Judging, scores: list[str], env: EnvSettings | None = None
     ) -> None:
         """`check`, with all scores that `env` may add, and keys named from the recipe's top."""
         if env is None and self.env:
@@ -82,10 +83,10 @@ class EvaluateEpisodes(Evaluate):
             scores = [*scores, *self.info_scores]
         elif self.info:
             raise SettingError("evaluate.info", "this environment reports no info. Remove it")
-        if referee == "episode" and self.actions == "both":
+        if judging.plays_episodes and self.actions == "both":
             scores = [*scores, *(f"sampled_{name}" for name in scores)]
         try:
-            self.check(referee, scores)
+            self.check(judging, scores)
         except SettingError as error:
             raise SettingError(f"evaluate.{error.key}", str(error)) from error
 
@@ -108,7 +109,7 @@ class OnPolicyRecipe(Recipe):
 
     @model_validator(mode="after")
     def _gate_names_a_score(self) -> Self:
-        self.evaluate.check_in_recipe("episode", list(_SCORES), self.env)
+        self.evaluate.check_in_recipe(EPISODES, list(_SCORES), self.env)
         return self
 
     def env_defaults(self) -> dict[str, Any]:

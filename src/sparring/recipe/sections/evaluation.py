@@ -3,26 +3,18 @@
 import math
 from collections.abc import Collection
 from statistics import NormalDist
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.sections.judging import GATE_KINDS, Judging, as_judging
 from sparring.recipe.sections.metrics import GAME_FIELDS, Metric
-
-RefereeKind = Literal["match", "episode", "metric"]
-GateKind = Literal["auto", "sequential", "paired", "metric", "no-worse", "threshold", "always"]
 
 CHAMPION = "champion"
 """The score that holds the share of wins against the champion."""
 ENGINE_PREFIX = "gtp:"
 
-_GATES: dict[RefereeKind, tuple[GateKind, ...]] = {  # The first is what `auto` means.
-    "match": ("sequential", "no-worse", "threshold", "always"),
-    "episode": ("paired", "no-worse", "threshold", "always"),
-    "metric": ("metric", "no-worse", "threshold", "always"),
-}
-_JUDGED_BY = {"match": "two-player games", "episode": "episodes", "metric": "held-out data"}
 _GAME_PAIRS = 200
 _RARE = 0.01
 """The share of episodes with a disaster that the gate looks for by default."""
@@ -34,7 +26,7 @@ def clean_episodes(share: float, alpha: float) -> int:
 
 
 class Gate(Settings):
-    kind: GateKind = "auto"
+    kind: str = Field("auto", examples=list(GATE_KINDS))
     """See [the kinds of gate](promotion.md#kinds-of-gate)."""
     pairs: PositiveInt | None = None
     """The most pairs that the gate plays. A pair is two games with the colours swapped, or two
@@ -64,6 +56,11 @@ class Gate(Settings):
     @property
     def episode_pairs(self) -> int:
         return self.pairs or math.ceil(clean_episodes(_RARE, self.alpha) / 20) * 20
+
+    @property
+    def compares(self) -> bool:
+        """Whether the verdict depends on how the champion does."""
+        return self.kind not in ("threshold", "always")
 
     @property
     def hurdle(self) -> float:
@@ -114,7 +111,8 @@ class Floor(Settings):
 class Evaluate(Settings):
     """A method's subclass sets the class variables, so that `check` finds what cannot apply."""
 
-    referee: ClassVar[RefereeKind | None] = None
+    referee: ClassVar[Judging | str | None] = None
+    """The `judged_by` of the method's referee."""
     scores: ClassVar[tuple[str, ...] | None] = None
     """What an episode or metric referee reports; None if only running it can tell."""
     players: ClassVar[tuple[str, ...] | None] = None
@@ -139,21 +137,34 @@ class Evaluate(Settings):
     stall_after: PositiveInt = 5
     """This many rejections in a row are flagged as a stall."""
 
+    @property
+    def judging(self) -> Judging | None:
+        return None if self.referee is None else as_judging(self.referee)
+
+    @property
+    def plays_games(self) -> bool:
+        return bool(self.judging and self.judging.plays_games)
+
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
         for index, name in enumerate(self.opponents):
             if name in self.opponents[:index]:
                 raise SettingError(f"opponents.{index}", f"'{name}' is listed twice")
-        if self.referee is not None:
-            self.check(self.referee, self.scores)
+        if self.judging:
+            self.check(self.judging, self.scores)
             # A recipe shows the number in force. It is frozen, and a validator may not copy it.
             gate = self.gate.model_copy(update={"pairs": self.gate_pairs()})
             object.__setattr__(self, "gate", gate)
+        elif self.gate.kind not in GATE_KINDS:
+            raise SettingError(
+                "gate.kind",
+                f"there is no gate '{self.gate.kind}'. Use one of: {', '.join(GATE_KINDS)}",
+            )
         return self
 
     @model_validator(mode="after")
     def _metrics_can_be_taken(self) -> Self:
-        known = GAME_FIELDS if self.referee == "match" else self.record_fields or self.scores
+        known = GAME_FIELDS if self.plays_games else self.record_fields or self.scores
         for index, metric in enumerate(self.metrics):
             if metric in self.metrics[:index]:
                 raise SettingError(f"metrics.{index}", f"'{metric.label}' is listed twice")
@@ -165,33 +176,33 @@ class Evaluate(Settings):
                 )
         return self
 
-    def gate_kind(self, referee: RefereeKind) -> GateKind:
-        return _GATES[referee][0] if self.gate.kind == "auto" else self.gate.kind
+    def gate_kind(self, judging: Judging | str) -> str:
+        return as_judging(judging).gates[0] if self.gate.kind == "auto" else self.gate.kind
 
-    def gate_pairs(self, referee: RefereeKind | None = None) -> int:
-        games = (referee or self.referee) == "match"
-        return self.gate.game_pairs if games else self.gate.episode_pairs
+    def gate_pairs(self) -> int:
+        return self.gate.game_pairs if self.plays_games else self.gate.episode_pairs
 
-    def check(self, referee: RefereeKind, scores: Collection[str] | None = None) -> None:
-        """Raises `SettingError` for a setting that this kind of referee cannot apply."""
-        if self.gate_kind(referee) not in _GATES[referee]:
+    def check(self, judging: Judging, scores: Collection[str] | None = None) -> None:
+        """Raises `SettingError` for a setting that such a referee cannot apply."""
+        if self.gate_kind(judging) not in judging.gates:
             raise SettingError(
                 "gate.kind",
-                f"'{self.gate.kind}' cannot judge by {_JUDGED_BY[referee]}, as this method does. "
-                f"Use one of: auto, {', '.join(_GATES[referee])}",
+                f"'{self.gate.kind}' cannot judge by {judging.evidence}, as this method does. "
+                f"Use one of: auto, {', '.join(judging.gates)}",
             )
         fewest = math.ceil(self.gate.boundary**2)
-        tested = referee != "metric" and self.gate.kind not in ("threshold", "always")
-        self._check_margin(referee, tested)
-        if tested and self.gate_pairs(referee) < fewest:
+        pairs = self.gate.game_pairs if judging.plays_games else self.gate.episode_pairs
+        tested = self.gate.compares and not judging.reads_data
+        self._check_margin(tested)
+        if tested and pairs < fewest:
             raise SettingError(
                 "gate.pairs",
-                f"with {self.gate_pairs(referee)}, even a challenger that wins every pair is "
-                f"rejected at alpha {self.gate.alpha:g}. Use {fewest} or more",
+                f"with {pairs}, even a challenger that wins every pair is rejected at alpha "
+                f"{self.gate.alpha:g}. Use {fewest} or more",
             )
-        if self.gate.bounds and referee != "episode":
+        if self.gate.bounds and not judging.plays_episodes:
             raise SettingError("gate.bounds", "only episodes' scores have them. Remove this key")
-        if referee == "match":
+        if judging.plays_games:
             self._check_match()
             scores = [*self.opponents, CHAMPION]
         elif self.opponents:
@@ -199,12 +210,12 @@ class Evaluate(Settings):
         elif self.gate.score is not None:
             _check_score("gate.score", self.gate.score, scores)
         for index, floor in enumerate(self.floors):
-            _check_floor(f"floors.{index}", floor, referee, scores)
+            _check_floor(f"floors.{index}", floor, judging, scores)
             _check_episodes(f"floors.{index}.episodes", floor, self.gate.alpha)
 
-    def _check_margin(self, referee: RefereeKind, tested: bool) -> None:
+    def _check_margin(self, tested: bool) -> None:
         gate = self.gate
-        if gate.margin and gate.kind in ("threshold", "always"):
+        if gate.margin and not gate.compares:
             raise SettingError("gate.margin", f"the gate '{gate.kind}' has none. Remove it")
         if tested and gate.kind == "no-worse" and not gate.margin:
             raise SettingError(
@@ -212,14 +223,14 @@ class Evaluate(Settings):
                 "no sample can show that two agents are exactly equal. Give the greatest loss "
                 "that you accept, in the score's units",
             )
-        if referee == "match" and gate.margin >= 0.5:
+
+    def _check_match(self) -> None:
+        if self.gate.margin >= 0.5:
             raise SettingError(
                 "gate.margin", "it is a share of the points beyond half. Use under 0.5"
             )
-        if gate.lower_is_better and referee == "match":
+        if self.gate.lower_is_better:
             raise SettingError("gate.lower_is_better", "games are judged by who wins. Remove it")
-
-    def _check_match(self) -> None:
         if self.gate.score is not None:
             raise SettingError("gate.score", "games are judged by who wins them. Remove this key")
         if self.gate.kind == "threshold":
@@ -235,16 +246,14 @@ class Evaluate(Settings):
                 )
 
 
-def _check_floor(
-    key: str, floor: Floor, referee: RefereeKind, scores: Collection[str] | None
-) -> None:
+def _check_floor(key: str, floor: Floor, judging: Judging, scores: Collection[str] | None) -> None:
     _check_score(f"{key}.score", floor.score, scores)
-    if floor.under is not None and referee != "episode":
+    if floor.under is not None and not judging.plays_episodes:
         raise SettingError(
             f"{key}.under",
-            f"it counts episodes, and this method is judged by {_JUDGED_BY[referee]}. Remove it",
+            f"it counts episodes, and this method is judged by {judging.evidence}. Remove it",
         )
-    if referee == "match" or floor.under is not None:
+    if judging.plays_games or floor.under is not None:
         _check_share(f"{key}.at_least", floor.at_least)
         _check_share(f"{key}.at_most", floor.at_most)
 
