@@ -12,7 +12,6 @@ from sparring.acting.masks import nearest_legal
 from sparring.acting.rollouts import Actors, Rollout, StepKeys, swap_leading
 from sparring.common.seeds import Seed
 from sparring.envs.base import MASK, Environment, Observation, VectorEnv
-from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.spaces import choices
 from sparring.learner.state import Tree
 from sparring.learner.transforms import transform_state
@@ -52,7 +51,7 @@ class Actor:
         `memory_rules` are applied between rollouts. With `replaces_illegal`, the environment gets
         the nearest legal action, and the rollout holds the action that was chosen.
         """
-        self.on_host = not isinstance(env, CompiledEnvironment)
+        self.on_host = not env.compiled
         self._env, self._seed, self._initial_memory = env, seed, initial_memory
         self._memory_rules, self._final_observations = memory_rules, final_observations
         self._replaces = bool(replaces_illegal and env.masked and choices(env.actions))
@@ -67,14 +66,13 @@ class Actor:
 
     def start(self, key: jax.Array, count: int) -> Actors:
         """Pure. All fields are None for environments on the host, whose state the actor keeps."""
-        if not isinstance(self._env, CompiledEnvironment):
+        if self.on_host:
             return Actors(None, None, None, None, None, None)
         return rollouts.start_actors(self._env, self._initial_memory(count), key, count)
 
     def unroll(self, params: Tree, actors: Actors, keys: StepKeys) -> tuple[Actors, Gathered]:
         """Pure: one rollout in a compiled environment."""
-        env, (act, value) = self._env, self._with(params)
-        assert isinstance(env, CompiledEnvironment)
+        env, (act, value) = self._env.as_compiled(), self._with(params)
 
         def chunk(before: Actors, keys: StepKeys) -> tuple[Actors, tuple[Rollout, Tree]]:
             after, rollout = rollouts.roll_out_with_keys(env, act, before, keys, value)

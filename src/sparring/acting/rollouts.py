@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.common.errors import InputError
 from sparring.envs.base import Environment, Observation, Transition
 from sparring.envs.compiled import CompiledEnvironment
 from sparring.learner.state import Tree
@@ -67,14 +66,10 @@ def fresh_actors(
     return Actors(env_state, observation, np.ones(count, bool), memory, returns, lengths)
 
 
-def start_actors(env: CompiledEnvironment, memory: Tree, key: jax.Array, count: int) -> Actors:
+def start_actors(env: Environment, memory: Tree, key: jax.Array, count: int) -> Actors:
     """Pure: begins an episode in each of `count` copies of a compiled environment."""
-    if not isinstance(env, CompiledEnvironment):
-        raise InputError(
-            "This method acts with start_actors and roll_out, which need an environment written "
-            "in JAX. Use sparring.api.Actor or RolloutTrainer, which take any."
-        )
-    fresh = fresh_actors(env, *env.reset_all(jax.random.split(key, count)), memory, count)
+    states, observation = env.as_compiled().reset_all(jax.random.split(key, count))
+    fresh = fresh_actors(env, states, observation, memory, count)
     actors: Actors = jax.tree.map(jnp.asarray, fresh)
     return actors
 

@@ -4,12 +4,15 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from sparring.common.errors import InputError, SparringError
 from sparring.envs.spaces import ActionSpace
+
+if TYPE_CHECKING:
+    from sparring.envs.compiled import CompiledEnvironment
 
 Observation = Any
 """An array, or arrays nested in dicts. A uint8 array [height, width, channels] is an image."""
@@ -154,7 +157,7 @@ class Environment(ABC):
     """The shape of one copy's reward: `(agents,)` where several agents act, for an `Actor`."""
     interface: Interface | None = None
     compiled = False
-    """Whether it is written in JAX."""
+    """Whether the task is written in JAX, so that a compiled update can step it."""
     stores_and_recalls = False
     """Whether an observation's `type` says if its `input` is to be stored or answered."""
     caveats: tuple[str, ...] = ()
@@ -177,6 +180,13 @@ class Environment(ABC):
     def open_for_training(self, count: int) -> VectorEnv:
         """Copies that may share their randomness, and be `idle`."""
         return self.open(count)
+
+    def as_compiled(self) -> "CompiledEnvironment":
+        """The task as pure functions, for a caller that steps it inside a compiled update."""
+        raise InputError(
+            "This method acts with start_actors and roll_out, which need an environment written "
+            "in JAX. Use sparring.api.Actor or RolloutTrainer, which take any."
+        )
 
     def as_served(self) -> "Environment":
         """The same task, whose copies give what a server takes, and take what it gives."""

@@ -91,6 +91,9 @@ class CompiledEnvironment(Environment):
         shapes = jax.eval_shape(lambda: self.reset(jax.random.key(0))[1])
         return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shapes)
 
+    def as_compiled(self) -> "CompiledEnvironment":
+        return self
+
     def reset_all(self, keys: jax.Array) -> tuple[Any, Observation]:
         """One environment for each of `keys` [B]."""
         return jax.vmap(self.reset)(keys)

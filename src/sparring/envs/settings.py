@@ -25,6 +25,8 @@ class EnvSettings(Settings):
     """The keys that change observations or actions, and so cannot change within a line."""
     most_copies: ClassVar[int] = 512
     """How many episodes evaluation and recording may play side by side."""
+    on_host: ClassVar[bool] = False
+    """Whether Python steps the environment, so that no compiled update can."""
     reports_info: ClassVar[bool] = False
     """Whether steps may report further numbers, for gates and floors."""
     implied_variants: ClassVar[dict[str, str]] = {"id": "gymnasium"}

@@ -34,6 +34,7 @@ class HostSettings(EnvSettings):
     maker: ClassVar[str]
     """`module:function`."""
     most_copies = 16
+    on_host = True
     reports_info = True
 
     wrappers: list[str | Wrapper] = []

@@ -12,7 +12,6 @@ from pydantic import (
 )
 
 from sparring.envs.discounting_chain.settings import DiscountingChainSettings
-from sparring.envs.host.settings import HostSettings
 from sparring.envs.snake.settings import SnakeSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings, Share
@@ -179,7 +178,7 @@ class MetaGradientRecipe(OnPolicyRecipe):
 
     @model_validator(mode="after")
     def _can_be_trained(self) -> Self:
-        if isinstance(self.env, HostSettings):
+        if self.env.on_host:
             raise SettingError(
                 "env.name",
                 f"{self.env.name} is stepped on the host, but this method rolls out in the middle "

@@ -18,8 +18,6 @@ from sparring.acting.served import served
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.base import Environment
-from sparring.envs.compiled import CompiledEnvironment
-from sparring.envs.host.settings import HostSettings
 from sparring.envs.stored import differences, record
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
@@ -46,7 +44,7 @@ class OnPolicyMethod(Method[R]):
 
     @classmethod
     def set_up(cls, recipe: R, store: Store, processes: int = 1) -> None:
-        if isinstance(recipe.env, HostSettings):
+        if recipe.env.on_host:
             # The host waits for every action, so handing it to another thread only costs time.
             jax.config.update("jax_cpu_enable_async_dispatch", False)
         super().set_up(recipe, store, processes)
@@ -86,9 +84,9 @@ class OnPolicyMethod(Method[R]):
         """`Recipe.try_out` has no JAX, and so leaves compiled environments to this."""
         super().require_buildable(parent, changed)
         evaluate = self.recipe.evaluate
-        if self.recipe.spaces_version == 1 and isinstance(self.recipe.env, HostSettings):
+        if self.recipe.spaces_version == 1 and self.recipe.env.on_host:
             self._warn_of_older_reading()
-        if isinstance(self.whole_env, CompiledEnvironment) and (evaluate.env or evaluate.info_keys):
+        if self.whole_env.compiled and (evaluate.env or evaluate.info_keys):
             ours, theirs = self.whole_env, self.test_env
             if (ours.observation, ours.actions) != (theirs.observation, theirs.actions):
                 raise InputError("evaluate.env must leave observations and actions as they are.")

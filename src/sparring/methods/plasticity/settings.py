@@ -14,7 +14,6 @@ from pydantic import (
 )
 
 from sparring.envs.cognitive.settings import RadialMazeSettings, TaskSettings
-from sparring.envs.host.settings import HostSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.networks.settings import Kind, Model
 from sparring.recipe.base import SettingError, Settings, Share
@@ -167,7 +166,7 @@ class PlasticityRecipe(OnPolicyRecipe):
     @model_validator(mode="after")
     def _can_be_trained(self) -> Self:
         algorithm, model, train = self.algorithm, self.model, self.train
-        if isinstance(self.env, HostSettings):
+        if self.env.on_host:
             raise SettingError(
                 "env.name",
                 f"{self.env.name} is stepped on the host, but this method acts inside a compiled "
