@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from sparring.loop import supervisor
-from sparring.loop.processes import StepProcesses
 from sparring.loop.step import Task, perform
+from sparring.runtime import supervisor
+from sparring.runtime.processes import StepProcesses
 from sparring.store.objects import MissingError, ObjectInfo, Objects, PreconditionError
 
 _PAGE = 1000
@@ -85,8 +85,8 @@ def using(objects: Memory) -> Iterator[Memory]:
 
     def run_inline(self: supervisor.Supervisor, tasks: Sequence[Task]) -> None:
         for task in tasks:
-            self.check(task, lambda task=task: supervisor._setting(task))
-            self._heartbeat(task)
+            self.check(task, task.generation_and_devices)
+            self._renew_lease(task)
             self.check(task, lambda task=task: perform(task))
 
     with (

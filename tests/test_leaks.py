@@ -18,11 +18,11 @@ from sparring.loop.run import Run
 from sparring.loop.stages.abandon import abandon, copy_checkpoint
 from sparring.loop.stages.report import finish
 from sparring.loop.step import Task, perform
-from sparring.loop.supervisor import StepError, line_of
 from sparring.methods.socket import method_class
 from sparring.recipe.loading import load_recipe
 from sparring.recipe.plugins import installed
 from sparring.reporting import events
+from sparring.runtime.supervisor import StepError
 from sparring.store.line import Line
 from tests.support import sparring
 from tests.support.counter import write_project
@@ -125,7 +125,7 @@ def test_no_failure_of_any_stage_lets_a_secret_out(planted, method, monkeypatch,
             pod._supervised(task) as it,
         ):
             it.check(task, lambda: perform(task))
-        finished = finish(line_of(task), recipe, "night")
+        finished = finish(task.line, recipe, "night")
         shown = "/reset?t=$SIM_TOKEN '$SIM_TOKEN' $DATABASE $DOOR $HOOK"
         assert shown in messages[-1]
         assert shown in json.loads(planted.bodies[-1])["cause"]

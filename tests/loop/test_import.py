@@ -3,9 +3,8 @@
 import pytest
 import safetensors.numpy
 
-from sparring.common.errors import InputError
+from sparring.common.errors import AbandonedError, InputError
 from sparring.loop.generation import open_generation
-from sparring.loop.stages.abandon import AbandonedError
 from sparring.loop.stages.offer import offer
 from sparring.loop.stages.promote import promote
 from sparring.loop.stages.train import train

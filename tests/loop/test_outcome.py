@@ -13,7 +13,8 @@ from sparring.loop.run import Run, provenance
 from sparring.loop.stages.report import finish, finish_earlier_runs
 from sparring.recipe.loading import recipe_from_json
 from sparring.store import outcomes
-from sparring.store.outcomes import Activity, Failure, record_failure, write_activity
+from sparring.store.leases import renew
+from sparring.store.outcomes import Failure, record_failure
 from tests.support.dial import Dial
 from tests.support.stored_lines import grow, recipe_of, start
 
@@ -47,10 +48,10 @@ class Nights:
         self.line, self.messages = self.dial.line, messages
         self.recipe = recipe_from_json(self.dial.settings)
 
-    def begin(self, run_id, step="train 1 of 2", **activity):
+    def begin(self, run_id, step="train 1 of 2", **fields):
         first = self.line.registry().latest + 1
         Run(run_id, self.dial.store, self.recipe, first, []).save()
-        write_activity(self.line, Activity.now(run_id, step).model_copy(update=activity))
+        renew(self.line, run_id, step, **fields)
 
     def grow(self, run_id, *strengths):
         self.dial.run_id = run_id
@@ -153,7 +154,7 @@ def test_a_run_that_was_retried_by_hand_ends_as_it_really_did(nights):
     nights.fail("a", "train 1 of 2", "no data")
     finish(nights.line, nights.recipe, "a")
     nights.grow("a", 1000, 2000)
-    write_activity(nights.line, Activity.now("a", "promote 2 of 2"))
+    renew(nights.line, "a", "promote 2 of 2")
     assert outcome.last_run(nights.line)["state"] == "succeeded"
     finish_earlier_runs(nights.line, nights.recipe, "b", {"a": outcome.OrchestratorReport()})
     assert nights.events() == [("failure", "a", "failed"), ("promotion", "a", "succeeded")]

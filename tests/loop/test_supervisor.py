@@ -12,11 +12,11 @@ import pytest
 from sparring.backends.local.runner import run_recipe
 from sparring.common import pulse
 from sparring.common.errors import SparringError, TerminatedError
-from sparring.loop import supervisor
 from sparring.loop.outcome import last_run
-from sparring.loop.watchdog import Watchdog
 from sparring.recipe.loading import recipe_from_json
 from sparring.reporting import events
+from sparring.runtime import supervisor
+from sparring.runtime.watchdog import Watchdog
 from sparring.store.line import Line
 from sparring.store.store import Store
 

@@ -16,8 +16,9 @@ from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.run import provenance
 from sparring.recipe.schema import Recipe
 from sparring.reporting.units import duration
+from sparring.store.leases import renew
 from sparring.store.line import Line
-from sparring.store.outcomes import Activity, Failure, record_failure, write_activity
+from sparring.store.outcomes import Failure, record_failure
 from sparring.store.store import Store
 
 POLL_SECONDS = 5.0
@@ -113,8 +114,7 @@ def _report_from_here(
         for failure in seen.failures:
             record_failure(line, provenance(recipe, run_id), failure.step, failure.cause)
         if seen.failures and not seen.cancelled:
-            step = seen.failures[0].step
-            write_activity(line, Activity.now(run_id, step, failed=True, explained=True))
+            renew(line, run_id, seen.failures[0].step, failed=True, explained=True)
         if (name := recipe.notify.url_env) and name not in os.environ:
             return f"${name} is not set here."
         finish(line, recipe, run_id, seen)

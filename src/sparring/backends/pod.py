@@ -16,13 +16,13 @@ from sparring.common.redaction import redact
 from sparring.common.user_cache import compilation_cache
 from sparring.loop import parameters
 from sparring.loop.graph import packed_offsets, shards_of
-from sparring.loop.processes import StepProcesses
 from sparring.loop.run import Run, on_cluster, require_run_id
 from sparring.loop.step import Task
-from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
-from sparring.loop.timing import Clock
 from sparring.reporting import events
 from sparring.reporting.units import harmless
+from sparring.runtime.processes import StepProcesses
+from sparring.runtime.supervisor import StepError, Supervisor, supervising
+from sparring.runtime.timing import Clock
 from sparring.store.code_imports import stored_recipe
 
 if TYPE_CHECKING:
@@ -62,9 +62,7 @@ def ingest(packed: str, store: str, seed: int, overrides: str, run_id: str) -> R
         # Again, so that bad overrides fail this step, and that is recorded.
         supervisor.check(task, lambda: parameters.unpack(packed, seed, overrides))
         known = _ask(task, lambda witness: witness.earlier_runs()) or {}
-        supervisor.check(
-            task, lambda: finish_earlier_runs(line_of(task), task.recipe, run_id, known)
-        )
+        supervisor.check(task, lambda: finish_earlier_runs(task.line, task.recipe, run_id, known))
         supervisor.run([task])
         return Run.load(store, run_id)
 
@@ -111,7 +109,7 @@ def report(packed: str, store: str, seed: int, overrides: str, run_id: str) -> "
 def _report(supervisor: Supervisor, task: Task) -> "Finished":
     from sparring.loop.stages.report import finish, own_rows
 
-    line, workflow = line_of(task), _ask(task, lambda witness: witness.own())
+    line, workflow = task.line, _ask(task, lambda witness: witness.own())
     seen = workflow.testimony() if workflow else None
     finished = supervisor.run_here(task, lambda: finish(line, task.recipe, task.run_id, seen))
     news = finished.news
@@ -159,7 +157,7 @@ def _supervised(task: Task) -> Iterator[Supervisor]:
     hosts = task.recipe.train.hosts if task.stage == "train" else 1
     began = time.time() - time.process_time()  # It has done nothing but import.
     clock = Clock(
-        task.store, task.run_id, _Log(), began, accelerator.count * hosts if accelerator else 0
+        task.line, task.run_id, _Log(), began, accelerator.count * hosts if accelerator else 0
     )
     with (
         _explained(task.stage in ("generations", "trials")),
@@ -167,7 +165,10 @@ def _supervised(task: Task) -> Iterator[Supervisor]:
     ):
         events_file = Path(os.environ.get(events.VARIABLE) or Path(scratch, "events.jsonl"))
         processes = StepProcesses(
-            events_file, None, compilation_cache(Path(scratch)) | dict(os.environ)
+            "sparring.loop.step",
+            events_file,
+            None,
+            compilation_cache(Path(scratch)) | dict(os.environ),
         )
         try:
             with _compiled_before(task, Path(scratch)), supervising(processes, clock) as supervisor:
@@ -185,7 +186,7 @@ def _compiled_before(task: Task, folder: Path) -> AbstractContextManager[None]:
     if not most or task.stage in ("promote", "report") or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return nullcontext()
     key = f"cache/{task.recipe.name}/{task.stage}.zip"
-    return compiled_programs.shared(line_of(task).store.objects, key, folder, most)
+    return compiled_programs.shared(task.line.store.objects, key, folder, most)
 
 
 def _tell_kubernetes(path: Path, text: str) -> None:

@@ -12,9 +12,8 @@ from sparring.common.kube import Kubernetes, KubernetesError, Object
 from sparring.loop.graph import Graph, title
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.step import Task
-from sparring.loop.supervisor import line_of
 from sparring.reporting import events
-from sparring.store.outcomes import HEARTBEAT_SECONDS, Activity, open_runs, write_activity
+from sparring.store.leases import RENEWAL_SECONDS, open_runs, renew
 
 WORKFLOWS = {"group": "argoproj.io", "version": "v1alpha1", "plural": "workflows"}
 
@@ -57,7 +56,7 @@ class WorkflowWatcher:
             if self._trains_this_line(each)
         }
         found = {run: Workflow(each, self._task.recipe) for run, each in known.items()}
-        for run in open_runs(line_of(self._task)).keys() - found.keys() - {self._task.run_id}:
+        for run in open_runs(self._task.line).keys() - found.keys() - {self._task.run_id}:
             if workflow := self._find(run):
                 found[run] = workflow
         return {run: each.testimony() if each.ended else None for run, each in found.items()}
@@ -67,7 +66,7 @@ class WorkflowWatcher:
 
         Argo would wait for such a pod for ever, and a schedule for that run.
         """
-        beat = time.monotonic()
+        renewed = time.monotonic()
         while True:
             workflow = self.own()
             others = [each for each in workflow.attempts if each.stage != "watch"]
@@ -82,9 +81,9 @@ class WorkflowWatcher:
             if self._is_ending(started) or (workflow.has_given_up() and not waiting):
                 return
             working = any(each.phase == "Running" for each in started)
-            if not working and time.monotonic() - beat > HEARTBEAT_SECONDS:
-                beat = time.monotonic()
-                self._heartbeat()
+            if not working and time.monotonic() - renewed > RENEWAL_SECONDS:
+                renewed = time.monotonic()
+                self._renew_lease()
             time.sleep(_WATCH_SECONDS)
 
     def _is_ending(self, started: list[Attempt]) -> bool:
@@ -95,8 +94,8 @@ class WorkflowWatcher:
             return bool(own)
         # A packed pod may be taken away after hours, and its successor not find a node.
         final = [title(recipe, stage, recipe.generations - 1) for stage in ("evaluate", "promote")]
-        activity = open_runs(line_of(self._task)).get(self._task.run_id)
-        return bool(activity and activity.step in final)
+        lease = open_runs(self._task.line).get(self._task.run_id)
+        return bool(lease and lease.step in final)
 
     def _why_waiting(self, name: str) -> str:
         listing = self._kubernetes.core.list_namespaced_pod
@@ -110,12 +109,12 @@ class WorkflowWatcher:
         # A pod that a quota has refused does not exist. Argo goes on trying to create it.
         self._kubernetes.find(patch, name=name, body=body)
 
-    def _heartbeat(self) -> None:
+    def _renew_lease(self) -> None:
         """Between two steps, a run may wait long for a node."""
-        line, run_id = line_of(self._task), self._task.run_id
+        line, run_id = self._task.line, self._task.run_id
         try:
-            if (activity := open_runs(line).get(run_id)) and not activity.failed:
-                write_activity(line, Activity.now(run_id, activity.step))
+            if (lease := open_runs(line).get(run_id)) and not lease.failed:
+                renew(line, run_id, lease.step)
         except SparringError as error:
             events.warn(f"`sparring status` will not see that this run is alive: {error}")
 

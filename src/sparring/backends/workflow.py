@@ -10,10 +10,10 @@ from typing import Any
 
 from sparring.loop.graph import stages, title
 from sparring.loop.outcome import OrchestratorReport
-from sparring.loop.supervisor import out_of_memory
 from sparring.recipe.cluster import STAGES
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
+from sparring.runtime.supervisor import out_of_memory
 from sparring.store.outcomes import Failure
 
 LINE = "sparring/line"

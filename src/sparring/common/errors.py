@@ -32,6 +32,10 @@ class ConflictError(SparringError):
     """Another run, or a person, changed the line first."""
 
 
+class AbandonedError(SparringError):
+    """The generation was given up, so trying its step again cannot help."""
+
+
 class ServerError(SparringError):
     """Kubernetes or Kubeflow refused a call. `status` is None if there was no answer."""
 

@@ -6,15 +6,9 @@ from typing import Any
 
 from sparring.common.redaction import redact
 from sparring.loop.run import RunRecord
+from sparring.store.leases import Lease, open_runs
 from sparring.store.line import Line
-from sparring.store.outcomes import (
-    Activity,
-    Failure,
-    failures,
-    last_outcome,
-    open_runs,
-    outcome_summary,
-)
+from sparring.store.outcomes import Failure, failures, last_outcome, outcome_summary
 from sparring.store.sweeps import SweepRecords
 
 _CAUSES_SHOWN = 3
@@ -54,16 +48,14 @@ def _last_decided(line: Line, run_id: str) -> int | None:
     return None
 
 
-def judge(
-    line: Line, run_id: str, activity: Activity | None, seen: OrchestratorReport
-) -> dict[str, Any]:
+def judge(line: Line, run_id: str, lease: Lease | None, seen: OrchestratorReport) -> dict[str, Any]:
     """The `state` of a run that is over and, unless it succeeded, `cause` and `failed_steps`."""
     news: dict[str, Any] = {"line": line.name, "run_id": run_id}
     if has_succeeded(line, run_id):
         return news | {"state": "succeeded"}
-    if activity and activity.explained and seen.cancelled:
+    if lease and lease.explained and seen.cancelled:
         seen = OrchestratorReport()
-    failed = list(seen.failures) or _stored_failures(line, run_id, activity)
+    failed = list(seen.failures) or _stored_failures(line, run_id, lease)
     return news | {
         "state": "cancelled" if seen.cancelled else "failed",
         "cause": redact("; ".join(map(str, failed[:_CAUSES_SHOWN]))),
@@ -76,24 +68,24 @@ def last_run(line: Line) -> dict[str, Any] | None:
     outcome = last_outcome(line)
     older = outcome.summary.get("open_runs", {}) if outcome else {}
     newer = [a for a in open_runs(line).values() if older.get(a.run_id) != a.when or a.is_alive()]
-    if not (activity := max(reversed(newer), key=Activity.is_alive, default=None)):
+    if not (lease := max(reversed(newer), key=Lease.is_alive, default=None)):
         return outcome_summary(outcome) if outcome else None
-    news = judge(line, activity.run_id, activity, OrchestratorReport()) | {"ended": activity.when}
-    if news["state"] == "succeeded" or activity.failed:
+    news = judge(line, lease.run_id, lease, OrchestratorReport()) | {"ended": lease.when}
+    if news["state"] == "succeeded" or lease.failed:
         return news
-    if not activity.is_alive():
+    if not lease.is_alive():
         return news | {"state": "stopped"}
-    running = {"state": "running", "step": activity.step, "progress": activity.progress}
-    return {"line": line.name, "run_id": activity.run_id, "ended": None} | running
+    running = {"state": "running", "step": lease.step, "progress": lease.progress}
+    return {"line": line.name, "run_id": lease.run_id, "ended": None} | running
 
 
-def _stored_failures(line: Line, run_id: str, activity: Activity | None) -> list[Failure]:
+def _stored_failures(line: Line, run_id: str, lease: Lease | None) -> list[Failure]:
     """Those of the step that the run ended in. Earlier ones were overcome by a retry."""
-    if activity is None:
+    if lease is None:
         return [Failure(step="ingest", cause="it never started.")]
-    step = activity.step.partition(",")[0]
+    step = lease.step.partition(",")[0]
     own = [each for each in failures(line, run_id) if each.step.partition(",")[0] == step]
-    if own and (activity.failed or step != activity.step):
+    if own and (lease.failed or step != lease.step):
         return own
-    cause = f"no sign of life since {activity.when}: the run was stopped or killed in or after it."
-    return [Failure(step=activity.step, cause=cause)]
+    cause = f"no sign of life since {lease.when}: the run was stopped or killed in or after it."
+    return [Failure(step=lease.step, cause=cause)]

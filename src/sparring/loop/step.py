@@ -17,29 +17,25 @@ from typing import Any
 
 from sparring.common import pulse
 from sparring.common.errors import (
-    ConflictError,
-    InputError,
+    AbandonedError,
     SparringError,
-    StoreError,
-    TerminatedError,
 )
 from sparring.common.gc_tuning import collect_less_often
 from sparring.common.redaction import protect, redact
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.graph import packed_offsets, stages, title
-from sparring.loop.run import Run, on_cluster
-from sparring.loop.stages.abandon import AbandonedError
-from sparring.loop.watchdog import STACK_SIGNAL
-from sparring.recipe.batch_checks import require_batch_fits_cluster
+from sparring.loop.run import Run, on_cluster, provenance
+from sparring.recipe.batch_checks import cpu_device_count, require_batch_fits_cluster
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.runtime.supervisor import GRACE_SECONDS, failure_fields
+from sparring.runtime.watchdog import STACK_SIGNAL
 from sparring.store.code import select_code
 from sparring.store.code_imports import stored_recipe
 from sparring.store.generations import Row
+from sparring.store.line import Line
+from sparring.store.records.manifests import Provenance
 from sparring.store.store import LINES, DamagedError, Store
-
-GRACE_SECONDS = 60
-"""How long a step that was told to stop has to save, before it is killed with all it started."""
 
 
 @dataclass(frozen=True)
@@ -67,6 +63,27 @@ class Task:
         """Its name in events: `train`, `collect 2`."""
         several = self.stage == "collect" and self.recipe.collect.shards > 1
         return f"{self.stage} {self.shard}" if several else self.stage
+
+    @property
+    def line(self) -> Line:
+        return Line(Store.open(self.store), self.recipe.name)
+
+    @property
+    def placed_as(self) -> str | None:
+        """On a cluster, the key under `cluster` that sizes its pod."""
+        return self.recipe.cluster.placed_as(self.stage) if on_cluster() else None
+
+    def provenance(self) -> Provenance:
+        return provenance(self.recipe, self.run_id)
+
+    def generation_and_devices(self) -> tuple[int | None, int]:
+        """Its generation, and the number of CPU devices that it will ask JAX for."""
+        if self.offset is None:
+            return None, cpu_device_count(self.recipe, self.recipe.train.hosts)
+        run = Run.load(self.store, self.run_id)
+        plan = run.line.find(run.first + self.offset, "plan")
+        recipe = stored_recipe(self.store, plan.recipe) if plan else run.recipe
+        return run.first + self.offset, cpu_device_count(recipe)
 
     def unpacked(self, done: int = 0) -> list[list["Task"]]:
         """A packed step's work, less its first `done` generations: each stage's shards."""
@@ -145,22 +162,6 @@ def _work_on(task: Task, run: Run, work: Generation) -> None:
         if work.number == 1 and (first := work.store.find_undamaged(work.line.id(0, "promote"))):
             events.emit("row", row=Row.model_validate(first.summary).model_dump())
         events.emit("row", row=row)
-
-
-def failure_fields(error: BaseException) -> dict[str, Any]:
-    """The fields of a `failure` event.
-
-    `final` says that another try would end the same way; `outside`, that the recipe is blameless.
-    """
-    if isinstance(error, SparringError):
-        final = isinstance(error, InputError | ConflictError | AbandonedError)
-        outside = isinstance(error, StoreError | ConflictError | TerminatedError)
-        cause = redact(str(error))
-        return {"cause": cause, "code": error.exit_code, "final": final, "outside": outside}
-    cause = f"{type(error).__name__}: {error}"
-    if isinstance(error, SystemExit):
-        cause = f"its code called sys.exit({error.code!r})."
-    return {"cause": redact(cause), "code": 1, "final": False}
 
 
 def _ingest(task: Task) -> None:

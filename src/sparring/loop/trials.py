@@ -7,12 +7,12 @@ from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.run import Run
 from sparring.loop.stages.report import finish, finish_earlier_runs
 from sparring.loop.step import Task
-from sparring.loop.supervisor import Chain, StepError, Supervisor, line_of
 from sparring.loop.sweep.recipes import trial_recipe
 from sparring.loop.sweep.results import as_it_stands
 from sparring.reporting import events
+from sparring.runtime.supervisor import Chain, StepError, Supervisor
+from sparring.store.leases import open_runs, renew
 from sparring.store.line import Line
-from sparring.store.outcomes import Activity, open_runs, write_activity
 from sparring.store.sweeps import SweepRecords, Trial, trial_run_id
 
 _TRIES = 2
@@ -49,7 +49,7 @@ def train_round(supervisor: Supervisor, task: Task, shards: int = 1) -> None:
 
 def _trial(sweep: Task, records: SweepRecords, trial: Trial) -> Chain:
     line = Line(records.store, trial.line)
-    write_activity(line_of(sweep), Activity.now(sweep.run_id, sweep.title))
+    renew(sweep.line, sweep.run_id, sweep.title)
     for tries_left in reversed(range(_TRIES)):
         try:
             yield from _run(sweep, line, trial)

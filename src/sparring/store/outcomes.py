@@ -1,23 +1,17 @@
-"""How each run of a line ended, and what is known of runs that have not been reported on yet."""
+"""How each run of a line ended, and why its steps failed."""
 
-import os
-import socket
 import uuid
-from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 from sparring.common.redaction import redact
+from sparring.store.leases import renew
 from sparring.store.line import Line
-from sparring.store.records.checksummed_json import Document, seal
-from sparring.store.records.manifests import Manifest, Provenance, timestamp
-from sparring.store.store import LINES
+from sparring.store.records.checksummed_json import Document
+from sparring.store.records.manifests import Manifest, Provenance
 
 REPORT_BLOB = "report.html"
 STACK_BLOB = "stack.txt"
-HEARTBEAT_SECONDS = 30
 
-_MISSED_HEARTBEATS = 4
 _LONGEST_CAUSE = 2000
 
 
@@ -28,56 +22,6 @@ class Failure(Document):
 
     def __str__(self) -> str:
         return f"{self.step}: {self.cause}"
-
-
-class Activity(Document):
-    """A run's heartbeat, from the start of any of its steps until it is reported on."""
-
-    run_id: str
-    step: str
-    when: str
-    host: str
-    pid: int
-    progress: tuple[int, int] | None = None
-    failed: bool = False
-    explained: bool = False
-    """Set by `submit --wait`, which knows why a run that it had to terminate has failed."""
-
-    @classmethod
-    def now(cls, run_id: str, step: str, **more: Any) -> "Activity":
-        where = {"host": socket.gethostname(), "pid": os.getpid()}
-        return cls(run_id=run_id, step=step, when=timestamp(), **where, **more)
-
-    def is_alive(self) -> bool:
-        if self.host == socket.gethostname():
-            try:
-                with suppress(PermissionError):  # It exists, and is another user's.
-                    os.kill(self.pid, 0)
-            except ProcessLookupError:
-                return False
-        age = datetime.now(UTC) - datetime.fromisoformat(self.when)
-        return abs(age.total_seconds()) < _MISSED_HEARTBEATS * HEARTBEAT_SECONDS
-
-
-def write_activity(line: Line, activity: Activity) -> None:
-    line.store.objects.put(_activities(line) + activity.run_id, seal(activity))
-
-
-def clear_activity(line: Line, run_id: str) -> None:
-    line.store.objects.delete(_activities(line) + run_id)
-
-
-def open_runs(line: Line) -> dict[str, Activity]:
-    """By run id, the longest silent first."""
-    store, found = line.store, []
-    for info in store.objects.list(_activities(line)):
-        if activity := store.load_sound(info.key, Activity):
-            found.append(activity)
-        elif info.key in store.passed_over:  # Else it has just been reported on.
-            when = datetime.fromtimestamp(info.modified, UTC).isoformat(timespec="seconds")
-            run_id = info.key.removeprefix(_activities(line))
-            found.append(Activity(run_id=run_id, step="a step", when=when, host="", pid=0))
-    return {each.run_id: each for each in sorted(found, key=lambda each: each.when)}
 
 
 def outcome_ids(line: Line) -> list[str]:
@@ -130,7 +74,7 @@ def record_failure(
     if stack is not None:
         out.write(STACK_BLOB, redact(stack).encode())
     out.commit(provenance, "failure", None, [], summary)
-    write_activity(line, Activity.now(provenance.run_id, step, failed=True))
+    renew(line, provenance.run_id, step, failed=True)
 
 
 def failures(line: Line, run_id: str) -> list[Failure]:
@@ -142,10 +86,6 @@ def failures(line: Line, run_id: str) -> list[Failure]:
 def hangs(line: Line, run_id: str) -> list[Failure]:
     stored = line.store.sound(line.store.ids_under(_failures(line, run_id)))
     return [Failure(**each.summary) for each in stored if STACK_BLOB in each.blobs]
-
-
-def _activities(line: Line) -> str:
-    return f"{LINES}{line.name}/running/"
 
 
 def _failures(line: Line, run_id: str) -> str:

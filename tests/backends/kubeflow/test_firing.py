@@ -11,8 +11,8 @@ from sparring.backends.kubeflow.run_links import origins_markdown
 from sparring.common.errors import InputError
 from sparring.loop.parameters import pack, unpack
 from sparring.loop.step import Task, perform
-from sparring.loop.supervisor import StepError
 from sparring.recipe.loading import load_recipe
+from sparring.runtime.supervisor import StepError
 from sparring.store.line import Line
 from sparring.store.objects.uris import open_objects
 from sparring.store.store import Store

@@ -10,10 +10,10 @@ from sparring.backends.workflow import LINE, NOT_RETRIED
 from sparring.common.kube import Object
 from sparring.loop.graph import SHARDED, Graph, Step
 from sparring.loop.parameters import pack
-from sparring.loop.step import GRACE_SECONDS
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.cluster.placement import mounted
 from sparring.recipe.schema import Recipe
+from sparring.runtime.supervisor import GRACE_SECONDS
 
 STORE = "sparring/store"
 """An annotation of every CronWorkflow."""

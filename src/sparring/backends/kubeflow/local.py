@@ -11,9 +11,9 @@ from typing import Any
 from sparring.backends.kubeflow.dag import compile_pipeline
 from sparring.common.errors import SparringError, TerminatedError
 from sparring.common.signals import handling_stop_signals
-from sparring.loop.supervisor import StepError
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.runtime.supervisor import StepError
 
 
 def run_pipeline(

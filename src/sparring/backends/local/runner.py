@@ -16,12 +16,12 @@ from sparring.loop.graph import Graph
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.stages.ingest import preflight
 from sparring.loop.step import Task
-from sparring.loop.supervisor import StepError, Supervisor, line_of, supervising
-from sparring.loop.timing import Clock
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.runtime.supervisor import StepError, Supervisor, supervising
+from sparring.runtime.timing import Clock
+from sparring.store.leases import open_runs
 from sparring.store.line import Line
-from sparring.store.outcomes import open_runs
 from sparring.store.store import Store, choose_store
 from sparring.tools.status import line_status, sweep_status
 
@@ -52,7 +52,7 @@ def run_recipe(
             news = run_pipeline(recipe, store.uri, space.folder, space.environment, listen)
         else:
             report = Task("report", store.uri, str(uuid.uuid4()), recipe, offered=offered)
-            clock = Clock(store.uri, report.run_id, listen, time.time())
+            clock = Clock(report.line, report.run_id, listen, time.time())
             with supervising(space.processes, clock) as supervisor:
                 news = _run(supervisor, report)
     except (StepError, TerminatedError) as error:
@@ -64,7 +64,7 @@ def run_recipe(
 
 
 def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
-    line, run_id, recipe = line_of(report), report.run_id, report.recipe
+    line, run_id, recipe = report.line, report.run_id, report.recipe
     if open_runs(line):
         from sparring.loop.stages.report import finish_earlier_runs
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sparring.common.errors import SparringError
 from sparring.common.user_cache import cache_folder, compilation_cache
-from sparring.loop.processes import StepProcesses
+from sparring.runtime.processes import StepProcesses
 
 _LOGS_KEPT = 50
 
@@ -40,6 +40,7 @@ def workspace() -> Iterator[Workspace]:
             "set $XDG_CACHE_HOME."
         ) from error
     environment = compilation_cache() | dict(os.environ)
-    with log, closing(StepProcesses(folder / "events.jsonl", log, environment)) as processes:
+    processes = StepProcesses("sparring.loop.step", folder / "events.jsonl", log, environment)
+    with log, closing(processes):
         processes.warm_up()
         yield Workspace(folder, environment, processes)

@@ -3,17 +3,13 @@
 import uuid
 from typing import Any
 
-from sparring.common.errors import InputError, SparringError
+from sparring.common.errors import AbandonedError, InputError
 from sparring.loop.generation import Generation
 from sparring.loop.stages.promote import promote
 from sparring.methods.socket import SPACES_BLOB
 from sparring.store.folders import FILES, LAYOUT
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
-
-
-class AbandonedError(SparringError):
-    """The generation was given up, so trying its step again cannot help."""
 
 
 def abandon(work: Generation, reason: str) -> Manifest:

@@ -7,7 +7,6 @@ from typing import Any
 from sparring.arena.stall import rejections_in_a_row
 from sparring.common.errors import SparringError
 from sparring.common.redaction import redact_all
-from sparring.loop import timing
 from sparring.loop.delivery import about_champion
 from sparring.loop.outcome import OrchestratorReport, judge
 from sparring.loop.run import RunRecord, provenance
@@ -21,17 +20,11 @@ from sparring.reporting.page.several import render_sweep
 from sparring.reporting.sweeps import conclusion, sweep_markdown
 from sparring.reporting.webhook import notify
 from sparring.reporting.worlds import latest_world, world_changes
+from sparring.runtime import timing
 from sparring.store.generations import Row, read_rows
+from sparring.store.leases import open_runs, release
 from sparring.store.line import Line
-from sparring.store.outcomes import (
-    REPORT_BLOB,
-    clear_activity,
-    hangs,
-    open_runs,
-    outcome_id,
-    outcome_ids,
-    run_id_of,
-)
+from sparring.store.outcomes import REPORT_BLOB, hangs, outcome_id, outcome_ids, run_id_of
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key
@@ -58,12 +51,12 @@ def finish(
     """Reports on a run that is over. Until that is done, the run stays open for the next one."""
     news: dict[str, Any] = {"line": line.name, "run_id": run_id}
     try:
-        activity = open_runs(line).get(run_id)
-        earlier = None if activity else reported(line).get(run_id)
+        lease = open_runs(line).get(run_id)
+        earlier = None if lease else reported(line).get(run_id)
         if earlier and (outcome := line.store.find_undamaged(earlier)):
             return _pages(line, recipe, _news(line, outcome))  # This step's retry.
-        news = redact_all(judge(line, run_id, activity, seen or OrchestratorReport()))
-        news |= timing.split(line.store, run_id, seen.submitted if seen else None)
+        news = redact_all(judge(line, run_id, lease, seen or OrchestratorReport()))
+        news |= timing.split(line.store, run_id, lease, seen.submitted if seen else None)
         finished = _record(line, recipe, run_id, news)
         succeeded = news["state"] == "succeeded"
         if succeeded and recipe.retention.keep_generations and not recipe.sweep:
@@ -89,8 +82,8 @@ def finish(
         _tell(recipe, "hang", news)
     if news.get("stalled") and news["generations"]:
         _tell(recipe, "stall", news)
-    clear_activity(line, run_id)
-    timing.forget(line.store, run_id)
+    release(line, run_id)
+    timing.remove_separate_sheets(line.store, run_id)
     if succeeded:
         line.store.objects.delete(RunRecord.key(run_id))
     return finished
@@ -108,12 +101,10 @@ def finish_earlier_runs(
 
     `known` has the runs that the orchestrator knows of, with None for one that is under way.
     """
-    activities = open_runs(line)
-    never_begun = known.keys() - activities.keys() - (reported(line).keys() if known else set())
-    for earlier in [*sorted(never_begun), *activities]:
-        over = (
-            known[earlier] is not None if earlier in known else not activities[earlier].is_alive()
-        )
+    leases = open_runs(line)
+    never_begun = known.keys() - leases.keys() - (reported(line).keys() if known else set())
+    for earlier in [*sorted(never_begun), *leases]:
+        over = known[earlier] is not None if earlier in known else not leases[earlier].is_alive()
         if over and earlier != run_id:
             try:
                 finish(line, recipe, earlier, known.get(earlier))
@@ -165,7 +156,7 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
         news |= about_champion(line, recipe, registry.champion)
     if hung := hangs(line, run_id):
         news["hangs"] = [str(each) for each in hung]
-    # These are older than this outcome for as long as they stay as they are.
+    # The other runs' leases are recorded, so that `last_run` can tell a later renewal.
     if others := {run: each.when for run, each in open_runs(line).items() if run != run_id}:
         news["open_runs"] = others
     if damaged := sorted(line.store.passed_over):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
 
-from sparring.common.errors import SparringError
+from sparring.common.errors import AbandonedError, SparringError
 from sparring.common.redaction import redact_all
 from sparring.common.signals import handling_stop_signals
 from sparring.experience.base import SEGMENT
@@ -16,7 +16,7 @@ from sparring.learner.snapshots import Snapshots
 from sparring.loop.generation import Generation
 from sparring.loop.machine import MACHINE_BLOB, describe_machine
 from sparring.loop.run import Run
-from sparring.loop.stages.abandon import AbandonedError, abandon, require_not_abandoned
+from sparring.loop.stages.abandon import abandon, require_not_abandoned
 from sparring.loop.stages.collect import collect
 from sparring.methods.socket import Job, Written, open_method
 from sparring.reporting.trackers.feed import Feed, tracking

@@ -12,24 +12,53 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from sparring.common import pulse
-from sparring.common.errors import SparringError, TerminatedError
+from sparring.common.errors import (
+    AbandonedError,
+    ConflictError,
+    InputError,
+    SparringError,
+    StoreError,
+    TerminatedError,
+)
 from sparring.common.redaction import redact
 from sparring.common.signals import handling_stop_signals
-from sparring.loop.processes import StepProcesses
-from sparring.loop.run import Run, on_cluster, provenance
-from sparring.loop.step import GRACE_SECONDS, Task, failure_fields
-from sparring.loop.watchdog import Watchdog, hang_cause, killing_descendants
-from sparring.recipe.batch_checks import core_count, cpu_device_count
+from sparring.recipe.batch_checks import core_count
+from sparring.recipe.schema import Recipe
 from sparring.reporting import events
-from sparring.store.code_imports import stored_recipe
+from sparring.runtime.processes import StepProcesses
+from sparring.runtime.watchdog import Watchdog, hang_cause, killing_descendants
+from sparring.store.leases import RENEWAL_SECONDS, renew
 from sparring.store.line import Line
-from sparring.store.outcomes import HEARTBEAT_SECONDS, Activity, record_failure, write_activity
-from sparring.store.store import Store
+from sparring.store.outcomes import record_failure
+from sparring.store.records.manifests import Provenance
+
+GRACE_SECONDS = 60
+"""How long a step that was told to stop has to save, before it is killed with all it started."""
+
+
+class Task(Protocol):
+    """What the supervisor knows of a step. The child process is sent `dumps()`, and does it."""
+
+    @property
+    def run_id(self) -> str: ...
+    @property
+    def recipe(self) -> Recipe: ...
+    @property
+    def line(self) -> Line: ...
+    @property
+    def title(self) -> str: ...
+    @property
+    def label(self) -> str: ...
+    @property
+    def placed_as(self) -> str | None: ...
+    def provenance(self) -> Provenance: ...
+    def generation_and_devices(self) -> tuple[int | None, int]: ...
+    def dumps(self) -> str: ...
+
 
 T = TypeVar("T")
 Chain = Generator[Task, None, None]
@@ -57,7 +86,7 @@ class _Child:
     pulse_file: Path
     task: Task | None = None
     chain: Chain | None = None
-    beat: float = 0
+    renewed: float = 0
     watchdog: Watchdog | None = None
     generation: int | None = None
     oom_kills: int = 0
@@ -189,7 +218,7 @@ class Supervisor:
         self._relay()
 
     def _start(self, chain: Chain, task: Task) -> None:
-        generation, devices = self.check(task, partial(_setting, task))
+        generation, devices = self.check(task, task.generation_and_devices)
         for unfit in [each for each in self._children if each.devices != devices and not each.task]:
             self._dismiss(unfit, GRACE_SECONDS)
         child = next((each for each in self._children if not each.task), None)
@@ -200,8 +229,8 @@ class Supervisor:
         child.watchdog = Watchdog(child.process.pid, child.pulse_file)
         child.task, child.generation, child.oom_kills = task, generation, _oom_kills()
         events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
-        child.chain, child.beat, self._progress = chain, time.monotonic(), None
-        self._heartbeat(task)
+        child.chain, child.renewed, self._progress = chain, time.monotonic(), None
+        self._renew_lease(task)
         child.send(task.dumps())
 
     def _poll(self, busy: list[_Child]) -> list[tuple[Chain, StepError | None]]:
@@ -237,9 +266,9 @@ class Supervisor:
                 failure = {"cause": hang_cause(limit, stack), "code": 1, "final": False}
                 error = self._fail(task, child.generation, failure | {"stack": stack})
                 ended.append((child.chain, error))
-            elif time.monotonic() - child.beat > HEARTBEAT_SECONDS:
-                child.beat = time.monotonic()
-                self._heartbeat(task)
+            elif time.monotonic() - child.renewed > RENEWAL_SECONDS:
+                child.renewed = time.monotonic()
+                self._renew_lease(task)
         return ended
 
     def _relay(self) -> dict[int, events.Event]:
@@ -256,10 +285,9 @@ class Supervisor:
             self._listen(event)
         return answers
 
-    def _heartbeat(self, task: Task) -> None:
+    def _renew_lease(self, task: Task) -> None:
         try:
-            activity = Activity.now(task.run_id, task.title, progress=self._progress)
-            write_activity(line_of(task), activity)
+            renew(task.line, task.run_id, task.title, progress=self._progress)
         except SparringError as error:
             events.warn(f"`sparring status` will not see that this run is alive: {error}")
 
@@ -268,9 +296,7 @@ class Supervisor:
         if self.stopping:
             return failure_fields(TerminatedError("it was told to stop."))
         if code == -signal.SIGKILL and _oom_kills() > child.oom_kills:
-            cause = out_of_memory(
-                child.task.recipe.cluster.placed_as(child.task.stage) if on_cluster() else None
-            )
+            cause = out_of_memory(child.task.placed_as)
         elif code < 0:
             cause = f"killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})."
         else:
@@ -282,9 +308,8 @@ class Supervisor:
         failure |= {"step": task.label, "generation": generation, "cause": redact(failure["cause"])}
         events.emit("failure", **failure)
         try:
-            origin = provenance(task.recipe, task.run_id)
             record_failure(
-                line_of(task), origin, task.title, failure["cause"], failure.get("stack")
+                task.line, task.provenance(), task.title, failure["cause"], failure.get("stack")
             )
         except SparringError as error:
             events.warn(f"The failure could not be recorded in the store: {error}")
@@ -295,23 +320,25 @@ class Supervisor:
         child.end(patience)
 
 
-def line_of(task: Task) -> Line:
-    return Line(Store.open(task.store), task.recipe.name)
-
-
 def out_of_memory(stage: str | None) -> str:
     more = f"Raise cluster.{stage}.memory" if stage else "Free some"
     return f"out of memory. {more}, or use a smaller batch or network."
 
 
-def _setting(task: Task) -> tuple[int | None, int]:
-    """The task's generation, and the CPU devices that it will ask JAX for."""
-    if task.offset is None:
-        return None, cpu_device_count(task.recipe, task.recipe.train.hosts)
-    run = Run.load(task.store, task.run_id)
-    plan = run.line.find(run.first + task.offset, "plan")
-    recipe = stored_recipe(task.store, plan.recipe) if plan else run.recipe
-    return run.first + task.offset, cpu_device_count(recipe)
+def failure_fields(error: BaseException) -> dict[str, Any]:
+    """The fields of a `failure` event.
+
+    `final` says that another try would end the same way; `outside`, that the recipe is blameless.
+    """
+    if isinstance(error, SparringError):
+        final = isinstance(error, InputError | ConflictError | AbandonedError)
+        outside = isinstance(error, StoreError | ConflictError | TerminatedError)
+        cause = redact(str(error))
+        return {"cause": cause, "code": error.exit_code, "final": final, "outside": outside}
+    cause = f"{type(error).__name__}: {error}"
+    if isinstance(error, SystemExit):
+        cause = f"its code called sys.exit({error.code!r})."
+    return {"cause": redact(cause), "code": 1, "final": False}
 
 
 def _oom_kills() -> int:

@@ -14,11 +14,13 @@ from sparring.reporting import events
 class StepProcesses:
     def __init__(
         self,
+        module: str,
         events_file: Path,
         log: IO[bytes] | None = None,
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        self.events_file, self._log = events_file, log
+        """Each process runs `module`, which does the tasks that it reads from its input."""
+        self._module, self.events_file, self._log = module, events_file, log
         variables = {events.VARIABLE: str(events_file), "PYTHONUTF8": "1", "PYTHONUNBUFFERED": "1"}
         self._environment = {**environment, **variables}
         self._spare: subprocess.Popen[bytes] | None = None
@@ -37,7 +39,7 @@ class StepProcesses:
         spare, self._spare = self._spare, None
         # -P, since the user's folder may hold a `random.py`.
         return spare or subprocess.Popen(
-            [sys.executable, "-P", "-m", "sparring.loop.step"],
+            [sys.executable, "-P", "-m", self._module],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=self._log,

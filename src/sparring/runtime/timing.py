@@ -1,4 +1,4 @@
-"""Where a run's time went. Supervisors keep timesheets in the store, and the report sums them."""
+"""Where a run's time went. Supervisors keep timesheets in the lease, and the report sums them."""
 
 import time
 import uuid
@@ -7,30 +7,20 @@ from typing import Any
 
 from sparring.common.errors import SparringError
 from sparring.reporting import events
-from sparring.store.outcomes import HEARTBEAT_SECONDS
-from sparring.store.records.checksummed_json import Document, seal, unseal
+from sparring.store.leases import RENEWAL_SECONDS, Lease, Span, Timesheet, amend
+from sparring.store.line import Line
+from sparring.store.records.checksummed_json import unseal
 from sparring.store.store import Store
-
-Span = tuple[float, float]
-"""From and to, in seconds since the epoch."""
-
-
-class Timesheet(Document):
-    alive: Span
-    busy: list[Span]
-    """From when a step's libraries were loaded to its end."""
-    compiling: list[Span]
-    accelerators: int
 
 
 class Clock:
     """Passes events on to `listen`, and keeps the timesheet of the supervisor that sends them."""
 
     def __init__(
-        self, store: str, run_id: str, listen: events.Listener, began: float, accelerators: int = 0
+        self, line: Line, run_id: str, listen: events.Listener, began: float, accelerators: int = 0
     ) -> None:
-        self._store, self._key = store, f"{_sheets(run_id)}{uuid.uuid4().hex}.json"
-        self._listen, self._began, self.accelerators = listen, began, accelerators
+        self._line, self._run_id, self._name = line, run_id, uuid.uuid4().hex
+        self._listen, self._began, self._accelerators = listen, began, accelerators
         self._processes: dict[str, int] = {}
         self._ready: dict[int, float] = {}
         self._busy: list[Span] = []
@@ -44,7 +34,7 @@ class Clock:
         elif kind == "compiled":
             self._compiling.append((event["start"], event["end"]))
         elif reporting:
-            if kind == "start":  # Nothing later, since the report removes the timesheets.
+            if kind == "start":  # Nothing later, since the report releases the lease.
                 self._write(now)
         elif kind == "start":
             self._processes[event["step"]] = event["pid"]
@@ -52,7 +42,7 @@ class Clock:
             if since := self._ready.pop(self._processes.get(event["step"], 0), None):
                 self._busy.append((since, now))
             self._write(now)
-        elif kind == "progress" and now - self._written > HEARTBEAT_SECONDS:
+        elif kind == "progress" and now - self._written > RENEWAL_SECONDS:
             self._write(now)
         self._listen(event)
 
@@ -62,18 +52,18 @@ class Clock:
             alive=(self._began, now),
             busy=[*self._busy, *((since, now) for since in self._ready.values())],
             compiling=self._compiling,
-            accelerators=self.accelerators,
+            accelerators=self._accelerators,
         )
         try:
-            Store.open(self._store).objects.put(self._key, seal(sheet))
+            amend(self._line, self._run_id, lambda old: {"times": old.times | {self._name: sheet}})
         except SparringError as error:
             events.warn(f"This step's times will be missing from the report: {error}")
 
 
-def split(store: Store, run_id: str, submitted: float | None) -> dict[str, Any]:
+def split(store: Store, run_id: str, lease: Lease | None, submitted: float | None) -> dict[str, Any]:
     """`seconds`, which add up to the run's length, and `accelerator_hours`. Empty if unknown."""
-    objects, sheets = store.objects, []
-    for info in objects.list(_sheets(run_id)):
+    objects, sheets = store.objects, list(lease.times.values()) if lease else []
+    for info in objects.list(_separate_sheets(run_id)):
         try:
             sheets.append(unseal(objects.read(info.key)[0], Timesheet, objects.location(info.key)))
         except SparringError as error:
@@ -96,8 +86,8 @@ def split(store: Store, run_id: str, submitted: float | None) -> dict[str, Any]:
     }
 
 
-def forget(store: Store, run_id: str) -> None:
-    for info in list(store.objects.list(_sheets(run_id))):
+def remove_separate_sheets(store: Store, run_id: str) -> None:
+    for info in list(store.objects.list(_separate_sheets(run_id))):
         store.objects.delete(info.key)
 
 
@@ -116,5 +106,6 @@ def _length(spans: Iterable[Span]) -> float:
     return sum(end - start for start, end in merged(spans))
 
 
-def _sheets(run_id: str) -> str:
+def _separate_sheets(run_id: str) -> str:
+    """A run of Sparring 0.1 kept its timesheets here, and may still await its report."""
     return f"runs/{run_id}.times/"
