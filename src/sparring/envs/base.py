@@ -4,15 +4,12 @@ import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sparring.common.errors import InputError, SparringError
 from sparring.envs.spaces import ActionSpace
-
-if TYPE_CHECKING:
-    from sparring.envs.compiled import CompiledEnvironment
 
 Observation = Any
 """An array, or arrays nested in dicts. A uint8 array [height, width, channels] is an image."""
@@ -181,8 +178,8 @@ class Environment(ABC):
         """Copies that may share their randomness, and be `idle`."""
         return self.open(count)
 
-    def as_compiled(self) -> "CompiledEnvironment":
-        """The task as pure functions, for a caller that steps it inside a compiled update."""
+    def as_compiled(self) -> Any:
+        """The task as a `CompiledEnvironment`, for a caller that steps it inside an update."""
         raise InputError(
             "This method acts with start_actors and roll_out, which need an environment written "
             "in JAX. Use sparring.api.Actor or RolloutTrainer, which take any."

@@ -60,7 +60,9 @@ class Clock:
             events.warn(f"This step's times will be missing from the report: {error}")
 
 
-def split(store: Store, run_id: str, lease: Lease | None, submitted: float | None) -> dict[str, Any]:
+def split(
+    store: Store, run_id: str, lease: Lease | None, submitted: float | None
+) -> dict[str, Any]:
     """`seconds`, which add up to the run's length, and `accelerator_hours`. Empty if unknown."""
     objects, sheets = store.objects, list(lease.times.values()) if lease else []
     for info in objects.list(_separate_sheets(run_id)):

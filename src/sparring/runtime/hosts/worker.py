@@ -122,8 +122,8 @@ def _join(seconds: int) -> None:
 def _keep_gloo_on_loopback() -> None:
     """Gloo listens, unauthenticated, on the host name's address.
 
-    JAX has no setting for that, hence its private API. tests/runtime/hosts/test_processes.py checks the
-    addresses of real workers' sockets, so it fails if this breaks or stops having an effect.
+    JAX has no setting for that, hence its private API. A test checks the addresses of real
+    workers' sockets, so it fails if this breaks or stops having an effect.
     """
     from jax._src import distributed, xla_bridge
     from jax._src.lib import _jax
