@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sparring.store.records.checksummed_json import Document
+from sparring.store.records.checksummed_json import D, Document
 
 
 def timestamp() -> str:
@@ -43,3 +43,7 @@ class Manifest(Provenance):
     @property
     def line(self) -> str:
         return self.id.partition("/")[0]
+
+    def result(self, kind: type[D]) -> D:
+        """The summary, as the typed result of its stage."""
+        return kind.model_validate(self.summary)
