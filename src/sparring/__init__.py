@@ -13,8 +13,8 @@ from sparring.common.errors import InputError, SparringError
 
 if TYPE_CHECKING:
     from sparring.recipe.schema import Recipe
+    from sparring.reporting.view import LineView
     from sparring.serving.policy import LoadedPolicy
-    from sparring.tools.status import LineView
 
 __all__ = [
     "InputError",
@@ -28,7 +28,7 @@ __all__ = [
 ]
 
 _Path = str | os.PathLike[str]
-_TYPES = {"LineView": "sparring.tools.status", "Recipe": "sparring.recipe.schema"}
+_TYPES = {"LineView": "sparring.reporting.view", "Recipe": "sparring.recipe.schema"}
 
 
 def __getattr__(name: str) -> object:
@@ -67,10 +67,10 @@ def status(line: "str | Recipe", store: _Path | None = None) -> "LineView":
     """
     from sparring.store.line import Line
     from sparring.store.store import Store, choose_store
-    from sparring.tools.status import view_line
+    from sparring.tools.status import line_view
 
     name, own = (line, None) if isinstance(line, str) else (line.name, line.store)
-    return view_line(Line(Store.open(choose_store(os.fspath(store) if store else None, own)), name))
+    return line_view(Line(Store.open(choose_store(os.fspath(store) if store else None, own)), name))
 
 
 def load_policy(reference: str, store: _Path | None = None, *, seed: int = 0) -> "LoadedPolicy":

@@ -15,7 +15,7 @@ from sparring.loop.generation import open_generation
 from sparring.loop.stages import abandon, promote
 from sparring.loop.stages.ingest import begin
 from sparring.recipe.loading import recipe_from_json
-from sparring.reporting.page.line_summary import LineSummary
+from sparring.reporting.page.details import Details
 from sparring.reporting.page.render import render_page
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -73,7 +73,7 @@ def test_summaries_keep_an_older_line_as_cheap_and_change_nothing_that_is_shown(
     assert calls[21][1] == calls[1][1] < 30
 
     def page(most=100):
-        return render_page(LineSummary(Line(Store(objects), "tiny")), {}, most)
+        return render_page(Details(Line(Store(objects), "tiny")), {}, most)
 
     summarised = page()
     assert len(page(5)) < 0.8 * len(summarised)

@@ -5,13 +5,13 @@ import math
 import pytest
 from sgfmill import sgf_grammar
 
-from sparring.arena.stall import rejections_in_a_row, stalled
 from sparring.common.errors import InputError
 from sparring.loop.stages.abandon import abandon
 from sparring.loop.stages.evaluate import evaluate
 from sparring.loop.stages.promote import promote
 from sparring.store.generations import read_rows
 from sparring.store.upkeep import history
+from sparring.tools.status import line_view
 from tests.support.dial import Dial, DialMethod
 
 pytestmark = pytest.mark.usefixtures("dial_method")
@@ -99,13 +99,13 @@ def test_an_undeclared_score_fails_one_run_and_a_mended_recipe_goes_on(tmp_path)
 
 
 def test_a_stall_counts_failures_and_not_challengers_that_a_pin_held_back(tmp_path):
-    dial = Dial(tmp_path, judge="metric")
+    dial = Dial(tmp_path, judge="metric", evaluate={"stall_after": 3})
     line = dial.grow(-1, 0, 0)
+    assert not line_view(line).stalled
     abandon(dial.train(0), "by hand")
-    assert rejections_in_a_row(rows(line)) == 3
-    assert (stalled(rows(line), 3), stalled(rows(line), 4)) == (True, False)
+    assert (line_view(line).rejections_in_a_row, line_view(line).stalled) == (3, True)
     history.set_pinned(line, True, "")
-    assert rejections_in_a_row(rows(dial.grow(-2, 0))) == 1
+    assert line_view(dial.grow(-2, 0)).rejections_in_a_row == 1
 
 
 def kinds(line, number):

@@ -21,6 +21,7 @@ from sparring.store.records.checksummed_json import seal
 from sparring.store.store import blob_key, manifest_key
 from sparring.store.upkeep import history
 from sparring.store.upkeep.prune import prune
+from sparring.tools.status import line_view
 from tests.support import sparring, sparring_json
 from tests.support.browser import chromium, opened
 from tests.support.dial import Dial
@@ -114,7 +115,7 @@ def test_a_line_that_has_barely_begun_has_a_page(tmp_path, judge, strengths):
     page = render_report(line)
     assert "</span> generation 0" in page
     assert not re.search(r"\b(nan|inf|None)\b", page.partition("</style>")[2])
-    assert "generation 0" in summary_markdown(line)
+    assert "generation 0" in summary_markdown(line_view(line))
 
 
 def test_pruning_costs_the_page_nothing_and_damage_is_named(tmp_path):
@@ -164,7 +165,7 @@ def test_a_thousand_generations_make_a_small_page_quickly(tmp_path):
     assert time.process_time() - started < 5
     assert "</span> generation 1000" in page
     assert len(page) < 1_500_000
-    assert len(summary_markdown(line)) < 4_000
+    assert len(summary_markdown(line_view(line))) < 4_000
 
 
 def test_the_report_needs_neither_jax_nor_the_method(games):
@@ -188,7 +189,7 @@ def test_markdown_keeps_users_text_as_text(games):
     parser = HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.add(tag)
     parser.handle_data = texts.append
-    parser.feed(MarkdownIt().enable("table").render(summary_markdown(games)))
+    parser.feed(MarkdownIt().enable("table").render(summary_markdown(line_view(games))))
     assert tags == {"h2", "p", "strong", "table", "thead", "tbody", "tr", "th", "td"}
     assert f"abandoned: {HOSTILE}" in texts
     assert "Stalled:" in texts

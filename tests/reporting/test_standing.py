@@ -7,21 +7,25 @@ from itertools import groupby
 import pytest
 
 from sparring.cli.table import print_table
+from sparring.common.errors import InputError, SparringError
 from sparring.loop.generation import open_generation
-from sparring.loop.run import Run
+from sparring.loop.run import Run, provenance
 from sparring.loop.stages import report
 from sparring.loop.stages.abandon import abandon
 from sparring.loop.stages.promote import promote
 from sparring.reporting.messages import message
 from sparring.reporting.page import figures
-from sparring.reporting.page.line_summary import LineSummary
+from sparring.reporting.page.details import Details
 from sparring.reporting.page.markdown import summary_markdown
 from sparring.reporting.page.render import render_report
 from sparring.reporting.page.several import render_lines
 from sparring.reporting.worlds import world_changes
+from sparring.store.leases import renew
 from sparring.store.line import Line
+from sparring.store.outcomes import record_failure
+from sparring.store.store import Store
 from sparring.store.upkeep import history
-from sparring.tools.status import line_status
+from sparring.tools.status import line_status, line_view
 from tests.support import sparring
 from tests.support.stored_lines import recipe_of, start, train
 
@@ -59,6 +63,11 @@ def alarms(line):
     return [alarm["kind"] for alarm in line_status(line)["alarms"]]
 
 
+def changes_of(line, *rows):
+    blank = line_view(line).generations[0]
+    return world_changes(blank.model_copy(update=row) for row in rows)
+
+
 def told(line, run, monkeypatch):
     """The text of each event that the end of a run sends about the champion."""
     texts = {}
@@ -83,11 +92,24 @@ def test_an_alarm_early_in_a_run_reaches_status_the_page_and_the_webhook(line, m
     assert "generation 4's evaluation: return 6\n" in text
     assert re.search(r"\n +2 +20 +7\.000 +\w+ +rejected \(alarm: floor\)", text)
     assert "Alarm.</strong> The champion leaves &lt;137&gt;" in render_report(line)
-    assert "**Alarm:** The champion has fallen." in summary_markdown(line)
+    assert "**Alarm:** The champion has fallen." in summary_markdown(line_view(line))
     assert told(line, "tonight", monkeypatch) == {
         "alarm": "line has raised an alarm. The champion leaves &lt;137&gt; unserved. "
         "The champion has fallen."
     }
+
+
+def test_status_gives_the_cause_if_the_very_first_ingest_failed(tmp_path):
+    line, recipe = Line(Store.open(str(tmp_path)), "new"), recipe_of("new")
+    renew(line, "run", "ingest")
+    with pytest.raises(SparringError, match="no generation yet, and a run is under way: ingest"):
+        line_view(line)
+    record_failure(line, provenance(recipe, "run"), "ingest", "The disk is full.")
+    report.finish(line, recipe, "run")
+    with pytest.raises(SparringError, match=r"the last run failed .*ingest: The disk is full"):
+        line_view(line)
+    with pytest.raises(InputError, match=r"no generation yet.*sparring status new"):
+        history.rollback(line, "")
 
 
 def test_only_a_run_that_has_played_the_champion_clears_its_alarm(line):
@@ -136,10 +158,10 @@ def test_scores_of_different_worlds_are_never_one_column_or_one_curve(line, reco
         (4, ["env.komi"]),
         (6, ["env.komi"]),
     ]
-    print_table(status["generations"])
+    print_table(line_view(line).generations)
     tables = capsys.readouterr().out.split("The world changed (env.komi)")
     assert [re.findall(r"(?m)^ +(\d) ", table) for table in tables] == [[*"0123"], [*"45"], ["6"]]
-    chart = figures.progress_chart(LineSummary(line))
+    chart = figures.progress_chart(Details(line))
     for curve in chart.curves:
         assert [[p.x for p in part.points] for part in chart.stretches(curve)] == [
             [1, 2],
@@ -147,7 +169,7 @@ def test_scores_of_different_worlds_are_never_one_column_or_one_curve(line, reco
             [6],
         ]
     assert render_report(line).count('<tr class="world">') == 2
-    rows = summary_markdown(line).splitlines()
+    rows = summary_markdown(line_view(line)).splitlines()
     assert sum(is_table for is_table, _ in groupby(row.startswith("|") for row in rows)) == 3
 
     history.promote(line, 4, "")
@@ -158,20 +180,20 @@ def test_scores_of_different_worlds_are_never_one_column_or_one_curve(line, reco
     ("key", "score", "comparable"), [("code", 7, True), ("code", 8, False), ("params.x", 7, False)]
 )
 def test_the_champions_score_tells_whether_an_edit_of_the_code_moved_the_world(
-    key, score, comparable
+    line, key, score, comparable
 ):
     before = {"generation": 1, "score": "return", "scores": {"return": 7}, "world": "a"}
     after = before | {"generation": 2, "world": "b", "changed": {key: [1, 2]}}
     after |= {"verdict": {"champion": 1}, "champion_scores": {"return": score}}
-    [change] = world_changes([before, after])
+    [change] = changes_of(line, before, after)
     assert (change.keys, change.comparable) == ([key], comparable)
 
 
-def test_only_the_keys_of_the_recipes_own_world_are_blamed():
+def test_only_the_keys_of_the_recipes_own_world_are_blamed(line):
     before = {"generation": 1, "scores": {"return": 7}, "world": "a"}
     changed = {"params.rate": [1, 2], "evaluate.params.demand": [1, 2], "data.sources": [[], ["a"]]}
     after = before | {"generation": 2, "world": "b", "changed": changed}
-    [change] = world_changes([before, after | {"world_keys": ["code", "evaluate.params"]}])
+    [change] = changes_of(line, before, after | {"world_keys": ["code", "evaluate.params"]})
     assert change.keys == ["evaluate.params.demand"]
 
 
@@ -189,7 +211,7 @@ def test_the_page_holds_no_secret_even_where_a_text_is_cut(line, monkeypatch):
     night(line, f"description='{secret}'", "mlflow.uri=http://private.example")
     history.promote(line, 2, f"with {secret}")
     monkeypatch.setenv("SHOP_TOKEN", secret)
-    shown = render_report(line) + summary_markdown(line)
+    shown = render_report(line) + summary_markdown(line_view(line))
     assert "$SHOP_TOKEN" in shown
     assert "Zq7" not in shown
     assert "private.example" not in shown

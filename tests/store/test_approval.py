@@ -9,6 +9,7 @@ from sparring.store.generations import read_rows
 from sparring.store.lineage import trace
 from sparring.store.upkeep import history
 from sparring.store.upkeep.prune import prune
+from sparring.tools.status import line_view
 from tests.support import sparring, sparring_json
 from tests.support.dial import Dial
 from tests.support.stored_lines import grow, start
@@ -27,7 +28,7 @@ def test_it_waits_in_every_table_until_it_is_approved(tmp_path, dial_method):
     shown = sparring("status", "dial", "--store", tmp_path).stdout.splitlines()
     assert [row.split()[-1] for row in shown[1:4]] == ["first", "waiting", "rejected"]
     assert shown[-1].endswith("sparring approve dial@1")
-    assert "| waiting |" in summary_markdown(line)
+    assert "| waiting |" in summary_markdown(line_view(line))
     assert '<span class="pill waiting">waiting</span>' in render_report(line)
     assert trace(line, 1).checkpoints[0]["state"] == "waiting"
 

@@ -36,10 +36,6 @@ _PID_FILE = Path("/tmp/sparring-step.pid")
 """The preStop hook of k8s/ signals this process, and holds the pod until the file is gone."""
 _KILLED = f"{RETRIED}its container was killed."
 """The termination message until there is another, so that the step is retried even then."""
-_TABLE = (
-    *("generation", "episodes", "replay_size", "losses", "scores", "seconds", "promoted"),
-    *("parent", "changed", "world", "world_keys", "score", "champion_scores", "alarms"),
-)
 
 
 @contextmanager
@@ -115,9 +111,7 @@ def _report(supervisor: Supervisor, task: Task) -> "Finished":
     news = finished.news
     print(f"The run has {news['state']}. {news.get('cause', '')}".strip(), flush=True)
     events.emit("report", location=news.get("report"))
-    rows = [
-        row.model_dump(include={*_TABLE, "state", "reason"}) for row in own_rows(line, task.run_id)
-    ]
+    rows = [row.model_dump() for row in own_rows(line, task.run_id)]
     print(RESULT + json.dumps(news | {"rows": rows}), flush=True)
     return finished
 

@@ -113,12 +113,16 @@ def submit(
     def show(console: "Console") -> None:
         from sparring.cli.status import print_condition
         from sparring.cli.table import print_table
+        from sparring.reporting.view import Standing
+        from sparring.store.generations import Row
 
         if rows:
-            print_table(rows)
+            print_table([Row(**row) for row in rows])
         if "champion" in outcome:
             console.print(f"champion: {outcome['line']}@{outcome['champion']}", style="bold")
-            print_condition(console, outcome)
+            print_condition(console, Standing(**outcome))
+            for alarm in outcome["ended_alarms"]:
+                console.print(f"before this champion: {alarm['text']}")
         if "conclusion" in outcome:
             console.print(outcome["conclusion"], soft_wrap=True)
         elif "best" in outcome:  # The pods' image may be of an earlier release.

@@ -3,7 +3,7 @@
 import glob
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,6 +14,7 @@ from sparring.reporting.units import harmless
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.table import Table
     from rich.text import Text
 
     from sparring.store.store import Store
@@ -94,7 +95,7 @@ def write_file(path: Path, text: str) -> None:
 
 
 def console(*, stderr: bool = False) -> "Console":
-    """A console that prints users' text as it is. Into a pipe, it does not wrap or cut lines."""
+    """A console that prints users' text as it is. Only a table's cells are ever wrapped."""
     from rich.console import Console
 
     class Plain(Console):
@@ -102,12 +103,30 @@ def console(*, stderr: bool = False) -> "Console":
             return super().render_str(harmless(text), **options)
 
     width = None if os.isatty(2 if stderr else 1) else 200
-    return Plain(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+    return Plain(
+        stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True, width=width
+    )
 
 
-def emit(as_json: bool, value: Any, show: Callable[["Console"], None]) -> None:
-    """Prints a command's result: the JSON value, or what `show` writes for a person."""
+def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> "Table":
+    """Columns that are empty throughout are left out, and no cell is ever cut."""
+    from rich.table import Table
+
+    cells = [["" if cell is None else str(cell) for cell in row] for row in rows]
+    used = [index for index, column in enumerate(zip(*cells, strict=True)) if any(column)]
+    drawn = Table(box=None, pad_edge=False, show_header=header is not None)
+    for index in used:
+        drawn.add_column(header[index] if header else "", overflow="fold")
+    for row in cells:
+        drawn.add_row(*(row[index] for index in used))
+    return drawn
+
+
+def emit(as_json: bool, value: Any, show: "str | Table | Callable[[Console], None]") -> None:
+    """Prints a command's result: the JSON value or, for a person, `show` or what it writes."""
     if as_json:
         print(json.dumps(value, indent=2, allow_nan=False))
-    else:
+    elif callable(show):
         show(console())
+    else:
+        console().print(show)

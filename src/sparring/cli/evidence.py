@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sparring.cli.common import JsonOption, ReferenceArgument, StoreOption, emit, open_store
+from sparring.cli.common import JsonOption, ReferenceArgument, StoreOption, emit, open_store, table
 from sparring.cli.playing import keep_compiled_programs
 from sparring.common.errors import SparringError
 from sparring.reporting import events
@@ -68,17 +68,15 @@ def reproduce(
 
 
 def _show_ranking(console: "Console", result: dict[str, Any]) -> None:
-    from rich.table import Table
-
     first = result["ranking"][0]["reference"]
     behind = {each["second"]: each for each in result["differences"] if each["first"] == first}
     titles = ["reference", result["score"], "95% interval", "behind the first", "95% interval"]
-    table = Table(*titles[: 5 if behind else 3], box=None, pad_edge=False)
+    rows = []
     for place in result["ranking"]:
         gap = behind.get(place["reference"])
-        cells = [number(gap["lead"]), span(gap["interval"])] if gap else []
-        table.add_row(place["reference"], number(place["score"]), span(place["interval"]), *cells)
-    console.print(table)
+        cells = [number(gap["lead"]), span(gap["interval"])] if gap else ["", ""]
+        rows.append([place["reference"], number(place["score"]), span(place["interval"]), *cells])
+    console.print(table(titles, rows))
     console.print(f"All were scored in the world of {result['world']['reference']}.")
     if result["best"]:
         console.print(f"{first} is the best.")
@@ -98,7 +96,7 @@ def _show_reproduction(console: "Console", result: dict[str, Any]) -> None:
     for kind, items in found.items():
         more = [f"{len(items) - _CHANGES_SHOWN} more in --json"] * (len(items) > _CHANGES_SHOWN)
         if items:
-            console.print(f"{kind}: {'; '.join([*items[:_CHANGES_SHOWN], *more])}", soft_wrap=True)
+            console.print(f"{kind}: {'; '.join([*items[:_CHANGES_SHOWN], *more])}")
     if not result["differences"]:
         console.print(
             "Code, data, libraries and device are the same. So the training has chance that its "

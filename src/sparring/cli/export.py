@@ -36,7 +36,7 @@ def export(
     if "jax" in result:
         card = Path(result["folder"], "README.md")
         message = f"Exported {result['reference']}. How to run it: {card}"
-    emit(as_json, result, lambda console: console.print(message, soft_wrap=True))
+    emit(as_json, result, message)
 
 
 @commands.command()
@@ -65,7 +65,7 @@ def serve(
         message = f"Serving {facts['reference']} at {facts['url']}"
         if not facts["ready"]:
             message = f"Waiting for the line's first promotion at {facts['url']}"
-        emit(as_json, facts, lambda console: console.print(message, soft_wrap=True))
+        emit(as_json, facts, message)
         sys.stdout.flush()
 
     options = Options(host, port, poll_seconds, max_batch, max_body_mib * 2**20)

@@ -265,4 +265,4 @@ def _tell(as_json: bool, line: str, outcome: "Outcome", advice: str = "") -> Non
     registry, event = outcome
     result = _standing(line, registry) | {"event": event and event.model_dump()}
     text = standing(line, registry) if event else f"Nothing changed. {standing(line, registry)}"
-    emit(as_json, result, lambda out: out.print(text + advice, soft_wrap=True))
+    emit(as_json, result, text + advice)

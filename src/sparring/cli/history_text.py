@@ -8,8 +8,8 @@ from typing import Any
 
 from rich.console import Console
 from rich.filesize import decimal
-from rich.table import Table
 
+from sparring.cli.common import table
 from sparring.reporting.units import harmless
 from sparring.store.code_diff import CodeDiff
 from sparring.store.lineage import Lineage
@@ -31,15 +31,14 @@ def print_history(out: Console, line: str, registry: Registry) -> None:
     for event in registry.history:
         moved = event.previous not in (None, event.champion)
         champion = f"{event.previous} -> {event.champion}" if moved else event.champion
-        head = "" if event.head is None else event.head
-        rows.append([event.when, event.action, champion, head, event.who, event.reason])
-    _table(out, ["when", "action", "champion", "head", "who", "why"], rows)
+        rows.append([event.when, event.action, champion, event.head, event.who, event.reason])
+    out.print(table(["when", "action", "champion", "head", "who", "why"], rows))
     out.print(standing(line, registry))
 
 
 def print_findings(out: Console, findings: Findings) -> None:
     for problem in findings.problems.values():
-        out.print(problem, soft_wrap=True)
+        out.print(problem)
     parts = [f"{findings.objects:,} objects ({decimal(findings.size)}) match their checksums."]
     if findings.pruned:
         parts.append(f"Pruned: {findings.pruned:,}.")
@@ -50,7 +49,7 @@ def print_findings(out: Console, findings: Findings) -> None:
 
 def print_repair(out: Console, actions: Sequence[Action], *, applied: bool) -> None:
     for each in actions:
-        out.print(f"{each.action}: {each.key}: {each.detail}.", soft_wrap=True)
+        out.print(f"{each.action}: {each.key}: {each.detail}.")
     if not actions:
         out.print("There is nothing to repair.")
     elif applied:
@@ -65,13 +64,15 @@ def print_pruning(out: Console, pruning: Pruning, *, applied: bool) -> None:
         kept[why].append(int(manifest_id.split("/")[1]))
     for deletion in pruning.deletions:
         kinds[deletion.kind].append(deletion)
-    _table(out, ["checkpoints kept", "why"], [[_ranges(kept[why]), why] for why in kept])
+    out.print(table(["checkpoints kept", "why"], [[_ranges(kept[why]), why] for why in kept]))
     out.print()
     if not kinds:
         out.print("There is nothing to delete.")
         return
     rows = [[kind, *_totals(deletions)] for kind, deletions in kinds.items()]
-    _table(out, ["deleted" if applied else "to delete", "generations", "objects", "size"], rows)
+    out.print(
+        table(["deleted" if applied else "to delete", "generations", "objects", "size"], rows)
+    )
     size = decimal(pruning.size)
     out.print(f"\nFreed {size}." if applied else f"\nNothing was deleted. --yes frees {size}.")
 
@@ -89,22 +90,22 @@ def print_lineage(out: Console, lineage: Lineage) -> None:
     own = lineage.checkpoints[0]
     marks = " (champion)" * own["champion"] + " (pruned)" * own["pruned"]
     out.print(own["reference"] + marks, style="bold")
-    _table(out, None, [fact for fact in _facts(own, lineage) if fact[1]])
+    out.print(table(None, [fact for fact in _facts(own, lineage) if fact[1]]))
     out.print()
     columns = ["id", "created", "run_id", "code_version", "image"]
     steps = [*(lineage.datasets[each] for each in own["datasets"]), *own["steps"]]
-    rows = [[step[column] or "" for column in columns] for step in steps]
-    _table(out, ["step", "finished", "run", "code", "image"], rows)
+    rows = [[step[column] for column in columns] for step in steps]
+    out.print(table(["step", "finished", "run", "code", "image"], rows))
     if ancestors := lineage.checkpoints[1:]:
         out.print()
         header = ["ancestor", "verdict", "episodes", "datasets", "recipe", "trained in", "changed"]
-        _table(out, header, map(_ancestor, ancestors))
+        out.print(table(header, map(_ancestor, ancestors)))
     if lineage.missing:
         out.print(f"\nThe trail ends at {lineage.missing}, which is not in this store.")
     for newer, older in pairwise(lineage.checkpoints):
         if newer["code"] != older["code"]:
             command = f"sparring lineage {newer['reference']} --diff {older['reference']}"
-            out.print(f"\nTo see the latest change of your code, run: {command}", soft_wrap=True)
+            out.print(f"\nTo see the latest change of your code, run: {command}")
             break
 
 
@@ -175,15 +176,3 @@ def _ranges(numbers: Iterable[int]) -> str:
     runs = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
     spans = ([number for _, number in run] for _, run in runs)
     return ", ".join(f"{span[0]}-{span[-1]}" if span[1:] else str(span[0]) for span in spans)
-
-
-def _table(out: Console, header: Sequence[str] | None, rows: Iterable[Sequence[object]]) -> None:
-    """Columns that are empty throughout are left out, and no cell is ever cut."""
-    cells = [[str(cell) for cell in row] for row in rows]
-    used = [index for index, column in enumerate(zip(*cells, strict=True)) if any(column)]
-    table = Table(box=None, pad_edge=False, show_header=header is not None)
-    for index in used:
-        table.add_column(header[index] if header else "", overflow="fold")
-    for row in cells:
-        table.add_row(*(row[index] for index in used))
-    out.print(table)

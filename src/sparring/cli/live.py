@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedColumn
 
 from sparring.cli.common import console
-from sparring.cli.table import Row, Table
+from sparring.cli.table import Table
 from sparring.reporting.events import inferred_line
+from sparring.store.generations import Row
 
 
 class LiveRun:
@@ -62,7 +63,7 @@ class LiveRun:
             case "warning":
                 self._notes.print(f"warning: {event['message']}", soft_wrap=True)
             case "row":
-                self._add_row(event["row"])
+                self._add_row(Row(**event["row"]))
 
     def _describe_data(self, totals: dict[str, int], skipped: list[dict[str, str]]) -> None:
         if totals["episodes"] and not totals["steps"]:  # They are files that Sparring never opens.
@@ -79,7 +80,7 @@ class LiveRun:
 
     def _add_row(self, row: Row) -> None:
         self._waiting.append(row)
-        if row["generation"] == 0:
+        if row.generation == 0:
             return  # It has no losses, so the next row decides the columns.
         lines = []
         if self._table is None:
@@ -87,7 +88,7 @@ class LiveRun:
             lines.append((self._table.header(), "bold"))
         for each in self._waiting:
             lines += [(line, "bold") for line in self._table.above(each)]
-            lines.append((self._table.line(each), "green" * each["promoted"]))
+            lines.append((self._table.line(each), "green" * each.promoted))
         self._waiting.clear()
         # On one terminal, rows must go through the console that draws the bars.
         to = self._notes if self._rows_to.is_terminal and self._notes.is_terminal else self._rows_to

@@ -144,7 +144,7 @@ def _is_writable(path: Path) -> bool:
 
 
 def _show_match(console: "Console", result: dict[str, Any]) -> None:
-    console.print(f"{result['a']} against {result['b']}", soft_wrap=True)
+    console.print(f"{result['a']} against {result['b']}")
     for name in ("wins", "losses", "draws"):
         console.print(f"  {name:7}{result[name]:6,}  {result[name] / result['games']:6.1%}")
     console.print(f"  {'games':7}{result['games']:6,}  {result['distinct_games']:,} distinct")
@@ -153,4 +153,4 @@ def _show_match(console: "Console", result: dict[str, Any]) -> None:
 def _show_outcome(console: "Console", result: dict[str, Any]) -> None:
     """The game itself has been shown; a record of it is for --json."""
     brief = {key: value for key, value in result.items() if "\n" not in str(value)}
-    console.print(", ".join(f"{key} {value}" for key, value in brief.items()), soft_wrap=True)
+    console.print(", ".join(f"{key} {value}" for key, value in brief.items()))

@@ -3,14 +3,11 @@
 import json
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from sparring.cli.common import JsonOption, StoreOption, emit, open_store
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from sparring.cli.common import JsonOption, StoreOption, emit, open_store, table
 
 commands = typer.Typer()
 
@@ -32,7 +29,7 @@ def init(
 
     result = write_project(folder.expanduser(), template)
     message = f"Wrote {folder}. Train it: sparring run {shlex.quote(str(result['recipe']))}"
-    emit(as_json, result, lambda console: console.print(message, soft_wrap=True))
+    emit(as_json, result, message)
 
 
 @commands.command()
@@ -46,18 +43,9 @@ def schema(store: StoreOption = None, as_json: JsonOption = False) -> None:
 @commands.command()
 def lines(store: StoreOption = None, as_json: JsonOption = False) -> None:
     """List the lines in a store."""
-    from sparring.tools.lines import list_lines
+    from sparring.tools.lines import FIELDS, list_lines
 
     opened = open_store(store)
     rows = list_lines(opened)
-
-    def show(console: "Console") -> None:
-        from rich.table import Table
-
-        columns = [key for key in next(iter(rows), ()) if any(row[key] is not None for row in rows)]
-        table = Table(*columns, box=None, pad_edge=False)
-        for row in rows:
-            table.add_row(*("-" if row[key] is None else str(row[key]) for key in columns))
-        console.print(table if rows else f"The store {opened.uri} has no lines.")
-
-    emit(as_json, rows, show)
+    shown = table(FIELDS, (list(row.values()) for row in rows))
+    emit(as_json, rows, shown if rows else f"The store {opened.uri} has no lines.")

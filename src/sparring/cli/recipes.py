@@ -15,12 +15,11 @@ from sparring.cli.common import (
     StoreOption,
     console,
     emit,
+    table,
 )
 from sparring.common.errors import InputError, MissingExtraError
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from sparring.recipe.schema import Recipe
 
 commands = typer.Typer()
@@ -49,18 +48,8 @@ def recipes(store: StoreOption = None, as_json: JsonOption = False) -> None:
         written = Node.merged(*read_layers(path)).plain()
         row = {key: written.get(key, "") for key in ("name", "method", "description")}
         rows.append(row | {"learns": _LEARNS.get(path.stem, "not shown")})
-
-    def show(console: "Console") -> None:
-        from rich.table import Table
-
-        table = Table(
-            *(columns := ("name", "method", "learns", "description")), box=None, pad_edge=False
-        )
-        for row in rows:
-            table.add_row(*(row[key] for key in columns))
-        console.print(table)
-
-    emit(as_json, rows, show)
+    columns = ("name", "method", "learns", "description")
+    emit(as_json, rows, table(columns, ([row[key] for key in columns] for row in rows)))
 
 
 @commands.command()
@@ -81,9 +70,9 @@ def check(
 
     resolved = load_recipe(recipe, overrides or (), smoke=smoke, profile=profile)
     for note in _stored(resolved, store, everything):  # First, since it may explain a failure.
-        console(stderr=True).print(note, soft_wrap=True)
+        console(stderr=True).print(note)
     for note in [*_tried(resolved), *_layout(resolved, store)]:
-        console(stderr=True).print(note, soft_wrap=True)
+        console(stderr=True).print(note)
     text = dump_yaml(resolved.model_dump(mode="json", exclude_unset=not everything))
     # Past the console, which would wrap long lines and so change their meaning.
     emit(as_json, resolved.to_json(), lambda _: typer.echo(text.encode(), nl=False))

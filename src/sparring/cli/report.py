@@ -41,4 +41,4 @@ def report(
     path = (output or Path(f"{first.name}{'-and-others' * bool(others)}.html")).absolute()
     write_file(path, page)
     result = {"line": first.name, "report": str(path)}
-    emit(as_json, result, lambda console: console.print(f"report: {path}", soft_wrap=True))
+    emit(as_json, result, f"report: {path}")

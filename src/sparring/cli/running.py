@@ -65,6 +65,7 @@ def run(
 
         from sparring.backends.local.runner import run_recipe
         from sparring.cli.live import LiveRun
+        from sparring.reporting.view import LineView
 
         if recipe.sweep:
             result = run_recipe(recipe, store, tell_of_trials, backend, space)
@@ -73,7 +74,10 @@ def run(
                 result = run_recipe(recipe, store, live, backend, space)
 
     def show(console: "Console") -> None:
-        (print_sweep if recipe.sweep else print_standing)(console, result)
+        if recipe.sweep:
+            print_sweep(console, result)
+        else:
+            print_standing(console, LineView(**result))
         console.print(f"report: {result['report']}", soft_wrap=True)
 
     emit(as_json, result, show)
@@ -91,6 +95,7 @@ def import_checkpoint(
     from sparring.backends.local.runner import run_recipe
     from sparring.cli.live import LiveRun
     from sparring.recipe.loading import load_recipe
+    from sparring.reporting.view import LineView
 
     recipe = load_recipe(source, [*(overrides or ()), "generations=1"])
     exists = os.path.exists(path := path.expanduser())  # noqa: PTH110 (it never raises)
@@ -100,7 +105,7 @@ def import_checkpoint(
         raise InputError(f"There is no folder or file {path}. Check the path.")
     with LiveRun(console(stderr=as_json)) as live:
         result = run_recipe(recipe, store, live, offered=str(path.absolute() if exists else path))
-    emit(as_json, result, lambda console: print_standing(console, result))
+    emit(as_json, result, lambda console: print_standing(console, LineView(**result)))
 
 
 @commands.command()

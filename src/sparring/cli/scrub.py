@@ -44,7 +44,7 @@ def scrub(
             Counter((e.name, e.reason or "") for e in shown).items()
         ):
             copies = "1 copy" if count == 1 else f"{count:,} copies"
-            console.print(f"{name} (in {copies}){reason and ': '}{reason}", soft_wrap=True)
+            console.print(f"{name} (in {copies}){reason and ': '}{reason}")
         if not doomed:
             console.print("There is nothing to remove.")
         elif yes:

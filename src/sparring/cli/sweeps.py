@@ -12,6 +12,7 @@ from sparring.cli.common import (
     StoreOption,
     console,
     emit,
+    table,
     write_file,
 )
 from sparring.common.errors import InputError
@@ -57,7 +58,7 @@ def sweep(
     def show(console: "Console") -> None:
         print_sweep(console, found)
         if "report" in found:
-            console.print(f"report: {found['report']}", soft_wrap=True)
+            console.print(f"report: {found['report']}")
 
     emit(as_json, found, show)
     if output:
@@ -69,30 +70,25 @@ def tell_of_trials(event: dict[str, Any]) -> None:
 
     if event["event"] in ("trial", "warning"):
         text = trial_news(event) if event["event"] == "trial" else f"warning: {event['message']}"
-        console(stderr=True).print(text, soft_wrap=True)
+        console(stderr=True).print(text)
 
 
 def print_sweep(console: "Console", found: dict[str, Any]) -> None:
-    from rich.table import Table
-
     from sparring.reporting.sweeps import COLUMNS, cells, words
 
-    table = Table(*COLUMNS, box=None, pad_edge=False)
-    table.columns[0].overflow, table.columns[1].header = "fold", found["score"] or "score"
-    for row in found["ranking"]:
-        table.add_row(*cells(row))
-    console.print(table)
+    titles = [found["score"] or title if title == "score" else title for title in COLUMNS]
+    console.print(table(titles, map(cells, found["ranking"])))
     trials = found["trials"] + found["confirmation"]
     for trial in (each for each in trials if each["failure"]):
-        console.print(f"{trial['line']} failed: {trial['failure']}", soft_wrap=True)
+        console.print(f"{trial['line']} failed: {trial['failure']}")
     newest = max((each["generations"] for each in trials), default=0)
     flawed = [each for each in trials if each["flaw"] and each["generations"] == newest]
     for trial in {words(each["settings"]): each for each in flawed}.values():
-        console.print(f"{trial['line']} is ruled out: {trial['flaw']}", soft_wrap=True)
-    console.print(found["conclusion"], style="bold", soft_wrap=True)
+        console.print(f"{trial['line']} is ruled out: {trial['flaw']}")
+    console.print(found["conclusion"], style="bold")
     if found["best"]:
         offer = f"sparring import RECIPE {found['best']['reference']}"
-        console.print(f"To offer it to a line's gate: {offer}", soft_wrap=True)
+        console.print(f"To offer it to a line's gate: {offer}")
 
 
 def _best_recipe(recipe: "Recipe", found: dict[str, Any]) -> str:

@@ -1,12 +1,11 @@
 """The generations table. It is printed a row at a time, as a run goes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from sparring.reporting.units import duration, harmless
 from sparring.reporting.worlds import Worlds
+from sparring.store.generations import Row, gate_scores
 
-Row = dict[str, Any]
 _NARROWEST = 6
 
 
@@ -14,16 +13,15 @@ class Table:
     def __init__(self, rows: Sequence[Row]) -> None:
         """Has a column for each count, loss and score that `rows` have."""
         self._worlds = Worlds()
-        self._losses = _names(row["losses"] for row in rows)
+        self._losses = _names(row.losses for row in rows)
         if len(self._losses) > 1 and "loss" in self._losses:
             self._losses.remove("loss")  # It is the sum of the others.
         # Generation 0 has no champion to meet, and the order must not depend on its being shown.
-        self._scores = sorted(_names(row["scores"] for row in rows), key="champion".__eq__)
+        self._scores = sorted(_names(row.scores for row in rows), key="champion".__eq__)
         collected = "games" if "champion" in self._scores else "episodes"
         counts = {"episodes": collected, "replay_size": "replay", "env_steps": "steps"}
-        self._counts = {k: title for k, title in counts.items() if any(r.get(k) for r in rows)}
-        judged = (row for row in rows if row.get("score") in row.get("champion_scores", ()))
-        self._champions = list(dict.fromkeys(row["score"] for row in judged))
+        self._counts = {k: title for k, title in counts.items() if any(getattr(r, k) for r in rows)}
+        self._champions = gate_scores(rows)
         self._gains = ["gain"] * any(_gain(row) != "-" for row in rows)
         losses = [name.removesuffix("_loss") + " loss" * (name != "loss") for name in self._losses]
         scores = [*self._scores, *(f"champion's {name}" for name in self._champions)]
@@ -41,17 +39,16 @@ class Table:
 
     def line(self, row: Row) -> str:
         cells = [
-            str(row["generation"]),
-            *(_count(row.get(key, 0)) for key in self._counts),
-            *(_number(row["losses"].get(name)) for name in self._losses),
-            *(_number(row["scores"].get(name)) for name in self._scores),
-            *(_number(row.get("champion_scores", {}).get(name)) for name in self._champions),
+            str(row.generation),
+            *(_count(getattr(row, key)) for key in self._counts),
+            *(_number(row.losses.get(name)) for name in self._losses),
+            *(_number(row.scores.get(name)) for name in self._scores),
+            *(_number(row.champion_scores.get(name)) for name in self._champions),
             *(_gain(row) for _ in self._gains),
-            duration(sum(row["seconds"].values())),
+            duration(sum(row.seconds.values())),
         ]
-        state = row["state"]
-        kinds = ", ".join(dict.fromkeys(alarm["kind"] for alarm in row.get("alarms", ())))
-        return self._join(cells, f"{state} (alarm: {kinds})" if kinds else state)
+        kinds = ", ".join(dict.fromkeys(alarm["kind"] for alarm in row.alarms))
+        return self._join(cells, f"{row.state} (alarm: {kinds})" if kinds else row.state)
 
     def _join(self, cells: Sequence[str], last: str) -> str:
         widths = [4, *(max(len(title), _NARROWEST) for title in self._titles[1:])]
@@ -70,8 +67,8 @@ def _names(mappings: Iterable[dict[str, float]]) -> list[str]:
 
 def _gain(row: Row) -> str:
     """Over the champion, on the gate's own seeds."""
-    verdict = row.get("verdict", {})
-    paired = verdict.get("gate") in ("paired", "no-worse") and "champion" not in row["scores"]
+    verdict = row.verdict
+    paired = verdict.get("gate") in ("paired", "no-worse") and "champion" not in row.scores
     if not (paired and verdict["interval"]):
         return "-"
     return "+" * (verdict["estimate"] > 0) + _number(verdict["estimate"])

@@ -1,24 +1,29 @@
 """How the present champion fares: its latest scores, and the alarms that stand against it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
+from sparring.arena.results import Alarm
 from sparring.recipe.sections.evaluation import CHAMPION
 from sparring.store.generations import Row
+from sparring.store.records.checksummed_json import Document
 
-Alarms = list[dict[str, Any]]
-"""Each has a `kind` and a `text`, and the `generation` whose evaluation raised it."""
 _AT_THE_GATE = (CHAMPION, "challenger")
 """Shares of the gate's games, which depend on that night's opponent."""
 
 
-@dataclass(frozen=True)
-class Condition:
-    """The fields have the names that `status` and the webhook give them."""
+class StandingAlarm(Alarm):
+    generation: int
+    """The generation whose evaluation raised it."""
 
+
+Alarms = list[StandingAlarm]
+
+
+class Condition(Document):
     alarms: Alarms
-    champion_scores: dict[str, float] = field(default_factory=dict)
+    """What is known to be wrong with the champion, or with the latest night."""
+    champion_scores: dict[str, float] = {}
+    """What the champion scored when it was last played."""
     champion_scored_in: int | None = None
     """The generation whose evaluation measured them."""
     champion_scores_outdated: bool = False
@@ -31,8 +36,13 @@ def condition(rows: Sequence[Row], champion: int, world_since: int) -> Condition
     for row in reversed(_met(rows, champion)):
         scores = row.scores if row.generation == champion else row.champion_scores
         if scores := {name: value for name, value in scores.items() if name not in _AT_THE_GATE}:
-            return Condition(alarms, scores, row.generation, row.generation < world_since)
-    return Condition(alarms)
+            return Condition(
+                alarms=alarms,
+                champion_scores=scores,
+                champion_scored_in=row.generation,
+                champion_scores_outdated=row.generation < world_since,
+            )
+    return Condition(alarms=alarms)
 
 
 def ended_alarms(rows: Sequence[Row], champion: int) -> Alarms:
@@ -48,8 +58,8 @@ def _standing(rows: Sequence[Row], champion: int) -> Alarms:
     for row in met:
         if not played or row.run_id == played[-1].run_id or row.generation > played[-1].generation:
             raised = _raised(row, champion)
-            kinds = {alarm["kind"] for alarm in raised}
-            alarms = [*(alarm for alarm in alarms if alarm["kind"] not in kinds), *raised]
+            kinds = {alarm.kind for alarm in raised}
+            alarms = [*(alarm for alarm in alarms if alarm.kind not in kinds), *raised]
     return alarms
 
 
@@ -63,4 +73,4 @@ def _raised(row: Row, champion: int) -> Alarms:
         broken = (floor for floor in row.verdict.get("floors", ()) if not floor["held"])
         text = "The champion, generation {}, was promoted although it fails a floor: {}."
         alarms = [{"kind": "floor", "text": text.format(champion, f["reason"])} for f in broken]
-    return [alarm | {"generation": row.generation} for alarm in alarms]
+    return [StandingAlarm(**alarm, generation=row.generation) for alarm in alarms]

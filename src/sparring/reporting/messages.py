@@ -59,6 +59,17 @@ def _text(event: str, payload: dict[str, Any]) -> str:
     return " ".join([str(sentence), *(lead + alarm["text"] for alarm in payload.get(key, ()))])
 
 
+def about_last_run(last: dict[str, Any] | None) -> str | None:
+    """A clause for a run that is under way or has gone wrong."""
+    if last and last["state"] == "running":
+        progress = " ({:,} of {:,})".format(*last["progress"]) if last["progress"] else ""
+        return f"a run is under way: {last['step']}{progress}"
+    if last and "cause" in last:
+        state = "was cancelled" if last["state"] == "cancelled" else last["state"]
+        return f"the last run {state} at {last['ended']}: {last['cause']}"
+    return None
+
+
 def _card(text: str) -> dict[str, Any]:
     """An Adaptive Card. Unlike a `TextBlock`, a `TextRun` is not read as Markdown."""
     block = {"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text}]}

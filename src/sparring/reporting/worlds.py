@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparring.recipe.schema import in_world
+from sparring.store.generations import Row
 
 _KEYS_SHOWN = 5
-
-Row = Mapping[str, Any]
-"""A generation's row in its JSON form. A pod of an earlier release reports only some fields."""
 
 
 def bears_on_scores(key: str, referee: str | None) -> bool:
@@ -58,25 +56,25 @@ class Worlds:
     def add(self, row: Row) -> WorldChange | None:
         """The change since the last row that had scores, if this one has any."""
         edits = self._follow(row)
-        ours, theirs = row["scores"], row.get("champion_scores")
+        ours, theirs = row.scores, row.champion_scores
         if not (ours or theirs):
             return None
         change = self._change(row, edits)
         if change and not change.comparable:
             self._scores.clear()
         self._scored = row, edits
-        self._scores[row["generation"]] = ours
+        self._scores[row.generation] = ours
         if theirs:
-            self._scores[row.get("verdict", {}).get("champion")] = theirs
+            self._scores[row.verdict.get("champion")] = theirs
         return change
 
     def _follow(self, row: Row) -> dict[str, Any]:
-        edits = dict(self._edits.get((row.get("parent") or "").partition("/")[2], self._latest))
-        for key, (before, after) in row.get("changed", {}).items():
+        edits = dict(self._edits.get((row.parent or "").partition("/")[2], self._latest))
+        for key, (before, after) in row.changed.items():
             if bears_on_scores(key, "metric"):  # `_change` picks those that count.
                 self._first.setdefault(key, before)
                 edits[key] = after
-        self._latest = self._edits[f"{row['generation']:06d}/train"] = edits
+        self._latest = self._edits[f"{row.generation:06d}/train"] = edits
         return edits
 
     def _change(self, row: Row, edits: dict[str, Any]) -> WorldChange | None:
@@ -85,18 +83,17 @@ class Worlds:
         scored, earlier = self._scored
         before, after = self._first | earlier, self._first | edits
         keys = sorted(key for key in after if before[key] != after[key])
-        if own := row.get("world_keys"):
-            parts = tuple(f"{part}." for part in (*own, *scored.get("world_keys", ())))
+        if row.world_keys:
+            parts = tuple(f"{part}." for part in (*row.world_keys, *scored.world_keys))
             keys = [key for key in keys if f"{key}.".startswith(parts)]
         else:
-            keys = [key for key in keys if bears_on_scores(key, row.get("verdict", {}).get("gate"))]
-        world = scored.get("world")
-        if not (world != row["world"] if world and row.get("world") else keys):
+            keys = [key for key in keys if bears_on_scores(key, row.verdict.get("gate"))]
+        if not (scored.world != row.world if scored.world and row.world else keys):
             return None
         # The champion meets the same seeds every night, except in games, which name no `score`.
-        now, champion = row.get("champion_scores", {}), row.get("verdict", {}).get("champion")
-        unmoved = row.get("score") in now and now == self._scores.get(champion)
-        return WorldChange(row["generation"], keys, keys == ["code"] and unmoved)
+        now, champion = row.champion_scores, row.verdict.get("champion")
+        unmoved = row.score in now and now == self._scores.get(champion)
+        return WorldChange(row.generation, keys, keys == ["code"] and unmoved)
 
 
 def world_changes(rows: Iterable[Row]) -> list[WorldChange]:

@@ -1,5 +1,6 @@
 """The generations table: one row for each pass of the loop."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from pydantic import model_validator
@@ -71,6 +72,11 @@ def _state(row: dict[str, Any]) -> State:
     return "passed" if row["verdict"].get("passed") else "rejected"
 
 
+def gate_scores(rows: Iterable[Row]) -> list[str]:
+    """The scores that a gate compared, and for which it recorded the champion's value."""
+    return list(dict.fromkeys(str(row.score) for row in rows if row.score in row.champion_scores))
+
+
 def as_it_stands(row: Row, registry: Registry) -> Row:
     """A stored row tells of the decision. One that waited may have stopped waiting since."""
     if row.state != "waiting" or row.generation in registry.waiting:
@@ -129,8 +135,8 @@ def infer_decision(line: Line, registry: Registry, generation: int) -> Decision:
     return Decision(**decision, promoted=False, run_id=evaluation.run_id, waits=waits)
 
 
-def read_rows(line: Line, registry: Registry, first: int = 0, *, save: bool = False) -> list[Row]:
-    """The rows from generation `first` to the latest, less those of which too much is lost."""
+def read_rows(line: Line, registry: Registry, *, save: bool = False) -> list[Row]:
+    """Every generation's row, less those of which too much is lost."""
 
     def read(number: int) -> dict[str, Any] | None:
         with line.store.skip_damaged():
@@ -141,6 +147,6 @@ def read_rows(line: Line, registry: Registry, first: int = 0, *, save: bool = Fa
             return build_row(line, infer_decision(line, registry, number)).model_dump()
         return None
 
-    rows = by_generation(line, "rows", registry.latest, read, save=save)[first:]
+    rows = by_generation(line, "rows", registry.latest, read, save=save)
     shown = (row | {"changed": shareable_changes(row["changed"])} for row in rows if row)
     return [as_it_stands(Row.model_validate(row), registry) for row in shown]

@@ -13,6 +13,7 @@ from sparring.store.records.checksummed_json import is_sealed, seal
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
 from sparring.store.store import LINES, DamagedError, Store, manifest_key
+from sparring.store.sweeps import SweepRecords
 
 _SWAP_SECONDS = 120
 
@@ -97,13 +98,19 @@ class Line:
         raise damage
 
     def registry(self) -> Registry:
-        if (registry := self.find_registry()) is None:
-            known = ", ".join(name for name in self.store.line_names() if name != self.name)
+        if registry := self.find_registry():
+            return registry
+        if SweepRecords(self.store, self.name).newest():
+            raise InputError(f"'{self.name}' is a sweep. See: sparring sweep FILE --results")
+        if self.name in (known := self.store.line_names()):
             raise InputError(
-                f"There is no line '{self.name}' in the store {self.store.uri} "
-                f"(it has: {known or 'no lines'}). Check --store, or train it with `sparring run`."
+                f"'{self.name}' has no generation yet, since no run has got past its ingest. "
+                f"See: sparring status {self.name}"
             )
-        return registry
+        raise InputError(
+            f"There is no line '{self.name}' in the store {self.store.uri} (it has: "
+            f"{', '.join(known) or 'no lines'}). Check --store, or train it with `sparring run`."
+        )
 
     def start(self, registry: Registry) -> Registry:
         """Creates the registry, unless another run just has."""

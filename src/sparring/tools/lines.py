@@ -1,6 +1,5 @@
 """`sparring lines`: where each of a store's lines stands."""
 
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from sparring.common.errors import CorruptError, InputError
@@ -8,24 +7,22 @@ from sparring.store.line import Line
 from sparring.store.store import Store
 from sparring.store.sweeps import SWEEPS
 
-_PARALLEL_READS = 16
-_FIELDS = ("name", "method", "champion", "latest", "trained", "problem")
+FIELDS = ("name", "method", "champion", "latest", "trained", "problem")
 
 
 def list_lines(store: Store) -> list[dict[str, Any]]:
-    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-        sweeps = set(store.objects.folders(SWEEPS))  # Their runs are recorded as a line's are.
-        names = [name for name in store.line_names() if name not in sweeps]
-        return list(pool.map(lambda name: _describe(store, name), names))
+    sweeps = set(store.objects.folders(SWEEPS))  # Their runs are recorded as a line's are.
+    names = [name for name in store.line_names() if name not in sweeps]
+    return store.each(lambda name: _describe(store, name), names)
 
 
 def _describe(store: Store, name: str) -> dict[str, Any]:
     """One damaged line must not hide the others."""
-    row: dict[str, Any] = dict.fromkeys(_FIELDS) | {"name": name}
+    row: dict[str, Any] = dict.fromkeys(FIELDS) | {"name": name}
     try:
         line = Line(store, name)
         if not (registry := line.find_registry()):
-            return row | {"problem": "It has no champion."}
+            return row | {"problem": f"It has no generation yet. See: sparring status {name}"}
         row |= {"champion": registry.champion, "latest": registry.latest}
         newest = line.manifest(registry.latest, "train")
     except (CorruptError, InputError) as error:

@@ -10,7 +10,7 @@ from sparring.common.errors import InputError
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.abandon import abandon_unfinished
 from sparring.loop.stages.train import train
-from sparring.reporting.page.line_summary import LineSummary
+from sparring.reporting.page.details import Details
 from sparring.reporting.page.render import render_report
 from sparring.store.folders import files_of, read_file, unpack
 from sparring.store.lineage import trace
@@ -116,7 +116,7 @@ def test_metrics_are_charted_however_the_file_is_written(project, store, capsys)
     code = f"open(os.environ['SPARRING_METRICS'], 'wb').write({text.encode()})"
     line = run_generations(counter(project, train=code), store)
     assert "'phase' in line 4 is not a number" in capsys.readouterr().err
-    series = LineSummary(line).series()
+    series = Details(line).series()
     assert {name: [point.y for point in each] for name, each in series.items()} == {
         "loss": [4, 2],
         "done": [1],
@@ -172,5 +172,5 @@ def test_a_null_loss_is_left_out(project, store):
     text = '{"loss": null, "return": 0.1}\n{"loss": 0.4}\n'
     code = f"open(os.environ['SPARRING_METRICS'], 'w').write({text!r})"
     line = run_generations(counter(project, train=code), store)
-    assert [point.y for point in LineSummary(line).series()["loss"]] == [0.4]
+    assert [point.y for point in Details(line).series()["loss"]] == [0.4]
     assert line.registry().champion == 1

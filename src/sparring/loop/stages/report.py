@@ -1,10 +1,9 @@
 """The end of a run, however it ended: outcome, retention, report page and webhook."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from sparring.arena.stall import rejections_in_a_row
 from sparring.common.errors import SparringError
 from sparring.common.redaction import redact_all
 from sparring.loop.delivery import about_champion
@@ -12,14 +11,14 @@ from sparring.loop.outcome import OrchestratorReport, judge
 from sparring.loop.run import RunRecord, provenance
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
-from sparring.reporting.champion import condition, ended_alarms
-from sparring.reporting.page.line_summary import LineSummary
+from sparring.reporting.champion import ended_alarms
+from sparring.reporting.page.details import Details
 from sparring.reporting.page.markdown import summary_markdown
 from sparring.reporting.page.render import render_page
 from sparring.reporting.page.several import render_sweep
 from sparring.reporting.sweeps import conclusion, sweep_markdown
+from sparring.reporting.view import Standing, view_line
 from sparring.reporting.webhook import notify
-from sparring.reporting.worlds import latest_world, world_changes
 from sparring.runtime import timing
 from sparring.store.generations import Row, read_rows
 from sparring.store.leases import open_runs, release
@@ -139,20 +138,13 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
         if newest.is_finished:
             news["conclusion"] = conclusion(newest)
     if registry := _registry(line):
-        rows = read_rows(line, registry)
-        own = [row for row in rows if row.generation and row.run_id == run_id]
-        rejections = rejections_in_a_row(rows)
-        news |= {
-            "champion": registry.champion,
+        view = view_line(line, registry)
+        own = [row for row in view.generations if row.generation and row.run_id == run_id]
+        news |= view.model_dump(include=set(Standing.model_fields)) | {
             "generations": [row.generation for row in own],
             "promoted": [row.generation for row in own if row.state == "promoted"],
-            "waiting": registry.waiting,
-            "rejections_in_a_row": rejections,
-            "stalled": rejections >= recipe.evaluate.stall_after,
+            "ended_alarms": [alarm.model_dump() for alarm in ended_alarms(own, view.champion)],
         }
-        world_since = latest_world(world_changes(row.model_dump() for row in rows))
-        news |= asdict(condition(rows, registry.champion, world_since))
-        news["ended_alarms"] = ended_alarms(own, registry.champion)
         news |= about_champion(line, recipe, registry.champion)
     if hung := hangs(line, run_id):
         news["hangs"] = [str(each) for each in hung]
@@ -171,8 +163,9 @@ def _pages(line: Line, recipe: Recipe, news: dict[str, Any]) -> Finished:
         return Finished(news, render_sweep(line.store, newest), sweep_markdown(newest))
     if not _registry(line):
         return Finished(news)
-    page = render_page(LineSummary(line, save=True), news, _GENERATIONS_SHOWN)
-    return Finished(news, page, summary_markdown(line))
+    details = Details(line, save=True)
+    page = render_page(details, news, _GENERATIONS_SHOWN)
+    return Finished(news, page, summary_markdown(details.view))
 
 
 def _news(line: Line, outcome: Manifest) -> dict[str, Any]:

@@ -17,7 +17,8 @@ from sparring.recipe.loading.yaml12 import dump_yaml
 from sparring.recipe.schema import PRIVATE
 from sparring.reporting import units
 from sparring.reporting.page import figures
-from sparring.reporting.page.line_summary import LineSummary
+from sparring.reporting.page.details import Details
+from sparring.store.generations import gate_scores
 from sparring.store.line import Line
 from sparring.store.lineage import trace
 from sparring.store.outcomes import last_outcome
@@ -27,29 +28,31 @@ _ANCESTORS = 5
 
 def render_report(line: Line) -> str:
     outcome = last_outcome(line)
-    return render_page(LineSummary(line), outcome.summary if outcome else {})
+    return render_page(Details(line), outcome.summary if outcome else {})
 
 
-def render_page(summary: LineSummary, run: dict[str, Any], most: int = sys.maxsize) -> str:
+def render_page(details: Details, run: dict[str, Any], most: int = sys.maxsize) -> str:
     """`run` is an outcome. `most` bounds the generations in a table or chart, and so the size."""
-    line = summary.line
-    progress, times = figures.progress_chart(summary), figures.time_chart(summary)
+    line = details.line
+    progress, times = figures.progress_chart(details), figures.time_chart(details)
     lineage = None
     with line.store.skip_damaged():
-        lineage = trace(line, summary.registry.champion, limit=_ANCESTORS)
-    recipe = {key: value for key, value in summary.recipe.items() if key not in PRIVATE}
+        lineage = trace(line, details.registry.champion, limit=_ANCESTORS)
+    recipe = {key: value for key, value in details.recipe.items() if key not in PRIVATE}
     return render(
         "report.html",
-        summary=summary,
+        details=details,
+        view=details.view,
+        gate_scores=gate_scores(reversed(details.view.generations)),
         most=most,
         progress=progress and progress.thinned(most),
-        verdicts=[chart.thinned(most) for chart in figures.verdict_charts(summary)],
-        training=figures.training_charts(summary),
-        cross=figures.cross_table(summary),
+        verdicts=[chart.thinned(most) for chart in figures.verdict_charts(details)],
+        training=figures.training_charts(details),
+        cross=figures.cross_table(details),
         times=times and times.thinned(most),
-        seconds=figures.stage_seconds(summary),
+        seconds=figures.stage_seconds(details),
         run=run,
-        replay=summary.replay(),
+        replay=details.replay(),
         lineage=lineage,
         recipe=dump_yaml(redact_all(recipe)),
     )

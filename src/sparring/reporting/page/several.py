@@ -12,7 +12,7 @@ from sparring.recipe.changes import changed_keys
 from sparring.reporting import sweeps
 from sparring.reporting.page import figures
 from sparring.reporting.page.charts import Chart, Curve, Point
-from sparring.reporting.page.line_summary import LineSummary
+from sparring.reporting.page.details import Details
 from sparring.reporting.page.render import render
 from sparring.reporting.worlds import bears_on_scores
 from sparring.store.generations import Row, read_rows
@@ -40,40 +40,40 @@ class Scatter(Chart):
 
 
 def render_lines(lines: Sequence[Line]) -> str:
-    summaries = [LineSummary(line) for line in lines]
+    detailed = [Details(line) for line in lines]
     rows = [
         [each.line.name, each.recipe["method"], each.registry.champion, each.registry.latest]
-        for each in summaries
+        for each in detailed
     ]
     name = ", ".join(line.name for line in lines)
-    return _page(name, _charts_by_world(summaries), ["line", "method", "champion", "latest"], rows)
+    return _page(name, _charts_by_world(detailed), ["line", "method", "champion", "latest"], rows)
 
 
-def _charts_by_world(summaries: Sequence[LineSummary]) -> list[Chart]:
+def _charts_by_world(detailed: Sequence[Details]) -> list[Chart]:
     """Lines share a chart only where they are scored in one world. Each shows its present one."""
-    groups: list[list[tuple[LineSummary, Chart]]] = []
-    for summary in summaries:
-        if not (chart := figures.progress_chart(summary)):
+    groups: list[list[tuple[Details, Chart]]] = []
+    for details in detailed:
+        if not (chart := figures.progress_chart(details)):
             continue
         for group in groups:
             first, drawn = group[0]
             # Two projects never have the same code, so that alone does not keep them apart.
-            if drawn.title == chart.title and _differences(first, summary) <= {"code"}:
-                group.append((summary, chart))
+            if drawn.title == chart.title and _differences(first, details) <= {"code"}:
+                group.append((details, chart))
                 break
         else:
-            groups.append([(summary, chart)])
-    latest, charts = max(summary.registry.latest for summary in summaries), []
+            groups.append([(details, chart)])
+    latest, charts = max(details.registry.latest for details in detailed), []
     for group in groups:
         curves = [
-            Curve(summary.line.name, chart.stretches(chart.curves[0])[-1].points)
-            for summary, chart in group
+            Curve(details.line.name, chart.stretches(chart.curves[0])[-1].points)
+            for details, chart in group
         ]
         (first, drawn), leader = group[0], groups[0][0][0]
         caption = "Each line's own in its present world, with 95% intervals."
         if keys := sorted(_differences(leader, first) - {"code"}):
             caption += f" This world differs from {leader.line.name}'s in {', '.join(keys)}."
-        if any(_differences(first, summary) for summary, _ in group):
+        if any(_differences(first, details) for details, _ in group):
             caption += " Their code differs, so their scores may not compare."
         charts.append(
             Chart(drawn.title, curves, latest, f"{caption} `sparring compare` pairs them.")
@@ -81,7 +81,7 @@ def _charts_by_world(summaries: Sequence[LineSummary]) -> list[Chart]:
     return charts
 
 
-def _differences(one: LineSummary, other: LineSummary) -> set[str]:
+def _differences(one: Details, other: Details) -> set[str]:
     referee = next((each.referee for each in one.evaluations.values() if each.referee), None)
     return {key for key in changed_keys(one.recipe, other.recipe) if bears_on_scores(key, referee)}
 

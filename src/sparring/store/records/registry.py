@@ -56,6 +56,11 @@ class Registry(Document):
         """The newest generation that has been decided on."""
         return self.decision.generation
 
+    @property
+    def crowning(self) -> Event:
+        """The entry that gave the champion its place."""
+        return next(event for event in reversed(self.history) if event.crowns)
+
     def after(
         self,
         action: Change,

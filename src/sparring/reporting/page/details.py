@@ -1,4 +1,4 @@
-"""What the store knows about a line, read once for the page and for the Markdown summary."""
+"""What the page shows of a line beyond its view: evaluations, ratings, series and a replay."""
 
 import json
 import re
@@ -8,82 +8,42 @@ from typing import Any
 
 from sparring.arena.ratings import Entrant, Rating, anchor_of, fit_ratings
 from sparring.arena.results import EXHIBIT_BLOB, Evaluation, Tally
-from sparring.arena.stall import rejections_in_a_row, stalled
 from sparring.recipe.migrations import with_todays_keys
-from sparring.reporting.champion import Condition, condition
 from sparring.reporting.page.charts import Point
 from sparring.reporting.page.series import METRICS_BLOB, join_series, read_series
-from sparring.reporting.worlds import WorldChange, latest_world, world_changes
-from sparring.store.generations import read_rows
+from sparring.reporting.view import view_line
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
-from sparring.store.records.registry import Event
 from sparring.store.store import LINES
 from sparring.store.summaries import by_generation
 from sparring.store.upkeep.gone import gone
 
 
-class LineSummary:
+class Details:
     def __init__(self, line: Line, *, save: bool = False) -> None:
         """With `save`, the line's stored summaries are brought up to date."""
         self.line, self._save = line, save
         self.registry = line.registry()
-        self.rows = read_rows(line, self.registry, save=save)
+        self.view = view_line(line, self.registry, save=save)
         self.recipe = with_todays_keys(line.newest_manifest(self.registry.latest).recipe)
 
     @property
-    def damaged(self) -> list[str]:
-        """What was left out so far. The page is most needed when something is wrong."""
+    def left_out(self) -> list[str]:
+        """The damage that was met so far. The page is most needed when something is wrong."""
         return [
             re.sub(r"/[0-9a-f]{12}/", "/", key).removeprefix(LINES)
             for key in self.line.store.passed_over
         ]
-
-    @property
-    def promotion_event(self) -> Event:
-        """The event that gave the champion its place."""
-        return next(e for e in reversed(self.registry.history) if e.crowns)
-
-    @cached_property
-    def worlds(self) -> dict[int, WorldChange]:
-        """By the first generation that was scored after each change."""
-        changes = world_changes(row.model_dump() for row in self.rows)
-        return {change.generation: change for change in changes}
-
-    @cached_property
-    def world_since(self) -> int:
-        return latest_world(self.worlds.values())
-
-    @cached_property
-    def condition(self) -> Condition:
-        return condition(self.rows, self.registry.champion, self.world_since)
-
-    @property
-    def stall(self) -> int:
-        """The rejections in a row, if they are enough to count as a stall; else 0."""
-        is_stalled = stalled(self.rows, self.recipe["evaluate"]["stall_after"])
-        return rejections_in_a_row(self.rows) if is_stalled else 0
 
     @cached_property
     def ever_champion(self) -> frozenset[int]:
         return frozenset(event.champion for event in self.registry.history)
 
     @cached_property
-    def score_names(self) -> list[str]:
-        """Those of the newest generations first."""
-        return list(dict.fromkeys(name for row in reversed(self.rows) for name in row.scores))
-
-    @cached_property
-    def champion_score_names(self) -> list[str]:
-        """The scores that a gate compared, and for which it recorded the champion's value."""
-        judged = (row for row in reversed(self.rows) if row.score in row.champion_scores)
-        return list(dict.fromkeys(str(row.score) for row in judged))
-
-    @cached_property
     def evaluations(self) -> dict[int, Evaluation]:
         return {
             number: Evaluation.model_validate(details["evaluation"])
-            for number, details in enumerate(self._details)
+            for number, details in enumerate(self._by_generation)
             if details["evaluation"]
         }
 
@@ -103,12 +63,14 @@ class LineSummary:
 
     def series(self) -> dict[str, list[Point]]:
         """What training logged."""
-        return join_series((each["series"] for each in self._details[1:]), self.registry.latest)
+        return join_series(
+            (each["series"] for each in self._by_generation[1:]), self.registry.latest
+        )
 
     @property
     def rollbacks_seen(self) -> list[int]:
         """By each generation's plan."""
-        return list(accumulate((each["rollbacks"] for each in self._details), max))
+        return list(accumulate((each["rollbacks"] for each in self._by_generation), max))
 
     def replay(self) -> dict[str, Any] | None:
         """The champion's game, or the newest challenger's episode, which shows why it fails."""
@@ -121,7 +83,7 @@ class LineSummary:
         return None
 
     @cached_property
-    def _details(self) -> list[dict[str, Any]]:
+    def _by_generation(self) -> list[dict[str, Any]]:
         """What the page needs of each generation, beyond its row."""
         latest = self.registry.latest
         return by_generation(self.line, "page", latest, self._read_details, save=self._save)

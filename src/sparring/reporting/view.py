@@ -1,0 +1,83 @@
+"""Where a line stands: the one view of it that every table, page and message shows."""
+
+from itertools import takewhile
+from typing import Any
+
+from sparring.common.redaction import redact, redact_all
+from sparring.reporting.champion import Condition, condition
+from sparring.reporting.worlds import WorldChange, latest_world, world_changes
+from sparring.store.generations import Row, read_rows
+from sparring.store.line import Line
+from sparring.store.records.registry import Registry
+
+
+class Standing(Condition):
+    """The part of the view that a run's outcome and the webhook repeat."""
+
+    line: str
+    champion: int
+    """The generation that is served."""
+    waiting: list[int]
+    """The generations that have passed the gate, and wait for approval."""
+    rejections_in_a_row: int
+    """A challenger that passed but was held back, as by a pin, ends the count."""
+    stalled: bool
+
+
+class LineView(Standing):
+    """The fields are those of `sparring status --json`."""
+
+    store: str
+    champion_reason: str
+    """Why the champion was given its place."""
+    head: int
+    """The generation that training goes on from."""
+    pinned: bool
+    unfinished: int | None
+    """A generation that has begun and not ended."""
+    last_run: dict[str, Any] | None
+    generations: list[Row]
+    world_changes: list[WorldChange]
+    damaged: list[str]
+    """The stored objects that could not be read."""
+
+    @property
+    def score_names(self) -> list[str]:
+        """The scores of the newest generations come first."""
+        return list(dict.fromkeys(name for row in self.generations[::-1] for name in row.scores))
+
+    @property
+    def worlds(self) -> dict[int, WorldChange]:
+        """Each change, by the first generation that was scored after it."""
+        return {change.generation: change for change in self.world_changes}
+
+
+def view_line(
+    line: Line, registry: Registry, last_run: dict[str, Any] | None = None, *, save: bool = False
+) -> LineView:
+    """With `save`, the line's stored summary of its rows is brought up to date."""
+    rows, following = read_rows(line, registry, save=save), registry.latest + 1
+    changes = world_changes(rows)
+    rejections = sum(1 for _ in takewhile(_failed_the_gate, reversed(rows)))
+    stall_after = line.newest_manifest(registry.latest).recipe["evaluate"]["stall_after"]
+    return LineView(
+        **redact_all(condition(rows, registry.champion, latest_world(changes)).model_dump()),
+        line=line.name,
+        champion=registry.champion,
+        waiting=registry.waiting,
+        rejections_in_a_row=rejections,
+        stalled=rejections >= stall_after,
+        store=line.store.uri,
+        champion_reason=redact(registry.crowning.reason),
+        head=registry.head,
+        pinned=registry.pinned,
+        unfinished=following if line.store.has(line.id(following, "plan")) else None,
+        last_run=redact_all(last_run),
+        generations=rows,
+        world_changes=changes,
+        damaged=sorted(line.store.passed_over),
+    )
+
+
+def _failed_the_gate(row: Row) -> bool:
+    return not row.promoted and not row.verdict.get("passed")
