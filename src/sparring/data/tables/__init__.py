@@ -1,0 +1,1 @@
+"""Logs of decisions as a source: CSV, Parquet, JSON lines and Minari."""
