@@ -8,6 +8,12 @@ INSTALLED := .venv/installed
 PEERS := .venv/peers
 # Most of pip's time would go to byte-compiling modules that are never imported.
 PIP := $(BIN)/python -m pip install --quiet --no-deps --no-compile
+# pip waits for one download at a time, on one core, so four of them share the lines of a lock.
+install_lock = printf '%s\n' 0 1 2 3 | xargs -P 4 -I SHARE sh -c \
+	'awk "NR % 4 == SHARE" $1 | $(PIP) --requirement /dev/stdin' >&2
+# Orbax and TFDS require these for features that Sparring never uses, so `make run` goes without.
+UNUSED := array-record gcsfs google-auth-oauthlib google-cloud-storage-control \
+	grpc-google-iam-v1 grpcio grpcio-status
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
@@ -72,6 +78,7 @@ lock: ## Pin pyproject.toml's dependencies again (needs uv)
 	uv pip compile -q --universal --python-version 3.11 --extra dev --extra s3 --extra wandb \
 		--no-header --no-annotate pyproject.toml -o requirements.lock
 	uv pip compile -q --universal --python-version 3.11 --extra s3 --constraint requirements.lock \
+		$(addprefix --no-emit-package=,$(UNUSED)) \
 		--no-header --no-annotate pyproject.toml -o requirements-run.lock
 	images/lock
 
@@ -84,11 +91,11 @@ $(RUNNABLE): pyproject.toml requirements-run.lock
 		"Sparring needs Python 3.11 or 3.12. Name one: make PYTHON=python3.11")'
 	@echo "Installing the pinned packages into .venv" >&2
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	@$(PIP) --requirement requirements-run.lock >&2
-	@$(PIP) --editable . >&2
+	@{ echo '--editable .'; cat requirements-run.lock; } >.venv/wanted.txt
+	@$(call install_lock,.venv/wanted.txt)
 	@touch $@
 
 $(INSTALLED): $(RUNNABLE) requirements.lock
 	@echo "Installing the packages for development" >&2
-	@$(PIP) --requirement requirements.lock >&2
+	@$(call install_lock,requirements.lock)
 	@touch $@
