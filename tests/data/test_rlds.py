@@ -1,6 +1,7 @@
 """RLDS: a real dataset against TensorFlow's reading of it, and our own output against TFDS."""
 
 import hashlib
+import io
 import json
 import socket
 import struct
@@ -8,16 +9,15 @@ import struct
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from PIL import Image
 
 from sparring.common.errors import InputError
+from sparring.data.formats import find_datasets
 from sparring.data.rlds import writing
-from sparring.data.rlds.inspection import inspect_rlds
-from sparring.data.rlds.layout import is_rlds
-from sparring.data.rlds.reading import RldsDataset
 from sparring.data.rlds.tfrecord import frame, read_frames
 from sparring.store.objects.uris import open_objects
 from tests.support import gcs, shared, sparring_json
-from tests.support.rlds import gcs_utils
+from tests.support.rlds import gcs_utils, read_steps
 
 SHARD = "t_maze-train.tfrecord-00000"
 
@@ -38,7 +38,15 @@ def episode(length):
 
 
 def write(put):
-    writing.write_rlds("T-Maze", {"train": map(episode, [3, 1, 2]), "val": [episode(4)]}, put)
+    writer = writing.RldsWriter("T-Maze", ["train", "val"], put)
+    for split, length in (("train", 3), ("train", 1), ("train", 2), ("val", 4)):
+        writer.add(split, episode(length))
+    writer.close()
+
+
+def inspect_rlds(source):
+    (dataset,) = find_datasets(source)
+    return dataset.inspect()
 
 
 @pytest.fixture
@@ -53,19 +61,20 @@ def test_writing_and_reading_ask_no_server(tmp_path, monkeypatch):
     monkeypatch.setattr(socket, "getaddrinfo", lambda *address: asked.append(address))
     monkeypatch.setattr(gcs_utils, "_is_gcs_disabled", False)
     write(lambda name, data: (tmp_path / name).write_bytes(data))
-    assert len(list(RldsDataset(str(tmp_path)).episodes("train"))) == 3
+    assert len(read_steps(tmp_path, "train")) == 3
     assert asked == []
 
 
 def test_the_bridge_sample_reads_as_tensorflow_reads_it():
     source = shared("data/rlds/bridge_dataset")
     answers = json.loads(shared("data/rlds/answers.json").read_text())["train"]
-    steps = [each["steps"] for each in RldsDataset(str(source)).episodes("train")]
+    steps = read_steps(source, "train")
     hashes = [hashlib.sha256(each["action"].astype("<f4").tobytes()).hexdigest() for each in steps]
     assert hashes == answers["action_sha256_per_episode"]
-    states = np.concatenate([each["observation"]["state"] for each in steps])
+    states = np.concatenate([each["observation/state"] for each in steps])
     np.testing.assert_allclose(states.mean(0), answers["state_mean"], rtol=1e-4)
-    pixels = np.mean([each["observation"]["image_0"] for each in steps])
+    files = [file for each in steps for file in each["observation/image_0"]]
+    pixels = np.mean([np.asarray(Image.open(io.BytesIO(file))) for file in files])
     assert pixels == pytest.approx(answers["image_0_mean"], abs=2)
     texts = {each["language_instruction"][0] for each in steps}
     assert len(texts) == answers["distinct_instructions"]
@@ -80,14 +89,17 @@ def test_frames_are_tensorflows_byte_for_byte():
 
 
 def test_episodes_come_back_exactly_and_end_where_their_records_end(folder):
-    episodes = list(RldsDataset(str(folder)).episodes("train"))
-    assert [each["episode_metadata"]["success"] for each in episodes] == [True, False, False]
-    for found, length in zip(episodes, [3, 1, 2], strict=True):
-        steps, expected = found["steps"], episode(length)["steps"]
-        assert steps.pop("instruction").tolist() == ["tourné".encode()] * length
+    for steps, length in zip(read_steps(folder, "train"), [3, 1, 2], strict=True):
+        expected = episode(length)["steps"]
+        expected |= {f"observation/{k}": each for k, each in expected.pop("observation").items()}
+        assert steps.pop("instruction") == ["tourné".encode()] * length
         del expected["instruction"]
         np.testing.assert_equal(steps, expected)
         assert (steps["action"].dtype, steps["reward"].dtype) == (np.int32, np.float64)
+
+
+def test_a_source_may_name_the_description_itself(folder):
+    assert inspect_rlds(str(folder / "dataset_info.json")) == inspect_rlds(str(folder))
 
 
 def test_tfds_opens_what_is_written(tmp_path, monkeypatch):
@@ -128,7 +140,7 @@ def flipped(position):
 def test_damage_names_its_shard(folder, damage, problem):
     shard = folder / SHARD
     shard.write_bytes(damage(shard.read_bytes())) if damage else shard.unlink()
-    for read in (inspect_rlds, lambda source: list(RldsDataset(source).episodes("train"))):
+    for read in (inspect_rlds, lambda source: read_steps(source, "train")):
         with pytest.raises(InputError, match=f"{shard}.*{problem}"):
             read(str(folder))
 
@@ -141,11 +153,6 @@ def test_damaged_descriptions_are_named(folder, name, text):
         inspect_rlds(str(folder))
 
 
-def test_a_missing_split_is_named_beside_those_there_are(folder):
-    with pytest.raises(InputError, match=r"no split 'test'\. It has: train, val"):
-        next(RldsDataset(str(folder)).episodes("test"))
-
-
 def test_the_newest_version_in_a_bucket_is_read(monkeypatch):
     with gcs.gcs_server() as server:
         for name, value in server.env.items():
@@ -154,8 +161,6 @@ def test_the_newest_version_in_a_bucket_is_read(monkeypatch):
         objects = open_objects(uri)
         objects.put("1.9.0/dataset_info.json", b"{}")
         write(lambda name, data: objects.put(f"1.10.0/{name}", data))
-        assert is_rlds(uri)
-        assert not is_rlds(f"gs://{gcs.BUCKET}")
         assert inspect_rlds(uri)["splits"] == {
             "train": {"episodes": 3, "steps": 6},
             "val": {"episodes": 1, "steps": 4},

@@ -10,11 +10,11 @@ import pytest
 from sparring.acting.rollouts import episode_metrics, roll_out, start_actors
 from sparring.arena.referees import Contestant
 from sparring.common.seeds import Seed
-from sparring.data.rlds.reading import RldsDataset
 from sparring.envs.tmaze.environment import DOWN, LEFT, RIGHT, UP
 from sparring.methods.base import Policy, Shard
 from sparring.methods.onpolicy.method import OnPolicyMethod
 from tests.support.agents import build, recipe
+from tests.support.rlds import read_steps
 
 LENGTH = 5
 MAZE = {"name": "tmazev2", "length": LENGTH}
@@ -133,7 +133,7 @@ def test_recorded_episodes_keep_each_action_with_its_observation(tmp_path, limit
         recipe(MAZE, evaluate={"max_steps": limit}, collect={"episodes": 3, "actions": "greedy"})
     )
     summary = method.collect({}, Shard(0, Seed(0), out, lambda done, total: None))
-    episodes = [episode["steps"] for episode in RldsDataset(str(tmp_path)).episodes("train")]
+    episodes = read_steps(tmp_path, "train")
     actions = min(limit, LENGTH)
     assert (summary["episodes"], summary["steps"]) == (len(episodes), 3 * (actions + 1))
     for steps in episodes:

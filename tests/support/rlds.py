@@ -9,10 +9,17 @@ import tensorflow_datasets as tfds
 from PIL import Image
 from tensorflow_datasets.core.utils import gcs_utils
 
+from sparring.data.formats import find_datasets
 from sparring.data.rlds.tfrecord import frame
 
 # Some tests use TFDS's builders, which may look a dataset up in a public bucket.
 gcs_utils._is_gcs_disabled = True
+
+
+def read_steps(source, split):
+    """Each episode's steps by path, read as ingest reads them."""
+    (dataset,) = find_datasets(str(source))
+    return [each for part in dataset.parts(split, dataset.features()) for each in part.read()]
 
 
 def picture_file(pixels, kind="JPEG"):

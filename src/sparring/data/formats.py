@@ -10,8 +10,8 @@ import numpy as np
 from sparring.data.sources import SourceFile, list_source
 from sparring.recipe.plugins import installed
 
-Columns = dict[str, Any]
-"""An episode, by feature: an array with a time axis, texts as bytes, or pictures with a length."""
+Episode = dict[str, Any]
+"""Columns of equal length, by name: arrays with a time axis, or sequences of texts or pictures."""
 
 
 class Feature(NamedTuple):
@@ -32,7 +32,7 @@ class Part:
     name: str
     origin: list[Any]
     """JSON that changes whenever they do."""
-    read: Callable[[], Iterator[Columns]]
+    read: Callable[[], Iterator[Episode]]
 
 
 class Format(ABC):

@@ -19,7 +19,7 @@ import numpy as np
 
 from sparring.common.errors import InputError, missing_extra
 from sparring.data.clips import frames_at
-from sparring.data.formats import Columns, Feature, Format, Part
+from sparring.data.formats import Episode, Feature, Format, Part
 from sparring.data.lfs import refuse_pointer
 from sparring.data.sources import SourceFile
 
@@ -228,7 +228,7 @@ class LeRobot(Format):
         tables: list[SourceFile],
         videos: dict[str, SourceFile],
         paths: Collection[str],
-    ) -> Iterator[Columns]:
+    ) -> Iterator[Episode]:
         stored = ["task_index" if path == _TASK else path for path in paths if path not in videos]
         stored += ["timestamp"] * bool(videos)
         by_index = {episode["episode_index"]: episode for episode in episodes}

@@ -134,14 +134,6 @@ def find_file(folder: str, name: str) -> SourceFile | None:
     return LocalFile(path) if os.path.isfile(path) else None  # noqa: PTH113 - it never raises
 
 
-def subfolders(source: str) -> list[str]:
-    """The names one level below a folder or prefix; none if it is anything else."""
-    if is_bucket(source):
-        objects, key = _split(source)
-        return list(objects.folders(key and f"{key}/"))
-    return next(os.walk(_path(source)), ("", [], []))[1]
-
-
 def check_source(source: str) -> None:
     """Raises `InputError` unless something is there. Reads no data."""
     if is_bucket(source):

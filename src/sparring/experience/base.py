@@ -2,10 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from sparring.common.seeds import Seed
+from sparring.experience.chunks import Chunk
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
+
+C = TypeVar("C", bound=Chunk[Any])
 
 SEGMENT = "collect-replay"
 """The shard of a generation that holds its segment of the episode log."""
@@ -21,6 +25,14 @@ class Experience:
     episodes: list[Manifest]
     """The collect shards of the replay window, oldest first."""
     generation: int
+
+    def ingested(self, kind: type[C]) -> list[C]:
+        return kind.listed(self.store, self.datasets)
+
+    def collected(self, kind: type[C], generations: int | None = None) -> list[C]:
+        """The chunks of the replay window, or of so many of its newest generations."""
+        numbers = sorted({shard.generation or 0 for shard in self.episodes})[-(generations or 0) :]
+        return kind.listed(self.store, [s for s in self.episodes if (s.generation or 0) in numbers])
 
 
 @dataclass(frozen=True)

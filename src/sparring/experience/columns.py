@@ -1,7 +1,7 @@
 """The chunk format for episodes of named arrays and pictures: safetensors, compressed by zlib."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -9,14 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors.numpy
 
+from sparring.data.formats import Episode
 from sparring.experience.chunks import Chunk
 
 CHUNK_BYTES = 8 << 20
 _MEASURED = ("action", "state", "achieved")
 _MOMENTS: dict[str, Any] = {"mean": np.mean, "variance": np.var, "min": np.min, "max": np.max}
-
-Frames = Mapping[str, Any]
-"""By name, a value for each frame: an array, or the bytes of an image file."""
 
 
 class Column(NamedTuple):
@@ -59,7 +57,7 @@ class _ColumnEncoder:
         self._indices: dict[str, list[int]] = {}
         self._examples: dict[str, Any] = {}
 
-    def add(self, episode: Frames) -> bool:
+    def add(self, episode: Episode) -> bool:
         for name, values in episode.items():
             rows, index = self._rows.setdefault(name, {}), self._indices.setdefault(name, [])
             self._examples[name] = values[0]

@@ -5,7 +5,6 @@ import pytest
 
 from sparring.arena.evidence import Contestant
 from sparring.methods.base import build_method
-from sparring.methods.goal.training import Validation
 from tests.support.goal import ingested, recipe
 from tests.support.rlds import numbered, write_dataset
 
@@ -19,9 +18,7 @@ def test_each_held_out_episode_is_one_sample(tmp_path):
     agent = Contestant("test@0", method.initial_state(jax.random.key(0)).params)
     referee = method.referee(experience)
 
-    by_batch = Validation(method.agent, experience).measure(agent)
-    assert referee.measure(agent) == pytest.approx(by_batch, rel=1e-3, abs=1e-5)
     errors = referee.samples(agent)["validation_error"]
     assert len(errors) == 12  # Three batches of 8 are one pass over their 24 transitions.
-    assert errors.mean() == pytest.approx(by_batch["validation_error"], rel=1e-3)
+    assert errors.mean() == pytest.approx(referee.measure(agent)["validation_error"])
     assert referee.notes() == []

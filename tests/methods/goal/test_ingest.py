@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from sparring.common.errors import InputError
-from sparring.data.rlds.reading import RldsDataset
 from sparring.experience.columns import ColumnChunk
 from sparring.methods.base import build_method
 from sparring.methods.goal.batches import training_sources, validation_chunks
@@ -16,7 +15,7 @@ from sparring.recipe.loading import load_recipe
 from sparring.store.objects.uris import open_objects
 from tests.support import gcs, shared
 from tests.support.goal import draw, ingested, reach, recipe
-from tests.support.rlds import numbered, picture_file, write_dataset
+from tests.support.rlds import numbered, picture_file, read_steps, write_dataset
 
 GRIPPER = np.float32([1, 0.6, 0.3, 0, 0.5, 1, 0])
 # In step t, entry i of the state moves by (i + 1) * (2t + 1) / 100.
@@ -83,8 +82,8 @@ def test_the_real_sample_is_drawn_as_tensorflow_read_it(tmp_path):
     assert (dataset.summary["episodes"], dataset.summary["steps"]) == (50, 500)
     batch = draw(settings, experience, [0])
     assert batch["image"].mean() == pytest.approx(answers["image_0_mean"], abs=2)
-    episodes = RldsDataset(settings.data.sources[0]).episodes("train")
-    actions = [episode["steps"]["action"] for episode in episodes]
+    episodes = read_steps(settings.data.sources[0], "train")
+    actions = [episode["action"] for episode in episodes]
     assert [sha256(each).hexdigest() for each in actions] == answers["action_sha256_per_episode"]
     # An episode's last action starts no transition.
     expected = np.concatenate([each[:-1] for each in actions])

@@ -10,7 +10,6 @@ import tensorflow_datasets as tfds
 
 import sparring
 from sparring.common.errors import TerminatedError
-from sparring.data.rlds.reading import RldsDataset
 from sparring.data.rlds.tfrecord import read_frames
 from sparring.learner.loop import Loop
 from sparring.loop.agents import load_agent, load_reference
@@ -21,7 +20,7 @@ from sparring.store.generations import read_rows
 from tests.support import shared
 from tests.support.goal import draw, ingested, reach, recipe
 from tests.support.loop import run_generations, start
-from tests.support.rlds import picture_file, write_dataset
+from tests.support.rlds import picture_file, read_steps, write_dataset
 
 pytestmark = pytest.mark.slow
 
@@ -156,10 +155,11 @@ def test_tensorflow_reads_the_collected_episodes_as_we_do(collected):
     config = tfds.ReadConfig(interleave_cycle_length=1)
     for split in ("success", "failure"):
         theirs = tfds.builder_from_directory(collected).as_dataset(split, read_config=config)
-        ours = RldsDataset(str(collected)).episodes(split)
+        ours = read_steps(collected, split)
         for one, other in zip(theirs, ours, strict=True):
             (steps,) = one["steps"].batch(100).as_numpy_iterator()
-            np.testing.assert_equal(steps, other["steps"])
+            seen = {f"observation/{name}": each for name, each in steps.pop("observation").items()}
+            np.testing.assert_equal(steps | seen, other)
 
 
 def test_collected_episodes_can_be_another_lines_source(line, collected, tmp_path):

@@ -3,7 +3,7 @@
 import json
 import zlib
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,20 +12,17 @@ from google.protobuf.message import DecodeError
 from tensorflow_datasets.proto import tf_example_pb2
 
 from sparring.common.errors import InputError
-from sparring.data.formats import Feature
+from sparring.data.formats import Episode, Feature
 from sparring.data.lfs import refuse_pointer
-from sparring.data.rlds.layout import FEATURES, read_layout
+from sparring.data.rlds.layout import FEATURES
 from sparring.data.rlds.tfrecord import DamagedShardError, read_frames
 from sparring.data.sources import SourceFile
 
-Episode = dict[str, Any]
-"""`steps` is a nested dict of arrays with a leading time axis. Other keys are per episode."""
 
+class Decoder:
+    """Reads the shards whose records a dataset's `features.json` describes."""
 
-class RldsDataset:
-    def __init__(self, source: str) -> None:
-        self.layout = read_layout(source)
-        file = self.layout.file(FEATURES)
+    def __init__(self, folder: str, file: SourceFile) -> None:
         try:
             self._features = tfds.features.FeatureConnector.from_json(json.loads(file.read()))
         except InputError:
@@ -36,46 +33,34 @@ class RldsDataset:
         if not (
             isinstance(self._features, tfds.features.FeaturesDict) and "steps" in self._features
         ):
-            raise InputError(f"{source} is a TFDS dataset, but not RLDS: it has no `steps`.")
+            raise InputError(f"{folder} is a TFDS dataset, but not RLDS: it has no `steps`.")
         self._specs = dict(_leaves(self._features.get_serialized_info()))
 
-    def features(self) -> dict[str, str]:
-        """The type and shape of each value, by its path, such as `steps/action`."""
-        return {
-            path: str(Feature(tuple(info.shape), np.dtype(info.np_dtype)))
-            for path, info in _leaves(self._features.get_tensor_info())
-        }
+    def features(self) -> dict[str, Feature]:
+        """Each value of an episode by its path, such as `steps/action`."""
+        return _described(self._features)
 
-    def episodes(self, split: str) -> Iterator[Episode]:
-        """In file order. An episode ends where its record ends, whatever `is_last` says."""
-        for record, where in self._records(split):
-            self._parse(record, where)
-            with _fitting(where):
-                episode = self._decode(record)
-            yield episode
+    def step_features(self) -> dict[str, Feature]:
+        return _described(self._features["steps"].feature)
 
-    def step_features(self) -> dict[str, Any]:
-        """The `shape` and `np_dtype` of each value of a step, by its path below `steps`."""
-        return dict(_leaves(self._features["steps"].feature.get_tensor_info()))
-
-    def columns(
-        self, file: SourceFile, episodes: int, paths: Collection[str]
-    ) -> Iterator[dict[str, Any]]:
-        """Some step features of each episode of one shard, which is declared to hold `episodes`.
+    def episodes(self, file: SourceFile, count: int, paths: Collection[str]) -> Iterator[Episode]:
+        """Some step features of each episode of one shard, which is declared to hold `count`.
 
         The other features are not decoded, and an image stays the bytes of its file.
         """
-        for record, where in _shard_records(file, episodes):
+        for record, where in _shard_records(file, count):
             values = self._parse(record, where)
-            with _fitting(where):
+            try:
                 found = {path: self._column(record, values, path) for path in paths}
                 if len({len(column) for column in found.values()}) > 1:
                     raise ValueError("its steps differ in number.")
+            except (ValueError, TypeError, KeyError, AttributeError, OSError, zlib.error) as error:
+                raise InputError(f"{where} does not fit {FEATURES}: {error}") from error
             yield found
 
     def _column(self, record: bytes, values: dict[str, Any], path: str) -> Any:
         if (stored := values.get(f"steps/{path}")) is None:  # It is ragged, or of several parts.
-            return _at(self._decode(record)["steps"], path)
+            return _at(self._steps(record), path)
         connector = _at(self._features["steps"].feature, path)
         info = connector.get_tensor_info()
         if isinstance(connector, tfds.features.Image) or np.dtype(info.np_dtype).kind in "OSU":
@@ -84,31 +69,25 @@ class RldsDataset:
             return np.array([connector.decode_example_np(step) for step in stored])
         return np.array(stored, info.np_dtype).reshape(-1, *info.shape)
 
-    def _decode(self, record: bytes) -> Episode:
-        episode = dict(self._features.deserialize_example_np(record))
-        if not isinstance(steps := episode["steps"], Mapping):
-            episode["steps"] = _stacked([steps[index] for index in range(len(steps))])
-        return episode
+    def _steps(self, record: bytes) -> Any:
+        steps = self._features.deserialize_example_np(record)["steps"]
+        if isinstance(steps, Mapping):
+            return steps
+        return _stacked([steps[index] for index in range(len(steps))])
 
-    def lengths(self, split: str) -> Iterator[int]:
-        """The steps of each episode. Checks what `episodes` does, short of decoding pictures."""
+    def lengths(self, file: SourceFile, count: int) -> Iterator[int]:
+        """The steps of each episode of one shard. Checks all features, but decodes no picture."""
         sized = [
             (path, int(np.prod(info.shape[1:])))
             for path, info in self._specs.items()
             if path.startswith("steps/") and None not in info.shape[1:] and all(info.shape[1:])
         ]
-        for record, where in self._records(split):
+        for record, where in _shard_records(file, count):
             values = self._parse(record, where)
             counts = {len(values[path]) / width for path, width in sized if path in values}
-            if len(counts) != 1 or (count := counts.pop()) % 1:
+            if len(counts) != 1 or (length := counts.pop()) % 1:
                 raise InputError(f"{where} does not fit {FEATURES}: its steps differ in number.")
-            yield int(count)
-
-    def _records(self, split: str) -> Iterator[tuple[bytes, str]]:
-        shards = self.layout.shards(split)
-        files = [self.layout.file(shard.name) for shard in shards]
-        for shard, file in zip(shards, files, strict=True):
-            yield from _shard_records(file, shard.episodes)
+            yield int(length)
 
     def _parse(self, record: bytes, where: str) -> dict[str, Any]:
         """The flat list of values under each path. TFDS would fail obscurely on a missing one."""
@@ -135,12 +114,9 @@ def _shard_records(file: SourceFile, declared: int) -> Iterator[tuple[bytes, str
         raise DamagedShardError(file.name, f"holds {count} episodes, where {declared} are declared")
 
 
-@contextmanager
-def _fitting(where: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, TypeError, KeyError, AttributeError, OSError, zlib.error) as error:
-        raise InputError(f"{where} does not fit {FEATURES}: {error}") from error
+def _described(connector: Any) -> dict[str, Feature]:
+    found = _leaves(connector.get_tensor_info())
+    return {path: Feature(tuple(info.shape), np.dtype(info.np_dtype)) for path, info in found}
 
 
 def _leaves(tree: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

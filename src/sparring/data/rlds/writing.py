@@ -16,18 +16,6 @@ SHARD_BYTES = 64 << 20
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_INDEX}"
 
 
-def write_rlds(
-    name: str,
-    splits: Mapping[str, Iterable[Mapping[str, Any]]],
-    write: Callable[[str, bytes], object],
-) -> None:
-    writer = RldsWriter(name, splits, write)
-    for split, episodes in splits.items():
-        for episode in episodes:
-            writer.add(split, episode)
-    writer.close()
-
-
 class RldsWriter:
     """Calls `write(file name, content)` for each file of the dataset, `dataset_info.json` last.
 

@@ -7,9 +7,10 @@ from typing import Any
 import jax
 
 from sparring.common.seeds import Seed
+from sparring.data.formats import Episode
 from sparring.envs.compiled import CompiledEnvironment, Outcome
 from sparring.experience.chunks import ChunkWriter
-from sparring.experience.columns import ColumnChunk, Frames
+from sparring.experience.columns import ColumnChunk
 from sparring.experience.recorder import Recorder, Trajectory
 from sparring.learner.state import Tree
 from sparring.methods.base import Policy, Shard
@@ -22,7 +23,7 @@ from sparring.methods.goal.task import GoalEnv
 _RLDS_NAMES = {"image": "image_0", "state": "state", "achieved": "achieved_goal"}
 
 
-def to_episode(played: Trajectory, signature: Signature) -> Frames:
+def to_episode(played: Trajectory, signature: Signature) -> Episode:
     columns = played.observation | {"action": signature.encode(played.action)}
     return {
         name: [pictures.fit(x, shape) for x in columns[name]]
@@ -52,7 +53,7 @@ def collect(
     return recorder.close() | {"successes": successes}
 
 
-def demonstrations(recipe: GoalRecipe, seed: Seed) -> Iterator[Frames]:
+def demonstrations(recipe: GoalRecipe, seed: Seed) -> Iterator[Episode]:
     """The scripted demonstrator's attempts, less those that failed."""
     task = GoalEnv(recipe, testing=False)
     signature, task.env = task.signature, _Advised(task.env)

@@ -1,4 +1,4 @@
-"""The gate's view of held-out data: each checkpoint's error in each of the same episodes."""
+"""Held-out data: each checkpoint's error in each of the same episodes."""
 
 import zlib
 from contextlib import closing
@@ -7,15 +7,14 @@ import jax
 import numpy as np
 
 from sparring.arena.evidence import Contestant, Records
+from sparring.arena.referees import MetricReferee
 from sparring.common.seeds import Seed
-from sparring.experience.columns import Episodes
+from sparring.experience.base import Experience
+from sparring.experience.columns import ColumnChunk, Episodes
 from sparring.experience.mixture import Examples
 from sparring.learner.state import Tree
-from sparring.learner.trainer import Metrics
-from sparring.methods.base import Experience
-from sparring.methods.goal.batches import GoalMixture
+from sparring.methods.goal.batches import GoalMixture, validation_chunks
 from sparring.methods.goal.network import GoalAgent
-from sparring.methods.goal.training import Validation, measure
 
 _FEWEST_EPISODES = 10
 """With fewer, the test could hardly be passed, and it compares transitions instead."""
@@ -34,14 +33,13 @@ class _Labelled(GoalMixture):
         return super().examples(window, episode, steps, random) | {"episode": found}
 
 
-class HeldOut(Validation):
+class HeldOut(MetricReferee):
+    """Every checkpoint of a line meets the same batches, for as long as the data is the same."""
+
     def __init__(self, agent: GoalAgent, experience: Experience) -> None:
-        super().__init__(agent, experience)
-
-        def of_one(params: Tree, row: Tree) -> Metrics:
-            return measure(agent, params, jax.tree.map(lambda leaf: leaf[None], row))
-
-        self._by_row = jax.jit(jax.vmap(of_one, (None, 0)))
+        self._agent, self._store = agent, experience.store
+        self.chunks = validation_chunks(agent.recipe.data, experience.ingested(ColumnChunk))
+        self._errors = jax.jit(agent.errors)
         self._found: dict[str, Records] = {}
         self._episodes = np.empty(0)
 
@@ -61,20 +59,21 @@ class HeldOut(Validation):
             return [f"this is shown only for the {count} held-out episodes, too few to generalise"]
         return []
 
+    def errors(self, params: Tree) -> Records:
+        """The measures of each held-out transition."""
+        recipe, each = self._agent.recipe, []
+        params = jax.device_put(params, jax.local_devices()[0])
+        sources, seed = {"validation": (1.0, self.chunks)}, Seed(recipe.seed, "validation")
+        with closing(_Labelled(recipe, self._agent.signature, self._store, sources, seed)) as data:
+            for step in range(recipe.evaluate.validation_batches):
+                batch = data.batch(step, range(recipe.train.batch_size))
+                episodes = {"episode": batch.pop("episode")}
+                each.append(jax.device_get(self._errors(params, batch)) | episodes)
+        joined = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
+        self._episodes = joined.pop("episode")
+        return {f"validation_{name}": values.astype(float) for name, values in joined.items()}
+
     def _rows(self, agent: Contestant) -> Records:
         if agent.name not in self._found:
-            recipe, each = self._agent.recipe, []
-            params = jax.device_put(agent.params, jax.local_devices()[0])
-            sources, seed = {"validation": (1.0, self.chunks)}, Seed(recipe.seed, "validation")
-            mixture = _Labelled(recipe, self._agent.signature, self._store, sources, seed)
-            with closing(mixture):
-                for step in range(recipe.evaluate.validation_batches):
-                    batch = mixture.batch(step, range(recipe.train.batch_size))
-                    episodes = {"episode": batch.pop("episode")}
-                    each.append(jax.device_get(self._by_row(params, batch)) | episodes)
-            joined = {name: np.concatenate([one[name] for one in each]) for name in each[0]}
-            self._episodes = joined.pop("episode")
-            self._found[agent.name] = {
-                f"validation_{name}": values.astype(float) for name, values in joined.items()
-            }
+            self._found[agent.name] = self.errors(agent.params)
         return self._found[agent.name]

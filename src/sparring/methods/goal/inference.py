@@ -66,7 +66,7 @@ def settle(recipe: GoalRecipe, datasets: Sequence[Format]) -> GoalRecipe:
     values["actions"]["gripper"] |= grippers == {True}
     if values == recipe.to_json():
         return recipe
-    settled = recipe_from_json(values, ["method=goal"])  # With that, no fault is excused as stored.
+    settled = recipe_from_json(values, ["method=goal"])  # An override forces strict validation.
     assert isinstance(settled, GoalRecipe)
     return settled
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from sparring.common.errors import InputError
-from sparring.data.formats import Feature, Format
-from sparring.experience.columns import Frames
+from sparring.data.formats import Episode, Feature, Format
 from sparring.methods.goal import pictures
 from sparring.methods.goal.actions import relabel
 from sparring.methods.goal.data_settings import FAILURE, Features
@@ -59,7 +58,7 @@ class Mapped:
             self._check(role)
         recipe.actions.require_fit(*shapes["action"])
 
-    def episodes(self, columns: dict[str, Any], split: str) -> Iterator[Frames]:
+    def episodes(self, columns: Episode, split: str) -> Iterator[Episode]:
         """What one record turns into: several episodes if steps are merged."""
         recipe, length = self._recipe, len(next(iter(columns.values())))
         if length <= recipe.actions.merge:
@@ -81,7 +80,7 @@ class Mapped:
         for frames, action in relabel(recipe.actions, found["action"], found.get("state")):
             yield {n: [kept[n][frame] for frame in frames] for n in kept} | {"action": action}
 
-    def _values(self, role: str, columns: dict[str, Any]) -> Any:
+    def _values(self, role: str, columns: Episode) -> Any:
         shape, parts = self._shapes[role], [columns[path] for path in self.roles[role]]
         if is_picture(shape):
             try:

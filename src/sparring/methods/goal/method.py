@@ -46,9 +46,7 @@ class Goal(Method[GoalRecipe]):
 
     def adopt_data(self, state: State, experience: Experience) -> State:
         found = dict(state.params["statistics"])
-        sources = training_sources(
-            self.recipe.data, ColumnChunk.listed(experience.store, experience.datasets)
-        )
+        sources = training_sources(self.recipe.data, experience.ingested(ColumnChunk))
         if chunks := [chunk for own in sources.values() for chunk in own]:
             found = {name: statistics.pooled(chunks, name) for name in found}
         elif self.task and isinstance(space := self.task.actions, Continuous):

@@ -162,9 +162,21 @@ class GoalAgent:
         )
         return Prediction(gaussian, self.recipe.model.squash)
 
-    def targets(self, params: Tree, actions: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        settings = self.recipe.actions
-        targets = statistics.to_targets(settings, params["statistics"]["action"], actions, key)
+    def errors(
+        self,
+        params: Tree,
+        batch: Tree,
+        gripper: jax.Array | None = None,
+        dropout: jax.Array | None = None,
+    ) -> dict[str, jax.Array]:  # each [B]
+        """Training gives the two keys, for noise on the gripper's target and for dropout."""
+        settings, measured = self.recipe.actions, params["statistics"]["action"]
+        targets = statistics.to_targets(settings, measured, batch["action"], gripper)
         if self.recipe.model.squash:
-            return jnp.clip(targets, settings.margin - 1, 1 - settings.margin)
-        return targets
+            targets = jnp.clip(targets, settings.margin - 1, 1 - settings.margin)
+        prediction = self.predict(params, batch, dropout)
+        return {
+            "loss": -prediction.log_prob(targets),
+            "error": jnp.square(prediction.mode() - targets).sum(axis=(1, 2)),
+            "mean_action": prediction.mode().mean(axis=(1, 2)),
+        }

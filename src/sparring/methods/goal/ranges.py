@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from sparring.experience.columns import Frames
+from sparring.data.formats import Episode
 from sparring.methods.goal.data_settings import Actions
 
 _FAR_FROM_A_SHARE = 2
@@ -25,7 +25,7 @@ class Ranges:
                     ranges._widen(dataset, name, ends)
         return ranges
 
-    def add(self, dataset: str, episodes: Sequence[Frames], gripper: np.ndarray | None) -> None:
+    def add(self, dataset: str, episodes: Sequence[Episode], gripper: np.ndarray | None) -> None:
         for episode in episodes:
             self._widen(dataset, "action", episode["action"][:-1])
         if gripper is not None:

@@ -12,12 +12,12 @@ import numpy as np
 
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
-from sparring.data.formats import Format, Part, find_datasets, formats
+from sparring.data.formats import Episode, Format, Part, find_datasets, formats
 from sparring.data.reader import Ingested, Reader, nothing_usable
 from sparring.data.rlds.layout import INFO
 from sparring.data.sources import SourceFile
 from sparring.experience.chunks import ChunkWriter
-from sparring.experience.columns import ColumnChunk, Frames
+from sparring.experience.columns import ColumnChunk
 from sparring.methods.goal.data_settings import DEMONSTRATIONS, FAILURE, SUCCESS, TRAIN, VAL
 from sparring.methods.goal.goals import usable
 from sparring.methods.goal.inference import settle
@@ -200,7 +200,7 @@ class RldsReader(Reader):
             for split in splits:
                 yield from (_Shard(part, mapped, split) for part in dataset.parts(split, paths))
 
-    def _records(self, part: _Part, found: Ingested) -> Iterator[list[Frames]]:
+    def _records(self, part: _Part, found: Ingested) -> Iterator[list[Episode]]:
         if not isinstance(part, _Shard):
             from sparring.methods.goal.collecting import demonstrations
 
@@ -213,7 +213,7 @@ class RldsReader(Reader):
             except UnusableError as error:
                 found.skipped.append({"file": part.name, "reason": f"episode {number}: {error}"})
 
-    def _held_out(self, episode: Frames) -> bool:
+    def _held_out(self, episode: Episode) -> bool:
         """By content, so that an episode stays on its side as data is added or copied."""
         share = self.recipe.data.validation
         if not isinstance(share, float):

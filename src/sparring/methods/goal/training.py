@@ -1,12 +1,10 @@
-"""Behaviour cloning: one generation's updates, and the error on held-out data."""
+"""Behaviour cloning: one generation's updates."""
 
 from collections.abc import Callable
-from contextlib import closing
 
 import jax
 import jax.numpy as jnp
 
-from sparring.arena.referees import Contestant, MetricReferee
 from sparring.common.seeds import Seed
 from sparring.experience.columns import ColumnChunk
 from sparring.experience.mixture import Examples
@@ -16,8 +14,9 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.methods.base import Experience
 from sparring.methods.goal.augment import augment
-from sparring.methods.goal.batches import GoalMixture, training_sources, validation_chunks
+from sparring.methods.goal.batches import GoalMixture, training_sources
 from sparring.methods.goal.data_settings import Augment
+from sparring.methods.goal.held_out import HeldOut
 from sparring.methods.goal.network import ENCODERS, GoalAgent
 from sparring.methods.goal.signature import is_picture
 from sparring.recipe.sections.rules import GradientRule
@@ -47,45 +46,6 @@ def _by_row(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array
     return jax.vmap(function)(*arrays)
 
 
-def measure(agent: GoalAgent, params: Tree, batch: Tree, key: jax.Array | None = None) -> Metrics:
-    """With a key, as in training: augmented, with dropout and a noisy gripper."""
-    gripper = dropout = None
-    if key is not None:
-        images, gripper, dropout = jax.random.split(key, 3)
-        batch = augmented(agent.recipe.augment, batch, images)
-    targets = agent.targets(params, batch["action"], gripper)
-    prediction = agent.predict(params, batch, dropout)
-    return {
-        "loss": -prediction.log_prob(targets).mean(),
-        "error": jnp.square(prediction.mode() - targets).sum(axis=(1, 2)).mean(),
-        "mean_action": prediction.mode().mean(),
-    }
-
-
-class Validation(MetricReferee):
-    """Every checkpoint of a line meets the same batches, for as long as the data is the same."""
-
-    def __init__(self, agent: GoalAgent, experience: Experience) -> None:
-        self._agent, self._store = agent, experience.store
-        self.chunks = validation_chunks(
-            agent.recipe.data, ColumnChunk.listed(experience.store, experience.datasets)
-        )
-        self._measure = jax.jit(lambda params, batch: measure(agent, params, batch))
-
-    def measure(self, agent: Contestant) -> dict[str, float]:
-        recipe, params = self._agent.recipe, jax.device_put(agent.params, jax.local_devices()[0])
-        sources, seed = {"validation": (1.0, self.chunks)}, Seed(recipe.seed, "validation")
-        rows = range(recipe.train.batch_size)
-        with closing(
-            GoalMixture(recipe, self._agent.signature, self._store, sources, seed)
-        ) as data:
-            each = [
-                jax.device_get(self._measure(params, data.batch(step, rows)))
-                for step in range(recipe.evaluate.validation_batches)
-            ]
-        return {f"validation_{n}": sum(float(one[n]) for one in each) / len(each) for n in each[0]}
-
-
 class GoalTrainer(Trainer):
     untrained = ("statistics",)
 
@@ -95,9 +55,9 @@ class GoalTrainer(Trainer):
         rules = [*(GradientRule(name="stop", path=n) for n in frozen), *train.transforms.gradients]
         transforms = train.transforms.model_copy(update={"gradients": rules})
         self._optimiser = build_optimiser(train.model_copy(update={"transforms": transforms}))
-        self._validation = Validation(agent, experience)
+        self._held_out = HeldOut(agent, experience)
         store, data = experience.store, self._recipe.data
-        chunks = ColumnChunk.listed(store, [*experience.datasets, *experience.episodes])
+        chunks = experience.ingested(ColumnChunk) + experience.collected(ColumnChunk)
         sources = {k: (data.mixture[k], own) for k, own in training_sources(data, chunks).items()}
         self._mixture = GoalMixture(
             self._recipe, agent.signature, store, sources, seed, train.hosts
@@ -116,8 +76,10 @@ class GoalTrainer(Trainer):
     ) -> tuple[State, Tree, Metrics]:
         def loss(network: Tree, part: Tree) -> tuple[jax.Array, Metrics]:
             key = jax.random.fold_in(step.key, part["row"].min())  # one for each accumulated part
-            metrics = measure(self._agent, state.params | {"network": network}, part, key)
-            return metrics["loss"], {"error": metrics["error"]}
+            images, gripper, dropout = jax.random.split(key, 3)
+            part = augmented(self._recipe.augment, part, images)
+            errors = self._agent.errors(state.params | {"network": network}, part, gripper, dropout)
+            return errors["loss"].mean(), {"error": errors["error"].mean()}
 
         before, rows = state.params["network"], jnp.arange(len(batch["source"]))
         grads, metrics = gradients(
@@ -129,9 +91,8 @@ class GoalTrainer(Trainer):
         return learnt._replace(params=state.params | {"network": learnt.params}), carry, metrics
 
     def validate(self, state: State) -> dict[str, float]:
-        if not self._validation.chunks:
-            return {}
-        return self._validation.measure(Contestant("", state.params))
+        errors = self._held_out.errors(state.params) if self._held_out.chunks else {}
+        return {name: float(values.mean()) for name, values in errors.items()}
 
     def close(self) -> None:
         self._mixture.close()

@@ -18,19 +18,10 @@ from sparring.games.record import BLACK
 from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.positions import Positions, replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.store.records.manifests import Manifest
 
 _SLOTS = 16
-_DRAWN_SHARE = 0.125  # Of a chunk, in one block: less would mix better and replay more often.
-
-
-def _window(experience: Experience, share: float) -> list[Manifest]:
-    """The shards of the newest generations, which number `share` of all so far, and at least 2."""
-    most = (
-        max(2, math.ceil(share * experience.generation)) if share < 1 else len(experience.episodes)
-    )
-    newest = sorted({shard.generation or 0 for shard in experience.episodes})[-most:]
-    return [shard for shard in experience.episodes if (shard.generation or 0) in newest]
+_DRAWN_SHARE = 0.125
+"""The share of a chunk that is sampled before switching. Less mixes better, but replays more."""
 
 
 class Replay(Sampler):
@@ -39,8 +30,10 @@ class Replay(Sampler):
         super().__init__(train.batch_size, min(train.batch_size, max(_SLOTS, 4 * train.hosts)))
         self._store, self._seed = experience.store, seed
         self._train, self._game = train, recipe.env.build()
-        records = GameChunk.listed(self._store, experience.datasets)
-        own = GameChunk.listed(self._store, _window(experience, train.window_share))
+        # The window holds `window_share` of the generations so far, and at least two.
+        window = max(2, math.ceil(train.window_share * experience.generation))
+        records = experience.ingested(GameChunk)
+        own = experience.collected(GameChunk, window if train.window_share < 1 else None)
         share = recipe.data.share if records and own else float(bool(records))
         groups = [(g, s) for g, s in ((records, share), (own, 1 - share)) if g and s]
         if not groups:
