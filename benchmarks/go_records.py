@@ -11,10 +11,11 @@ import numpy as np
 
 import sparring
 from sparring.acting.search import ILLEGAL
+from sparring.games.chunks import GAMES_PER_CHUNK, Games
 from sparring.games.go import rules
+from sparring.games.go.game import Go
 from sparring.games.go.sgf.games import parse_game
 from sparring.loop.agents import load_reference
-from sparring.methods.selfplay.games import GAMES_PER_CHUNK
 from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
@@ -38,7 +39,7 @@ def main(folder: Path) -> None:
     files = sorted(folder.rglob("*.sgf"))
     held_out = files[::10][:GAMES_PER_CHUNK]
     records = [parse_game(file.read_bytes()).records[0] for file in held_out]
-    positions = replay_games(records)[0]
+    positions = replay_games(Games.of(records), Go(9, 0))
     legal = np.asarray(rules.legal(positions.boards))
     winner = np.asarray(positions.winner * positions.boards.to_play)
     decided = np.abs(winner) == 1

@@ -14,6 +14,7 @@ from pathlib import Path
 from sparring import load_recipe
 from sparring.common.seeds import Seed
 from sparring.experience.chunks import ChunkWriter
+from sparring.games.chunks import GameChunk
 from sparring.games.record import Record
 from sparring.loop.agents import load_agent
 from sparring.loop.generation import Generation, open_generation
@@ -22,7 +23,6 @@ from sparring.loop.stages.evaluate import evaluate
 from sparring.loop.stages.ingest import begin
 from sparring.loop.stages.promote import promote
 from sparring.loop.stages.train import train
-from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.selfplay import SelfPlayer
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.store.line import Line

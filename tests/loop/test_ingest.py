@@ -8,11 +8,11 @@ import pytest
 
 from sparring.common.errors import InputError
 from sparring.data.sources import list_source
+from sparring.games.chunks import GameChunk
+from sparring.games.go.sgf.reader import SgfReader
 from sparring.games.record import BLACK, WHITE
 from sparring.loop.datasets import check_sources, ingest
 from sparring.loop.run import provenance
-from sparring.methods.selfplay.games import GameChunk
-from sparring.methods.selfplay.reader import SgfReader
 from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
 from sparring.store.objects.uris import open_objects
@@ -42,12 +42,12 @@ class Desk:
         recipe = load_recipe("go-9x9", [f"data.sources={listed}", f"env.size={size}"])
         self.files_read = 0
         self.datasets = ingest(self.line, recipe, provenance(recipe, "test"), self._count)
-        return sorted(record.komi for record in self.records())
+        return sorted(komi for games in self.games() for komi in games.komi.tolist())
 
-    def records(self):
+    def games(self):
         store = self.line.store
         chunks = GameChunk.listed(store, self.datasets)
-        return [record for chunk in chunks for record in chunk.read(store)]
+        return [chunk.read(store) for chunk in chunks]
 
     def stored(self):
         return [info.key for info in self.line.store.objects.list(LINES)]
@@ -175,9 +175,10 @@ def test_the_winner_is_stored_so_that_each_mover_sees_its_own_result(desk):
     }.items():
         (desk.data / f"{name}.sgf").write_text(f"(;SZ[9]{text})")
     desk.ingest()
-    records = desk.records()
-    assert [record.colours[0] for record in records] == [BLACK, WHITE, BLACK]
-    signs = [(record.winner * record.colours).tolist() for record in records]
+    (games,) = desk.games()
+    colours = games.colours.reshape(3, 3)
+    assert colours[:, 0].tolist() == [BLACK, WHITE, BLACK]
+    signs = (games.winner[:, None] * colours).tolist()
     assert signs == [[1, -1, 1], [-1, 1, -1], [0, 0, 0]]
 
 

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+from sparring.games.chunks import GameChunk
 from sparring.learner.stopwatch import Stopwatch
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.collect import collect
-from sparring.methods.selfplay.games import GameChunk
 from sparring.recipe.loading import load_recipe
 from sparring.tools.bench import bench
 from tests.support import sparring, sparring_json
@@ -38,9 +38,9 @@ def test_moves_per_second_are_the_searched_moves_in_the_store(tmp_path):
     (manifest,) = collect(work)
     elapsed, summary = time.time() - started, manifest.summary
     chunks = GameChunk.listed(work.store, [manifest])
-    games = [game for chunk in chunks for game in chunk.read(work.store)]
+    games = [chunk.read(work.store) for chunk in chunks]
     searched = sum(int(game.weights.sum()) for game in games)
-    assert 0 < sum(len(game.moves) for game in games) - searched <= 2 * len(games)  # the openings
+    assert 0 < sum(len(game.moves) for game in games) - searched <= 2 * 12  # the openings
     assert summary["moves_per_s"] * summary["seconds"] == pytest.approx(searched)
     assert 0.5 * elapsed < summary["seconds"] + summary["compile_seconds"] < elapsed
 

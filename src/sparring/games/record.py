@@ -1,11 +1,17 @@
 """A finished game as plain data."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 BLACK, WHITE = 1, -1
 """The player who moves first, and the other, in every game."""
+
+Moves = list[tuple[int, int]]
+"""The colour and the action of each move."""
 
 
 @dataclass(frozen=True)
@@ -26,3 +32,20 @@ class Record:
     played_out: bool = False
     """The last position was counted as it stands, so it shows who owns each point."""
     values: np.ndarray | None = None  # [T], Black's by the search; NaN where there was none
+
+    @classmethod
+    def of(cls, moves: Moves, komi: float = 0.0, setup: Sequence[int] = ()) -> Self:
+        """A game without a result."""
+        colours, actions = np.array(moves, np.int16).reshape(-1, 2).T
+        size = math.isqrt(len(setup))
+        return cls(size, komi, np.array(setup, np.int8), actions, colours.astype(np.int8), None)
+
+    def made(self) -> Moves:
+        return list(zip(self.colours.tolist(), self.moves.tolist(), strict=True))
+
+    def counted(self, margin: float) -> Self:
+        """The game with the result of its last position."""
+        return replace(self, winner=int(np.sign(margin)), margin=round(margin, 3), played_out=True)
+
+    def resigned(self, loser: int) -> Self:
+        return replace(self, winner=-loser, margin=None, played_out=False)

@@ -18,7 +18,7 @@ from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.sections.evaluation import ENGINE_PREFIX
 
 if TYPE_CHECKING:
-    from sparring.games.base import BatchedGame
+    from sparring.games.rules import Rules
 
 PGX_GAMES = (
     *("animal_shogi", "chess", "connect_four", "gardner_chess"),
@@ -41,7 +41,7 @@ class GameSettings(Settings):
     def variant(name: str) -> type["GameSettings"]:
         return GoSettings if name == "go" else OtherGame
 
-    def build(self) -> "BatchedGame":
+    def build(self) -> "Rules":
         """Equal settings give equal games, which so share compiled programs."""
         raise NotImplementedError
 
@@ -75,7 +75,7 @@ class GoSettings(GameSettings):
             raise SettingError("komi", f"it must be between -{points} and {points} on this board")
         return self
 
-    def build(self) -> "BatchedGame":
+    def build(self) -> "Rules":
         from sparring.games.go.game import Go
 
         return Go(self.size, self.komi, self.reward)
@@ -105,7 +105,7 @@ class OtherGame(GameSettings):
             raise SettingError("options", f"{self.name} has none. Remove them")
         return self
 
-    def build(self) -> "BatchedGame":
+    def build(self) -> "Rules":
         import jax
 
         from sparring.games.vectorized import vectorized

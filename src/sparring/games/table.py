@@ -5,12 +5,32 @@ from collections.abc import Callable
 from typing import Any
 
 from sparring.common.seeds import Seed
-from sparring.games.record import Record
+from sparring.games.notation import Notation
+from sparring.games.record import Moves, Record
+
+
+class IllegalMoveError(ValueError):
+    """Its message is the reason, such as `the point is occupied`."""
 
 
 class Table(ABC):
-    moves: list[tuple[int, int]]
-    """Colour and action."""
+    """It keeps the moves and each position. A game supplies its rules and its words."""
+
+    def __init__(self, start: Any, notation: Notation) -> None:
+        self.moves: Moves = []
+        self.positions, self.notation = [start], notation
+
+    def play(self, colour: int, action: int) -> None:
+        self.positions.append(self.after(colour, action))
+        self.moves.append((colour, action))
+
+    def undo(self) -> None:
+        self.moves.pop()
+        self.positions.pop()
+
+    @abstractmethod
+    def after(self, colour: int, action: int) -> Any:
+        """The position that a move leads to. Raises `IllegalMoveError`."""
 
     @property
     @abstractmethod
@@ -21,22 +41,12 @@ class Table(ABC):
     def to_play(self) -> int: ...
 
     @abstractmethod
-    def play(self, colour: int, action: int) -> None: ...
-
-    @abstractmethod
-    def undo(self) -> None: ...
-
-    @abstractmethod
-    def why_illegal(self, colour: int, action: int) -> str | None:
-        """A sentence, or None for a legal move."""
-
-    @abstractmethod
     def counted(self) -> Record:
         """The game so far, with the result of ending it as it stands."""
 
     @abstractmethod
     def observation(self, colour: int) -> dict[str, Any]:
-        """The position as `BatchedGame.observation` describes it, with `colour` to move."""
+        """The position as `Rules.observation` describes it, with `colour` to move."""
 
     @abstractmethod
     def diagram(self) -> str: ...

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.common.errors import InputError
-from sparring.games.base import BatchedGame, select
 from sparring.games.game import Game, State
-from sparring.games.record import BLACK, Record
-from sparring.games.table import Table
+from sparring.games.notation import Notation
+from sparring.games.record import Record
+from sparring.games.rules import Rules, select
+from sparring.games.table import IllegalMoveError, Table
 
 _DESCRIPTION = """\
 The game `{name}`, with {actions} actions. The observation `moves` holds the actions so far, then
@@ -47,12 +48,10 @@ def vectorized(name: str, kind: Any, options: str) -> "Vectorized":
     return Vectorized(name, construct(name, kind, json.loads(options)))
 
 
-class Vectorized(BatchedGame):
-    record_suffix = ".jsonl"
-
+class Vectorized(Rules):
     def __init__(self, name: str, game: Game) -> None:
         self.name, self.game = name, game
-        self.sides, self.actions_per_point = game.sides, game.actions_per_point
+        self.notation, self.actions_per_point = Notation(name, game.sides), game.actions_per_point
 
     @cached_property
     def _shapes(self) -> tuple[Any, Any]:
@@ -177,18 +176,6 @@ class Vectorized(BatchedGame):
     def turn(self, boards: Boards, which: Any) -> Boards:
         return boards._replace(view=which)
 
-    def record(self, moves: list[int], colours: list[int], margin: float) -> Record:
-        played = np.array(moves, np.int16), np.array(colours, np.int8)
-        winner = int(np.sign(margin))
-        return Record(0, 0.0, np.zeros(0, np.int8), *played, winner, margin, played_out=True)
-
-    def write(self, record: Record, black: str, white: str, result: str, comment: str = "") -> str:
-        fields = {"game": self.name, "first": black, "second": white, "result": result}
-        return json.dumps(fields | {"moves": record.moves.tolist()}, ensure_ascii=False) + "\n"
-
-    def result(self, record: Record, resigned: bool = False) -> str:
-        return {1: "1-0", -1: "0-1", 0: "1/2-1/2", None: "?"}[record.winner]
-
     def table(self) -> Table:
         return _Table(self)
 
@@ -218,38 +205,32 @@ def with_extent(seen: jax.Array) -> jax.Array:  # [B, rows, columns, C] -> [rows
 
 class _Table(Table):
     def __init__(self, rules: Vectorized) -> None:
-        self.moves, self._rules, self._boards = [], rules, [rules.start(1)]
+        super().__init__(rules.start(1), rules.notation)
+        self._rules = rules
 
     @property
     def _state(self) -> State:
-        return jax.tree.map(lambda leaf: leaf[0], self._boards[-1].states)
+        return jax.tree.map(lambda leaf: leaf[0], self.positions[-1].states)
 
     @property
     def is_over(self) -> bool:
-        return bool(self._boards[-1].over[0])
+        return bool(self.positions[-1].over[0])
 
     @property
     def to_play(self) -> int:
-        return int(self._boards[-1].to_play[0])
+        return int(self.positions[-1].to_play[0])
 
-    def play(self, colour: int, action: int) -> None:
-        self._boards.append(self._rules.play(self._boards[-1], np.array([action], np.int32)))
-        self.moves.append((colour, action))
-
-    def undo(self) -> None:
-        self.moves.pop()
-        self._boards.pop()
+    def after(self, colour: int, action: int) -> Boards:
+        if action not in self._legal():
+            raise IllegalMoveError("the rules do not allow it here")
+        return self._rules.play(self.positions[-1], np.array([action], np.int32))
 
     def _legal(self) -> list[int]:
         return np.flatnonzero(self._rules.game.legal(self._state)).tolist()
 
-    def why_illegal(self, colour: int, action: int) -> str | None:
-        return None if action in self._legal() else "That move is not legal."
-
     def counted(self) -> Record:
-        margin = self._rules.margin(self._boards[-1], self._boards[-1].over)
-        actions, colours = ([move[part] for move in self.moves] for part in (1, 0))
-        return self._rules.record(actions, colours, float(margin[0]))
+        margin = self._rules.margin(self.positions[-1], self.positions[-1].over)
+        return Record.of(self.moves).counted(float(margin[0]))
 
     def observation(self, colour: int) -> dict[str, Any]:
         unplayed = [-1] * (self._rules.game.max_moves - len(self.moves))
@@ -265,5 +246,5 @@ class _Table(Table):
         return next((each for each in self._legal() if self.name(each).lower() == text), None)
 
     def instructions(self) -> str:
-        side = self._rules.sides[self.to_play != BLACK]
+        side = self.notation.side(self.to_play)
         return f"{side} can play: {' '.join(map(self.name, self._legal()))}."

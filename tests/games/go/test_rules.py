@@ -10,7 +10,9 @@ from scipy import ndimage
 from sgfmill import boards as sgfmill_boards
 from sgfmill import sgf, sgf_moves
 
+from sparring.games.chunks import Games
 from sparring.games.go import rules, symmetry
+from sparring.games.go.game import Go
 from sparring.games.go.sgf.games import parse_game
 from sparring.methods.selfplay.positions import replay_games
 from tests.support import program, shared
@@ -102,7 +104,7 @@ def test_pgx_agrees_until_it_ends_a_game():
 def test_real_games_replay_as_in_sgfmill():
     files = sorted(shared("data/sgf/9x9").rglob("*.sgf"))[::8]
     records = [parse_game(file.read_bytes()).records[0] for file in files]
-    positions, _ = replay_games(records)
+    positions = replay_games(Games.of(records), Go(9, 0))
     row = 0
     for file in files:
         board, moves = sgf_moves.get_setup_and_moves(sgf.Sgf_game.from_bytes(file.read_bytes()))

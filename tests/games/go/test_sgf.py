@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from sgfmill import sgf, sgf_moves
 
 from sparring.data.sources import LocalFile
+from sparring.games.go.notation import SGF
 from sparring.games.go.sgf.files import Skipped, read_games
 from sparring.games.go.sgf.games import UnusableError, parse_game, replay
 from sparring.games.go.sgf.grammar import decode, scan
 from sparring.games.go.sgf.spellings import parse_komi, parse_result
-from sparring.games.go.sgf.writing import to_sgf
 from sparring.games.record import BLACK, WHITE, Record
 from tests.support import shared, sparring, sparring_json
 
@@ -317,7 +317,7 @@ def test_what_is_written_is_read_back_by_sgfmill_and_by_us():
     setup = np.zeros(81, np.int8)
     setup[[1, 80]] = BLACK, WHITE
     colours, moves = np.array(PLAYED).T
-    text = to_sgf(Record(9, -0.5, setup, moves, colours, WHITE, -2.5), "a]\\;B[aa]", "é 碁")
+    text = SGF.write(Record(9, -0.5, setup, moves, colours, WHITE, -2.5), "a]\\;B[aa]", "é 碁")
     theirs = sgf.Sgf_game.from_bytes(text.encode())
     board, their_moves = sgf_moves.get_setup_and_moves(theirs)
     assert sorted(board.list_occupied_points()) == [("b", (8, 1)), ("w", (0, 8))]

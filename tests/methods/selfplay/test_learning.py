@@ -10,12 +10,12 @@ from sgfmill.boards import Board
 
 from sparring.common.seeds import Seed
 from sparring.experience.chunks import ChunkWriter
+from sparring.games.chunks import GameChunk, Games
 from sparring.games.go.game import Go
 from sparring.games.go.sgf.games import parse_game
 from sparring.learner.trainer import Step
 from sparring.loop.run import provenance
 from sparring.methods.base import Experience
-from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.method import SelfPlay
 from sparring.methods.selfplay.positions import replay_games
 from sparring.methods.selfplay.replay import Replay
@@ -31,11 +31,13 @@ GO = Go(5, 7.5)
 
 
 def played_record(size, komi, moves, margin):
-    return Go(size, komi).record(moves, [(-1) ** ply for ply in range(len(moves))], margin)
+    return (
+        Go(size, komi).record([((-1) ** n, move) for n, move in enumerate(moves)]).counted(margin)
+    )
 
 
 def positions_of(sgf):
-    return replay_games(parse_game(sgf).records)[0]
+    return replay_games(Games.of(parse_game(sgf).records), GO)
 
 
 def stored(store, name, games):
@@ -103,9 +105,12 @@ def test_self_play_stores_whole_games_that_sgfmill_scores_alike(tmp_path):
     store = Store.open(str(tmp_path))
     (chunk,) = GameChunk.listed(store, [stored(store, "own", played)])
     read = chunk.read(store)
-    assert len({record.moves.tobytes() for record in read}) == 30
-    for before, record in zip(played, read, strict=True):
-        np.testing.assert_array_equal(before.search, record.search)
+    for name in ("moves", "search", "weights"):
+        whole = np.concatenate([getattr(record, name) for record in played])
+        np.testing.assert_array_equal(getattr(read, name), whole)
+    assert read.margin.tolist() == [record.margin for record in played]
+    assert len({record.moves.tobytes() for record in played}) == 30
+    for record in played:
         board = Board(5)
         for ply, move in enumerate(record.moves.tolist()):
             if move < 25:
@@ -113,7 +118,7 @@ def test_self_play_stores_whole_games_that_sgfmill_scores_alike(tmp_path):
         assert record.margin == board.area_score() - 7.5
         assert record.moves[-2:].tolist() == [25, 25] or len(record.moves) == 51
         np.testing.assert_allclose(record.search.sum(axis=1), 1, atol=0.01)
-    assert 0.35 < np.concatenate([record.weights for record in read]).mean() < 0.6
+    assert 0.35 < read.weights.mean() < 0.6
 
 
 def draw(recipe, experience, steps=40):
@@ -180,14 +185,16 @@ def test_each_learner_learns_who_wins_and_which_move(learner, tmp_path):
         batch = trainer.batch(step, range(8), None)
         state, _, _ = update(state, None, batch, Step(jax.random.key(step), jnp.int32(step)))
     trainer.close()
-    logits, values = jax.jit(trainer._model.assess)(state.params, replay_games(games)[0].boards)
+    logits, values = jax.jit(trainer._model.assess)(
+        state.params, replay_games(Games.of(games), GO).boards
+    )
     assert values[1] < -0.8 < 0.8 < values[3]
     assert logits[0, 12] > logits[0, 0] + 1
 
 
 def test_the_value_target_is_the_lambda_return_of_the_searches_that_follow():
     record = replace(game(0.5, -3), values=np.array([np.nan, 0.8, np.nan, 0.4]))
-    positions = replay_games([record], GO, value_lambda=0.5)[0]
+    positions = replay_games(Games.of([record]), GO, value_lambda=0.5)
     last = 0.5 * 0.4 + 0.5 * -1
     first = 0.5 * 0.8 + 0.5 * last
     np.testing.assert_allclose(value_targets(positions, GO), [first, -first, last, -last], 1e-6)

@@ -10,14 +10,13 @@ from sparring.arena.referees import Contestant
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.data.sources import LocalFile
-from sparring.games.go.game import Go
 from sparring.games.go.host import Board
 from sparring.games.go.sgf.files import read_games
 from sparring.games.go.sgf.games import parse_game
-from sparring.games.go.table import Table
+from sparring.games.go.table import GoTable
 from sparring.games.record import BLACK, WHITE
+from sparring.games.terminal import play_game
 from sparring.methods.selfplay.host_player import build_mover
-from sparring.methods.selfplay.terminal import play_game
 from sparring.recipe.loading import load_recipe
 from sparring.store.store import Store
 from sparring.tools.match import line_up
@@ -109,8 +108,8 @@ def test_a_person_is_asked_again_until_a_move_is_legal(
     monkeypatch, capsys, typed, result, points, said
 ):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(typed.encode())))
-    table = Table(Board(5), 7.5)
-    outcome = play_game(table, lambda *_: 25, "them", BLACK, Seed(0), Go(5, 7.5))
+    table = GoTable(Board(5), 7.5)
+    outcome = play_game(table, lambda *_: 25, "them", "black", Seed(0))
     assert (outcome["result"], [point for _, point in table.moves]) == (result, points)
     output = capsys.readouterr()
     assert said in output.err

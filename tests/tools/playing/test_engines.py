@@ -14,7 +14,7 @@ from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.games.go.gtp.client import Engine, EngineError
 from sparring.games.go.sgf.games import parse_game
-from sparring.methods.selfplay import engine_matches
+from sparring.methods.selfplay import referee
 from sparring.methods.selfplay.referee import GameReferee
 from sparring.recipe.loading import load_recipe
 from tests.support import ROOT, program
@@ -37,7 +37,7 @@ def first_legal(monkeypatch):
     def move(table, colour, seed):
         return next(point for point in range(26) if table.board.is_legal(colour, point))
 
-    monkeypatch.setattr(engine_matches, "build_mover", lambda recipe, contestant: move)
+    monkeypatch.setattr(referee, "build_mover", lambda recipe, contestant: move)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def first_legal(monkeypatch):
         ("garbage", "'Segmentation fault.*not GTP"),
         ("flood", "not GTP"),
         ("refuse", "refused 'genmove w': 'not today'"),
-        ("illegal", r"illegal move [A-E]\d \(occupied\) as move 6"),
+        ("illegal", r"illegal move [A-E]\d \(the point is occupied\) as move 6"),
         ("off-board", "'Z99', which is no move on a 5×5 board"),
     ],
 )

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.games.base import CERTAIN, BatchedGame
 from sparring.games.go import rules, symmetry
-from sparring.games.go.host import COLOUR_NAMES, Board
+from sparring.games.go.host import Board
+from sparring.games.go.notation import SGF
 from sparring.games.go.rules import Boards
-from sparring.games.go.sgf.writing import result_text, to_sgf
-from sparring.games.go.table import Table
-from sparring.games.record import BLACK, WHITE, Record
+from sparring.games.go.table import GoTable
+from sparring.games.record import BLACK, WHITE, Moves, Record
+from sparring.games.rules import CERTAIN, Rules
 
 _DESCRIPTION = """\
 Go on a {size}×{size} board: area scoring, simple ko, no suicide. Point `row * {size} + column`
@@ -30,14 +30,13 @@ counts from the top left, and action {points} is a pass. The action is always le
 
 
 @dataclass(unsafe_hash=True)
-class Go(BatchedGame):
+class Go(Rules):
     size: int
     komi: float
     reward: str = "win"
 
     actions_per_point = 1
-    sides = (COLOUR_NAMES[BLACK], COLOUR_NAMES[WHITE])
-    record_suffix = ".sgf"
+    notation = SGF
     portable_rules = True
 
     def __post_init__(self) -> None:
@@ -65,8 +64,8 @@ class Go(BatchedGame):
     def pass_ends(self, boards: Boards) -> jax.Array:
         return boards.passes > 0
 
-    def senseless(self, boards: Boards) -> jax.Array:
-        """An early pass gives White the game by komi, which soon proves a gloomy Black right."""
+    def pruned_actions(self, boards: Boards) -> jax.Array:
+        """Early passes lose by komi, which would teach Black that it always loses."""
         early = (5 * (boards.chains != 0).sum(axis=1) < 2 * boards.points) & ~self.pass_ends(boards)
         return jnp.concatenate([rules.own_eyes(boards), early[:, None]], axis=1)
 
@@ -129,26 +128,11 @@ class Go(BatchedGame):
             moves=jnp.zeros_like(boards.moves),
         )
 
-    def record(self, moves: list[int], colours: list[int], margin: float) -> Record:
-        return Record(
-            size=self.size,
-            komi=self.komi,
-            setup=np.zeros(self.size**2, np.int8),
-            moves=np.array(moves, np.int16),
-            colours=np.array(colours, np.int8),
-            winner=int(np.sign(margin)),
-            margin=round(margin, 3),
-            played_out=True,
-        )
+    def record(self, moves: Moves) -> Record:
+        return Record.of(moves, self.komi, [0] * self.size**2)
 
-    def write(self, record: Record, black: str, white: str, result: str, comment: str = "") -> str:
-        return to_sgf(record, black, white, result=result, comment=comment)
-
-    def result(self, record: Record, resigned: bool = False) -> str:
-        return result_text(record.winner, record.margin) + "R" * resigned
-
-    def table(self) -> Table:
-        return Table(Board(self.size), self.komi)
+    def table(self) -> GoTable:
+        return GoTable(Board(self.size), self.komi)
 
     def observation(self) -> dict[str, jax.ShapeDtypeStruct]:
         return {

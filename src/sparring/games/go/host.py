@@ -7,15 +7,13 @@ not alternate, and play may go on after two passes.
 from collections.abc import Iterable
 from functools import cache
 
+import numpy as np
+
 from sparring.games.record import BLACK, WHITE
+from sparring.games.table import IllegalMoveError
 
 EMPTY = 0
-COLOUR_NAMES = {BLACK: "Black", WHITE: "White"}
 COLUMNS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"
-
-
-class IllegalMoveError(ValueError):
-    """Its message is the reason: `occupied`, `ko` or `suicide`."""
 
 
 class Board:
@@ -39,15 +37,15 @@ class Board:
             return
         stones, around = self.stones, self._neighbours[point]
         if stones[point]:
-            raise IllegalMoveError("occupied")
+            raise IllegalMoveError("the point is occupied")
         if self.ko == (colour, point):
-            raise IllegalMoveError("ko")
+            raise IllegalMoveError("it retakes a ko at once")
         stones[point] = colour
         enemies = [each for each in around if stones[each] == -colour]
         captured = [stone for each in enemies for stone in self._capture(each)]
         if not captured and self._smothered(point):
             stones[point] = EMPTY
-            raise IllegalMoveError("suicide")
+            raise IllegalMoveError("it is suicide")
         is_ko = len(captured) == 1 and len(enemies) == len(around)
         self.ko = (-colour, captured[0]) if is_ko else None
 
@@ -152,14 +150,13 @@ def _points(size: int) -> dict[str, int]:
     return {vertex(point, size).upper(): point for point in range(size * size + 1)}
 
 
+def neighbour_table(size: int) -> np.ndarray:  # [P + 1, 4]; P stands for "off the board"
+    points = size * size
+    grid = np.pad(np.arange(points).reshape(size, size), 1, constant_values=points)
+    sides = [grid[:-2, 1:-1], grid[2:, 1:-1], grid[1:-1, :-2], grid[1:-1, 2:]]
+    return np.vstack([np.stack(sides, -1).reshape(points, 4), [[points] * 4]]).astype(np.int32)
+
+
 @cache
 def _neighbours(size: int) -> list[list[int]]:
-    return [
-        [
-            r * size + c
-            for r, c in ((row - 1, column), (row + 1, column), (row, column - 1), (row, column + 1))
-            if 0 <= r < size and 0 <= c < size
-        ]
-        for row in range(size)
-        for column in range(size)
-    ]
+    return [around[around < size * size].tolist() for around in neighbour_table(size)]

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.games.go.host import neighbour_table
 from sparring.games.record import BLACK, WHITE
 
 NONE = -1
@@ -116,7 +117,7 @@ def own_eyes(boards: Boards) -> jax.Array:  # [B, P]
     up, down, left, right = _neighbours((mine > 0) & ~boards.atari, True)
     above, below, _, _ = _neighbours((mine < 0).astype(jnp.int8), 0)
     _, _, cuts_left, cuts_right = _neighbours(above + below, 0)
-    inner = (_neighbour_table(boards.size)[:-1] < boards.points).all(axis=1)
+    inner = (neighbour_table(boards.size)[:-1] < boards.points).all(axis=1)
     return (mine == 0) & up & down & left & right & (cuts_left + cuts_right <= inner)
 
 
@@ -125,7 +126,7 @@ def play(boards: Boards, actions: jax.Array) -> Boards:
     points, size = boards.points, boards.size
     colour = boards.to_play[:, None].astype(jnp.int16)
     passed = actions == points
-    around = jnp.asarray(_neighbour_table(size))[actions]  # [B, 4]
+    around = jnp.asarray(neighbour_table(size))[actions]  # [B, 4]
     on_board = around < points
     look = jnp.minimum(around, points - 1)
     beside = jnp.where(on_board, jnp.take_along_axis(boards.chains, look, axis=1), 0)  # [B, 4]
@@ -239,10 +240,3 @@ def _neighbours(values: jax.Array, edge: int) -> list[jax.Array]:
         jnp.where(column == 0, edge, left),
         jnp.where(column == size - 1, edge, right),
     ]
-
-
-def _neighbour_table(size: int) -> np.ndarray:  # [P + 1, 4]; P stands for "off the board"
-    points = size * size
-    grid = np.pad(np.arange(points).reshape(size, size), 1, constant_values=points)
-    sides = [grid[:-2, 1:-1], grid[2:, 1:-1], grid[1:-1, :-2], grid[1:-1, 2:]]
-    return np.vstack([np.stack(sides, -1).reshape(points, 4), [[points] * 4]]).astype(np.int32)

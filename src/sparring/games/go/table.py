@@ -5,28 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from sparring.games import table
-from sparring.games.go.host import Board, IllegalMoveError, parse_vertex, vertex
+from sparring.games.go.host import Board, parse_vertex, vertex
+from sparring.games.go.notation import SGF
 from sparring.games.record import BLACK, Record
-
-Mover = table.Mover
-
-_WHY_NOT = {
-    "occupied": "That point is occupied.",
-    "ko": "Ko: play elsewhere first.",
-    "suicide": "That would be suicide.",
-}
+from sparring.games.table import Table
 
 
-class Table(table.Table):
+class GoTable(Table):
     def __init__(self, start: Board, komi: float) -> None:
+        super().__init__(start, SGF)
         self.komi = komi
-        self.moves = []
-        self._boards = [start]
 
     @property
     def board(self) -> Board:
-        return self._boards[-1]
+        return self.positions[-1]
 
     @property
     def is_over(self) -> bool:
@@ -37,36 +29,14 @@ class Table(table.Table):
         """Whose turn it is if colours alternate."""
         return -self.moves[-1][0] if self.moves else BLACK
 
-    def play(self, colour: int, point: int) -> None:
-        """Raises `IllegalMoveError`."""
+    def after(self, colour: int, action: int) -> Board:
         board = self.board.copy()
-        board.play(colour, point)
-        self._boards.append(board)
-        self.moves.append((colour, point))
-
-    def undo(self) -> None:
-        self.moves.pop()
-        self._boards.pop()
+        board.play(colour, action)
+        return board
 
     def counted(self) -> Record:
-        margin = self.board.area() - self.komi
-        return Record(
-            size=self.board.size,
-            komi=self.komi,
-            setup=np.array(self._boards[0].stones, np.int8),
-            moves=np.array([point for _, point in self.moves], np.int16),
-            colours=np.array([colour for colour, _ in self.moves], np.int8),
-            winner=int(np.sign(margin)),
-            margin=margin,
-            played_out=True,
-        )
-
-    def why_illegal(self, colour: int, action: int) -> str | None:
-        try:
-            self.board.copy().play(colour, action)
-        except IllegalMoveError as error:
-            return _WHY_NOT[str(error)]
-        return None
+        record = Record.of(self.moves, self.komi, self.positions[0].stones)
+        return record.counted(self.board.area() - self.komi)
 
     def observation(self, colour: int) -> dict[str, Any]:
         """Ko and a pass matter only to the other colour."""

@@ -1,10 +1,11 @@
 """Many games at once, spread over this host's devices."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple, cast
+from itertools import compress
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +13,8 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from sparring.common.seeds import Seed
-from sparring.games.base import BatchedGame, Boards, select
-from sparring.games.record import BLACK
+from sparring.games.record import BLACK, Moves, Record
+from sparring.games.rules import Boards, Rules, select
 from sparring.learner.devices import DATA, by_rows, replicated
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.players import Choice, FixedPlayer, Player
@@ -37,7 +38,7 @@ class Mover:
 
     player: Player
     mesh: Mesh
-    game: BatchedGame
+    game: Rules
 
     def __call__(
         self,
@@ -55,7 +56,7 @@ class Mover:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _move(mesh: Mesh, game: BatchedGame, *arguments: Tree) -> Tree:
+def _move(mesh: Mesh, game: Rules, *arguments: Tree) -> Tree:
     rows, whole = PartitionSpec(DATA), PartitionSpec()
     specs, each = (whole, whole, rows, rows, rows, whole), partial(_on_a_device, game)
     move = jax.shard_map(each, mesh=mesh, in_specs=specs, out_specs=rows, check_vma=False)
@@ -63,7 +64,7 @@ def _move(mesh: Mesh, game: BatchedGame, *arguments: Tree) -> Tree:
 
 
 def _on_a_device(
-    game: BatchedGame,
+    game: Rules,
     player: Player,
     params: Tree,
     boards: Boards,
@@ -123,7 +124,7 @@ def _choose_where(
     return chosen
 
 
-def start_boards(mesh: Mesh, game: BatchedGame, at_least: int) -> Boards:
+def start_boards(mesh: Mesh, game: Rules, at_least: int) -> Boards:
     boards = game.start(math.ceil(at_least / mesh.size) * mesh.size)
     return jax.device_put(boards, by_rows(mesh, boards))
 
@@ -138,9 +139,10 @@ class GameSoFar:
 
     script: list[int]
     """The first moves, where they are given; `RANDOM` for a random one."""
-    moves: list[int] = field(default_factory=list)
-    colours: list[int] = field(default_factory=list)
+    moves: Moves = field(default_factory=list)
     to_play: int = BLACK
+    margin: float | None = None
+    """Black's, once the game is over."""
 
     @property
     def order(self) -> int:
@@ -150,28 +152,52 @@ class GameSoFar:
     def scripted(self) -> int:
         return self.script[len(self.moves)] if self.order & OPEN else RANDOM
 
-    def note(self, moved: Moved, lane: int) -> None:
-        self.moves.append(int(moved.actions[lane]))
-        self.colours.append(self.to_play)
-        self.to_play = int(moved.to_play[lane])
+    def record(self, rules: Rules) -> Record:
+        record = rules.record(self.moves)
+        return record if self.margin is None else record.counted(self.margin)
 
 
-def take_turn(
-    mover: Mover,
-    params: Tree,
-    boards: Boards,
-    seed: Seed,
-    games: Sequence[GameSoFar | None],
-) -> tuple[Boards, Moved, list[int]]:
-    """Moves in the games that are given, as far as they fill groups. Also returns their lanes."""
-    orders = in_full_groups(
-        np.array([game.order if game else WAIT for game in games], np.int8),
-        np.array([len(game.moves) if game else 0 for game in games]),
-        mover.mesh.size,
-    )
-    scripted = np.array([game.scripted if game else RANDOM for game in games], np.int32)
-    boards, moved = mover(params, boards, seed, orders, scripted)
-    lanes = np.flatnonzero(orders & WAIT == 0).tolist()
-    for lane in lanes:
-        cast(GameSoFar, games[lane]).note(moved, lane)
-    return boards, moved, lanes
+G = TypeVar("G", bound=GameSoFar)
+
+
+class Lanes(Generic[G]):
+    """Boards on the devices, each of which takes the next waiting game when its own has ended."""
+
+    def __init__(self, mesh: Mesh, rules: Rules, at_least: int, waiting: Iterator[G]) -> None:
+        self._boards, self._waiting = start_boards(mesh, rules, at_least), waiting
+        self._games = dict(zip(range(len(self._boards.to_play)), waiting, strict=False))
+
+    @property
+    def live(self) -> list[G]:
+        return list(self._games.values())
+
+    def take_turn(
+        self, mover: Mover, params: Tree, seed: Seed, is_due: Iterable[bool]
+    ) -> list[tuple[G, np.ndarray, float]]:
+        """Moves in those of the `live` games that are due, as far as they fill groups.
+
+        Returns each game that moved, with the player's distribution and value.
+        """
+        if not (due := dict(compress(self._games.items(), is_due))):
+            return []
+        games = [due.get(lane) for lane in range(len(self._boards.to_play))]
+        orders = in_full_groups(
+            np.array([game.order if game else WAIT for game in games], np.int8),
+            np.array([len(game.moves) if game else 0 for game in games]),
+            mover.mesh.size,
+        )
+        scripted = np.array([game.scripted if game else RANDOM for game in games], np.int32)
+        self._boards, moved = mover(params, self._boards, seed, orders, scripted)
+        played, weights = [], moved.weights.astype(np.float16)
+        for lane in np.flatnonzero(orders & WAIT == 0).tolist():
+            game = due[lane]
+            game.moves.append((game.to_play, int(moved.actions[lane])))
+            game.to_play = int(moved.to_play[lane])
+            played.append((game, weights[lane], float(moved.values[lane])))
+            if moved.over[lane]:
+                game.margin = float(moved.margin[lane])
+                if following := next(self._waiting, None):
+                    self._games[lane] = following
+                else:
+                    del self._games[lane]
+        return played

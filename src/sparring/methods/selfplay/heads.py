@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from sparring.games.base import BatchedGame, Boards
+from sparring.games.rules import Boards, Rules
 from sparring.methods.selfplay.layers import Trunk, pool
 from sparring.methods.selfplay.settings import SelfPlayModel
 
@@ -32,7 +32,7 @@ def _flat(x: jax.Array) -> jax.Array:  # [B, P, C] -> [B, P · C]
 
 class Heads(nn.Module):
     network: SelfPlayModel
-    game: BatchedGame
+    game: Rules
     trunk: Trunk
 
     @nn.compact

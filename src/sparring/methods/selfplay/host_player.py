@@ -6,7 +6,7 @@ import numpy as np
 from sparring.arena.referees import Contestant
 from sparring.common.errors import InputError, SparringError
 from sparring.common.seeds import Seed
-from sparring.games.table import Mover, Table
+from sparring.games.table import IllegalMoveError, Mover, Table
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.players import FixedPlayer, Player, network_player
 from sparring.methods.selfplay.settings import SelfPlayRecipe
@@ -37,8 +37,11 @@ def build_mover(recipe: SelfPlayRecipe, contestant: Contestant) -> Mover:
     def move(table: Table, colour: int, seed: Seed) -> int:
         seen = {name: np.array([x], types[name]) for name, x in table.observation(colour).items()}
         action = int(np.asarray(choose(params, seen, seed.words()))[0])
-        if table.why_illegal(colour, action):
-            raise SparringError(f"{contestant.name} found no legal move: are its weights finite?")
+        try:
+            table.after(colour, action)
+        except IllegalMoveError as error:
+            problem = f"{contestant.name} found no legal move: are its weights finite?"
+            raise SparringError(problem) from error
         return action
 
     return move

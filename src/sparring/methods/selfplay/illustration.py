@@ -1,6 +1,5 @@
 """A game for the report, with the network's heat map and value, before any search, at each move."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,8 +7,9 @@ import jax
 import numpy as np
 
 from sparring.arena.referees import Contestant
-from sparring.games.base import Boards
-from sparring.games.record import BLACK, Record
+from sparring.games.chunks import Games
+from sparring.games.record import Record
+from sparring.games.rules import Boards
 from sparring.games.table import Table
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.network import GameModel
@@ -28,8 +28,8 @@ def _opinion(model: GameModel, params: Tree, boards: Boards) -> tuple[jax.Array,
 
 def illustrate(recipe: SelfPlayRecipe, player: Contestant, played: Record) -> dict[str, Any]:
     model, parts = GameModel(recipe, np.float32, portable=True), []
-    game, untaught = model.game, replace(played, search=np.zeros((len(played.moves), 0)))
-    boards = replay_games([untaught], game)[0].boards
+    game = model.game
+    boards = replay_games(Games.of([played]), game).boards
     for first in range(0, len(played.moves), _AT_ONCE):
         rows = np.arange(first, first + _AT_ONCE)
         some = jax.tree.map(partial(np.take, indices=rows, axis=0, mode="clip"), boards)
@@ -37,17 +37,16 @@ def illustrate(recipe: SelfPlayRecipe, player: Contestant, played: Record) -> di
     heat, values = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
 
     table, plies, texts = game.table(), [], []
-    made = zip(played.colours.tolist(), played.moves.tolist(), strict=True)
-    for number, (colour, move) in enumerate(made):
+    for number, (colour, move) in enumerate(played.made()):
         if stones := table.stones():
             plies.append(replays.Ply(stones, colour, move, heat[number], values[number]))
         else:
-            side = game.sides[colour != BLACK]
+            side = game.notation.side(colour)
             head = f"Move {number + 1} of {len(played.moves)}: {side} {table.name(move)}"
             thoughts = f"{_likeliest(table, heat[number])} · value for {side} {values[number]:+.2f}"
             texts.append((table.diagram(), f"{head}\n{thoughts}"))
         table.play(colour, move)
-    name, result = player.name, game.result(played)
+    name, result = player.name, game.notation.result(played)
     if stones := table.stones():
         return replays.board_game(played.size, plies, stones, black=name, white=name, result=result)
     texts.append((table.diagram(), f"Final position: {result}"))

@@ -1,13 +1,15 @@
 """Self-play, as the loop sees it."""
 
+import sys
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from sparring.arena.referees import MatchReferee
+from sparring.arena.referees import Contestant, MatchReferee
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
+from sparring.games.settings import GoSettings
 from sparring.learner import weights
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
@@ -97,11 +99,25 @@ class SelfPlay(Method[SelfPlayRecipe]):
         return GameReferee(self.recipe)
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
-        from sparring.methods.selfplay.terminal import play_in_terminal
+        from sparring.games.terminal import play_game
+        from sparring.methods.selfplay.host_player import build_mover
 
-        return play_in_terminal(self.recipe, params, seed, options)
+        if "video" in options:
+            raise InputError(
+                "--video films an agent that acts alone. `sparring match --save` saves games."
+            )
+        recipe, colour = self.recipe, options.get("colour", "first")
+        mover = build_mover(recipe, Contestant(recipe.name, params, recipe))
+        return play_game(recipe.env.build().table(), mover, recipe.name, colour, seed)
 
     def serve_gtp(self, params: Tree, name: str) -> None:
-        from sparring.methods.selfplay.engine import serve_gtp
+        from sparring.games.go.gtp.server import GtpServer
+        from sparring.methods.selfplay.host_player import build_mover
 
-        serve_gtp(self.recipe, params, name)
+        if not isinstance(go := self.recipe.env, GoSettings):
+            raise InputError(f"{name} plays {go.name}, and this protocol is for Go.")
+        print(f"{name} plays on {go.size}×{go.size} boards.", file=sys.stderr, flush=True)
+        mover = build_mover(self.recipe, Contestant(name, params, self.recipe))
+        lines = (line.decode(errors="surrogateescape") for line in sys.stdin.buffer)
+        server = GtpServer(mover, go.size, go.komi, name, Seed(self.recipe.seed, "gtp"))
+        server.serve(lines, sys.stdout)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from sparring.acting.search import ILLEGAL
-from sparring.games.base import CERTAIN, BatchedGame, Boards
+from sparring.games.rules import CERTAIN, Boards, Rules
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.heads import Heads, Output
 from sparring.methods.selfplay.layers import SAMPLED, Trunk
@@ -27,7 +27,7 @@ class GameModel:
     """Compared by value, so that equal models share what JAX has traced."""
 
     network: SelfPlayModel
-    game: BatchedGame
+    game: Rules
     _dtype: Any
     _fast_conv: bool
     _score_weight: float
@@ -77,7 +77,7 @@ class GameModel:
         if self._score_weight:
             lead = self._lead(boards, output, counted)
             value += self._score_weight * (lead - value)
-            # Made to play on, the loser kills its own groups, and ownership learns that they die.
+            # Let the loser pass, or its self-captures corrupt the ownership targets.
             pass_ends &= (result > 0) | (lead > 0)
         if output.logits is None:
             return self.lookahead(params, boards), value
@@ -101,7 +101,9 @@ class GameModel:
 
     def _masked(self, boards: Boards, logits: jax.Array) -> jax.Array:
         if self._prune:
-            logits -= 2 * CERTAIN * self.game.senseless(boards)  # Worse than a pass that loses.
+            logits -= (
+                2 * CERTAIN * self.game.pruned_actions(boards)
+            )  # Worse than a pass that loses.
         return jnp.where(self.game.legal(boards), logits, ILLEGAL)
 
     def _settled(self, boards: Boards, margin: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 
 from sparring.acting import search as gumbel
 from sparring.acting.search import ILLEGAL
-from sparring.games.base import BatchedGame, Boards, select
+from sparring.games.rules import Boards, Rules, select
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.layers import playing_dtype
 from sparring.methods.selfplay.network import GameModel
@@ -67,7 +67,7 @@ class _NetworkPlayer:
 
 
 class _GumbelPlayer(_NetworkPlayer):
-    """Its temperature only scales noise, so it is a leaf: matches reuse self-play's program."""
+    """Its temperature is traced, so a match with another one reuses self-play's program."""
 
 
 jax.tree_util.register_dataclass(_GumbelPlayer, ["temperature"], ["model", "search", "explores"])
@@ -122,7 +122,7 @@ def _sample(logits: jax.Array, temperature: float, key: jax.Array) -> Choice:
 class FixedPlayer:
     """One of the game's own opponents, or `opening` for random first moves."""
 
-    game: BatchedGame
+    game: Rules
     name: str
 
     def __call__(self, params: Tree, boards: Boards, key: jax.Array) -> Choice:

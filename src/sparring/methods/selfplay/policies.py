@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from sparring.acting.episodes import Policy
 from sparring.acting.search import ILLEGAL
-from sparring.games.base import Boards
+from sparring.games.rules import Boards
 from sparring.games.vectorized import with_extent
 from sparring.learner.state import Tree
 from sparring.methods.selfplay.network import GameModel

@@ -2,9 +2,10 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import chain, count, islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -12,12 +13,14 @@ from sparring.arena.referees import Contestant, Game, MatchReferee
 from sparring.common import pulse
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
-from sparring.games.base import BatchedGame
-from sparring.games.record import BLACK, Record
+from sparring.games.go.game import Go
+from sparring.games.go.gtp.client import Engine
+from sparring.games.go.gtp.matches import play_engine_games
+from sparring.games.record import BLACK, WHITE, Record
 from sparring.learner.devices import local_mesh
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.batched_play import GameSoFar, Mover
-from sparring.methods.selfplay.host_player import player_of
+from sparring.methods.selfplay.host_player import build_mover, player_of
 from sparring.methods.selfplay.illustration import illustrate
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.networks.cpu.groups import group_size
@@ -37,18 +40,22 @@ class _Numbered(GameSoFar):
 class GameReferee(MatchReferee):
     def __init__(self, recipe: SelfPlayRecipe) -> None:
         self.recipe, self._game, self._mesh = recipe, recipe.env.build(), local_mesh()
-        self.record_suffix = self._game.record_suffix
+        self.record_suffix = self._game.notation.suffix
 
     def play(self, first: Contestant, second: Contestant, pairs: int, seed: Seed) -> list[Game]:
         if not self._has_engine(first, second):
             return list(chain.from_iterable(self.meet(first, second, pairs, pairs, seed)))
-        from sparring.methods.selfplay.engine_matches import play_engine_games
-
-        games = play_engine_games(self.recipe, first, second, pairs, seed)
-        return [
-            as_game(self._game, record, first, second, i % 2 == 0, comment)
-            for i, (record, comment) in enumerate(games)
-        ]
+        settings = self.recipe.evaluate
+        with ExitStack() as stack:
+            sides: list[Any] = [
+                stack.enter_context(Engine(player.name, settings.engine_seconds))
+                if player.name.startswith(ENGINE_PREFIX)
+                else build_mover(self.recipe, player)
+                for player in (first, second)
+            ]
+            go = cast(Go, self._game)
+            games = play_engine_games(go, sides, pairs, settings.opening_moves, seed)
+        return [self._scored(first, second, number, *game) for number, game in enumerate(games)]
 
     def meet(
         self, first: Contestant, second: Contestant, pairs: int, batch: int, seed: Seed
@@ -61,12 +68,9 @@ class GameReferee(MatchReferee):
         openings = islice(self._openings(first, lanes, seed), pairs)
         scripts = (script for script in openings for _ in range(2))
         records = self._records(first, second, scripts, lanes, seed)
-        for as_black, as_white in zip(records, records, strict=True):
+        for pair in zip(records, records, strict=True):
             pulse.beat()
-            yield [
-                as_game(self._game, as_black, first, second, True, ""),
-                as_game(self._game, as_white, first, second, False, ""),
-            ]
+            yield [self._scored(first, second, *game) for game in enumerate(pair)]
 
     def illustrate(self, player: Contestant, record: str) -> dict[str, Any] | None:
         """Matches begin with random moves, so the player meets itself in a game without any."""
@@ -113,42 +117,27 @@ class GameReferee(MatchReferee):
     ) -> Iterator[Record]:
         """In the order in which the games began, since short ones end first."""
         waiting = (_Numbered(script, number=number) for number, script in enumerate(scripts))
-        boards = batched_play.start_boards(self._mesh, self._game, lanes)
-        games = [next(waiting, None) for _ in range(lanes)]
+        boards = batched_play.Lanes(self._mesh, self._game, lanes, waiting)
         sides, ended, given = [self._mover(first), self._mover(second)], {}, 0
         for turn in count():
-            if not any(games):
+            if not (live := boards.live):
                 return
             # After a turn of one side, nearly all boards wait for the other, and fill its groups.
-            due = [game if game and game.contestant == turn % 2 else None for game in games]
-            if not any(due):
-                continue
-            boards, moved, played = batched_play.take_turn(
-                *sides[turn % 2], boards, seed.child(turn), due
-            )
-            for lane in played:
-                if moved.over[lane] and (game := games[lane]):
-                    margin = float(moved.margin[lane])
-                    ended[game.number] = self._game.record(game.moves, game.colours, margin)
-                    games[lane] = next(waiting, None)
+            due = [game.contestant == turn % 2 for game in live]
+            for game, *_ in boards.take_turn(*sides[turn % 2], seed.child(turn), due):
+                if game.margin is not None:
+                    ended[game.number] = game.record(self._game)
             while given in ended:
                 yield ended.pop(given)
                 given += 1
 
-
-def as_game(
-    game: BatchedGame,
-    record: Record,
-    first: Contestant,
-    second: Contestant,
-    first_is_black: bool,
-    comment: str,
-) -> Game:
-    assert record.winner is not None
-    black, white = (first, second) if first_is_black else (second, first)
-    result = game.result(record, resigned=not record.played_out)
-    return Game(
-        points=(1 + record.winner * (BLACK if first_is_black else -BLACK)) / 2,
-        fingerprint=hashlib.sha256(record.moves.tobytes()).hexdigest()[:16],
-        record=game.write(record, black.name, white.name, result, comment),
-    )
+    def _scored(
+        self, first: Contestant, second: Contestant, number: int, record: Record, comment: str = ""
+    ) -> Game:
+        assert record.winner is not None
+        black, white = (second, first) if number % 2 else (first, second)
+        return Game(
+            points=(1 + record.winner * (WHITE if number % 2 else BLACK)) / 2,
+            fingerprint=hashlib.sha256(record.moves.tobytes()).hexdigest()[:16],
+            record=self._game.notation.write(record, black.name, white.name, comment),
+        )

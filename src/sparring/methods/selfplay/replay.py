@@ -14,8 +14,8 @@ from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.experience.base import Experience
 from sparring.experience.sampler import Sampler
+from sparring.games.chunks import GameChunk
 from sparring.games.record import BLACK
-from sparring.methods.selfplay.games import GameChunk
 from sparring.methods.selfplay.positions import Positions, replay_games
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 
@@ -79,9 +79,9 @@ class Replay(Sampler):
     def _positions(self, index: int) -> tuple[Positions, np.ndarray]:
         if index not in self._cache:
             games = self._chunks[index].read(self._store)
-            positions, weights = replay_games(games, self._game, self._train.value_lambda)
+            positions = replay_games(games, self._game, self._train.value_lambda)
             # Short games may have had no full search at all; their quick ones then stand in.
-            chances = weights if weights.any() else np.ones_like(weights)
+            chances = games.weights if games.weights.any() else np.ones_like(games.weights)
             chances = chances * self._outcome_weights[(positions.winner != BLACK).astype(int)]
             kept = np.flatnonzero(chances)
             positions = jax.tree.map(lambda leaf: leaf[kept], positions)

@@ -10,14 +10,14 @@ import numpy as np
 
 from sparring.common.seeds import Seed
 from sparring.experience.chunks import ChunkWriter
-from sparring.games.base import BatchedGame
+from sparring.games.chunks import GameChunk
 from sparring.games.record import BLACK, Record
+from sparring.games.rules import Rules
 from sparring.learner.devices import local_mesh
 from sparring.learner.state import Tree
 from sparring.learner.stopwatch import Stopwatch
 from sparring.methods.base import Shard
 from sparring.methods.selfplay import batched_play
-from sparring.methods.selfplay.games import GameChunk, move_weights
 from sparring.methods.selfplay.players import network_player
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 
@@ -39,16 +39,13 @@ class _Game(batched_play.GameSoFar):
         searched = len(self.moves) > len(self.script) and not self.decided
         self.search.append(search)
         self.weights.append(searched and full)
-        self.values.append(value * self.colours[-1] if searched else math.nan)
+        self.values.append(value * self.moves[-1][0] if searched else math.nan)
         if searched and len(last := self.values[-_AGREEING:]) == _AGREEING:
             sign = math.copysign(1, last[-1])
             self.decided = all(sign * each >= self.decided_at for each in last)
 
-    def record(self, game: BatchedGame, margin: float | None) -> Record:
-        """Without a margin, the game was cut short."""
-        record = game.record(self.moves, self.colours, margin or 0.0)
-        if margin is None:
-            record = replace(record, winner=None, margin=None, played_out=False)
+    def record(self, rules: Rules) -> Record:
+        record = super().record(rules)
         weights, values = np.array(self.weights), np.array(self.values)
         return replace(record, search=np.stack(self.search), weights=weights, values=values)
 
@@ -65,7 +62,7 @@ def collect_games(
             writer.add(record)
             games, moves = games + 1, moves + len(record.moves)
             black_wins += record.winner == BLACK
-            searched += int(move_weights(record).sum())
+            searched += 0 if record.weights is None else int(record.weights.sum())
             shard.progress(games, total)
         writer.close()
     return {
@@ -100,7 +97,6 @@ class SelfPlayer:
         """Finishes every game unless told to `stop`, or short ones would be over-represented."""
         settings = self._settings
         wanted = min(total, settings.parallel_games * self._mesh.size)
-        boards = batched_play.start_boards(self._mesh, self._game, wanted)
         params = batched_play.on_devices(self._mesh, params)
         random = seed.child("schedule").numpy()
         openings = random.integers(settings.opening_moves + 1, size=total)
@@ -110,27 +106,20 @@ class SelfPlayer:
             _Game([batched_play.RANDOM] * length, decided_at=limit)
             for length, limit in zip(openings, limits.tolist(), strict=True)
         )
-        games = [next(waiting, None) for _ in range(len(boards.to_play))]
+        lanes = batched_play.Lanes(self._mesh, self._game, wanted, waiting)
         for turn in count():
-            if not (live := [game for game in games if game]):
+            if not (live := lanes.live):
                 return
             if stop and turn > settings.opening_moves and stop():
-                yield from (game.record(self._game, None) for game in live if game.moves)
+                yield from (game.record(self._game) for game in live if game.moves)
                 return
             # Playout-cap randomisation (Wu 2019): quick moves buy more games for the value head.
             full = random.random() < settings.full_search
             # Decided games wait for each other, so that they too are played in full groups.
             finishing = sum(game.decided for game in live) > 0.75 * len(live)
-            due = [game if game and game.decided == finishing else None for game in games]
             mover = self._raw if finishing else self._full if full else self._quick
-            boards, moved, lanes = batched_play.take_turn(
-                mover, params, boards, seed.child(turn), due
-            )
-            search = moved.weights.astype(np.float16)
-            for lane in lanes:
-                game = games[lane]
-                assert game is not None
-                game.learn(search[lane], float(moved.values[lane]), full)
-                if moved.over[lane]:
-                    yield game.record(self._game, float(moved.margin[lane]))
-                    games[lane] = next(waiting, None)
+            due = [game.decided == finishing for game in live]
+            for game, search, value in lanes.take_turn(mover, params, seed.child(turn), due):
+                game.learn(search, value, full)
+                if game.margin is not None:
+                    yield game.record(self._game)

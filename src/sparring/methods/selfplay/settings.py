@@ -107,7 +107,7 @@ class SelfPlayEvaluate(evaluation.Evaluate):
 
 class SelfPlayRecipe(schema.Recipe):
     implementation: ClassVar[str] = "sparring.methods.selfplay.method:SelfPlay"
-    reader: ClassVar[str] = "sparring.methods.selfplay.reader:SgfReader"
+    reader: ClassVar[str] = "sparring.games.go.sgf.reader:SgfReader"
     may_grow = ("model.channels", "model.blocks", "model.liberties")
 
     cpu_devices: PositiveInt | Literal["auto"] = "auto"

@@ -10,7 +10,7 @@ import optax
 
 from sparring.acting.search import ILLEGAL
 from sparring.common.seeds import Seed
-from sparring.games.base import BatchedGame
+from sparring.games.rules import Rules
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
@@ -24,13 +24,13 @@ from sparring.methods.selfplay.settings import SelfPlayRecipe
 _ENTROPY_BONUS = 0.01
 
 
-def value_targets(batch: Positions, game: BatchedGame) -> jax.Array:  # [B], NaN without a result
+def value_targets(batch: Positions, game: Rules) -> jax.Array:  # [B], NaN without a result
     """What the game turned out to be worth to the player who was to move."""
     outcome = game.value(jnp.asarray(batch.margin), jnp.asarray(batch.winner))
-    return (batch.foreseen + batch.rest * outcome) * batch.boards.to_play
+    return (batch.bootstrap_value + batch.outcome_weight * outcome) * batch.boards.to_play
 
 
-def turn(batch: Positions, which: jax.Array, game: BatchedGame) -> Positions:
+def turn(batch: Positions, which: jax.Array, game: Rules) -> Positions:
     """Each position, with its targets, under one of the game's symmetries."""
     points, actions = game.symmetries()
 

@@ -23,10 +23,6 @@ class EngineError(SparringError):
     """The engine crashed, hung or broke the protocol or the rules. No game is scored for it."""
 
 
-def is_engine(name: str) -> bool:
-    return name.startswith(ENGINE_PREFIX)
-
-
 def engine_arguments(name: str) -> list[str]:
     """The words of `gtp:COMMAND`, split as a shell would. No shell runs them."""
     try:

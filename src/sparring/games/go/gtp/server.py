@@ -12,16 +12,16 @@ from sparring.data.archives import LARGEST_FILE
 from sparring.games.go.host import (
     EMPTY,
     Board,
-    IllegalMoveError,
     handicap_points,
     parse_colour,
     parse_vertex,
     vertex,
 )
+from sparring.games.go.notation import SGF
 from sparring.games.go.sgf.games import UnusableError, parse_game
-from sparring.games.go.sgf.writing import result_text
-from sparring.games.go.table import Mover, Table
+from sparring.games.go.table import GoTable
 from sparring.games.record import BLACK
+from sparring.games.table import IllegalMoveError, Mover
 
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ufeff]")
 
@@ -35,7 +35,7 @@ class GtpServer:
 
     def __init__(self, mover: Mover, size: int, komi: float, version: str, seed: Seed) -> None:
         self._mover, self._size, self._version, self._seed = mover, size, version, seed
-        self._table = Table(Board(size), komi)
+        self._table = GoTable(Board(size), komi)
         self._moves_chosen = 0
         self._commands: dict[str, Callable[..., str | None]] = {
             name.removeprefix("gtp_"): getattr(self, name)
@@ -95,7 +95,7 @@ class GtpServer:
         return str(self._size)
 
     def gtp_clear_board(self) -> None:
-        self._table = Table(Board(self._size), self._table.komi)
+        self._table = GoTable(Board(self._size), self._table.komi)
 
     def gtp_komi(self, komi: str) -> None:
         self._table.komi = _number(komi)
@@ -132,7 +132,7 @@ class GtpServer:
         if not 2 <= count < board.pass_move:
             raise _RefusedError("invalid number of stones")
         standard = (handicap_points(most, self._size) for most in range(min(count, 9), 1, -1))
-        scratch = Table(Board(self._size), self._table.komi)
+        scratch = GoTable(Board(self._size), self._table.komi)
         for point in next(filter(None, standard), []):
             scratch.play(BLACK, point)
         while len(scratch.moves) < count:
@@ -167,8 +167,7 @@ class GtpServer:
         return f"\n{self._table.board.diagram()}"
 
     def gtp_final_score(self) -> str:
-        record = self._table.counted()
-        return result_text(record.winner, record.margin)
+        return SGF.result(self._table.counted())
 
     def gtp_final_status_list(self, status: str) -> str:
         """Our rules count every stone on the board as alive."""
@@ -186,7 +185,7 @@ class GtpServer:
         _colour(colour)
         self.gtp_time_settings("0", seconds, stones)
 
-    def _choose(self, table: Table, colour: int) -> int:
+    def _choose(self, table: GoTable, colour: int) -> int:
         self._moves_chosen += 1
         return self._mover(table, colour, self._seed.child(self._moves_chosen))
 
@@ -200,7 +199,7 @@ class GtpServer:
         if any(self._table.board.stones):
             raise _RefusedError("board not empty")
         stones = [BLACK if point in points else EMPTY for point in range(self._size**2)]
-        self._table = Table(Board(self._size, stones), self._table.komi)
+        self._table = GoTable(Board(self._size, stones), self._table.komi)
         return " ".join(vertex(point, self._size) for point in points)
 
 

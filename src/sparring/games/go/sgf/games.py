@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from sparring.common.errors import InputError
-from sparring.games.go.host import COLUMNS, EMPTY, Board, IllegalMoveError, handicap_points, vertex
+from sparring.games.go.host import COLUMNS, EMPTY, Board, handicap_points, vertex
 from sparring.games.go.sgf.grammar import MOVES, SETUP, GameTree, Node, decode, scan
 from sparring.games.go.sgf.spellings import FOX_STEP, fox_komi, parse_komi, parse_result, plain
-from sparring.games.go.table import Table
-from sparring.games.record import BLACK, WHITE, Record
+from sparring.games.go.table import GoTable
+from sparring.games.record import BLACK, WHITE, Moves, Record
+from sparring.games.table import IllegalMoveError
 
 _MOST_MOVES = 2_000
 """Training pads every game of a chunk to the longest. Self-play ends at 723 moves on 19×19."""
@@ -38,15 +37,15 @@ class SgfGame:
     white: str
     """The players' names."""
 
-    def table(self) -> Table:
+    def table(self) -> GoTable:
         """The last position, with the moves that can be taken back from it."""
         for record in self.records[-1:]:
-            table = Table(Board(self.size, record.setup), self.komi)
-            for colour, point in zip(record.colours.tolist(), record.moves.tolist(), strict=True):
+            table = GoTable(Board(self.size, record.setup), self.komi)
+            for colour, point in record.made():
                 table.play(colour, point)
             if table.board.stones == self.board.stones:
                 return table
-        return Table(self.board, self.komi)
+        return GoTable(self.board, self.komi)
 
 
 def parse_game(text: str | bytes, *, stop_after: int | None = None) -> SgfGame:
@@ -117,7 +116,7 @@ class _Stretches:
         self.board = Board(size)
         self.count = 0
         self.to_play = BLACK
-        self._runs: list[tuple[Board, list[tuple[int, int]]]] = []
+        self._runs: list[tuple[Board, Moves]] = []
         self._broken = True
 
     def set_up(self, stones: dict[int, int]) -> None:
@@ -146,15 +145,7 @@ class _Stretches:
 
     def records(self, komi: float, winner: int | None, margin: float | None) -> list[Record]:
         return [
-            Record(
-                size=start.size,
-                komi=komi,
-                setup=np.array(start.stones, np.int8),
-                moves=np.array([point for _, point in moves], np.int16),
-                colours=np.array([colour for colour, _ in moves], np.int8),
-                winner=winner,
-                margin=margin,
-            )
+            replace(Record.of(moves, komi, start.stones), winner=winner, margin=margin)
             for start, moves in self._runs
             if moves and not start.has_stones_without_liberties()
         ]

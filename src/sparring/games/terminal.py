@@ -4,41 +4,22 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from sparring.arena.referees import Contestant
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
-from sparring.games.base import BatchedGame
 from sparring.games.record import BLACK, WHITE
-from sparring.games.table import Mover, Table
-from sparring.learner.state import Tree
-from sparring.methods.selfplay.host_player import build_mover
-from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.games.table import IllegalMoveError, Mover, Table
 
 _COMMANDS = "u takes your move back, r resigns, q quits."
 
 
-def play_in_terminal(
-    recipe: SelfPlayRecipe, params: Tree, seed: Seed, options: dict[str, str]
-) -> dict[str, Any]:
-    if "video" in options:
-        raise InputError(
-            "--video films an agent that acts alone. `sparring match --save` saves games."
-        )
-    game, wanted = recipe.env.build(), options.get("colour", "first")
-    sides = [side.lower() for side in game.sides]
+def play_game(table: Table, mover: Mover, name: str, wanted: str, seed: Seed) -> dict[str, Any]:
+    """The person plays the side `wanted`, until the end, a resignation, `q` or no more input."""
+    notation = table.notation
+    sides = [side.lower() for side in notation.sides]
     colours = dict(zip([*sides, *(side[0] for side in sides)], [BLACK, WHITE] * 2, strict=True))
     if not (human := (colours | {"first": BLACK, "second": WHITE}).get(wanted.lower())):
         raise InputError(f"--colour must be {' or '.join(sides)}, not {wanted!r}.")
-    mover = build_mover(recipe, Contestant(recipe.name, params, recipe))
-    return play_game(game.table(), mover, recipe.name, human, seed, game)
-
-
-def play_game(
-    table: Table, mover: Mover, name: str, human: int, seed: Seed, game: BatchedGame
-) -> dict[str, Any]:
-    """Plays until the game is over, a resignation, `q` or the end of the input."""
-    side = game.sides[human != BLACK]
-    _say(f"You are {side}. {table.instructions()}\n{_COMMANDS}")
+    _say(f"You are {notation.side(human)}. {table.instructions()}\n{_COMMANDS}")
     left = None
     while not (table.is_over or left):
         if table.to_play == human:
@@ -49,18 +30,18 @@ def play_game(
             table.play(-human, action)
     record = table.counted()
     if left:
-        record = replace(record, winner=-human if left == "resign" else None, margin=None)
+        record = record.resigned(human) if left == "resign" else replace(record, winner=None)
     else:
         _say(f"\n{table.diagram()}")
-    result = game.result(record, resigned=left == "resign")
+    result = notation.result(record)
     verdict = {human: "You win", -human: f"{name} wins", 0: "A draw", None: "Unfinished"}
     _say(verdict[record.winner] + (f": {result}" if record.winner else "."))
     black, white = ("Human", name) if human == BLACK else (name, "Human")
     return {
-        "colour": side.lower(),
+        "colour": notation.side(human).lower(),
         "result": result,
         "moves": len(table.moves),
-        game.record_suffix.lstrip("."): game.write(record, black, white, result),
+        notation.suffix.lstrip("."): notation.write(record, black, white),
     }
 
 
@@ -73,10 +54,11 @@ def _human_turn(table: Table, human: int) -> str | None:
         text = line.decode(errors="replace").strip().lower()
         # A move comes first: Connect Four has a column `e`.
         if (action := table.parse(text)) is not None:
-            if not (why := table.why_illegal(human, action)):
+            try:
                 table.play(human, action)
                 return None
-            _say(why)
+            except IllegalMoveError as error:
+                _say(f"That move is not legal: {error}.")
         elif not line or text in ("e", "exit", "q", "quit"):
             return "exit"
         elif text in ("r", "resign"):

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.games.record import Record
+from sparring.games.notation import Notation
+from sparring.games.record import Moves, Record
 from sparring.games.table import Table
 
 Boards = Any
@@ -17,16 +18,15 @@ CERTAIN = 100.0
 """The logit of a result that the rules have settled."""
 
 
-class BatchedGame(ABC):
-    """Go implements this itself, for speed. `games.game.Game` is the easier way in."""
+class Rules(ABC):
+    """A game on batches of positions. Go has its own, for speed, and a `Game` is vectorized."""
 
     shape: tuple[int, int]
     """Rows and columns, which make P points."""
     actions: int
     actions_per_point: int
     """With k of them, action `k * point + i` is made at that point, and any others come last."""
-    sides: tuple[str, str]
-    record_suffix: str
+    notation: Notation
     description: str
     """Of `observation` and the actions, in Markdown."""
 
@@ -54,7 +54,7 @@ class BatchedGame(ABC):
         """Whether the last action would end the game with the board as it stands."""
         return jnp.zeros_like(boards.over)
 
-    def senseless(self, boards: Boards) -> jax.Array:  # [B, A]
+    def pruned_actions(self, boards: Boards) -> jax.Array:  # [B, A]
         """Actions that a search may leave out, though they are legal."""
         return jnp.zeros_like(self.legal(boards))
 
@@ -101,16 +101,9 @@ class BatchedGame(ABC):
         """The positions as a record's next moves find them, if records may bend the rules."""
         return boards
 
-    @abstractmethod
-    def record(self, moves: list[int], colours: list[int], margin: float) -> Record:
-        """A game from the start that was counted as it ended."""
-
-    @abstractmethod
-    def write(self, record: Record, black: str, white: str, result: str, comment: str = "") -> str:
-        """The game as text."""
-
-    @abstractmethod
-    def result(self, record: Record, resigned: bool = False) -> str: ...
+    def record(self, moves: Moves) -> Record:
+        """A game that was played from the start."""
+        return Record.of(moves)
 
     # People and programs outside.
 

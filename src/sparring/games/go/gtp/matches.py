@@ -1,18 +1,15 @@
 """Games in which an outside engine takes part, refereed on the host."""
 
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import cast
+from collections.abc import Sequence
 
-from sparring.arena.referees import Contestant
 from sparring.common.seeds import Seed
-from sparring.games.go.gtp.client import Engine, is_engine
-from sparring.games.go.host import IllegalMoveError, parse_vertex, vertex
-from sparring.games.go.sgf.writing import result_text
-from sparring.games.go.table import Mover, Table
+from sparring.games.go.game import Go
+from sparring.games.go.gtp.client import Engine
+from sparring.games.go.host import parse_vertex, vertex
+from sparring.games.go.notation import SGF
+from sparring.games.go.table import GoTable
 from sparring.games.record import BLACK, WHITE, Record
-from sparring.methods.selfplay.host_player import build_mover
-from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.games.table import IllegalMoveError, Mover
 from sparring.reporting import events
 
 MOVES_PER_POINT = 4
@@ -25,25 +22,18 @@ Side = Engine | Mover
 
 
 def play_engine_games(
-    recipe: SelfPlayRecipe, first: Contestant, second: Contestant, pairs: int, seed: Seed
+    go: Go, sides: Sequence[Side], pairs: int, opening_moves: int, seed: Seed
 ) -> list[tuple[Record, str]]:
-    """Each game, and any objection of an engine's to its result. `first` is Black in the even ones.
+    """Each game, and any objection of an engine's to its result. Side 0 is Black in the even ones.
 
     Any fault of an engine is an `EngineError`, and then no game counts.
     """
     games = []
-    with ExitStack() as stack:
-        sides: list[Side] = [
-            stack.enter_context(Engine(player.name, recipe.evaluate.engine_seconds))
-            if is_engine(player.name)
-            else build_mover(recipe, player)
-            for player in (first, second)
-        ]
-        for number in range(2 * pairs):
-            table = _opening(recipe, seed.child("opening", number // 2))
-            by_colour = {BLACK: sides[number % 2], WHITE: sides[1 - number % 2]}
-            record = _play_out(table, by_colour, seed.child("game", number))
-            games.append((record, _dispute(sides, record) if record.played_out else ""))
+    for number in range(2 * pairs):
+        table = _opened(go.table(), opening_moves, seed.child("opening", number // 2))
+        by_colour = {BLACK: sides[number % 2], WHITE: sides[1 - number % 2]}
+        record = _play_out(table, by_colour, seed.child("game", number))
+        games.append((record, _dispute(sides, record) if record.played_out else ""))
     if disputes := [dispute for _, dispute in games if dispute]:
         events.warn(
             f"An engine disputes the winner of {len(disputes)} of {len(games)} games. "
@@ -53,16 +43,16 @@ def play_engine_games(
     return games
 
 
-def _opening(recipe: SelfPlayRecipe, seed: Seed) -> Table:
-    table, rng = cast(Table, recipe.env.build().table()), seed.numpy()
-    for _ in range(recipe.evaluate.opening_moves):
+def _opened(table: GoTable, moves: int, seed: Seed) -> GoTable:
+    rng = seed.numpy()
+    for _ in range(moves):
         board, colour = table.board, table.to_play
         legal = [point for point in range(board.pass_move) if board.is_legal(colour, point)]
         table.play(colour, int(rng.choice(legal or [board.pass_move])))
     return table
 
 
-def _play_out(table: Table, sides: dict[int, Side], seed: Seed) -> Record:
+def _play_out(table: GoTable, sides: dict[int, Side], seed: Seed) -> Record:
     size = table.board.size
     engines = [side for side in sides.values() if isinstance(side, Engine)]
     for engine in engines:
@@ -76,13 +66,13 @@ def _play_out(table: Table, sides: dict[int, Side], seed: Seed) -> Record:
         if not isinstance(side, Engine):
             table.play(colour, side(table, colour, seed.child(len(table.moves))))
         elif not _engine_moves(side, table, colour):
-            return replace(table.counted(), winner=-colour, margin=None, played_out=False)
+            return table.counted().resigned(colour)
         if isinstance(other := sides[-colour], Engine):
             other.ask(f"play {_LETTERS[colour]} {vertex(table.moves[-1][1], size)}")
     return table.counted()
 
 
-def _engine_moves(engine: Engine, table: Table, colour: int) -> bool:
+def _engine_moves(engine: Engine, table: GoTable, colour: int) -> bool:
     """False if it resigns."""
     answer = engine.ask(f"genmove {_LETTERS[colour]}")
     if answer.lower() == "resign":
@@ -98,9 +88,9 @@ def _engine_moves(engine: Engine, table: Table, colour: int) -> bool:
     return True
 
 
-def _dispute(sides: list[Side], record: Record) -> str:
+def _dispute(sides: Sequence[Side], record: Record) -> str:
     """Words for an engine's naming another winner than our count does, if one does."""
-    result = result_text(record.winner, record.margin)
+    result = SGF.result(record)
     for engine in (side for side in sides if isinstance(side, Engine)):
         scored, theirs = engine.attempt("final_score")
         if scored and theirs[:1].upper() in {"B", "W", "0"} - {result[0]}:

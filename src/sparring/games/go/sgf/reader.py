@@ -1,14 +1,13 @@
 """Go records from outside, stored as self-play stores its own games."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 from sparring.data.reader import Ingested, Reader
 from sparring.data.sources import SourceFile
 from sparring.experience.chunks import ChunkWriter
+from sparring.games.chunks import GameChunk
 from sparring.games.go.sgf import files as sgf
-from sparring.games.settings import GoSettings
-from sparring.methods.selfplay.games import GameChunk
-from sparring.methods.selfplay.settings import SelfPlayRecipe
 from sparring.store.store import Attempt
 
 _VERSION = 2  # raise it when files would turn into other records, and they are read again
@@ -16,12 +15,10 @@ _VERSION = 2  # raise it when files would turn into other records, and they are 
 
 class SgfReader(Reader):
     looks_for = sgf.LOOKS_FOR
-    recipe: SelfPlayRecipe
 
-    @property
+    @cached_property
     def _size(self) -> int:
-        assert isinstance(self.recipe.env, GoSettings)
-        return self.recipe.env.size
+        return int(self.recipe.to_json()["env"]["size"])
 
     def identity(self) -> str:
         return f"sgf-{_VERSION} size {self._size}"
@@ -37,7 +34,7 @@ class SgfReader(Reader):
                     found.skipped.append({"file": game.file, "reason": game.reason})
                     continue
                 found.usable[file.name] = found.usable.get(file.name, 0) + 1
-                for record in (record for record in game.records if len(record.moves)):
+                for record in game.records:
                     writer.add(record)
                     found.steps += len(record.moves)
         writer.close()
