@@ -77,8 +77,8 @@ def gone(pid):
     [
         ("raise SystemExit(0)", "its code called sys.exit(0)"),
         ("os._exit(0)", "its process exited with status 0"),
-        ("import ctypes; ctypes.string_at(0)", "killed by SIGSEGV"),
-        ("os.kill(os.getpid(), signal.SIGKILL)", "killed by SIGKILL"),
+        ("import ctypes; ctypes.string_at(0)", "its process was killed by SIGSEGV"),
+        ("os.kill(os.getpid(), signal.SIGKILL)", "its process was killed by SIGKILL"),
         ("{}['key']", "KeyError: 'key'"),
     ],
 )

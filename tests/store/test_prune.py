@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from sparring.common.errors import InputError, StoreError
-from sparring.runtime.hosts.heartbeat import heartbeat_key
 from sparring.store.generations import read_rows
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -128,7 +127,7 @@ def test_leftovers_go_once_they_can_no_longer_win(line):
         snapshot = each.attempt("snapshot-0000000002")
         snapshot.write(name, b"x")
         each.commit(snapshot, "snapshot", [], {})
-        objects.put(heartbeat_key(line, each.number), b"")
+        objects.put(f"lines/{each.id('heartbeat')}", b"")  # As Sparring 0.1 left it.
     line.store.attempt("line/datasets/abandoned").write("dead", b"x")
     [abandoned] = [path for path in files(line) if "abandoned" in path.parts]
     abandoned.with_name(".sparring-unfinished-0").write_bytes(b"x")

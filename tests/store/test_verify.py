@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from sparring.common.errors import InputError
-from sparring.runtime.hosts.heartbeat import heartbeat_key
 from sparring.store.line import Line
 from sparring.store.objects.folder import Folder
 from sparring.store.records.checksummed_json import Document, seal
@@ -45,7 +44,7 @@ def test_the_command_names_each_bad_object_and_exits_1(line):
 
 def test_damage_to_any_object_names_that_object_alone(line):
     beat = Document(beat="1")
-    line.store.objects.put(heartbeat_key(line, 4), seal(beat))
+    line.store.objects.put("lines/line/000004/heartbeat", seal(beat))  # As Sparring 0.1 left it.
     for path, data in files(line).items():
         path.write_bytes(data[:-1])
         assert list(verify(line).problems) == [key_of(line, path)]

@@ -84,7 +84,7 @@ def _work(recipe, line, behaviour):
 
     told = []
     signal.signal(signal.SIGTERM, lambda *_: told.append(True))
-    with joined(recipe, line, GENERATION) as abandoned:
+    with joined(recipe, line, "run") as abandoned:
         index = jax.process_index()
         indices = process_allgather(np.array(index)).tolist()
         sockets = psutil.Process().net_connections()

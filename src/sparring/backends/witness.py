@@ -13,23 +13,13 @@ from sparring.loop.graph import Graph, title
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.step import Task
 from sparring.reporting import events
-from sparring.store.leases import RENEWAL_SECONDS, open_runs, renew
+from sparring.runtime.pod_faults import why_waiting
+from sparring.store.leases import RENEWAL_SECONDS, find_lease, open_runs, renew
 
 WORKFLOWS = {"group": "argoproj.io", "version": "v1alpha1", "plural": "workflows"}
 
 _KFP_RUN = "pipeline/runid"
 _WATCH_SECONDS = 6
-
-
-def why_waiting(pod: Object) -> str:
-    """In the form that Argo would give it."""
-    status = pod.get("status", {})
-    scheduling = [each for each in status.get("conditions", []) if each["type"] == "PodScheduled"]
-    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
-    states = [*scheduling, *(each["state"].get("waiting", {}) for each in containers)]
-    return next(
-        (f"{each['reason']}: {each['message']}" for each in states if "message" in each), ""
-    )
 
 
 class WorkflowWatcher:
@@ -94,7 +84,7 @@ class WorkflowWatcher:
             return bool(own)
         # A packed pod may be taken away after hours, and its successor not find a node.
         final = [title(recipe, stage, recipe.generations - 1) for stage in ("evaluate", "promote")]
-        lease = open_runs(self._task.line).get(self._task.run_id)
+        lease = find_lease(self._task.line, self._task.run_id)
         return bool(lease and lease.step in final)
 
     def _why_waiting(self, name: str) -> str:
@@ -113,7 +103,7 @@ class WorkflowWatcher:
         """Between two steps, a run may wait long for a node."""
         line, run_id = self._task.line, self._task.run_id
         try:
-            if (lease := open_runs(line).get(run_id)) and not lease.failed:
+            if (lease := find_lease(line, run_id)) and not lease.failed:
                 renew(line, run_id, lease.step)
         except SparringError as error:
             events.warn(f"`sparring status` will not see that this run is alive: {error}")

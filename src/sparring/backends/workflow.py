@@ -13,7 +13,7 @@ from sparring.loop.outcome import OrchestratorReport
 from sparring.recipe.cluster import STAGES
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
-from sparring.runtime.supervisor import out_of_memory
+from sparring.runtime.pod_faults import explain, is_misconfigured
 from sparring.store.outcomes import Failure
 
 LINE = "sparring/line"
@@ -30,28 +30,6 @@ _STEP = re.compile(rf"\.({'|'.join(STAGES)}|watch|generations|trials|select){_NU
 _GENERATION = re.compile(rf"\.generation{_NUMBER}")
 _OWN_WORDS = re.compile(f"(?:{RETRIED}|{NOT_RETRIED})(.*)", re.DOTALL)
 _STOPPED_WITH_THE_RUN = re.compile("workflow shutdown with strategy|Step exceeded its deadline")
-_IMAGE = "ErrImage|ImagePull|InvalidImageName"
-_CAUSES = {
-    _IMAGE: "the image {image} cannot be pulled ({said}). Check {image_key} and "
-    "cluster.pull_secrets.",
-    "runAsNonRoot and image": "{said}. Give the image a numeric USER, or set "
-    "cluster.non_root=false.",
-    "CreateContainerConfigError": "{said}. Create that Secret, or correct cluster.secrets.",
-    "serviceaccount .* not found": "{said}. Apply an overlay from k8s/, or correct "
-    "cluster.service_account.",
-    "violates PodSecurity": "{said}. Set cluster.non_root=true.",
-    "exceeded quota": "{said}. Lower {key}.cpu or {key}.memory, or raise the quota.",
-    "SchedulingGated": "its queue has not admitted it. Check {key}.queue, or raise "
-    "{key}.start_timeout_seconds.",
-    "persistentvolumeclaim .* not found": "{said}. Create that claim, or correct {key}.volumes.",
-    "no PriorityClass": "{said}. Correct {key}.priority_class.",
-    "Unschedulable": "no node fits its pod ({said}). Check cpu, memory, accelerator and "
-    "node_selector under {key}; if a node is coming, raise {key}.start_timeout_seconds.",
-    "longer than the specified deadline": "it timed out after {timeout} s. Raise "
-    "{key}.timeout_seconds.",
-    "The node was low on|[Ee]vict|node shutdown|pod deleted|[Pp]reempt": "its pod was taken away "
-    "({said}). Raise {key}.retries; `sparring doctor` checks that the cluster retries.",
-}
 
 
 @dataclass(frozen=True)
@@ -96,7 +74,7 @@ class Workflow:
         found = {}
         for attempt in self.attempts:
             limit = self._pod(attempt).start_timeout_seconds
-            if re.search(f"{_IMAGE}|CreateContainerConfigError", attempt.message):
+            if is_misconfigured(attempt.message):
                 limit = min(limit, _MISCONFIGURED_SECONDS)
             if attempt.phase == "Pending" and (now - attempt.started).total_seconds() > limit:
                 late = f"its pod did not start in {limit} s."
@@ -131,22 +109,13 @@ class Workflow:
 
     def cause(self, attempt: Attempt) -> str:
         """Kubernetes's words about a pod, with the key to change."""
-        if "OOMKilled" in attempt.message:
-            return out_of_memory(self._key(attempt))
-        if own := _OWN_WORDS.search(attempt.message):
+        # A step's last words are out of date if its container then ran out of memory.
+        if (own := _OWN_WORDS.search(attempt.message)) and "OOMKilled" not in attempt.message:
             return own[1].strip()
-        pod, key = self._pod(attempt), f"cluster.{self._key(attempt)}"
         said = " ".join(attempt.message.split()).rstrip(".")
-        for pattern, advice in _CAUSES.items():
-            if re.search(pattern, said):
-                common = pod.image == self._recipe.cluster.image
-                return advice.format(
-                    said=said,
-                    key=key,
-                    image="of Kubeflow's driver" if attempt.driver else pod.image,
-                    image_key="cluster.image" if common else f"{key}.image",
-                    timeout=pod.timeout_seconds,
-                )
+        pod, image = self._pod(attempt), "of Kubeflow's driver" if attempt.driver else ""
+        if known := explain(said, pod, self._recipe.cluster, self._key(attempt), image):
+            return known
         if said in ("", "PodInitializing", "ContainerCreating"):
             return ""
         return f"Kubeflow's driver failed: {said}." if attempt.driver else f"{said}."

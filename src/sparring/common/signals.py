@@ -17,3 +17,11 @@ def handling_stop_signals(handler: Callable[[int, object], None]) -> Iterator[No
     finally:
         for number, old in before.items():
             signal.signal(number, old)
+
+
+@contextmanager
+def noting_stop_signals() -> Iterator[Callable[[], bool]]:
+    """Yields a test of whether SIGTERM or Ctrl-C has come."""
+    received: list[int] = []  # An Event has a lock, which the interrupted thread might hold.
+    with handling_stop_signals(lambda number, _: received.append(number)):
+        yield lambda: bool(received)

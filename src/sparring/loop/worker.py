@@ -18,7 +18,7 @@ def main(store: str, line: str, generation: str, run_id: str) -> None:
     work = Generation(Line(Store.open(store), line), int(generation), run_id)
     protect(work.recipe.to_json())
     devices.configure(work.recipe, 1 if on_cluster() else work.recipe.train.hosts)
-    with joined(work.recipe, work.line, work.number) as abandoned:
+    with joined(work.recipe, work.line, run_id) as abandoned:
         devices.require_promised("train")
         train_here(work, abandoned, jax.process_index() == 0)
 

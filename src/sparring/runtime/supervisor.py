@@ -6,7 +6,6 @@ It imports no JAX and none of the user's training code, so no crash or hang take
 import os
 import re
 import signal
-import subprocess
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
@@ -29,7 +28,8 @@ from sparring.common.signals import handling_stop_signals
 from sparring.recipe.batch_checks import core_count
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
-from sparring.runtime.processes import StepProcesses
+from sparring.runtime.pod_faults import out_of_memory
+from sparring.runtime.processes import POLL_SECONDS, Process, StepProcesses, how_it_ended
 from sparring.runtime.watchdog import Watchdog, hang_cause, killing_descendants
 from sparring.store.leases import RENEWAL_SECONDS, renew
 from sparring.store.line import Line
@@ -64,7 +64,6 @@ T = TypeVar("T")
 Chain = Generator[Task, None, None]
 """Yields its next task when the one before has ended."""
 
-_POLL_SECONDS = 0.01
 _HUNG_GRACE_SECONDS = 5
 
 
@@ -79,33 +78,25 @@ class StepError(SparringError):
 
 
 @dataclass
+class _Job:
+    """A task that a child is doing."""
+
+    task: Task
+    chain: Chain
+    generation: int | None
+    watchdog: Watchdog
+    oom_kills: int
+    """The machine's count when the task began."""
+    renewed: float = 0
+
+
+@dataclass
 class _Child:
-    process: "subprocess.Popen[bytes]"
+    process: Process
     devices: int
     """JAX fixes a process's number of CPU devices at its first computation."""
     pulse_file: Path
-    task: Task | None = None
-    chain: Chain | None = None
-    renewed: float = 0
-    watchdog: Watchdog | None = None
-    generation: int | None = None
-    oom_kills: int = 0
-    """The machine's count when the task began."""
-
-    def send(self, line: str) -> None:
-        assert self.process.stdin
-        with suppress(BrokenPipeError):  # It has died, which the next poll tells.
-            self.process.stdin.write(f"{line}\n".encode())
-
-    def end(self, patience: float) -> None:
-        """Lets it leave in order, then kills whatever is left of its process group."""
-        self.send("")
-        with suppress(subprocess.TimeoutExpired):
-            self.process.wait(patience)
-        with suppress(ProcessLookupError, PermissionError):  # macOS says so of a dead group.
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.communicate()
-        self.pulse_file.unlink(missing_ok=True)
+    job: _Job | None = None
 
 
 @contextmanager
@@ -159,7 +150,7 @@ class Supervisor:
             except SparringError as escaped:
                 failed.append(escaped)
 
-        while (busy := [child for child in self._children if child.task]) or waiting or unbegun:
+        while (busy := [child for child in self._children if child.job]) or waiting or unbegun:
             free = len(busy) < min(most or len(busy) + 1, self._width(busy))
             if waiting and (failed or self.stopping):
                 chain, task = waiting.popleft()
@@ -210,65 +201,60 @@ class Supervisor:
     def release(self) -> None:
         """No more tasks will come, so the children may begin to leave."""
         for child in self._children:
-            child.send("")
+            child.process.send("")
 
     def close(self) -> None:
         for child in list(self._children):
-            self._dismiss(child, 0 if child.task else GRACE_SECONDS)
+            self._dismiss(child, 0 if child.job else GRACE_SECONDS)
         self._relay()
 
     def _start(self, chain: Chain, task: Task) -> None:
         generation, devices = self.check(task, task.generation_and_devices)
-        for unfit in [each for each in self._children if each.devices != devices and not each.task]:
+        for unfit in [each for each in self._children if each.devices != devices and not each.job]:
             self._dismiss(unfit, GRACE_SECONDS)
-        child = next((each for each in self._children if not each.task), None)
+        child = next((each for each in self._children if not each.job), None)
         if child is None:
             process = self._processes.take()
             pulse_file = pulse.file_of(self._processes.events_file, process.pid)
             self._children.append(child := _Child(process, devices, pulse_file))
-        child.watchdog = Watchdog(child.process.pid, child.pulse_file)
-        child.task, child.generation, child.oom_kills = task, generation, _oom_kills()
+        watchdog = Watchdog(child.process.pid, child.pulse_file)
+        child.job, self._progress = _Job(task, chain, generation, watchdog, _oom_kills()), None
         events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
-        child.chain, child.renewed, self._progress = chain, time.monotonic(), None
-        self._renew_lease(task)
-        child.send(task.dumps())
+        self._renew_lease(child.job)
+        child.process.send(task.dumps())
 
     def _poll(self, busy: list[_Child]) -> list[tuple[Chain, StepError | None]]:
         """The chains whose tasks have ended, and how."""
-        time.sleep(_POLL_SECONDS)
+        time.sleep(POLL_SECONDS)
         # In this order, or a child's last answer could be missed.
         codes = [child.process.poll() for child in busy]
         answers = self._relay()
         ended: list[tuple[Chain, StepError | None]] = []
         for child, code in zip(busy, codes, strict=True):
-            task, answer = child.task, answers.get(child.process.pid)
-            assert task
-            assert child.watchdog
-            assert child.chain
-            limit = task.recipe.watchdog.seconds
+            job, answer = child.job, answers.get(child.process.pid)
+            assert job
+            limit = job.task.recipe.watchdog.seconds
             if answer and "failure" not in answer:
-                child.task = None
-                events.emit("end", step=task.label, generation=child.generation)
-                ended.append((child.chain, None))
+                child.job = None
+                events.emit("end", step=job.task.label, generation=job.generation)
+                ended.append((job.chain, None))
             elif answer or code is not None:
-                failure = answer["failure"] if answer else self._post_mortem(child, code or 0)
+                failure = answer["failure"] if answer else self._post_mortem(job, code or 0)
                 self._dismiss(child, 5)
-                ended.append((child.chain, self._fail(task, child.generation, failure)))
+                ended.append((job.chain, self._fail(job.task, job.generation, failure)))
             elif time.monotonic() > self._kill_at:
                 with killing_descendants(child.process.pid):
                     child.process.kill()
-            elif limit and child.watchdog.silence() > limit and not self.stopping:
-                stack = redact(child.watchdog.stack())
+            elif limit and job.watchdog.silence() > limit and not self.stopping:
+                stack = redact(job.watchdog.stack())
                 with killing_descendants(child.process.pid):
                     child.process.terminate()
                     self._dismiss(child, min(limit, _HUNG_GRACE_SECONDS))
                 self._processes.log(stack)
-                failure = {"cause": hang_cause(limit, stack), "code": 1, "final": False}
-                error = self._fail(task, child.generation, failure | {"stack": stack})
-                ended.append((child.chain, error))
-            elif time.monotonic() - child.renewed > RENEWAL_SECONDS:
-                child.renewed = time.monotonic()
-                self._renew_lease(task)
+                failure = _worth_retrying(hang_cause(limit, stack)) | {"stack": stack}
+                ended.append((job.chain, self._fail(job.task, job.generation, failure)))
+            elif time.monotonic() - job.renewed > RENEWAL_SECONDS:
+                self._renew_lease(job)
         return ended
 
     def _relay(self) -> dict[int, events.Event]:
@@ -285,23 +271,19 @@ class Supervisor:
             self._listen(event)
         return answers
 
-    def _renew_lease(self, task: Task) -> None:
+    def _renew_lease(self, job: _Job) -> None:
+        task, job.renewed = job.task, time.monotonic()
         try:
             renew(task.line, task.run_id, task.title, progress=self._progress)
         except SparringError as error:
             events.warn(f"`sparring status` will not see that this run is alive: {error}")
 
-    def _post_mortem(self, child: _Child, code: int) -> dict[str, Any]:
-        assert child.task
+    def _post_mortem(self, job: _Job, code: int) -> dict[str, Any]:
         if self.stopping:
             return failure_fields(TerminatedError("it was told to stop."))
-        if code == -signal.SIGKILL and _oom_kills() > child.oom_kills:
-            cause = out_of_memory(child.task.placed_as)
-        elif code < 0:
-            cause = f"killed by {signal.Signals(-code).name} ({signal.strsignal(-code)})."
-        else:
-            cause = f"its process exited with status {code} before the work was done."
-        return {"cause": cause, "code": 1, "final": False}
+        if code == -signal.SIGKILL and _oom_kills() > job.oom_kills:
+            return _worth_retrying(out_of_memory(job.task.placed_as))
+        return _worth_retrying(f"its process {how_it_ended(code)} before the work was done.")
 
     def _fail(self, task: Task, generation: int | None, failure: dict[str, Any]) -> StepError:
         # Again, since the step's code may have removed a variable from its own process.
@@ -317,12 +299,9 @@ class Supervisor:
 
     def _dismiss(self, child: _Child, patience: float) -> None:
         self._children.remove(child)
-        child.end(patience)
-
-
-def out_of_memory(stage: str | None) -> str:
-    more = f"Raise cluster.{stage}.memory" if stage else "Free some"
-    return f"out of memory. {more}, or use a smaller batch or network."
+        child.process.send("")  # An empty line asks the child to leave.
+        child.process.end(patience)
+        child.pulse_file.unlink(missing_ok=True)
 
 
 def failure_fields(error: BaseException) -> dict[str, Any]:
@@ -338,7 +317,11 @@ def failure_fields(error: BaseException) -> dict[str, Any]:
     cause = f"{type(error).__name__}: {error}"
     if isinstance(error, SystemExit):
         cause = f"its code called sys.exit({error.code!r})."
-    return {"cause": redact(cause), "code": 1, "final": False}
+    return _worth_retrying(redact(cause))
+
+
+def _worth_retrying(cause: str) -> dict[str, Any]:
+    return {"cause": cause, "code": 1, "final": False}
 
 
 def _oom_kills() -> int:

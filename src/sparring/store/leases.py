@@ -90,6 +90,10 @@ def amend(line: Line, run_id: str, fields: Callable[[Lease], dict[str, Any]]) ->
     _change(line, run_id, lambda old: old and old.model_copy(update=fields(old)))
 
 
+def find_lease(line: Line, run_id: str) -> Lease | None:
+    return _read(line, run_id)[0]
+
+
 def release(line: Line, run_id: str) -> None:
     line.store.objects.delete(lease_key(line, run_id))
 
@@ -107,15 +111,22 @@ def open_runs(line: Line) -> dict[str, Lease]:
     return {each.run_id: each for each in sorted(found, key=lambda each: each.when)}
 
 
+def _read(line: Line, run_id: str) -> tuple[Lease | None, str | None]:
+    """The lease and its version in the store. A damaged lease counts as none."""
+    objects, key = line.store.objects, lease_key(line, run_id)
+    lease = version = None
+    with suppress(MissingError, CorruptError):
+        data, version = objects.read(key)
+        lease = unseal(data, Lease, objects.location(key))
+    return lease, version
+
+
 def _change(line: Line, run_id: str, change: Callable[[Lease | None], Lease | None]) -> None:
     """The shards of a step write side by side, so a write that was overtaken is made again."""
     objects, key = line.store.objects, lease_key(line, run_id)
 
     def attempt() -> None:
-        old = version = None
-        with suppress(MissingError, CorruptError):  # A damaged lease counts as none.
-            data, version = objects.read(key)
-            old = unseal(data, Lease, objects.location(key))
+        old, version = _read(line, run_id)
         if new := change(old):
             if version is None:
                 objects.create(key, seal(new))

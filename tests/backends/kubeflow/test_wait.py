@@ -164,6 +164,7 @@ def witness_of(server, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", server.kubeconfig(tmp_path))
     monkeypatch.setattr(witness, "_WATCH_SECONDS", 0)
     monkeypatch.setattr(witness, "open_runs", lambda line: {})
+    monkeypatch.setattr(witness, "find_lease", lambda line, run_id: None)
     return lambda name, store, run_id: witness.WorkflowWatcher(
         Task("watch", store, run_id, load_recipe("go-small", [f"name={name}", "generations=1"]))
     )

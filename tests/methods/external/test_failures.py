@@ -44,7 +44,7 @@ def has_ended(note):
     ("script", "code", "cause"),
     [
         ("train", "1 / 0", "exited with status 1.*ZeroDivisionError"),
-        ("train", "os.kill(os.getpid(), 9)", "killed by signal 9"),
+        ("train", "os.kill(os.getpid(), 9)", "killed by SIGKILL"),
         ("train", "os._exit(0)", r"wrote nothing into \$SPARRING_OUTPUT"),
         ("score", "rows[4] = 1.5", "line 5 is not one JSON object"),
         ("score", "os._exit(0)", "0 lines of scores for 20 seeds"),

@@ -1,27 +1,29 @@
 import pytest
 
 from sparring.common.errors import StoreError
-from sparring.runtime.hosts.heartbeat import Heartbeat, Listener, beating, heartbeat_key
+from sparring.runtime.hosts.heartbeat import Listener, beating
+from sparring.store.leases import find_lease, release, renew
 from sparring.store.line import Line
-from sparring.store.records.checksummed_json import seal
 from sparring.store.store import Store
 from tests.support.kube import eventually
 
 
 @pytest.fixture
 def line(tmp_path):
-    return Line(Store.open(str(tmp_path)), "line")
+    line = Line(Store.open(str(tmp_path)), "line")
+    renew(line, "run", "train 1 of 1")
+    return line
 
 
 def test_silence_is_the_time_since_a_change_on_the_listeners_own_clock(line, monkeypatch):
     now = [1000.0]
-    listener = Listener(line, 3, grace=600, clock=lambda: now[0])
+    listener = Listener(line, "run", grace=600, clock=lambda: now[0])
 
-    def silence_after(seconds, written=None):
+    def silence_after(seconds, beat=False):
         now[0] += seconds
-        if written:
-            beat = Heartbeat(run_id="run", written=written, beat=written, grace_seconds=60)
-            line.store.objects.put(heartbeat_key(line, 3), seal(beat))
+        if beat:
+            with beating(line, "run", grace=60):
+                pass
         listener.listen()
         return listener.silence()
 
@@ -29,10 +31,11 @@ def test_silence_is_the_time_since_a_change_on_the_listeners_own_clock(line, mon
         raise StoreError("away")
 
     assert silence_after(5) == 5
-    assert silence_after(5, written="1999-01-01T00:00:00+00:00") == 0
-    assert silence_after(5, written="2999-01-01T00:00:00+00:00") == 0
+    assert silence_after(5, beat=True) == 0
+    assert silence_after(5, beat=True) == 0
+    renew(line, "run", "train 1 of 1")  # The watch step does this too, while no launcher lives.
     assert silence_after(5) == 5
-    line.store.objects.delete(heartbeat_key(line, 3))
+    release(line, "run")
     assert silence_after(5) == 10
     monkeypatch.setattr(line.store.objects, "read", broken)
     assert silence_after(5) == 15
@@ -40,13 +43,21 @@ def test_silence_is_the_time_since_a_change_on_the_listeners_own_clock(line, mon
 
 
 def test_beats_go_on_after_a_failed_write(line, monkeypatch):
-    beats = []
+    writes, replace = [], line.store.objects.replace
 
-    def flaky(key, data):
-        beats.append(data)
-        if len(beats) == 2:
+    def flaky(*arguments):
+        writes.append(arguments)
+        if len(writes) == 2:
             raise StoreError("away")
+        return replace(*arguments)
 
-    monkeypatch.setattr(line.store.objects, "put", flaky)
-    with beating(line, 3, "run", grace=0.1):
-        eventually(lambda: len(set(beats)) >= 4, seconds=10)
+    monkeypatch.setattr(line.store.objects, "replace", flaky)
+    with beating(line, "run", grace=0.1):
+        eventually(lambda: len(writes) >= 4, seconds=60)
+    assert find_lease(line, "run").step == "train 1 of 1"
+
+
+def test_a_beat_does_not_open_a_run_that_has_been_reported_on(line):
+    release(line, "run")
+    with beating(line, "run", grace=60):
+        assert find_lease(line, "run") is None

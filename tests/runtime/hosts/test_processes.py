@@ -7,10 +7,11 @@ import pytest
 
 from sparring.runtime.hosts import protocol
 from sparring.runtime.hosts.heartbeat import beating
+from sparring.store.leases import renew
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support.kube import eventually, free_port
-from tests.support.launcher import GENERATION, command, settings, started
+from tests.support.launcher import command, settings, started
 
 pytestmark = pytest.mark.slow
 
@@ -80,8 +81,9 @@ def pod(tmp_path, index, port, grace):
 
 def test_workers_go_on_while_it_beats_then_save_and_exit_for_good(tmp_path):
     line, port, grace = Line(Store.open(str(tmp_path / "store")), "line"), free_port(), 3
+    renew(line, "run", "train 1 of 1")
     with ExitStack() as stack:
-        with beating(line, GENERATION, "run", grace):
+        with beating(line, "run", grace):
             workers = [stack.enter_context(pod(tmp_path, index, port, grace)) for index in (0, 1)]
             eventually(lambda: all(worker.said(JOINED) for worker in workers))
             with pytest.raises(AssertionError):

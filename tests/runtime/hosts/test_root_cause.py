@@ -23,7 +23,7 @@ STRANDED = [
         (protocol.FAILED, "the store: connection refused", "failed: the store"),
         (protocol.TERMINATED, "saved at step 12.", "stopped: saved at step 12."),
         (128 + signal.SIGKILL, "", "failed: it was killed"),
-        (128 + signal.SIGSEGV, "", "failed: it exited with status 139"),
+        (128 + signal.SIGSEGV, "", "failed: it was killed by SIGSEGV"),
     ],
 )
 def test_the_cause_is_blamed_and_not_those_that_it_strands(code, message, cause):

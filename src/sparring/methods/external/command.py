@@ -10,18 +10,18 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from sparring.common import pulse
 from sparring.common.errors import InputError, SparringError, TerminatedError
 from sparring.common.redaction import redact
-from sparring.common.signals import handling_stop_signals
+from sparring.common.signals import noting_stop_signals
 from sparring.recipe.schema import Recipe
+from sparring.runtime.processes import POLL_SECONDS, Process, how_it_ended
 from sparring.store.code import unpack_code
 from sparring.store.store import Store
 
-_POLL_SECONDS = 0.01
 _STOP_SECONDS = 10
 _BYTES_KEPT = 1 << 16
 _LINES_SHOWN, _CHARACTERS_SHOWN = 12, 700
@@ -75,29 +75,22 @@ class Call:
     ) -> None:
         """Returns once the command has succeeded. `watch` keeps telling whether it has got on."""
         self._checkpoint = variables.get("SPARRING_CHECKPOINT")
-        stopped: list[int] = []
         began = heard = time.monotonic()
         patience = self._recipe.watchdog.seconds or math.inf
-        with (
-            handling_stop_signals(lambda number, _: stopped.append(number)),
-            self._started(folder, variables) as process,
-        ):
+        with noting_stop_signals() as stopped, self._started(folder, variables) as process:
             while process.poll() is None:
-                if stopped:
+                if stopped():
                     raise TerminatedError(f"{self._section}.command was told to stop.")
                 if time.monotonic() - began > self._seconds:
                     limit = f"{self._section}.timeout_seconds={self._seconds:g}"
                     raise self.failure(f"did not end within {limit}")
-                if self._relay(process, _POLL_SECONDS) | watch():
+                if self._relay(process, POLL_SECONDS) | watch():
                     heard = time.monotonic()
                 elif time.monotonic() - heard > patience:
                     raise self.failure(f"gave no sign of life for watchdog.seconds={patience:g}")
-                pulse.beat()  # A hang is found here, where its last lines are known.
-        if (code := process.returncode) < 0:
+        if code := process.returncode:
             hint = ", perhaps for lack of memory" * (code == -signal.SIGKILL)
-            raise self.failure(f"was killed by signal {-code} ({signal.strsignal(-code)}){hint}")
-        if code:
-            raise self.failure(f"exited with status {code}")
+            raise self.failure(how_it_ended(code) + hint)
         self._ended_well = True
 
     def failure(self, cause: str) -> CommandError:
@@ -119,46 +112,33 @@ class Call:
         )
 
     @contextmanager
-    def _started(
-        self, folder: Path, variables: dict[str, str]
-    ) -> Iterator["subprocess.Popen[bytes]"]:
-        guard = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _GUARD], stdin=subprocess.PIPE, process_group=0
-        )
+    def _started(self, folder: Path, variables: dict[str, str]) -> Iterator[Process]:
+        guard = Process([sys.executable, "-I", "-S", "-c", _GUARD], stdin=subprocess.PIPE)
         with guard, self._start(folder, variables, guard.pid) as process:
             try:
                 yield process
             finally:
                 process.terminate()
-                deadline = time.monotonic() + _STOP_SECONDS
-                while process.poll() is None and time.monotonic() < deadline:
-                    self._relay(process, _POLL_SECONDS)
-                    pulse.beat()
-                process.kill()
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(guard.pid, signal.SIGKILL)
+                process.end(_STOP_SECONDS, lambda seconds: self._relay(process, seconds))
                 for _ in range(16):  # A pipe holds at most 1 MiB, and a daemon may write for ever.
                     self._relay(process, 0)
                 _log(self._unfinished_line)
 
-    def _start(
-        self, folder: Path, variables: dict[str, str], group: int
-    ) -> "subprocess.Popen[bytes]":
+    def _start(self, folder: Path, variables: dict[str, str], group: int) -> Process:
         # `python` is the one that has Sparring, whether or not its environment was activated.
         path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
         own = ("SPARRING_EVENTS", "SPARRING_PARENT", pulse.VARIABLE)
         inherited = {name: value for name, value in os.environ.items() if name not in own}
         inherited.pop("PYTHONSAFEPATH", None)  # A script imports the modules beside it.
         try:
-            return subprocess.Popen(
+            return Process(
                 self._words,
-                bufsize=0,
+                group,
                 cwd=folder,
                 env=inherited | variables | {"PATH": path, "PWD": str(folder)},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                process_group=group,
             )
         except OSError as error:
             advice = (
@@ -172,9 +152,10 @@ class Call:
                 f"{self._section}.command", cause, [], ended_well=False
             ) from error
 
-    def _relay(self, process: "subprocess.Popen[bytes]", seconds: float) -> bool:
+    def _relay(self, process: Process, seconds: float) -> bool:
         """Passes the command's output on to the step's log, and keeps its end."""
         assert process.stdout
+        pulse.beat()  # A hang is found by `run`, which knows the command's last lines.
         if not select.select([process.stdout], [], [], seconds)[0]:
             return False
         if data := process.stdout.read(_BYTES_KEPT):

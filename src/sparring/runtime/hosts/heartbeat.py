@@ -1,4 +1,4 @@
-"""The launcher's heartbeat, by which workers tell a cancelled run from a preempted launcher."""
+"""The launcher's beat in the run's lease. By it, workers tell a cancelled run from a retry."""
 
 import logging
 import threading
@@ -8,41 +8,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from sparring.common.errors import StoreError
+from sparring.store.leases import Beat, amend, find_lease
 from sparring.store.line import Line
-from sparring.store.objects import MissingError
-from sparring.store.records.checksummed_json import Document, seal, unseal
-from sparring.store.records.manifests import timestamp
-from sparring.store.store import LINES
 
 BEATS_PER_GRACE = 10
 
 log = logging.getLogger(__name__)
 
 
-class Heartbeat(Document):
-    run_id: str
-    written: str
-    """For people. Workers look only for a change, so that no two clocks have to agree."""
-    beat: str
-    grace_seconds: float
-    """The launcher's setting, which may be newer than the one in the generation's plan."""
-
-
-def heartbeat_key(line: Line, generation: int) -> str:
-    return LINES + line.id(generation, "heartbeat")
-
-
 @contextmanager
-def beating(line: Line, generation: int, run_id: str, grace: float) -> Iterator[None]:
-    """Rewrites the heartbeat from a thread, and removes it afterwards."""
-    objects, key = line.store.objects, heartbeat_key(line, generation)
+def beating(line: Line, run_id: str, grace: float) -> Iterator[None]:
+    """Changes the beat from a thread. The step's supervisor sees to it that the lease exists."""
     done = threading.Event()
 
     def beat() -> None:
-        heartbeat = Heartbeat(
-            run_id=run_id, written=timestamp(), beat=uuid.uuid4().hex, grace_seconds=grace
-        )
-        objects.put(key, seal(heartbeat))
+        amend(line, run_id, lambda _: {"beat": Beat(token=uuid.uuid4().hex, grace_seconds=grace)})
 
     def keep_beating() -> None:
         while not done.wait(grace / BEATS_PER_GRACE):
@@ -59,37 +39,28 @@ def beating(line: Line, generation: int, run_id: str, grace: float) -> Iterator[
     finally:
         done.set()
         thread.join()
-        try:
-            objects.delete(key)
-        except StoreError as error:
-            log.warning("Could not remove the heartbeat: %s", error)
 
 
 class Listener:
-    """Measures, on its own clock, how long the heartbeat has not changed."""
+    """Measures, on its own clock, how long the beat has not changed."""
 
     def __init__(
-        self, line: Line, generation: int, grace: float, clock: Callable[[], float] = time.monotonic
+        self, line: Line, run_id: str, grace: float, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.grace = grace
-        self._objects = line.store.objects
-        self._key = heartbeat_key(line, generation)
-        self._clock = clock
-        self._last: str | None = None
+        self._line, self._run_id, self._clock = line, run_id, clock
+        self._last: Beat | None = None
         self._heard = clock()
 
     def listen(self) -> None:
         try:
-            data, _ = self._objects.read(self._key)
-            heartbeat = unseal(data, Heartbeat, self._objects.location(self._key))
-        except MissingError:
-            return
+            lease = find_lease(self._line, self._run_id)
         except StoreError as error:
             log.warning("Could not read the heartbeat: %s", error)
             return
-        if heartbeat.beat != self._last:
-            self._last, self._heard = heartbeat.beat, self._clock()
-            self.grace = heartbeat.grace_seconds
+        if lease and lease.beat and lease.beat != self._last:
+            self._last, self._heard = lease.beat, self._clock()
+            self.grace = lease.beat.grace_seconds
 
     def silence(self) -> float:
         return self._clock() - self._heard

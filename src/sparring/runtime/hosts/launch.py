@@ -1,6 +1,6 @@
 """The train step's side of training on many hosts. It holds no accelerator and imports no JAX."""
 
-from sparring.common.signals import handling_stop_signals
+from sparring.common.signals import noting_stop_signals
 from sparring.recipe.schema import Recipe
 from sparring.runtime.hosts.heartbeat import beating
 from sparring.runtime.hosts.jobset import build_jobset
@@ -22,15 +22,7 @@ def run_workers(
     Raises `SparringError` with the workers' own cause, or `TerminatedError` if told to stop.
     """
     grace = recipe.cluster.workers.grace_seconds
-    received: list[int] = []  # Not an Event, whose lock the interrupted thread might hold.
-
-    def stop() -> bool:
-        return bool(received)
-
-    with (
-        handling_stop_signals(lambda number, _: received.append(number)),
-        beating(line, generation, run_id, grace),
-    ):
+    with noting_stop_signals() as stop, beating(line, run_id, grace):
         if not on_cluster:
             run_processes(command, recipe.train.hosts, stop)
             return

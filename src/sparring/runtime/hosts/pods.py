@@ -10,19 +10,11 @@ from sparring.recipe.cluster.section import Cluster
 from sparring.runtime.hosts.api import JobSetApi
 from sparring.runtime.hosts.jobset import CONTAINER, INDEX_ANNOTATION
 from sparring.runtime.hosts.protocol import LEADS, Exit
+from sparring.runtime.pod_faults import explain, is_misconfigured, out_of_memory, why_waiting
 
 _ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
 _TAIL_LINES = 50
 _OVERLAP_SECONDS = 60  # Longer than a request can take, so that no line falls between two.
-_OUT_OF_MEMORY = "it ran out of memory. Raise cluster.train.memory."
-_IMAGE = "Check cluster.train.image (or cluster.image) and cluster.pull_secrets."
-_CANNOT_START = {
-    "ErrImagePull": _IMAGE,
-    "ImagePullBackOff": _IMAGE,
-    "ErrImageNeverPull": _IMAGE,
-    "InvalidImageName": _IMAGE,
-    "CreateContainerConfigError": "Create the Secret, or correct cluster.secrets.",
-}
 
 
 class CannotStartError(SparringError):
@@ -38,8 +30,8 @@ class Pods:
 
     def __init__(self, api: JobSetApi, cluster: Cluster) -> None:
         self.running = False
-        self._api = api
-        self._pending = cluster.placement("train").start_timeout_seconds
+        self._api, self._cluster, self._placement = api, cluster, cluster.placement("train")
+        self._pending = self._placement.start_timeout_seconds
         self._grace = min(cluster.workers.grace_seconds, self._pending)
         self._exits: dict[str, tuple[int, str, Exit]] = {}
         self._leader: str | None = None
@@ -78,7 +70,8 @@ class Pods:
         metadata = pod["metadata"]
         # A pod that was removed, as the peers of a failed one are, is not the cause.
         code = 0 if "deletionTimestamp" in metadata else ended["exitCode"]
-        message = _OUT_OF_MEMORY if ended.get("reason") == "OOMKilled" else ended.get("message", "")
+        killed = ended.get("reason") == "OOMKilled"
+        message = out_of_memory("train") if killed else ended.get("message", "")
         attempt, moment = int(metadata["labels"].get(_ATTEMPT_LABEL, 0)), ended.get("finishedAt")
         self._exits[metadata["uid"]] = (attempt, moment or "", Exit(_index(pod), code, message))
 
@@ -117,22 +110,13 @@ class Pods:
         )
 
     def _explain_wait(self, pod: Object) -> None:
-        uid, waiting = pod["metadata"]["uid"], _state(pod).get("waiting", {})
-        for condition in pod["status"].get("conditions", []):
-            if condition["type"] == "PodScheduled" and condition["status"] == "False":
-                cause = (
-                    f"No node fits a worker: {condition.get('message', '').rstrip('.')}. Check "
-                    "train.hosts and the cpu, memory, accelerator, node_selector and tolerations "
-                    "of cluster.train, or raise its start_timeout_seconds."
-                )
-                self._wait(f"node for {uid}", self._pending, cause)
-        if advice := _CANNOT_START.get(waiting.get("reason", "")):
-            message = waiting.get("message", "").rstrip(".")
-            if "runAsNonRoot" in message:
-                advice = "Give cluster.train.image a numeric user other than root."
-            # Such a pod holds its accelerators, so it gets less time.
-            cause = f"A worker cannot start: {waiting['reason']}: {message}. {advice}"
-            self._wait(uid, self._grace, cause)
+        if not (said := why_waiting(pod)):
+            return
+        cause = explain(said, self._placement, self._cluster, "train") or f"{said.rstrip('.')}."
+        # A pod that lacks its image or a Secret holds accelerators, so it gets less time.
+        seconds = self._grace if is_misconfigured(said) else self._pending
+        what = f"{pod['metadata']['uid']} for {seconds} s"
+        self._wait(what, seconds, f"A worker of train.hosts cannot start: {cause}")
 
     def _waited(self, what: str) -> float:
         return time.monotonic() - self._waiting_since.setdefault(what, time.monotonic())

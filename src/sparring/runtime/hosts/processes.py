@@ -1,7 +1,6 @@
 """Workers as processes of this machine, on its CPU: a rehearsal of a cluster."""
 
 import os
-import signal
 import socket
 import subprocess
 import tempfile
@@ -12,6 +11,7 @@ from pathlib import Path
 from sparring.common.errors import SparringError, TerminatedError
 from sparring.runtime.hosts import protocol
 from sparring.runtime.hosts.protocol import SAVE_SECONDS, Exit
+from sparring.runtime.processes import Process
 
 _POLL_SECONDS = 0.05
 _PEERS_SECONDS = 2
@@ -26,7 +26,7 @@ def run_processes(command: list[str], count: int, stop: Callable[[], bool]) -> N
         # Processes cannot divide one machine's accelerators without being told how.
         "JAX_PLATFORMS": "cpu",
     }
-    workers: list[subprocess.Popen[bytes]] = []
+    workers: list[Process] = []
     with tempfile.TemporaryDirectory(prefix="sparring-workers-") as folder:
         notes = [Path(folder, str(index)) for index in range(count)]
         try:
@@ -37,8 +37,7 @@ def run_processes(command: list[str], count: int, stop: Callable[[], bool]) -> N
             codes = _wait(workers, stop)
         finally:
             for worker in workers:
-                worker.kill()
-                worker.wait()
+                worker.end()
         failed = [
             Exit(index, code, notes[index].read_text(errors="replace"))
             for index, code in codes.items()
@@ -50,17 +49,18 @@ def run_processes(command: list[str], count: int, stop: Callable[[], bool]) -> N
         raise TerminatedError(f"The workers were told to stop, and had not in {SAVE_SECONDS} s.")
 
 
-def _start(command: list[str], environment: dict[str, str]) -> subprocess.Popen[bytes]:
+def _start(command: list[str], environment: dict[str, str]) -> Process:
     # gRPC would send even a loopback connection through a proxy.
     if any(name.lower() in ("http_proxy", "https_proxy") for name in environment):
         environment = environment | {"no_grpc_proxy": "127.0.0.1"}
     try:
-        return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
+        # Workers stay in the step's process group, which its supervisor ends.
+        return Process(command, group=None, env=environment, stdin=subprocess.DEVNULL)
     except OSError as error:
         raise SparringError(f"Could not start the worker {command[0]}: {error}") from error
 
 
-def _wait(workers: list[subprocess.Popen[bytes]], stop: Callable[[], bool]) -> dict[int, int]:
+def _wait(workers: list[Process], stop: Callable[[], bool]) -> dict[int, int]:
     """Exit codes by worker, in the order of their ends, without those that ran out of time."""
     codes: dict[int, int] = {}
     deadline = float("inf")
@@ -71,7 +71,7 @@ def _wait(workers: list[subprocess.Popen[bytes]], stop: Callable[[], bool]) -> d
             told = True
             deadline = min(deadline, time.monotonic() + SAVE_SECONDS)
             for worker in workers:
-                worker.send_signal(signal.SIGTERM)
+                worker.terminate()
         for index, worker in enumerate(workers):
             if index not in codes and (code := worker.poll()) is not None:
                 codes[index] = code if code >= 0 else 128 - code

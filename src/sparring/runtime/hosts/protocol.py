@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sparring.common.errors import InputError, SparringError, TerminatedError
+from sparring.runtime.processes import how_it_ended
 
 COORDINATOR = "JAX_COORDINATOR_ADDRESS"
 COUNT = "JAX_NUM_PROCESSES"
@@ -50,9 +51,9 @@ class Exit(NamedTuple):
             return f"{self.message.strip()} Raise train.accumulate or lower train.batch_size."
         if self.message.strip():
             return self.message.strip()
-        if self.code == 128 + signal.SIGKILL:
-            return "it was killed, perhaps for lack of memory."
-        return f"it exited with status {self.code}; its log is above."
+        code = 128 - self.code if self.code - 128 in signal.valid_signals() else self.code
+        hint = ", perhaps for lack of memory" if code == -signal.SIGKILL else "; its log is above"
+        return f"it {how_it_ended(code)}{hint}."
 
 
 def root_cause(exits: Sequence[Exit]) -> SparringError:

@@ -27,13 +27,13 @@ _ABANDONED = "the train step's heartbeat has stopped, so the run was cancelled o
 
 
 @contextmanager
-def joined(recipe: Recipe, line: Line, generation: int) -> Iterator[Callable[[], bool]]:
+def joined(recipe: Recipe, line: Line, run_id: str) -> Iterator[Callable[[], bool]]:
     """Joins the other workers, and yields a cheap test for "the launcher is gone: save and exit".
 
     Enter it before any JAX computation. An exception inside ends the process, with its cause
     reported to the launcher: JAX's own exit would wait for peers that never come.
     """
-    watch = _Watch(Listener(line, generation, recipe.cluster.workers.grace_seconds))
+    watch = _Watch(Listener(line, run_id, recipe.cluster.workers.grace_seconds))
     try:
         watch.start()
         # The launcher gives up on a peer without a node first, since it can name the cause.

@@ -1,6 +1,6 @@
 import pytest
 
-from sparring.backends.witness import why_waiting
+from sparring.runtime.pod_faults import why_waiting
 
 NO_NODE = {"reason": "Unschedulable", "message": "0/1 nodes are available: 1 Insufficient cpu."}
 NO_IMAGE = {"reason": "ImagePullBackOff", "message": 'Back-off pulling image "absent:1"'}
