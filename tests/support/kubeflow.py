@@ -1,7 +1,8 @@
 """A stand-in for the Kubeflow Pipelines API on loopback. It stores things and runs nothing.
 
 Runs are replayed from `recorded/`. It also answers the few calls made to Kubernetes itself.
-Where KFP's swagger lies in ../shared, every request and answer is held to it.
+Whatever it stores must fit the models of KFP's generated client. The 2.17 server's own swagger is
+not part of the repository: where it lies in ../shared, whole requests and answers must fit it too.
 """
 
 import email
@@ -16,6 +17,7 @@ from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote_plus, urlsplit
 
+import kfp_server_api
 import yaml
 from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
@@ -27,13 +29,13 @@ SWAGGER = "schemas/kfp_api_single_file.swagger.json"
 API = "/apis/v2beta1/"
 _RECORDED = ROOT / "tests/support/recorded"
 _PAGE_SIZE = 2
-# Each collection: the field that a list has it in, and the field of its id.
+# Each collection: the field that a list has it in, the field of its id, and its model.
 _KINDS = {
-    "experiments": ("experiments", "experiment_id"),
-    "pipelines": ("pipelines", "pipeline_id"),
-    "versions": ("pipeline_versions", "pipeline_version_id"),
-    "runs": ("runs", "run_id"),
-    "recurringruns": ("recurringRuns", "recurring_run_id"),
+    "experiments": ("experiments", "experiment_id", "V2beta1Experiment"),
+    "pipelines": ("pipelines", "pipeline_id", "V2beta1Pipeline"),
+    "versions": ("pipeline_versions", "pipeline_version_id", "V2beta1PipelineVersion"),
+    "runs": ("runs", "run_id", "V2beta1Run"),
+    "recurringruns": ("recurringRuns", "recurring_run_id", "V2beta1RecurringRun"),
 }
 _TYPES = {"STRING": str, "NUMBER_INTEGER": int}
 
@@ -66,6 +68,24 @@ def recorded(name):
 def _swagger():
     path = ROOT.parent / "shared" / SWAGGER
     return Swagger(path) if path.exists() else None
+
+
+def model_faults(value, name):
+    """What in a JSON value does not fit the type `name`, as KFP's generated client spells it."""
+    plain = {"str": str, "datetime": str, "bool": bool, "int": int, "dict": dict, "object": object}
+    if name.startswith("list["):
+        return [fault for each in value for fault in model_faults(each, name[5:-1])]
+    if kind := plain.get(name.partition("(")[0]):
+        return [] if isinstance(value, kind) else [f"{value!r} is no {name}"]
+    model = getattr(kfp_server_api, name)
+    if choices := getattr(model, "allowable_values", None):
+        return [] if value in choices else [f"{value!r} is none of {choices}"]
+    types = {model.attribute_map[field]: kind for field, kind in model.openapi_types.items()}
+    unknown = [f"{name} has no {field}" for field in value.keys() - types.keys()]
+    known = [field for field in value.keys() & types.keys() if value[field] is not None]
+    return unknown + [
+        fault for field in known for fault in model_faults(value[field], types[field])
+    ]
 
 
 @cache
@@ -130,6 +150,7 @@ class KubeflowServer(ThreadingHTTPServer):
     def add(self, kind, **fields):
         self._clock += timedelta(seconds=1)
         stamps = {_KINDS[kind][1]: str(uuid.uuid4()), "created_at": f"{self._clock:%FT%TZ}"}
+        self.violations += model_faults(fields | stamps, _KINDS[kind][2])
         self.stored[kind].append(fields | stamps)
         return self.stored[kind][-1]
 

@@ -47,8 +47,8 @@ def follow(
         try:
             workflow = Workflow(patiently(backend.workflow, run_id), recipe)
         except ServerError as error:
-            message = f"{error} The run {run_id} was not stopped: do not submit it again."
-            raise ServerError(message, error.status) from error
+            advice = f"The run {run_id} was not stopped: do not submit it again."
+            raise ServerError(str(error), advice, error.status) from error
         for attempt in workflow.attempts:
             if news := _news(workflow, attempt):
                 state = (attempt.pod, attempt.phase, workflow.cause(attempt)[:40])

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from sparring.backends.workflow import LINE, NOT_RETRIED, Attempt, Workflow
 from sparring.common.errors import SparringError
-from sparring.common.kube import Kubernetes, KubernetesError, Object
+from sparring.common.kube import Custom, Kubernetes, KubernetesError, Object
 from sparring.loop.graph import Graph, title
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.step import Task
@@ -28,18 +28,23 @@ class WorkflowWatcher:
     def __init__(self, task: Task) -> None:
         self._task = task
         self._kubernetes = Kubernetes(patience=30)
+        self._workflows = Custom(self._kubernetes, WORKFLOWS)
         self._name: str | None = None
 
     def own(self) -> Workflow:
         # A search by label has the server read every Workflow, so it is made once.
         if not (found := self._get(self._name) if self._name else self._find(self._task.run_id)):
-            raise KubernetesError(f"No Workflow belongs to the run {self._task.run_id}.", 404)
+            raise KubernetesError(
+                f"No Workflow belongs to the run {self._task.run_id}.", status=404
+            )
         self._name = found.name
         return found
 
     def earlier_runs(self) -> dict[str, OrchestratorReport | None]:
         """The line's failed and unreported runs that Argo still has; None for one under way."""
-        failed = self._list("workflows.argoproj.io/phase in (Failed,Error)")
+        failed = self._workflows.every(
+            label_selector="workflows.argoproj.io/phase in (Failed,Error)"
+        )
         known = {
             each["metadata"].get("labels", {}).get(_KFP_RUN, each["metadata"]["name"]): each
             for each in failed
@@ -110,17 +115,14 @@ class WorkflowWatcher:
 
     def _find(self, run_id: str) -> Workflow | None:
         """Kubeflow labels a Workflow with its run's id. On plain Argo, the id is its name."""
-        labelled = self._list(f"{_KFP_RUN}={run_id}") if len(run_id) < 64 else []
-        return Workflow(labelled[0], self._task.recipe) if labelled else self._get(run_id)
+        label = f"{_KFP_RUN}={run_id}"
+        if len(run_id) < 64 and (own := self._workflows.every(label_selector=label)):
+            return Workflow(own[0], self._task.recipe)
+        return self._get(run_id)
 
     def _get(self, name: str) -> Workflow | None:
-        get = self._kubernetes.custom.get_namespaced_custom_object
-        found = self._kubernetes.find(get, name=name, **WORKFLOWS)
+        found = self._workflows.find(name)
         return Workflow(found, self._task.recipe) if found else None
-
-    def _list(self, selector: str) -> list[Object]:
-        method = self._kubernetes.custom.list_namespaced_custom_object
-        return list(self._kubernetes.call(method, label_selector=selector, **WORKFLOWS)["items"])
 
     def _trains_this_line(self, workflow: Object) -> bool:
         """Kubeflow nests the line and the parameters in JSON text, at several depths of quoting."""

@@ -39,9 +39,9 @@ class AbandonedError(SparringError):
 class ServerError(SparringError):
     """Kubernetes or Kubeflow refused a call. `status` is None if there was no answer."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
+    def __init__(self, problem: str, fix: str = "", status: int | None = None) -> None:
+        super().__init__(f"{problem} {fix}".rstrip())
+        self.problem, self.fix, self.status = problem, fix, status
 
     @property
     def transient(self) -> bool:

@@ -68,10 +68,43 @@ class Kubernetes:
             )
             return str(answer.data.decode(errors="replace"))
         except client.ApiException as error:
-            raise KubernetesError(f"Kubernetes refused: {_message(error)}", error.status) from error
+            refusal = f"Kubernetes refused: {_message(error)}"
+            raise KubernetesError(refusal, status=error.status) from error
         except urllib3.exceptions.HTTPError as error:
             host = self.client.configuration.host
             raise KubernetesError(f"Kubernetes did not answer at {host}: {error}") from error
+
+
+class Custom:
+    """The namespace's objects of one custom kind. A field that the server lacks fails a write."""
+
+    def __init__(self, kubernetes: Kubernetes, kind: dict[str, str]) -> None:
+        """`kind` has the API's `group`, `version` and `plural`."""
+        self._kubernetes, self._api, self._kind = kubernetes, kubernetes.custom, kind
+
+    def find(self, name: str) -> Object | None:
+        get = self._api.get_namespaced_custom_object
+        return self._kubernetes.find(get, name=name, **self._kind)
+
+    def every(self, **selectors: str) -> list[Object]:
+        listing = self._api.list_namespaced_custom_object
+        return list(self._kubernetes.call(listing, **selectors, **self._kind)["items"])
+
+    def create(self, body: Object) -> Object:
+        return self._write(self._api.create_namespaced_custom_object, body=body)
+
+    def replace(self, name: str, body: Object) -> Object:
+        return self._write(self._api.replace_namespaced_custom_object, name=name, body=body)
+
+    def patch(self, name: str, **spec: object) -> None:
+        self._write(self._api.patch_namespaced_custom_object, name=name, body={"spec": spec})
+
+    def delete(self, name: str, **options: object) -> None:
+        delete = self._api.delete_namespaced_custom_object
+        self._kubernetes.find(delete, name=name, body=options, **self._kind)
+
+    def _write(self, method: Callable[..., Any], **arguments: Any) -> Object:
+        return self._kubernetes.call(method, field_validation="Strict", **arguments, **self._kind)
 
 
 def _connect() -> tuple[client.ApiClient, str]:
@@ -86,8 +119,9 @@ def _connect() -> tuple[client.ApiClient, str]:
         _, current = config.list_kube_config_contexts(path)
     except (config.ConfigException, OSError) as error:
         raise KubernetesError(
-            f"There is no way to reach Kubernetes: {error} It takes a kubeconfig ($KUBECONFIG or "
-            "~/.kube/config) or, in a pod, the token of its service account.",
+            f"There is no way to reach Kubernetes: {error}",
+            "It takes a kubeconfig ($KUBECONFIG or ~/.kube/config) or, in a pod, the token of its "
+            "service account.",
             401,
         ) from error
     return client.ApiClient(settings), current["context"].get("namespace", "default")

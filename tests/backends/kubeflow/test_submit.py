@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sparring.backends.kubeflow import client
 from sparring.backends.kubeflow.credentials import Credentials
 from tests.support import shared, sparring
-from tests.support.kubeflow import API, SWAGGER, Fault, kubeflow_server
+from tests.support.kubeflow import API, SWAGGER, Fault, kubeflow_server, model_faults
 from tests.support.s3 import closed_port
 from tests.support.swagger import Swagger
 
@@ -307,3 +307,10 @@ def test_smoke_submits_one_tiny_generation_of_another_line(send):
 )
 def test_the_stand_in_holds_requests_to_the_swagger(method, path, query, body):
     assert Swagger(shared(SWAGGER)).request_faults(method, API + path, query, body)
+
+
+@pytest.mark.parametrize(
+    "body", [{"name": "old"}, {"max_concurrency": 1}, {"mode": "ON"}, {"trigger": {"cron": "*"}}]
+)
+def test_the_stand_in_holds_what_it_stores_to_the_clients_models(body):
+    assert len(model_faults(body, "V2beta1RecurringRun")) == 1

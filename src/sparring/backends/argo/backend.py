@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
@@ -18,7 +18,7 @@ from sparring.backends.findings import Finding
 from sparring.backends.witness import WORKFLOWS
 from sparring.backends.workflow import LINE
 from sparring.common.errors import InputError, ServerError
-from sparring.common.kube import Kubernetes, KubernetesError, Object
+from sparring.common.kube import Custom, Kubernetes, KubernetesError, Object
 from sparring.common.retry import retrying
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.schema import Recipe
@@ -36,7 +36,9 @@ class ArgoBackend(Backend):
     def __init__(self, cluster: Cluster, host: str | None) -> None:
         _refuse(host)
         self._kubernetes = Kubernetes(cluster.namespace, patience=10)
-        self._api, self._namespace = self._kubernetes.custom, self._kubernetes.namespace
+        self._namespace = self._kubernetes.namespace
+        self._workflows = Custom(self._kubernetes, WORKFLOWS)
+        self._schedules = Custom(self._kubernetes, CRON_WORKFLOWS)
 
     @classmethod
     def examine(cls, cluster: Cluster, host: str | None) -> Iterator[Finding]:
@@ -51,19 +53,19 @@ class ArgoBackend(Backend):
         url = self._url("workflow", name)
         try:
             with self._explained(f"start the run {name}"):
-                self._write(self._api.create_namespaced_custom_object, workflow, **WORKFLOWS)
+                self._workflows.create(workflow)
         except ServerError as error:
             if error.transient:
                 advice = f"It may have started. Look before you submit again: {url}"
-                raise ServerError(f"{error} {advice}", error.status) from error
+                raise ServerError(str(error), advice, error.status) from error
             if error.status != 409:  # An earlier try got through.
                 raise
         version = f"sparring-{recipe.name}-{hashlib.sha256(compiled.encode()).hexdigest()[:12]}"
         return Submission(name, url, name, version)
 
     def workflow(self, run_id: str) -> dict[str, Any]:
-        get = self._api.get_namespaced_custom_object
-        found = self._kubernetes.call(get, name=run_id, **WORKFLOWS)
+        if not (found := self._workflows.find(run_id)):
+            raise ServerError(f"{self._namespace} has no Workflow {run_id}.", status=404)
         age = datetime.now(UTC) - datetime.fromisoformat(found["metadata"]["creationTimestamp"])
         if not found.get("status", {}).get("phase") and age.total_seconds() > _UNNOTICED_SECONDS:
             raise ServerError(
@@ -78,13 +80,11 @@ class ArgoBackend(Backend):
 
     def terminate(self, run_id: str) -> None:
         with self._explained(f"terminate the run {run_id}"):
-            patch = self._api.patch_namespaced_custom_object
-            self._write(patch, {"spec": {"shutdown": "Terminate"}}, name=run_id, **WORKFLOWS)
+            self._workflows.patch(run_id, shutdown="Terminate")
 
     def schedules(self) -> list[Schedule]:
         with self._explained("list the schedules"):
-            found = self._kubernetes.call(self._api.list_namespaced_custom_object, **CRON_WORKFLOWS)
-        ours = [each for each in found["items"] if _is_schedule(each["metadata"])]
+            ours = [each for each in self._schedules.every() if _is_schedule(each["metadata"])]
         return sorted(map(self._schedule, ours), key=lambda each: each.line)
 
     def schedule(
@@ -99,22 +99,18 @@ class ArgoBackend(Backend):
 
     def switch(self, which: Schedule, *, active: bool) -> None:
         with self._explained(f"{'resume' if active else 'pause'} the schedule {which.id}"):
-            patch = self._api.patch_namespaced_custom_object
-            self._write(patch, {"spec": {"suspend": not active}}, name=which.id, **CRON_WORKFLOWS)
+            self._schedules.patch(which.id, suspend=not active)
 
     def delete(self, which: Schedule) -> None:
         with self._explained(f"delete the schedule {which.id}"):
             # Kubernetes would otherwise delete the Workflow that the schedule has under way.
-            orphan = {"propagationPolicy": "Orphan"}
-            delete = self._api.delete_namespaced_custom_object
-            self._kubernetes.find(delete, name=which.id, body=orphan, **CRON_WORKFLOWS)
+            self._schedules.delete(which.id, propagationPolicy="Orphan")
 
     def _put(self, wanted: Object) -> str:
         """An old CronWorkflow keeps its status, by which Argo knows of a run under way."""
         name, line = wanted["metadata"]["name"], wanted["metadata"]["annotations"][LINE]
-        get = self._api.get_namespaced_custom_object
-        if not (old := self._kubernetes.find(get, name=name, **CRON_WORKFLOWS)):
-            self._write(self._api.create_namespaced_custom_object, wanted, **CRON_WORKFLOWS)
+        if not (old := self._schedules.find(name)):
+            self._schedules.create(wanted)
             return "created"
         if old["metadata"].get("annotations", {}).get(LINE) != line:
             raise InputError(
@@ -122,9 +118,8 @@ class ArgoBackend(Backend):
                 f"{line}. Delete it, or give the line another name."
             )
         if old["metadata"].get("deletionTimestamp"):
-            raise KubernetesError("The old one is still being deleted. Try again.", 409)
-        replace = self._api.replace_namespaced_custom_object
-        new = self._write(replace, old | {"spec": wanted["spec"]}, name=name, **CRON_WORKFLOWS)
+            raise KubernetesError("The old one is still being deleted. Try again.", status=409)
+        new = self._schedules.replace(name, old | {"spec": wanted["spec"]})
         return "unchanged" if new["spec"] == old["spec"] else "replaced"
 
     def _schedule(self, item: Object) -> Schedule:
@@ -136,16 +131,13 @@ class ArgoBackend(Backend):
     def _url(self, kind: str, name: str) -> str:
         return f"kubectl describe {kind} {name} -n {self._namespace}"
 
-    def _write(self, method: Callable[..., Any], body: Object, **where: str) -> Object:
-        return self._kubernetes.call(method, body=body, field_validation="Strict", **where)
-
     @contextmanager
     def _explained(self, doing: str) -> Iterator[None]:
         try:
             yield
         except KubernetesError as error:
-            message = f"Could not {doing}. {str(error).rstrip('.')}. {doctor.remedy(error)}"
-            raise ServerError(message.strip(), error.status) from error
+            problem = f"Could not {doing}. {str(error).rstrip('.')}."
+            raise ServerError(problem, doctor.remedy(error), error.status) from error
 
 
 def _refuse(host: str | None) -> None:

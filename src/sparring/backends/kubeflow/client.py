@@ -36,19 +36,11 @@ Resource = dict[str, Any]
 """An experiment, pipeline, version, run or recurring run, as the API's JSON."""
 
 
-class ClusterError(ServerError):
-    """Kubeflow Pipelines refused a call, or did not answer."""
-
-    def __init__(self, problem: str, fix: str, status: int | None = None) -> None:
-        super().__init__(f"{problem} {fix}", status)
-        self.problem, self.fix = problem, fix
-
-
 def _retrying() -> Retrying:
     def may_pass(error: BaseException) -> bool:
         # A host that is down or silent (to urllib3, both time-outs) is reported at once.
         absent = isinstance(error.__cause__, urllib3.exceptions.TimeoutError)
-        return isinstance(error, ClusterError) and error.transient and not absent
+        return isinstance(error, ServerError) and error.transient and not absent
 
     return retrying(may_pass, attempts=4, first_pause=FIRST_PAUSE)
 
@@ -171,7 +163,7 @@ class Kubeflow:
     ) -> Resource:
         answer = self._send(purpose, method, seconds, **arguments)
         if (resource := _json_object(answer.data)) is None:
-            raise ClusterError(
+            raise ServerError(
                 f"Could not {purpose}: {self.host} answered with a page, not as Kubeflow "
                 "Pipelines does.",
                 f"{_ADDRESS_ADVICE} If it is a login page, set ${COOKIE} or ${TOKEN}.",
@@ -206,7 +198,7 @@ class Kubeflow:
         """
         try:
             return self.call_once(purpose, method, **arguments)
-        except ClusterError as error:
+        except ServerError as error:
             if not (error.transient or error.status == HTTPStatus.CONFLICT):
                 raise
             failure = error
@@ -215,14 +207,14 @@ class Kubeflow:
                 time.sleep(pauses * FIRST_PAUSE)
                 if found := find():
                     return found
-        except ClusterError as error:
-            raise ClusterError(
+        except ServerError as error:
+            raise ServerError(
                 failure.problem,
                 f"Whether it took effect could not be checked: look at {self.url('runs')} before "
                 "you try again.",
                 failure.status,
             ) from error
-        raise ClusterError(
+        raise ServerError(
             failure.problem, f"The server does not list it. {failure.fix}", failure.status
         )
 
@@ -242,14 +234,14 @@ class Kubeflow:
             raise self._silence(purpose, cause) from cause
         return answer
 
-    def _refusal(self, purpose: str, status: int, body: str | None) -> ClusterError:
+    def _refusal(self, purpose: str, status: int, body: str | None) -> ServerError:
         details = _json_object(body or "") or {}
         said = str(details.get("message") or details.get("error_message") or "")
         if not details and "<" not in (body or ""):
             said = body or ""
         said = " ".join(self.credentials.hidden(said).split())[:500].rstrip(".")
         problem = f"Could not {purpose}: {self.host} answered {status}"
-        return ClusterError(
+        return ServerError(
             f"{problem} ({said})." if said else f"{problem}.", self._fix(status), status
         )
 
@@ -275,9 +267,9 @@ class Kubeflow:
             return "Try again; if it lasts, read `kubectl logs -n kubeflow deploy/ml-pipeline`."
         return "Mend what the server names; `sparring doctor` checks the settings."
 
-    def _silence(self, purpose: str, cause: Exception) -> ClusterError:
+    def _silence(self, purpose: str, cause: Exception) -> ServerError:
         if isinstance(cause, urllib3.exceptions.SSLError):
-            return ClusterError(
+            return ServerError(
                 f"Could not {purpose}: the TLS connection to {self.host} failed ({cause}).",
                 f"For a private certificate authority set ${CA_FILE}; a port-forward is http://.",
             )
@@ -287,7 +279,7 @@ class Kubeflow:
             reason = "did not answer in time"
         else:
             reason = "closed the connection"
-        return ClusterError(
+        return ServerError(
             f"Could not {purpose}: {self.host} {reason}.",
             f"Check the address, or open one with `{_PORT_FORWARD}`.",
         )

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from sparring.backends.findings import Finding
-from sparring.backends.kubeflow.client import HOST_VARIABLE, ClusterError, Kubeflow, choose_host
+from sparring.backends.kubeflow.client import HOST_VARIABLE, Kubeflow, choose_host
 from sparring.backends.namespace import examine_namespace
-from sparring.common.errors import InputError
+from sparring.common.errors import InputError, ServerError
 from sparring.common.kube import Kubernetes, KubernetesError
 from sparring.recipe.cluster import Cluster
 
@@ -22,7 +22,7 @@ def examine(cluster: Cluster, host: str | None) -> Iterator[Finding]:
     host = choose_host(host, cluster)
     try:
         kubeflow = Kubeflow(host, cluster)
-    except ClusterError as error:
+    except ServerError as error:
         yield _failure("host", error)
         return
     except InputError as error:
@@ -43,7 +43,7 @@ def examine(cluster: Cluster, host: str | None) -> Iterator[Finding]:
     experiments = kubeflow.experiments.experiment_service_list_experiments
     try:
         kubeflow.call("list experiments", experiments, page_size=1, **kubeflow.scope())
-    except ClusterError as error:
+    except ServerError as error:
         yield _failure("namespace" if error.status == 403 else "host", error)
         return
     yield _signed_in(kubeflow)
@@ -69,7 +69,7 @@ def _retries(kubernetes: Kubernetes) -> Finding:
     return Finding("retries", "warning", detail, fix)
 
 
-def _failure(check: str, error: ClusterError) -> Finding:
+def _failure(check: str, error: ServerError) -> Finding:
     signing_in = error.status in (302, 401) or (error.status == 403 and check == "host")
     return Finding("auth" if signing_in else check, "failed", error.problem, error.fix)
 

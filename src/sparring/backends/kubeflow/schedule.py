@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from http import HTTPStatus
 
 from sparring.backends.base import Schedule
-from sparring.backends.kubeflow.client import ClusterError, Kubeflow, Resource
+from sparring.backends.kubeflow.client import Kubeflow, Resource
 from sparring.backends.kubeflow.submit import publish
+from sparring.common.errors import ServerError
 from sparring.recipe.schema import Recipe
 from sparring.reporting.events import warn
 
@@ -97,17 +98,17 @@ def _retire(kubeflow: Kubeflow, old: Sequence[Schedule], keeping: Schedule | Non
                 f"{schedule.line} may now have two active schedules; repeating this command "
                 "leaves one."
             )
-        raise ClusterError(f"{error.problem} {outcome}", error.fix, error.status)
+        raise ServerError(f"{error.problem} {outcome}", error.fix, error.status)
 
 
-def _end(kubeflow: Kubeflow, schedule: Schedule) -> ClusterError | None:
+def _end(kubeflow: Kubeflow, schedule: Schedule) -> ServerError | None:
     """Deletes a schedule, or else pauses it. Returns the failure if neither worked."""
     try:
         delete(kubeflow, schedule)
-    except ClusterError as error:
+    except ServerError as error:
         try:
             switch(kubeflow, schedule, active=False)
-        except ClusterError:
+        except ServerError:
             return error
         warn(f"{error.problem} It was paused instead; `schedule create` removes it next time.")
     return None
@@ -117,7 +118,7 @@ def _is_active(kubeflow: Kubeflow, schedule: Schedule) -> bool | None:
     """None if the server does not tell."""
     try:
         current = recurring_runs(kubeflow, schedule.line)
-    except ClusterError:
+    except ServerError:
         return None
     return any(other.id == schedule.id and other.active for other, _ in current)
 
@@ -142,6 +143,6 @@ def delete(kubeflow: Kubeflow, schedule: Schedule) -> None:
             # Kubernetes would otherwise end the run that the schedule has under way.
             propagation_policy="ORPHAN",
         )
-    except ClusterError as error:
+    except ServerError as error:
         if error.status != HTTPStatus.NOT_FOUND:  # An earlier try got through.
             raise

@@ -1,7 +1,7 @@
 """The launcher's calls to Kubernetes about one JobSet. k8s/base/jobsets-role.yaml allows them."""
 
 from sparring.common.errors import SparringError
-from sparring.common.kube import Kubernetes, KubernetesError, Object
+from sparring.common.kube import Custom, Kubernetes, KubernetesError, Object
 from sparring.runtime.hosts.jobset import CONTAINER, GROUP, JOB, LEAST_VERSION, VERSION
 
 _JOBSETS = {"group": GROUP, "version": VERSION, "plural": "jobsets"}
@@ -12,14 +12,12 @@ class JobSetApi:
     def __init__(self, kube: Kubernetes, name: str) -> None:
         self.name = name
         self.namespace = kube.namespace
-        self._kube = kube
+        self._kube, self._jobsets = kube, Custom(kube, _JOBSETS)
 
     def create(self, manifest: Object) -> Object | None:
         """None if the name is taken."""
-        create = self._kube.custom.create_namespaced_custom_object
         try:
-            # Unless strict, an old JobSet would drop the failure rules that it does not know.
-            return self._kube.call(create, **_JOBSETS, body=manifest, field_validation="Strict")
+            return self._jobsets.create(manifest)
         except KubernetesError as error:
             if error.status == 409:
                 return None
@@ -32,16 +30,13 @@ class JobSetApi:
             raise
 
     def jobset(self) -> Object | None:
-        get = self._kube.custom.get_namespaced_custom_object
-        return self._kube.find(get, **_JOBSETS, name=self.name)
+        return self._jobsets.find(self.name)
 
     def delete(self, jobset: Object) -> None:
         """Deletes this very JobSet, never a successor. It stays until its pods have gone."""
-        delete = self._kube.custom.delete_namespaced_custom_object
         same = {"uid": jobset["metadata"]["uid"]}
-        body = {"propagationPolicy": "Foreground", "preconditions": same}
         try:
-            self._kube.find(delete, **_JOBSETS, name=self.name, body=body)
+            self._jobsets.delete(self.name, propagationPolicy="Foreground", preconditions=same)
         except KubernetesError as error:
             if error.status != 409:
                 raise
