@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from sparring.common.errors import InputError
@@ -26,6 +26,14 @@ def read(text, *shape, **options):
     return protocol.read_request(text, None, model(*shape, **options), 64)
 
 
+@pytest.fixture(params=["whole", "cut out", "in pieces"])
+def each_way_of_reading(request, monkeypatch):
+    if request.param != "whole":
+        monkeypatch.setattr(protocol, "_SMALL_BYTES", 0)
+    if request.param == "in pieces":
+        monkeypatch.setattr(json_tensors, "_PIECE_BYTES", 1)
+
+
 def flat_values(text):
     """What the standard library and NumPy make of a list, or None if they refuse it."""
     try:
@@ -39,8 +47,17 @@ NESTED = st.recursive(st.sampled_from([1, -2.5, True]), lambda x: st.lists(x, ma
 NOISE = st.lists(st.sampled_from([*"[[]],,1 ", "-2.5", "null", '"1"']), max_size=12).map("".join)
 
 
-@settings(max_examples=300, derandomize=True, deadline=None)
+@pytest.mark.usefixtures("each_way_of_reading")
+@settings(
+    max_examples=150,
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 @given(st.one_of(NESTED.map(json.dumps), NOISE.map("[{}]".format)))
+@example("[[1,] 2,[3,4]]")
+@example("[[1,2],3 [,4]]")
+@example("[[1] [2]]")
 def test_a_list_is_read_as_a_general_parser_reads_it(text):
     expected, count = flat_values(text), text.count(",") + 1
     try:
@@ -53,11 +70,13 @@ def test_a_list_is_read_as_a_general_parser_reads_it(text):
 @pytest.mark.parametrize("indent", [None, 2])
 def test_a_long_list_is_whole_across_its_pieces(indent, monkeypatch):
     monkeypatch.setattr(json_tensors, "_PIECE_BYTES", 50)
+    monkeypatch.setattr(protocol, "_SMALL_BYTES", 0)
     seen = np.random.default_rng(0).normal(size=(3, 5, 1, 7)).astype("float32")
     text = body(seen.shape, json.dumps(seen.tolist(), indent=indent))
     assert np.array_equal(read(text, 5, 1, 7).inputs["x"], seen)
 
 
+@pytest.mark.usefixtures("each_way_of_reading")
 def test_text_that_looks_like_data_stays_text():
     tricky = '\\"data": [1] "data": [2]'
     text = json.dumps({"id": tricky} | json.loads(body([1], [3]))).encode()
@@ -94,6 +113,12 @@ def test_a_refusal_costs_a_small_multiple_of_the_request(name):
     finally:
         tracemalloc.stop()
     assert peak < 6 * len(COSTLY[name])
+
+
+def test_a_list_that_was_not_cut_out_of_a_large_request_is_refused():
+    text = body([1, 9000], [0] * 9000).replace(b'"data"', rb'"d\u0061ta"')
+    with pytest.raises(InputError, match="the 9000 values"):
+        read(text, 9000)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])

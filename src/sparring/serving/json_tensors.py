@@ -1,8 +1,8 @@
 """Reads the `data` lists of a JSON request without a Python object for every value.
 
 A general parser spends up to a hundred bytes on each value or inner list, before anything can be
-checked. So the lists are cut out as text, the small rest is parsed, and a list is read piece by
-piece once its shape has been found right.
+checked. So the lists are cut out as text, the small rest is parsed, and a long list is read piece
+by piece once its shape has been found right.
 """
 
 import re
@@ -17,9 +17,9 @@ from sparring.common.errors import InputError
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*"'
 # Other strings are passed over whole, so that the key is never found inside one.
 _UP_TO_DATA = re.compile(rb'[^"]*+(?:%b[^"]*+)*?"data"\s*+:\s*+(?=\[)' % _STRING, re.DOTALL)
-_VALUE_BESIDE_LIST = re.compile(rb"[^\s,\[]\s*+\[|\]\s*+[^\s,\]]")
-_NOT_STRUCTURE = bytes(set(range(256)) - set(b"[],"))
-_NO_BRACKETS = bytes.maketrans(b"[]", b"  ")
+_VALUES_AS_ZEROS = bytes(byte if byte in b"[]," else ord("0") for byte in range(256))
+# A pattern that starts with one rare byte is found many times faster than one with a choice.
+_VALUE_BEFORE, _VALUE_AFTER = re.compile(rb"\[(?<=0.)"), re.compile(rb"\]0")
 _MARK = secrets.token_hex(4)
 _PIECE_BYTES = 1 << 16
 _DEEPEST = 32
@@ -45,15 +45,16 @@ def cut_out_data(body: bytes, end: int, most_bytes: int) -> tuple[bytes, dict[st
     return bytes(rest + body[start:end]), lists
 
 
-def holds(text: bytes, count: int) -> bool:
+def _holds(text: bytes, count: int) -> bool:
     """Whether a list is flat or evenly nested, and has `count` values in all."""
     if text.count(b",") + 1 != count:
         return False
     if text.find(b"[", 1) < 0 and text.find(b"]") == len(text) - 1:
         return True
-    outline, inner = text.translate(None, _NOT_STRUCTURE), b""
+    zeroed = text.translate(_VALUES_AS_ZEROS, b" \t\r\n")
+    outline, inner = zeroed.translate(None, b"0"), b""
     depth = len(outline) - len(outline.lstrip(b"["))
-    if depth > _DEEPEST or _VALUE_BESIDE_LIST.search(text):
+    if depth > _DEEPEST or _VALUE_BEFORE.search(zeroed) or _VALUE_AFTER.search(zeroed):
         return False
     for level in range(1, depth + 1):
         # The first list of this level must repeat the first list of the level below.
@@ -65,13 +66,19 @@ def holds(text: bytes, count: int) -> bool:
     return inner == outline
 
 
-def pieces(text: bytes) -> Iterator[np.ndarray]:
-    """The values of a list that `holds` has passed. Raises `ValueError` if they are not JSON."""
+def pieces(text: bytes, count: int) -> Iterator[np.ndarray]:
+    """The values of a list that should have `count`. Raises `ValueError` if it is malformed."""
+    if len(text) <= _PIECE_BYTES:
+        yield np.array(from_json(text))
+        return
+    if not _holds(text, count):
+        raise ValueError("the list is uneven, or of another size")
     start = 0
     while start < len(text):
         if (end := text.find(b",", start + _PIECE_BYTES)) < 0:
             end = len(text)
-        if not (values := from_json(b"[%b]" % text[start:end].translate(_NO_BRACKETS))):
+        flat = text[start:end].replace(b"[", b" ").replace(b"]", b" ")
+        if not (values := from_json(b"[%b]" % flat)):
             raise ValueError("a value is missing")
         yield np.array(values)
         start = end + 1

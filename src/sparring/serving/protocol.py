@@ -18,7 +18,9 @@ JSON_LENGTH = "Inference-Header-Content-Length"
 _DTYPES = {name: dtype for dtype, name in DATATYPES.items()}
 _RESET = Spec((), np.dtype(bool))
 _SPARE_BYTES, _BYTES_PER_TENSOR, _BYTES_PER_VALUE = 1 << 16, 1 << 10, 128
-"""Generous, since JSON may be indented."""
+"""These limits are generous, since JSON may be indented."""
+_SMALL_BYTES = 2048
+"""JSON up to this size cannot take much memory, and is quicker to parse whole."""
 
 
 class _Parameters(TypedDict, total=False):
@@ -32,7 +34,7 @@ class _Input(TypedDict):
     shape: Annotated[list[NonNegativeInt], Field(fail_fast=True)]
     datatype: str
     data: NotRequired[Any]
-    """The mark that `json_tensors` left in place of the list."""
+    """The list or, in a large request, the mark that `json_tensors` left in its place."""
     parameters: NotRequired[_Parameters | None]
 
 
@@ -92,7 +94,10 @@ def read_request(body: bytes, json_length: str | None, model: Model, most_rows: 
         if not (json_length.isdecimal() and len(json_length) < 20 and int(json_length) <= end):
             raise InputError(f"{JSON_LENGTH} must be a number of bytes, up to the body's {end}.")
         end = int(json_length)
-    envelope, lists = json_tensors.cut_out_data(body, end, _largest_envelope(model))
+    if end <= _SMALL_BYTES:
+        envelope, lists = body[:end], None
+    else:
+        envelope, lists = json_tensors.cut_out_data(body, end, _largest_envelope(model))
     try:
         asked: _Body = _read_body(envelope)
     except ValidationError as error:
@@ -100,22 +105,24 @@ def read_request(body: bytes, json_length: str | None, model: Model, most_rows: 
         where = ".".join(map(str, first["loc"])) or "The body"
         raise InputError(f"{where}: {first['msg']}.") from error
 
-    accepted, sent = _accepted(model), dict[str, tuple[_Input, bytes | memoryview]]()
+    accepted = _accepted(model)
+    sent: dict[str, _Input] = {}
     for tensor in asked["inputs"]:
         name = tensor["name"]
         if name not in accepted or name in sent:
             problem = "comes twice" if name in sent else "is unknown"
             raise InputError(f"The input '{name}' {problem}. Use: {', '.join(accepted)}.")
         _require_form(tensor, accepted[name])
-        if (size := (tensor.get("parameters") or {}).get("binary_data_size")) is None:
-            sent[name] = tensor, lists.get(str(tensor.get("data")), b"[]")
-        else:
-            sent[name], end = (tensor, memoryview(body)[end : end + size]), end + size
+        sent[name] = tensor
+        if (size := (tensor.get("parameters") or {}).get("binary_data_size")) is not None:
+            tensor["data"], end = memoryview(body)[end : end + size], end + size
+        elif lists is not None:
+            tensor["data"] = lists.get(str(tensor.get("data")), b"[]")
     if end != len(body):
         raise InputError(f"The request accounts for {end} bytes, but its body has {len(body)}.")
-    rows = _rows({name: tensor["shape"][0] for name, (tensor, _) in sent.items()}, model, most_rows)
+    rows = _rows(sent, model, most_rows)
     wanted = _wanted(asked, model)
-    inputs = {name: _array(tensor, data, accepted[name]) for name, (tensor, data) in sent.items()}
+    inputs = {name: _array(tensor, accepted[name]) for name, tensor in sent.items()}
     _fill_memory(inputs, model, rows)
     return Request(asked.get("id"), inputs, rows, wanted)
 
@@ -166,14 +173,13 @@ def _require_form(tensor: _Input, spec: Spec) -> None:
         )
 
 
-def _rows(sizes: dict[str, int], model: Model, most_rows: int) -> int:
-    """`sizes` has the first axis of each input that was sent."""
+def _rows(sent: dict[str, _Input], model: Model, most_rows: int) -> int:
     first = model.first_carry
-    fresh = first.keys().isdisjoint(sizes)
-    if missing := [key for key in model.inputs if not (key in sizes or (fresh and key in first))]:
+    fresh = first.keys().isdisjoint(sent)
+    if missing := [key for key in model.inputs if not (key in sent or (fresh and key in first))]:
         hint = " Send all of the memory, or none to start an episode." * (missing[0] in first)
         raise InputError(f"The request lacks the input '{missing[0]}'.{hint}")
-    rows, *others = sorted(set(sizes.values())) or [0]
+    rows, *others = sorted({tensor["shape"][0] for tensor in sent.values()}) or [0]
     if others:
         raise InputError(f"All inputs need one batch size, but have {rows} and {others[0]}.")
     if not 1 <= rows <= most_rows:
@@ -181,25 +187,28 @@ def _rows(sizes: dict[str, int], model: Model, most_rows: int) -> int:
     return rows
 
 
-def _array(tensor: _Input, data: bytes | memoryview, spec: Spec) -> np.ndarray:
-    """`data` is the text of a JSON list, or a view of a binary tensor."""
-    name, shape, sent = tensor["name"], tensor["shape"], _DTYPES[tensor["datatype"]]
-    count = math.prod(shape)
-    wrong = f"The data of '{name}' must be the {count} values of its shape {shape}."
-    pieces: Iterable[np.ndarray]
-    if isinstance(data, memoryview) and len(data) == count * sent.itemsize:
-        pieces = [np.frombuffer(data, np.uint8 if sent.kind == "b" else sent)]
-    elif isinstance(data, bytes) and not count:
-        pieces = [np.zeros(0)]
-    elif isinstance(data, bytes) and json_tensors.holds(data, count):
-        pieces = json_tensors.pieces(data)
-    else:
-        raise InputError(wrong)
+def _array(tensor: _Input, spec: Spec) -> np.ndarray:
+    name, shape = tensor["name"], tensor["shape"]
     try:
-        parts = [_converted(name, values, spec.dtype) for values in pieces]
+        parts = [_converted(name, values, spec.dtype) for values in _pieces(tensor)]
+        return (np.concatenate(parts) if parts[1:] else parts[0]).reshape(shape[0], *spec.shape)
     except ValueError as error:
-        raise InputError(wrong) from error
-    return (np.concatenate(parts) if parts[1:] else parts[0]).reshape(shape[0], *spec.shape)
+        raise InputError(
+            f"The data of '{name}' must be the {math.prod(shape)} values of its shape {shape}."
+        ) from error
+
+
+def _pieces(tensor: _Input) -> Iterable[np.ndarray]:
+    """The data may be a JSON list, the text of one, or a view of a binary tensor."""
+    data: object = tensor.get("data", [])
+    if isinstance(data, list):
+        return [np.array(data)]
+    count, sent = math.prod(tensor["shape"]), _DTYPES[tensor["datatype"]]
+    if isinstance(data, memoryview) and len(data) == count * sent.itemsize:
+        return [np.frombuffer(data, np.uint8 if sent.kind == "b" else sent)]
+    if isinstance(data, bytes):
+        return json_tensors.pieces(data, count)
+    raise ValueError("the values do not fill the shape")
 
 
 def _converted(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
