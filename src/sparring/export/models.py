@@ -1,8 +1,8 @@
 """One generation as the server runs it, and the trial that shows whether it answers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Spec(NamedTuple):
 
     def __str__(self) -> str:
         return f"{DATATYPES[self.dtype]} [{', '.join(map(str, ['batch', *self.shape]))}]"
+
+
+def specs_of(arrays: Mapping[str, Any]) -> dict[str, Spec]:
+    return {name: Spec(array.shape[1:], array.dtype) for name, array in arrays.items()}
 
 
 @dataclass(frozen=True)

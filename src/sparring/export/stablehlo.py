@@ -14,7 +14,7 @@ from jax import export
 
 from sparring.common.errors import SparringError
 from sparring.export.flat import first_carry, nested, plain, signature
-from sparring.export.models import Arrays, Model, Spec
+from sparring.export.models import Arrays, Model, specs_of
 from sparring.learner.state import Tree
 from sparring.learner.weights import flatten
 from sparring.methods.base import Policy
@@ -64,10 +64,8 @@ def load_model(generation: int, written: dict[str, bytes], weights: bytes) -> Mo
         acted, memory = call(params, memory, seen, np.array([0, 1], np.uint32))
         return dict(jax.device_get(plain({"action": acted}) | memory))
 
-    def specs(tree: Tree) -> dict[str, Spec]:
-        return {name: Spec(x.shape[1:], x.dtype) for name, x in (plain(tree) | carry).items()}
-
-    return Model(generation, "jax", specs(like), specs({"action": action}), first, run)
+    inputs, outputs = (specs_of(plain(tree) | carry) for tree in (like, {"action": action}))
+    return Model(generation, "jax", inputs, outputs, first, run)
 
 
 def _arrays(data: bytes) -> dict[str, jax.Array]:

@@ -1,6 +1,7 @@
 """The server's routes and metrics."""
 
 import asyncio
+import json
 import math
 import time
 import zlib
@@ -23,13 +24,13 @@ Handler = Callable[[web.Request], Awaitable[web.Response]]
 _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 
 
-class _RefusedError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+class _RefusedError(web.HTTPException):
+    """aiohttp answers with the exception that a handler raises."""
 
-    def answer(self, **more: object) -> web.Response:
-        return web.json_response({**more, "error": str(self)}, status=self.status)
+    def __init__(self, status: int, message: str, **more: object) -> None:
+        self.status_code = status
+        text = json.dumps({**more, "error": message})
+        super().__init__(text=text, content_type="application/json")
 
 
 def application(champions: Champions, most_bytes: int) -> web.Application:
@@ -96,30 +97,21 @@ class _Server:
         try:
             response = await self._infer(request)
         except _RefusedError as refusal:
-            response = refusal.answer()
+            # aiohttp would keep the exception, and the body in its traceback, in a reference cycle.
+            response = web.json_response(text=refusal.text, status=refusal.status)
         self._seconds(response.status).observe(time.perf_counter() - started)
         return response
 
     async def describe(self, request: web.Request) -> web.Response:
-        try:
-            model = await self._model(request)
-        except _RefusedError as refusal:
-            return refusal.answer()
+        model = await self._model(request)
         return web.json_response(protocol.metadata(self._name, model, self._champions.versions()))
 
     async def ready(self, request: web.Request) -> web.Response:
-        try:
-            await self._model(request)
-        except _RefusedError as refusal:
-            about = {"name": self._name, "ready": False} if refusal.status == 503 else {}
-            return refusal.answer(**about)
+        await self._model(request, name=self._name, ready=False)
         return web.json_response({"name": self._name, "ready": True})
 
     async def health(self, request: web.Request) -> web.Response:
-        try:
-            self._current()
-        except _RefusedError as refusal:
-            return refusal.answer(ready=False)
+        self._current(ready=False)
         return web.json_response({"ready": True})
 
     async def metrics(self, request: web.Request) -> web.Response:
@@ -170,22 +162,23 @@ class _Server:
         reason = self._champions.held_back
         return reason is not None and reason.cause == cause
 
-    def _current(self) -> Model:
+    def _current(self, **unready: object) -> Model:
         reason, model = self._champions.held_back, self._champions.current
         if model is None:
             # Other causes may name the store, which is not the clients' business.
             untrained = reason and reason.cause == "untrained"
             unloaded = "No champion could be loaded yet. The server's log says why."
-            raise _RefusedError(503, str(reason) if untrained else unloaded)
+            raise _RefusedError(503, str(reason) if untrained else unloaded, **unready)
         return model
 
-    async def _model(self, request: web.Request) -> Model:
+    async def _model(self, request: web.Request, **unready: object) -> Model:
+        """`unready` has further fields for an answer with the status 503."""
         name, version = request.match_info["name"], request.match_info.get("version")
         champions = self._champions
         if name != self._name:
             raise _RefusedError(404, f"There is no model '{name}' here, only '{self._name}'.")
         if version is None:
-            return self._current()
+            return self._current(**unready)
         model = None
         if version.isdecimal() and len(version) < 10:
             try:
@@ -194,7 +187,9 @@ class _Server:
                 )
             except SparringError as error:
                 log.warning("%s@%s cannot be loaded. %s", name, version, error)
-                raise _RefusedError(503, f"{name}@{version} cannot be loaded now.") from error
+                raise _RefusedError(
+                    503, f"{name}@{version} cannot be loaded now.", **unready
+                ) from error
         if model is None:
             raise _RefusedError(
                 404, f"{name}@{version} is not served. /v2/models/{name} lists the versions."

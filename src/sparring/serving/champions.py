@@ -68,7 +68,7 @@ class Champions:
         return self._current.model if self._current else None
 
     def versions(self) -> list[int]:
-        """Those that a request may name: every champion, as an episode may outlast a reign."""
+        """A request may name any of these, since episodes may finish on a former champion."""
         return _champions(self._shelf.registry) if self.follows else list(self._shelf.loaded)
 
     def at_hand(self, generation: int) -> Model | None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from sparring.common.errors import InputError
 from sparring.export import flat
-from sparring.export.models import Arrays, Model, Spec
+from sparring.export.models import Arrays, Model, specs_of
 from sparring.learner.state import Tree
 from sparring.loop.agents import Agent
 from sparring.methods.base import Policy
@@ -52,7 +52,7 @@ def load_model(checkpoint: Agent, most_rows: int) -> Model:
     for size in sizes:
         outputs = compute({name: array.repeat(size, axis=0) for name, array in inputs.items()})
     generation = checkpoint.manifest.generation or 0
-    return Model(generation, "jax", _specs(inputs), _specs(outputs), carry, run)
+    return Model(generation, "jax", specs_of(inputs), specs_of(outputs), carry, run)
 
 
 def _program(agent: Agent) -> tuple[Policy, Any]:
@@ -69,7 +69,3 @@ def _program(agent: Agent) -> tuple[Policy, Any]:
     if len(_programs) >= _KEPT:
         del _programs[next(iter(_programs))]
     return _programs.setdefault(agent.program, (policy, policy.compile(act)))
-
-
-def _specs(arrays: Arrays) -> dict[str, Spec]:
-    return {name: Spec(array.shape[1:], array.dtype) for name, array in arrays.items()}
