@@ -1,5 +1,7 @@
 """Chains, schedules, groups and transforms, against Optax itself and hand calculations."""
 
+import inspect
+
 import jax
 import numpy as np
 import optax
@@ -53,12 +55,22 @@ def test_a_chain_with_warm_up_and_cosine_decay_is_optaxs_adamw():
     np.testing.assert_allclose(descend(ours), descend(theirs), atol=1e-5)
 
 
+@pytest.mark.parametrize("name", TRANSFORMS)
+def test_a_transform_has_the_arguments_and_defaults_of_optax(name):
+    theirs = inspect.signature(getattr(optax, name)).parameters
+    for key, default in TRANSFORMS[name].items():
+        # Optax's `trace` and `ema` have no default for their decay.
+        assert theirs[key].default in (default, inspect.Parameter.empty) or default is ...
+    assert {key for key, each in theirs.items() if each.default is each.empty} <= {
+        *TRANSFORMS[name]
+    }
+
+
 def test_every_transform_takes_a_schedule_for_each_number():
     schedule = {"kind": "linear", "start": 0.5, "steps": 9}
     chain = [
-        {"name": name}
-        | dict.fromkeys(kind.model_fields.keys() - {"name", "eps", "nesterov"}, schedule)
-        for name, kind in TRANSFORMS.items()
+        {"name": name} | dict.fromkeys(arguments.keys() - {"eps", "nesterov"}, schedule)
+        for name, arguments in TRANSFORMS.items()
     ]
     assert np.isfinite(descend(optimiser(optimizer=chain))).all()
     scaled = optimiser(optimizer=[{"name": "scale", "step_size": schedule}], learning_rate=1.0)

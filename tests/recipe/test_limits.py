@@ -13,7 +13,7 @@ from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.loading.nodes import Node, Origin
 from sparring.recipe.loading.validation import validate
 from sparring.recipe.plugins import installed
-from sparring.recipe.sections.optax_chain import TRANSFORMS
+from sparring.recipe.sections.optax_chain import TRANSFORMS, Transform
 
 
 def whole_numbers(field, key, above=()):
@@ -37,7 +37,7 @@ def test_every_built_in_count_has_a_stated_limit():
         for group, key in (("sparring.methods", ""), ("sparring.envs", "env"))
         for entry in installed(group)
         if entry.value.startswith("sparring.")
-    ] + [(link, "train.optimizer") for link in TRANSFORMS.values()]
+    ] + [(Transform.variant(name), "train.optimizer") for name in TRANSFORMS]
     keys = {key for section, top in sections for key in whole_numbers(FieldType.of(section), top)}
     assert {"model.hidden", "train.groups.decay.steps", "env.time_limit"} < keys
     counts = {key for key in keys if not limits.fits(key, limits.NO_COUNTS)}

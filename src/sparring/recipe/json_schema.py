@@ -8,14 +8,14 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
 from sparring.recipe.base import Settings
 from sparring.recipe.code import IN_A_MODULE
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
-from sparring.recipe.sections.optax_chain import TRANSFORMS
+from sparring.recipe.sections.optax_chain import TRANSFORMS, Transform
 
 
 @cache
@@ -62,8 +62,7 @@ def recipe_schema() -> dict[str, Any]:
         {entry.name: entry.load() for entry in sorted(installed(group), key=lambda e: e.name)}
         for group in ("sparring.methods", "sparring.envs")
     )
-    # Some links are plain `Transform`s, whose own definition is replaced below.
-    links = {name: create_model(f"Link_{name}", __base__=kind) for name, kind in TRANSFORMS.items()}
+    links = {name: Transform.variant(name) for name in TRANSFORMS}
     references, schema = models_json_schema(
         [
             (section, "validation")

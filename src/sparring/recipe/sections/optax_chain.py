@@ -1,11 +1,41 @@
-"""The Optax transforms that a recipe may chain. Names and arguments are Optax's own."""
+"""The Optax transforms that a recipe may chain. Names and arguments are Optax's own.
 
-from typing import Annotated
+The arguments are listed here because reading Optax's signatures would import JAX.
+"""
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, SerializeAsAny
+from functools import cache
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    SerializeAsAny,
+    create_model,
+)
 
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.sections.schedules import Schedule
+
+TRANSFORMS: dict[str, dict[str, Any]] = {
+    "scale_by_adam": {"b1": 0.9, "b2": 0.999, "eps": 1e-8, "nesterov": False},
+    "scale_by_amsgrad": {"b1": 0.9, "b2": 0.999, "eps": 1e-8},
+    "scale_by_belief": {"b1": 0.9, "b2": 0.999, "eps": 1e-16},
+    "scale_by_lion": {"b1": 0.9, "b2": 0.99},
+    "scale_by_rms": {"decay": 0.9, "eps": 1e-8},
+    "scale_by_rss": {},
+    "scale_by_sign": {},
+    "scale_by_trust_ratio": {},
+    "trace": {"decay": 0.9, "nesterov": False},
+    "ema": {"decay": 0.9},
+    "clip": {"max_delta": ...},
+    "clip_by_global_norm": {"max_norm": ...},
+    "clip_by_block_rms": {"threshold": ...},
+    "add_decayed_weights": {"weight_decay": ...},
+    "scale": {"step_size": ...},
+}
+"""Each argument has its default, or `...` if a recipe must give it."""
 
 
 def _stays_under_one(value: float | Schedule) -> float | Schedule:
@@ -14,94 +44,29 @@ def _stays_under_one(value: float | Schedule) -> float | Schedule:
     return value
 
 
-Momentum = Annotated[
+_Momentum = Annotated[
     Annotated[float, Field(ge=0, lt=1)] | Schedule, AfterValidator(_stays_under_one)
 ]
-Amount = PositiveFloat | Schedule
+_TYPES = {"eps": PositiveFloat, "nesterov": bool} | dict.fromkeys(("b1", "b2", "decay"), _Momentum)
 
 
 class Transform(Settings):
-    """Subclasses add the arguments."""
+    """Its variants add the arguments."""
 
     name: str
 
     @staticmethod
+    @cache
     def variant(name: str) -> type["Transform"]:
         if name not in TRANSFORMS:
             raise SettingError(
                 "name", f"there is no transform {name!r}. Choose from {', '.join(TRANSFORMS)}"
             )
-        return TRANSFORMS[name]
-
-
-class _Moments(Transform):
-    b1: Momentum = 0.9
-    b2: Momentum = 0.999
-    eps: PositiveFloat = 1e-8
-
-
-class _Adam(_Moments):
-    nesterov: bool = False
-
-
-class _Belief(_Moments):
-    eps: PositiveFloat = 1e-16
-
-
-class _Lion(Transform):
-    b1: Momentum = 0.9
-    b2: Momentum = 0.99
-
-
-class _Average(Transform):
-    decay: Momentum = 0.9
-
-
-class _Rms(_Average):
-    eps: PositiveFloat = 1e-8
-
-
-class _Trace(_Average):
-    nesterov: bool = False
-
-
-class _Clip(Transform):
-    max_delta: Amount
-
-
-class _ClipNorm(Transform):
-    max_norm: Amount
-
-
-class _ClipBlocks(Transform):
-    threshold: Amount
-
-
-class _WeightDecay(Transform):
-    weight_decay: Amount
-
-
-class _Scale(Transform):
-    step_size: Amount
-
-
-TRANSFORMS: dict[str, type[Transform]] = {
-    "scale_by_adam": _Adam,
-    "scale_by_amsgrad": _Moments,
-    "scale_by_belief": _Belief,
-    "scale_by_lion": _Lion,
-    "scale_by_rms": _Rms,
-    "scale_by_rss": Transform,
-    "scale_by_sign": Transform,
-    "scale_by_trust_ratio": Transform,
-    "trace": _Trace,
-    "ema": _Average,
-    "clip": _Clip,
-    "clip_by_global_norm": _ClipNorm,
-    "clip_by_block_rms": _ClipBlocks,
-    "add_decayed_weights": _WeightDecay,
-    "scale": _Scale,
-}
+        arguments: dict[str, Any] = {
+            key: (_TYPES.get(key, PositiveFloat | Schedule), default)
+            for key, default in TRANSFORMS[name].items()
+        }
+        return create_model(f"Link_{name}", __base__=Transform, **arguments)
 
 
 def _by_name(value: object) -> object:
