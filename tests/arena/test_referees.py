@@ -13,7 +13,7 @@ from sparring.arena.tournament import judge
 from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Evaluate
 from sparring.recipe.sections.judging import Judging
-from tests.support.referees import NoisyReferee, evaluation
+from tests.support.referees import EloReferee, NoisyReferee, evaluation
 
 
 class Panel(Referee):
@@ -55,6 +55,24 @@ def test_a_plug_in_brings_its_own_gate_and_may_judge_nothing():
         Section(gate={"kind": "paired"})
     with pytest.raises(ValueError, match="there is no gate 'abstain'"):
         Evaluate(gate={"kind": "abstain"})
+
+
+def test_an_episode_referee_whose_scores_are_errors_promotes_the_lower():
+    class Errors(NoisyReferee):
+        judged_by = Judging(
+            "errors", "errors", ("less",), plays_episodes=True, lower_is_better=True
+        )
+
+    assert evaluation(Errors(), 0.0, 3.0).verdict.passed
+    assert not evaluation(Errors(), 3.0, 0.0).verdict.passed
+
+
+def test_a_gate_for_games_under_a_plug_ins_name_is_still_a_test():
+    class Duels(EloReferee):
+        judged_by = Judging("duels", "duels", ("duel",), plays_games=True)
+
+    assert evaluation(Duels(), 400, 0).verdict.passed
+    assert not evaluation(Duels(), 0, 400).verdict.passed
 
 
 def test_challengers_on_one_seed_share_their_luck():

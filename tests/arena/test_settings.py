@@ -68,7 +68,7 @@ def test_what_cannot_apply_is_refused_by_key(section, settings, key):
     ],
 )
 def test_auto_picks_the_gate_by_referee(section, settings, kind):
-    assert section.model_validate(settings).gate_kind(section.referee) == kind
+    assert (made := section.model_validate(settings)).gate_kind(made.judging) == kind
 
 
 def test_games_and_episodes_have_default_lengths_of_their_own():

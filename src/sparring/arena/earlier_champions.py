@@ -7,9 +7,8 @@ from itertools import chain
 from sparring.arena import gates
 from sparring.arena.evidence import Challenge, Contestant, Evidence, Game
 from sparring.arena.results import Verdict
-from sparring.arena.sequential_test import on_night, shown
+from sparring.arena.sequential_test import shown
 from sparring.common.seeds import Seed
-from sparring.recipe.sections.evaluation import Gate
 
 _ELDERS = 3
 
@@ -30,12 +29,6 @@ class EarlierChampions:
     challenge: Challenge
     played: dict[int | str, list[Game]]
     """The challenger's games by opponent. Those that are played here are added."""
-
-    def gate_against(self, generation: int) -> Gate:
-        gate, mark = self.challenge.settings.gate, self.challenge.benchmark
-        if mark and mark.generation == generation:
-            return on_night(gate, mark.nights, gate.game_pairs)
-        return gate
 
     def review(self, evidence: Evidence) -> None:
         """Adds what the champion showed, and takes back a pass that an earlier champion refutes."""
@@ -68,7 +61,7 @@ class EarlierChampions:
     def _meet_benchmark(self, verdict: Verdict) -> tuple[Verdict, int | None]:
         mark = self.challenge.benchmark
         assert mark is not None
-        gate = self.gate_against(mark.generation)
+        gate = self.challenge.gate_against(mark.generation, self.challenge.settings.gate.game_pairs)
         if mark.contestant is None:
             leads = gates.distinct_pairs(next(iter(self.played.values()))) - 0.5
             gained, cause = shown(leads, 0, gate), gates.NOT_LOADED

@@ -22,10 +22,10 @@ from sparring.arena.floors import episodes_needed, on_a_share
 from sparring.arena.intervals import mean_interval
 from sparring.arena.repeats import Repeats, find_repeats, follows_seed, steady_columns
 from sparring.arena.results import Verdict
-from sparring.arena.sequential_test import Decision, look_at_episodes, on_night, shown
+from sparring.arena.sequential_test import Decision, look_at_episodes, shown
 from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import Gate
-from sparring.recipe.sections.judging import EPISODES
+from sparring.recipe.sections.judging import Judging
 
 
 @dataclass(eq=False)
@@ -76,13 +76,15 @@ class EpisodeGate:
         self,
         run: Callable[[Contestant, int, Seed], Records],
         forms: Callable[[Contestant], list[Contestant]],
+        judging: Judging,
         score: str,
         challenge: Challenge,
     ) -> None:
         self._run, self._forms, self._score, self._challenge = run, forms, score, challenge
         self._settings, self._size = challenge.settings, challenge.batch
-        self._gate, self._kind = self._settings.gate, self._settings.gate_kind(EPISODES)
-        self._sign = -1 if self._gate.lower_is_better else 1
+        self._gate, self._kind = self._settings.gate, self._settings.gate_kind(judging)
+        self._judging = judging
+        self._sign = -1 if judging.lower_is_better or self._gate.lower_is_better else 1
         self._ours = _Player(challenge.challenger)
         self._repeats, self._notes = Repeats(), list[str]()
         self._steady, self._fresh = list[str](), list[Seed]()
@@ -94,7 +96,7 @@ class EpisodeGate:
         common = self._seeds((challenge.common_seed or challenge.seed).child("scores"), count)
         for seed in common:
             self._ours.add(self._batch(challenge.challenger, seed))
-        self._settings.check(EPISODES, [n for n in self._ours.episodes if n != FINGERPRINT])
+        self._settings.check(self._judging, [n for n in self._ours.episodes if n != FINGERPRINT])
         if challenge.champion is None:
             return self._evidence(self._ours, count)
 
@@ -297,9 +299,7 @@ class EpisodeGate:
         return max((episodes_needed(floor, alpha) for floor in shares), default=0)
 
     def _rival(self, generation: int, agent: Contestant | None) -> _Rival:
-        gate, mark = self._gate, self._challenge.benchmark
-        if mark and mark.generation == generation:
-            gate = on_night(gate, mark.nights, gate.episode_pairs)
+        gate = self._challenge.gate_against(generation, self._gate.episode_pairs)
         if agent is None:
             return _Rival([], gate, failure=gates.NOT_LOADED)
         return _Rival([_Player(form) for form in self._forms(agent)], gate)

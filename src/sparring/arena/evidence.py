@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from sparring.arena.results import Interval, Level, Tally, Verdict
+from sparring.arena.sequential_test import on_night
 from sparring.common.seeds import Seed
-from sparring.recipe.sections.evaluation import Evaluate
+from sparring.recipe.sections.evaluation import Evaluate, Gate
 
 Records = dict[str, np.ndarray]
 """By the name of a score or field, one value for each episode, game or step."""
@@ -85,6 +86,13 @@ class Challenge:
     def batch(self) -> int:
         """All games and episodes come in batches of this size, so a referee compiles once."""
         return min(self.settings.gate.batch, self.settings.gate_pairs())
+
+    def gate_against(self, generation: int, pairs: int) -> Gate:
+        """Against the benchmark, a gate of so many pairs is stricter with every night."""
+        gate, mark = self.settings.gate, self.benchmark
+        if mark and mark.generation == generation:
+            return on_night(gate, mark.nights, pairs)
+        return gate
 
 
 @dataclass

@@ -22,12 +22,13 @@ _LONG = 100
 def judge_games(kind: str, gate: Gate, batches: Iterable[list[Game]]) -> tuple[Verdict, list[Game]]:
     """The estimate is the challenger's share of the points. Also returns the games it took."""
     games: list[Game] = []
+    is_test = kind not in ("threshold", "always")
     decision, shares = "continue", dict[tuple[str, str], float]()
     for batch in batches:
         games += batch
         shares |= _shares(batch)
         enough = len(games) // 2 >= min(_FIRST_LOOK, gate.batch, gate.game_pairs)
-        if enough and kind in ("sequential", "no-worse"):
+        if enough and is_test:
             leads = np.fromiter(shares.values(), float) - 0.5
             decision = look(leads, len(games) // 2, gate, triangular=gate.game_pairs >= _LONG)
             if decision != "continue":
@@ -39,7 +40,7 @@ def judge_games(kind: str, gate: Gate, batches: Iterable[list[Game]]) -> tuple[V
         evidence += f" ({len(pairs)} of {len(games) // 2} pairs distinct)"
     if all(game.points == 0.5 for game in games):
         passed, reason = False, f"all {len(games)} games were drawn"
-    elif kind in ("sequential", "no-worse"):
+    elif is_test:
         passed, reason = tested(gate, decision == "promote", evidence)
     elif kind == "threshold":
         passed, reason = compared(share >= gate.threshold, evidence, f"{gate.threshold:.1%}")

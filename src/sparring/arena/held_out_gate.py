@@ -7,7 +7,7 @@ import numpy as np
 from sparring.arena import gates
 from sparring.arena.evidence import Challenge, Contestant, Evidence, UnsoundError
 from sparring.arena.results import Verdict
-from sparring.arena.sequential_test import on_night, shown
+from sparring.arena.sequential_test import shown
 from sparring.recipe.sections.evaluation import Gate
 
 _UNTESTED = "these are two numbers without a test, so the difference may be chance"
@@ -39,7 +39,7 @@ def judge_held_out(
         ours.notes.append(_UNTESTED)
     if not (mark and ours.verdict.passed):
         return
-    gate = on_night(gate, mark.nights, len(ours.episodes.get(score, ())))
+    gate = challenge.gate_against(mark.generation, len(ours.episodes.get(score, ())))
     better = gate.model_copy(update={"kind": "metric", "margin": 0.0})
     if mark.generation != challenge.champion:
         try:

@@ -1,9 +1,9 @@
-"""The chain of `evaluate.metrics`: each metric starts empty, takes records in, and sums up."""
+"""The chain of `evaluate.metrics`: each batch of records gives a part, and the parts add up."""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,47 +13,25 @@ from sparring.recipe.sections.metrics import Metric
 MOST_STORED = 10_000
 
 
-class Reduction(NamedTuple):
-    init: Callable[[], Any]
-    update: Callable[[Any, Records], Any]
-    aggregate: Callable[[Any], Any]
-
-
-def _mean(read: Callable[[Records], np.ndarray]) -> Reduction:
-    def update(sums: tuple[float, int], records: Records) -> tuple[float, int]:
-        values = read(records)
-        return sums[0] + float(values.sum(dtype=np.float64)), sums[1] + values.size
-
-    return Reduction(lambda: (0.0, 0), update, lambda sums: sums[0] / sums[1])
-
-
-def _confusion() -> Reduction:
-    def update(counts: Counter[Any], records: Records) -> Counter[Any]:
+def _added(metric: Metric, total: Any, records: Records) -> Any:
+    """The running `total`, which is None at first, with one more batch."""
+    columns = [records[name] for name in metric.reads]
+    if metric.name == "store":
+        kept = total or []
+        return kept + columns[0][: MOST_STORED - len(kept)].tolist()
+    if metric.name == "confusion":
         pairs = zip(records["target"].tolist(), records["action"].tolist(), strict=True)
-        return counts + Counter(pairs)
-
-    def aggregate(counts: Counter[Any]) -> list[list[int]]:
-        labels = range(1 + max(map(max, counts)))
-        return [[counts[target, action] for action in labels] for target in labels]
-
-    return Reduction(Counter, update, aggregate)
+        return (total or Counter()) + Counter(pairs)
+    values = columns[0] == columns[1] if metric.name == "accuracy" else columns[0]
+    summed, count = total or (0.0, 0)
+    return summed + float(values.sum(dtype=np.float64)), count + values.size
 
 
-def _store(field: str) -> Reduction:
-    def update(kept: list[Any], records: Records) -> list[Any]:
-        return [*kept, *records[field][: MOST_STORED - len(kept)].tolist()]
-
-    return Reduction(list, update, list)
-
-
-def _reduction(metric: Metric) -> Reduction:
-    field = str(metric.field)
-    return {
-        "accuracy": _mean(lambda records: records["action"] == records["target"]),
-        "confusion": _confusion(),
-        "mean": _mean(lambda records: records[field]),
-        "store": _store(field),
-    }[metric.name]
+def _result(metric: Metric, total: Any) -> Any:
+    if metric.name == "confusion":
+        labels = range(1 + max(map(max, total)))
+        return [[total[target, action] for action in labels] for target in labels]
+    return total if metric.name == "store" else total[0] / total[1]
 
 
 def _groups(metric: Metric, records: Records) -> Iterable[tuple[str, Records]]:
@@ -70,7 +48,7 @@ def run_chain(
     chain: Sequence[Metric], batches: Iterable[Records], schedules: Mapping[str, float]
 ) -> tuple[dict[str, Any], set[str]]:
     """The results by name, ready for JSON; and the fields that were asked for but did not come."""
-    running: dict[str, tuple[Reduction, Any]] = {}
+    running: dict[tuple[str, Metric], Any] = {}
     missing: set[str] = set()
     reading = [metric for metric in chain if metric.reads]
     for records in batches if reading else ():
@@ -80,9 +58,8 @@ def run_chain(
             if absent or not len(records[metric.reads[0]]):
                 continue
             for name, part in _groups(metric, records):
-                reduction, state = running.get(name) or ((new := _reduction(metric)), new.init())
-                running[name] = reduction, reduction.update(state, part)
-    results = {name: reduction.aggregate(state) for name, (reduction, state) in running.items()}
+                running[name, metric] = _added(metric, running.get((name, metric)), part)
+    results = {name: _result(metric, total) for (name, metric), total in running.items()}
     if any(metric.name == "schedules" for metric in chain):
         results |= {f"schedules/{key}": value for key, value in schedules.items()}
     return {name: _finite(value) for name, value in sorted(results.items())}, missing

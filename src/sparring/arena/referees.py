@@ -132,13 +132,12 @@ class MatchReferee(Referee):
             seed = challenge.seed.child("match", opponent)
             return self.meet(challenger, opponents[opponent], pairs, challenge.batch, seed)
 
-        earlier = EarlierChampions(self.meet, challenge, played)
         if champion is not None:
             kind = settings.gate_kind(self.judging)
             pairs = settings.pairs if kind == "always" else settings.gate.game_pairs
-            evidence.verdict, played[champion] = gates.judge_games(
-                kind, earlier.gate_against(champion), batches(champion, pairs)
-            )
+            gate = challenge.gate_against(champion, pairs)
+            verdict, played[champion] = gates.judge_games(kind, gate, batches(champion, pairs))
+            evidence.verdict = verdict
         for opponent in (other for other in opponents if other != champion):
             try:
                 played[opponent] = list(chain.from_iterable(batches(opponent, settings.pairs)))
@@ -147,7 +146,7 @@ class MatchReferee(Referee):
                 if not str(opponent).startswith(ENGINE_PREFIX):
                     raise
                 evidence.failures[str(opponent)] = redact(str(error))[:_MAX_FAILURE]
-        earlier.review(evidence)
+        EarlierChampions(self.meet, challenge, played).review(evidence)
         records = []
         for index, (opponent, games) in enumerate(played.items()):
             evidence.matches.append(counts := tally(opponent, games))
@@ -197,9 +196,8 @@ class EpisodeReferee(Referee):
 
     def gather(self, challenge: Challenge) -> Evidence:
         challenger, settings, seed = challenge.challenger, challenge.settings, challenge.seed
-        evidence = EpisodeGate(
-            self.run, self.forms, self.compared_score(settings), challenge
-        ).gather()
+        score = self.compared_score(settings)
+        evidence = EpisodeGate(self.run, self.forms, self.judging, score, challenge).gather()
         evidence.records = lambda: self.records(challenger, settings.pairs, seed.child("metrics"))
         evidence.replay = lambda: self.illustrate(challenger, seed.child("exhibit"))
         return evidence

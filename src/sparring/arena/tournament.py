@@ -36,18 +36,19 @@ def judge(referee: Referee, challenge: Challenge, past: Past | None = None) -> J
         return forfeit(referee, settings, champion, reason)._replace(setting_error=reason)
     score, lower_is_better = referee.compared_score(settings), referee.lower_is_better(settings)
     raised = list(champion_alarms(challenge, evidence, past, score, lower_is_better))
-    alarms = [*(alarm for alarm, _ in raised), *alarms]
     # The scores are those of the champion as it is served, unless new params have raised an alarm.
     alarming = [form for _, form in raised if form and "code" not in form.edits]
     spoken_of = [pair for pair in evidence.champion if any(pair[0] is each for each in alarming)]
     shown = next((found.scores for _, found in [*spoken_of, *evidence.champion]), {})
-    return _judgement(referee, settings, champion, evidence, verdict, alarms, shown)
+    found = _evaluation(referee, settings, champion, evidence, verdict)
+    watched = {"alarms": [*(alarm for alarm, _ in raised), *alarms], "champion_scores": shown}
+    return Judgement(found.model_copy(update=watched), evidence)
 
 
 def forfeit(referee: Referee, settings: Evaluate, champion: int | None, reason: str) -> Judgement:
     """The challenger fails under any gate, and has no scores."""
-    verdict = Verdict(passed=False, reason=reason, unfit=True)
-    return _judgement(referee, settings, champion, Evidence(), verdict, [], {})
+    verdict, evidence = Verdict(passed=False, reason=reason, unfit=True), Evidence()
+    return Judgement(_evaluation(referee, settings, champion, evidence, verdict), evidence)
 
 
 def _champion_alone(referee: Referee, challenge: Challenge) -> Evidence:
@@ -114,17 +115,11 @@ def _with_floors(
     return rejected, [] if past.untrained else [Alarm(kind="blocked", text=text)]
 
 
-def _judgement(
-    referee: Referee,
-    settings: Evaluate,
-    champion: int | None,
-    evidence: Evidence,
-    verdict: Verdict,
-    alarms: list[Alarm],
-    champion_scores: dict[str, float],
-) -> Judgement:
+def _evaluation(
+    referee: Referee, settings: Evaluate, champion: int | None, evidence: Evidence, verdict: Verdict
+) -> Evaluation:
     gate = None if champion is None else settings.gate_kind(referee.judging)
-    evaluation = Evaluation(
+    return Evaluation(
         referee=referee.judging.name,
         score=referee.compared_score(settings) or None,
         scores=evidence.scores,
@@ -132,9 +127,6 @@ def _judgement(
         matches=evidence.matches,
         failures=evidence.failures,
         verdict=verdict.model_copy(update={"gate": gate, "champion": champion}),
-        champion_scores=champion_scores,
         level=evidence.level,
         benchmark=evidence.benchmark if verdict.passed else None,
-        alarms=alarms,
     )
-    return Judgement(evaluation, evidence)

@@ -176,8 +176,8 @@ class Evaluate(Settings):
                 )
         return self
 
-    def gate_kind(self, judging: Judging | str) -> str:
-        return as_judging(judging).gates[0] if self.gate.kind == "auto" else self.gate.kind
+    def gate_kind(self, judging: Judging) -> str:
+        return judging.gates[0] if self.gate.kind == "auto" else self.gate.kind
 
     def gate_pairs(self) -> int:
         return self.gate.game_pairs if self.plays_games else self.gate.episode_pairs
