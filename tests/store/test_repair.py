@@ -83,6 +83,18 @@ def test_a_lost_champion_is_replaced_by_repair_alone_and_the_history_says_why(li
     assert (verify(line).problems, repair(line, Unreadable(), apply=True)) == ({}, [])
 
 
+@pytest.mark.parametrize(("verdicts", "successor"), [("++-", 1), ("+--", 3), ("-+", 1), ("+", 0)])
+def test_an_untrained_network_follows_a_lost_champion_only_as_the_last_resort(
+    tmp_path, verdicts, successor
+):
+    line = grow(start(tmp_path), verdicts)
+    path(line, f"{line.registry().champion:06d}/train/*/params.safetensors").unlink()
+    said = " ".join(each.detail for each in repair(line, Unreadable(), apply=True))
+    assert line.registry().champion == successor
+    assert ("Nothing trained is left" in said) == (successor == 0)
+    assert (verify(line).problems, grow(line, "+").registry().champion) == ({}, len(verdicts) + 1)
+
+
 def test_prune_keeps_what_a_lost_manifest_may_have_named(line):
     weights = path(line, "000001/train/*/params.safetensors")
     path(line, "000001/train.json").unlink()

@@ -3,9 +3,9 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any, TypeVar
 
@@ -32,19 +32,6 @@ class DamagedError(CorruptError):
     def __init__(self, message: str, key: str = "") -> None:
         super().__init__(message)
         self.key = key
-
-
-class _PassingOver:
-    def __init__(self, noted: dict[str, str]) -> None:
-        self._noted = noted
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
-        if isinstance(error, DamagedError):
-            self._noted[error.key] = str(error)
-        return isinstance(error, DamagedError)
 
 
 def choose_store(given: str | None, recipes: str | None = None) -> str:
@@ -88,9 +75,13 @@ class Store:
             advice = f"Restore it from a backup, or run: sparring repair {key.split('/')[1]}"
         return DamagedError(f"{self.objects.location(key)} {what}. {advice}", key)
 
-    def skip_damaged(self) -> _PassingOver:
+    @contextmanager
+    def skip_damaged(self) -> Iterator[None]:
         """A block that damage ends early, for work that can do without it."""
-        return _PassingOver(self.passed_over)
+        try:
+            yield
+        except DamagedError as error:
+            self.passed_over[error.key] = str(error)
 
     def set_aside(self, key: str) -> None:
         """Moves an object, if it is there, to where nothing reads or deletes it."""
@@ -99,6 +90,12 @@ class Store:
             file.seek(0)
             self.objects.upload(_damaged_key(key, hashed.sha256), file, hashed.tell())
             self.objects.delete(key)
+
+    def set_aside_under(self, prefix: str) -> None:
+        """Manifests go before their blobs, so that none ever names a missing one."""
+        keys = [info.key for info in self.objects.list(LINES + prefix)]
+        for key in sorted(keys, key=lambda key: key.count("/")):
+            self.set_aside(key)
 
     def keep_damaged(self, key: str, data: bytes) -> None:
         self.objects.put(_damaged_key(key, sha256(data)), data)
@@ -197,6 +194,11 @@ class Store:
             raise self.damage(key, "is missing, or was pruned") from error
         if hashed.sha256 != blob.sha256:
             raise self.damage(key, "does not match its checksum")
+
+    def check(self, manifest: Manifest, without: Collection[str] = ()) -> None:
+        """Raises unless the manifest's blobs, other than these, match their checksums."""
+        for name in sorted(manifest.blobs.keys() - without):
+            self.read_into(manifest.id, manifest.blobs[name], None)
 
     def measure(self, key: str) -> tuple[int, str]:
         """The size and SHA-256 of an object of any size. Raises `MissingError`."""

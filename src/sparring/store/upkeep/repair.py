@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Literal
 
 from sparring.common.errors import ConflictError, CorruptError
@@ -11,7 +12,7 @@ from sparring.store.line import Line
 from sparring.store.records.checksummed_json import seal, sha256
 from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.plan import Plan
-from sparring.store.records.registry import Registry
+from sparring.store.records.registry import Change, Registry
 from sparring.store.store import LINES, DamagedError, Store, blob_key, manifest_key
 from sparring.store.upkeep.gone import (
     CODE,
@@ -129,7 +130,7 @@ class _Repair:
         manifest = store.find_undamaged(manifest_id)
         if stage in _SCRATCH and not (manifest and stage == "outcomes"):
             store.set_aside(manifest_key(manifest_id))
-            self._set_blobs_aside(manifest_id)
+            store.set_aside_under(f"{manifest_id}/")
             yield Action("set aside", key, "training does not need it")
         elif number is not None and number > self.registry.latest:
             withdraw(line, number, stage)
@@ -145,7 +146,7 @@ class _Repair:
         self.store.set_aside(key)
         manifest = rebuild_manifest(self.line, self.registry, manifest_id, self.weights)
         if not manifest.blobs:
-            self._set_blobs_aside(manifest_id)
+            self.store.set_aside_under(f"{manifest_id}/")
         whole = any(name.startswith(("state/", FILES)) for name in manifest.blobs)
         if stage == "train" and not whole:
             self._lose(manifest_id, *{"state/", PARAMS_BLOB}.difference(manifest.blobs))
@@ -176,10 +177,6 @@ class _Repair:
                 self._lose(manifest.id, name)
                 yield Action("give up", key, _consequence(place(manifest.id)[1]))
 
-    def _set_blobs_aside(self, manifest_id: str) -> None:
-        for info in list(self.store.objects.list(f"{LINES}{manifest_id}/")):
-            self.store.set_aside(info.key)
-
     def _lose(self, manifest_id: str, *names: str) -> None:
         self.record[manifest_id] = sorted({*self.record.get(manifest_id, ()), *names})
 
@@ -188,7 +185,9 @@ class _Repair:
 
     def _move_off_lost_checkpoints(self) -> Iterator[Action]:
         line, before = self.line, self.registry
-        head = next((n for n in self._ancestry() if self._has(n, to_train=True)), None)
+        champions = (event.champion for event in reversed(before.history))
+        candidates = chain(self._ancestry(), champions)
+        head = next((n for n in candidates if self._has(n, to_train=True)), None)
         if head is None:
             raise CorruptError(
                 f"'{line.name}' has no whole checkpoint to train on from. Restore one from a "
@@ -196,12 +195,11 @@ class _Repair:
             )
 
         def change(registry: Registry) -> Registry:
-            while not self._has(registry.champion):
+            if not self._has(registry.champion):
                 reason = f"the weights of generation {registry.champion} were lost"
-                if earlier := registry.champions()[:-1]:
-                    registry = registry.after("rollback", earlier[-1], WHO, timestamp(), reason)
-                else:
-                    registry = registry.after("promote", head, WHO, timestamp(), reason)
+                champion = self._successor(registry, head)
+                action: Change = "rollback" if champion in registry.champions() else "promote"
+                registry = registry.after(action, champion, WHO, timestamp(), reason)
             whole = self._has(registry.head, to_train=True)
             return registry if whole else registry.model_copy(update={"head": head})
 
@@ -209,18 +207,24 @@ class _Repair:
         for role in ("champion", "head"):
             if (old := getattr(before, role)) != (new := getattr(after, role)):
                 detail = f"the {role} becomes generation {new}, since {old} is lost"
+                if role == "champion" and line.is_untrained(new):
+                    detail += ". Nothing trained is left, so servers wait for the next promotion"
                 yield Action("move", line.registry_key, detail)
 
+    def _successor(self, registry: Registry, head: int) -> int:
+        """The last trained champion that is whole, or else the nearest such from the head back."""
+        whole = filter(self._has, chain(reversed(registry.champions()), self._ancestry()))
+        return next((number for number in whole if not self.line.is_untrained(number)), head)
+
     def _ancestry(self) -> Iterator[int]:
-        """The head and its ancestors; after them, any generation that has been champion."""
+        """The head and its ancestors."""
         parent: str | None = self.line.id(self.registry.head, "train")
         while parent and parent.startswith(f"{self.line.name}/"):
             yield (number := place(parent)[0] or 0)
             parent = self.line.manifest(number, "plan").summary["parent"]
-        yield from (event.champion for event in reversed(self.registry.history))
 
     def _can_be_carried_out(self, manifest: Manifest) -> bool:
-        plan = Plan.model_validate(manifest.summary)
+        plan = manifest.result(Plan)
         players = [plan.collector or "", self.line.id(plan.champion or 0, "train")]
         code = manifest.recipe.get("code")
         return (
