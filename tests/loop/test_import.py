@@ -9,7 +9,6 @@ from sparring.loop.stages.offer import offer
 from sparring.loop.stages.promote import promote
 from sparring.loop.stages.train import train
 from sparring.recipe.loading import load_recipe
-from sparring.store.folders import read_file
 from sparring.store.lineage import trace
 from tests.support import sparring_json
 from tests.support.counter import counter, write_project
@@ -32,7 +31,7 @@ def test_training_goes_on_from_an_import_only_if_it_passed(tmp_path):
     assert not promote(up_to_the_verdict(run)).summary["promoted"]
 
     line = run_generations(counter(project), store)
-    assert read_file(line.store, line.manifest(3, "train"), "skill.json") == b"51"
+    assert line.store.read(line.manifest(3, "train"), "files/skill.json") == b"51"
     trained, imported = trace(line, 3).checkpoints
     assert (trained["imported"], imported["parent"]) == (None, None)
     assert imported["imported"]["origin"] == str(tmp_path / "good")

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from rich.table import Table
     from rich.text import Text
 
+    from sparring.store.line import Line
     from sparring.store.store import Store
 
 
@@ -84,6 +85,12 @@ def open_store(option: str | None) -> "Store":
     from sparring.store.store import Store, choose_store
 
     return Store.open(choose_store(option))
+
+
+def open_line(store: str | None, name: str) -> "Line":
+    from sparring.store.line import Line
+
+    return Line(open_store(store), name)
 
 
 def write_file(path: Path, text: str) -> None:

@@ -12,6 +12,7 @@ from sparring.cli.common import (
     StoreOption,
     console,
     emit,
+    open_line,
     open_store,
 )
 from sparring.common.errors import CorruptError
@@ -61,7 +62,7 @@ def history(line: LineArgument, store: StoreOption = None, as_json: JsonOption =
     """Show who moved a line's champion, when and why."""
     from sparring.cli.history_text import print_history
 
-    registry = _open(store, line).registry()
+    registry = open_line(store, line).registry()
     events = [event.model_dump() for event in registry.history]
     result = _standing(line, registry) | {"history": events}
     emit(as_json, result, lambda out: print_history(out, line, registry))
@@ -127,34 +128,22 @@ def rollback(
     """Go back to an earlier generation: make it the champion, and train on from it."""
     from sparring.store.upkeep.history import rollback
 
-    opened = _open(store, line)
+    opened = open_line(store, line)
     _move(as_json, opened, rollback(opened, reason, to, head_only=head_only))
 
 
-@commands.command()
+@commands.command("pin", help="Keep the champion where it is. Training and evaluation go on.")
+@commands.command("unpin", help="Let the champion change again.")
 def pin(
+    context: typer.Context,
     line: LineArgument,
     reason: ReasonOption = "",
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Keep the champion where it is. Training and evaluation go on."""
     from sparring.store.upkeep.history import set_pinned
 
-    _tell(as_json, line, set_pinned(_open(store, line), True, reason))
-
-
-@commands.command()
-def unpin(
-    line: LineArgument,
-    reason: ReasonOption = "",
-    store: StoreOption = None,
-    as_json: JsonOption = False,
-) -> None:
-    """Let the champion change again."""
-    from sparring.store.upkeep.history import set_pinned
-
-    _tell(as_json, line, set_pinned(_open(store, line), False, reason))
+    _tell(as_json, line, set_pinned(open_line(store, line), context.info_name == "pin", reason))
 
 
 @commands.command()
@@ -168,7 +157,9 @@ def verify(line: LineArgument, store: StoreOption = None, as_json: JsonOption = 
     errors = console(stderr=True)
     with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
         task = bar.add_task("verify", total=None)
-        found = verify(_open(store, line), lambda n, of: bar.update(task, completed=n, total=of))
+        found = verify(
+            open_line(store, line), lambda n, of: bar.update(task, completed=n, total=of)
+        )
     result = {
         "line": line,
         "ok": not found.problems,
@@ -198,11 +189,11 @@ def repair(
     from sparring.loop.delivery import deliver_by_hand
     from sparring.loop.repair import repair_line
 
-    actions = repair_line(_open(store, line), apply=yes)
+    actions = repair_line(open_line(store, line), apply=yes)
     result = {"line": line, "applied": yes, "actions": [asdict(action) for action in actions]}
     emit(as_json, result, lambda out: print_repair(out, actions, applied=yes))
     if yes and actions:  # The champion may have moved, or lost its export.
-        deliver_by_hand(_open(store, line), None)
+        deliver_by_hand(open_line(store, line), None)
 
 
 @commands.command()
@@ -225,7 +216,7 @@ def prune(
     from sparring.cli.history_text import print_pruning
     from sparring.store.upkeep.prune import default_keep, prune
 
-    opened = _open(store, line)
+    opened = open_line(store, line)
     keep = keep or default_keep(opened)
     pruning = prune(opened, keep, apply=yes)
     result = {
@@ -240,12 +231,6 @@ def prune(
         "kept": [{"id": each, "reason": why} for each, why in pruning.kept.items()],
     }
     emit(as_json, result, lambda out: print_pruning(out, pruning, applied=yes))
-
-
-def _open(store: str | None, name: str) -> "Line":
-    from sparring.store.line import Line
-
-    return Line(open_store(store), name)
 
 
 def _standing(line: str, registry: "Registry") -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 import secrets
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -11,9 +11,6 @@ from sparring.cli.common import JsonOption, ReferenceArgument, StoreOption, emit
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.common.user_cache import compilation_cache
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 commands = typer.Typer()
 
@@ -63,16 +60,17 @@ def match(
     if sgf:
         sgf.write_text(collection(played), encoding="utf-8", errors="replace")
     counts = tally(second.name, played)
-    result = {
-        "a": first.name,
-        "b": second.name,
-        "games": len(played),
+    result = {"a": first.name, "b": second.name, "games": len(played)}
+    result |= counts.model_dump(exclude={"opponent"})
+    lines = [f"{first.name} against {second.name}"]
+    for name, count in {
         "wins": counts.wins,
         "losses": counts.losses,
         "draws": counts.draws,
-        "distinct_games": counts.distinct_games,
-    }
-    emit(as_json, result, lambda console: _show_match(console, result))
+    }.items():
+        lines.append(f"  {name:7}{count:6,}  {count / len(played):6.1%}")
+    lines.append(f"  {'games':7}{len(played):6,}  {counts.distinct_games:,} distinct")
+    emit(as_json, result, "\n".join(lines))
 
 
 @commands.command()
@@ -118,7 +116,9 @@ def play(
     with player.code():
         outcome = player.method.play(player.params, Seed(seed, "play"), options)
     result = {"reference": player.name, "seed": seed, **outcome}
-    emit(as_json, result, lambda console: _show_outcome(console, result))
+    # The game itself has been shown, so a record of it is only for --json.
+    brief = (f"{key} {value}" for key, value in result.items() if "\n" not in str(value))
+    emit(as_json, result, ", ".join(brief))
 
 
 def keep_compiled_programs() -> None:
@@ -141,16 +141,3 @@ def _is_writable(path: Path) -> bool:
     if os.path.exists(path):  # noqa: PTH110 - it never raises
         return not path.is_dir() and os.access(path, os.W_OK)
     return os.path.isdir(path.parent) and os.access(path.parent, os.W_OK)  # noqa: PTH112
-
-
-def _show_match(console: "Console", result: dict[str, Any]) -> None:
-    console.print(f"{result['a']} against {result['b']}")
-    for name in ("wins", "losses", "draws"):
-        console.print(f"  {name:7}{result[name]:6,}  {result[name] / result['games']:6.1%}")
-    console.print(f"  {'games':7}{result['games']:6,}  {result['distinct_games']:,} distinct")
-
-
-def _show_outcome(console: "Console", result: dict[str, Any]) -> None:
-    """The game itself has been shown; a record of it is for --json."""
-    brief = {key: value for key, value in result.items() if "\n" not in str(value)}
-    console.print(", ".join(f"{key} {value}" for key, value in brief.items()))

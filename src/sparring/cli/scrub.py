@@ -2,15 +2,12 @@
 
 from collections import Counter
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from sparring.cli.common import JsonOption, StoreOption, emit, open_store
 from sparring.common.errors import InputError, SparringError
-
-if TYPE_CHECKING:
-    from rich.console import Console
 
 commands = typer.Typer()
 
@@ -38,21 +35,18 @@ def scrub(
         raise InputError(f"{opened.uri} has no lines and no code. Name the store with --store.")
     shown = [each for each in files if each.reason or everything]
     doomed = sum(1 for each in files if each.reason)
-
-    def show(console: "Console") -> None:
-        for (name, reason), count in sorted(
-            Counter((e.name, e.reason or "") for e in shown).items()
-        ):
-            copies = "1 copy" if count == 1 else f"{count:,} copies"
-            console.print(f"{name} (in {copies}){reason and ': '}{reason}")
-        if not doomed:
-            console.print("There is nothing to remove.")
-        elif yes:
-            console.print(f"Removed {doomed:,}. Replace those credentials: they could be read.")
-        else:
-            console.print(f"Nothing was removed. --yes removes {doomed:,} for good.")
-
-    emit(as_json, {"applied": yes, "files": [asdict(each) for each in shown]}, show)
+    copies = sorted(Counter((each.name, each.reason or "") for each in shown).items())
+    lines = [
+        f"{name} (in {count:,} {'copy' if count == 1 else 'copies'}){reason and ': '}{reason}"
+        for (name, reason), count in copies
+    ]
+    if not doomed:
+        lines.append("There is nothing to remove.")
+    elif yes:
+        lines.append(f"Removed {doomed:,}. Replace those credentials: they could be read.")
+    else:
+        lines.append(f"Nothing was removed. --yes removes {doomed:,} for good.")
+    emit(as_json, {"applied": yes, "files": [asdict(each) for each in shown]}, "\n".join(lines))
     if unread:
         raise SparringError(
             f"These copies are damaged, and were not searched: {', '.join(unread)}. Restore or "

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_store
+from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_line
 from sparring.common.errors import InputError, SparringError
 from sparring.reporting.messages import about_last_run
 from sparring.reporting.units import duration, number
@@ -33,11 +33,10 @@ def status(
 ) -> None:
     """Show a line's generations, its champion, and any alarms."""
     from sparring.cli.table import print_table
-    from sparring.store.line import Line
     from sparring.tools.status import line_view
 
     limit = None if max_age is None else _seconds(max_age)
-    view = line_view(Line(open_store(store), line))
+    view = line_view(open_line(store, line))
     # A line that gives up every night is not being retrained.
     trained = [row for row in view.generations if row.state != "abandoned"]
     age = (datetime.now(UTC) - datetime.fromisoformat(trained[-1].finished)).total_seconds()

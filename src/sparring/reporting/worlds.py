@@ -10,9 +10,9 @@ from sparring.store.generations import Row
 _KEYS_SHOWN = 5
 
 
-def bears_on_scores(key: str, referee: str | None) -> bool:
+def bears_on_scores(key: str, reads_data: bool) -> bool:
     """Whether a dotted key is part of the world. Data is only where agents are scored on it."""
-    return in_world(key) or (key, referee) == ("data.sources", "metric")
+    return in_world(key) or (reads_data and key == "data.sources")
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Worlds:
     def _follow(self, row: Row) -> dict[str, Any]:
         edits = dict(self._edits.get((row.parent or "").partition("/")[2], self._latest))
         for key, (before, after) in row.changed.items():
-            if bears_on_scores(key, "metric"):  # `_change` picks those that count.
+            if bears_on_scores(key, reads_data=True):  # `_change` picks those that count.
                 self._first.setdefault(key, before)
                 edits[key] = after
         self._latest = self._edits[f"{row.generation:06d}/train"] = edits
@@ -87,7 +87,8 @@ class Worlds:
             parts = tuple(f"{part}." for part in (*row.world_keys, *scored.world_keys))
             keys = [key for key in keys if f"{key}.".startswith(parts)]
         else:
-            keys = [key for key in keys if bears_on_scores(key, row.verdict.get("gate"))]
+            on_data = row.verdict.get("gate") == "metric"
+            keys = [key for key in keys if bears_on_scores(key, on_data)]
         if not (scored.world != row.world if scored.world and row.world else keys):
             return None
         # The champion meets the same seeds every night, except in games, which name no `score`.

@@ -108,10 +108,6 @@ def files_of(manifest: Manifest) -> list[str]:
     return names
 
 
-def read_file(store: Store, manifest: Manifest, name: str) -> bytes:
-    return store.read(manifest, FILES + name)
-
-
 def unpack(store: Store, manifest: Manifest, folder: Path, *, links: bool = False) -> Path:
     """Writes the folder as it was stored. Without `links`, a link becomes a copy of its target."""
     layout = _layout(store, manifest)

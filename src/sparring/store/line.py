@@ -112,6 +112,12 @@ class Line:
             f"{', '.join(known) or 'no lines'}). Check --store, or train it with `sparring run`."
         )
 
+    def require_generation(self, registry: Registry, number: int) -> None:
+        if not 0 <= number <= registry.latest:
+            raise InputError(
+                f"'{self.name}' has no generation {number}: it has 0 to {registry.latest}."
+            )
+
     def start(self, registry: Registry) -> Registry:
         """Creates the registry, unless another run just has."""
         with suppress(PreconditionError):
@@ -178,6 +184,5 @@ def resolve(store: Store, reference: str) -> tuple[Line, int]:
             f"{reference!r} is not a reference. Use {name}, {name}@champion, {name}@latest or "
             f"a number, such as {name}@{registry.latest}."
         )
-    if int(which) > registry.latest:
-        raise InputError(f"'{name}' has no generation {which}: it has 0 to {registry.latest}.")
+    line.require_generation(registry, int(which))
     return line, int(which)

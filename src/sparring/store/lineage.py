@@ -1,6 +1,5 @@
 """Where a checkpoint came from: its manifests followed back, across forks too."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -17,7 +16,6 @@ from sparring.store.store import Store
 from sparring.store.sweeps import whole_run_id
 from sparring.store.upkeep.gone import pruned_ids
 
-_PARALLEL_READS = 16
 _STEP = {"id", "stage", "created", "seconds", "run_id", "code_version", "image"}
 
 
@@ -41,8 +39,7 @@ def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
     def state(name: str) -> tuple[Registry, set[str]]:
         return Line(store, name).registry(), pruned_ids(Line(store, name))
 
-    with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-        checkpoints = list(pool.map(lambda plan: _describe(store, plan, *state(plan.line)), plans))
+    checkpoints = store.each(lambda plan: _describe(store, plan, *state(plan.line)), plans)
     used = sorted({each for plan in plans for each in plan.summary["datasets"]})
     datasets = {
         manifest.id: _step(manifest)
@@ -76,15 +73,13 @@ def _describe(
 ) -> dict[str, Any]:
     assert manifest.generation is not None
     line, number = Line(store, manifest.line), manifest.generation
-    plan = Plan.model_validate(manifest.summary)
+    plan = manifest.result(Plan)
     shards = [store.manifest(each) for each in store.ids_under(line.id(number, "collect-"))]
     train, evaluation = line.manifest(number, "train"), line.find(number, "evaluate")
     # The newest decision stands in the registry before its manifest is written.
     read = line.find if number == registry.latest else line.manifest
     promotion = read(number, "promote")
-    stored = (
-        Row.model_validate(promotion.summary) if promotion else build_row(line, registry.decision)
-    )
+    stored = promotion.result(Row) if promotion else build_row(line, registry.decision)
     row = as_it_stands(stored, registry)
     steps = filter(None, [manifest, *shards, train, evaluation, promotion])
     return {

@@ -10,7 +10,6 @@ from sparring.loop.agents import Agent
 from sparring.loop.comparison import rank_checkpoints
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.schema import Recipe
-from sparring.recipe.sections.judging import EPISODES
 from sparring.reporting.units import number
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
@@ -88,7 +87,8 @@ def _require_comparable(checkpoint: Agent, judge: Agent, was_named: bool) -> Non
     ours, theirs = checkpoint.recipe, judge.recipe
     changed = changed_keys(ours.to_json(), theirs.to_json())
     # Only Sparring's own episodes can play the agent of any method.
-    any_method = all(r.runs_in_process and r.evaluate.judging == EPISODES for r in (ours, theirs))
+    judgings = (each.runs_in_process and each.evaluate.judging for each in (ours, theirs))
+    any_method = all(judging and judging.plays_episodes for judging in judgings)
     any_task = was_named or checkpoint.manifest.line == judge.manifest.line
     for key in (*["method"] * (not any_method), *_OTHER_TASK * (not any_task)):
         if key in changed and None not in changed[key]:

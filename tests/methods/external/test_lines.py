@@ -12,7 +12,7 @@ from sparring.loop.stages.abandon import abandon_unfinished
 from sparring.loop.stages.train import train
 from sparring.reporting.page.details import Details
 from sparring.reporting.page.render import render_report
-from sparring.store.folders import files_of, read_file, unpack
+from sparring.store.folders import FILES, files_of, unpack
 from sparring.store.lineage import trace
 from sparring.store.upkeep.history import rollback
 from sparring.store.upkeep.prune import prune
@@ -31,7 +31,7 @@ json.dump(seen, open(out + "/seen.json", "w"))
 
 
 def stored(line, generation, name="skill.json"):
-    return json.loads(read_file(line.store, line.manifest(generation, "train"), name))
+    return json.loads(line.store.read(line.manifest(generation, "train"), FILES + name))
 
 
 def verdict(line, generation):

@@ -37,7 +37,7 @@ def progress_chart(details: Details) -> Chart | None:
             for row in details.view.generations
             if name in row.champion_scores
         ]
-        is_metric = newest.referee == "metric"
+        is_metric = newest.judging.lower_is_better
         caption = "On held-out data; lower is better" if is_metric else "Mean, with 95% intervals"
     if not points:
         return None
@@ -94,10 +94,8 @@ def training_charts(details: Details) -> dict[str, list[Chart]]:
     groups: dict[str, list[Chart]] = {
         heading: [] for heading in ("Losses", _GROUPS["hyper/"], "Other series", _GROUPS["time/"])
     }
-    latest, taken = (
-        details.registry.latest,
-        {r.generation: r.env_steps for r in details.view.generations},
-    )
+    latest = details.registry.latest
+    taken = {row.generation: row.env_steps for row in details.view.generations}
     steps = list(accumulate(taken.get(number, 0) for number in range(latest + 1)))
     steps, axis = (steps, "By environment steps") if steps[-1] else ([], "")
     worlds = _worlds(details, before=1)  # A generation's updates lie before its number.

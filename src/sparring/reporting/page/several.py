@@ -82,8 +82,8 @@ def _charts_by_world(detailed: Sequence[Details]) -> list[Chart]:
 
 
 def _differences(one: Details, other: Details) -> set[str]:
-    referee = next((each.referee for each in one.evaluations.values() if each.referee), None)
-    return {key for key in changed_keys(one.recipe, other.recipe) if bears_on_scores(key, referee)}
+    on_data = any(each.referee and each.judging.reads_data for each in one.evaluations.values())
+    return {key for key in changed_keys(one.recipe, other.recipe) if bears_on_scores(key, on_data)}
 
 
 def render_sweep(store: Store, record: Round) -> str:

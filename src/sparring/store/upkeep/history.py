@@ -29,14 +29,7 @@ def whoami() -> str:
 def promote(line: Line, generation: int, reason: str) -> Outcome:
     """Makes a generation champion. Training still goes on from the head."""
 
-    def changes(registry: Registry) -> dict[str, Any]:
-        if registry.champion == generation:
-            return {}
-        _require_unpinned(line, registry)
-        _require_usable(line, generation)
-        return {"champion": generation}
-
-    return _record(line, "promote", reason, changes)
+    return _record(line, "promote", reason, lambda registry: _crown(line, registry, generation))
 
 
 def approve(line: Line, generation: int | None, reason: str) -> Outcome:
@@ -44,15 +37,19 @@ def approve(line: Line, generation: int | None, reason: str) -> Outcome:
 
     def changes(registry: Registry) -> dict[str, Any]:
         chosen = max(registry.waiting, default=None) if generation is None else generation
-        if chosen == registry.champion:
-            return {}
-        if chosen is None or chosen not in registry.waiting:
+        if chosen is None or chosen not in (*registry.waiting, registry.champion):
             raise _not_waiting(line, registry, chosen)
-        _require_unpinned(line, registry)
-        _require_usable(line, chosen)
-        return {"champion": chosen}
+        return _crown(line, registry, chosen)
 
     return _record(line, "promote", f"approved: {reason}" if reason else "approved", changes)
+
+
+def _crown(line: Line, registry: Registry, generation: int) -> dict[str, Any]:
+    if registry.champion == generation:
+        return {}
+    _require_unpinned(line, registry)
+    _require_usable(line, generation)
+    return {"champion": generation}
 
 
 def _not_waiting(line: Line, registry: Registry, generation: int | None) -> InputError:
@@ -74,10 +71,7 @@ def rollback(line: Line, reason: str, to: int | None = None, *, head_only: bool 
 
     def changes(registry: Registry) -> dict[str, Any]:
         head = _unnamed_target(line, registry, head_only) if to is None else to
-        if not 0 <= head <= registry.latest:
-            raise InputError(
-                f"'{line.name}' has no generation {head}: it has 0 to {registry.latest}."
-            )
+        line.require_generation(registry, head)
         champion = registry.champion if head_only else head
         if (champion, head) == (registry.champion, registry.head):
             return {}
@@ -162,5 +156,4 @@ def _require_usable(line: Line, generation: int, *, to_train: bool = False) -> N
     require_checkpoint(line, generation, to_train=to_train)
     if not manifest.summary["finite"]:
         raise InputError(f"{name} has weights that are not finite. Choose another generation.")
-    for blob in sorted(manifest.blobs.keys() - gone(line).get(manifest.id, [])):
-        line.store.read(manifest, blob)
+    line.store.check(manifest, without=gone(line).get(manifest.id, ()))

@@ -215,10 +215,9 @@ def _candidates(
         and may_shrink(each)
         and not inventory.is_stale_snapshot(each)
     ]
-    with ThreadPoolExecutor(_PARALLEL) as pool:
-        for start in range(0, len(ids), 1000):
-            # A running train step may have removed a snapshot since the listing.
-            yield from filter(None, pool.map(line.store.find_undamaged, ids[start : start + 1000]))
+    for start in range(0, len(ids), 1000):
+        # A running train step may have removed a snapshot since the listing.
+        yield from line.store.sound(ids[start : start + 1000])
 
 
 def _kind(manifest: Manifest) -> str | None:

@@ -3,7 +3,7 @@
 from typing import Any, Protocol
 
 from sparring.store.folders import FILES, listing_sha256
-from sparring.store.generations import EVALUATED, build_row, first_decision, infer_decision
+from sparring.store.generations import EVALUATED, Row, build_row, first_decision, infer_decision
 from sparring.store.line import Line
 from sparring.store.records.manifests import Blob, Manifest
 from sparring.store.records.plan import Plan
@@ -150,7 +150,7 @@ def rebuild_registry(line: Line, manifests: set[str]) -> Registry:
 
 
 def _as_planned(registry: Registry, manifest: Manifest) -> Registry:
-    plan, when = Plan.model_validate(manifest.summary), manifest.created
+    plan, when = manifest.result(Plan), manifest.created
     champion = registry.champion if plan.champion is None else plan.champion
     head = registry.head
     if plan.parent and plan.parent.startswith(f"{manifest.line}/") and not plan.imported:
@@ -184,7 +184,8 @@ def _as_decided(
         run_id=row["run_id"],
         waits=row.get("state") == "waiting",
     )
-    passed_by = reason.startswith(("abandoned", "the line was rolled back"))
+    abandoned = decided and decided.result(Row).state == "abandoned"
+    passed_by = abandoned or reason.startswith("the line was rolled back")
     verdict = row.get("verdict", {})
     unearned = verdict.get("unfit") or (imported and not verdict.get("passed"))
     head = registry.head if passed_by or unearned else number

@@ -53,7 +53,7 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
     }
     numbers = sorted({*resumable, *recent})
     manifests = line.store.sound([line.id(number, "plan") for number in numbers])
-    plans = {each.generation: Plan.model_validate(each.summary) for each in manifests}
+    plans = {each.generation: each.result(Plan) for each in manifests}
     forks, all_known = _forks(line)
     unknown = set() if all_known else {"train"}
     if len(plans) < len(numbers):

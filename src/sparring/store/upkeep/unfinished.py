@@ -10,11 +10,9 @@ from sparring.store.upkeep.rebuild import STAGES
 
 
 def withdraw(line: Line, number: int, stage: str = "plan") -> None:
-    """Sets this stage aside and all after it: the last first, and manifests before their blobs."""
+    """Sets this stage aside and all after it: the last goes first."""
     for each in reversed(STAGES[STAGES.index(stage) :]):
-        keys = [info.key for info in line.store.objects.list(LINES + line.id(number, each))]
-        for key in sorted(keys, key=lambda key: key.count("/")):
-            line.store.set_aside(key)
+        line.store.set_aside_under(line.id(number, each))
 
 
 def withdraw_if_stuck(line: Line, registry: Registry, datasets: Collection[str]) -> bool:
@@ -25,7 +23,7 @@ def withdraw_if_stuck(line: Line, registry: Registry, datasets: Collection[str])
     store, number = line.store, registry.latest + 1
     if not (manifest := line.find(number, "plan")) or store.has(line.id(number, "evaluate")):
         return False
-    plan = Plan.model_validate(manifest.summary)
+    plan = manifest.result(Plan)
     stuck = not all(has_blobs(line, each) for each in plan.datasets if each not in datasets)
     if plan.rollbacks != registry.rollbacks():
         read = {plan.parent, plan.collector, line.id(plan.champion or 0, "train")}
@@ -45,8 +43,6 @@ def has_blobs(line: Line, manifest_id: str) -> bool:
 
 def _is_sound(line: Line, manifest_id: str) -> bool:
     with line.store.skip_damaged():
-        manifest = line.store.manifest(manifest_id)
-        for name in manifest.blobs:
-            line.store.read(manifest, name)
+        line.store.check(line.store.manifest(manifest_id))
         return True
     return False

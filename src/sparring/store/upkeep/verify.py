@@ -41,16 +41,16 @@ class Findings:
 
 def verify(line: Line, progress: Callable[[int, int], None] = lambda *_: None) -> Findings:
     """`progress` takes (manifests checked, manifests to check)."""
-    findings, registry = Findings(), None
+    findings, registry, key = Findings(), None, line.registry_key
     # The registry comes before the listing, which then holds all that it speaks of.
     try:
         registry = line.find_registry()
-        line.store.load(line.registry_key, Document)
+        line.store.load(key, Document)
     except MissingError:
         if registry:  # It was read from its copy.
-            findings.problems[line.registry_key] = line.store.passed_over[line.registry_key]
+            findings.problems[key] = str(line.store.damage(key, "is missing"))
     except CorruptError as error:
-        findings.problems[line.registry_key] = str(error)
+        findings.problems[key] = str(error)
     inventory = take_inventory(line)
     checker = _Checker(line, inventory, registry)
     if registry:
