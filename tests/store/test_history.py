@@ -1,18 +1,20 @@
 """promote, rollback, pin and history."""
 
-import json
 import random
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
 import pytest
 
 from sparring.common.errors import CorruptError, InputError
 from sparring.loop.run import provenance
+from sparring.store.line import Line
 from sparring.store.outcomes import record_failure
 from sparring.store.records.checksummed_json import seal
-from sparring.store.store import manifest_key
+from sparring.store.store import Store, manifest_key
 from sparring.store.upkeep import history
 from sparring.store.upkeep.inventory import take_inventory
 from sparring.store.upkeep.prune import prune
@@ -207,29 +209,20 @@ def test_a_reason_that_is_not_utf8_stays_printable(line):
     assert history.promote(line, 2, "caf\udce9")[1].reason == "caf\ufffd"
 
 
-def test_eight_processes_promoting_at_once_lose_no_entry(uri, request):
+def test_eight_writers_promoting_at_once_lose_no_entry(uri, request):
     line = grow(start(uri), "-" * 8)
     if uri.startswith("gs://"):
         request.getfixturevalue("gcs").fault = one_in_five(seed=1)
-    # Each imports all it needs, then waits for the others, so that the writes do collide.
-    code = (
-        "import sys; from sparring.cli import main; from sparring.store import store;"
-        "store.Store.open(sys.argv[4]).line_names();"
-        "print(flush=True); sys.stdin.read(); main()"
-    )
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    racers = [
-        subprocess.Popen(
-            [sys.executable, "-c", code, "promote", f"line@{n}", "--store", uri, "--json"], **pipes
-        )
-        for n in range(1, 9)
-    ]
-    for racer in racers:
-        racer.stdout.readline()
-    for racer in racers:
-        racer.stdin.close()
-    told = [json.load(racer.stdout)["event"] for racer in racers]
-    assert [racer.wait() for racer in racers] == [0] * 8
+    together = threading.Barrier(8)
+
+    def promote(number):
+        own = Line(Store.open(uri), "line")
+        own.registry()  # It connects first, so that the writes do collide.
+        together.wait()
+        return history.promote(own, number, "")[1].model_dump()
+
+    with ThreadPoolExecutor(8) as pool:
+        told = list(pool.map(promote, range(1, 9)))
 
     events = line.registry().history
     assert sorted((e.model_dump() for e in events[1:]), key=lambda e: e["champion"]) == told

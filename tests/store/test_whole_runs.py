@@ -1,12 +1,17 @@
-"""`sparring run go-small --smoke` on each kind of store, and what becomes of the line it leaves."""
+"""`sparring run` on each kind of store, and what becomes of the line it leaves."""
 
+import json
+import os
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+from benchmarks import tiny
 from sparring.common.errors import CorruptError
+from sparring.loop.agents import load_reference
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document
 from sparring.store.store import Store
@@ -17,15 +22,26 @@ from tests.support.stored_lines import files
 
 pytestmark = pytest.mark.slow
 
-LINE = "go-small-smoke"
-RUN = ("run", "go-small", "--smoke", "--store")
+LINE = "tiny"
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory):
+def run(tmp_path_factory):
+    """The command, less its store. The method has every stage, and needs no JAX."""
+    folder = tmp_path_factory.mktemp("tiny")
+    (folder / "tiny.yaml").write_text(json.dumps(tiny.SETTINGS))
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(sys, "path", list(sys.path))
+        monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+        tiny.install(folder)
+        yield "run", folder / "tiny.yaml", "--store"
+
+
+@pytest.fixture(scope="module")
+def original(run, tmp_path_factory):
     """The line in a folder, and its status."""
     folder = tmp_path_factory.mktemp("store")
-    return Line(Store.open(str(folder)), LINE), sparring_json(*RUN, folder)
+    return Line(Store.open(str(folder)), LINE), sparring_json(*run, folder)
 
 
 def weights(status):
@@ -40,24 +56,26 @@ def require_same_line(uri, status, original):
     assert found.objects > 20
 
 
-def test_a_run_on_s3_gives_the_same_weights(s3_uri, original):
-    require_same_line(s3_uri, sparring_json(*RUN, s3_uri), original)
+def test_a_run_on_s3_gives_the_same_weights(run, s3_uri, original):
+    require_same_line(s3_uri, sparring_json(*run, s3_uri), original)
 
 
-def test_a_lasting_error_fails_a_run_and_one_call_in_five_changes_nothing(gcs, gs_uri, original):
+def test_a_lasting_error_fails_a_run_and_one_call_in_five_changes_nothing(
+    run, gcs, gs_uri, original
+):
     flaky = one_in_five(seed=0)
 
     def no_shards(method, path):
         return Fault(403) if "/collect-" in path else flaky(method, path)
 
     gcs.fault = no_shards
-    failed = sparring(*RUN, gs_uri, code=1)
+    failed = sparring(*run, gs_uri, code=1)
     assert "403" in failed.stderr
     assert "/collect-" in failed.stderr
 
     gcs.fault = flaky
     gcs.served.clear()
-    status = sparring_json(*RUN, gs_uri)
+    status = sparring_json(*run, gs_uri)
     assert 0.1 < 1 - gcs.served[None] / gcs.served.total() < 0.3
     gcs.fault = lambda method, path: None
     require_same_line(gs_uri, status, original)
@@ -89,9 +107,6 @@ def test_a_store_copied_through_both_buckets_opens_whole(s3_uri, gcs, original, 
 
 
 def test_one_flipped_byte_in_any_object_is_named_by_verify_and_refused_on_load(original, tmp_path):
-    from sparring.learner.checkpoint import read_arrays
-    from sparring.loop.agents import load_reference
-
     store = Store.open(str(shutil.copytree(original[0].store.uri, tmp_path / "copy")))
     line, rng = Line(store, LINE), random.Random(0)
 
@@ -101,10 +116,8 @@ def test_one_flipped_byte_in_any_object_is_named_by_verify_and_refused_on_load(o
         if not rest:
             return store.load(str(path.relative_to(store.uri)), Document)
         manifest = store.manifest(f"{LINE}/{folder}/{rest[0].removesuffix('.json')}")
-        if path.name == "params.safetensors":
+        if "files" in rest:
             return load_reference(store, f"{LINE}@{manifest.generation}")
-        if "state" in rest:
-            return read_arrays(store, manifest)
         return store.read(manifest, Path(*rest[2:]).as_posix())
 
     stored = {path: data for path, data in files(line).items() if data}

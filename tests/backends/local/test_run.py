@@ -54,17 +54,21 @@ def test_users_text_reaches_the_steps_as_it_is(place, first_run):
     assert not list(place.glob("pwned"))
 
 
-def test_a_second_run_continues_the_line_and_ingests_what_is_new(place, first_run):
-    (place / "games/two.sgf").write_text(GAME.format("ab"))
-    ran = api.run(api.load_recipe(place / "mine.yaml", smoke=True), place / "store")
-    status = sparring_json("status", "mine-smoke", "--store", place / "store")
+def test_a_second_run_continues_the_line_and_ingests_what_is_new(place, first_run, tmp_path):
+    store = shutil.copytree(place / "store", tmp_path / "store")
+    (tmp_path / "two.sgf").write_text(GAME.format("ab"))
+    sources = json.dumps([str(place / "games"), str(tmp_path / "two.sgf")])
+    ran = api.run(
+        api.load_recipe(place / "mine.yaml", [f"data.sources={sources}"], smoke=True), store
+    )
+    status = sparring_json("status", "mine-smoke", "--store", store)
     assert ran["generations"] == status["generations"]
     assert [row["generation"] for row in status["generations"]] == [0, 1, 2]
     assert all(0 <= row["scores"]["random"] <= 1 for row in status["generations"])
     played = sum(row["collected_steps"] for row in status["generations"])
     assert status["generations"][2]["replay_size"] == played + 6
     assert status["last_run"]["state"] == "succeeded"
-    assert len(list((place / "store/lines/mine-smoke/datasets").glob("*.json"))) == 2
+    assert len(list((store / "lines/mine-smoke/datasets").glob("*.json"))) == 2
 
 
 def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, tmp_path):
@@ -79,7 +83,7 @@ def test_the_compiled_pipeline_gives_the_same_bits_and_table(place, first_run, t
     native, on_kfp = (sparring_json("status", "mine-smoke", "--store", each) for each in stores)
     for key in ("params_sha256", "scores"):
         assert [row[key] for row in on_kfp["generations"]] == [
-            row[key] for row in native["generations"][:2]
+            row[key] for row in native["generations"]
         ]
     assert on_kfp["last_run"]["state"] == "succeeded"
     assert on_kfp["last_run"]["seconds"]["working"] > 0
