@@ -5,6 +5,7 @@ import pytest
 import requests
 
 from sparring.serving.champions import Champions, HeldBackError
+from sparring.store.upkeep import rebuild
 from tests.support.server import eventually, network, serving, store_folders, tensors
 
 
@@ -73,6 +74,17 @@ def test_a_new_line_of_the_same_name_is_served_only_when_it_is_trained_and_fits(
     champions.refresh()
     assert action(champions.current) == [[1, 2]]
     assert champions.fetch(1).inputs["x"].shape == (3,)
+
+
+def test_a_repair_that_falls_back_to_the_untrained_generation_is_no_choice(store):
+    line = store_folders(store, folder(), folder())
+    crown(line, 1)
+    champions = Champions(line, 1, 4, follows=True)
+    line.update(lambda registry: registry.after("rollback", 0, rebuild.WHO, "", ""))
+    with pytest.raises(HeldBackError, match="untrained"):
+        champions.refresh()
+    assert champions.current.generation == 1
+    assert Champions(line, 0, 4, follows=True).current is None
 
 
 def test_a_person_may_choose_the_untrained_generation(store):

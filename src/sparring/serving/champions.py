@@ -13,6 +13,7 @@ from sparring.loop.agents import Agent, load_reference
 from sparring.store.folders import files_of
 from sparring.store.line import Line
 from sparring.store.records.registry import Event, Registry
+from sparring.store.upkeep import rebuild
 
 log = logging.getLogger("sparring.serve")
 
@@ -119,8 +120,9 @@ class Champions:
         self.confirmed = time.time()
 
     def _untrained(self, generation: int, registry: Registry) -> HeldBackError | None:
-        """A person who makes generation 0 champion again has named it."""
-        chosen = any(event.champion == 0 and event.previous for event in registry.history)
+        """Generation 0 is served if a person went back to it, but not if a repair did."""
+        by_people = (event for event in registry.history if event.who != rebuild.WHO)
+        chosen = any(event.champion == 0 and event.previous for event in by_people)
         if chosen or not self.line.is_untrained(generation):
             return None
         return HeldBackError(
