@@ -1,4 +1,5 @@
-import re
+import subprocess
+import sys
 
 import pytest
 
@@ -48,8 +49,15 @@ def test_a_fault_exits_2_with_nothing_on_standard_output(write):
 
 def test_no_methods_settings_import_anything_slow():
     one_of_each = {load_recipe(name).method: name for name in builtin_recipes()}
-    for arguments in [["recipes"], *(["check", name] for name in one_of_each.values())]:
-        log = sparring(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-        imported = set(re.findall(r"\| +(\w+)", log))
-        assert "yaml" in imported
-        assert not imported & {"jax", "kfp", "wandb", "tensorflow_datasets"}
+    commands = [["recipes"], *(["check", name] for name in one_of_each.values())]
+    program = (
+        "import sys; from sparring.cli import app\n"
+        f"for arguments in {commands}: assert not app(arguments, standalone_mode=False)\n"
+        "print(*sys.modules, file=sys.stderr)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, check=True
+    )
+    imported = set(done.stderr.split())
+    assert "sparring.methods.selfplay.settings" in imported
+    assert not imported & {"jax", "kfp", "wandb", "tensorflow_datasets"}

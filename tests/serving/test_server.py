@@ -173,6 +173,7 @@ def test_every_error_is_json(server, head, status):
         assert answer.headers["Content-Type"].startswith("application/json")
 
 
+@pytest.mark.slow
 def test_it_follows_the_champion_under_load_and_outlives_the_store(line, tmp_path):
     over = threading.Event()
 

@@ -1,10 +1,9 @@
 """Brings the recipes that earlier releases stored up to today's keys."""
 
 from copy import deepcopy
-from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
 _ALWAYS_STORED = {"description", "seed", "generations", "start_from", "data", "collect", "train"}
 _ENTROPY = {"algorithm.entropy": "entropy_weight", "algorithm.anneal.entropy": "entropy_weight"}
@@ -16,6 +15,8 @@ FORMER_KEYS = {
     "plasticity": _ENTROPY,
 }
 """By method: each dotted key that Sparring 0.1 stored, with the name that its last part has now."""
+_ADDED_KEYS = {"spaces_version": 1}
+"""Each new top-level key has the value that describes the recipes that were stored without it."""
 
 
 def with_todays_keys(stored: dict[str, Any]) -> dict[str, Any]:
@@ -30,25 +31,9 @@ def with_todays_keys(stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-@dataclass(frozen=True)
-class _Before:
-    value: Any
-
-
-def since(default: Any, *, before: Any) -> Any:
-    """Declares a new top-level field. Recipes that were stored without it behaved as `before`."""
-    field = Field(default)
-    field.metadata.append(_Before(before))
-    return field
-
-
 def earlier_values(recipe: type[BaseModel], stored: dict[str, Any]) -> dict[str, Any]:
     """The values of the new keys that `stored` lacks, if a release wrote it and not a person."""
     if not stored.keys() >= _ALWAYS_STORED:
         return {}
-    return {
-        name: mark.value
-        for name, info in recipe.model_fields.items()
-        for mark in info.metadata
-        if isinstance(mark, _Before) and name not in stored
-    }
+    lacking = recipe.model_fields.keys() - stored.keys()
+    return {name: value for name, value in _ADDED_KEYS.items() if name in lacking}

@@ -8,7 +8,6 @@ from sparring.common.errors import InputError
 from sparring.envs.settings import Env, EnvSettings
 from sparring.recipe.base import SettingError
 from sparring.recipe.code import find_rule
-from sparring.recipe.migrations import since
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.collecting import CollectEpisodes
 from sparring.recipe.sections.evaluation import Evaluate
@@ -101,7 +100,7 @@ class OnPolicyRecipe(Recipe):
     rejects_env_warnings: ClassVar[bool] = False
     """Whether to refuse an environment whose scores may not hold when served, or only to warn."""
 
-    spaces_version: Literal[1, 2] = since(2, before=1)
+    spaces_version: Literal[1, 2] = 2
     """How observations, masks and actions reach the network. A line keeps the one it began with."""
     env: Env
     collect: RecordEpisodes = RecordEpisodes()
