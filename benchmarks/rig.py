@@ -3,12 +3,12 @@
 import itertools
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from sparring.loop.step import Task, perform
+from sparring.loop.step import perform
 from sparring.runtime import supervisor
 from sparring.runtime.processes import StepProcesses
 from sparring.store.objects import MissingError, ObjectInfo, Objects, PreconditionError
@@ -83,15 +83,17 @@ def _group(key: str) -> str:
 def using(objects: Memory) -> Iterator[Memory]:
     """Within it, every store is this one, and `sparring.run` starts no process."""
 
-    def run_inline(self: supervisor.Supervisor, tasks: Sequence[Task]) -> None:
-        for task in tasks:
+    def run_inline(
+        self: supervisor.Supervisor, chains: Iterable[supervisor.Chain], most: int | None = None
+    ) -> None:
+        for task in itertools.chain.from_iterable(chains):
             self.check(task, task.generation_and_devices)
             self._renew_lease(task)
             self.check(task, lambda task=task: perform(task))
 
     with (
         mock.patch("sparring.store.store.open_objects", return_value=objects),
-        mock.patch.object(supervisor.Supervisor, "run", run_inline),
+        mock.patch.object(supervisor.Supervisor, "interleave", run_inline),
         mock.patch.object(StepProcesses, "warm_up"),
     ):
         yield objects

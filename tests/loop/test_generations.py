@@ -72,8 +72,8 @@ def test_a_recipe_that_does_not_fit_stops_before_any_work(line):
 
 
 def test_an_unfinished_generation_is_finished_by_its_own_plan(line):
-    interrupted = open_generation(start(always("collect.shards=2"), line.store.uri), 0)
-    (kept,) = collect(interrupted, 1, 2)
+    interrupted = start(always("collect.shards=2"), line.store.uri)
+    (kept,) = collect(open_generation(interrupted, 0), interrupted, shard=1)
     assert line_status(line)["unfinished"] == 3
     run_generations(always("train.steps=6"), line.store.uri, 2)
     assert [row["updates"] for row in line_status(line)["generations"]] == [0, 4, 8, 12, 18]

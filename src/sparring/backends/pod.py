@@ -15,10 +15,12 @@ from sparring.common.errors import InputError, SparringError
 from sparring.common.redaction import redact
 from sparring.common.user_cache import compilation_cache
 from sparring.loop import parameters
-from sparring.loop.graph import packed_offsets, shards_of
+from sparring.loop.executor import execute
+from sparring.loop.graph import Graph
 from sparring.loop.run import Run, on_cluster, require_run_id
-from sparring.loop.step import Task
+from sparring.loop.task import Task
 from sparring.reporting import events
+from sparring.reporting.narration import narrate
 from sparring.reporting.units import harmless
 from sparring.runtime.processes import StepProcesses
 from sparring.runtime.supervisor import StepError, Supervisor, supervising
@@ -50,54 +52,44 @@ def _explained(packed: bool = False) -> Iterator[None]:
         raise
 
 
-def ingest(packed: str, store: str, seed: int, overrides: str, run_id: str) -> Run:
+def ingest(recipe: str, store: str, seed: int, overrides: str, run_id: str) -> Run:
     from sparring.loop.stages.report import finish_earlier_runs
 
-    task = _task("ingest", packed, store, seed, overrides, run_id)
+    task = _task("ingest", recipe, store, seed, overrides, run_id)
     with _supervised(task) as supervisor:
         # Again, so that bad overrides fail this step, and that is recorded.
-        supervisor.check(task, lambda: parameters.unpack(packed, seed, overrides))
+        supervisor.check(task, lambda: parameters.unpack(recipe, seed, overrides))
         known = _ask(task, lambda witness: witness.earlier_runs()) or {}
         supervisor.check(task, lambda: finish_earlier_runs(task.line, task.recipe, run_id, known))
-        supervisor.run([task])
-        return Run.load(store, run_id)
+        execute(supervisor, [[task]])
+        return task.load_run()
 
 
-def work(stage: str, store: str, run_id: str, offset: int, shard: int | None = None) -> Run:
-    """A step of a generation, or a packed step."""
+def work(
+    stage: str, store: str, run_id: str, offset: int | None = None, shard: int | None = None
+) -> Run:
+    """Any step that comes after ingest and before the report."""
     from sparring.loop.stages.report import reported
 
     with _explained():
         run = Run.load(store, run_id)
     task = Task(stage, store, run_id, run.recipe, offset, shard)
     with _supervised(task) as supervisor:
-        steps = [[task]]
-        if stage == "trials":
-            from sparring.loop.trials import train_round
-
-            train_round(supervisor, task, shards_of(run.recipe, stage))
-            return run
-        if stage == "generations":
-            # A retry repeats the last finished generation, whose stages find their work done.
-            done = run.line.registry().latest - run.first - offset
-            steps = task.unpacked(max(min(done, len(packed_offsets(run.recipe, offset)) - 1), 0))
-        for tasks in steps:
-            supervisor.run(tasks)
-        ends = ("promote", run.recipe.generations - 1), ("select", run.recipe.rounds - 1)
-        last = (tasks[0].stage, tasks[0].offset) in ends
-        if last and run_id in reported(run.line):
+        execute(supervisor, [[task]])
+        last = Graph.of(run.recipe, packed=task.entry.per != "generation").steps[-1]
+        if (stage, offset) == (last.stage, last.offset) and run_id in reported(run.line):
             # The run was retried by hand, and Argo does not run an exit handler twice.
             _report(supervisor, Task("report", store, run_id, run.recipe))
         return run
 
 
-def watch(packed: str, store: str, seed: int, overrides: str, run_id: str) -> None:
+def watch(recipe: str, store: str, seed: int, overrides: str, run_id: str) -> None:
     _tell_kubernetes(_TERMINATION_MESSAGE, _KILLED)
-    _ask(_task("watch", packed, store, seed, overrides, run_id), lambda witness: witness.watch())
+    _ask(_task("watch", recipe, store, seed, overrides, run_id), lambda witness: witness.watch())
 
 
-def report(packed: str, store: str, seed: int, overrides: str, run_id: str) -> "Finished":
-    task = _task("report", packed, store, seed, overrides, run_id)
+def report(recipe: str, store: str, seed: int, overrides: str, run_id: str) -> "Finished":
+    task = _task("report", recipe, store, seed, overrides, run_id)
     with _supervised(task) as supervisor:
         return _report(supervisor, task)
 
@@ -147,14 +139,14 @@ def _ask(task: Task, question: Callable[["WorkflowWatcher"], T]) -> T | None:
 
 @contextmanager
 def _supervised(task: Task) -> Iterator[Supervisor]:
-    accelerator = on_cluster() and task.recipe.cluster.placement(task.stage).accelerator
+    accelerator = on_cluster() and task.entry.pod(task.recipe, hosts=1).accelerator
     hosts = task.recipe.train.hosts if task.stage == "train" else 1
     began = time.time() - time.process_time()  # It has done nothing but import.
     clock = Clock(
         task.line, task.run_id, _Log(), began, accelerator.count * hosts if accelerator else 0
     )
     with (
-        _explained(task.stage in ("generations", "trials")),
+        _explained(task.entry.supervises),
         tempfile.TemporaryDirectory(prefix="sparring-") as scratch,
     ):
         events_file = Path(os.environ.get(events.VARIABLE) or Path(scratch, "events.jsonl"))
@@ -177,7 +169,7 @@ def _supervised(task: Task) -> Iterator[Supervisor]:
 
 def _compiled_before(task: Task, folder: Path) -> AbstractContextManager[None]:
     most = task.recipe.cluster.compilation_cache_mb * 10**6
-    if not most or task.stage in ("promote", "report") or "JAX_COMPILATION_CACHE_DIR" in os.environ:
+    if not most or not task.entry.compiles or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return nullcontext()
     key = f"cache/{task.recipe.name}/{task.stage}.zip"
     return compiled_programs.shared(task.line.store.objects, key, folder, most)
@@ -198,38 +190,10 @@ class _Log:
         self._last = -float(events.LOG_EVERY_SECONDS)
 
     def __call__(self, event: events.Event) -> None:
-        if text := self._describe(event):
+        if event["event"] == "progress":
+            due = time.monotonic() - self._last > events.LOG_EVERY_SECONDS
+            if not due and event["done"] != event["total"]:
+                return
+            self._last = time.monotonic()
+        if text := narrate(event):
             print(harmless(text), flush=True)
-
-    def _describe(self, event: events.Event) -> str | None:
-        match event["event"]:
-            case "start":
-                number = event["generation"]
-                return f"{event['step']}{'' if number is None else f' of generation {number}'}"
-            case "progress":
-                due = time.monotonic() - self._last > events.LOG_EVERY_SECONDS
-                if due or event["done"] == event["total"]:
-                    self._last = time.monotonic()
-                    return events.progress_line(event)
-            case "note":
-                return str(event["message"])
-            case "warning":
-                return f"warning: {event['message']}"
-            case "inferred":
-                return events.inferred_line(event)
-            case "begun":
-                data = "{episodes:,} records, {skipped:,} skipped".format(**event["data"])
-                return f"The run starts at generation {event['first']}. Data: {data}."
-            case "verdict":
-                scores = "".join(f"; {name} {value:.4g}" for name, value in event["scores"].items())
-                return f"verdict: {event['verdict']['reason']}{scores}"
-            case "trial":
-                from sparring.reporting.sweeps import trial_news
-
-                return trial_news(event)
-            case "row":
-                row = event["row"]
-                state = "champion" if row["promoted"] else row["state"]
-                verb = "has" if state == "passed" else "is"
-                return f"Generation {row['generation']} {verb} {state}: {row['reason']}"
-        return None

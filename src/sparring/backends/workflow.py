@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sparring.loop.graph import stages, title
+from sparring.loop.graph import generation_steps, title
 from sparring.loop.outcome import OrchestratorReport
-from sparring.recipe.cluster import STAGES
+from sparring.loop.table import STAGES, stage_named
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
 from sparring.runtime.pod_faults import explain, is_misconfigured
@@ -26,7 +26,7 @@ RETRIED, NOT_RETRIED = "sparring: ", "sparring, not retried: "
 _FAILED = ("Failed", "Error")
 _MISCONFIGURED_SECONDS = 300
 _NUMBER = r"(?:-(\d+))?(?=[-.(]|$)"
-_STEP = re.compile(rf"\.({'|'.join(STAGES)}|watch|generations|trials|select){_NUMBER}")
+_STEP = re.compile(rf"\.({'|'.join(stage.name for stage in STAGES)}){_NUMBER}")
 _GENERATION = re.compile(rf"\.generation{_NUMBER}")
 _OWN_WORDS = re.compile(f"(?:{RETRIED}|{NOT_RETRIED})(.*)", re.DOTALL)
 _STOPPED_WITH_THE_RUN = re.compile("workflow shutdown with strategy|Step exceeded its deadline")
@@ -121,10 +121,10 @@ class Workflow:
         return f"Kubeflow's driver failed: {said}." if attempt.driver else f"{said}."
 
     def _key(self, attempt: Attempt) -> str:
-        return self._recipe.cluster.placed_as(attempt.stage)
+        return stage_named(attempt.stage).placed_as(self._recipe)
 
     def _pod(self, attempt: Attempt) -> Pod:
-        return self._recipe.cluster.step(self._key(attempt), self._recipe.train.hosts)
+        return stage_named(attempt.stage).pod(self._recipe)
 
     def _newest_attempts(self) -> list[Attempt]:
         """In the order in which they began."""
@@ -136,10 +136,10 @@ class Workflow:
             found, group = _STEP.search(path), _GENERATION.search(path)
             if not found and "for-loop" in path:
                 continue
-            first = stages(self._recipe)[0][0] if group else "ingest"
+            first = generation_steps(self._recipe, [0])[0].stage if group else "ingest"
             stage, number = found.groups() if found else (first, None)
             number = group[1] if group else number
-            offset = None if stage in ("ingest", "watch", "report") else int(number or 1) - 1
+            offset = None if stage_named(stage).per == "run" else int(number or 1) - 1
             shard = int(item[1]) if (item := re.search(r"\((\d+):", path)) else None
             driver, phase, message = "-driver" in path, node["phase"], node.get("message", "")
             times = _moment(node), _moment(node, "finishedAt")

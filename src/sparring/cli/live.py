@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn, TimeElapsedCo
 
 from sparring.cli.common import console
 from sparring.cli.table import Table
-from sparring.reporting.events import inferred_line
+from sparring.reporting.narration import narrate
 from sparring.store.generations import Row
 
 
@@ -46,37 +46,17 @@ class LiveRun:
         step = event.get("step", "")
         match event["event"]:
             case "start":
-                where = "" if event["generation"] is None else f"generation {event['generation']}: "
-                self._tasks[step] = self._bars.add_task(where + step, total=None, count="")
+                self._tasks[step] = self._bars.add_task(narrate(event) or "", total=None, count="")
             case "progress" if step in self._tasks:
                 done, total = event["done"], event["total"]
                 count = f"{done:,}/{total:,}"
                 self._bars.update(self._tasks[step], completed=done, total=total, count=count)
             case "end" | "failure" if step in self._tasks:
                 self._bars.remove_task(self._tasks.pop(step))
-            case "begun":
-                self._describe_data(event["data"], event["skipped"])
-            case "inferred":
-                self._notes.print(inferred_line(event), soft_wrap=True)
-            case "note":
-                self._notes.print(event["message"], soft_wrap=True)
-            case "warning":
-                self._notes.print(f"warning: {event['message']}", soft_wrap=True)
+            case "begun" | "inferred" | "note" | "warning" if text := narrate(event):
+                self._notes.print(text, soft_wrap=True)
             case "row":
                 self._add_row(Row(**event["row"]))
-
-    def _describe_data(self, totals: dict[str, int], skipped: list[dict[str, str]]) -> None:
-        if totals["episodes"] and not totals["steps"]:  # They are files that Sparring never opens.
-            self._notes.print(f"data: {totals['episodes']:,} files")
-        elif totals["episodes"]:
-            self._notes.print(
-                f"data: {totals['episodes']:,} records with {totals['steps']:,} steps; "
-                f"{totals['skipped']:,} skipped"
-            )
-        for entry in skipped:
-            self._notes.print(f"  skipped {entry['file']}: {entry['reason']}", soft_wrap=True)
-        if totals["skipped"] > len(skipped):
-            self._notes.print("  `sparring inspect` names the others")
 
     def _add_row(self, row: Row) -> None:
         self._waiting.append(row)

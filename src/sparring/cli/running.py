@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -26,19 +26,6 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 commands = typer.Typer()
-
-Kind = Literal[
-    "ingest",
-    "watch",
-    "collect",
-    "train",
-    "evaluate",
-    "promote",
-    "generations",
-    "trials",
-    "select",
-    "report",
-]
 
 
 @commands.command()
@@ -110,7 +97,7 @@ def import_checkpoint(
 
 @commands.command()
 def step(
-    stage: Annotated[Kind, typer.Argument(metavar="STAGE")],
+    stage: Annotated[str, typer.Argument(metavar="STAGE")],
     store: Annotated[str, typer.Option(metavar="URI")],
     run_id: Annotated[str, typer.Option(metavar="ID", help="The same for all steps of a run.")],
     offset: Annotated[int, typer.Option(min=0, help="The generation's place in the run.")] = 0,
@@ -124,12 +111,13 @@ def step(
 ) -> None:
     """Run one step of a run, as an orchestrator does."""
     from sparring.backends import pod
-    from sparring.loop.graph import SHARDED
     from sparring.loop.parameters import compiled_recipe, pack
+    from sparring.loop.table import stage_named
     from sparring.recipe.loading import load_recipe
 
-    if stage not in ("ingest", "watch", "report"):
-        pod.work(stage, store, run_id, offset, shard if stage in SHARDED else None)
+    if (entry := stage_named(stage)).inputs:
+        given: dict[str, Any] = {"store": store, "run_id": run_id, "offset": offset, "shard": shard}
+        pod.work(stage, **{name: given[name] for name in entry.parameters})
         return
     if recipe is None:
         raise InputError(f"The step {stage} needs --recipe.")

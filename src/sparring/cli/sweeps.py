@@ -66,11 +66,10 @@ def sweep(
 
 
 def tell_of_trials(event: dict[str, Any]) -> None:
-    from sparring.reporting.sweeps import trial_news
+    from sparring.reporting.narration import narrate
 
     if event["event"] in ("trial", "warning"):
-        text = trial_news(event) if event["event"] == "trial" else f"warning: {event['message']}"
-        console(stderr=True).print(text)
+        console(stderr=True).print(narrate(event))
 
 
 def print_sweep(console: "Console", found: dict[str, Any]) -> None:

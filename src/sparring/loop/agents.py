@@ -14,6 +14,7 @@ from sparring.recipe.schema import OPERATIONAL, Recipe
 from sparring.store.code_imports import fetch_code, stored_recipe
 from sparring.store.line import Line, resolve
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.results import Trained
 from sparring.store.store import Store
 from sparring.store.upkeep.gone import require_checkpoint
 
@@ -42,7 +43,7 @@ class Agent:
     @property
     def baseline(self) -> str | None:
         """The rule that acts, if the weights are only where training starts."""
-        return self.manifest.summary.get("baseline")
+        return self.manifest.result(Trained).baseline
 
     @property
     def untrained(self) -> bool:

@@ -8,13 +8,14 @@ from sparring.methods.socket import BaseMethod
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
+from sparring.store.records.results import Trained
 
 
 def require_continuity(method: BaseMethod[Any], line: Line, registry: Registry) -> None:
     """Refuses, before anything is trained, a night on which the champion could not be judged."""
     recipe, new_line = method.recipe, f"name={line.name}-2"
     first = line.store.find_undamaged(line.id(0, "train"))
-    if (rule := recipe.baseline_rule) and first and first.summary.get("baseline") != rule:
+    if (rule := recipe.baseline_rule) and first and first.result(Trained).baseline != rule:
         raise InputError(
             f"A baseline is a line's generation 0, and '{line.name}' began without {rule}. "
             f"Start a line that trains on from this one: {new_line} start_from={line.name}@latest"

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from sparring.arena.results import Evaluation
 from sparring.common.errors import (
     InputError,
     MissingExtraError,
@@ -25,6 +26,8 @@ from sparring.store.code_imports import stored_recipe
 from sparring.store.exports import ONNX_FILE, Export, export_id, find_export
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest, Provenance
+from sparring.store.records.plan import Plan
+from sparring.store.records.results import Trained
 from sparring.store.upkeep.gone import PARAMS_BLOB, require_checkpoint
 
 Files = dict[str, bytes]
@@ -76,7 +79,7 @@ def stored_export(line: Line, generation: int, form: str, origin: Provenance) ->
     if found := find_export(line, generation, form):
         _require_form(found.manifest, form)
         return found
-    if rule := line.manifest(generation, "train").summary.get("baseline"):
+    if rule := line.manifest(generation, "train").result(Trained).baseline:
         warn(
             f"The champion is the baseline {rule}, and a rule cannot be exported. The first "
             "export will be that of the first challenger to beat it."
@@ -98,7 +101,7 @@ def export_fault(line: Line, generation: int, form: str) -> str | None:
     A missing extra and a store that fails are not the checkpoint's fault, and are raised.
     """
     train = line.manifest(generation, "train")
-    if train.summary.get("baseline"):
+    if train.result(Trained).baseline:
         return None  # A rule has no export, and is champion all the same.
     try:
         if folders.files_of(train):
@@ -202,19 +205,20 @@ def _drop_draft(line: Line, generation: int, form: str) -> None:
 
 def _facts(line: Line, train: Manifest) -> dict[str, Any]:
     generation, recipe = train.generation or 0, stored_recipe(line.store, train.recipe)
-    plan, evaluation = line.manifest(generation, "plan"), line.find(generation, "evaluate")
+    plan, trained = line.manifest(generation, "plan").result(Plan), train.result(Trained)
+    evaluation = line.find(generation, "evaluate")
     return {
         "reference": f"{line.name}@{generation}",
         "champion": line.registry().champion == generation,
         "method": recipe.method,
         "description": recipe.description,
-        "params_sha256": train.summary["params_sha256"],
-        "scores": evaluation.summary["scores"] if evaluation else {},
+        "params_sha256": trained.params_sha256,
+        "scores": evaluation.result(Evaluation).scores if evaluation else {},
         "lineage": {
             "checkpoint": train.id,
-            "parent": plan.summary["parent"],
-            "datasets": plan.summary["datasets"],
-            "updates": train.summary["updates"],
+            "parent": plan.parent,
+            "datasets": plan.datasets,
+            "updates": trained.updates,
             **train.model_dump(
                 include={"created", "run_id", "code_version", "image", "seed", "recipe_sha256"}
             ),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from sparring.common.errors import ConflictError
 from sparring.common.seeds import Seed
 from sparring.loop.run import Run, provenance
+from sparring.loop.table import STAGES
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
@@ -33,7 +34,7 @@ class Generation:
         self.number = number
         self.run_id = run_id
         manifest = line.manifest(number, "plan")
-        self.plan = Plan.model_validate(manifest.summary)
+        self.plan = manifest.result(Plan)
         self.recipe = stored_recipe(line.store, manifest.recipe)
 
     def other(self, number: int) -> "Generation":
@@ -61,6 +62,9 @@ class Generation:
         self, attempt: Attempt, stage: str, inputs: Iterable[str], summary: dict[str, Any]
     ) -> Manifest:
         """Publishes a stage's work, which always has the plan among its inputs."""
+        for entry in STAGES:
+            if entry.name == stage:  # A manifest cannot be changed, so it is checked first.
+                entry.result.model_validate(summary)
         origin = provenance(self.recipe, self.run_id)
         return attempt.commit(origin, stage, self.number, [self.id("plan"), *inputs], summary)
 
@@ -124,7 +128,7 @@ def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:
     head = line.manifest(registry.head, "plan")
     by_champion = recipe.collect.player == "champion"
     collector = parent or line.id(registry.champion if by_champion else registry.head, "train")
-    ancestry = [*head.summary["replay"], number]
+    ancestry = [*head.result(Plan).replay, number]
     before = line.store.manifest(parent) if parent else head
     return Plan(
         parent=parent or line.id(registry.head, "train"),

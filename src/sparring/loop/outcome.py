@@ -9,6 +9,7 @@ from sparring.loop.run import RunRecord
 from sparring.store.leases import Lease, open_runs
 from sparring.store.line import Line
 from sparring.store.outcomes import Failure, failures, last_outcome, outcome_summary
+from sparring.store.records.results import Trained
 from sparring.store.sweeps import SweepRecords
 
 _CAUSES_SHOWN = 3
@@ -34,7 +35,7 @@ def has_succeeded(line: Line, run_id: str) -> bool:
     if last is None:
         return False
     decided, trained = (line.store.find_undamaged(line.id(last, s)) for s in ("promote", "train"))
-    abandoned = trained and "abandoned" in trained.summary
+    abandoned = trained and trained.result(Trained).abandoned
     return bool(decided and decided.run_id == run_id and not abandoned)
 
 

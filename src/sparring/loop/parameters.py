@@ -46,6 +46,8 @@ def unpack(packed: str, seed: int, overrides: str) -> Recipe:
             f"The parameter `overrides` is not quoted as in a shell: {error}."
         ) from error
     compiled = recipe_from_json(fields["recipe"])
+    if not words and seed == compiled.seed:
+        return compiled
     recipe = recipe_from_json(fields["recipe"], [f"seed={int(seed)}", *words])
     changed = changed_keys(compiled.to_json(), recipe.to_json())
     refused = [key for key in changed if key in _COMPILED_IN or key.startswith("cluster.")]

@@ -14,6 +14,7 @@ from sparring.loop.agents import load_agent
 from sparring.loop.generation import Generation
 from sparring.reporting import events
 from sparring.store.line import Line
+from sparring.store.records.results import Trained
 from sparring.store.sweeps import whole_run_id
 from sparring.store.upkeep.gone import gone, has_checkpoint
 
@@ -57,7 +58,7 @@ class Rivals:
         store, parent = self._work.store, self._work.plan.parent
         if parent and (manifest := store.find_undamaged(parent)):
             untrained = _is_untrained(Line(store, manifest.line), manifest.generation or 0)
-            if not untrained and not manifest.summary.get("baseline"):
+            if not untrained and not manifest.result(Trained).baseline:
                 return self._if_kept(parent)
         return None
 
@@ -78,7 +79,7 @@ class Rivals:
 
     def _evaluation(self, number: int) -> Evaluation | None:
         manifest = self._work.store.find_undamaged(self._line.id(number, "evaluate"))
-        return Evaluation.model_validate(manifest.summary) if manifest else None
+        return manifest.result(Evaluation) if manifest else None
 
     def _load(self, checkpoint: str) -> Contestant:
         if checkpoint not in self._loaded:

@@ -1,14 +1,14 @@
 """A round's work: each trial is an ordinary run of an ordinary line."""
 
-from dataclasses import replace
-
+from sparring.arena.results import Evaluation
 from sparring.common.errors import SparringError, TerminatedError
+from sparring.loop.executor import in_waves
+from sparring.loop.graph import generation_steps, shards_of
 from sparring.loop.outcome import OrchestratorReport
-from sparring.loop.run import Run
 from sparring.loop.stages.report import finish, finish_earlier_runs
-from sparring.loop.step import Task
 from sparring.loop.sweep.recipes import trial_recipe
 from sparring.loop.sweep.results import as_it_stands
+from sparring.loop.task import Task
 from sparring.reporting import events
 from sparring.runtime.supervisor import Chain, StepError, Supervisor
 from sparring.store.leases import open_runs, renew
@@ -18,10 +18,9 @@ from sparring.store.sweeps import SweepRecords, Trial, trial_run_id
 _TRIES = 2
 
 
-def train_round(supervisor: Supervisor, task: Task, shards: int = 1) -> None:
+def train_round(supervisor: Supervisor, task: Task) -> None:
     """With `task.shard`, that share of the round's trials, one at a time; else all of them."""
-    run = Run.load(task.store, task.run_id)
-    task = replace(task, recipe=run.recipe)  # It has the start and code that the sweep began with.
+    run, shards = task.load_run(), shards_of(task.recipe, task.entry)
     records = SweepRecords(run.line.store, run.recipe.name)
     record, failed = records.newest(), records.failures()
     assert run.recipe.sweep
@@ -61,7 +60,7 @@ def _trial(sweep: Task, records: SweepRecords, trial: Trial) -> Chain:
                 records.fail(trial.line, str(error))
                 events.emit("trial", line=trial.line, failure=str(error))
                 return
-    scores = line.manifest(trial.generations, "evaluate").summary["scores"]
+    scores = line.manifest(trial.generations, "evaluate").result(Evaluation).scores
     events.emit("trial", line=trial.line, generation=trial.generations, scores=scores)
 
 
@@ -80,15 +79,11 @@ def _run(sweep: Task, line: Line, trial: Trial) -> Chain:
     try:
         yield task
         # Ingest may have closed a generation that a kill had left half abandoned.
-        left = trial.generations + 1 - Run.load(task.store, task.run_id).first
-        for tasks in replace(task, offset=0).unpacked():
-            yield from (each for each in tasks if (each.offset or 0) < left)
+        offsets = range(min(trial.generations + 1 - task.load_run().first, recipe.generations))
+        for wave in in_waves(task.settled(), generation_steps(recipe, offsets)):
+            yield from wave
     except SparringError as error:
-        finish(
-            line,
-            recipe,
-            task.run_id,
-            OrchestratorReport(cancelled=isinstance(error, TerminatedError)),
-        )
+        seen = OrchestratorReport(cancelled=isinstance(error, TerminatedError))
+        finish(line, recipe, task.run_id, seen)
         raise
     finish(line, recipe, task.run_id)

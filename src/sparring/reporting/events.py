@@ -78,11 +78,6 @@ def progress(step: str, generation: int | None = None) -> Callable[..., None]:
     return report
 
 
-def inferred_line(event: Event) -> str:
-    settings = (f"{key}={json.dumps(value)}" for key, value in event["settings"].items())
-    return f"From the data: {', '.join(settings)}"
-
-
 def progress_line(event: Event) -> str:
     losses = "".join(f", {name} {value:.4g}" for name, value in event["losses"].items())
     return f"{event['step']}: {event['done']:,} of {event['total']:,}{losses}"

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from sparring.arena.intervals import mean_interval
-from sparring.reporting.events import Event
 from sparring.reporting.markdown import escape, table
 from sparring.reporting.units import number, span
 from sparring.store.sweeps import Round, Trial
@@ -146,13 +145,6 @@ def verdict(best: Mapping[str, Any] | None) -> str:
     if best["lead"] and best["lead"][1] < 0:  # Earlier releases let the search decide.
         return f"The search chose {first}, but on {fresh} it is shown to be worse than {other}."
     return f"No difference shown between {first}, which came first, and {other}. {measured}"
-
-
-def trial_news(event: Event) -> str:
-    if "failure" in event:
-        return f"{event['line']} failed: {event['failure']}"
-    scores = ", ".join(f"{name} {number(value)}" for name, value in event["scores"].items())
-    return f"{event['line']}@{event['generation']}: {scores}"
 
 
 def sweep_markdown(record: Round) -> str:

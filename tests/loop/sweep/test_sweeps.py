@@ -3,7 +3,6 @@
 import json
 import uuid
 from dataclasses import replace
-from itertools import chain
 
 import pytest
 import yaml
@@ -11,9 +10,10 @@ import yaml
 from sparring.backends.argo.backend import ArgoBackend
 from sparring.backends.kubeflow.dag import compile_pipeline
 from sparring.common.errors import InputError
+from sparring.loop.executor import execute, in_waves
+from sparring.loop.graph import Graph
 from sparring.loop.outcome import has_succeeded
-from sparring.loop.step import Task, perform
-from sparring.loop.trials import train_round
+from sparring.loop.task import Task
 from sparring.recipe.loading import load_recipe
 from sparring.reporting.sweeps import results
 from sparring.store.line import Line, resolve
@@ -28,7 +28,7 @@ from sparring.tools.status import sweep_status
 from tests.support import sparring, sparring_json
 from tests.support.browser import chromium, opened
 from tests.support.counter import write_project
-from tests.support.loop import run_generations
+from tests.support.loop import InThisProcess, run_generations
 
 # Kills the command, which is this program's third ancestor, the first time that it gets here.
 KILL = """
@@ -170,20 +170,14 @@ class InProcess:
     def __init__(self, store, shards=(None,)):
         self.store, self.shards = str(store), shards
 
-    def interleave(self, chains, most):
-        for task in chain.from_iterable(chains):
-            perform(task)
-
     def sweep(self, file, between=lambda: None):
-        task = Task("ingest", self.store, uuid.uuid4().hex, recipe := load_recipe(file))
-        perform(task)
-        for offset in range(recipe.rounds):
-            between()
-            for shard in self.shards:
-                own = replace(task, stage="trials", offset=offset, shard=shard)
-                train_round(self, own, len(self.shards))
-            perform(replace(task, stage="select", offset=offset))
-        assert has_succeeded(Line(Store.open(self.store), recipe.name), task.run_id)
+        request = Task("report", self.store, uuid.uuid4().hex, recipe := load_recipe(file))
+        for (task,) in in_waves(request, Graph.of(recipe, local=True).steps):
+            if task.stage == "trials":
+                between()
+            for shard in self.shards if task.stage == "trials" else [None]:
+                execute(InThisProcess(), [[replace(task, shard=shard)]])
+        assert has_succeeded(Line(Store.open(self.store), recipe.name), request.run_id)
         return results(SweepRecords(Store.open(self.store), recipe.name).newest())
 
 
@@ -197,7 +191,7 @@ def test_the_last_shard_confirms_the_setting_that_replaces_a_finalist(write, tmp
     mark = str(tmp_path / "mark")
     train = f"if skill == 30: skill += 99 * os.path.exists({mark!r}); open({mark!r}, 'w')"
     file = write(
-        FEW | {"settings": {"params.gain": [10, 20, 30, 99]}},
+        FEW | {"settings": {"params.gain": [10, 20, 30, 99]}, "parallel": 2},
         params={"train": train},
         evaluate=QUICK | {"floors": [{"score": "cost", "at_most": 50}]},
     )

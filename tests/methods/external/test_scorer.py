@@ -9,7 +9,7 @@ from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.loop.agents import load_reference
 from sparring.loop.generation import open_generation
-from sparring.loop.mending import evaluate_or_mend
+from sparring.loop.stages.evaluate import evaluate_or_mend
 from sparring.loop.stages.promote import promote
 from sparring.loop.stages.train import train
 from sparring.methods.socket import open_method
@@ -25,7 +25,7 @@ def night(recipe, store):
     """One generation, as the steps do it. Returns its verdict and the registry."""
     run = start(recipe, store)
     train(work := open_generation(run, 0), run)
-    verdict = evaluate_or_mend(work, run.recipe).summary["verdict"]
+    verdict = evaluate_or_mend(work, run).verdict.model_dump()
     promote(work)
     return verdict, run.line.registry()
 

@@ -8,7 +8,7 @@ from sparring.backends.limits import require_placeable, require_within_limits, r
 from sparring.backends.literals import EMPTY, literal
 from sparring.backends.workflow import LINE, NOT_RETRIED
 from sparring.common.kube import Object
-from sparring.loop.graph import SHARDED, Graph, Step
+from sparring.loop.graph import Graph, Step
 from sparring.loop.parameters import pack
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.cluster.placement import mounted
@@ -116,20 +116,17 @@ def _task(step: Step) -> Object:
 
 def _inputs(step: Step) -> dict[str, str]:
     """What tells a step from the others of its stage, which share its template."""
-    if step.offset is None:
-        return {}
-    sharded = step.stage in SHARDED
-    return {"offset": str(step.offset)} | ({"shard": "{{item}}"} if sharded else {})
+    values = {"offset": str(step.offset), "shard": "{{item}}"}
+    return {name: value for name, value in values.items() if name in step.entry.parameters}
 
 
 def _template(step: Step, recipe: Recipe) -> Object:
-    pod, cluster, inputs = step.pod, recipe.cluster, _inputs(step)
+    pod, cluster, inputs = step.entry.pod(recipe), recipe.cluster, _inputs(step)
     options = {"store": "{{workflow.parameters.store}}", "run-id": "{{workflow.name}}"}
-    options |= {name: "{{inputs.parameters." + name + "}}" for name in inputs} or {
-        "seed": "{{workflow.parameters.seed}}",
-        "overrides": "{{workflow.parameters.overrides}}",
-        "recipe": pack(recipe),
-    }
+    options |= {name: "{{inputs.parameters." + name + "}}" for name in inputs}
+    if "recipe" in step.entry.parameters:
+        options |= {name: "{{workflow.parameters." + name + "}}" for name in ("seed", "overrides")}
+        options["recipe"] = pack(recipe)
     values = {name: literal(value) for name, value in sorted(pod.env.items())}
     secrets = [
         {"name": name, "valueFrom": {"secretKeyRef": secret.model_dump()}}

@@ -3,44 +3,24 @@
 import re
 import tempfile
 from collections.abc import Mapping
+from inspect import Parameter, Signature
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from kfp import compiler, dsl
 
-from sparring.backends.kubeflow.components import (
-    collect,
-    evaluate,
-    generations,
-    ingest,
-    promote,
-    report,
-    sweep,
-    train,
-    watch,
-)
+from sparring.backends.kubeflow.components import COLLECTED, component, kind_of
 from sparring.backends.kubeflow.placement import place
 from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
 from sparring.backends.literals import literal
 from sparring.common.errors import InputError
-from sparring.loop.graph import SHARDED, Graph, Step, title
+from sparring.loop.graph import Graph, Step, title
 from sparring.loop.parameters import pack
 from sparring.recipe.schema import Recipe
 
 Sources = dict[str, tuple[str, str]]
 
-_FROM_OUTSIDE = ("head", "champion", "data")
-_COMPONENTS = {
-    "ingest": ingest.ingest,
-    "watch": watch.watch,
-    "collect": collect.collect,
-    "train": train.train,
-    "evaluate": evaluate.evaluate,
-    "promote": promote.promote,
-    "generations": generations.generations,
-    "report": report.report,
-}
-_SWEEP_COMPONENTS = {"ingest": sweep.ingest, "trials": sweep.trials, "select": sweep.select}
 # A failed run's Workflow must last until the next night, which reads its cause. KFP keeps it 1 h.
 _KEEP_FAILED_SECONDS = 2 * 24 * 3600
 # KFP's executor would log each step's whole input as JSON, and warn of each artifact's preview.
@@ -60,10 +40,10 @@ def compile_pipeline(recipe: Recipe, store: str, *, local: bool = False) -> str:
 
     graph = Graph.of(recipe, local=local)
     # KFP builds one pipeline at a time, so the inner ones come first.
+    of_generations = (step for step in graph.steps if step.entry.per == "generation")
     inner = {
-        step.offset: _generation(recipe, local, graph, step)
-        for step in graph.steps
-        if step.stage == "promote"
+        offset: _generation(recipe, local, list(steps))
+        for offset, steps in groupby(of_generations, lambda step: step.offset)
     }
 
     def pipeline(store: str = default_store, seed: int = default_seed, overrides: str = "") -> None:
@@ -107,26 +87,25 @@ class _Standing(NamedTuple):
     champion: dsl.Model
 
 
-def _generation(recipe: Recipe, local: bool, graph: Graph, last: Step) -> tuple[Any, Sources]:
+def _generation(recipe: Recipe, local: bool, steps: list[Step]) -> tuple[Any, Sources]:
     """A generation as a DAG, which the UI folds into one node, and where its inputs come from."""
-    steps = [step for step in graph.steps if step.offset == last.offset]
+    own = {step.name for step in steps}
     needed = {source for step in steps for source in step.inputs.values()}
-    sources = {name: (step, name) for step, name in sorted(needed) if name in _FROM_OUTSIDE}
+    sources = {name: (step, name) for step, name in sorted(needed) if step not in own}
 
-    def build(store: Any, **given: Any) -> Any:
+    def build(store: Any, *artifacts: Any) -> _Standing:
         builder = _Builder(recipe, local, store)
-        builder.outputs = {sources[name]: artifact for name, artifact in given.items()}
+        builder.outputs = dict(zip(sources.values(), artifacts, strict=True))
         for step in steps:
             builder.add(step)
-        return _Standing(*(builder.outputs[last.name, name] for name in _Standing._fields))
+        latest = {name: made for (_, name), made in builder.outputs.items()}
+        return _Standing(latest["head"], latest["champion"])
 
-    def plain(store: str, head: dsl.Model, champion: dsl.Model) -> _Standing:
-        return _Standing(*build(store, head=head, champion=champion))
-
-    def reading(store: str, head: dsl.Model, champion: dsl.Model, data: dsl.Dataset) -> _Standing:
-        return _Standing(*build(store, head=head, champion=champion, data=data))
-
-    return dsl.pipeline(reading if "data" in sources else plain, name="generation"), sources
+    # KFP takes a pipeline's inputs from its function's signature.
+    kinds = {"store": str} | {name: getattr(dsl, kind_of(name)) for name in sources}
+    inputs = [Parameter(n, Parameter.POSITIONAL_ONLY, annotation=kind) for n, kind in kinds.items()]
+    vars(build)["__signature__"] = Signature(inputs, return_annotation=_Standing)
+    return dsl.pipeline(build, name="generation"), sources
 
 
 class _Builder:
@@ -137,16 +116,19 @@ class _Builder:
     def add_run(self, graph: Graph, inner: dict[int | None, tuple[Any, Sources]]) -> None:
         with dsl.ExitHandler(self._task(graph.exit), name="training"):
             # KFP has no loop that carries state, so the graph has its generations unrolled.
+            tasks: dict[int | None, dsl.PipelineTask] = {}
             for step in graph.steps:
-                if step.offset not in inner:
+                if step.entry.per != "generation":
                     self.add(step)
-                elif step.stage == "promote":
+                    continue
+                if step.offset not in tasks:
                     generation, sources = inner[step.offset]
                     task = generation(store=self._store, **self._edges(sources))
-                    self._made(step, self._named(task, "generation", step).outputs)
+                    tasks[step.offset] = self._named(task, "generation", step)
+                self._made(step, tasks[step.offset].outputs)
 
     def add(self, step: Step) -> None:
-        if step.stage not in SHARDED:
+        if not step.entry.shards:
             self._made(step, self._task(step).outputs)
         elif step.shards == 1:  # A loop would cost two more pods.
             self._made(step, self._task(step, shard=0).outputs)
@@ -157,12 +139,12 @@ class _Builder:
             self._made(step, {name: dsl.Collected(made) for name, made in task.outputs.items()})
 
     def _task(self, step: Step, **more: Any) -> dsl.PipelineTask:
-        given = self._request if step.offset is None else {"offset": step.offset}
-        edges = self._edges(step.inputs)
-        edges = {"shards" if isinstance(e, dsl.Collected) else n: e for n, e in edges.items()}
-        where = {"store": self._store, "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
-        components = _COMPONENTS | (_SWEEP_COMPONENTS if self._recipe.sweep else {})
-        task = components[step.stage](**where, **given, **edges, **more)
+        known = {"store": self._store, "run_id": dsl.PIPELINE_JOB_ID_PLACEHOLDER}
+        known |= {"offset": step.offset, **self._request, **more}
+        given = {name: known[name] for name in step.entry.parameters}
+        for name, edge in self._edges(step.inputs).items():
+            given[COLLECTED if isinstance(edge, dsl.Collected) else name] = edge
+        task = component(step.entry)(**given)
         task.container_spec.command[-1] = _QUIET + task.container_spec.command[-1]
         if not self._local:
             place(task, step, self._recipe)

@@ -16,8 +16,8 @@ _RETRY_WITHIN = "30d"
 
 
 def place(task: PipelineTask, step: Step, recipe: Recipe) -> None:
-    cluster, pod = recipe.cluster, step.pod
-    _require_expressible(pod, f"cluster.{cluster.placed_as(step.stage)}")
+    cluster, pod = recipe.cluster, step.entry.pod(recipe)
+    _require_expressible(pod, f"cluster.{step.entry.placed_as(recipe)}")
     metadata = pod.metadata(recipe.name, step.stage)
     for key, value in metadata["labels"].items():
         kubernetes.add_pod_label(task, key, value)

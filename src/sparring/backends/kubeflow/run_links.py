@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.plan import Plan
+from sparring.store.records.results import Episodes
 
 _DATASETS_SHOWN = 10
 
@@ -20,7 +22,7 @@ def origins_markdown(line: Line, datasets: Sequence[Manifest]) -> str:
         for role, generation in (("head", registry.head), ("champion", registry.champion))
     ]
     newest = sorted(datasets, key=lambda dataset: dataset.created)[::-1][:_DATASETS_SHOWN]
-    rows += [(f"data, {dataset.summary['episodes']} episodes", dataset) for dataset in newest]
+    rows += [(f"data, {dataset.result(Episodes).episodes} episodes", dataset) for dataset in newest]
     lines = ["| This run starts from | Made | In run |", "| --- | --- | --- |"]
     lines += [f"| {what} | {made.created} | {_run_link(made)} |" for what, made in rows]
     if older := len(datasets) - len(newest):
@@ -31,7 +33,7 @@ def origins_markdown(line: Line, datasets: Sequence[Manifest]) -> str:
 def ancestry_markdown(line: Line, champion: int) -> str:
     """Which runs trained the champion and its parent. The latter's summary leads further back."""
     rows = [("champion", line.manifest(champion, "train"))]
-    if parent := line.manifest(champion, "plan").summary["parent"]:
+    if parent := line.manifest(champion, "plan").result(Plan).parent:
         rows.append(("its parent", line.store.manifest(parent)))
     lines = ["| Model | Trained in run |", "| --- | --- |"]
     lines += [

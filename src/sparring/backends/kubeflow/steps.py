@@ -5,18 +5,22 @@ All else is in the store. KFP's own classes are not imported.
 
 import json
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
+from sparring.arena.results import Evaluation
 from sparring.backends import pod
 from sparring.backends.kubeflow.run_links import ancestry_markdown, origins_markdown
 from sparring.common.errors import SparringError
 from sparring.loop.graph import packed_offsets
 from sparring.loop.run import Run
+from sparring.loop.table import STAGES, Stage
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.results import Trained
 from sparring.store.store import Store, choose_store, manifest_key
 from sparring.store.sweeps import SweepRecords
 
@@ -37,92 +41,25 @@ def _without_traceback() -> Iterator[None]:
         sys.exit(error.exit_code)
 
 
-@_without_traceback()
-def ingest(
-    packed: str,
-    store: str,
-    seed: int,
-    overrides: str,
-    run_id: str,
-    data: Artifact,
-    head: Artifact,
-    champion: Artifact,
-    origins: Artifact,
-) -> Run:
-    run = pod.ingest(packed, choose_store(store), seed, overrides, run_id)
-    datasets = run.line.store.manifests(run.datasets)
-    _describe_data(data, f"{run.line.name} data", datasets, ("episodes", "steps", "skipped"))
-    _describe_line(run.line, head, champion)
-    Path(origins.path).write_text(origins_markdown(run.line, datasets), encoding="utf-8")
-    return run
+def __getattr__(function: str) -> Callable[..., None]:
+    """What a stage's component calls, with the stage's parameters and then its outputs."""
+    for stage in STAGES:
+        if function == (stage.alias or stage.name):
+            return partial(_step, stage)
+    raise AttributeError(f"module {__name__!r} has no attribute {function!r}")
 
 
 @_without_traceback()
-def watch(packed: str, store: str, seed: int, overrides: str, run_id: str) -> None:
-    pod.watch(packed, choose_store(store), seed, overrides, run_id)
-
-
-@_without_traceback()
-def collect(store: str, run_id: str, offset: int, shard: int, episodes: Artifact) -> None:
-    run = pod.work("collect", choose_store(store), run_id, offset, shard)
-    found = run.line.find(run.first + offset, f"collect-{shard:04d}")
-    name = f"{run.line.name}@{run.first + offset} episodes"
-    name += f", shard {shard}" * (run.recipe.collect.shards > 1)
-    _describe_data(episodes, name, [found] if found else [], ("episodes", "steps"))
-
-
-@_without_traceback()
-def train(store: str, run_id: str, offset: int, checkpoint: Artifact, metrics: Artifact) -> None:
-    run = pod.work("train", choose_store(store), run_id, offset)
-    _describe_model(checkpoint, run.line, run.first + offset)
-    _describe_training(metrics, run.line, run.first + offset)
-
-
-@_without_traceback()
-def evaluate(store: str, run_id: str, offset: int, verdict: Artifact) -> None:
-    run = pod.work("evaluate", choose_store(store), run_id, offset)
-    _describe_verdict(verdict, run.line, run.first + offset)
-
-
-@_without_traceback()
-def promote(store: str, run_id: str, offset: int, head: Artifact, champion: Artifact) -> None:
-    _describe_line(pod.work("promote", choose_store(store), run_id, offset).line, head, champion)
-
-
-@_without_traceback()
-def generations(
-    store: str,
-    run_id: str,
-    offset: int,
-    metrics: Artifact,
-    verdict: Artifact,
-    head: Artifact,
-    champion: Artifact,
-) -> None:
-    """KFP fixes a step's outputs when it compiles, so they are those of its last generation."""
-    run = pod.work("generations", choose_store(store), run_id, offset)
-    last = run.first + packed_offsets(run.recipe, offset)[-1]
-    _describe_training(metrics, run.line, last)
-    _describe_verdict(verdict, run.line, last)
-    _describe_line(run.line, head, champion)
-
-
-@_without_traceback()
-def begin_sweep(
-    packed: str, store: str, seed: int, overrides: str, run_id: str, plan: Artifact
-) -> None:
-    _describe_round(plan, pod.ingest(packed, choose_store(store), seed, overrides, run_id))
-
-
-@_without_traceback()
-def trials(store: str, run_id: str, offset: int, shard: int, results: Artifact) -> None:
-    run = pod.work("trials", choose_store(store), run_id, offset, shard)
-    _write(results, f"{run.recipe.name} round {run.first + offset}, shard {shard}", {})
-
-
-@_without_traceback()
-def select(store: str, run_id: str, offset: int, plan: Artifact) -> None:
-    _describe_round(plan, pod.work("select", choose_store(store), run_id, offset))
+def _step(stage: Stage, *arguments: Any) -> None:
+    given = dict(zip([*stage.parameters, *stage.outputs], arguments, strict=True))
+    outputs = {name: given.pop(name) for name in stage.outputs}
+    given["store"] = choose_store(given["store"])
+    run = pod.work(stage.name, **given) if stage.inputs else getattr(pod, stage.name)(**given)
+    offset = given.get("offset", 0)
+    if stage.per == "pack":  # KFP fixes a step's outputs, so they are its last generation's.
+        offset = packed_offsets(run.recipe, offset)[-1]
+    for name, artifact in outputs.items():
+        _describe(artifact, name, run, run.first + offset, given.get("shard", 0))
 
 
 @_without_traceback()
@@ -143,6 +80,43 @@ def report(
     Path(summary.path).write_text(text, encoding="utf-8")
 
 
+def _describe(artifact: Artifact, output: str, run: Run, number: int, shard: int) -> None:
+    """`number` is that of the step's generation or round."""
+    line, store = run.line, run.line.store
+    match output:
+        case "data":
+            counts = ("episodes", "steps", "skipped")
+            _describe_data(artifact, f"{line.name} data", store.manifests(run.datasets), counts)
+        case "origins":
+            text = origins_markdown(line, store.manifests(run.datasets))
+            Path(artifact.path).write_text(text, encoding="utf-8")
+        case "head" | "champion":
+            _describe_model(artifact, line, getattr(line.registry(), output))
+        case "episodes":
+            found = store.find(line.shard_id(number, shard))
+            name = f"{line.name}@{number} episodes"
+            name += f", shard {shard}" * (run.recipe.collect.shards > 1)
+            _describe_data(artifact, name, [found] if found else [], ("episodes", "steps"))
+        case "checkpoint":
+            _describe_model(artifact, line, number)
+        case "metrics":
+            trained = line.manifest(number, "train").result(Trained)
+            timers = {f"seconds_{name}": value for name, value in trained.timers.items()}
+            _write(artifact, f"{line.name}@{number} training", trained.losses | timers)
+        case "verdict":
+            _describe_verdict(artifact, line, number)
+        case "results":
+            _write(artifact, f"{line.name} round {number}, shard {shard}", {})
+        case "plan":
+            newest = SweepRecords(store, line.name).newest()
+            assert newest
+            trials = [trial.model_dump() for trial in newest.trials]
+            name = f"{line.name} round {newest.number}"
+            _write(artifact, name, {"lines": len(trials)}, trials=trials)
+        case _:
+            _write(artifact, f"{line.name} {output}", {})
+
+
 def _write(artifact: Artifact, name: str, metadata: dict[str, Any], **more: Any) -> None:
     artifact.metadata |= metadata | {"display_name": name}
     Path(artifact.path).write_text(json.dumps(metadata | more, indent=2), encoding="utf-8")
@@ -159,41 +133,20 @@ def _describe_model(artifact: Artifact, line: Line, generation: int) -> None:
     checkpoint, reference = line.manifest(generation, "train"), f"{line.name}@{generation}"
     metadata = {
         "reference": reference,
-        "params_sha256": checkpoint.summary["params_sha256"],
+        "params_sha256": checkpoint.result(Trained).params_sha256,
         "manifest": line.store.objects.location(manifest_key(checkpoint.id)),
         "trained_in_run": checkpoint.run_id,
     }
     _write(artifact, reference, metadata)
 
 
-def _describe_training(artifact: Artifact, line: Line, generation: int) -> None:
-    summary = line.manifest(generation, "train").summary
-    timers = {f"seconds_{name}": value for name, value in summary["timers"].items()}
-    _write(artifact, f"{line.name}@{generation} training", summary["losses"] | timers)
-
-
 def _describe_verdict(artifact: Artifact, line: Line, generation: int) -> None:
-    summary = line.manifest(generation, "evaluate").summary
+    found = line.manifest(generation, "evaluate").result(Evaluation)
     # ML Metadata takes flat strings and numbers, and no None.
     flat = {
         name: int(value) if isinstance(value, bool) else value
-        for name, value in summary["verdict"].items()
+        for name, value in found.verdict
         if isinstance(value, int | float | str)
     }
-    scores = {f"score_{name}": value for name, value in summary["scores"].items()}
+    scores = {f"score_{name}": value for name, value in found.scores.items()}
     _write(artifact, f"{line.name}@{generation} verdict", flat | scores)
-
-
-def _describe_round(artifact: Artifact, run: Run) -> None:
-    newest = SweepRecords(run.line.store, run.recipe.name).newest()
-    assert newest
-    trials = [trial.model_dump() for trial in newest.trials]
-    _write(
-        artifact, f"{run.recipe.name} round {newest.number}", {"lines": len(trials)}, trials=trials
-    )
-
-
-def _describe_line(line: Line, head: Artifact, champion: Artifact) -> None:
-    registry = line.registry()
-    _describe_model(head, line, registry.head)
-    _describe_model(champion, line, registry.champion)

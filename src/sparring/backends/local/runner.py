@@ -2,20 +2,21 @@
 
 import time
 import uuid
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from sparring.backends.local.workspace import Workspace, workspace
 from sparring.common.errors import InputError, SparringError, TerminatedError
-from sparring.common.retry import retrying
 from sparring.loop.datasets import settled
+from sparring.loop.executor import execute, in_waves
 from sparring.loop.graph import Graph
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.stages.ingest import preflight
-from sparring.loop.step import Task
+from sparring.loop.task import Task
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.runtime.supervisor import StepError, Supervisor, supervising
@@ -38,32 +39,33 @@ def run_recipe(
 
     `offered` is the path of a checkpoint that takes the place of training.
     """
-    if space is None:
-        with workspace() as space:
-            return run_recipe(recipe, store_uri, listen, backend, space, offered)
-    store = Store.open(choose_store(store_uri, recipe.store))
-    preflight(settled(recipe, store), store)
     listen = listen or (lambda event: None)
-    try:
-        if backend == "kfp-local":
-            from sparring.backends.kubeflow.local import run_pipeline
+    with nullcontext(space) if space else workspace() as space:
+        store = Store.open(choose_store(store_uri, recipe.store))
+        preflight(settled(recipe, store), store)
+        try:
+            if backend == "kfp-local":
+                from sparring.backends.kubeflow.local import run_pipeline
 
-            space.processes.close()
-            news = run_pipeline(recipe, store.uri, space.folder, space.environment, listen)
-        else:
-            report = Task("report", store.uri, str(uuid.uuid4()), recipe, offered=offered)
-            clock = Clock(report.line, report.run_id, listen, time.time())
-            with supervising(space.processes, clock) as supervisor:
-                news = _run(supervisor, report)
-    except (StepError, TerminatedError) as error:
-        raise _explain(error, space.folder / "steps.log") from error
+                space.processes.close()
+                news = run_pipeline(recipe, store.uri, space.folder, space.environment, listen)
+            else:
+                report = Task("report", store.uri, str(uuid.uuid4()), recipe, offered=offered)
+                clock = Clock(report.line, report.run_id, listen, time.time())
+                waves = in_waves(report, Graph.of(recipe, local=True, packed=False).steps)
+                with supervising(space.processes, clock) as it, _reported(it, report) as news:
+                    execute(it, waves, recipe.watchdog.retries)
+        except (StepError, TerminatedError) as error:
+            raise _explain(error, space.folder / "steps.log") from error
     found = (
         sweep_status(store, recipe.name) if recipe.sweep else line_status(Line(store, recipe.name))
     )
     return found | {key: news[key] for key in ("run_id", "report")}
 
 
-def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
+@contextmanager
+def _reported(supervisor: Supervisor, report: Task) -> Iterator[dict[str, Any]]:
+    """Reports on the run however the block ends. After a success, the dictionary has the news."""
     line, run_id, recipe = report.line, report.run_id, report.recipe
     if open_runs(line):
         from sparring.loop.stages.report import finish_earlier_runs
@@ -75,23 +77,9 @@ def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
     def finish(seen: OrchestratorReport | None = None) -> dict[str, Any]:
         return dict(stage.result().finish(line, recipe, run_id, seen).news)
 
-    after_hangs = retrying(
-        lambda error: isinstance(error, StepError) and error.hung and not supervisor.stopping,
-        attempts=recipe.watchdog.retries + 1,
-        on_retry=lambda error: events.warn(f"{error} Trying again."),
-    )
+    news: dict[str, Any] = {}
     try:
-        for step in Graph.of(recipe, local=True).steps:
-            task = replace(report, stage=step.stage, offset=step.offset)
-            if step.stage == "trials":
-                from sparring.loop.trials import train_round
-
-                train_round(supervisor, task)
-                continue
-            shards = range(step.shards) if step.stage == "collect" else [None]
-            own = [[replace(task, shard=shard) for shard in shards]]
-            for tasks in task.unpacked() if step.stage == "generations" else own:
-                after_hangs(supervisor.run, tasks)
+        yield news
     except SparringError as error:
         stopped = OrchestratorReport(cancelled=supervisor.stopping)
         try:
@@ -100,7 +88,7 @@ def _run(supervisor: Supervisor, report: Task) -> dict[str, Any]:
             events.warn(f"The run's end could not be recorded: {second.cause}")
         raise TerminatedError(str(error)) if supervisor.stopping else error from None
     supervisor.release()
-    return supervisor.run_here(report, finish)
+    news |= supervisor.run_here(report, finish)
 
 
 def _explain(error: StepError | TerminatedError, log_file: Path) -> SparringError:

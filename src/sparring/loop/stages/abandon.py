@@ -10,6 +10,7 @@ from sparring.methods.socket import SPACES_BLOB
 from sparring.store.folders import FILES, LAYOUT
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.results import Trained
 
 
 def abandon(work: Generation, reason: str) -> Manifest:
@@ -28,7 +29,7 @@ def abandon(work: Generation, reason: str) -> Manifest:
 def finish_abandoning(line: Line, number: int) -> bool:
     """Closes a generation that a killed step or command had begun to give up."""
     checkpoint = line.find(number, "train")
-    if checkpoint and (reason := checkpoint.summary.get("abandoned")):
+    if checkpoint and (reason := checkpoint.result(Trained).abandoned):
         abandon(Generation(line, number, checkpoint.run_id), reason.removeprefix("abandoned: "))
         return True
     return False
@@ -70,6 +71,6 @@ def copy_checkpoint(
 
 def require_not_abandoned(checkpoint: Manifest) -> Manifest:
     """A retry of the step that gave up must fail as it did."""
-    if reason := checkpoint.summary.get("abandoned"):
+    if reason := checkpoint.result(Trained).abandoned:
         raise AbandonedError(f"Generation {checkpoint.generation} was {reason}. Run again.")
     return checkpoint

@@ -6,6 +6,7 @@ from typing import Any
 
 from sparring.arena.collapse import collapse
 from sparring.arena.evidence import Challenge, Evidence
+from sparring.arena.faults import RefereeError
 from sparring.arena.metrics import run_chain
 from sparring.arena.referees import Referee
 from sparring.arena.results import CHAIN_BLOB, EXHIBIT_BLOB, Alarm, Evaluation
@@ -15,13 +16,39 @@ from sparring.common.redaction import redact, redact_all
 from sparring.loop.exports import export_fault
 from sparring.loop.generation import Generation
 from sparring.loop.rivals import Rivals
+from sparring.loop.run import Run
 from sparring.loop.stages.promote import promote
 from sparring.methods.socket import method_class, open_method
 from sparring.reporting import events
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.results import Trained
 
 _MOST_SUMMARISED = 50
+_OF_THE_SCORER = ("code", "evaluate", "params", "watchdog")
+
+
+def evaluate_or_mend(work: Generation, run: Run) -> Evaluation:
+    """Evaluates by the plan or, if the plan's referee can score nothing, by the run's recipe.
+
+    A plan freezes the user's scorer, so a broken one would fail its generation every night.
+    """
+    try:
+        manifest = evaluate(work)
+    except RefereeError:
+        tonight = {key: value for key, value in run.recipe if key in _OF_THE_SCORER}
+        mended = work.other(work.number)
+        mended.recipe = work.recipe.model_copy(update=tonight)
+        if mended.recipe.to_json() == work.recipe.to_json():
+            raise
+        events.warn(
+            f"The scorer that generation {work.number} began with does not work, so this run's is "
+            "used."
+        )
+        manifest = evaluate(mended)
+    found = manifest.result(Evaluation)
+    events.emit("verdict", scores=found.scores, reason=found.verdict.reason)
+    return found
 
 
 def evaluate(work: Generation) -> Manifest:
@@ -46,7 +73,7 @@ def _evaluate(
 ) -> tuple[Manifest, str | None]:
     attempt, progress = work.attempt("evaluate"), work.progress("evaluate")
     settings, inputs = work.recipe.evaluate, [work.id("train")]
-    if work.line.manifest(work.number, "train").summary["finite"]:
+    if work.manifest("train").result(Trained).finite:
         rivals = Rivals(work)
         challenge = rivals.challenge(referee, progress)
         inputs += [work.line.id(number, "train") for number in challenge.rivals]
@@ -102,7 +129,7 @@ def _review(
 
 
 def _metrics(work: Generation, evidence: Evidence) -> dict[str, Any]:
-    recipe, count = work.recipe, work.line.manifest(work.number, "train").summary["updates"]
+    recipe, count = work.recipe, work.manifest("train").result(Trained).updates
     schedules = method_class(recipe)(recipe).scheduled_values(count)
     results, missing = run_chain(recipe.evaluate.metrics, evidence.records(), schedules)
     if missing:

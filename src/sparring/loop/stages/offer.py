@@ -12,6 +12,7 @@ from sparring.loop.stages.ingest import adopt_checkpoint, fitting_checkpoint
 from sparring.loop.stages.train import commit_checkpoint
 from sparring.methods.socket import open_method
 from sparring.store.records.plan import Plan
+from sparring.store.records.results import Trained
 from sparring.store.upkeep.history import whoami
 
 
@@ -39,7 +40,7 @@ def offer(run: Run, path: str) -> None:
                 f"To train on from its weights, start a new line with start_from={path}"
             )
         method.require_buildable(source, list(recipe_changes(source, run.recipe)))
-        digest = source.summary["params_sha256"]
+        digest = source.result(Trained).params_sha256
     plan = Plan(
         parent=source.id if source else None,
         champion=registry.champion,

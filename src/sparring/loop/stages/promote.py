@@ -1,15 +1,17 @@
 """The promote stage: the verdict becomes the registry's decision, then the generation's row."""
 
-from typing import Any
-
+from sparring.arena.results import Evaluation
 from sparring.common.errors import ConflictError
 from sparring.loop.delivery import deliver
 from sparring.loop.generation import Generation, require_own
-from sparring.loop.run import provenance
+from sparring.loop.run import Run, provenance
 from sparring.methods.socket import prepare_method
-from sparring.store.generations import build_row, first_decision
+from sparring.reporting import events
+from sparring.store.generations import Row, build_row, first_decision
 from sparring.store.records.manifests import Manifest, timestamp
+from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Decision, Registry
+from sparring.store.records.results import Trained
 from sparring.store.upkeep.gone import gone, has_checkpoint
 
 
@@ -25,15 +27,18 @@ def promote(work: Generation) -> Manifest:
     return finished
 
 
-def publish(work: Generation, row: dict[str, Any]) -> None:
-    """Gives the generation's scores to the trackers, and delivers the champion."""
-    scores = {f"score/{name}": value for name, value in row["scores"].items()}
-    position = {"update": row["updates"], "generation": work.number}
-    recipe = work.recipe
+def promote_and_deliver(work: Generation, run: Run) -> Row:
+    """After the decision, the trackers get the generation's scores and the champion goes out."""
+    row, recipe = promote(work).result(Row), work.recipe
     if recipe.export_format:  # This process may go on to train, and JAX's devices are set once.
         prepare_method(recipe, work.store)
-    logged = position | scores | {"promoted": float(row["promoted"])}
-    deliver(work.line, recipe, provenance(recipe, work.run_id), [logged])
+    logged = {"update": row.updates, "generation": work.number, "promoted": float(row.promoted)}
+    logged |= {f"score/{name}": value for name, value in row.scores.items()}
+    deliver(work.line, recipe, provenance(recipe, run.id), [logged])
+    if work.number == 1 and (first := work.store.find_undamaged(work.line.id(0, "promote"))):
+        events.emit("row", row=first.result(Row).model_dump())
+    events.emit("row", row=row.model_dump())
+    return row
 
 
 def _decide(work: Generation, registry: Registry) -> Registry:
@@ -44,26 +49,26 @@ def _decide(work: Generation, registry: Registry) -> Registry:
             f"Another run has taken '{work.line.name}' on to generation {registry.latest}, so this "
             "one stops. Nothing is lost; run one at a time."
         )
-    verdict = work.manifest("evaluate").summary["verdict"]
-    fit = not verdict.get("unfit") and "abandoned" not in work.manifest("train").summary
+    verdict = work.manifest("evaluate").result(Evaluation).verdict
+    fit = not (verdict.unfit or work.manifest("train").result(Trained).abandoned)
     rolled_back = registry.rollbacks() != work.plan.rollbacks
-    promoted, waits, reason = False, False, verdict["reason"]
+    promoted, waits, reason = False, False, verdict.reason
     if rolled_back:
         reason = "the line was rolled back while this generation was under way"
-    elif verdict["passed"] and registry.champion != work.plan.champion:
+    elif verdict.passed and registry.champion != work.plan.champion:
         reason = f"it beat generation {work.plan.champion}, which is no longer champion"
-    elif verdict["passed"] and registry.pinned:
+    elif verdict.passed and registry.pinned:
         waits, reason = True, f"it passed the gate, but generation {registry.champion} is pinned"
-    elif verdict["passed"] and work.recipe.promotion.approval == "manual":
+    elif verdict.passed and work.recipe.promotion.approval == "manual":
         waits = True
     else:
-        promoted = verdict["passed"]
+        promoted = verdict.passed
 
     decision = Decision(
         generation=work.number, promoted=promoted, reason=reason, run_id=work.run_id, waits=waits
     )
     # Training goes on from an import only if that has earned it.
-    earned = verdict["passed"] or not work.plan.imported
+    earned = verdict.passed or not work.plan.imported
     head = registry.head if rolled_back or not earned else work.number
     if not fit and not rolled_back:
         head = _sound_head(work, registry)
@@ -79,9 +84,9 @@ def _sound_head(work: Generation, registry: Registry) -> int:
     ancestors = {line.id(each, "train"): each for each in range(number)}
     with work.store.skip_damaged():
         while number not in (0, registry.champion):
-            if line.manifest(number, "evaluate").summary["scores"]:
+            if line.manifest(number, "evaluate").result(Evaluation).scores:
                 break
-            number = ancestors.get(line.manifest(number, "plan").summary["parent"], 0)
+            number = ancestors.get(line.manifest(number, "plan").result(Plan).parent or "", 0)
             if not (number and has_checkpoint(gone(line), line.id(number, "train"), to_train=True)):
                 number = registry.champion
     return number

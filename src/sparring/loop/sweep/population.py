@@ -12,6 +12,7 @@ from sparring.loop.sweep.recipes import trial_recipe
 from sparring.loop.sweep.rounds import Decision
 from sparring.loop.sweep.search import perturbed
 from sparring.store.line import Line
+from sparring.store.records.plan import Plan
 from sparring.store.sweeps import Best, Round, Trial
 
 
@@ -59,7 +60,7 @@ def _take_over(decision: Decision, member: Trial, donor: Trial, run: Run, seed: 
         decision.change([member], settings=donor.settings)
         recipe = trial_recipe(run.recipe, decision.trials[member.line])
     line, parent = Line(store, member.line), Line(store, donor.line).id(donor.generations, "train")
-    datasets = line.manifest(member.generations, "plan").summary["datasets"]
+    datasets = line.manifest(member.generations, "plan").result(Plan).datasets
     own = Run(run.id, run.store, recipe, number, datasets)
     write_plan(line, number, own, next_plan(own, number, parent))
     return parent

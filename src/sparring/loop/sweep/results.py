@@ -28,8 +28,8 @@ def as_it_stands(recipe: Recipe, records: SweepRecords, record: Round) -> Round:
 def stored_scores(store: Store, record: Round) -> Score:
     @cache
     def earlier(line: str, generation: int) -> float:
-        summary = Line(store, line).manifest(generation, "evaluate").summary
-        return _score(Evaluation.model_validate(summary), record.score or "")
+        found = Line(store, line).manifest(generation, "evaluate").result(Evaluation)
+        return _score(found, record.score or "")
 
     def score(trial: Trial, generation: int) -> float:
         known = trial.score if trial.generations == generation else None
@@ -52,7 +52,7 @@ def _with_results(recipe: Recipe, store: Store, record: Round, failures: dict[st
         if not store.has(line.id(trial.generations, "promote")):
             return {"score": None}
         for number in range(trial.read + 1, trial.generations + 1):
-            found = Evaluation.model_validate(line.manifest(number, "evaluate").summary)
+            found = line.manifest(number, "evaluate").result(Evaluation)
             # A member that has collapsed can go on from another, as a setting cannot.
             if not found.scores or (found.verdict.unfit and not is_population):
                 return {"failure": f"generation {number} is unfit: {found.verdict.reason}."}

@@ -11,6 +11,7 @@ from sparring.loop.sweep import population
 from sparring.loop.sweep.results import as_it_stands, stored_scores
 from sparring.loop.sweep.rounds import Decision
 from sparring.loop.sweep.search import require_sampler
+from sparring.loop.task import Task
 from sparring.methods.socket import prepare_method
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.loading.load import with_settings
@@ -20,6 +21,7 @@ from sparring.store.code import with_stored_code
 from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line, resolve
 from sparring.store.objects.conditions import require_conditional_writes
+from sparring.store.records.plan import Plan
 from sparring.store.store import Store
 from sparring.store.sweeps import Round, SweepRecords
 
@@ -58,10 +60,11 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     return run
 
 
-def select(run: Run, offset: int) -> None:
+def select(task: Task) -> None:
+    run = task.load_run()
     records = SweepRecords(run.line.store, run.recipe.name)
     before = records.newest()
-    if before and before.number == run.first + offset:
+    if before and before.number == run.first + (task.offset or 0):
         records.write(_decide(run, records, before))
 
 
@@ -101,7 +104,7 @@ def _start(recipe: Recipe, store: Store, before: Round | None) -> str | None:
 def _starts_so_far(store: Store, record: Round) -> dict[str, str]:
     """By trial. Earlier releases recorded no start, and let each trial find its own."""
     plans = filter(None, (Line(store, trial.line).find(0, "plan") for trial in record.trials))
-    ids = {plan.line: plan.summary["parent"].split("/") for plan in plans if plan.summary["parent"]}
+    ids = {plan.line: parent.split("/") for plan in plans if (parent := plan.result(Plan).parent)}
     return {trial: f"{line}@{int(number)}" for trial, (line, number, _) in ids.items()}
 
 

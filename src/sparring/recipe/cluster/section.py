@@ -173,10 +173,9 @@ class Cluster(Settings):
         return self
 
     def placed_as(self, stage: str) -> str:
-        """The stage under which a step's placement is set."""
-        packed = self.pack != "stage" and stage not in ("ingest", "watch", "report")
-        packed = packed or stage in ("trials", "select")
-        return "train" if packed else "report" if stage == "watch" else stage
+        """The key that places a stage's work. Packed generations are placed as training is."""
+        packed = self.pack != "stage" and stage in ("collect", "evaluate", "promote")
+        return "train" if packed else stage
 
     def image_of(self, stage: Stage) -> str | None:
         return getattr(self, self.placed_as(stage)).image or self.defaults.image or self.image

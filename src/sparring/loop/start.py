@@ -1,0 +1,51 @@
+"""The first step of a run, which stores the record that every later step reads."""
+
+import sys
+
+from sparring.loop.run import Run, on_cluster
+from sparring.loop.stages.ingest import begin
+from sparring.loop.task import Task
+from sparring.recipe.batch_checks import require_batch_fits_cluster
+from sparring.reporting import events
+from sparring.store.code import select_code
+
+_SKIPPED_SHOWN = 5
+
+
+def start_line(task: Task) -> Run:
+    _check(task)
+    run = begin(task.recipe, task.store, task.run_id)
+    if task.offered:
+        from sparring.loop.stages.offer import offer
+
+        offer(run, task.offered)
+    return _begun(run)
+
+
+def start_sweep(task: Task) -> Run:
+    from sparring.loop.sweep import select
+
+    _check(task)
+    return _begun(select.begin(task.recipe, task.store, task.run_id))
+
+
+def _check(task: Task) -> None:
+    if on_cluster():  # A cloned run's overrides have not been through the compiler.
+        require_batch_fits_cluster(task.recipe)
+    if selection := select_code(task.recipe, task.store):
+        events.emit("note", message=selection.summary())
+        for warning in selection.warnings():
+            events.warn(warning)
+
+
+def _begun(run: Run) -> Run:
+    run.save()
+    datasets = [each.summary for each in run.line.store.manifests(run.datasets)]
+    totals = {key: sum(each[key] for each in datasets) for key in ("episodes", "steps", "skipped")}
+    skipped = [entry for each in datasets for entry in each["first_skipped"]][:_SKIPPED_SHOWN]
+    jax = sys.modules.get("jax")
+    device = jax.default_backend() if jax else "cpu"
+    events.emit(
+        "begun", run_id=run.id, first=run.first, data=totals, skipped=skipped, device=device
+    )
+    return run
