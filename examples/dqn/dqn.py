@@ -64,16 +64,15 @@ class Dqn(api.Learner):
         return memory, api.Categorical(jnp.log(chances)), values.max(-1)
 
     def update(
-        self, state: api.State, batch: api.Transitions, step: api.Step
+        self, state: api.State, batch: api.Replayed, step: api.Step
     ) -> tuple[api.State, dict[str, jax.Array]]:
         numbers, train, target = step.numbers, self.recipe.train, state.extra["target"]
 
-        def loss(q: Any, rows: api.Transitions) -> tuple[jax.Array, dict[str, jax.Array]]:
+        def loss(q: Any, rows: api.Replayed) -> tuple[jax.Array, dict[str, jax.Array]]:
             each = jnp.arange(len(rows.reward))
             best = self.values(q, rows.next_observation).argmax(-1)
             later = self.values(target, rows.next_observation)[each, best]
-            # A time limit is no true end, so only `terminated` stops the bootstrap.
-            wanted = rows.reward + numbers["discount"] * jnp.where(rows.terminated, 0, later)
+            wanted = rows.returns(later, numbers["discount"])
             value = self.values(q, rows.observation)[each, rows.action]
             return optax.huber_loss(value, wanted).mean(), {"q": value.mean()}
 

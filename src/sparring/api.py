@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from sparring.learner.trainer import Step, Trainer
     from sparring.methods.actor_learner.learner import Learner
     from sparring.methods.actor_learner.method import LearnerMethod
+    from sparring.methods.actor_learner.ring import Replayed
     from sparring.methods.actor_learner.settings import Replay, ReplayRecipe, Rollouts
     from sparring.methods.base import Method
     from sparring.methods.onpolicy.method import OnPolicyMethod
@@ -132,6 +133,7 @@ __all__ = [
     "Referee",
     "Replay",
     "ReplayRecipe",
+    "Replayed",
     "Rollout",
     "RolloutTrainer",
     "Rollouts",

@@ -81,7 +81,7 @@ class Sampled(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action), action
-        self.taken.append(np.array(action))
+        self.taken.append(copy.deepcopy(action))
         self.count += 1
         return self.observation_space.sample(), 0.0, self.count == 4, False, {}
 

@@ -27,6 +27,8 @@ class EnvSettings(Settings):
     """How many episodes evaluation and recording may play side by side."""
     on_host: ClassVar[bool] = False
     """Whether Python steps the environment, so that no compiled update can."""
+    simulates: ClassVar[bool] = True
+    """Whether it can be stepped. If not, it gives only the spaces, for learning from data."""
     reports_info: ClassVar[bool] = False
     """Whether steps may report further numbers, for gates and floors."""
     implied_variants: ClassVar[dict[str, str]] = {"id": "gymnasium"}

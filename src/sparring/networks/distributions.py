@@ -17,6 +17,7 @@ from sparring.networks.cpu.dense import dense
 
 _NEVER = -1e9
 _KNEE, _LARGEST_POWER = 8.0, 40.0
+_NEARLY_ONE, _NODES = 1 - 2**-24, 9
 
 
 class Categorical(NamedTuple):
@@ -96,6 +97,62 @@ class Gaussian(NamedTuple):
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
 
 
+class Squashed(struct.PyTreeNode):
+    """A Gaussian whose entries with two bounds are pressed between them by tanh."""
+
+    inner: Gaussian
+    low: tuple[float, ...] = struct.field(pytree_node=False)
+    high: tuple[float, ...] = struct.field(pytree_node=False)
+
+    def sample(self, key: jax.Array) -> jax.Array:
+        return self.perturbed(self.noise(key))
+
+    def noise(self, key: jax.Array) -> Any:
+        return self.inner.noise(key)
+
+    def perturbed(self, noise: Any) -> jax.Array:
+        return self._pressed(self.inner.perturbed(noise))
+
+    def mode(self) -> jax.Array:
+        """The median."""
+        return self._pressed(self.inner.mean)
+
+    def log_prob(self, action: jax.Array) -> jax.Array:
+        """An action on a bound counts as the nearest one that float32 has inside it."""
+        unit = self.between_ones(action)
+        x = jnp.where(self._ranges()[0], jnp.arctanh(unit.clip(-_NEARLY_ONE, _NEARLY_ONE)), unit)
+        return self.inner.log_prob(x) - self._log_slope(x)
+
+    def entropy(self) -> jax.Array:
+        """By Gauss–Hermite quadrature."""
+        nodes, weights = np.array(np.polynomial.hermite_e.hermegauss(_NODES), "float32")
+        x = self.inner.perturbed(nodes.reshape(-1, *[1] * self.inner.mean.ndim))
+        weights = (weights / weights.sum()).reshape(-1, *[1] * (x.ndim - 2))
+        entropy: jax.Array = self.inner.entropy() + (weights * self._log_slope(x)).sum(0)
+        return entropy
+
+    def between_ones(self, action: jax.Array) -> jax.Array:
+        """The action in units that put each pair of bounds at −1 and 1."""
+        bounded, middle, half = self._ranges()
+        return jnp.where(bounded, ((action - middle) / half).clip(-1, 1), action)
+
+    def _pressed(self, x: jax.Array) -> jax.Array:
+        bounded, middle, half = self._ranges()
+        return jnp.where(bounded, middle + half * jnp.tanh(x), x)
+
+    def _log_slope(self, x: jax.Array) -> jax.Array:
+        bounded, _, half = self._ranges()
+        each = np.log(4 * half) - 2 * (x + jax.nn.softplus(-2 * x))
+        return jnp.where(bounded, each, 0).sum(-1)
+
+    def _ranges(self) -> tuple[np.ndarray, ...]:
+        """Which entries have two bounds, with their middles and half their ranges."""
+        bounded = np.isfinite(self.low) & np.isfinite(self.high)
+        low, high = np.where(bounded, self.low, -1), np.where(bounded, self.high, 1)
+        half = np.where(low < high, (high - low) / 2, 1)
+        return bounded, ((low + high) / 2).astype("float32"), half.astype("float32")
+
+
 class OpenEnded(struct.PyTreeNode):
     """A Gaussian whose entries without two bounds are bent, so that it can reach any size.
 
@@ -103,7 +160,7 @@ class OpenEnded(struct.PyTreeNode):
     left as it is up to ±8, and grows exponentially from there.
     """
 
-    inner: Gaussian
+    inner: Gaussian | Squashed
     low: tuple[float, ...] = struct.field(pytree_node=False)
     high: tuple[float, ...] = struct.field(pytree_node=False)
 
@@ -118,9 +175,14 @@ class OpenEnded(struct.PyTreeNode):
 
     def mode(self) -> jax.Array:
         """The median, which unlike the density's peak does not move with the deviation."""
-        return self._bent(self.inner.mean)
+        return self._bent(self.inner.mode())
 
     def log_prob(self, action: jax.Array) -> jax.Array:
+        straight, log_slope = self.straightened(action)
+        return self.inner.log_prob(straight) - log_slope.sum(-1)
+
+    def straightened(self, action: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """What was bent into this action, and the logarithm of the bend's slope there."""
         free, side, bound, unit = self._kinds()
         # An action that rounds to its bound counts as the nearest one that does not.
         distance = jnp.maximum(side * (action - bound), np.spacing(abs(bound) + 1e-20) / 2)
@@ -128,7 +190,7 @@ class OpenEnded(struct.PyTreeNode):
         outer = jnp.where(free & (beyond > 0), jnp.sign(action) * _KNEE * (1 + beyond), action)
         straight = jnp.where(side != 0, 2 * jnp.log(distance / unit), outer)
         log_slope = jnp.where(side != 0, jnp.log(distance / 2), jnp.where(free, beyond, 0))
-        return self.inner.log_prob(straight) - log_slope.sum(-1)
+        return straight, log_slope
 
     def entropy(self) -> jax.Array:
         """Of the Gaussian, since a bonus for the bent one's would push actions outwards."""
@@ -155,7 +217,7 @@ class Hybrid(NamedTuple):
     """Over `Mixed` actions."""
 
     chosen: MultiCategorical
-    amounts: Gaussian | OpenEnded
+    amounts: Gaussian | Squashed | OpenEnded
 
     def sample(self, key: jax.Array) -> jax.Array:
         return self.perturbed(self.noise(key))
@@ -179,12 +241,12 @@ class Hybrid(NamedTuple):
         return self.chosen.entropy() + self.amounts.entropy()
 
 
-Distribution = Categorical | MultiCategorical | Gaussian | OpenEnded | Hybrid
+Distribution = Categorical | MultiCategorical | Gaussian | Squashed | OpenEnded | Hybrid
 
 
 def restricted(policy: Distribution, legal: jax.Array) -> Distribution:
     """`legal` [..., A] has a flag for each logit. Not −∞, which would make the entropy NaN."""
-    if isinstance(policy, Gaussian | OpenEnded):
+    if isinstance(policy, Gaussian | Squashed | OpenEnded):
         return policy
     if isinstance(policy, Hybrid):
         return policy._replace(chosen=cast(MultiCategorical, restricted(policy.chosen, legal)))

@@ -17,6 +17,7 @@ LIMITS: dict[int, tuple[str, ...]] = {
         *("model.layers", "model.encoder", "model.heads", "model.expansion", "model.frequencies"),
         *("model.history", "actions.chunk", "actions.merge", "meta.bmg.steps"),
         *("evaluate.past_champions", "sweep.trials", "sweep.seeds", "sweep.wave", "sweep.parallel"),
+        "replay.horizon",
     ),
     10_000: ("generations", "algorithm.epochs", "collect.quick_simulations", "*.opening_moves"),
     65_536: (
@@ -33,9 +34,16 @@ LIMITS: dict[int, tuple[str, ...]] = {
         *("evaluate.gate.pairs", "evaluate.gate.batch", "evaluate.pairs", "evaluate.stall_after"),
         *("evaluate.validation_batches", "retention.keep_generations"),
         *("evaluate.floors.episodes", "cluster.compilation_cache_mb"),
+        *("replay.batch_size", "replay.megabytes", "replay.steps", "replay.updates"),
     ),
     10**7: ("collect.episodes", "data.shuffle"),
-    10**8: ("train.steps", "train.average"),
+    10**8: (
+        "train.steps",
+        "train.average",
+        "replay.capacity",
+        "replay.warmup",
+        "replay.data_updates",
+    ),
     10**9: (
         *("*.steps", "*.delay", "*.warmup_steps", "algorithm.anneal.updates", "train.log_every"),
         *("env.time_limit", "evaluate.max_steps", "env.levels", "*_seconds"),

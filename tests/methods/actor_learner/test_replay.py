@@ -16,7 +16,7 @@ from sparring.learner.loop import Loop
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.run import provenance
 from sparring.loop.stages import train as train_stage
-from sparring.methods.actor_learner.replay import Ring, sample
+from sparring.methods.actor_learner.ring import Ring, draw, joined
 from sparring.methods.base import build_method
 from sparring.recipe.loading import load_recipe
 from sparring.store.store import Store
@@ -51,14 +51,28 @@ def test_a_ring_skips_idle_steps_and_draws_evenly_from_the_newest_of_both_parts(
     real = np.array([[1, 1, 1, 1, 1], [1, 0, 1, 0, 0]], bool)
 
     @jax.jit
-    def draw(old):
+    def drawn(old):
         new = Ring(jax.tree.map(jnp.zeros_like, old.transitions), jnp.zeros(2, int))
         new = new.add(numbered([[4, 5, 6, 7, 8], [14, 15, 16, 17, 18]]), real)
-        return sample(new, old, jax.random.key(0), 8000)
+        return draw([new, old], jax.random.bits(jax.random.key(0), (2, 8000)), 1)[0]
 
-    found, counts = np.unique(draw(old).reward, return_counts=True)
+    found, counts = np.unique(drawn(old).reward, return_counts=True)
     assert found.tolist() == [5, 6, 7, 8, 12, 13, 14, 16]
     np.testing.assert_allclose(counts, 1000, atol=120)
+
+
+def test_steps_are_joined_across_rings_but_not_across_an_end_a_gap_or_the_newest():
+    steps = numbered([[1, 2, 3, 4, 5, 6, 7, 10, 11]])
+    steps = steps._replace(next_observation=steps.reward + 1, terminated=steps.reward == 4)
+    steps = steps._replace(truncated=steps.reward == 5)
+    old = Ring(jax.tree.map(lambda x: np.pad(x[:, :2], [(0, 0), (0, 7)]), steps), np.array([2]))
+    new = Ring(jax.tree.map(lambda x: x[:, 2:], steps), np.array([7]))
+    words = np.uint32([[0] * 9, range(8, -1, -1)])
+    found = jax.jit(lambda rings: joined(*draw(rings, words, 3)))([new, old])
+    assert found.observation.tolist() == [1, 2, 3, 4, 5, 6, 7, 10, 11]
+    assert found.next_observation.tolist() == [4, 5, 5, 5, 6, 8, 8, 12, 12]
+    wanted = [1 + 1 + 0.75 + 10, 2 + 1.5 + 1, 3 + 2, 4, 5 + 40, 6 + 3.5 + 20, 7 + 40, 35.5, 51]
+    np.testing.assert_allclose(jax.jit(api.Replayed.returns)(found, 80.0, 0.5), wanted, rtol=1e-6)
 
 
 def test_the_log_reads_only_the_newest_chunks_and_drops_what_is_not_finite(tmp_path, monkeypatch):

@@ -49,7 +49,7 @@ class Learner(ABC):
 
     @abstractmethod
     def update(self, state: State, batch: Any, step: Step) -> tuple[State, Metrics]:
-        """Learns from a `Gathered` rollout, or from `Transitions` of the replay."""
+        """Learns from a `Gathered` rollout, or from `Replayed` steps."""
 
     def numbers(self) -> dict[str, float]:
         """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.spaces import limits
-from sparring.experience.log import EpisodeLog
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.learner.transforms import require_selected
@@ -51,7 +50,7 @@ class LearnerMethod(OnPolicyMethod[R]):
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
         if isinstance(wanted := self.learner.asks_for(), Replay):
-            return ReplayTrainer(self.learner, wanted, EpisodeLog(experience), seed, self._guarded)
+            return ReplayTrainer(self.learner, experience, seed, self._guarded)
         return LearnerTrainer(self.learner, wanted, seed, self._guarded)
 
     def acting(self, greedy: bool) -> Policy:

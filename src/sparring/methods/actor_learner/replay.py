@@ -1,10 +1,11 @@
-"""Training from a bounded replay that outlives the generation.
+"""Training from a bounded replay that outlives the generation, and from the line's data.
 
-The replay has two parts, each with a row for each environment. The steps of earlier generations
-are read once from the episode log, and never change. This generation's steps fill a ring in the
-carry, so that snapshots and the log's next segment hold only what is new.
+The replay has three parts, each with a row for each environment. The data, and the steps of earlier
+generations, are read once and never change. This generation's steps fill a ring in the carry, so
+that snapshots and the log's next segment hold only what is new.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -14,108 +15,105 @@ import optax
 
 from sparring.acting.actor import Gathered
 from sparring.acting.rollouts import Actors, swap_leading
+from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
+from sparring.envs.spaces import Discrete, choices, limits
+from sparring.experience.base import Experience
 from sparring.experience.log import EpisodeLog, Segment, Transitions
+from sparring.learner.metrics import is_loss
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step
 from sparring.methods.actor_learner.learner import Learner
+from sparring.methods.actor_learner.ring import Replayed, Ring, draw, joined
 from sparring.methods.actor_learner.settings import Replay, Rollouts
-from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on
+from sparring.methods.actor_learner.trainer import LearnerTrainer
+
+_PASSES, _FEWEST_UPDATES, _MOST_UPDATES = 10, 1000, 50_000
+_UPDATES_A_STEP, _LONGEST_EPISODE = 150, 100
 
 
-class Ring(NamedTuple):
-    """Each row's n-th transition lies at n modulo L, until a later one takes its place."""
+class Stored(NamedTuple):
+    """What does not change in a generation."""
 
-    transitions: Transitions  # [B, L, ...]
-    count: Any  # [B], how many were ever added
-
-    @property
-    def length(self) -> int:
-        """L, the most transitions that a row holds."""
-        return int(self.transitions.reward.shape[1])
-
-    @property
-    def held(self) -> Any:
-        """[B], how many transitions each row still has."""
-        return self.count.clip(max=self.length)
-
-    def at(self, rows: Any, ages: Any) -> Transitions:
-        """The transitions of these rows that are so many steps older than their newest."""
-        places = (self.count[rows] - 1 - ages) % self.length
-        found: Transitions = jax.tree.map(lambda leaf: leaf[rows, places], self.transitions)
-        return found
-
-    def add(self, new: Transitions, real: jax.Array) -> "Ring":
-        """Adds those of `new` [B, T, ...] for which `real` [B, T] is set."""
-        numbers, count = self.count[:, None] + real.cumsum(1) - 1, self.count + real.sum(1)
-        stays = real & (numbers >= count[:, None] - self.length)
-        where = (
-            jnp.arange(len(count))[:, None],
-            jnp.where(stays, numbers % self.length, self.length),
-        )
-
-        def put(ring: jax.Array, values: jax.Array) -> jax.Array:
-            return ring.at[where].set(values.astype(ring.dtype), mode="drop")
-
-        return Ring(jax.tree.map(put, self.transitions, new), count)
+    earlier: Ring
+    """The line's own steps."""
+    data: Ring | None
+    data_updates: Any  # [], batches in a round that learns from the data alone
 
 
-def sample(new: Ring, old: Ring, key: jax.Array, size: int) -> Transitions:
-    """Draws from each row's newest `old.length` transitions, of which `new` has the later ones."""
-    row_key, age_key = jax.random.split(key)
-    rows = jax.random.randint(row_key, (size,), 0, len(new.count))
-    fresh = new.held[rows]
-    ages = jax.random.randint(age_key, (size,), 0, (fresh + old.held[rows]).clip(max=old.length))
-    drawn: Transitions = jax.vmap(optax.tree.where)(
-        ages < fresh, new.at(rows, ages), old.at(rows, ages - fresh)
-    )
-    return drawn
+def data_updates(steps: int, episodes: int, batch_size: int) -> int:
+    """Some passes over the data, and time for values to travel back along its episodes."""
+    passes = min(max(_PASSES * steps // batch_size, _FEWEST_UPDATES), _MOST_UPDATES)
+    return passes + _UPDATES_A_STEP * min(steps // max(episodes, 1) - 1, _LONGEST_EPISODE)
 
 
 class ReplayTrainer(LearnerTrainer):
     """The carry is the `Actors`, whose `replay` is the ring of this generation's steps."""
 
-    logs_episodes = True
-
     def __init__(
-        self, learner: Learner, replay: Replay, log: EpisodeLog, seed: Seed, replaces_illegal: bool
+        self, learner: Learner, experience: Experience, seed: Seed, replaces_illegal: bool
     ) -> None:
-        super().__init__(learner, Rollouts(replay.steps), seed, replaces_illegal)
-        self._replay, self._log = replay, log
-        self._length = -(-replay.capacity // self._train.batch_size)
+        self._replay: Replay = learner.recipe.replay
+        super().__init__(learner, Rollouts(self._replay.steps), seed, replaces_illegal)
+        self._experience, self.logs_episodes = experience, learner.recipe.acts
+        if not self.logs_episodes:
+            self.on_host, self.steps_per_row = False, 0
+        one = jax.tree.leaves(self._empty(1, 1, np))
+        fitting = self._replay.megabytes * 2**20 // sum(leaf.nbytes for leaf in one)
+        self._length = -(-min(self._replay.capacity, max(fitting, 1)) // self._train.batch_size)
+        self._capacity = self._length * self._train.batch_size
+        self._warmup = max(min(self._replay.warmup, self._capacity), 1)
+        self._data_size = 0
 
-    def stored(self, state: State, rows: range) -> Ring:
-        count = self._train.batch_size
-        empty = self._empty(state, len(rows), self._length, np)
-        read = self._log.newest(count * self._length, jax.tree.map(lambda x: x[0, :0], empty))
-        each = len(read.reward) // count
-        self.replay_size = each * count
-
-        def fill(ring: np.ndarray, values: np.ndarray) -> np.ndarray:
-            newest = values[len(values) - each * count :].reshape(each, count, *values.shape[1:])
-            ring[:, :each] = swap_leading(newest)[rows.start : rows.stop]
-            return ring
-
-        return Ring(jax.tree.map(fill, empty, read), np.full(len(rows), each, np.int32))
+    def stored(self, state: State, rows: range) -> Stored:
+        earlier, data = self._earlier(rows), self._data()
+        if data is None:
+            if not (self.logs_episodes or self.replay_size >= self._warmup):
+                raise InputError("There are no steps to learn from. Check data.sources.")
+            return Stored(earlier, None, np.int32(0))
+        self._data_size = size = len(data.reward)
+        self.replay_size += size
+        ends = int((data.terminated | data.truncated).sum())
+        wanted = self._replay.data_updates or data_updates(size, ends, self._replay.batch_size)
+        count, rounds = self._train.batch_size, self._train.steps
+        if self.logs_episodes:
+            rounds = min(max((self._warmup - 1) // (count * self._replay.steps), 1), rounds)
+        # A row is one stretch of the data. Its length is rounded up, to spare compilations.
+        each = -(-size // count)
+        length = min(1 << (each - 1).bit_length(), self._length)
+        places = (np.array(rows)[:, None] * each + np.arange(length)) % size
+        ring = Ring(jax.tree.map(lambda x: x[places], data), np.full(len(rows), each, np.int32))
+        return Stored(earlier, ring, np.int32(math.ceil(wanted / rounds)))
 
     def begin(self, state: State, key: jax.Array) -> Actors:
         count = self._train.batch_size
-        length = min(self._length, self._train.steps * self._replay.steps)
-        ring = Ring(self._empty(state, count, length, jnp), jnp.zeros(count, jnp.int32))
+        length = min(self._length, max(self._train.steps * self.steps_per_row, 1))
+        ring = Ring(self._empty(count, length, jnp), jnp.zeros(count, jnp.int32))
+        if not self.logs_episodes:
+            return Actors(None, None, None, None, None, None, replay=ring)
         return super().begin(state, key)._replace(replay=ring)
 
-    def segment(self, carry: Actors) -> Segment:
+    def update(
+        self, state: State, carry: Actors, batch: Gathered | None, step: Step
+    ) -> tuple[State, Actors, Metrics]:
+        if self.logs_episodes:
+            return super().update(state, carry, batch, step)
+        state, metrics = self._replayed(state, carry.replay, step)
+        return state, carry, metrics
+
+    def segment(self, carry: Actors) -> Segment | None:
+        if not self.logs_episodes:
+            return None
         ring: Ring = carry.replay
         # The oldest come first, so that a reader takes the newest from the end.
         places, rows = np.nonzero(np.arange(ring.length)[::-1, None] < ring.held)
-        capacity = self._length * len(ring.count)
-        self.replay_size = min(self.replay_size + len(rows), capacity)
+        self.replay_size = min(self.replay_size + len(rows), self._capacity + self._data_size)
         return Segment(ring.at(rows, ring.length - 1 - places), rows)
 
     def _learn(
         self, state: State, carry: Actors, batch: Gathered, step: Step
     ) -> tuple[State, Actors, Metrics]:
-        replay, rows = self._replay, batch.rollout
+        rows = batch.rollout
         new = Transitions(
             observation=rows.observation,
             action=rows.action,
@@ -126,30 +124,79 @@ class ReplayTrainer(LearnerTrainer):
             next_observation=rows.final_observation,
         )
         ring = carry.replay.add(new, jnp.ones_like(rows.first) if rows.idle is None else ~rows.idle)
+        state, metrics = self._replayed(state, ring, step)
+        return state, carry._replace(replay=ring), metrics
 
-        def learn(state: State, key: jax.Array) -> tuple[State, Metrics]:
-            draw_key, learn_key = jax.random.split(key)
-            drawn = sample(ring, step.stored, draw_key, replay.batch_size)
-            return self._learner.update(state, drawn, step._replace(key=learn_key))
+    def _replayed(self, state: State, ring: Ring, step: Step) -> tuple[State, Metrics]:
+        """Learns from one round's batches."""
+        stored: Stored = step.stored
+        own = (ring.held + stored.earlier.held).clip(max=self._length).sum()
+        online = (own >= self._warmup) & self.logs_episodes
+        count = jnp.where(online, self._replay.updates, stored.data_updates)
 
-        after, metrics = jax.lax.scan(learn, state, jax.random.split(step.key, replay.updates))
-        size = (ring.held + step.stored.held).clip(max=self._length).sum()
-        state = optax.tree.where(size >= replay.warmup, after, state)
-        means = {name: values.mean() for name, values in metrics.items()}
-        return state, carry._replace(replay=ring), means | {"replay_size": size}
+        @jax.jit  # It is traced once, for its shapes and for the loop.
+        def learn(state: State, index: jax.Array) -> tuple[State, Metrics]:
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(step.key, 2 * index + jnp.arange(2))
+            batch = self._drawn(ring, stored, own, keys[0])
+            return self._learner.update(state, batch, step._replace(key=keys[1]))
 
-    def _empty(self, state: State, count: int, length: int, xp: Any) -> Transitions:
-        """Zeros [count, length, ...], made by NumPy or by JAX."""
+        def add(index: jax.Array, before: tuple[State, Metrics]) -> tuple[State, Metrics]:
+            state, metrics = learn(before[0], index)
+            return state, {name: before[1][name] + value for name, value in metrics.items()}
 
-        def one(params: Tree) -> Transitions:
-            shapes = self._learner.env.observation
-            seen = jax.tree.map(lambda leaf: jnp.zeros((1, *leaf.shape), leaf.dtype), shapes)
-            flag, number = going_on(seen), jnp.zeros(1)
-            action = self._learner.policy(params, (), seen, flag)[1].mode()
-            return Transitions(seen, action, number, number, flag, flag, seen)
+        zeros = dict.fromkeys(jax.eval_shape(learn, state, count)[1], jnp.zeros(()))
+        state, sums = jax.lax.fori_loop(jnp.zeros_like(count), count, add, (state, zeros))
+        # A round without batches has nothing to report, but a loss must be finite.
+        means = {k: v / (count.clip(1) if is_loss(k) else count) for k, v in sums.items()}
+        size = own if stored.data is None else own + stored.data.held.sum()
+        return state, means | {"replay_size": size}
 
-        zeros: Transitions = jax.tree.map(
-            lambda leaf: xp.zeros((count, length, *leaf.shape[1:]), leaf.dtype),
-            jax.eval_shape(one, state.params),
+    def _drawn(self, ring: Ring, stored: Stored, own: jax.Array, key: jax.Array) -> Replayed:
+        """After the warm-up, data fills up to half of a batch, and ever less of it is `cloned`."""
+        horizon = self._replay.horizon
+        words = jax.random.bits(key, (3, self._replay.batch_size), jnp.uint32)
+        drawn = draw([ring, stored.earlier], words, horizon)
+        if stored.data is None:
+            return joined(*drawn)
+        size, lot = stored.data.held.sum(), (words[2] >> 8) / 2**24
+        share = jnp.where(own < self._warmup, 1, jnp.minimum(size / (size + own), 0.5))
+        drawn = jax.vmap(optax.tree.where)(lot < share, draw([stored.data], words, horizon), drawn)
+        return joined(*drawn)._replace(cloned=lot < share * self._warmup / own.clip(self._warmup))
+
+    def _earlier(self, rows: range) -> Ring:
+        count = self._train.batch_size
+        read = EpisodeLog(self._experience).newest(
+            self._capacity, jax.tree.map(lambda x: x[0], self._empty(1, 0, np))
         )
-        return zeros
+        each = len(read.reward) // count
+        self.replay_size = each * count
+
+        def fill(ring: np.ndarray, values: np.ndarray) -> np.ndarray:
+            newest = values[len(values) - each * count :].reshape(each, count, *values.shape[1:])
+            ring[:, :each] = swap_leading(newest)[rows.start : rows.stop]
+            return ring
+
+        empty = self._empty(len(rows), self._length, np)
+        return Ring(jax.tree.map(fill, empty, read), np.full(len(rows), each, np.int32))
+
+    def _data(self) -> Transitions | None:
+        """The newest steps of the datasets, of which a `ReplayRecipe` reads none."""
+        return None
+
+    def _empty(self, count: int, length: int, xp: Any) -> Transitions:
+        """Zeros [count, length, ...], made by NumPy or by JAX."""
+        env = self._learner.env
+
+        def zeros(dtype: Any, *shape: int) -> Any:
+            return xp.zeros((count, length, *shape), jax.dtypes.canonicalize_dtype(dtype))
+
+        def seen() -> Tree:
+            return jax.tree.map(lambda leaf: zeros(leaf.dtype, *leaf.shape), env.observation)
+
+        if (bounds := limits(env.actions)) is not None:
+            action = zeros(float, bounds.shape[1])
+        elif isinstance(env.actions, Discrete):
+            action = zeros("int32")
+        else:
+            action = zeros("int32", len(choices(env.actions)))
+        return Transitions(seen(), action, *map(zeros, (float, float, bool, bool)), seen())

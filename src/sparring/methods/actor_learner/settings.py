@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
+from sparring.methods.onpolicy.budget import Budgeted, smoke_budget, spend_budget
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings
 
@@ -23,18 +24,24 @@ class Rollouts:
 
 
 class Replay(Settings):
-    """Asks for `Transitions` that are drawn uniformly from the line's newest steps."""
+    """Asks for `Replayed` steps, drawn from the line's newest ones and from its data."""
 
     capacity: PositiveInt = 100_000
-    """The most transitions that are drawn from, rounded up to a multiple of `train.batch_size`."""
+    """The most steps of its own that the line draws from, and the most from its data."""
+    megabytes: PositiveInt = 512
+    """Lowers the capacity to what fits in this much memory."""
     steps: PositiveInt = 16
     """Steps of each environment in one of the `train.steps` rounds."""
     updates: PositiveInt = 16
     """Batches that are learned from in each round."""
     batch_size: PositiveInt = 128
     """Transitions in a batch."""
+    horizon: PositiveInt = 1
+    """The most consecutive steps that are joined into one transition."""
     warmup: NonNegativeInt = 1000
-    """Nothing is learned until the replay holds this many transitions."""
+    """Until the line has this many steps of its own, it learns only from data, if there is any."""
+    data_updates: PositiveInt | None = None
+    """Batches that a generation learns from data alone. By default the data's size decides."""
 
     @model_validator(mode="after")
     def _can_warm_up(self) -> Self:
@@ -45,16 +52,36 @@ class Replay(Settings):
         return self
 
 
+class ReplayTrain(Budgeted):
+    env_steps: NonNegativeInt | None = None
+    """Environment steps per generation, rounded up to whole rounds, instead of `train.steps`. With
+    0 the line learns from its data alone."""
+
+
 class ReplayRecipe(OnPolicyRecipe):
     """The recipe of a learner that asks for a replay. `train.batch_size` counts environments."""
 
     replay: Replay = Replay()
+    train: ReplayTrain = ReplayTrain()
+
+    @property
+    def acts(self) -> bool:
+        """Whether training takes steps of its own."""
+        return self.env.simulates and self.train.env_steps != 0
 
     @property
     def replay_window(self) -> int:
         """This generation, and as many earlier ones of its size as fill the replay."""
         each = self.train.steps * self.train.batch_size * self.replay.steps
-        return 1 + math.ceil(self.replay.capacity / each)
+        return 1 + math.ceil(self.replay.capacity / each) if self.env.simulates else 0
+
+    @model_validator(mode="after")
+    def _budget_becomes_rounds(self) -> Self:
+        if self.train.env_steps == 0 and not self.ingests:
+            problem = "without steps there is nothing to learn from. Raise it, or add data.sources"
+            raise SettingError("train.env_steps", problem)
+        spend_budget(self, self.replay.steps)
+        return self
 
     @model_validator(mode="after")
     def _batches_can_be_split(self) -> Self:
@@ -64,4 +91,5 @@ class ReplayRecipe(OnPolicyRecipe):
 
     def smoke_overrides(self) -> dict[str, Any]:
         small = {"replay.capacity": 256, "replay.steps": 4, "replay.updates": 2, "replay.warmup": 0}
-        return super().smoke_overrides() | small
+        values = super().smoke_overrides() | small | {"replay.data_updates": 8}
+        return smoke_budget(self.train, values, small["replay.steps"])

@@ -13,7 +13,7 @@ import jax
 
 
 @jax.custom_vjp
-def _product(x: jax.Array, kernel: jax.Array) -> jax.Array:
+def product(x: jax.Array, kernel: jax.Array) -> jax.Array:
     return x @ kernel
 
 
@@ -25,11 +25,11 @@ def _backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.
     return grad @ kernel.T, columns @ grad.reshape(-1, grad.shape[-1])
 
 
-_product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)
+product.defvjp(lambda x, kernel: (x @ kernel, (x, kernel)), _backward)
 
 
 def _dot_general(x: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
-    return _product(x, kernel)
+    return product(x, kernel)
 
 
 dense = partial(nn.Dense, dot_general=_dot_general)

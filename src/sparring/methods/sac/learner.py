@@ -1,0 +1,188 @@
+"""One update of the soft actor-critic from a batch of the replay."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.lax import stop_gradient
+
+from sparring.envs.base import Environment, Observation
+from sparring.learner.gradients import apply_gradients, gradients
+from sparring.learner.optimiser import build_optimiser
+from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Metrics, Numbers, Step
+from sparring.methods.actor_learner.learner import Learner
+from sparring.methods.actor_learner.ring import Replayed
+from sparring.methods.actor_learner.settings import Replay
+from sparring.methods.sac import losses
+from sparring.methods.sac.network import Networks, with_unit_weights, with_values_moved
+from sparring.methods.sac.settings import SacRecipe
+from sparring.networks.distributions import Distribution
+from sparring.networks.moments import Moments, merged, no_moments
+
+_REMEMBERED = {"observations": 2000, "values": 200}
+"""Running statistics forget over so many batches, and so follow a world that changes."""
+_TEMPERATURE_RATE = 3e-3
+_COLDEST, _HOTTEST = 1e-4, 10.0
+
+
+class Rows(NamedTuple):
+    """What the losses read."""
+
+    batch: Replayed
+    wanted: jax.Array  # [N], the standardised target of the critics
+    noise: jax.Array  # [N, M]
+
+
+class SacLearner(Learner):
+    """`params` holds the trained weights, their running `average` and the `statistics`.
+
+    The average acts, and gives the critics' targets. `extra` holds the log-temperatures.
+    """
+
+    untrained = ("average", "statistics")
+
+    def __init__(self, recipe: SacRecipe, env: Environment) -> None:
+        super().__init__(recipe, env)
+        self.networks = Networks(recipe, env)
+        self._actions = self.networks.actions
+
+    def asks_for(self) -> Replay:
+        replay: Replay = self.recipe.replay
+        return replay
+
+    def numbers(self) -> dict[str, float]:
+        return {"learning_rate": self.recipe.train.learning_rate, **dict(self.recipe.algorithm)}
+
+    def init(self, key: jax.Array) -> State:
+        seen = jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), self.env.observation)
+        weights = self.networks.initial_weights(key, seen)
+        parts = self.networks.measurements(seen).items()
+        statistics = {name: no_moments(x.shape[1:]) for name, x in parts}
+        statistics["values"] = no_moments(())
+        kinds = {"choice": self._actions.choice_size, "amount": self._actions.amount_size}
+        return State(
+            weights | {"average": weights, "statistics": statistics},
+            build_optimiser(self.recipe.train).init(weights),
+            {kind: jnp.zeros(()) for kind, size in kinds.items() if size},
+        )
+
+    def policy(
+        self, params: Tree, memory: Tree, observation: Observation, first: jax.Array
+    ) -> tuple[Tree, Distribution, jax.Array]:
+        proposal, value = self._appraise(params, observation, 0.0)
+        return memory, self._actions.distribution(proposal), value
+
+    def update(self, state: State, batch: Replayed, step: Step) -> tuple[State, Metrics]:
+        numbers, train = step.numbers, self.recipe.train
+        noise = jax.random.normal(step.key, (2, len(batch.reward), self._actions.amount_size))
+        later = self._appraise(state.params, batch.next_observation, noise[0])[1]
+        returns = batch.returns(later, numbers["discount"])
+        weights, average, statistics = self._restandardised(state.params, batch, returns)
+        values = statistics["values"]
+        rows = Rows(batch, (returns - values["mean"]) / _scale(values), noise[1])
+
+        def loss(weights: Tree, rows: Rows) -> tuple[jax.Array, Metrics]:
+            features = self.networks.features(weights, statistics, rows.batch.observation)
+            found = self.networks.values(weights, features, self._actions.taken(rows.batch.action))
+            critic_loss = ((found - rows.wanted) ** 2).mean()
+            # The actor learns as well from half of the rows, and leaves the encoder to the critics.
+            half = jax.tree.map(lambda x: x[: (len(x) + 1) // 2], (stop_gradient(features), rows))
+            actor_loss, metrics = self._actor_loss(weights, *half, state.extra, numbers)
+            return critic_loss + actor_loss, metrics | {"critic_loss": critic_loss}
+
+        grads, metrics = gradients(loss, weights, rows, train.accumulate)
+        optimiser = build_optimiser(
+            train,
+            steps_per_update=self.recipe.replay.updates,
+            learning_rate=numbers["learning_rate"],
+        )
+        weights, opt_state, _ = apply_gradients(optimiser, state._replace(params=weights), grads)
+        weights = with_unit_weights(weights)
+        average = optax.incremental_update(weights, average, numbers["averaging"])
+        temperatures = {}
+        for kind, before in state.extra.items():
+            lack = metrics.pop(f"{kind}_wanted") - metrics[f"{kind}_entropy"]
+            after = before + _TEMPERATURE_RATE * lack.clip(-1, 1)
+            temperatures[kind] = after.clip(jnp.log(_COLDEST), jnp.log(_HOTTEST))
+            metrics[f"{kind}_temperature"] = jnp.exp(before)
+        params = weights | {"average": average, "statistics": statistics}
+        return State(params, opt_state, temperatures), metrics | {"value": returns.mean()}
+
+    def _appraise(self, params: Tree, observation: Observation, noise: Any) -> tuple[Any, Any]:
+        """The averaged policy, and the lower critic's value of it, in the rewards' units."""
+        average, statistics = params["average"], params["statistics"]
+        features = self.networks.features(average, statistics, observation)
+        proposal, _ = self.networks.proposals(average, features, observation)
+        both = self.networks.values(average, features, self._actions.drawn(proposal, noise))
+        values = statistics["values"]
+        return proposal, values["mean"] + _scale(values) * jnp.minimum(both[0], both[1])
+
+    def _restandardised(
+        self, params: Tree, batch: Replayed, returns: jax.Array
+    ) -> tuple[Tree, Tree, dict[str, Moments]]:
+        """Both sets of weights for new statistics, under which the critics mean what they did.
+
+        This is Pop-Art (van Hasselt et al. 2016).
+        """
+        before = params["statistics"]
+        statistics = {
+            name: _followed(before[name], values, _REMEMBERED["observations"])
+            for name, values in self.networks.measurements(batch.observation).items()
+        }
+        old = before["values"]
+        new = statistics["values"] = _followed(old, returns, _REMEMBERED["values"])
+        # New critics know nothing that is worth keeping, and start at the mean of their targets.
+        kept = (old["count"] > 0) / _scale(new)
+        moves = kept * _scale(old), kept * (old["mean"] - new["mean"])
+        weights = {name: params[name] for name in params["average"]}
+        return *(with_values_moved(w, *moves) for w in (weights, params["average"])), statistics  # type: ignore[return-value]
+
+    def _actor_loss(
+        self, weights: Tree, features: jax.Array, rows: Rows, temperatures: Tree, numbers: Numbers
+    ) -> tuple[jax.Array, Metrics]:
+        actions, batch, critics = self._actions, rows.batch, stop_gradient(weights)
+        own, guess = self.networks.proposals(weights, features, batch.observation)
+        drawn, taken = actions.drawn(own, rows.noise), actions.taken(batch.action)
+        slopes = jax.grad(lambda action: self.networks.values(critics, features, action).sum())(
+            stop_gradient(drawn)
+        )
+        found, cloning = {}, jnp.zeros(len(features))
+        if actions.choice_size:
+            allowed = jnp.broadcast_to(actions.legal(batch.observation), own.logits.shape)
+            if batch.cloned is not None:
+                tried = losses.tried(guess.logits, allowed, numbers["cloning"])
+                allowed = jnp.where(batch.cloned[:, None, None], tried, allowed)
+                # With amounts, what was logged is a density, and no chance of the choices.
+                known = batch.cloned & (actions.amount_size == 0)
+                logged = jnp.where(known, batch.log_prob, jnp.nan)
+                cloning += losses.choice_guess_loss(guess.logits, taken.chances, logged)
+            settings = jnp.exp(temperatures["choice"]), numbers["choice_entropy"]
+            found["choice"] = losses.choice_loss(own.logits, slopes.chances, allowed, *settings)
+        if actions.amount_size:
+            policy = actions.in_unit_bounds(own.gaussian)
+            settings = jnp.exp(temperatures["amount"]), numbers["amount_entropy"]
+            found["amount"] = losses.amount_loss(policy, drawn.amounts, slopes.amounts, *settings)
+            if batch.cloned is not None:
+                strayed = losses.straying_loss(policy.mode(), guess.gaussian, slopes.amounts)
+                cloning += numbers["cloning"] * strayed
+                cloning += losses.amount_guess_loss(guess.gaussian, taken.amounts)
+        loss, metrics = jnp.stack([each.loss for each in found.values()]).sum(), {}
+        for kind, each in found.items():
+            metrics |= {f"{kind}_entropy": each.entropy, f"{kind}_wanted": each.wanted_entropy}
+        if batch.cloned is not None:
+            metrics["cloning_loss"] = jnp.where(batch.cloned, cloning, 0).mean()
+            loss += metrics["cloning_loss"]
+        return loss, metrics
+
+
+def _followed(moments: Moments, values: jax.Array, batches: int) -> Moments:  # [N, ...]
+    return merged(
+        moments | {"count": moments["count"].clip(max=batches * len(values))}, values[None]
+    )
+
+
+def _scale(values: Moments) -> jax.Array:
+    """The deviation of the targets, but no less than float32 resolves."""
+    return jnp.sqrt(values["variance"] + (1e-4 * values["mean"]) ** 2 + 1e-24)
