@@ -17,6 +17,7 @@ from sparring.cli.common import (
     SmokeOption,
     StoreOption,
     emit,
+    table,
     write_file,
 )
 from sparring.common.errors import InputError, SparringError
@@ -71,7 +72,7 @@ def compile_recipe(
     spec = backend_of(recipe.cluster).compile(_with_stored_code(recipe, uri, "compile"), uri)
     write_file(output, spec)
     written = {"file": str(output), "bytes": len(spec.encode())}
-    emit(as_json, written, lambda console: console.print(f"wrote {output}"))
+    emit(as_json, written, f"wrote {output}")
 
 
 @commands.command()
@@ -91,7 +92,6 @@ def submit(
 ) -> None:
     """Start one run of a recipe on a cluster."""
     from sparring.backends.follow import follow
-    from sparring.reporting.sweeps import verdict
 
     recipe, uri = _load(
         source, overrides, profile, store, smoke, backend=backend, namespace=namespace
@@ -100,7 +100,7 @@ def submit(
     submission = server.submit(recipe, uri, compiled)
     started = f"Started '{submission.name}' from {submission.version}:\n{submission.url}"
     if not wait:
-        emit(as_json, asdict(submission), lambda console: console.print(started, soft_wrap=True))
+        emit(as_json, asdict(submission), started)
         return
     _note(started)
     try:
@@ -124,11 +124,9 @@ def submit(
             for alarm in outcome["ended_alarms"]:
                 console.print(f"before this champion: {alarm['text']}")
         if "conclusion" in outcome:
-            console.print(outcome["conclusion"], soft_wrap=True)
-        elif "best" in outcome:  # The pods' image may be of an earlier release.
-            console.print(verdict(outcome["best"]), soft_wrap=True)
+            console.print(outcome["conclusion"])
         if "report" in outcome:
-            console.print(f"report: {outcome['report']}", soft_wrap=True)
+            console.print(f"report: {outcome['report']}")
         console.print(f"The run has ended: {outcome['state']}.")
 
     emit(as_json, {"failed_steps": []} | outcome | asdict(submission), show)
@@ -169,7 +167,7 @@ def create(
 
     def show(console: "Console") -> None:
         console.print(f"Schedule of {row['line']} {outcome}: {row['cron']}")
-        console.print(row["url"], soft_wrap=True)
+        console.print(row["url"])
         console.print("Next runs, if the cluster's scheduler keeps its default time zone:")
         for time in row["next"]:
             console.print(f"  {_readable(time)}")
@@ -210,7 +208,7 @@ def change(
         for each in found:
             server.delete(each)
         result = {"line": line, "deleted": [gone.id for gone in found]}
-        emit(as_json, result, lambda console: console.print(f"Deleted the schedule of {line}."))
+        emit(as_json, result, f"Deleted the schedule of {line}.")
         return
     if context.info_name == "pause":
         for each in found:
@@ -251,13 +249,13 @@ def doctor(
         from rich.text import Text
 
         colours = {"ok": "green", "warning": "yellow", "failed": "red"}
-        table = Table.grid(padding=(0, 2))
+        grid = Table.grid(padding=(0, 2))
         for _ in range(3):
-            table.add_column(overflow="fold")
+            grid.add_column(overflow="fold")
         for finding in findings:
             text = finding.detail + (f"\nFix: {finding.fix}" if finding.fix else "")
-            table.add_row(Text(finding.status, colours[finding.status]), finding.check, Text(text))
-        console.print(table)
+            grid.add_row(Text(finding.status, colours[finding.status]), finding.check, Text(text))
+        console.print(grid)
 
     emit(as_json, {"ok": healthy, "findings": [asdict(finding) for finding in findings]}, show)
     if not healthy:
@@ -347,14 +345,9 @@ def _readable(time: str) -> str:
 
 def _show(schedules: list["Schedule"], as_json: bool) -> None:
     rows = [_row(found) for found in schedules]
-
-    def show(console: "Console") -> None:
-        from rich.table import Table
-
-        table = Table("line", "cron", "state", "next", "store", box=None, pad_edge=False)
-        for row in rows:
-            upcoming = _readable(row["next"][0]) if row["next"] else "-"
-            table.add_row(row["line"], row["cron"], row["state"], upcoming, row["store"])
-        console.print(table if rows else "No line is scheduled.")
-
-    emit(as_json, rows, show)
+    cells = []
+    for row in rows:
+        upcoming = _readable(row["next"][0]) if row["next"] else "-"
+        cells.append([row["line"], row["cron"], row["state"], upcoming, row["store"]])
+    shown = table(["line", "cron", "state", "next", "store"], cells)
+    emit(as_json, rows, shown if rows else "No line is scheduled.")

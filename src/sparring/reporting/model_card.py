@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from sparring.reporting.markdown import escape, table
+from sparring.reporting.units import first_few
 
 _EXAMPLE = """\
 from pathlib import Path
@@ -164,8 +165,7 @@ def _stand_in(signature: dict[str, Any]) -> str:
 
 def _listed(value: Any) -> str:
     if isinstance(value, list):
-        more = f" and {len(value) - 5} more" if len(value) > 5 else ""
-        return ", ".join(value[:5]) + more or "none"
+        return first_few(value) or "none"
     return "none" if value is None else str(value)
 
 

@@ -121,17 +121,13 @@ def text(value: object) -> str:
 
 
 def conclusion(record: Round) -> str:
-    return record.no_winner or verdict(_best(record))
-
-
-def verdict(best: Mapping[str, Any] | None) -> str:
-    if not best:
-        return "The sweep is not finished."
+    if record.no_winner or not (best := _best(record)):
+        return record.no_winner or "The sweep is not finished."
     if best["settings"]:
         first, other = words(best["settings"]), words(best["runner_up"] or {})
         fresh = "fresh seeds"
     else:
-        first, other = f"the checkpoint {best['reference']}", best.get("runner_up_reference") or ""
+        first, other = f"the checkpoint {best['reference']}", best["runner_up_reference"] or ""
         fresh = "fresh episodes"
     if best["score"] is None:
         return f"Nothing is shown about {first}, which came first: it has no score on {fresh}."

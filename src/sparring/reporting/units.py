@@ -1,7 +1,7 @@
 """Numbers and text as a person reads them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 def number(value: float) -> str:
@@ -12,6 +12,10 @@ def number(value: float) -> str:
 
 def span(interval: Iterable[float] | None) -> str:
     return " to ".join(map(number, interval or ()))
+
+
+def first_few(items: Sequence[str], most: int = 5, separator: str = ", ") -> str:
+    return separator.join(items[:most]) + f" and {len(items) - most:,} more" * (len(items) > most)
 
 
 def percent(value: float) -> str:

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparring.recipe.schema import in_world
+from sparring.reporting.units import first_few
 from sparring.store.generations import Row
-
-_KEYS_SHOWN = 5
 
 
 def bears_on_scores(key: str, reads_data: bool) -> bool:
@@ -26,11 +25,9 @@ class WorldChange:
     def __str__(self) -> str:
         if self.comparable:
             return "The code changed, but the champion scores exactly as it did."
-        more = len(self.keys) - _KEYS_SHOWN
-        keys = ", ".join(self.keys[:_KEYS_SHOWN]) + f" and {more} more" * (more > 0)
-        named = f" ({keys})" if keys else ""
+        named = f" ({first_few(self.keys)})" if self.keys else ""
         # These two hold the agent as well as its world.
-        if keys and all(key.partition(".")[0] in ("code", "params") for key in self.keys):
+        if self.keys and all(key.partition(".")[0] in ("code", "params") for key in self.keys):
             return f"The world may have changed{named}, so scores before and after are kept apart."
         return f"The world changed{named}, so scores before and after do not compare."
 
