@@ -6,7 +6,8 @@ import numpy as np
 
 from sparring.common.seeds import Seed
 from sparring.learner.gradients import apply_gradients, gradients
-from sparring.learner.loop import Hooks, Loop
+from sparring.learner.hooks import Hooks
+from sparring.learner.loop import Loop
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.snapshots import Snapshots
 from sparring.learner.state import State

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from sparring.acting.bursts import Bursts
 from sparring.acting.info_scores import InfoScores
 from sparring.arena.evidence import FINGERPRINT, Records
 from sparring.common.errors import InputError
@@ -19,6 +20,7 @@ from sparring.common.seeds import Seed
 from sparring.envs.base import Environment, Observation, Transition, VectorEnv
 from sparring.experience.recorder import Trajectory
 from sparring.learner import devices
+from sparring.learner.programs import Program, shared_jit
 from sparring.learner.state import Tree
 from sparring.recipe.sections.info_scores import split_score
 
@@ -47,10 +49,12 @@ class Policy:
     rule: Tree | None = None
     """Set for a baseline, to the shapes of a batch of one action. Its `act` is plain Python that
     cannot be traced, and it takes and gives the environment's own values."""
+    program: Program = None
+    """Policies with equal programs share what is compiled. Their carries must keep one type."""
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`jax.jit` of a function that calls `act`, unless that is a rule."""
-        return jax.jit(function) if self.rule is None else function
+        return shared_jit(function, self.program) if self.rule is None else function
 
 
 class EndlessError(InputError):
@@ -64,7 +68,7 @@ class Timestep(NamedTuple):
     action: np.ndarray  # [B, ...]
     transition: Transition
     live: np.ndarray  # [B], False once the episode is over
-    carry: Tree  # [B, ...], before the action
+    carry: Tree  # [B, ...], before the action; it may be None if nothing peeks
     peeked: Any
     info: Records  # [B] by key
 
@@ -110,6 +114,8 @@ class EpisodeRunner:
 
         self._act, self._appraise = policy.compile(act), policy.compile(distribution_and_value)
         self._initial_carry, self.plays_rule = policy.initial_carry, policy.rule is not None
+        fuses = self.env.compiled and policy.program
+        self._bursts = Bursts(self.env.as_compiled(), act, policy.program) if fuses else None
 
     def _open(self, copies: int, render: bool = False) -> VectorEnv:
         return (self.env.as_served() if self.plays_rule else self.env).open(copies, render=render)
@@ -184,31 +190,45 @@ class EpisodeRunner:
         seed: Seed,
         peek: Peek | None,
     ) -> Iterator[Timestep]:
-        batch.stop_at_ends()
-        observation = batch.reset([seed.child("episode", n).integer() for n in numbers.tolist()])
+        seeds = [seed.child("episode", n).integer() for n in numbers.tolist()]
+        key, most = seed.child("actions", int(numbers[0])).key(), self._max_steps or LONGEST_EPISODE
         mesh = devices.local_mesh(1 if self.plays_rule else len(numbers))
 
         def spread(tree: Tree) -> Tree:
             return jax.device_put(tree, devices.by_rows(mesh, tree)) if mesh.size > 1 else tree
 
+        def singly(carry: Tree) -> Iterator[Timestep]:
+            batch.stop_at_ends()
+            observation = batch.reset(seeds)
+            for step in range(most):
+                peeked = peek(batch) if peek else None
+                action, next_carry = self._act(params, carry, spread(observation), key, step)
+                action = jax.device_get(action) if self.plays_rule else np.asarray(action)
+                transition = batch.step(action)
+                info = batch.info(self._info_keys) if self._info_keys else {}
+                yield Timestep(observation, action, transition, live, carry, peeked, info)
+                observation, carry = transition.observation, next_carry
+
         params = jax.device_put(params, devices.replicated(mesh) if mesh.size > 1 else None)
         carry = spread(self._initial_carry(len(numbers)))
-        key = seed.child("actions", int(numbers[0])).key()
-        for step in range(self._max_steps or LONGEST_EPISODE):
-            peeked = peek(batch) if peek else None
-            action, next_carry = self._act(params, carry, spread(observation), key, step)
-            action = jax.device_get(action) if self.plays_rule else np.asarray(action)
-            transition = batch.step(action)
-            if step + 1 == self._max_steps:
-                cut = live & ~(transition.terminated | transition.truncated)
-                self.cuts += [step + 1] * int(cut.sum())
+        steps = singly(carry)
+        if self._bursts and not peek and mesh.size == 1:
+            taken = self._bursts.steps(params, carry, seeds, key, live, most, self._info_keys)
+            steps = (
+                Timestep(seen, action, then, live, None, None, info)
+                for seen, action, then, info in taken
+            )
+        for count, timestep in enumerate(steps, 1):
+            transition = timestep.transition
+            if count == self._max_steps:
+                self.cuts += [count] * int(
+                    (live & ~(transition.terminated | transition.truncated)).sum()
+                )
                 transition = transition._replace(truncated=~transition.terminated)
-            info = batch.info(self._info_keys) if self._info_keys else {}
-            yield Timestep(observation, action, transition, live, carry, peeked, info)
+            yield timestep._replace(transition=transition, live=live)
             live = live & ~(transition.terminated | transition.truncated)
             if not live.any():
                 return
-            observation, carry = transition.observation, next_carry
         raise EndlessError(
             f"An episode has not ended after {LONGEST_EPISODE:,} steps. End episodes with "
             "env.time_limit, or judge only their beginning with evaluate.max_steps."

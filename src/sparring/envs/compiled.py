@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -66,6 +66,12 @@ class CompiledEnvironment(Environment):
     """Pure functions of one copy's state, a tree of arrays. Batching and resets are done here."""
 
     compiled = True
+
+    @classmethod
+    @lru_cache(maxsize=16)
+    def shared(cls, *arguments: Any) -> Self:
+        """One instance for equal arguments, so that later steps find its functions compiled."""
+        return cls(*arguments)
 
     @abstractmethod
     def reset(self, key: jax.Array) -> tuple[Any, Observation]: ...
@@ -150,7 +156,9 @@ class CompiledEnvironment(Environment):
         return _CompiledVectorEnv(self)
 
     @cached_property
-    def _start(self) -> Any:
+    def seeded_reset(self) -> Any:
+        """Compiled: from seeds [B] to the copies' keys, states and first observations."""
+
         def start(seeds: jax.Array) -> tuple[jax.Array, Any, Observation]:
             keys, reset_keys = jax.vmap(
                 lambda seed: jax.random.split(jax.random.key(seed)), out_axes=1
@@ -160,7 +168,9 @@ class CompiledEnvironment(Environment):
         return jax.jit(start)
 
     @cached_property
-    def _advance(self) -> Any:
+    def seeded_step(self) -> Any:
+        """Compiled: `(keys, states, actions) -> (keys, states, transition, info)`."""
+
         def advance(keys: jax.Array, states: Any, actions: jax.Array) -> tuple[Any, ...]:
             keys, step_keys = jax.vmap(jax.random.split, out_axes=1)(keys)
             return keys, *self._step_all(states, actions, step_keys)
@@ -172,7 +182,7 @@ class CompiledEnvironment(Environment):
         return jax.jit(jax.vmap(self.question))
 
 
-def _finite(observation: Observation) -> Observation:
+def require_finite(observation: Observation) -> Observation:
     for path, leaf in jax.tree.leaves_with_path(observation):
         if leaf.dtype.kind == "f" and not np.isfinite(leaf).all():
             raise BadValueError(
@@ -181,25 +191,32 @@ def _finite(observation: Observation) -> Observation:
     return observation
 
 
+def reported_info(info: dict[str, Any], keys: Sequence[str]) -> dict[str, np.ndarray]:
+    """As `VectorEnv.info` gives it, where NaN would mean that nothing was reported."""
+    found = {key: np.asarray(info[key], float) for key in keys if key in info}
+    return {key: np.where(np.isnan(values), np.inf, values) for key, values in found.items()}
+
+
 class _CompiledVectorEnv(VectorEnv):
     def __init__(self, environment: CompiledEnvironment) -> None:
         self._environment = environment
 
     def reset(self, seeds: Sequence[int]) -> Observation:
-        self._keys, self._states, observation = self._environment._start(np.asarray(seeds, "u4"))
-        return _finite(jax.device_get(observation))
+        self._keys, self._states, observation = self._environment.seeded_reset(
+            np.asarray(seeds, "u4")
+        )
+        return require_finite(jax.device_get(observation))
 
     def step(self, actions: np.ndarray) -> Transition:
-        self._keys, self._states, transition, self._info = self._environment._advance(
+        self._keys, self._states, transition, self._info = self._environment.seeded_step(
             self._keys, self._states, actions
         )
         on_host: Transition = jax.device_get(transition)
-        _finite(on_host.observation)
+        require_finite(on_host.observation)
         return on_host
 
     def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
-        found = {key: np.asarray(self._info[key], float) for key in keys if key in self._info}
-        return {key: np.where(np.isnan(values), np.inf, values) for key, values in found.items()}
+        return reported_info(self._info, keys)
 
     def picture(self) -> np.ndarray | None:
         return self._environment.picture(self._first())
@@ -212,4 +229,4 @@ class _CompiledVectorEnv(VectorEnv):
         return on_host
 
     def _first(self) -> Any:
-        return jax.device_get(jax.tree.map(lambda leaf: leaf[0], self._states))
+        return jax.tree.map(lambda leaf: leaf[0, ...], jax.device_get(self._states))

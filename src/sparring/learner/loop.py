@@ -1,8 +1,7 @@
 """The training loop that every method runs in."""
 
-import time
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import repeat
@@ -14,10 +13,11 @@ from sparring.common.errors import TerminatedError
 from sparring.common.prefetch import Prefetcher
 from sparring.common.seeds import Seed
 from sparring.learner import devices, weights
+from sparring.learner.hooks import Hooks
 from sparring.learner.metrics import DivergedError, MetricsLog, Row
 from sparring.learner.profiling import Profiler
 from sparring.learner.sharded import ShardedTrainer, Stacked
-from sparring.learner.snapshots import Snapshot, Snapshots
+from sparring.learner.snapshots import Snapshot
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.recipe.sections.training import Train
@@ -26,17 +26,6 @@ _PREFETCH = 4
 _STEPS_BETWEEN_VOTES = 8
 _RENAMED = {"carry/kept": "carry/learner_state"}
 """Today's names of the arrays that release 0.1 put in a snapshot."""
-
-
-@dataclass(frozen=True)
-class Hooks:
-    """How the loop reaches the world."""
-
-    snapshots: Snapshots
-    should_stop: Callable[[], bool]
-    log: Callable[[Row], None]
-    progress: Callable[[int, int], None]
-    clock: Callable[[], float] = time.monotonic
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 
 from sparring.common.seeds import Seed
 from sparring.learner import devices
+from sparring.learner.programs import shared_jit
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Step, Trainer
 from sparring.learner.transforms import transform_parameters
@@ -46,6 +47,7 @@ class ShardedTrainer:
         numbers = {name: np.asarray(value, dtype) for name, value in trainer.numbers().items()}
         self._fixed = self.place_batch((numbers, trainer.stored(state, self.rows)))
         everywhere = devices.replicated(mesh)
+        program = self._program = trainer.program and (trainer.program, mesh)
         self.carry_shapes = jax.eval_shape(self._begin, state, self._begin_key)
         self._shardings = (
             devices.by_largest_axis(mesh, state)
@@ -54,8 +56,11 @@ class ShardedTrainer:
             devices.by_rows(mesh, self.carry_shapes),
         )
         self._gather = jax.jit(lambda tree: tree, out_shardings=everywhere)
-        self._compiled = jax.jit(
-            self._update, out_shardings=(*self._shardings, everywhere), donate_argnums=(0, 1)
+        self._compiled = shared_jit(
+            self._update,
+            program,
+            out_shardings=(*self._shardings, everywhere),
+            donate_argnums=(0, 1),
         )
 
     def update(
@@ -96,7 +101,7 @@ class ShardedTrainer:
         state = jax.tree.map(_spread, state, self._shardings[0])
         if carry is not None:
             return state, jax.tree.map(_spread, carry, self._shardings[1])
-        begin = jax.jit(self._begin, out_shardings=self._shardings[1])
+        begin = shared_jit(self._begin, self._program, out_shardings=self._shardings[1])
         return state, begin(state, self._begin_key)
 
     def place_batch(self, batch: Tree) -> Tree:

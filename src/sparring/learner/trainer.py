@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from sparring.learner.programs import Program
 from sparring.learner.state import State, Tree
 
 Metrics = dict[str, jax.Array]
@@ -54,6 +55,9 @@ class Trainer(ABC):
 
     logs_episodes = False
     """True if `segment` gives steps for the line's episode log."""
+
+    program: Program = None
+    """Trainers with equal programs share one compiled `begin` and `update` within a process."""
 
     def numbers(self) -> dict[str, float]:
         """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""

@@ -2,11 +2,13 @@
 
 import json
 from abc import abstractmethod
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import jax
+from safetensors import SafetensorError
 
 from sparring.acting.episodes import Policy
 from sparring.acting.probes import record_probes
@@ -16,6 +18,10 @@ from sparring.envs.settings import EnvSettings
 from sparring.envs.stored import record
 from sparring.experience.base import Experience, Shard
 from sparring.learner import devices, weights
+from sparring.learner.loop import Loop
+from sparring.learner.metrics import total_seconds
+from sparring.learner.programs import Program, shared_jit
+from sparring.learner.schedules import learning_rate, value_at
 from sparring.learner.state import State, Tree
 from sparring.learner.stopwatch import Stopwatch
 from sparring.learner.trainer import Trainer
@@ -93,6 +99,10 @@ class Method(BaseMethod[R]):
         """
         return None
 
+    def shared_program(self) -> Program:
+        """Methods with equal programs share what they have compiled within a process."""
+        return None
+
     def probe_policy(self) -> Policy | None:
         """If code from outside Sparring has a say in the actions: a policy that shows it."""
         return None if self.recipe.implementation.startswith("sparring.") else self.network_policy()
@@ -105,7 +115,7 @@ class Method(BaseMethod[R]):
         """`sparring gtp`: answers the Go Text Protocol on standard input and output."""
         raise InputError(f"{name} was trained by '{self.recipe.method}' and does not play Go.")
 
-    # The loop's side. Orbax and Optax are slow to import, and most steps do without them.
+    # The loop's side. Orbax is slow to import, and most steps do without it.
 
     @classmethod
     def set_up(cls, recipe: R, store: Store, processes: int = 1) -> None:
@@ -120,7 +130,7 @@ class Method(BaseMethod[R]):
         devices.require_batch_fits(recipe.train)
 
     def require_buildable(self, parent: Manifest | None, changed: list[str]) -> None:
-        state = jax.eval_shape(self.initial_state, jax.random.key(0))
+        state = self._state_shapes()
         if parent and parent.summary["shapes_sha256"] not in (None, weights.shapes_sha256(state)):
             raise InputError(
                 f"The checkpoint {parent.line}@{parent.generation} does not fit this recipe, which "
@@ -142,26 +152,75 @@ class Method(BaseMethod[R]):
         return blobs
 
     def scheduled_values(self, updates: int) -> dict[str, float]:
-        from sparring.learner.schedules import learning_rate, value_at
-
         values = {key: float(value_at(each, updates)) for key, each in schedules_in(self.recipe)}
         return values | {"train.learning_rate": float(learning_rate(self.recipe.train, updates))}
 
     def create_checkpoint(self, experience: Experience, seed: Seed, out: Attempt) -> Written:
-        from sparring.methods.learning import write_state
-
-        state = jax.jit(self.initial_state)(seed.key())
-        return write_state(self, out, self.adopt_data(state, experience))
+        state = shared_jit(self.initial_state, self.shared_program())(seed.key())
+        return self._write_state(self.adopt_data(state, experience), out)
 
     def train_checkpoint(self, job: Job) -> Written | None:
-        from sparring.methods.learning import train
-
-        return train(self, job)
+        train, count = self.recipe.train, job.parent.summary["updates"]
+        state = self.restore_state(job.experience.store, job.parent)
+        with closing(self.trainer(job.experience, job.seed.child("data"))) as trainer:
+            trained = Loop(trainer, train, state, count, job.seed, job).run()
+        if jax.process_index() != 0:
+            return None
+        for name, data in trained.profile.items():
+            job.out.write(f"profile/{name}", data)
+        written, segment = self._write_state(trained.state, job.out), trainer.segment(trained.carry)
+        steps = train.steps * train.batch_size * trainer.steps_per_row
+        details = written.details | {
+            "timers": total_seconds(trained.rows),
+            "replay_size": trainer.replay_size,
+            "env_steps": steps if trainer.logs_episodes or not trainer.replay_size else 0,
+            "devices": trained.devices,
+            "resumed_at": trained.resumed_at,
+        }
+        write_segment = segment.write if segment else None
+        return Written(
+            written.params_sha256, count + train.steps, trained.rows, details, write_segment
+        )
 
     def import_checkpoint(self, path: Path, out: Attempt) -> Written:
-        from sparring.methods.learning import exported_state, write_state
+        """Takes an export's parameters, with an optimiser that starts afresh."""
+        file = path / weights.PARAMS_BLOB if path.is_dir() else path
+        try:
+            arrays = weights.flatten(weights.load_params(file.read_bytes()))
+        except (OSError, SafetensorError) as error:
+            raise InputError(
+                f"{file} cannot be read: {error}. The method '{self.recipe.method}' imports the "
+                f"{weights.PARAMS_BLOB} of `sparring export`; other formats need "
+                "`method: external`."
+            ) from error
+        state = jax.jit(self.initial_state)(Seed(self.recipe.seed, "import").key())
+        params = weights.unflatten(arrays, state.params, str(file))
+        params = jax.tree.map(lambda new, old: new.astype(old.dtype), params, state.params)
+        return self._write_state(state._replace(params=params), out)
 
-        return write_state(self, out, exported_state(self, path))
+    def restore_state(self, store: Store, checkpoint: Manifest) -> State:
+        from sparring.learner.checkpoint import read_arrays
+
+        arrays = self.inherit(read_arrays(store, checkpoint), Seed(self.recipe.seed, "growth"))
+        state: State = weights.unflatten(arrays, self._state_shapes(), checkpoint.id)
+        return state
+
+    def _state_shapes(self) -> Tree:
+        return shared_jit(self.initial_state, self.shared_program()).eval_shape(jax.random.key(0))
+
+    def _write_state(self, state: State, out: Attempt) -> Written:
+        from sparring.learner.checkpoint import write_arrays
+
+        write_arrays(out, weights.flatten(state))
+        out.write(weights.PARAMS_BLOB, params := weights.dump_params(state.params))
+        for name, data in self.agent_blobs(weights.load_params(params)).items():
+            out.write(name, data)
+        details = {
+            "shapes_sha256": weights.shapes_sha256(state),
+            "finite": weights.first_non_finite(state.params) is None,
+            "timers": total_seconds([]),
+        }
+        return Written(weights.params_sha256(state.params), details=details)
 
     @classmethod
     def load_checkpoint(cls, store: Store, manifest: Manifest) -> Tree:

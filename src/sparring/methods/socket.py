@@ -14,8 +14,8 @@ from sparring.arena.referees import Referee
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.experience.base import Experience, Shard
+from sparring.learner.hooks import Hooks
 from sparring.learner.metrics import Row
-from sparring.learner.snapshots import Snapshots
 from sparring.recipe.schema import Recipe
 from sparring.store.code_imports import use_code
 from sparring.store.records.manifests import Manifest
@@ -28,18 +28,13 @@ PROBES_BLOB = "agent/probes.safetensors"
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Hooks):
     """One generation's training."""
 
     parent: Manifest
     experience: Experience
     seed: Seed
     out: Attempt
-    snapshots: Snapshots
-    should_stop: Callable[[], bool]
-    log: Callable[[Row], None]
-    """Takes each row of metrics as it comes."""
-    progress: Callable[[int, int], None]
 
 
 @dataclass(frozen=True)

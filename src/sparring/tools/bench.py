@@ -10,14 +10,14 @@ import jax
 
 from sparring.arena.evidence import Challenge
 from sparring.common.errors import InputError, TerminatedError
-from sparring.learner.loop import Hooks, Loop
+from sparring.learner.hooks import Hooks
+from sparring.learner.loop import Loop
 from sparring.learner.stopwatch import Stopwatch
 from sparring.loop.agents import load_agent
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.stages.ingest import begin
 from sparring.loop.stages.train import snapshots_of
 from sparring.methods.base import Estimate, Method, Shard, build_method
-from sparring.methods.learning import restore_state
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 
@@ -67,7 +67,7 @@ def _sample_collection(method: Method[Any], work: Generation, seconds: float) ->
 def _time_update(method: Method[Any], work: Generation, seconds: float) -> tuple[float, int]:
     """Seconds for an update, less the first, which compiles and waits for the first batch."""
     assert work.plan.parent is not None
-    state = restore_state(method, work.store, work.store.manifest(work.plan.parent))
+    state = method.restore_state(work.store, work.store.manifest(work.plan.parent))
     train = work.recipe.train.model_copy(update={"steps": max(work.recipe.train.steps, 4)})
     done_at: list[float] = []
     timed: list[float] = []

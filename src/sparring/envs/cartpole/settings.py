@@ -17,4 +17,4 @@ class CartPoleSettings(EnvSettings):
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.cartpole.environment import CartPole
 
-        return CartPole(self.time_limit)
+        return CartPole.shared(self.time_limit)

@@ -13,4 +13,4 @@ class DiscountingChainSettings(EnvSettings):
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.discounting_chain.environment import DiscountingChain
 
-        return DiscountingChain()
+        return DiscountingChain.shared()

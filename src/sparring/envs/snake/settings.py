@@ -25,4 +25,4 @@ class SnakeSettings(EnvSettings):
             raise missing_extra("env.name=snake", "snake")
         from sparring.envs.snake.environment import Snake
 
-        return Snake(self.size, self.time_limit)
+        return Snake.shared(self.size, self.time_limit)

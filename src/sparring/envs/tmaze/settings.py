@@ -32,7 +32,7 @@ class TMazeV1Settings(EnvSettings):
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.tmaze.environment import TMazeV1
 
-        return TMazeV1(self.length, self.time_limit)
+        return TMazeV1.shared(self.length, self.time_limit)
 
 
 class TMazeV2Settings(TMazeV1Settings):
@@ -43,4 +43,4 @@ class TMazeV2Settings(TMazeV1Settings):
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.tmaze.environment import TMazeV2
 
-        return TMazeV2(self.length, self.time_limit)
+        return TMazeV2.shared(self.length, self.time_limit)

@@ -1,6 +1,5 @@
 """One update of A2C or PPO from a rollout, which is replayed from the memories stored with it."""
 
-import pkgutil
 from typing import Any, NamedTuple
 
 import jax
@@ -16,11 +15,12 @@ from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Numbers, Step
 from sparring.methods.actor_critic.losses import Targets, actor_critic_loss
+from sparring.methods.actor_critic.network import build_network
 from sparring.methods.actor_critic.settings import ActorCriticRecipe
 from sparring.methods.actor_learner.learner import Learner
 from sparring.methods.actor_learner.settings import Rollouts
 from sparring.methods.onpolicy.advantages import accumulated, next_values
-from sparring.networks.agent import STATISTICS, ActorCritic
+from sparring.networks.agent import STATISTICS
 from sparring.networks.cpu.shuffle import shuffles
 from sparring.networks.distributions import Distribution
 from sparring.networks.moments import merged, no_moments, scaled
@@ -55,13 +55,13 @@ def discounted_so_far(
 
 
 class ActorCriticLearner(Learner):
-    """PPO or A2C, as `algorithm.kind` says, on the network that the recipe's preset builds."""
+    """PPO or A2C, as `algorithm.kind` says."""
 
     untrained = (STATISTICS,)
 
     def __init__(self, recipe: ActorCriticRecipe, env: Environment) -> None:
         super().__init__(recipe, env)
-        self.network: ActorCritic = pkgutil.resolve_name(recipe.network_builder)(recipe, env)
+        self.network = build_network(recipe, env)
         self._train, self._algorithm = recipe.train, recipe.learning
         self._keeps_returns = recipe.normalizes_returns is not None
 

@@ -1,12 +1,35 @@
 """The settings that the actor-critic's presets share."""
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
+from sparring.networks.settings import Kind, Model
 from sparring.recipe.base import SettingError, Settings, Share
 from sparring.recipe.sections.training import Train
+
+
+class PpoModel(Settings):
+    hidden: list[PositiveInt] = [64, 64]
+    """The layers of the actor, and of the critic."""
+    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
+    normalize_observations: bool = True
+    """By running statistics, which the checkpoint holds. Images and one-hot parts are spared."""
+    encoder: Literal["auto", "vector", "atari", "impala"] = "auto"
+    """For images; `auto` is `atari` from 36 pixels a side, else `vector`. Or `impala`."""
+    memory: Kind = "none"
+    """Shared by both."""
+    memory_width: PositiveInt = 64
+    """Its size."""
+
+    @property
+    def sequence(self) -> Model:
+        return Model(kind=self.memory, width=self.memory_width, heads=2, head_size=32, window=64)
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        unused = {"memory_width"} if self.memory == "none" else None
+        return {f"model.{key}": value for key, value in self.model_dump(exclude=unused).items()}
 
 
 class Anneal(Settings):
@@ -80,13 +103,12 @@ class ActorCriticTrain(Train):
 
 
 class ActorCriticRecipe(OnPolicyRecipe):
-    """A preset adds a `model`, names the builder of its network, and may change the defaults."""
+    """A preset chooses the kind of `model`, and may change the defaults."""
 
     implementation = "sparring.methods.actor_critic.method:ActorCriticMethod"
-    network_builder: ClassVar[str]
-    """`module:function` that builds the `ActorCritic` from the recipe and the environment."""
     remembers = True
 
+    model: Model | PpoModel
     algorithm: Algorithm = Algorithm()
     train: ActorCriticTrain = ActorCriticTrain()
 
@@ -112,6 +134,9 @@ class ActorCriticRecipe(OnPolicyRecipe):
                 f"{algorithm.minibatches} equal minibatches{parts}. Change one of these numbers",
             )
         return self
+
+    def checkpoint_shape(self) -> dict[str, Any]:
+        return super().checkpoint_shape() | self.model.checkpoint_shape()
 
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {

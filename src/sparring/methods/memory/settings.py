@@ -7,17 +7,12 @@ from sparring.networks.settings import Model
 
 
 class MemoryRecipe(ActorCriticRecipe):
-    network_builder = "sparring.methods.memory.network:build"
-
     model: Model = Model()
 
     def env_defaults(self) -> dict[str, Any]:
         if self.spaces_version == 1:
             return {"stacked_frames": self.model.encoder == "atari"}
         return {} if self.model.encoder == "vector" else {"grids": "images"}
-
-    def checkpoint_shape(self) -> dict[str, Any]:
-        return super().checkpoint_shape() | self.model.checkpoint_shape()
 
     def smoke_overrides(self) -> dict[str, Any]:
         model = self.model

@@ -12,33 +12,15 @@ from pydantic import (
     model_validator,
 )
 
-from sparring.methods.actor_critic.settings import ActorCriticRecipe, ActorCriticTrain, Algorithm
+from sparring.methods.actor_critic.settings import (
+    ActorCriticRecipe,
+    ActorCriticTrain,
+    Algorithm,
+    PpoModel,
+)
 from sparring.methods.onpolicy.settings import EvaluateEpisodes
-from sparring.networks.settings import Kind, Model
-from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.base import SettingError
 from sparring.recipe.sections.evaluation import Gate
-
-
-class PpoModel(Settings):
-    hidden: list[PositiveInt] = [64, 64]
-    """The layers of the actor, and of the critic."""
-    activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
-    normalize_observations: bool = True
-    """By running statistics, which the checkpoint holds. Images and one-hot parts are spared."""
-    encoder: Literal["auto", "vector", "atari", "impala"] = "auto"
-    """For images; `auto` is `atari` from 36 pixels a side, else `vector`. Or `impala`."""
-    memory: Kind = "none"
-    """Shared by both."""
-    memory_width: PositiveInt = 64
-    """Its size."""
-
-    @property
-    def sequence(self) -> Model:
-        return Model(kind=self.memory, width=self.memory_width, heads=2, head_size=32, window=64)
-
-    def checkpoint_shape(self) -> dict[str, Any]:
-        unused = {"memory_width"} if self.memory == "none" else None
-        return {f"model.{key}": value for key, value in self.model_dump(exclude=unused).items()}
 
 
 class PpoAlgorithm(Algorithm):
@@ -69,7 +51,6 @@ class PpoEvaluate(EvaluateEpisodes):
 
 
 class PpoRecipe(ActorCriticRecipe):
-    network_builder = "sparring.methods.ppo.network:build"
     rejects_env_warnings = True
 
     model: PpoModel = PpoModel()
@@ -107,9 +88,6 @@ class PpoRecipe(ActorCriticRecipe):
         if self.spaces_version == 1:
             return {"action_mask": "auto", "stacked_frames": True}
         return {} if self.model.encoder in ("auto", "vector") else {"grids": "images"}
-
-    def checkpoint_shape(self) -> dict[str, Any]:
-        return super().checkpoint_shape() | self.model.checkpoint_shape()
 
     def smoke_overrides(self) -> dict[str, Any]:
         values = super().smoke_overrides()

@@ -1,4 +1,4 @@
-"""An actor and a critic with layers of their own, which share only an encoder and a memory."""
+"""The network that a recipe's `model` describes."""
 
 from typing import Any
 
@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from sparring.envs.base import Environment
-from sparring.methods.ppo.settings import PpoModel, PpoRecipe
+from sparring.methods.actor_critic.settings import ActorCriticRecipe, PpoModel
 from sparring.networks.agent import ActorCritic
 from sparring.networks.cpu.dense import dense
 from sparring.networks.distributions import ActionHead, Distribution
@@ -17,7 +17,7 @@ from sparring.networks.units import Units
 
 
 class PpoNetwork(ActorCritic):
-    """`settings` are the encoder's and the memory's."""
+    """Actor and critic have their own `layers`, and share the encoder and memory of `settings`."""
 
     layers: PpoModel = PpoModel()
     one_hot: frozenset[str] = frozenset()
@@ -68,11 +68,12 @@ class PpoNetwork(ActorCritic):
         return memory, self.legal(policy, observation), value
 
 
-def build(recipe: PpoRecipe, env: Environment) -> PpoNetwork:
-    """The network of the preset `ppo`."""
+def build_network(recipe: ActorCriticRecipe, env: Environment) -> ActorCritic:
     model = recipe.model
     encoder = usual_encoder(env.observation) if model.encoder == "auto" else model.encoder
     check_encoder(encoder, env.observation)
-    shared = model.sequence.model_copy(update={"encoder": encoder})
     dtype, units = jnp.dtype(recipe.train.precision), Units.of(env, recipe.spaces_version)
+    if not isinstance(model, PpoModel):
+        return ActorCritic(model, env.actions, dtype, env.masked, units)
+    shared = model.sequence.model_copy(update={"encoder": encoder})
     return PpoNetwork(shared, env.actions, dtype, env.masked, units, model, env.one_hot)
