@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from sparring.acting.actor import Actor, Gathered
+    from sparring.acting.actor import Actor, Gathered, roll_out, start_actors
     from sparring.acting.episodes import EpisodeRunner, Policy
     from sparring.acting.referee import PolicyReferee
-    from sparring.acting.rollouts import Rollout, episode_metrics, roll_out, start_actors
+    from sparring.acting.rollouts import Rollout, episode_metrics
     from sparring.arena.evidence import Challenge, Contestant, Evidence, UnsoundError
     from sparring.arena.evidence import Game as PlayedGame
     from sparring.arena.referees import EpisodeReferee, MatchReferee, MetricReferee, Referee

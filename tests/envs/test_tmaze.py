@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from sparring.acting.rollouts import episode_metrics, roll_out, start_actors
+from sparring.api import episode_metrics, roll_out, start_actors
 from sparring.arena.referees import Contestant
 from sparring.common.seeds import Seed
 from sparring.envs.tmaze.environment import DOWN, LEFT, RIGHT, UP

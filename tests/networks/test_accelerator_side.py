@@ -1,43 +1,70 @@
-"""What is traced where the default device is no CPU. Nothing here runs on an accelerator."""
+"""The code for an accelerator, run on the CPU, gives the answers of the code for a CPU."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from sparring.envs.tmaze.environment import TMazeV2
 from sparring.games.go import rules
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.layers import playing_dtype
 from sparring.methods.selfplay.network import GameModel
+from sparring.networks.cpu.conv import conv
 from sparring.networks.cpu.dense import dense
-from sparring.networks.cpu.groups import GROUP, group_size
+from tests.support.agents import random_params
 from tests.support.loop import tiny_go
 
-KEY = jax.random.key(0)
+
+@pytest.fixture
+def on_both(monkeypatch):
+    """Gives a function's results as for a CPU and as for a GPU, which must differ in their code."""
+
+    def run(function, *arguments):
+        traced = []
+        for backend in ("cpu", "gpu"):
+            monkeypatch.setattr(jax, "default_backend", lambda backend=backend: backend)
+            traced.append(jax.jit(lambda *given: function(*given)).trace(*arguments))
+        monkeypatch.undo()
+        assert str(traced[0].jaxpr) != str(traced[1].jaxpr)
+        return [each.lower().compile()(*arguments) for each in traced]
+
+    return run
 
 
-@pytest.fixture(params=["cpu", "gpu", "tpu"])
-def accelerator(request, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: request.param)
-    return request.param != "cpu"
+def test_go_is_played_alike_in_the_accelerators_precision(on_both):
+    boards = rules.empty(2, 5, 0)
+    params = random_params(GameModel(tiny_go(), jnp.float32).init, scale=0.1)
+
+    def outputs(params):
+        return GameModel(tiny_go(), playing_dtype("auto")).apply(params, boards)
+
+    exact, rounded = on_both(outputs, params)
+    assert np.abs(exact.logits).max() > 0.05
+    chex.assert_trees_all_close(exact, rounded, atol=0.01)
 
 
-def test_go_plays_in_bfloat16_and_convolves_by_xla(accelerator):
-    assert playing_dtype("auto") == (jnp.bfloat16 if accelerator else jnp.float32)
-    model = GameModel(tiny_go(), jnp.float32)
-    traced = jax.make_jaxpr(model.apply)(jax.eval_shape(model.init, KEY), rules.empty(2, 5, 0))
-    assert ("conv_general_dilated" in str(traced)) == accelerator
+@pytest.mark.parametrize("layer", [dense(2), conv(2, (3, 3), 2)], ids=["dense", "conv"])
+def test_the_layers_have_the_same_gradients(on_both, layer):
+    x = np.random.default_rng(0).normal(size=(2, 6, 5, 3)).astype("float32")
+    gradient = jax.grad(lambda params, x: jnp.sin(layer.apply(params, x)).sum(), argnums=(0, 1))
+    chex.assert_trees_all_close(*on_both(gradient, random_params(layer.init, x), x), atol=1e-4)
 
 
-def test_all_boards_are_searched_at_once_and_none_waits(accelerator):
-    assert group_size(64) == (64 if accelerator else GROUP)
+@pytest.mark.parametrize("time_limit", [1, 5])
+def test_environments_restart_alike_without_a_branch(on_both, time_limit):
+    env, keys = TMazeV2(2, time_limit), jax.random.split(jax.random.key(0), 4)
+
+    def step(keys):
+        return env.step_all(env.reset_all(keys)[0], jnp.arange(4), keys[::-1])
+
+    np.testing.assert_equal(*map(jax.tree.leaves, jax.device_get(on_both(step, keys))))
+
+
+@pytest.mark.parametrize(("backend", "searched"), [("cpu", [32, 32]), ("gpu", [39, 64])])
+def test_only_a_cpu_makes_boards_wait_for_a_full_group(monkeypatch, backend, searched):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     before = np.int8([batched_play.OPEN] * 25 + [0] * 103)
     orders = batched_play.in_full_groups(before, np.arange(128), devices=2)
-    assert (orders == before).all() == accelerator
-
-
-def test_the_dense_layer_leaves_the_compiler_free(accelerator):
-    layer, x = dense(2), jnp.ones((3, 4))
-    gradient = jax.grad(lambda params: layer.apply(params, x).sum())
-    traced = jax.make_jaxpr(gradient)(jax.eval_shape(layer.init, KEY, x))
-    assert ("optimization_barrier" in str(traced)) != accelerator
+    assert (orders == 0).reshape(2, 64).sum(axis=1).tolist() == searched

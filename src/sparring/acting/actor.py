@@ -5,13 +5,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from sparring.acting import rollouts
 from sparring.acting.masks import nearest_legal
-from sparring.acting.rollouts import Actors, Rollout, StepKeys, swap_leading
+from sparring.acting.rollouts import Actors, Rollout, StepKeys, step_keys, swap_leading
 from sparring.common.seeds import Seed
-from sparring.envs.base import MASK, Environment, Observation, VectorEnv
+from sparring.envs.base import MASK, Environment, Observation, Transition, VectorEnv
 from sparring.envs.spaces import choices
 from sparring.learner.state import Tree
 from sparring.learner.transforms import transform_state
@@ -47,6 +47,8 @@ class Actor:
     ) -> None:
         """`act` is pure: `(params, memory, observation, first, key) -> (action, memory, extras)`.
 
+        `first` [B] marks an episode's first observation, at which the agent clears its own memory.
+        `extras`, such as values and log-probabilities, are kept in the rollout.
         `value(params, memory, observation)` appraises what follows a time limit or a rollout.
         `memory_rules` are applied between rollouts. With `replaces_illegal`, the environment gets
         the nearest legal action, and the rollout holds the action that was chosen.
@@ -68,35 +70,49 @@ class Actor:
         """Pure. All fields are None for environments on the host, whose state the actor keeps."""
         if self.on_host:
             return Actors(None, None, None, None, None, None)
-        return rollouts.start_actors(self._env, self._initial_memory(count), key, count)
+        return start_actors(self._env, self._initial_memory(count), key, count)
+
+    def step(self, params: Tree, actors: Actors, keys: StepKeys) -> tuple[Actors, Rollout]:
+        """Pure: one step [B, ...] in a compiled environment, which may be differentiated."""
+        act_key, env_keys = keys
+        acted = self._act(params, actors.memory, actors.observation, actors.first, act_key)
+        env_state, then = self._env.as_compiled().step_all(actors.env_state, acted[0], env_keys)
+        final_value = zeros = jnp.zeros_like(then.reward)
+        if value := self._value:
+            # Time limits are rare, and appraising costs as much as acting.
+            final_value = jax.lax.cond(
+                then.truncated.any(),
+                lambda: value(params, acted[1], then.final_observation).astype(zeros.dtype),
+                lambda: zeros,
+            )
+        return self._advance(actors, acted, env_state, then, final_value)
 
     def unroll(self, params: Tree, actors: Actors, keys: StepKeys) -> tuple[Actors, Gathered]:
-        """Pure: one rollout in a compiled environment."""
-        env, (act, value) = self._env.as_compiled(), self._with(params)
+        """Pure: one rollout in a compiled environment. Fields that are not used cost nothing."""
 
         def chunk(before: Actors, keys: StepKeys) -> tuple[Actors, tuple[Rollout, Tree]]:
-            after, rollout = rollouts.roll_out_with_keys(env, act, before, keys, value)
+            after, rollout = jax.lax.scan(partial(self.step, params), before, keys)
             return after, (rollout, before.memory)
 
         actors, stacked = jax.lax.scan(chunk, actors, keys)
         chunks, memories = stacked
         whole = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), chunks)
-        return self._finish(actors, whole, memories, value)
+        return self._finish(params, actors, whole, memories)
 
     def unroll_on_host(self, params: Tree, rows: range, keys: Any) -> Gathered:
         """One rollout, in NumPy arrays, of this host's `rows` of the environments."""
         device = jax.local_devices()[0]  # A step is too short to be worth spreading over devices.
-        act, value = self._with(jax.device_put(params, device))
+        params = jax.device_put(params, device)
         if self._copies is None:
             self._copies = self._env.open_for_training(len(rows))
             first = self._copies.reset([self._seed.child("environment", n).integer() for n in rows])
             memory = jax.device_put(self._initial_memory(len(rows)), device)
-            self._actors = rollouts.fresh_actors(self._env, None, first, memory, len(rows))
+            self._actors = _fresh_actors(self._env, None, first, memory, len(rows))
         steps, memories = [], []
         for chunk_keys in keys:
             memories.append(self._actors.memory)
-            steps += [self._step_on_host(self._copies, act, value, key) for key in chunk_keys]
-        self._actors, gathered = self._finish(self._actors, _stack(steps), _stack(memories), value)
+            steps += [self._step_on_host(params, self._copies, key) for key in chunk_keys]
+        self._actors, gathered = self._finish(params, self._actors, _stack(steps), _stack(memories))
         return gathered
 
     def close(self) -> None:
@@ -105,39 +121,103 @@ class Actor:
             self._copies.close()
             self._copies = None
 
-    def _with(self, params: Tree) -> tuple[rollouts.Act, rollouts.Appraise | None]:
-        return partial(self._act, params), partial(self._value, params) if self._value else None
-
-    def _step_on_host(
-        self, copies: VectorEnv, act: rollouts.Act, value: rollouts.Appraise | None, key: Any
-    ) -> Rollout:
-        before = self._actors
-        action, memory, extras = act(before.memory, before.observation, before.first, key)
+    def _step_on_host(self, params: Tree, copies: VectorEnv, key: Any) -> Rollout:
+        now = self._actors
+        action, memory, extras = self._act(params, now.memory, now.observation, now.first, key)
         action, extras = jax.tree.map(np.asarray, (action, extras))
-        idle, transition = copies.idle(), copies.step(action)
-        final_value = np.zeros_like(transition.reward)
-        if value and transition.truncated.any():
-            final_value = np.asarray(value(memory, transition.final_observation))
-        if not self._final_observations:
-            transition = transition._replace(final_observation=None)
+        idle, then = copies.idle(), copies.step(action)
+        final_value = np.zeros_like(then.reward)
+        if self._value and then.truncated.any():
+            final_value = np.asarray(self._value(params, memory, then.final_observation))
         acted = action, memory, extras
-        self._actors, step = rollouts.advance(before, acted, None, transition, final_value, idle)
+        self._actors, step = self._advance(now, acted, None, then, final_value, idle)
         return step
 
-    def _finish(
-        self, actors: Actors, rollout: Rollout, memories: Tree, value: rollouts.Appraise | None
-    ) -> tuple[Actors, Gathered]:
+    def _advance(
+        self,
+        before: Actors,
+        acted: tuple[Any, Tree, Tree],
+        env_state: Tree,
+        transition: Transition,
+        final_value: Any,
+        idle: np.ndarray | None = None,
+    ) -> tuple[Actors, Rollout]:
+        """The book-keeping of one step, in NumPy on the host and otherwise in JAX."""
+        action, memory, extras = acted
         if self._replaces:
-            rollout = rollout._replace(action=rollout.extras[0], extras=rollout.extras[1])
-        if not self._final_observations:
-            rollout = rollout._replace(final_observation=None)
-        last_value = value(actors.memory, actors.observation) if value else None
+            action, extras = extras
+        ended = transition.terminated | transition.truncated
+        counted = ended if idle is None else ended & ~idle
+
+        def where(rows: Any, these: Any, others: Any) -> Any:
+            rows = rows.reshape(-1, *[1] * (these.ndim - 1))
+            return (np if self.on_host else jnp).where(rows, these, others)
+
+        total, length = before.episode_return + transition.reward, before.episode_length + 1
+        scores = {"return": total, "length": length, "success": transition.success}
+        after = before._replace(
+            env_state=env_state,
+            observation=transition.observation,
+            first=ended,
+            memory=memory,
+            episode_return=where(~ended, total, 0),
+            episode_length=where(~ended, length, 0),
+        )
+        return after, Rollout(
+            observation=before.observation,
+            first=before.first,
+            action=action,
+            reward=transition.reward,
+            terminated=transition.terminated,
+            truncated=transition.truncated,
+            final_observation=transition.final_observation if self._final_observations else None,
+            final_value=final_value,
+            extras=extras,
+            episodes={name: where(counted, score, np.nan) for name, score in scores.items()},
+            idle=idle,
+        )
+
+    def _finish(
+        self, params: Tree, actors: Actors, rollout: Rollout, memories: Tree
+    ) -> tuple[Actors, Gathered]:
+        last_value = self._value(params, actors.memory, actors.observation) if self._value else None
         if self._memory_rules:
             now, fresh = (
                 {"memory": m} for m in (actors.memory, self._initial_memory(len(actors.first)))
             )
             actors = actors._replace(**transform_state(self._memory_rules, now, fresh, "keep"))
         return actors, Gathered(swap_leading(rollout), swap_leading(memories), last_value)
+
+
+def start_actors(env: Environment, memory: Tree, key: jax.Array, count: int) -> Actors:
+    """Pure: begins an episode in each of `count` copies of a compiled environment."""
+    states, observation = env.as_compiled().reset_all(jax.random.split(key, count))
+    fresh = _fresh_actors(env, states, observation, memory, count)
+    actors: Actors = jax.tree.map(jnp.asarray, fresh)
+    return actors
+
+
+def roll_out(
+    env: Environment,
+    act: Callable[..., tuple[jax.Array, Tree, Tree]],
+    actors: Actors,
+    key: jax.Array,
+    steps: int,
+    appraise: Callable[[Tree, Observation], jax.Array] | None = None,
+) -> tuple[Actors, Rollout]:
+    """Pure: an `Actor`'s rollout [T, B, ...], for an `act` and a `value` that take no `params`."""
+    value = (lambda _, *now: appraise(*now)) if appraise else None
+    actor = Actor(env, Seed(0), lambda _, *now: act(*now), value)
+    return jax.lax.scan(partial(actor.step, None), actors, step_keys(key, steps, len(actors.first)))
+
+
+def _fresh_actors(
+    env: Environment, env_state: Tree, observation: Observation, memory: Tree, count: int
+) -> Actors:
+    """Agents at the first observations of their episodes."""
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    returns, lengths = np.zeros((count, *env.reward_shape), dtype), np.zeros(count, dtype)
+    return Actors(env_state, observation, np.ones(count, bool), memory, returns, lengths)
 
 
 def _stack(trees: list[Tree]) -> Tree:

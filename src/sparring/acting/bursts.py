@@ -62,7 +62,7 @@ class Bursts:
                 (actions, transitions, reported_info(info, info_keys))
             )
             for index in range(count):
-                action, transition, info = layout.unflatten([leaf[index] for leaf in leaves])
+                action, transition, info = jax.tree.unflatten(layout, [x[index] for x in leaves])
                 yield observation, action, transition, info
                 observation = transition.observation
             done += count

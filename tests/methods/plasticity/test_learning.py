@@ -18,7 +18,7 @@ from sparring.learner.trainer import Step
 from sparring.loop.agents import load_agent
 from sparring.methods.base import build_method
 from sparring.methods.plasticity.agent import trainable
-from sparring.methods.plasticity.episodes import advance, start
+from sparring.methods.plasticity.episodes import EpisodeActor
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from tests.support.agents import random_params
 from tests.support.loop import run_generations
@@ -45,14 +45,16 @@ def by_hand():
     for rate in ("gamma_plus", "gamma_minus"):
         weights["memory"]["layer_0"][rate][:] = 0.2
 
+    player = EpisodeActor(method.env, agent)
+
     def losses(weights):
         def step(walk, key):
-            walk, steps, policy, value = advance(method.env, agent, weights, walk, key)
+            walk, steps, policy, value = player.step(weights, walk, key)
             ahead = agent.step(weights, walk.memory, steps.following)[2]
             return walk, (steps, jax.nn.log_softmax(policy.logits), value, ahead)
 
         keys = jax.random.split(KEY, STEPS + 2)
-        first = start(method.env, empty, keys[0], BATCH)
+        first = player.start(empty, keys[0], BATCH)
         _, (steps, log_pi, value, ahead) = jax.lax.scan(step, first, keys[2:])
         target = stop_gradient(steps.reward + DISCOUNT * ~steps.terminated * ahead)
         delta = steps.live * (target - value)

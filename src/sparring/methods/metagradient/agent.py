@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from sparring.envs.compiled import CompiledEnvironment
+from sparring.envs.base import Environment
 from sparring.envs.discounting_chain.environment import DiscountingChain
 from sparring.envs.spaces import Discrete
 from sparring.learner.state import Tree
@@ -24,7 +24,7 @@ class MetaAgent:
     it has been trained at no other.
     """
 
-    def __init__(self, recipe: MetaGradientRecipe, env: CompiledEnvironment, dtype: Any) -> None:
+    def __init__(self, recipe: MetaGradientRecipe, env: Environment, dtype: Any) -> None:
         assert isinstance(env.actions, Discrete)
         self._recipe, self._env = recipe, env
         model = recipe.model

@@ -2,21 +2,15 @@
 
 from functools import reduce
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from sparring.acting.rollouts import (
-    Actors,
-    episode_metrics,
-    roll_out_with_keys,
-    step_keys,
-)
-from sparring.envs.compiled import CompiledEnvironment
+from sparring.acting.actor import Actor
+from sparring.acting.rollouts import Actors, episode_metrics, step_keys
 from sparring.learner.state import Tree
 from sparring.learner.trainer import Metrics
-from sparring.methods.metagradient.agent import MetaAgent
 from sparring.methods.metagradient.settings import Rollouts
 
 
@@ -44,31 +38,19 @@ def pick(
 
 
 def sample_batch(
-    env: CompiledEnvironment,
-    agent: MetaAgent,
-    settings: Rollouts,
-    params: Tree,
-    discount: Any,
-    actors: Actors,
-    key: jax.Array,
+    actor: Actor, settings: Rollouts, params: Tree, actors: Actors, key: jax.Array
 ) -> tuple[Actors, Trajectories]:
     """Experience is data: no gradient flows from it to the policy that gathered it."""
-    params, discount = jax.lax.stop_gradient((params, discount))
-
-    length = settings.count * settings.steps
+    length, count = settings.count * settings.steps, len(actors.first)
     action_key, env_key = jax.random.split(key)
-    # Drawn at once: on a CPU, a draw in every step costs more than a small policy does.
-    draws = jax.random.uniform(action_key, (length, len(actors.first)))
-    _, env_keys = step_keys(env_key, length, len(actors.first))
-
-    def act(memory: Tree, observation: jax.Array, first: jax.Array, draw: jax.Array) -> Any:
-        return pick(agent.policy(params, observation, discount).logits, draw), memory, ()
+    # They are drawn at once, since on a CPU a draw in every step costs more than a small policy.
+    draws = jax.random.uniform(action_key, (length, count))
+    keys = draws[None], step_keys(env_key, length, count)[1][None]
+    actors, (rollout, *_) = actor.unroll(jax.lax.stop_gradient(params), actors, keys)
 
     def side_by_side(leaf: jax.Array) -> jax.Array:
-        rollouts = leaf.reshape(settings.count, settings.steps, *leaf.shape[1:])
-        return jnp.moveaxis(rollouts, 0, 2).reshape(settings.steps, -1, *leaf.shape[2:])
+        return leaf.reshape(count * settings.count, settings.steps, *leaf.shape[2:]).swapaxes(0, 1)
 
-    actors, rollout = roll_out_with_keys(env, act, actors, (draws, env_keys), None)
     return actors, Trajectories(
         observation=side_by_side(rollout.observation),
         action=side_by_side(rollout.action),

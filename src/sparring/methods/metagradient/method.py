@@ -1,13 +1,11 @@
 """The method `metagradient`."""
 
 from functools import cached_property
-from typing import cast
 
 import jax
 
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
-from sparring.envs.compiled import CompiledEnvironment
 from sparring.envs.spaces import Discrete
 from sparring.learner.state import State, Tree
 from sparring.methods.base import Experience, Policy
@@ -21,12 +19,23 @@ from sparring.reporting import events
 class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
     @cached_property
     def agent(self) -> MetaAgent:
-        return MetaAgent(self.recipe, self._compiled_env(), self.dtype)
+        env = self.env
+        if not (
+            env.compiled
+            and isinstance(env.actions, Discrete)
+            and isinstance(env.observation, jax.ShapeDtypeStruct)
+        ):
+            raise InputError(
+                f"env.name={self.recipe.env.name} does not suit the method 'metagradient', which "
+                "needs an environment written in JAX, with one array as its observation and one "
+                "integer as its action. Use snake, discounting-chain, or the method 'memory'."
+            )
+        return MetaAgent(self.recipe, env, self.dtype)
 
     @cached_property
     def updates(self) -> MetaGradientTrainer:
         """The trainer, which is the same for every generation."""
-        return MetaGradientTrainer(self.recipe, self._compiled_env(), self.agent)
+        return MetaGradientTrainer(self.recipe, self.env, self.agent)
 
     def initial_state(self, key: jax.Array) -> State:
         return self.updates.initial_state(key)
@@ -65,17 +74,3 @@ class MetaGradient(OnPolicyMethod[MetaGradientRecipe]):
         return Policy(
             act, lambda count: (), self.env.observation, self.describe(), distribution_and_value
         )
-
-    def _compiled_env(self) -> CompiledEnvironment:
-        env = self.env
-        if not (
-            env.compiled
-            and isinstance(env.actions, Discrete)
-            and isinstance(env.observation, jax.ShapeDtypeStruct)
-        ):
-            raise InputError(
-                f"env.name={self.recipe.env.name} does not suit the method 'metagradient', which "
-                "needs an environment written in JAX, with one array as its observation and one "
-                "integer as its action. Use snake, discounting-chain, or the method 'memory'."
-            )
-        return cast(CompiledEnvironment, env)

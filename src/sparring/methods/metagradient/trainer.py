@@ -8,14 +8,16 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
-from sparring.acting.rollouts import Actors, start_actors
-from sparring.envs.compiled import CompiledEnvironment
+from sparring.acting.actor import Actor
+from sparring.acting.rollouts import Actors
+from sparring.common.seeds import Seed
+from sparring.envs.base import Environment
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.methods.metagradient.agent import MetaAgent
-from sparring.methods.metagradient.batches import Trajectories, sample_batch
+from sparring.methods.metagradient.batches import Trajectories, pick, sample_batch
 from sparring.methods.metagradient.hyper import Hyper, Raw, current, initial_raw
 from sparring.methods.metagradient.losses import Losses
 from sparring.methods.metagradient.settings import MetaGradientRecipe
@@ -41,10 +43,12 @@ class Stepped(NamedTuple):
 class MetaGradientTrainer(Trainer):
     untrained = ("discount",)
 
-    def __init__(
-        self, recipe: MetaGradientRecipe, env: CompiledEnvironment, agent: MetaAgent
-    ) -> None:
-        self._recipe, self._env, self._agent = recipe, env, agent
+    def __init__(self, recipe: MetaGradientRecipe, env: Environment, agent: MetaAgent) -> None:
+        def act(given: Tree, memory: Tree, seen: jax.Array, _: jax.Array, draw: jax.Array) -> Any:
+            params, discount = given
+            return pick(agent.policy(params, seen, discount).logits, draw), memory, ()
+
+        self._recipe, self._agent, self._actor = recipe, agent, Actor(env, Seed(recipe.seed), act)
         self._losses = Losses(recipe, agent)
         self._inner_optimiser = build_optimiser(recipe.train, root_epsilon=1e-8)
         self._target_optimiser = build_optimiser(recipe.target_optimisation, root_epsilon=1e-8)
@@ -62,7 +66,7 @@ class MetaGradientTrainer(Trainer):
         return State(published, self._inner_optimiser.init(params), extra)
 
     def begin(self, state: State, key: jax.Array) -> Actors:
-        return start_actors(self._env, (), key, self._recipe.train.batch_size)
+        return self._actor.start(key, self._recipe.train.batch_size)
 
     def update(
         self, state: State, carry: Actors, batch: None, step: Step
@@ -90,8 +94,7 @@ class MetaGradientTrainer(Trainer):
     def sample(
         self, params: Tree, discount: Any, actors: Actors, key: jax.Array
     ) -> tuple[Actors, Trajectories]:
-        settings = self._recipe.rollout
-        return sample_batch(self._env, self._agent, settings, params, discount, actors, key)
+        return sample_batch(self._actor, self._recipe.rollout, (params, discount), actors, key)
 
     def _inner_step(self, start: Stepped, hyper: Hyper, key: jax.Array) -> Stepped:
         """θ → θ₁, differentiable in `hyper` through the loss and the optimiser."""

@@ -1,14 +1,13 @@
 """The method `plasticity`."""
 
 from functools import cached_property
-from typing import cast
 
 import jax
 import jax.numpy as jnp
 
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
-from sparring.envs.compiled import CompiledEnvironment, where_rows
+from sparring.envs.compiled import where_rows
 from sparring.envs.spaces import Discrete
 from sparring.learner.state import State, Tree
 from sparring.methods.base import Experience, Policy
@@ -39,7 +38,7 @@ class Plasticity(OnPolicyMethod[PlasticityRecipe]):
     @cached_property
     def updates(self) -> PlasticityTrainer:
         """The trainer, which is the same for every generation."""
-        return PlasticityTrainer(self.recipe, cast(CompiledEnvironment, self.env), self.agent)
+        return PlasticityTrainer(self.recipe, self.env, self.agent)
 
     def initial_state(self, key: jax.Array) -> State:
         return self.updates.initial_state(key)

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import optax
 from jax.lax import stop_gradient
 
-from sparring.acting.rollouts import swap_leading
-from sparring.envs.base import Observation
-from sparring.envs.compiled import CompiledEnvironment
+from sparring.acting.rollouts import Actors, swap_leading
+from sparring.envs.base import Environment, Observation
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.schedules import learning_rate, value_at
@@ -18,7 +17,7 @@ from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.learner.transforms import require_selected
 from sparring.methods.onpolicy.advantages import advantages
 from sparring.methods.plasticity.agent import PlasticAgent, trainable
-from sparring.methods.plasticity.episodes import Steps, Walk, advance, episode_means, start
+from sparring.methods.plasticity.episodes import EpisodeActor, Steps, episode_means
 from sparring.methods.plasticity.settings import AVERAGED, PlasticityRecipe
 from sparring.networks.distributions import Categorical
 from sparring.networks.sequence import Memory
@@ -50,12 +49,10 @@ class PlasticityTrainer(Trainer):
 
     untrained = (AVERAGED,)
 
-    def __init__(
-        self, recipe: PlasticityRecipe, env: CompiledEnvironment, agent: PlasticAgent
-    ) -> None:
+    def __init__(self, recipe: PlasticityRecipe, env: Environment, agent: PlasticAgent) -> None:
         self.steps_per_row = recipe.horizon
         self._train, self._algorithm = recipe.train, recipe.algorithm
-        self._env, self._agent = env, agent
+        self._actor, self._agent = EpisodeActor(env, agent), agent
         self._optimiser = build_optimiser(recipe.train)
 
     def initial_state(self, key: jax.Array) -> State:
@@ -86,44 +83,49 @@ class PlasticityTrainer(Trainer):
     ) -> tuple[Tree, Memory, Metrics]:
         """Plays the episodes. Returns the gradient, and the memory at their ends."""
         keys = jax.random.split(key, self.steps_per_row + 2)
-        walk = start(self._env, memory, keys[0], self._train.batch_size)
+        actors = self._actor.start(memory, keys[0], self._train.batch_size)
         if self._algorithm.mode == "online":
-            return self._online(weights, walk, keys[2:], entropy_weight)
-        return self._episodic(weights, walk, keys[2:], keys[1], entropy_weight)
+            return self._online(weights, actors, keys[2:], entropy_weight)
+        return self._episodic(weights, actors, keys[2:], keys[1], entropy_weight)
 
     def _online(
-        self, weights: Tree, walk: Walk, keys: jax.Array, entropy_weight: Any
+        self, weights: Tree, actors: Actors, keys: jax.Array, entropy_weight: Any
     ) -> tuple[Tree, Memory, Metrics]:
         """Each step is differentiated as it is taken, so nothing of it has to be kept."""
         agent, count = self._agent, self._train.batch_size
 
-        def loss(weights: Tree, walk: Walk, key: jax.Array) -> tuple[jax.Array, Any]:
-            walk, steps, policy, value = advance(self._env, agent, weights, walk, key)
-            ahead = stop_gradient((weights, agent.without_traces(walk.memory)))
+        def loss(weights: Tree, actors: Actors, key: jax.Array) -> tuple[jax.Array, Any]:
+            actors, steps, policy, value = self._actor.step(weights, actors, key)
+            ahead = stop_gradient((weights, agent.without_traces(actors.memory)))
             next_value = agent.step(*ahead, steps.following)[2]
             later = jnp.where(steps.terminated, 0, self._algorithm.discount * next_value)
             target = steps.reward + later
             terms = loss_terms(policy, value, target, target - value, steps)
-            return _total(terms, entropy_weight) / count, (walk, steps, terms)
+            return _total(terms, entropy_weight) / count, (actors, steps, terms)
 
-        def step(carry: tuple[Walk, Tree], key: jax.Array) -> tuple[tuple[Walk, Tree], Any]:
-            walk, total = carry
-            grads, (walk, steps, terms) = jax.grad(loss, has_aux=True)(weights, walk, key)
-            return (walk, optax.tree.add(total, grads)), (steps._replace(following=None), terms)
+        def step(carry: tuple[Actors, Tree], key: jax.Array) -> tuple[tuple[Actors, Tree], Any]:
+            actors, total = carry
+            grads, (actors, steps, terms) = jax.grad(loss, has_aux=True)(weights, actors, key)
+            return (actors, optax.tree.add(total, grads)), (steps._replace(following=None), terms)
 
-        walk = walk._replace(memory=agent.with_traces(walk.memory))
+        actors = actors._replace(memory=agent.with_traces(actors.memory))
         zeros = optax.tree.zeros_like(weights)
-        (walk, grads), (steps, terms) = jax.lax.scan(step, (walk, zeros), keys)
+        (actors, grads), (steps, terms) = jax.lax.scan(step, (actors, zeros), keys)
         sums = {name: each.sum() for name, each in terms.items()}
         metrics = {"loss": _total(sums, entropy_weight) / count} | _means(sums, steps)
-        return grads, agent.without_traces(walk.memory), metrics | episode_means(steps)
+        return grads, agent.without_traces(actors.memory), metrics | episode_means(steps)
 
     def _episodic(
-        self, weights: Tree, first: Walk, keys: jax.Array, draw_key: jax.Array, entropy_weight: Any
+        self,
+        weights: Tree,
+        first: Actors,
+        keys: jax.Array,
+        draw_key: jax.Array,
+        entropy_weight: Any,
     ) -> tuple[Tree, Memory, Metrics]:
         train = self._train
         last, played = jax.lax.scan(
-            lambda walk, key: advance(self._env, self._agent, weights, walk, key)[:2], first, keys
+            lambda actors, key: self._actor.step(weights, actors, key)[:2], first, keys
         )
         rows = (first.memory, first.observation, swap_leading(played))
         if self._algorithm.replay:
