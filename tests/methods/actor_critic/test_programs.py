@@ -46,14 +46,14 @@ def test_equal_programs_are_traced_to_the_same_update():
         ([], "algorithm.target_kl=null"),
         ([], "env.time_limit=7"),
         ([ANNEALED], "train.learning_rate=0.02"),
-        (["env={name: association}"], "seed=1"),
+        (["env={name: pair-association}"], "seed=1"),
     ],
 )
 def test_a_constant_of_the_update_makes_another_program(both, change):
     assert program(*both) != program(*both, change)
 
 
-@pytest.mark.parametrize("max_steps", [None, 12])
+@pytest.mark.parametrize("max_steps", [None, 22])
 def test_bursts_play_the_episodes_of_single_steps(monkeypatch, max_steps):
     monkeypatch.setattr(bursts, "_MOST_STEPS", 5)
     built = method("model.memory=gru", "model.memory_width=4", "model.hidden=[4]")
