@@ -16,7 +16,7 @@ from sparring.data.formats import find_datasets
 from sparring.data.rlds import writing
 from sparring.data.rlds.tfrecord import frame, read_frames
 from sparring.store.objects.uris import open_objects
-from tests.support import gcs, shared, sparring_json
+from tests.support import gcs, in_process_json, shared
 from tests.support.rlds import gcs_utils, read_steps
 
 SHARD = "t_maze-train.tfrecord-00000"
@@ -79,7 +79,7 @@ def test_the_bridge_sample_reads_as_tensorflow_reads_it():
     texts = {each["language_instruction"][0] for each in steps}
     assert len(texts) == answers["distinct_instructions"]
     counts = {"episodes": answers["episodes"], "steps": answers["steps"]}
-    assert sparring_json("inspect", source)["splits"] == {"train": counts, "val": counts}
+    assert in_process_json("inspect", source)["splits"] == {"train": counts, "val": counts}
 
 
 def test_frames_are_tensorflows_byte_for_byte():

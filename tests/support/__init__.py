@@ -1,11 +1,15 @@
 """What tests share: running the command, and finding what a test needs."""
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -28,6 +32,25 @@ def sparring(*arguments, code=0, env=None, **options):
 
 def sparring_json(*arguments, **options):
     return json.loads(sparring(*arguments, "--json", **options).stdout)
+
+
+def in_process(*arguments, code=0):
+    """Like `sparring`, without the second or more that a new interpreter takes."""
+    from sparring.cli import main
+
+    with (
+        mock.patch.object(sys, "argv", ["sparring", *map(str, arguments)]),
+        redirect_stdout(io.StringIO()) as out,
+        redirect_stderr(io.StringIO()) as errors,
+        pytest.raises(SystemExit) as ended,
+    ):
+        main()
+    assert (ended.value.code or 0) == code, f"{out.getvalue()}\n{errors.getvalue()}"
+    return SimpleNamespace(stdout=out.getvalue(), stderr=errors.getvalue())
+
+
+def in_process_json(*arguments):
+    return json.loads(in_process(*arguments, "--json").stdout)
 
 
 def shared(path):

@@ -193,10 +193,10 @@ def test_each_learner_learns_who_wins_and_which_move(learner, tmp_path):
 
 
 def test_the_value_target_is_the_lambda_return_of_the_searches_that_follow():
-    record = replace(game(0.5, -3), values=np.array([np.nan, 0.8, np.nan, 0.4]))
+    record = replace(game(0.5, -3), values=np.array([np.nan, 0.75, np.nan, 0.25]))
     positions = replay_games(Games.of([record]), GO, value_lambda=0.5)
-    last = 0.5 * 0.4 + 0.5 * -1
-    first = 0.5 * 0.8 + 0.5 * last
+    last = 0.5 * 0.25 + 0.5 * -1
+    first = 0.5 * 0.75 + 0.5 * last
     np.testing.assert_allclose(value_targets(positions, GO), [first, -first, last, -last], 1e-6)
 
 

@@ -20,12 +20,12 @@ from sparring.methods.selfplay.host_player import build_mover
 from sparring.recipe.loading import load_recipe
 from sparring.store.store import Store
 from sparring.tools.match import line_up
-from tests.support import sparring, sparring_json
+from tests.support import in_process, in_process_json, sparring, sparring_json
 
 
 def test_an_odd_match_between_two_networks_saves_the_games_that_it_counts(lines, tmp_path):
     path = tmp_path / "games.sgf"
-    found = sparring_json(
+    found = in_process_json(
         *("match", "tiny", "wide@0", "--games", 7, "--komi", 0, "--save", path, "--store", lines)
     )
     assert (found["a"], found["b"], found["games"]) == ("tiny@0", "wide@0", 7)
@@ -39,7 +39,7 @@ def test_an_odd_match_between_two_networks_saves_the_games_that_it_counts(lines,
 
 def test_our_engine_plays_as_an_outside_engine(lines):
     command = [sys.executable, "-m", "sparring", "gtp", "tiny", "--store", lines]
-    found = sparring_json("match", "greedy", f"gtp:{shlex.join(command)}", "--games", 4)
+    found = in_process_json("match", "greedy", f"gtp:{shlex.join(command)}", "--games", 4)
     assert found["games"] == 4
     assert found["wins"] >= 3  # an untrained network plays almost at random
 
@@ -53,7 +53,7 @@ def test_an_engine_that_fails_makes_the_match_exit_1():
 
 
 def test_a_match_that_cannot_be_saved_is_not_played(tmp_path):
-    result = sparring("match", "random", "random", "--save", tmp_path / "no/games.sgf", code=2)
+    result = in_process("match", "random", "random", "--save", tmp_path / "no/games.sgf", code=2)
     assert "cannot be written" in result.stderr
 
 

@@ -28,55 +28,47 @@ class RldsWriter:
         self, name: str, splits: Iterable[str], write: Callable[[str, bytes], object]
     ) -> None:
         self._name = re.sub(r"^(?![a-z])", "d", re.sub(r"[^a-z0-9]+", "_", name.lower()))
-        self._splits = {split: _Shards(self._name, split, write) for split in splits}
         self._write = write
         self._features: Any = None
+        self._open = {split: bytearray() for split in splits}
+        self._lengths = {split: [0] for split in self._open}
+        """The episodes in each shard. The last is the open one."""
+        self._bytes = dict.fromkeys(self._open, 0)
 
     def add(self, split: str, episode: Mapping[str, Any]) -> None:
         if self._features is None:
             self._features = _features_of(episode)
-        self._splits[split].add(self._features.serialize_example(_arrays(episode)))
+        record = self._features.serialize_example(_arrays(episode))
+        self._open[split] += frame(record)
+        self._lengths[split][-1] += 1
+        self._bytes[split] += len(record)
+        if len(self._open[split]) >= SHARD_BYTES:
+            self._flush(split)
 
     def close(self) -> None:
         if self._features is None:
             raise ValueError(f"The dataset '{self._name}' needs at least one episode.")
-        for shards in self._splits.values():
-            shards.flush()
-        info = {"name": self._name, "version": "1.0.0", "fileFormat": "tfrecord"}
-        splits = [shards.declaration() for shards in self._splits.values()]
+        for split in filter(self._open.get, self._open):
+            self._flush(split)
+        splits = [
+            {
+                "name": split,
+                "filepathTemplate": _TEMPLATE,
+                "numBytes": str(self._bytes[split]),
+                "shardLengths": [str(length) for length in lengths[:-1]],
+            }
+            for split, lengths in self._lengths.items()
+        ]
+        info = {"name": self._name, "version": "1.0.0", "fileFormat": "tfrecord", "splits": splits}
         features = self._features.to_json()
         self._write(FEATURES, json.dumps(features, indent=2, sort_keys=True).encode())
-        self._write(INFO, json.dumps(info | {"splits": splits}, indent=2).encode())
+        self._write(INFO, json.dumps(info, indent=2).encode())
 
-
-class _Shards:
-    def __init__(self, name: str, split: str, write: Callable[[str, bytes], object]) -> None:
-        self._name, self._split, self._write = name, split, write
-        self._buffer = bytearray()
-        self._waiting, self._bytes = 0, 0
-        self._lengths: list[int] = []
-
-    def add(self, record: bytes) -> None:
-        self._buffer += frame(record)
-        self._waiting += 1
-        self._bytes += len(record)
-        if len(self._buffer) >= SHARD_BYTES:
-            self.flush()
-
-    def flush(self) -> None:
-        if self._waiting:
-            file = shard_name(_TEMPLATE, self._name, self._split, len(self._lengths), 0)
-            self._write(file, bytes(self._buffer))
-            self._lengths.append(self._waiting)
-            self._buffer, self._waiting = bytearray(), 0
-
-    def declaration(self) -> dict[str, Any]:
-        return {
-            "name": self._split,
-            "filepathTemplate": _TEMPLATE,
-            "numBytes": str(self._bytes),
-            "shardLengths": [str(length) for length in self._lengths],
-        }
+    def _flush(self, split: str) -> None:
+        file = shard_name(_TEMPLATE, self._name, split, len(self._lengths[split]) - 1, 0)
+        self._write(file, bytes(self._open[split]))
+        self._open[split].clear()
+        self._lengths[split].append(0)
 
 
 def _features_of(episode: Mapping[str, Any]) -> Any:

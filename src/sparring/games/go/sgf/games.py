@@ -33,9 +33,6 @@ class SgfGame:
     board: Board
     """The last position."""
     to_play: int
-    black: str
-    white: str
-    """The players' names."""
 
     def table(self) -> GoTable:
         """The last position, with the moves that can be taken back from it."""
@@ -68,11 +65,8 @@ def replay(tree: GameTree, stop_after: int | None = None) -> SgfGame:
     if komi is None:  # The result would teach a wrong value.
         komi, winner, margin = 0.0, None, None
     played = _play(tree.nodes, info, size, stop_after)
-    black, white = (re.sub(r"\\(.)", r"\1", info.get(name, "")) for name in ("PB", "PW"))
     records = played.records(komi, winner, margin)
-    return SgfGame(
-        size, komi, winner, played.count, records, played.board, played.to_play, black, white
-    )
+    return SgfGame(size, komi, winner, played.count, records, played.board, played.to_play)
 
 
 def _komi(nodes: list[Node], info: dict[str, str], size: int, margin: float | None) -> float | None:
