@@ -8,7 +8,7 @@ import re
 import signal
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -124,14 +124,6 @@ class Supervisor:
         self._shareable = False
         """Whether steps compute on the CPU. Two processes would fight over an accelerator."""
         self._progress: tuple[int, int] | None = None
-
-    def run(self, tasks: Sequence[Task]) -> None:
-        """Runs the shards of one step, side by side if cores are free. Raises `StepError`."""
-
-        def only(task: Task) -> Chain:
-            yield task
-
-        self.interleave([only(task) for task in tasks])
 
     def interleave(self, chains: Iterable[Chain], most: int | None = None) -> None:
         """Runs each chain's tasks in turn, and up to `most` chains side by side.

@@ -8,7 +8,9 @@ from pydantic import model_validator
 from sparring.recipe.private import shareable_changes
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document
+from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Decision, Registry
+from sparring.store.records.results import Episodes, Trained
 from sparring.store.summaries import by_generation
 
 State = Literal["first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned"]
@@ -94,23 +96,25 @@ def build_row(line: Line, decision: Decision) -> Row:
     # Generation 0 is champion from the start, and evaluated by the first evaluate step.
     evaluation = line.find(generation, "evaluate")
     found = evaluation.summary if evaluation else {"scores": {}, "verdict": {}}
+    planned, trained = plan.result(Plan), train.result(Trained)
+    collected = [shard.result(Episodes) for shard in shards]
     seconds = {"collect": sum(shard.seconds for shard in shards), "train": train.seconds}
     return Row(
         generation=generation,
         promoted=decision.promoted,
         state="waiting" if decision.waits else None,
         reason=decision.reason,
-        params_sha256=train.summary["params_sha256"],
-        parent=plan.summary["parent"],
+        params_sha256=trained.params_sha256,
+        parent=planned.parent,
         **{key: found[key] for key in EVALUATED if key in found},
-        losses=train.summary["losses"],
-        episodes=sum(shard.summary["episodes"] for shard in shards),
-        collected_steps=sum(shard.summary["steps"] for shard in shards),
-        env_steps=train.summary.get("env_steps", 0),
-        replay_size=train.summary["replay_size"],
-        updates=train.summary["updates"],
+        losses=trained.losses,
+        episodes=sum(shard.episodes for shard in collected),
+        collected_steps=sum(shard.steps for shard in collected),
+        env_steps=trained.env_steps,
+        replay_size=trained.replay_size,
+        updates=trained.updates,
         seconds=seconds | {"evaluate": evaluation.seconds if evaluation else 0.0},
-        changed=plan.summary["changed"],
+        changed=planned.changed,
         run_id=decision.run_id,
         finished=(evaluation or train).created,
     )

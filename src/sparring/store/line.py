@@ -11,7 +11,9 @@ from sparring.recipe.schema import LINE_NAME
 from sparring.store.objects import MissingError, PreconditionError
 from sparring.store.records.checksummed_json import is_sealed, seal
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
+from sparring.store.records.results import Trained
 from sparring.store.store import LINES, DamagedError, Store, manifest_key
 from sparring.store.sweeps import SweepRecords
 
@@ -52,7 +54,7 @@ class Line:
 
     def is_untrained(self, generation: int) -> bool:
         """Whether it acts by weights that no training has touched. A baseline acts by its rule."""
-        if generation or self.manifest(0, "train").summary.get("baseline"):
+        if generation or self.manifest(0, "train").result(Trained).baseline:
             return False
         return self.has_untrained_weights(0)
 
@@ -61,13 +63,13 @@ class Line:
         if generation:
             return False
         plan, seen = self.manifest(0, "plan"), {self.name}
-        while parent := plan.summary["parent"]:
+        while parent := plan.result(Plan).parent:
             name, number, _ = parent.split("/")
             if int(number):
                 return False
             origin = self.store.find_undamaged(Line(self.store, name).id(0, "plan"))
             if not origin or name in seen:  # A fork may outlive its origin.
-                return not self.manifest(0, "train").summary["updates"]
+                return not self.manifest(0, "train").result(Trained).updates
             plan, seen = origin, seen | {name}
         return True
 

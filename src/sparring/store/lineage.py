@@ -12,6 +12,7 @@ from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
+from sparring.store.records.results import Episodes, Trained
 from sparring.store.store import Store
 from sparring.store.sweeps import whole_run_id
 from sparring.store.upkeep.gone import pruned_ids
@@ -40,7 +41,7 @@ def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
         return Line(store, name).registry(), pruned_ids(Line(store, name))
 
     checkpoints = store.each(lambda plan: _describe(store, plan, *state(plan.line)), plans)
-    used = sorted({each for plan in plans for each in plan.summary["datasets"]})
+    used = sorted({each for plan in plans for each in plan.result(Plan).datasets})
     datasets = {
         manifest.id: _step(manifest)
         | {"summary": manifest.summary, "pruned": manifest.id in state(manifest.line)[1]}
@@ -53,7 +54,7 @@ def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
 
 def _ancestry(store: Store, plan: Manifest, limit: int | None) -> tuple[list[Manifest], str | None]:
     plans = {plan.id: plan}
-    while (parent := plan.summary["parent"]) and len(plans) != limit:
+    while (parent := plan.result(Plan).parent) and len(plans) != limit:
         plan_id = f"{parent.rpartition('/')[0]}/plan"
         if parent.startswith(f"{plan.line}/"):
             found: Manifest | None = store.manifest(plan_id)
@@ -87,7 +88,7 @@ def _describe(
         "reference": f"{line.name}@{number}",
         "line": line.name,
         "generation": number,
-        "params_sha256": train.summary["params_sha256"],
+        "params_sha256": train.result(Trained).params_sha256,
         "pruned": train.id in pruned,
         "champion": registry.champion == number,
         "promoted": row.promoted,
@@ -102,11 +103,11 @@ def _describe(
             if number == (event.champion if event.head is None else event.head)
         ],
         "parent": plan.parent,
-        "baseline": train.summary.get("baseline"),
+        "baseline": train.result(Trained).baseline,
         "imported": plan.imported,
         "code": manifest.recipe.get("code"),
         "collector": plan.collector,
-        "episodes": sum(shard.summary["episodes"] for shard in shards),
+        "episodes": sum(shard.result(Episodes).episodes for shard in shards),
         "replay": plan.replay,
         "datasets": [] if plan.imported else plan.datasets,
         "inputs": train.inputs,

@@ -17,6 +17,7 @@ from sparring.recipe.schema import OPERATIONAL
 from sparring.store.folders import FILES
 from sparring.store.line import Line, resolve
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.results import Trained
 from sparring.store.store import Store, manifest_key
 from sparring.store.upkeep.gone import gone, has_checkpoint, pruned_ids
 from sparring.store.upkeep.rehearsal import Rehearsal
@@ -36,13 +37,13 @@ def reproduce(store: Store, reference: str) -> dict[str, Any]:
     settings = {key: v for key, v in work.recipe.to_json().items() if key not in OPERATIONAL}
     work.recipe = recipe_from_json(settings)
     again = _train(work, stored)
-    identical = again.summary["params_sha256"] == stored.summary["params_sha256"]
+    identical = again.result(Trained).params_sha256 == stored.result(Trained).params_sha256
     files = changed_keys(_hashes(stored, FILES), _hashes(again, FILES))
     return {
         "reference": name,
         "identical": identical,
-        "params_sha256": stored.summary["params_sha256"],
-        "reproduced_sha256": again.summary["params_sha256"],
+        "params_sha256": stored.result(Trained).params_sha256,
+        "reproduced_sha256": again.result(Trained).params_sha256,
         "files": sorted(files),
         "differences": _differences(store, stored, scratch, again),
     }

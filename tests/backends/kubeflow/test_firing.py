@@ -107,8 +107,8 @@ def test_artifacts_stay_small_however_many_files_and_points_there_are(tmp_path):
     names = ("data", "head", "champion", "origins", "checkpoint", "metrics")
     made = {name: dsl.Artifact(uri=str(tmp_path / name)) for name in names}
 
-    outputs = {name: made[name] for name in names[:4]}
-    steps.ingest(pack(recipe), str(tmp_path / "store"), 0, "", "run-1", **outputs)
+    outputs = [made[name] for name in names[:4]]
+    steps.ingest(pack(recipe), str(tmp_path / "store"), 0, "", "run-1", *outputs)
     steps.train(str(tmp_path / "store"), "run-1", 0, made["checkpoint"], made["metrics"])
 
     assert (made["data"].metadata["episodes"], made["data"].metadata["skipped"]) == (5000, 5000)

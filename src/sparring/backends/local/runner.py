@@ -16,6 +16,7 @@ from sparring.loop.executor import execute, in_waves
 from sparring.loop.graph import Graph
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.stages.ingest import preflight
+from sparring.loop.table import stage_named
 from sparring.loop.task import Task
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
@@ -53,8 +54,11 @@ def run_recipe(
                 report = Task("report", store.uri, str(uuid.uuid4()), recipe, offered=offered)
                 clock = Clock(report.line, report.run_id, listen, time.time())
                 waves = in_waves(report, Graph.of(recipe, local=True, packed=False).steps)
-                with supervising(space.processes, clock) as it, _reported(it, report) as news:
-                    execute(it, waves, recipe.watchdog.retries)
+                with (
+                    supervising(space.processes, clock) as supervisor,
+                    _reported(supervisor, report) as news,
+                ):
+                    execute(supervisor, waves, recipe.watchdog.retries)
         except (StepError, TerminatedError) as error:
             raise _explain(error, space.folder / "steps.log") from error
     found = (
@@ -96,7 +100,7 @@ def _explain(error: StepError | TerminatedError, log_file: Path) -> SparringErro
     if isinstance(error, TerminatedError):
         return TerminatedError(f"The run was stopped. Run it again to go on from there.{log}")
     kind = InputError if error.exit_code == InputError.exit_code else SparringError
-    if error.generation is None or error.step == "select":
+    if error.generation is None or stage_named(error.step.split()[0]).per != "generation":
         return kind(f"The step '{error.step}' failed: {error.cause}{log}")
     log += "\nAn unfinished generation keeps its recipe; `sparring abandon` gives it up."
     return kind(

@@ -22,6 +22,7 @@ from sparring.reporting import events
 from sparring.store.credential_files import CredentialFiles
 from sparring.store.folders import entries, unpack, write_folder
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.results import Trained
 from sparring.store.store import Attempt, Store
 
 MOST_FILES = 10_000
@@ -54,7 +55,7 @@ class External(BaseMethod[ExternalRecipe]):
     def _train(self, experience: Experience, seed: Seed, out: Attempt, job: Job | None) -> Written:
         store, recipe = experience.store, self.recipe
         call = Call(recipe, "train", recipe.train.command)
-        count, rows = job.parent.summary["updates"] if job else 0, list[Row]()
+        count, rows = job.parent.result(Trained).updates if job else 0, list[Row]()
         with tempfile.TemporaryDirectory(prefix="sparring-") as name:
             scratch = Path(name)
             data, output, metrics = scratch / "data", scratch / "output", scratch / "metrics.jsonl"

@@ -14,6 +14,7 @@ from sparring.reporting.page.series import METRICS_BLOB, join_series, read_serie
 from sparring.reporting.view import view_line
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.plan import Plan
 from sparring.store.store import LINES
 from sparring.store.summaries import by_generation
 from sparring.store.upkeep.gone import gone
@@ -91,7 +92,7 @@ class Details:
     def _read_details(self, number: int) -> dict[str, Any]:
         line, details = self.line, dict[str, Any](series={}, rollbacks=0, evaluation=None)
         with line.store.skip_damaged():
-            details["rollbacks"] = line.manifest(number, "plan").summary["rollbacks"]
+            details["rollbacks"] = line.manifest(number, "plan").result(Plan).rollbacks
         with line.store.skip_damaged():
             log = self._read(line.manifest(number, "train"), METRICS_BLOB)
             details["series"] = read_series(number, log or b"")

@@ -10,6 +10,7 @@ from sparring.common.errors import InputError
 from sparring.store.line import Line
 from sparring.store.records.manifests import timestamp
 from sparring.store.records.registry import Change, Event, Registry
+from sparring.store.records.results import Trained
 from sparring.store.upkeep.gone import gone, require_checkpoint
 
 Outcome = tuple[Registry, Event | None]
@@ -154,6 +155,6 @@ def _require_unpinned(line: Line, registry: Registry) -> None:
 def _require_usable(line: Line, generation: int, *, to_train: bool = False) -> None:
     manifest, name = line.manifest(generation, "train"), f"{line.name}@{generation}"
     require_checkpoint(line, generation, to_train=to_train)
-    if not manifest.summary["finite"]:
+    if not manifest.result(Trained).finite:
         raise InputError(f"{name} has weights that are not finite. Choose another generation.")
     line.store.check(manifest, without=gone(line).get(manifest.id, ()))

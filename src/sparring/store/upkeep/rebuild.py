@@ -8,6 +8,7 @@ from sparring.store.line import Line
 from sparring.store.records.manifests import Blob, Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Decision, Event, Registry
+from sparring.store.records.results import Trained
 from sparring.store.store import LINES, Store
 from sparring.store.summaries import Summary
 from sparring.store.upkeep.gone import PARAMS_BLOB, by_hand
@@ -85,7 +86,7 @@ def _plan(line: Line, number: int, row: dict[str, Any]) -> Plan:
         collector=shard.inputs[-1] if shard and shard.inputs else None,
         datasets=[each for each, (_, stage) in read.items() if stage == "datasets"],
         replay=sorted({n for n, stage in read.values() if n is not None and stage == "collect"}),
-        rollbacks=before.summary["rollbacks"] if before else 0,
+        rollbacks=before.result(Plan).rollbacks if before else 0,
         changed=row.get("changed", {}),
     )
 
@@ -98,7 +99,7 @@ def _checkpoint(
     summary |= {key: row[key] for key in summary if key in row}
     # Every checkpoint of a line has the same shapes.
     others = (store.find_undamaged(line.id(n, "train")) for n in range(registry.latest, -1, -1))
-    shapes = (other.summary.get("shapes_sha256") for other in others if other)
+    shapes = (other.result(Trained).shapes_sha256 for other in others if other)
     summary["shapes_sha256"] = next(filter(None, shapes), None)
     rule = draft.recipe.get("baseline")
     if draft.generation == 0 and isinstance(rule, str) and ":" in rule:
@@ -137,7 +138,7 @@ def rebuild_registry(line: Line, manifests: set[str]) -> Registry:
         if plan := store.find_undamaged(line.id(number, "plan")):
             registry = _as_planned(registry, plan)
         if number <= latest:
-            imported = bool(plan and plan.summary.get("imported"))
+            imported = bool(plan and plan.result(Plan).imported)
             decided = store.find_undamaged(line.id(number, "promote"))
             registry = _as_decided(registry, number, decided, imported)
     records = sorted(each for each in manifests if place(each)[1] == "prunes")

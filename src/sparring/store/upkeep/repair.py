@@ -221,7 +221,7 @@ class _Repair:
         parent: str | None = self.line.id(self.registry.head, "train")
         while parent and parent.startswith(f"{self.line.name}/"):
             yield (number := place(parent)[0] or 0)
-            parent = self.line.manifest(number, "plan").summary["parent"]
+            parent = self.line.manifest(number, "plan").result(Plan).parent
 
     def _can_be_carried_out(self, manifest: Manifest) -> bool:
         plan = manifest.result(Plan)
