@@ -10,11 +10,11 @@ from http.client import HTTPResponse
 from urllib.parse import urlsplit
 
 import numpy as np
+import onnx.parser
 import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from sparring import run
 from sparring.common.errors import SparringError
 from sparring.export.models import Model
 from sparring.serving.batching import Batcher
@@ -22,8 +22,7 @@ from sparring.store.line import Line
 from sparring.store.store import Store
 from sparring.store.upkeep import history
 from tests.support import sparring
-from tests.support.counter import counter, write_project
-from tests.support.server import eventually, serving, tensors, writes_network
+from tests.support.server import NETWORK, eventually, serving, store_folders, tensors
 
 SEEN = [[1.0, 2.0]]
 
@@ -31,21 +30,26 @@ SEEN = [[1.0, 2.0]]
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """Generation N has the skill N. The first has no network, and the third takes single rows."""
-    folder = tmp_path_factory.mktemp("served")
-    project = write_project(folder / "project")
-    run(counter(project, "generations=2", train=writes_network()), folder / "store")
-    run(counter(project, train=writes_network(batch="1")), folder / "store")
-    return folder / "store"
+    folder = tmp_path_factory.mktemp("served") / "store"
+    texts = [
+        NETWORK.replace("{0}", f"{{{n}}}").replace("BATCH", "1" if n == 3 else "batch")
+        for n in (1, 2, 3)
+    ]
+    files = [{"policy.onnx": onnx.parser.parse_model(text).SerializeToString()} for text in texts]
+    line = store_folders(Store.open(str(folder)), {"skill.json": b"0"}, *files)
+    for number in (1, 2, 3):
+        line.update(lambda registry, n=number: registry.after("promote", n, "", "", ""))
+    return folder
 
 
 @pytest.fixture
 def line(trained, tmp_path):
-    return Line(Store.open(str(shutil.copytree(trained, tmp_path / "copy"))), "counter")
+    return Line(Store.open(str(shutil.copytree(trained, tmp_path / "copy"))), "own")
 
 
 @pytest.fixture(scope="module")
 def server(trained):
-    with serving("counter", trained, "--max-batch=4", "--max-body-mib=1") as server:
+    with serving("own", trained, "--max-batch=4", "--max-body-mib=1") as server:
         yield server
 
 
@@ -59,12 +63,12 @@ def test_health_and_metadata(server):
     assert requests.get(f"{server.root}/v2/health/live").json() == {"live": True}
     assert requests.get(f"{server.root}/v2/health/ready").json() == {"ready": True}
     assert requests.get(f"{server.root}/v2").json()["extensions"] == ["binary_tensor_data"]
-    assert requests.get(f"{server.url}/ready").json() == {"name": "counter", "ready": True}
+    assert requests.get(f"{server.url}/ready").json() == {"name": "own", "ready": True}
     about = requests.get(server.url).json()
     assert about["versions"] == ["0", "1", "2", "3"]
     assert {"name": "observation", "datatype": "FP32", "shape": [-1, 2]} in about["inputs"]
     assert [each["name"] for each in about["outputs"]] == ["action", "carry"]
-    for path in ("other", "counter/versions/4", "counter/versions/latest/ready"):
+    for path in ("other", "own/versions/4", "own/versions/latest/ready"):
         answer = requests.get(f"{server.root}/v2/models/{path}")
         assert (answer.status_code, list(answer.json())) == (404, ["error"])
 
@@ -157,10 +161,10 @@ def test_a_compressed_body_inflates_only_to_what_the_model_could_need(server):
 @pytest.mark.parametrize(
     ("head", "status"),
     [
-        ("GET /v2/models/counter/config HTTP/1.1", 404),
-        ("GET /v2/models/counter/infer HTTP/1.1", 405),
-        ("POST /v2/models/counter/infer HTTP/1.1\r\nExpect: more", 417),
-        ("POST /v2/models/counter/infer HTTP/1.1\r\nContent-Length: many", 400),
+        ("GET /v2/models/own/config HTTP/1.1", 404),
+        ("GET /v2/models/own/infer HTTP/1.1", 405),
+        ("POST /v2/models/own/infer HTTP/1.1\r\nExpect: more", 417),
+        ("POST /v2/models/own/infer HTTP/1.1\r\nContent-Length: many", 400),
         ("nonsense", 400),
     ],
 )
@@ -185,7 +189,7 @@ def test_it_follows_the_champion_under_load_and_outlives_the_store(line, tmp_pat
     def serves(generation):
         eventually(lambda: server.infer(observation=SEEN)[0] == generation)
 
-    with serving("counter", line.store.uri) as server, ThreadPoolExecutor() as pool:
+    with serving("own", line.store.uri) as server, ThreadPoolExecutor() as pool:
         clients = [pool.submit(ask, value) for value in (1, 10, 100)]
         try:
             history.rollback(line, "")
@@ -193,7 +197,7 @@ def test_it_follows_the_champion_under_load_and_outlives_the_store(line, tmp_pat
             history.promote(line, 1, "")
             serves(1)
             history.promote(line, 0, "")
-            eventually(lambda: "counter@0 cannot be served" in server.log.read_text())
+            eventually(lambda: "own@0 cannot be served" in server.log.read_text())
             serves(1)
             (tmp_path / "copy").rename(tmp_path / "away")
             eventually(lambda: "There is no line" in server.log.read_text())
@@ -214,8 +218,8 @@ def test_what_cannot_be_served_is_refused_at_the_start(trained, server):
     def refusal(*arguments):
         return sparring("serve", *arguments, "--store", trained, code=2, timeout=120).stderr
 
-    assert "has no policy.onnx" in refusal("counter@0", "--port=0")
-    assert "Choose another --port" in refusal("counter", "--port", urlsplit(server.url).port)
+    assert "has no policy.onnx" in refusal("own@0", "--port=0")
+    assert "Choose another --port" in refusal("own", "--port", urlsplit(server.url).port)
 
 
 @pytest.mark.usefixtures("toy")

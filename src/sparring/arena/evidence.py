@@ -100,7 +100,7 @@ class Evidence:
     scores: dict[str, float] = field(default_factory=dict)
     intervals: dict[str, Interval] = field(default_factory=dict)
     verdict: Verdict | None = None
-    """The gate's, before the floors. None if there was no champion to meet."""
+    """The gate's verdict comes before the floors. It is None if there was no champion to meet."""
     episodes: Records = field(default_factory=dict)
     """The challenger's scores in each episode, for floors that count episodes."""
     independent: slice = field(default_factory=lambda: slice(None))

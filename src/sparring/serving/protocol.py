@@ -58,7 +58,7 @@ class Request(NamedTuple):
     inputs: Arrays  # [rows, ...]
     rows: int
     outputs: dict[str, bool]
-    """Those that are wanted, and whether as binary."""
+    """Each output that is wanted is True if it is wanted as binary."""
 
 
 def metadata(name: str, model: Model, versions: list[int]) -> dict[str, Any]:
