@@ -47,10 +47,10 @@ def test_a_single_pointer_is_named(name, tmp_path):
         inspect(str(tmp_path / name))
 
 
-@pytest.mark.parametrize("source", ["log.csv", ""])
+@pytest.mark.parametrize("source", ["notes.txt", ""])
 def test_inspect_lists_the_formats_that_it_reads(source, tmp_path):
-    (tmp_path / "log.csv").write_text("offer,bought\n1,0\n")
+    (tmp_path / "notes.txt").write_text("Nothing to learn from.\n")
     with pytest.raises(InputError) as raised:
         inspect(str(tmp_path / source))
-    assert all(name in str(raised.value) for name in ("SGF", "RLDS", "LeRobot"))
+    assert all(name in str(raised.value) for name in ("SGF", "RLDS", "LeRobot", "Minari"))
     assert "no SGF game" not in str(raised.value)

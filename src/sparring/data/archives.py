@@ -23,7 +23,7 @@ DEEPEST = 4
 _BLOCK = 1 << 16
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst|z)$")
 _PACKED = (".zip", ".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".7z", ".rar")
-_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ\0": lzma.open,
@@ -34,7 +34,7 @@ _UNSUPPORTED = {
     b"\x28\xb5\x2f\xfd": "Zstandard",
     b"\x1f\x9d": "compress (.Z)",
 }
-_DAMAGE = (
+DAMAGE = (
     *(EOFError, OSError, ValueError, zlib.error, lzma.LZMAError),
     *(tarfile.TarError, zipfile.BadZipFile),
     RuntimeError,  # zipfile's, for a password or an unknown compression
@@ -70,7 +70,7 @@ def unpack(file: SourceFile, suffixes: tuple[str, ...]) -> Iterator[tuple[str, b
                 yield from members()
             elif last:
                 yield last
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise ArchiveError(f"it is damaged or cannot be unpacked ({error})") from error
 
 
@@ -87,7 +87,7 @@ class _Unpacker:
         for magic, kind in _UNSUPPORTED.items():
             if head.startswith(magic):
                 raise ArchiveError(f"{kind} archives are not read: repack it as zip or tar")
-        for magic, decompress in _DECOMPRESSORS.items():
+        for magic, decompress in DECOMPRESSORS.items():
             if head.startswith(magic):
                 yield from self.members(name, decompress(whole), depth + 1)
                 return

@@ -21,9 +21,13 @@ class Ingested:
     usable: dict[str, int] = field(default_factory=dict)
     """Episodes taken, by `SourceFile.name`."""
     steps: int = 0
-    skipped: list[dict[str, str]] = field(default_factory=list)
+    skipped: list[dict[str, Any]] = field(default_factory=list)
     """`{file, reason}` for each record that could not be used. `file` is the `SourceFile.name`,
     followed by `/MEMBER` inside an archive."""
+    unlisted: int = 0
+    """How many more were skipped."""
+    refused: list[dict[str, str]] = field(default_factory=list)
+    """`{file, reason}` for each file that is left out whole, of which the run warns."""
     details: dict[str, Any] = field(default_factory=dict)
     """Anything small that the method wants back from the manifest's summary."""
 
@@ -35,6 +39,9 @@ class Reader(ABC):
     """A dataset is read again when one of its files changes or goes, so this bounds that work."""
     looks_for = "files of its kind"
     """What `wants` accepts, for the error about a folder that has none."""
+    reads_logs = False
+    """Whether `ingest` is given `Piece`s, so that of a file which has grown it reads only the new
+    lines. A source of logs may also have nothing usable, as long as another has."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import tempfile
+import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -16,6 +17,9 @@ from sparring.common.errors import InputError
 from sparring.store.objects import MissingError, ObjectInfo, Objects
 from sparring.store.objects.uris import is_bucket, open_objects
 
+_COARSEST_TICK = 2
+"""In seconds, of any file system's times."""
+
 
 class SourceFile(ABC):
     name: str
@@ -23,6 +27,8 @@ class SourceFile(ABC):
     stamp: str | None = None
     """If set, it changes whenever the content does, and costs no download."""
     executable = False
+    arrived = 0
+    """For a reader: a number that is higher for the files that a later run saw first."""
 
     @abstractmethod
     def open(self) -> BinaryIO:
@@ -41,8 +47,10 @@ class SourceFile(ABC):
     def fingerprint(self) -> str:
         """The content's SHA-256."""
         digest = hashlib.sha256()
+        left = self.size  # A log may grow while it is read.
         with self.open() as stream:
-            while block := stream.read(1 << 20):
+            while block := stream.read(min(left, 1 << 20)):
+                left -= len(block)
                 digest.update(block)
                 pulse.beat()
         return digest.hexdigest()
@@ -51,14 +59,22 @@ class SourceFile(ABC):
 class LocalFile(SourceFile):
     def __init__(self, path: Path) -> None:
         self.name = printable(str(path))
-        self._path = path
+        self.path = path
         self.executable = os.access(path, os.X_OK)
 
     def open(self) -> BinaryIO:
         try:
-            return self._path.open("rb")
+            return self.path.open("rb")
         except OSError as error:
             raise _unreadable(error) from error
+
+    def stamp_by_times(self) -> None:
+        """As Git does. A file that has just changed could change again within one clock tick."""
+        with self.open() as stream:
+            found = os.fstat(stream.fileno())
+        self.size = found.st_size
+        if time.time() - found.st_ctime > _COARSEST_TICK:
+            self.stamp = f"{self.name} {self.size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
 
 class BucketFile(SourceFile):

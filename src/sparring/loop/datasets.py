@@ -16,9 +16,11 @@ from typing import Any
 
 from sparring.common.errors import InputError
 from sparring.common.redaction import redact_all
+from sparring.data.pieces import divide
 from sparring.data.reader import Reader, nothing_usable
 from sparring.data.sources import SourceFile, check_source
 from sparring.recipe.schema import Recipe
+from sparring.reporting import events
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, Provenance
@@ -35,7 +37,7 @@ _CHARACTERS_IN_SUMMARY = 200
 
 Progress = Callable[[int, int], None]
 Index = dict[str, dict[str, Any]]
-"""`{name, episodes}` by fingerprint. The name is the one that the file had when it was read."""
+"""`{name, episodes, arrived}` by fingerprint. The name is the file's when it was read."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +109,17 @@ class _Ingest:
         files = [file for listed in sources.values() for file in listed]
         stamps = Summary(self.line, "stamps")
         known = self._fingerprint(files, stamps.entries)
+        if self.reader.reads_logs:
+            cuts = Summary(self.line, "cuts")
+            pieces, latest_cuts = divide(files, cuts.entries or {})
+            files = [piece for file in files for piece in pieces[file.name]]
+            sources = {", ".join(sources): files}
         present = {file.fingerprint: file for file in reversed(files)}
         stored, dormant = self._stored(set(present))
+        arrived = {k: e.get("arrived", 0) for each in stored for k, e in each.index.items()}
+        tonight = max(arrived.values(), default=-1) + 1
+        for fingerprint, file in present.items():
+            file.arrived = arrived.get(fingerprint, tonight)
         kept = _cover(stored, set(present))
         # Only beside new files, so that a run which is repeated finds the same datasets.
         if sum(len(dataset.index) for dataset in kept) < len(present):
@@ -137,12 +148,14 @@ class _Ingest:
         )
         if known:
             stamps.save(known)
+        if self.reader.reads_logs:
+            cuts.save(latest_cuts)
         return used
 
     def _fingerprint(
         self, files: Sequence[SourceFile], saved: dict[str, str] | None
     ) -> dict[str, str]:
-        """Gives the bucket objects their fingerprints. Returns all that are known, by stamp."""
+        """Gives the stamped files their fingerprints. Returns all that are known, by stamp."""
         if not (stamped := [(file.stamp, file) for file in files if file.stamp]):
             return {}
         known = dict(saved or {})
@@ -240,23 +253,30 @@ class _Ingest:
         for files, attempt in zip(groups, attempts, strict=True):
             found = self.reader.ingest(counted(files), attempt)
             index: Index = {
-                file.fingerprint: {"name": file.name, "episodes": found.usable.get(file.name, 0)}
+                file.fingerprint: {
+                    "name": file.name,
+                    "episodes": found.usable.get(file.name, 0),
+                    "arrived": file.arrived,
+                }
                 for file in files
             }
+            skipped = found.refused + found.skipped
+            for entry in found.refused[:_REASONS_IN_SUMMARY]:
+                events.warn("{file}: {reason}.".format(**entry))
             attempt.write(FILES, json.dumps(index).encode())
-            attempt.write(SKIPPED, json.dumps(redact_all(found.skipped)).encode())
+            attempt.write(SKIPPED, json.dumps(redact_all(skipped)).encode())
             summary = found.details | {
                 "reader": self.identity,
                 "episodes": sum(found.usable.values()),
                 "steps": found.steps,
                 "files": len(files),
-                "skipped": len(found.skipped),
+                "skipped": len(skipped) + found.unlisted,
                 "first_skipped": [
-                    {key: _shortened(text) for key, text in entry.items()}
-                    for entry in found.skipped[:_REASONS_IN_SUMMARY]
+                    {key: _shortened(entry[key]) for key in ("file", "reason")}
+                    for entry in skipped[:_REASONS_IN_SUMMARY]
                 ],
             }
-            yield _Draft(attempt, index, found.skipped, summary)
+            yield _Draft(attempt, index, skipped, summary)
 
     def _require_usable(
         self, sources: dict[str, list[SourceFile]], kept: list[_Stored], drafts: list[_Draft]

@@ -113,7 +113,7 @@ class Part:
             raise self._misfit(f"is {shown(found)}") from None
         if value.shape != (shape := batch + self.shape):
             value = self._numbers(value, found)
-            if not _same_layout(value.shape, shape):
+            if not same_layout(value.shape, shape):
                 raise self._misfit(f"has the shape {list(value.shape)}")
             value = value.reshape(shape)
         if value.dtype == self.dtype:
@@ -189,7 +189,7 @@ class Part:
         return f"{self.label}{index} {problem}: {rows[*place]}. It is declared as {self.space}"
 
 
-def _same_layout(given: tuple[int, ...], declared: tuple[int, ...]) -> bool:
+def same_layout(given: tuple[int, ...], declared: tuple[int, ...]) -> bool:
     """Axes of length 1 do not matter, nor does flattening. Swapped axes do."""
     ours, theirs = ([side for side in shape if side != 1] for shape in (given, declared))
     flat = min(len(ours), len(theirs)) == 1

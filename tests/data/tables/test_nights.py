@@ -1,0 +1,185 @@
+"""However rows are spread over files and nights, each step is taken once, with its successor."""
+
+import random
+import shutil
+import zlib
+
+import numpy as np
+import pytest
+
+from sparring.common.errors import InputError
+from sparring.data import sources
+from sparring.data.tables import reader
+from sparring.loop.datasets import FILES
+from sparring.store.objects.uris import open_objects
+from tests.support import gcs
+from tests.support.logs import COLUMNS, EPISODES, Logs, episode, places, taken
+
+
+@pytest.fixture
+def logs(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(reader, "_ROWS_SORTED_AT_ONCE", 20)
+    return Logs(tmp_path)
+
+
+def without(*keys):
+    return {key: name for key, name in EPISODES.items() if key not in keys}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_shuffled_rows_in_files_that_come_grow_and_go(logs, seed):
+    rng = random.Random(seed)
+    rows = [row for number in range(12) for row in episode(number, rng.randint(1, 20))]
+    rng.shuffle(rows)
+    files = {}
+    for night in range(6):
+        for row in rows[night::6]:
+            logs.write(name := f"{rng.randrange(3 + night)}.csv", [row])
+            files.setdefault(name, []).append(row)
+        if night == 4:
+            (logs.folder / (name := rng.choice(sorted(files)))).unlink()
+            del files[name]
+        there = [row for each in files.values() for row in each]
+        known = set(places(there))
+        whole = [row for row in there if row["done"] or (row["a"], row["b"] + 1) in known]
+        assert taken(logged := logs.ingest()) == places(whole)
+        assert len(logged) == len(there)
+
+
+def test_a_grown_file_adds_only_its_new_rows_and_a_copy_adds_none(logs):
+    rows = episode(0, 30)
+    logs.write("log.csv", rows[:20])
+    assert taken(logs.ingest()) == places(rows[:19])
+    (first,) = logs.datasets
+    logs.write("log.csv", [*rows[20:], episode(1, 1)[0] | {"offer": 3}])
+    shutil.copy(logs.folder / "log.csv", logs.folder / "backup.csv")
+    assert taken(logs.ingest()) == places(rows)
+    assert first in logs.datasets
+    assert sorted(each.summary["steps"] for each in logs.datasets) == [10, 20]
+    assert [(each["row"], each["column"]) for each in logs.skipped()] == [(32, "offer")]
+    (logs.folder / "backup.csv").unlink()
+    (logs.folder / "log.csv").rename(logs.folder / "log-1.csv")
+    assert (taken(logs.ingest()), logs.files_read) == (places(rows), 0)
+
+
+def test_an_edited_row_and_a_half_written_one_are_read_again(logs):
+    (file := logs.folder / "log.csv").write_text("a,b,offer,p,gain\n1,0,0,1,1\n")
+    logs.ingest(COLUMNS)
+    for text, rewards in [
+        ("1,0,0,1,1\n2,0,0,1,2", [1, 2]),
+        ("1,0,0,1,1\n2,0,0,1,25\n3,0,0,1,3\n", [1, 25, 3]),
+        ("1,0,0,1,7\n2,0,0,1,25\n3,0,0,1,3\n4,0,0,1,4\n", [7, 25, 3, 4]),
+    ]:
+        file.write_text(f"a,b,offer,p,gain\n{text}")
+        assert logs.ingest(COLUMNS).newest(9).reward.tolist() == rewards
+
+
+def test_equal_rows_are_all_kept(logs):
+    logs.write("one.csv", episode(0, 1) * 3)
+    logs.write("two.csv", episode(0, 1) * 2)
+    steps = logs.ingest(COLUMNS).newest(9)
+    assert (steps.terminated.tolist(), logs.total("episodes")) == ([True] * 5, 5)
+    logs.write("three.csv", episode(1, 3) * 2)
+    assert taken(logs.ingest()) == places(episode(0, 1) * 5 + episode(1, 3) * 2)
+
+
+@pytest.mark.parametrize("columns", [EPISODES, without("step")])
+def test_days_that_reuse_an_episodes_name_are_not_mixed(logs, columns):
+    short, long = episode(1, 9, "0")[:4], episode(2, 9, "0")
+    logs.write("monday.csv", short)
+    logs.write("tuesday.csv", long)
+    assert taken(logs.ingest(columns)) == places(short[:3] + long)
+
+
+def test_without_steps_the_order_counts_and_no_step_skips_a_bad_row(logs):
+    rows = [row for pair in zip(episode(0, 12), episode(1, 12), strict=True) for row in pair]
+    rows[6] |= {"gain": "lost"}
+    rows[15] |= {"id": ""}
+    logs.write("log.csv", rows)
+    lost = {(0, 2), (0, 3), (1, 6), (1, 7), (0, 7)}
+    assert taken(logs.ingest(without("step"))) == sorted(set(places(rows)) - lost)
+
+
+def test_a_time_limit_is_no_true_end(logs):
+    rows = episode(0, 3)
+    logs.write("log.csv", [row | {"next_a": 0, "next_b": row["b"] + 1} for row in rows])
+    columns = without("terminated") | {"truncated": "done"}
+    assert taken(logs.ingest(columns)) == places(rows[:2])
+    logged = logs.ingest(columns | {"next_observation": ["next_a", "next_b"]})
+    assert taken(logged) == places(rows)
+    assert logged.newest(9).truncated.tolist() == [False, False, True]
+    assert not logged.newest(9).terminated.any()
+
+
+def test_bad_rows_and_gaps_are_named_once(logs):
+    rows = episode(0, 100)
+    faults = {5: {"b": 2e7}, 15: {"offer": 1.5}, 25: {"p": 0}, 35: {"p": 1.2}, 45: {"gain": "inf"}}
+    faults |= {55: {"a": ""}, 65: {"done": "perhaps"}}
+    logs.write("log.csv", [row | faults.get(row["t"], {}) for row in rows if row["t"] != 80])
+    lost = {t - back for t in (*faults, 80) for back in (0, 1)}
+    assert taken(logs.ingest()) == places(row for row in rows if row["t"] not in lost)
+    named = [(each["file"], each["row"], each["column"]) for each in logs.skipped()]
+    expected = [(t + 2, *fault) for t, fault in faults.items()] + [(79 + 2, "t")]
+    assert named == [(str(logs.folder / "log.csv"), *each) for each in expected]
+    assert (logs.total("skipped"), logs.total("steps")) == (8, 100 - len(lost))
+
+
+def test_a_bad_file_is_refused_whole_and_later_nights_go_on(logs, monkeypatch):
+    monkeypatch.setattr(reader, "MOST_LISTED", 2)
+    logs.write("2.csv", [row | {"offer": 7} if row["t"] < 3 else row for row in episode(2, 20)])
+    with pytest.raises(InputError, match=r"3 of 20 rows are bad.*row 2, column 'offer'"):
+        logs.ingest()
+    logs.write("1.csv", episode(1, 5))
+    (logs.folder / "3.csv.gz").write_bytes(zlib.compress(b"a,b\n" * 99, wbits=31)[:-9])
+    each_file = [str(file) for file in logs.folder.iterdir()]
+    assert taken(logs.ingest(sources=each_file)) == places(episode(1, 5))
+    assert logs.total("skipped") == 20 + 1
+    logs.write("4.csv", episode(4, 5))
+    assert (taken(logs.ingest()), logs.files_read) == (places(episode(1, 5) + episode(4, 5)), 1)
+
+
+def test_a_night_reads_neither_old_files_nor_old_rows(logs, monkeypatch):
+    monkeypatch.setattr(sources, "_COARSEST_TICK", -1)
+    for night in range(30):  # Names fall, so only the order of arrival tells what is new.
+        logs.write(f"{99 - night}.csv", episode(night, 10))
+        logs.ingest()
+    assert len(logs.datasets) <= 12
+    hashed, read = [], []
+    fingerprint, blob = sources.SourceFile.fingerprint.func, logs.line.store.read_blob
+    monkeypatch.setattr(
+        sources.SourceFile.fingerprint, "func", lambda f: hashed.append(f.name) or fingerprint(f)
+    )
+    logs.write("0.csv", episode(30, 10))
+    logged = logs.ingest()
+    assert hashed == [str(logs.folder / "0.csv")]
+    monkeypatch.setattr(logs.line.store, "read_blob", lambda *it: read.append(it) or blob(*it))
+    assert logged.newest(25).observation.tolist() == [[n // 10, n % 10] for n in range(285, 310)]
+    assert len(read) <= 12
+    drawn = logged.sample(200, np.random.default_rng(0))
+    assert len(np.unique(drawn.observation, axis=0)) == 200
+    assert abs(drawn.observation[:, 0].mean() - 15) < 1.5
+    assert ((drawn.next_observation - drawn.observation)[~drawn.terminated] == [0, 1]).all()
+
+
+def test_only_the_dataset_that_names_a_file_holds_its_rows(logs):
+    rows = episode(7654321, 6)
+    for name, part in {"1.csv": rows[:2], "2.csv": rows[2:4], "3.csv": rows[4:]}.items():
+        logs.write(name, part)
+        logs.ingest()
+    second = np.float32([7654321, 2]).tobytes()
+    for dataset in logs.datasets:
+        stored = zlib.decompress(logs.line.store.read(dataset, "rows/000000"))
+        assert (second in stored) == (b"2.csv" in logs.line.store.read(dataset, FILES))
+
+
+def test_logs_in_a_bucket(logs, monkeypatch):
+    with gcs.gcs_server() as server:
+        monkeypatch.setenv("STORAGE_EMULATOR_HOST", server.url)
+        rows, bucket = episode(0, 8), open_objects(uri := f"gs://{gcs.BUCKET}/logs")
+        for part in (rows[:4], rows[4:]):
+            logs.write("log.csv", part)
+            bucket.put("log.csv", (logs.folder / "log.csv").read_bytes())
+            logged = logs.ingest(sources=[uri])
+    assert taken(logged) == places(rows)
+    assert [each.summary["steps"] for each in logs.datasets] == [4, 4]

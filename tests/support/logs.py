@@ -1,0 +1,101 @@
+"""A folder of logs, a line to ingest them into, and episodes whose steps are known."""
+
+import csv
+import json
+from typing import ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from sparring.data.tables.settings import TableData
+from sparring.envs.settings import Env
+from sparring.experience.base import Experience
+from sparring.experience.logged import LoggedSteps
+from sparring.loop.datasets import ingest
+from sparring.loop.run import provenance
+from sparring.recipe.schema import Recipe
+from sparring.store.line import Line
+from sparring.store.store import Store
+
+COLUMNS = {"observation": ["a", "b"], "action": "offer", "reward": "gain", "probability": "p"}
+EPISODES = COLUMNS | {"episode": "id", "step": "t", "terminated": "done"}
+
+
+class Declared(gym.Env):
+    """An environment that is only its spaces."""
+
+    observation_space = spaces.Box(-1e7, 1e7, (2,))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.sample(), {}
+
+
+class LogRecipe(Recipe):
+    reader: ClassVar[str] = "sparring.data.tables.reader:TableReader"
+
+    env: Env
+    data: TableData
+
+
+class Logs:
+    def __init__(self, root, env=f"{__name__}:Declared"):
+        self.folder = root / "logs"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.line = Line(Store.open(str(root / "store")), "shop")
+        self.env = {"id": env} if isinstance(env, str) else env
+
+    def write(self, name, rows):
+        with (self.folder / name).open("a", newline="") as file:
+            writer = csv.DictWriter(file, list(rows[0]))
+            if not file.tell():
+                writer.writeheader()
+            writer.writerows(rows)
+
+    def recipe(self, columns=EPISODES, **data):
+        data = {"sources": [str(self.folder)], "columns": columns} | data
+        env = {"action_mask": "auto"} | self.env if "id" in self.env else self.env
+        return LogRecipe.model_validate(
+            {"name": "shop", "method": "logs", "env": env, "data": data}
+        )
+
+    def ingest(self, columns=EPISODES, **data):
+        recipe, self.files_read = self.recipe(columns, **data), 0
+        self.datasets = ingest(self.line, recipe, provenance(recipe, "test"), self._count)
+        return LoggedSteps(Experience(self.line.store, self.datasets, [], 1))
+
+    def total(self, key):
+        return sum(dataset.summary[key] for dataset in self.datasets)
+
+    def skipped(self):
+        read = self.line.store.read
+        return [each for one in self.datasets for each in json.loads(read(one, "skipped.json"))]
+
+    def _count(self, done, total):
+        self.files_read = done
+
+
+def episode(number, length, name=None):
+    """Its observations are (episode, step), so any wrong join shows."""
+    return [
+        {"id": f"e{number}" if name is None else name, "t": t, "a": number, "b": t, "offer": t % 3}
+        | {"gain": number + t / 4, "p": 0.5, "done": t == length - 1}
+        for t in range(length)
+    ]
+
+
+def taken(logged):
+    """The (episode, step) of each step, once its action, reward and successor are checked."""
+    if (steps := logged.newest(10**9)) is None:
+        return []
+    number, t = steps.observation.T
+    np.testing.assert_array_equal(steps.action, t % 3)
+    np.testing.assert_array_equal(steps.reward, number + t / 4)
+    moved = (steps.next_observation - steps.observation)[~steps.terminated]
+    assert (moved == [0, 1]).all()
+    return sorted(map(tuple, steps.observation.astype(int).tolist()))
+
+
+def places(rows):
+    return sorted((row["a"], row["b"]) for row in rows)
