@@ -184,11 +184,16 @@ class Agent:
         )
 
 
-def load_agent(store: Store, manifest_id: str) -> Agent:
+def without_weights(store: Store, manifest_id: str) -> Agent:
+    """For its recipe and spaces. It cannot act."""
     manifest = store.manifest(manifest_id)
-    bare = Agent(store, manifest, stored_recipe(store, manifest.recipe), None)
+    return Agent(store, manifest, stored_recipe(store, manifest.recipe), None)
+
+
+def load_agent(store: Store, manifest_id: str) -> Agent:
+    bare = without_weights(store, manifest_id)
     with bare.code():
-        return replace(bare, params=method_class(bare.recipe).load_checkpoint(store, manifest))
+        return replace(bare, params=method_class(bare.recipe).load_checkpoint(store, bare.manifest))
 
 
 def load_reference(store: Store, reference: str) -> Agent:

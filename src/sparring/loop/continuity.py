@@ -3,8 +3,8 @@
 from typing import Any
 
 from sparring.common.errors import InputError
-from sparring.loop.agents import Agent, load_agent
-from sparring.methods.socket import BaseMethod
+from sparring.loop.agents import Agent, load_agent, without_weights
+from sparring.methods.socket import PROBES_BLOB, BaseMethod
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
@@ -24,7 +24,7 @@ def require_continuity(method: BaseMethod[Any], line: Line, registry: Registry) 
         return
     for number in dict.fromkeys([registry.champion, registry.head]):
         with line.store.skip_damaged():  # A lost checkpoint is for its own step to report.
-            agent = load_agent(line.store, line.id(number, "train"))
+            agent = without_weights(line.store, line.id(number, "train"))
             changes = space_changes(agent, method)
             if not changes and number == registry.champion:
                 changes = _code_changes(agent, method)
@@ -47,10 +47,12 @@ def space_changes(agent: Agent, method: BaseMethod[Any]) -> list[str]:
 
 def _code_changes(champion: Agent, method: Any) -> list[str]:
     """A referee that plays every contestant with tonight's code needs that to act as theirs."""
-    champion.require_unchanged()
-    if champion.recipe.code == method.recipe.code or method.contest_policy(True):
+    edited = champion.recipe.code != method.recipe.code and not method.contest_policy(True)
+    if not (edited or PROBES_BLOB in champion.manifest.blobs):
         return []
-    fault = champion.fault_under(method.recipe.code)
+    champion = load_agent(champion.store, champion.manifest.id)
+    champion.require_unchanged()
+    fault = champion.fault_under(method.recipe.code) if edited else None
     return [f"with tonight's code, {fault}"] if fault else []
 
 
