@@ -11,6 +11,7 @@ from unittest import mock
 from sparring.loop.step import perform
 from sparring.runtime import supervisor
 from sparring.runtime.processes import StepProcesses
+from sparring.store.leases import renew
 from sparring.store.objects import MissingError, ObjectInfo, Objects, PreconditionError
 
 _PAGE = 1000
@@ -88,7 +89,7 @@ def using(objects: Memory) -> Iterator[Memory]:
     ) -> None:
         for task in itertools.chain.from_iterable(chains):
             self.check(task, task.generation_and_devices)
-            self._renew_lease(task)
+            renew(task.line, task.run_id, task.title)
             self.check(task, lambda task=task: perform(task))
 
     with (
