@@ -132,8 +132,8 @@ def rollback(
     _move(as_json, opened, rollback(opened, reason, to, head_only=head_only))
 
 
-@commands.command("pin", help="Keep the champion where it is. Training and evaluation go on.")
 @commands.command("unpin", help="Let the champion change again.")
+@commands.command("pin", help="Keep the champion where it is. Training and evaluation go on.")
 def pin(
     context: typer.Context,
     line: LineArgument,
