@@ -8,6 +8,7 @@ import pytest
 from sparring import load_recipe
 from tests.e2e.cluster import Cluster, Receiver
 from tests.e2e.trial import Trial
+from tests.support.counter import write_project
 
 
 def pytest_addoption(parser):
@@ -54,6 +55,12 @@ def cluster(pytestconfig):
 def receiver(cluster):
     with Receiver.running(cluster) as receiver:
         yield receiver
+
+
+@pytest.fixture
+def counter(tmp_path):
+    """A recipe that compiles nothing, for the cases in which the method plays no part."""
+    return str(write_project(tmp_path / "project"))
 
 
 @pytest.fixture

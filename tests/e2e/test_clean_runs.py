@@ -1,4 +1,4 @@
-"""Runs that succeed. With those of test_faults.py they take in all five methods."""
+"""Runs that succeed. With those of the other files they take in every method."""
 
 import json
 import re
@@ -16,15 +16,15 @@ from tests.support.browser import QUIET
 GAME = b"(;GM[1]FF[4]SZ[5]KM[7.5]RE[B+R];B[cc];W[bb];B[cb];W[bc];B[cd])"
 
 
-def test_a_schedule_fires_twice_and_prunes_and_calls_the_webhook(trial):
+def test_a_schedule_fires_twice_and_prunes_and_calls_the_webhook(trial, counter):
     # Champions are never pruned, so no challenger may become one.
     rejected = ["evaluate.floors=[{score: return, at_least: 1e9}]", "evaluate.stall_after=1"]
-    settings = [*trial.settings(), *rejected, "retention.keep_generations=1"]
+    settings = [*trial.settings(), *rejected, "retention.keep_generations=1", "cluster.pack=run"]
 
     def schedule(*arguments):
         return sparring_json("schedule", *arguments, *trial.options())
 
-    schedule("create", "memory-cartpole", *settings, "--cron", "* * * * *")
+    schedule("create", counter, *settings, "--cron", "* * * * *")
     try:
         until(trial.calls, "the first run's report", every=5)
         until(lambda: len(trial.workflows()) >= 2, "the second firing", every=5)
@@ -39,7 +39,7 @@ def test_a_schedule_fires_twice_and_prunes_and_calls_the_webhook(trial):
     last = trial.ask("status")["last_run"]
     assert (last["run_id"], last["state"]) == (calls[1]["run_id"], "succeeded")
     keys = [each.key for each in Store.open(trial.store).objects.list()]
-    kept = {int(key.split("/")[2]) for key in keys if key.endswith("/params.safetensors")}
+    kept = {int(key.split("/")[2]) for key in keys if key.endswith("/skill.json")}
     assert kept == {0, 2}
     sparring("verify", trial.line, "--store", trial.store)
 
@@ -149,7 +149,7 @@ def test_two_hosts_go_on_when_one_is_deleted(trial):
 
 
 @pytest.mark.changes("the namespace's Pod Security label")
-def test_a_namespace_that_enforces_restricted_admits_every_pod(trial):
+def test_a_namespace_that_enforces_restricted_admits_every_pod(trial, counter):
     cluster, label = trial.cluster, "pod-security.kubernetes.io/enforce"
     namespace = cluster.get("serviceaccount", "default")["metadata"]["namespace"]
     before = cluster.get("namespace", namespace)["metadata"]["labels"].get(label)
@@ -157,7 +157,7 @@ def test_a_namespace_that_enforces_restricted_admits_every_pod(trial):
     try:
         plain = cluster.kubectl("run", "plain", "--image=none:1", "--dry-run=server", check=False)
         assert 'violates PodSecurity "restricted' in plain.stderr
-        trial.succeeds(trial.submit("meta-chain"))
+        trial.succeeds(trial.submit(counter))
     finally:
         restored = f"{label}={before}" if before else f"{label}-"
         cluster.kubectl("label", "--overwrite", "namespace", namespace, restored)

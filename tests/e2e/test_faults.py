@@ -10,6 +10,7 @@ from tests.e2e.cluster import until
 TRAIN = "train 1 of 1"
 ONCE = "cluster.train.retries=0"
 LONG = ["train.steps=600", "train.log_every=50"]
+ENDLESS = "params.train=import time; time.sleep(3600)"
 SOON = "cluster.defaults.start_timeout_seconds=20"
 
 
@@ -34,7 +35,7 @@ def test_a_terminated_run_is_closed_and_announced_by_the_next(trial):
     assert last["run_id"] == ended["run_id"]
     assert last["state"] != "succeeded"
 
-    trial.succeeds(trial.submit("plasticity-match"))
+    trial.succeeds(trial.submit("plasticity-match", "cluster.pack=run"))
     [call] = trial.calls(ended["run_id"])
     assert (call["event"], call["state"]) == ("failure", "cancelled")
 
@@ -57,8 +58,8 @@ def test_a_run_that_is_retried_in_the_ui_is_recorded_and_announced(trial):
     assert [call["event"] for call in trial.calls(run_id)] == ["failure", "promotion"]
 
 
-def test_a_signal(trial):
-    waiting = trial.submit("meta-chain", *LONG, ONCE)
+def test_a_signal(trial, counter):
+    waiting = trial.submit(counter, ENDLESS, ONCE)
     trial.signal(trial.running("train"), signal.SIGSEGV)
     trial.fails(waiting, TRAIN, "SIGSEGV")
 
@@ -69,36 +70,35 @@ def test_out_of_memory(trial):
     assert len(trial.pods("train")) == 1
 
 
-def test_a_time_out(trial):
-    endless = ["train.steps=100000000", "train.log_every=1000"]
-    waiting = trial.submit("meta-chain", *endless, "cluster.train.timeout_seconds=15", ONCE)
+def test_a_time_out(trial, counter):
+    waiting = trial.submit(counter, ENDLESS, "cluster.train.timeout_seconds=15", ONCE)
     trial.fails(waiting, TRAIN, "cluster.train.timeout_seconds")
 
 
-def test_an_image_that_cannot_be_pulled(trial):
+def test_an_image_that_cannot_be_pulled(trial, counter):
     image = "localhost/sparring-e2e-absent:1"
     soon = "cluster.train.start_timeout_seconds=20"
-    waiting = trial.submit("meta-chain", f"cluster.train.image={image}", soon)
+    waiting = trial.submit(counter, f"cluster.train.image={image}", soon)
     trial.fails(waiting, TRAIN, image, "cluster.train.image")
     assert len(trial.pods("train")) <= 1
 
 
-def test_a_pod_that_no_node_fits(trial):
+def test_a_pod_that_no_node_fits(trial, counter):
     soon = "cluster.train.start_timeout_seconds=20"
-    waiting = trial.submit("meta-chain", "cluster.train.cpu=9000", soon)
+    waiting = trial.submit(counter, "cluster.train.cpu=9000", soon)
     trial.fails(waiting, TRAIN, "Insufficient cpu", "cluster.train")
 
 
 @pytest.mark.parametrize("key", ["secrets", "service_account"])
-def test_a_run_of_which_no_step_can_start_is_announced_by_the_next(trial, key):
+def test_a_run_of_which_no_step_can_start_is_announced_by_the_next(trial, counter, key):
     absent = "sparring-e2e-absent"
     setting = {"secrets": f"secrets.E2E={{name: {absent}, key: a}}"}.get(key, f"{key}={absent}")
-    result = trial.submit("meta-chain", f"cluster.{setting}", SOON).end(1)
+    result = trial.submit(counter, f"cluster.{setting}", SOON).end(1)
     assert absent in result["cause"]
     assert f"cluster.{key}" in result["cause"]
     until(lambda: trial.workflows()[0]["status"].get("finishedAt"), "the run's end")
 
-    trial.submit("meta-chain")
+    trial.submit(counter, "cluster.pack=run")
     [call] = trial.during(lambda: trial.calls(result["run_id"]), "news of the first run")
     assert call["event"] == "failure"
     assert absent in call["cause"]

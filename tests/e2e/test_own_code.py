@@ -1,17 +1,17 @@
 """The user's own code and trainer, which reach the pods through the store."""
 
+from pathlib import Path
+
 import pytest
 
-from tests.support.counter import write_project
 from tests.support.tank import edit, write_tank
 
 
-def test_an_edit_needs_no_new_image(trial, tmp_path):
-    recipe = write_project(tmp_path / "project")
-    trial.succeeds(trial.submit(str(recipe), "cluster.pack=run"))
-    script = recipe.with_name("train.py")
+def test_an_edit_needs_no_new_image(trial, counter):
+    trial.succeeds(trial.submit(counter, "cluster.pack=run"))
+    script = Path(counter).with_name("train.py")
     script.write_text(script.read_text().replace('params["gain"]', "100"))
-    trial.succeeds(trial.submit(str(recipe)))
+    trial.succeeds(trial.submit(counter))
     assert [row["scores"]["cost"] for row in trial.ask("status")["generations"]] == [0, 1, 101]
     newer, older, _ = trial.ask("lineage")["checkpoints"]
     assert newer["changed"]["code"] == [older["code"], newer["code"]]
@@ -19,7 +19,7 @@ def test_an_edit_needs_no_new_image(trial, tmp_path):
 
 def test_a_method_and_a_baseline_from_code_train_until_the_spaces_change(trial, tmp_path):
     recipe, rule = write_tank(tmp_path / "project"), "baseline=tank:fill_up"
-    trial.succeeds(trial.submit(str(recipe), rule))
+    trial.succeeds(trial.submit(str(recipe), rule, "cluster.pack=run"))
     assert trial.ask("status")["generations"][0]["scores"]["return"] == pytest.approx(
         -0.1, abs=1e-4
     )
