@@ -77,7 +77,7 @@ def follow(
             say(f"The report's log could not be read. {error}")
         if workflow.phase == "Succeeded":
             return {"state": "succeeded"}
-    seen = seen or workflow.testimony()
+    seen = seen or workflow.report()
     # A report that failed has told the webhook so, and would fail here too.
     tried = reported or (report and not report.driver and workflow.phase == "Succeeded")
     if not tried and (problem := _report_from_here(store, recipe, run_id, seen)):

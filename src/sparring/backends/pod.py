@@ -98,7 +98,7 @@ def _report(supervisor: Supervisor, task: Task) -> "Finished":
     from sparring.loop.stages.report import finish, own_rows
 
     line, workflow = task.line, _ask(task, lambda witness: witness.own())
-    seen = workflow.testimony() if workflow else None
+    seen = workflow.report() if workflow else None
     finished = supervisor.run_here(task, lambda: finish(line, task.recipe, task.run_id, seen))
     news = finished.news
     print(f"The run has {news['state']}. {news.get('cause', '')}".strip(), flush=True)

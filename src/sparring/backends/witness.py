@@ -54,7 +54,7 @@ class WorkflowWatcher:
         for run in open_runs(self._task.line).keys() - found.keys() - {self._task.run_id}:
             if workflow := self._find(run):
                 found[run] = workflow
-        return {run: each.testimony() if each.ended else None for run, each in found.items()}
+        return {run: each.report() if each.ended else None for run, each in found.items()}
 
     def watch(self) -> None:
         """Stays until the run is nearly over, and fails any pod that cannot start.

@@ -84,7 +84,7 @@ class Workflow:
                 found[attempt] = self.cause(attempt) or late + advice
         return found
 
-    def testimony(self) -> OrchestratorReport:
+    def report(self) -> OrchestratorReport:
         spec = self._resource.get("spec", {})
         # Kubeflow terminates a run by giving it a deadline of 0.
         cancelled = bool(spec.get("shutdown")) or spec.get("activeDeadlineSeconds") == 0

@@ -164,15 +164,13 @@ def create(
     server.require_schedulable(recipe.name, uri)
     created, outcome = server.schedule(recipe, uri, compiled, expression)
     row = _row(created) | {"outcome": outcome}
-
-    def show(console: "Console") -> None:
-        console.print(f"Schedule of {row['line']} {outcome}: {row['cron']}")
-        console.print(row["url"])
-        console.print("Next runs, if the cluster's scheduler keeps its default time zone:")
-        for time in row["next"]:
-            console.print(f"  {_readable(time)}")
-
-    emit(as_json, row, show)
+    lines = [
+        f"Schedule of {row['line']} {outcome}: {row['cron']}",
+        row["url"],
+        "Next runs, if the cluster's scheduler keeps its default time zone:",
+        *(f"  {_readable(time)}" for time in row["next"]),
+    ]
+    emit(as_json, row, "\n".join(lines))
 
 
 @schedule.command("list")

@@ -135,7 +135,7 @@ def test_a_run_whose_watch_step_cannot_start_is_terminated(wait, server):
     assert any(request.endswith(":terminate") for request, _ in server.requests)
     # The next run, to which Argo says only that this one was terminated, tells the same.
     line, recipe = Line(Store.open(STORE), "go-small"), load_recipe("go-small")
-    seen = Workflow(recorded("terminated"), recipe).testimony()
+    seen = Workflow(recorded("terminated"), recipe).report()
     finish_earlier_runs(line, recipe, "next", {answer["run_id"]: seen})
     assert (last_run(line)["state"], last_run(line)["cause"]) == ("failed", cause)
 
