@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -51,6 +51,21 @@ class Policy:
     cannot be traced, and it takes and gives the environment's own values."""
     program: Program = None
     """Policies with equal programs share what is compiled. Their carries must keep one type."""
+
+    def adapted(
+        self, see: Callable[[Tree], Tree], answer: Callable[[Tree, Tree], Tree], **changes: Any
+    ) -> "Policy":
+        """This policy, given `see(observation)`, and giving `answer(action, observation)`."""
+
+        def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+            action, carry = self.act(params, carry, see(observation), key)
+            return answer(action, observation), carry
+
+        if inner := self.distribution_and_value:
+            changes["distribution_and_value"] = lambda params, carry, observation: inner(
+                params, carry, see(observation)
+            )
+        return replace(self, act=act, program=None, **changes)
 
     def compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`jax.jit` of a function that calls `act`, unless that is a rule."""

@@ -6,7 +6,6 @@ The method learns from the choice that it made, so to it the replacement is part
 
 import copy
 from collections.abc import Sequence
-from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +16,6 @@ import numpy as np
 from sparring.acting.episodes import Policy
 from sparring.envs.base import MASK, Environment, Observation, Transition, VectorEnv
 from sparring.envs.spaces import ActionSpace, Discrete, choices
-from sparring.learner.state import Tree
 
 
 def nearest_legal(space: ActionSpace, actions: Any, mask: Any, xp: ModuleType = jnp) -> Any:
@@ -114,20 +112,8 @@ def keeping_to_mask(policy: Policy, taken: Environment) -> Policy:
     )
     if not (env.masked and choices(env.actions)):
         return policy
-
-    def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
-        action, carry = policy.act(params, carry, hide(observation), key)
-        return nearest_legal(env.actions, action, observation[MASK]), carry
-
-    def distribution_and_value(
-        params: Tree, carry: Tree, observation: Tree
-    ) -> tuple[Any, jax.Array | None]:
-        assert policy.distribution_and_value
-        return policy.distribution_and_value(params, carry, hide(observation))
-
-    return replace(
-        policy,
-        act=act,
+    return policy.adapted(
+        hide,
+        lambda action, seen: nearest_legal(env.actions, action, seen[MASK]),
         observation=env.observation,
-        distribution_and_value=distribution_and_value if policy.distribution_and_value else None,
     )

@@ -1,6 +1,6 @@
 """The baselines: stacked LSTM and GRU cells, and a network without memory."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax
@@ -27,9 +27,12 @@ class FeedForward(SequenceModel):
 class _Cells(SequenceModel):
     """Flax's cells, which have the standard equations, one above the other."""
 
+    cell_class: ClassVar[Any]
+
     @nn.nowrap
-    def cell(self, name: str) -> nn.RNNCellBase:
-        raise NotImplementedError
+    def cell(self, name: str) -> Any:
+        starts = {"kernel_init": orthogonal, "recurrent_kernel_init": orthogonal}
+        return self.cell_class(self.settings.width, dtype=self.dtype, name=name, **starts)
 
     @nn.compact
     def __call__(
@@ -50,6 +53,8 @@ class _Cells(SequenceModel):
 
 
 class LSTM(_Cells):
+    cell_class = nn.OptimizedLSTMCell
+
     @nn.nowrap
     def initial_memory(self, batch: int) -> Memory:
         shape = (batch, self.settings.width)
@@ -58,32 +63,14 @@ class LSTM(_Cells):
             for _ in range(self.settings.layers)
         )
 
-    @nn.nowrap
-    def cell(self, name: str) -> nn.RNNCellBase:
-        return nn.OptimizedLSTMCell(
-            self.settings.width,
-            kernel_init=orthogonal,
-            recurrent_kernel_init=orthogonal,
-            dtype=self.dtype,
-            name=name,
-        )
-
 
 class GRU(_Cells):
+    cell_class = nn.GRUCell
+
     @nn.nowrap
     def initial_memory(self, batch: int) -> Memory:
         shape = (batch, self.settings.width)
         return tuple(jnp.zeros(shape, jnp.float32) for _ in range(self.settings.layers))
-
-    @nn.nowrap
-    def cell(self, name: str) -> nn.RNNCellBase:
-        return nn.GRUCell(
-            self.settings.width,
-            kernel_init=orthogonal,
-            recurrent_kernel_init=orthogonal,
-            dtype=self.dtype,
-            name=name,
-        )
 
 
 class _PeepholeCell(nn.RNNCellBase):

@@ -199,7 +199,10 @@ class Recipe(Settings):
 
     def checkpoint_shape(self) -> dict[str, Any]:
         """The settings, by dotted key, that a stored checkpoint fits only while they are equal."""
-        return {"method": self.method, "train.optimizer": self.train.optimiser_shape()}
+        shape = {"method": self.method, "train.optimizer": self.train.optimiser_shape()}
+        for section in (getattr(self, name, None) for name in ("env", "model")):
+            shape |= getattr(section, "checkpoint_shape", dict)()
+        return shape
 
     def smoke_overrides(self) -> dict[str, Any]:
         """Values, by dotted key, that shrink one generation to seconds."""

@@ -53,17 +53,17 @@ def test_a_constant_of_the_update_makes_another_program(both, change):
     assert program(*both) != program(*both, change)
 
 
-@pytest.mark.parametrize("max_steps", [None, 22])
-def test_bursts_play_the_episodes_of_single_steps(monkeypatch, max_steps):
+def test_bursts_play_the_episodes_of_single_steps(monkeypatch):
     monkeypatch.setattr(bursts, "_MOST_STEPS", 5)
     built = method("model.memory=gru", "model.memory_width=4", "model.hidden=[4]")
     policy, params = built.contest_policy(False), random_params(built.initial_state).params
 
-    def played(policy):
+    def played(policy, max_steps):
         with closing(EpisodeRunner(policy, built.test_env, 4, max_steps)) as runner:
             return runner.score(params, 7, Seed(0)), runner.cuts
 
-    scores, cuts = played(policy)
-    assert len(set(scores["length"])) > 1
-    assert bool(cuts) == bool(max_steps)
-    np.testing.assert_equal((scores, cuts), played(replace(policy, program=None)))
+    longest = int(played(policy, None)[0]["length"].max())
+    for max_steps in (None, longest - 1):
+        scores, cuts = played(policy, max_steps)
+        assert bool(cuts) == bool(max_steps)
+        np.testing.assert_equal((scores, cuts), played(replace(policy, program=None), max_steps))

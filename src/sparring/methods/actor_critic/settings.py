@@ -135,9 +135,6 @@ class ActorCriticRecipe(OnPolicyRecipe):
             )
         return self
 
-    def checkpoint_shape(self) -> dict[str, Any]:
-        return super().checkpoint_shape() | self.model.checkpoint_shape()
-
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {
             "algorithm.rollout": 8,

@@ -176,9 +176,7 @@ class GoalRecipe(schema.Recipe):
         shape["language"] = values["language"]
         # The statistics of summed steps do not fit positions.
         shape["actions.positions"] = self.actions.merged_positions(self.data.action_size)
-        return (
-            super().checkpoint_shape() | shape | (self.env.checkpoint_shape() if self.env else {})
-        )
+        return super().checkpoint_shape() | shape
 
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {

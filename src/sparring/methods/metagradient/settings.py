@@ -208,15 +208,10 @@ class MetaGradientRecipe(OnPolicyRecipe):
 
     def checkpoint_shape(self) -> dict[str, Any]:
         meta, model = self.meta, self.model
-        shape = super().checkpoint_shape() | {
-            "model.channels": model.channels,
-            "model.actor.hidden": model.actor.hidden,
-            "model.actor.discount_embedding": model.actor.discount_embedding,
-            "model.critic.hidden": model.critic.hidden,
-            "model.critic.discount_embedding": model.critic.discount_embedding,
-            "model.critic.exact": model.critic.exact,
-            "meta.algorithm": meta.algorithm,
-        }
+        shape = super().checkpoint_shape() | {"model.channels": model.channels}
+        for name in ("actor", "critic"):
+            shape |= {f"model.{name}.{key}": value for key, value in getattr(model, name)}
+        shape["meta.algorithm"] = meta.algorithm
         if self.learned:
             shape["meta.learn"] = self.learned
             shape["meta.outer_critic"] = meta.outer_critic

@@ -14,7 +14,6 @@ from sparring.acting.episodes import EpisodeRunner
 from sparring.acting.masks import as_taken_by, keeping_to_mask
 from sparring.acting.referee import PolicyReferee
 from sparring.acting.rules import rule_policy
-from sparring.acting.served import served
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.base import Environment
@@ -30,6 +29,7 @@ from sparring.store.store import Store
 R = TypeVar("R", bound=OnPolicyRecipe)
 
 _TRIED_STEPS = 2000
+_NEW_CARRY = "Start each episode with a new carry."
 
 
 class OnPolicyMethod(Method[R]):
@@ -115,7 +115,7 @@ class OnPolicyMethod(Method[R]):
         env = self.env
         return (
             f"Acts in `{self.recipe.env.name}`. {env.description}\n\n"
-            f"An action is {env.actions.describe()}. Start each episode with a new carry."
+            f"An action is {env.actions.describe()}. {_NEW_CARRY}"
         )
 
     def spaces(self) -> dict[str, Any]:
@@ -135,10 +135,18 @@ class OnPolicyMethod(Method[R]):
         return self._served(greedy=True)
 
     def _served(self, greedy: bool) -> Policy:
+        """The policy as users meet it, with the environment's own observations and actions."""
         policy = self._legally_acting(greedy)
         if (interface := self.whole_env.interface) is None:
             return policy
-        return served(policy, interface, getattr(self.recipe.env, "label", self.recipe.env.name))
+        label = getattr(self.recipe.env, "label", self.recipe.env.name)
+        return policy.adapted(
+            interface.encode,
+            lambda action, _: interface.decode(action),
+            observation=interface.observation,
+            description=f"Acts in `{label}`. {interface.description} {_NEW_CARRY}",
+            fault=interface.fault,
+        )
 
     def referee(self, experience: Experience) -> PolicyReferee:
         return self._referee()

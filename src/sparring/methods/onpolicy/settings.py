@@ -137,9 +137,6 @@ class OnPolicyRecipe(Recipe):
     def collects(self) -> bool:
         return self.collect.episodes > 0
 
-    def checkpoint_shape(self) -> dict[str, Any]:
-        return super().checkpoint_shape() | self.env.checkpoint_shape()
-
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {
             "train.batch_size": min(self.env.most_copies, 8),

@@ -205,9 +205,6 @@ class PlasticityRecipe(OnPolicyRecipe):
         sections = self.model_dump(mode="json", include={"env", "model"})
         return hashlib.sha256(json.dumps(sections, sort_keys=True).encode()).hexdigest()
 
-    def checkpoint_shape(self) -> dict[str, Any]:
-        return super().checkpoint_shape() | self.model.checkpoint_shape()
-
     def smoke_overrides(self) -> dict[str, Any]:
         overrides = super().smoke_overrides() | {
             "model.width": min(self.model.width, 16),

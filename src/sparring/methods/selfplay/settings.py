@@ -178,7 +178,7 @@ class SelfPlayRecipe(schema.Recipe):
 
     def checkpoint_shape(self) -> dict[str, Any]:
         model = {f"model.{key}": value for key, value in self.model.model_dump().items()}
-        return super().checkpoint_shape() | model | self.env.checkpoint_shape()
+        return super().checkpoint_shape() | model
 
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {

@@ -24,6 +24,7 @@ from sparring.store.lineage import trace
 from sparring.store.outcomes import last_outcome
 
 _ANCESTORS = 5
+_clean = cache(redact)
 
 
 def render_report(line: Line) -> str:
@@ -64,24 +65,25 @@ def render(template: str, **values: Any) -> str:
         "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
         f"style-src '{_digest(style)}'; script-src '{_digest(script)}'"
     )
+    _clean.cache_clear()  # More secrets may have become known since the last page.
     page = _environment().get_template(template)
     return page.render(style=style, script=script, policy=policy, **values)
 
 
+@cache
 def _environment() -> Environment:
     """Every text is redacted on its way into the page, before it is cut or escaped."""
-    clean = cache(redact)
     environment = Environment(
         loader=PackageLoader("sparring.reporting.page"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: clean(value) if type(value) is str else value,
+        finalize=lambda value: _clean(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_function"] = lambda value, **_: json.dumps(redact_all(value))
     environment.filters |= {
-        "truncate": lambda text, most: do_truncate(environment, clean(text), most),
+        "truncate": lambda text, most: do_truncate(environment, _clean(text), most),
         "number": units.number,
         "percent": units.percent,
         "duration": units.duration,
