@@ -11,4 +11,9 @@ evaluate:
   gate: {batch: 100}  # Each batch is a call, and each call imports PyTorch.
 params:
   steps: 6000
-  sac: {learning_rate: 2e-3, gamma: 0.98, batch_size: 128, policy_kwargs: {net_arch: [64, 64]}}
+  sac:
+    buffer_size: 100000  # Each checkpoint holds the replay.
+    learning_rate: 2e-3
+    gamma: 0.98
+    batch_size: 128
+    policy_kwargs: {net_arch: [64, 64]}

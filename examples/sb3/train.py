@@ -3,8 +3,11 @@ import os
 from pathlib import Path
 
 import gymnasium
+import numpy
 import torch
 from stable_baselines3 import SAC
+
+FIELDS = "observations", "next_observations", "actions", "rewards", "dones", "timeouts"
 
 params = json.loads(os.environ["SPARRING_PARAMS"])
 out, env = Path(os.environ["SPARRING_OUTPUT"]), gymnasium.make(params["env"])
@@ -13,6 +16,11 @@ model = SAC("MlpPolicy", env, seed=int(os.environ["SPARRING_SEED"]), **params["s
 
 if parent := os.environ.get("SPARRING_PARENT"):
     model.set_parameters(Path(parent, "model.zip"))
+    if (replay := Path(parent, "replay.npz")).exists():
+        with numpy.load(replay) as steps:
+            for step in zip(*(steps[name] for name in FIELDS), strict=True):
+                model.replay_buffer.add(*step[:-1], [{"TimeLimit.truncated": step[-1].item()}])
+        model.learning_starts = 0  # The agent goes on without a new spell of random actions.
     for _ in range(0, params["steps"], 1000):
         model.learn(1000, reset_num_timesteps=False)
         row = {"return": float(model.ep_info_buffer[-1]["r"])}
@@ -20,6 +28,11 @@ if parent := os.environ.get("SPARRING_PARENT"):
         with Path(os.environ["SPARRING_METRICS"]).open("a") as metrics:
             print(json.dumps(row), file=metrics)
 model.save(out / "model.zip")
+
+# The next night goes on with this replay. Its oldest step comes first, and nothing is pickled.
+buffer = model.replay_buffer
+kept = numpy.arange(buffer.pos - buffer.size(), buffer.pos)
+numpy.savez_compressed(out / "replay.npz", **{name: getattr(buffer, name)[kept] for name in FIELDS})
 
 # What `sparring serve` runs: the greedy action, scaled from [-1, 1] to the environment's range.
 actor, space = model.actor.cpu(), env.action_space
