@@ -20,7 +20,7 @@ class SacModel(Settings):
 
 
 class SacAlgorithm(Settings):
-    discount: float = Field(0.99, ge=0, lt=1)
+    discount: float = Field(0.995, ge=0, lt=1)
     """γ, by which a reward counts less for each step that it lies ahead."""
     averaging: float = Field(0.02, gt=0, le=1)
     """τ, the share of the way that the averaged networks move to the trained ones in each batch."""
@@ -36,13 +36,14 @@ class SacReplay(Replay):
     capacity: PositiveInt = 1_000_000
     steps: PositiveInt = 50
     updates: PositiveInt = 50
+    batch_size: PositiveInt = 256
     horizon: PositiveInt = 3
 
 
 class SacTrain(ReplayTrain):
     steps: PositiveInt = 400
     batch_size: PositiveInt = 1
-    learning_rate: PositiveFloat = 1e-3
+    learning_rate: PositiveFloat = 6e-4
     weight_decay: NonNegativeFloat = 0.01
     fit_devices: bool = True
 
