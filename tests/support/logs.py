@@ -38,6 +38,9 @@ class LogRecipe(Recipe):
     env: Env
     data: TableData
 
+    def environment(self, testing):
+        return self.env.with_defaults(action_mask="auto")
+
 
 class Logs:
     def __init__(self, root, env=f"{__name__}:Declared"):
@@ -55,9 +58,8 @@ class Logs:
 
     def recipe(self, columns=EPISODES, **data):
         data = {"sources": [str(self.folder)], "columns": columns} | data
-        env = {"action_mask": "auto"} | self.env if "id" in self.env else self.env
         return LogRecipe.model_validate(
-            {"name": "shop", "method": "logs", "env": env, "data": data}
+            {"name": "shop", "method": "logs", "env": self.env, "data": data}
         )
 
     def ingest(self, columns=EPISODES, **data):

@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,12 @@ import sparring
 from sparring import api
 from sparring.common.errors import TerminatedError
 from sparring.experience import log
+from sparring.experience.logged import LoggedSteps, Steps
 from sparring.learner.loop import Loop
 from sparring.loop.generation import Generation, open_generation
 from sparring.loop.run import provenance
 from sparring.loop.stages import train as train_stage
+from sparring.methods.actor_learner.replay import ReplayTrainer
 from sparring.methods.actor_learner.ring import Ring, draw, joined
 from sparring.methods.base import build_method
 from sparring.recipe.loading import load_recipe
@@ -27,6 +30,7 @@ from tests.support import ROOT
 from tests.support.loop import run_generations, start
 
 EXAMPLE = ROOT / "examples/dqn"
+NO_EXPERIENCE = api.Experience(SimpleNamespace(each=lambda *_: []), [], [], 1)
 SMALL = (
     *("model.hidden=[4]", "train.steps=3", "train.batch_size=2", "replay.steps=4"),
     *("replay.capacity=40", "replay.warmup=10", "replay.updates=2", "replay.batch_size=4"),
@@ -75,6 +79,54 @@ def test_steps_are_joined_across_rings_but_not_across_an_end_a_gap_or_the_newest
     np.testing.assert_allclose(jax.jit(api.Replayed.returns)(found, 80.0, 0.5), wanted, rtol=1e-6)
 
 
+class Tally(api.Learner):
+    """Counts its batches, and reports where their rows came from. The data's rewards are −1."""
+
+    def asks_for(self):
+        return self.recipe.replay
+
+    def init(self, key):
+        return api.State({"batches": jnp.zeros(())}, None)
+
+    def policy(self, params, memory, observation, first):
+        return memory, api.Categorical(jnp.zeros((len(first), 2))), jnp.zeros(len(first))
+
+    def update(self, state, batch, step):
+        shares = {"data": (batch.reward < 0).mean(), "cloned": batch.cloned.mean()}
+        return jax.tree.map(lambda batches: batches + 1, state), shares
+
+
+@pytest.mark.slow
+def test_data_has_the_warm_up_to_itself_and_then_an_ever_smaller_share(monkeypatch):
+    seen, ones = np.zeros((100, 4), "f"), np.ones(100, "f")
+    steps = Steps(seen, np.int32(ones), ones, -ones, ones > 0, ones < 0, seen)
+    monkeypatch.setattr(LoggedSteps, "newest", lambda self, most: steps)
+    sizes = "replay.steps=10", "replay.warmup=60", "replay.capacity=400", "replay.batch_size=4000"
+    recipe = dqn("env.name=cartpole", "train.steps=20", "replay.data_updates=30", *sizes)
+    learner, key = Tally(recipe, recipe.env.build_for_line(0, False)), jax.random.key(0)
+    trainer = ReplayTrainer(learner, NO_EXPERIENCE, api.Seed(0), False)
+    state = learner.init(key)
+    step = api.Step(key, 0, {}, trainer.stored(state, range(2)))
+    carry, update, rounds = jax.jit(trainer.begin)(state, key), jax.jit(trainer.update), []
+    for _ in range(20):
+        state, carry, metrics = update(state, carry, None, step)
+        rounds.append([state.params["batches"], metrics["data"], metrics["cloned"]])
+    wanted = {1: [30, 1, 1], 2: [32, 0.5, 0.5], 4: [36, 0.5, 0.3], 19: [66, 0.2, 0.03]}
+    np.testing.assert_allclose([rounds[n] for n in wanted], [*wanted.values()], atol=0.02)
+
+
+def test_the_replay_is_bounded_in_bytes_and_data_must_have_steps():
+    recipe = dqn("env.name=cartpole", "replay.capacity=1000000", "replay.megabytes=1")
+    learner = Tally(recipe, recipe.env.build_for_line(0, False))
+    stored = ReplayTrainer(learner, NO_EXPERIENCE, api.Seed(0), False).stored(None, range(2))
+    assert sum(x.nbytes for x in stored.earlier.transitions) == pytest.approx(2**20, abs=100)
+    learner.recipe = recipe.model_copy(
+        update={"train": recipe.train.model_copy(update={"env_steps": 0})}
+    )
+    with pytest.raises(api.InputError, match="no steps to learn from"):
+        ReplayTrainer(learner, NO_EXPERIENCE, api.Seed(0), False).stored(None, range(2))
+
+
 def test_the_log_reads_only_the_newest_chunks_and_drops_what_is_not_finite(tmp_path, monkeypatch):
     monkeypatch.setattr(log, "CHUNK_BYTES", 60)  # Two steps.
     store, segments = Store.open(str(tmp_path)), []
@@ -99,7 +151,7 @@ def test_a_vectorized_environments_resets_do_not_enter_the_replay(monkeypatch):
     method = build_method(dqn(*env, "env.options={mode: NextStep, ending: truncated}"))
     key = jax.random.key(0)
     state = jax.jit(method.initial_state)(key)
-    with closing(method.trainer(api.Experience(None, [], [], 1), api.Seed(0))) as trainer:
+    with closing(method.trainer(NO_EXPERIENCE, api.Seed(0))) as trainer:
         step = api.Step(key, 0, {k: np.float32(v) for k, v in trainer.numbers().items()})
         step = step._replace(stored=trainer.stored(state, range(2)))
         carry, update = trainer.begin(state, key), jax.jit(trainer.update)

@@ -8,11 +8,16 @@ from gymnasium import spaces
 
 import sparring
 from sparring.common.errors import InputError
+from sparring.loop.generation import open_generation
+from sparring.loop.stages.evaluate import evaluate
+from sparring.loop.stages.promote import promote
+from sparring.loop.stages.train import train
 from sparring.recipe.loading import load_recipe, recipe_from_json
 from sparring.tools.reproduce import reproduce
 from tests.support import sparring as command
-from tests.support.loop import run_generations
-from tests.support.own_envs import Sampled, own
+from tests.support.logs import Logs
+from tests.support.loop import run_generations, start
+from tests.support.own_envs import Sampled, Shelves, own
 
 SMALL = {
     "model": {"actor_hidden": [32], "critic_hidden": [32, 32]},
@@ -51,6 +56,35 @@ def test_a_masked_task_is_learned_and_the_next_night_has_no_dip_and_the_same_bit
     agent = sparring.load_policy("own@2", str(tmp_path))
     prices = np.float32([1003, 1000, 1002, 1001])
     assert agent(prices, action_mask=[0, 1, 1, 0]) == 3
+
+
+@pytest.mark.slow
+def test_logs_alone_teach_better_choices_than_the_loggers_and_none_that_it_never_made(
+    tmp_path, monkeypatch
+):
+    """Good 1 is the logger's favourite, 2 or 3 pays as the first price says, and 4 is untried."""
+    random, logs, rows = np.random.default_rng(0), Logs(tmp_path), []
+    for good in random.choice([1, 2, 3], 2000, p=[0.8, 0.1, 0.1]):
+        prices = 1000 + random.permutation(4)
+        row = dict(zip("abcd", prices, strict=True)) | dict.fromkeys("wxyz", 1) | {"good": good}
+        paid = good == 2 + (prices[0] > 1001)
+        rows.append(row | {"gain": paid - 5, "p": 0.8 if good == 1 else 0.1})
+    logs.write("day.csv", rows)
+    columns = {"observation": [*"abcd"], "mask": [*"wxyz"], "action": "good", "reward": "gain"}
+    data = {"sources": [str(logs.folder)], "columns": columns | {"probability": "p"}}
+    recipe = sac(own("Shelves"), data=data, train={"env_steps": 0, "steps": 4})
+    work = open_generation(start(recipe, tmp_path / "store"), 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Shelves, "step", None)
+        summary = train(work).summary
+    evaluate(work)
+    promote(work)
+    assert (summary["env_steps"], summary["replay_size"]) == (0, 2000)
+    assert not work.find("collect-replay")
+    agent = sparring.load_policy("own@1", str(tmp_path / "store"))
+    prices = np.float32(1000 + np.array([np.roll(range(4), -first) for first in range(4)]))
+    assert agent(prices, np.ones((4, 4), bool)).tolist() == [2, 2, 3, 3]
+    assert agent(prices[0], action_mask=[1, 0, 0, 1]) == 1
 
 
 def metrics_of(line, number):

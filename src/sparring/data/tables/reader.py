@@ -38,7 +38,7 @@ _REPEATED = "cannot be followed, since different rows have the same episode and 
 
 
 class TableReader(Reader):
-    """For a recipe whose `data` is a `TableData`, and whose `env` gives the spaces."""
+    """For a recipe whose `data` is a `TableData`, and whose `environment` gives the spaces."""
 
     looks_for = "CSV, Parquet or JSON lines file, and no Minari dataset"
     reads_logs = True
@@ -51,8 +51,8 @@ class TableReader(Reader):
 
     @cached_property
     def _spaces(self) -> Record:
-        env = self.recipe.env.build_for_line(self.recipe.seed, False)  # type: ignore[attr-defined]
-        found = record(env)
+        env = self.recipe.environment(testing=False)  # type: ignore[attr-defined]
+        found = record(env.build_for_line(self.recipe.seed, False))
         return {key: found[key] for key in ("observation", "actions", "interface", "masked")}
 
     def identity(self) -> str:

@@ -1,5 +1,6 @@
 """The method of a `Learner`."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -49,9 +50,19 @@ class LearnerMethod(OnPolicyMethod[R]):
         return self.learner.init(key)
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
+        trainer: Trainer
         if isinstance(wanted := self.learner.asks_for(), Replay):
-            return ReplayTrainer(self.learner, experience, seed, self._guarded)
-        return LearnerTrainer(self.learner, wanted, seed, self._guarded)
+            trainer = ReplayTrainer(self.learner, experience, seed, self._guarded)
+        else:
+            trainer = LearnerTrainer(self.learner, wanted, seed, self._guarded)
+        if program := self.shared_program():
+            # A compiled environment is part of the update, and may have been built from the seed.
+            trainer.program = program, self.env.compiled and self.env
+        return trainer
+
+    def contest_policy(self, greedy: bool) -> Policy:
+        program = None if self.played_rule else self.shared_program()
+        return replace(super().contest_policy(greedy), program=program and (program, greedy))
 
     def acting(self, greedy: bool) -> Policy:
         learner, env = self.learner, self.env

@@ -14,12 +14,14 @@ import numpy as np
 import optax
 
 from sparring.acting.actor import Gathered
+from sparring.acting.masks import WithoutMask
 from sparring.acting.rollouts import Actors, swap_leading
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.spaces import Discrete, choices, limits
 from sparring.experience.base import Experience
 from sparring.experience.log import EpisodeLog, Segment, Transitions
+from sparring.experience.logged import LoggedSteps
 from sparring.learner.metrics import is_loss
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step
@@ -62,13 +64,13 @@ class ReplayTrainer(LearnerTrainer):
         fitting = self._replay.megabytes * 2**20 // sum(leaf.nbytes for leaf in one)
         self._length = -(-min(self._replay.capacity, max(fitting, 1)) // self._train.batch_size)
         self._capacity = self._length * self._train.batch_size
-        self._warmup = max(min(self._replay.warmup, self._capacity), 1)
+        self._round = self._train.batch_size * self.steps_per_row
         self._data_size = 0
 
     def stored(self, state: State, rows: range) -> Stored:
         earlier, data = self._earlier(rows), self._data()
         if data is None:
-            if not (self.logs_episodes or self.replay_size >= self._warmup):
+            if not (self.logs_episodes or self.replay_size >= self._warmup(None)):
                 raise InputError("There are no steps to learn from. Check data.sources.")
             return Stored(earlier, None, np.int32(0))
         self._data_size = size = len(data.reward)
@@ -77,7 +79,7 @@ class ReplayTrainer(LearnerTrainer):
         wanted = self._replay.data_updates or data_updates(size, ends, self._replay.batch_size)
         count, rounds = self._train.batch_size, self._train.steps
         if self.logs_episodes:
-            rounds = min(max((self._warmup - 1) // (count * self._replay.steps), 1), rounds)
+            rounds = min(max((self._warmup(data) - 1) // self._round, 1), rounds)
         # A row is one stretch of the data. Its length is rounded up, to spare compilations.
         each = -(-size // count)
         length = min(1 << (each - 1).bit_length(), self._length)
@@ -131,7 +133,7 @@ class ReplayTrainer(LearnerTrainer):
         """Learns from one round's batches."""
         stored: Stored = step.stored
         own = (ring.held + stored.earlier.held).clip(max=self._length).sum()
-        online = (own >= self._warmup) & self.logs_episodes
+        online = (own >= self._warmup(stored.data)) & self.logs_episodes
         count = jnp.where(online, self._replay.updates, stored.data_updates)
 
         @jax.jit  # It is traced once, for its shapes and for the loop.
@@ -153,15 +155,20 @@ class ReplayTrainer(LearnerTrainer):
 
     def _drawn(self, ring: Ring, stored: Stored, own: jax.Array, key: jax.Array) -> Replayed:
         """After the warm-up, data fills up to half of a batch, and ever less of it is `cloned`."""
-        horizon = self._replay.horizon
+        horizon, warmup = self._replay.horizon, self._warmup(stored.data)
         words = jax.random.bits(key, (3, self._replay.batch_size), jnp.uint32)
         drawn = draw([ring, stored.earlier], words, horizon)
         if stored.data is None:
             return joined(*drawn)
         size, lot = stored.data.held.sum(), (words[2] >> 8) / 2**24
-        share = jnp.where(own < self._warmup, 1, jnp.minimum(size / (size + own), 0.5))
+        share = jnp.where(own < warmup, 1, jnp.minimum(size / (size + own), 0.5))
         drawn = jax.vmap(optax.tree.where)(lot < share, draw([stored.data], words, horizon), drawn)
-        return joined(*drawn)._replace(cloned=lot < share * self._warmup / own.clip(self._warmup))
+        return joined(*drawn)._replace(cloned=lot < share * warmup / own.clip(warmup))
+
+    def _warmup(self, data: Tree) -> int:
+        """In steps of the line's own. With data, it lasts for at least one round."""
+        least = 1 if data is None else self._round + 1
+        return min(max(self._replay.warmup, least), self._capacity)
 
     def _earlier(self, rows: range) -> Ring:
         count = self._train.batch_size
@@ -180,8 +187,16 @@ class ReplayTrainer(LearnerTrainer):
         return Ring(jax.tree.map(fill, empty, read), np.full(len(rows), each, np.int32))
 
     def _data(self) -> Transitions | None:
-        """The newest steps of the datasets, of which a `ReplayRecipe` reads none."""
-        return None
+        """The newest steps of the datasets."""
+        if (steps := LoggedSteps(self._experience).newest(self._capacity)) is None:
+            return None
+        found = Transitions(*steps)._replace(log_prob=np.log(steps.probability))
+        if isinstance(env := self._learner.env, WithoutMask):
+            found = found._replace(
+                observation=env.hide(found.observation),
+                next_observation=env.hide(found.next_observation),
+            )
+        return found
 
     def _empty(self, count: int, length: int, xp: Any) -> Transitions:
         """Zeros [count, length, ...], made by NumPy or by JAX."""
@@ -199,4 +214,5 @@ class ReplayTrainer(LearnerTrainer):
             action = zeros("int32")
         else:
             action = zeros("int32", len(choices(env.actions)))
-        return Transitions(seen(), action, *map(zeros, (float, float, bool, bool)), seen())
+        log_prob, reward, terminated, truncated = map(zeros, (float, float, bool, bool))
+        return Transitions(seen(), action, log_prob, reward, terminated, truncated, seen())

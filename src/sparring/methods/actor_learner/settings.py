@@ -2,10 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
+from sparring.data.tables.settings import TableData
 from sparring.methods.onpolicy.budget import Budgeted, smoke_budget, spend_budget
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings
@@ -61,6 +62,9 @@ class ReplayTrain(Budgeted):
 class ReplayRecipe(OnPolicyRecipe):
     """The recipe of a learner that asks for a replay. `train.batch_size` counts environments."""
 
+    reader: ClassVar[str | None] = "sparring.data.tables.reader:TableReader"
+
+    data: TableData = TableData()
     replay: Replay = Replay()
     train: ReplayTrain = ReplayTrain()
 

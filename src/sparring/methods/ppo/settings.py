@@ -1,16 +1,8 @@
 """The method `ppo`: the actor-critic's preset for an environment of your own."""
 
-import math
 from typing import Any, Literal, Self
 
-from pydantic import (
-    NonNegativeFloat,
-    PositiveFloat,
-    PositiveInt,
-    SerializerFunctionWrapHandler,
-    model_serializer,
-    model_validator,
-)
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from sparring.methods.actor_critic.settings import (
     ActorCriticRecipe,
@@ -18,8 +10,8 @@ from sparring.methods.actor_critic.settings import (
     Algorithm,
     PpoModel,
 )
+from sparring.methods.onpolicy.budget import Budgeted, smoke_budget, spend_budget
 from sparring.methods.onpolicy.settings import EvaluateEpisodes
-from sparring.recipe.base import SettingError
 from sparring.recipe.sections.evaluation import Gate
 
 
@@ -32,16 +24,10 @@ class PpoAlgorithm(Algorithm):
     """Divides the rewards that are learned from by the running deviation of the return."""
 
 
-class PpoTrain(ActorCriticTrain):
+class PpoTrain(ActorCriticTrain, Budgeted):
     steps: PositiveInt = 146
-    env_steps: PositiveInt | None = None
-    """Environment steps per generation, rounded up to whole updates, instead of `train.steps`."""
     learning_rate: PositiveFloat = 1e-3
     log_every: PositiveInt = 5
-
-    @model_serializer(mode="wrap")
-    def _states_one_budget(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {k: v for k, v in dump(self).items() if k != "steps" or self.env_steps is None}
 
 
 class PpoEvaluate(EvaluateEpisodes):
@@ -60,18 +46,7 @@ class PpoRecipe(ActorCriticRecipe):
 
     @model_validator(mode="after")
     def _budget_becomes_updates(self) -> Self:
-        train = self.train
-        if train.env_steps is None:
-            return self
-        steps = math.ceil(train.env_steps / (train.batch_size * self.algorithm.rollout))
-        if "steps" in train.model_fields_set and train.steps != steps:
-            raise SettingError(
-                "train.steps",
-                f"train.env_steps={train.env_steps} sets the budget too. Keep one, as with "
-                "train.env_steps=null",
-            )
-        # The recipe is frozen, and a validator may not return a copy of it.
-        object.__setattr__(self, "train", train.model_copy(update={"steps": steps}))
+        spend_budget(self, self.algorithm.rollout)
         return self
 
     @property
@@ -91,7 +66,4 @@ class PpoRecipe(ActorCriticRecipe):
 
     def smoke_overrides(self) -> dict[str, Any]:
         values = super().smoke_overrides()
-        if self.train.env_steps is not None:
-            each = values["train.batch_size"] * values["algorithm.rollout"]
-            values["train.env_steps"] = values.pop("train.steps") * each
-        return values
+        return smoke_budget(self.train, values, values["algorithm.rollout"])

@@ -88,8 +88,10 @@ class SacLearner(Learner):
             found = self.networks.values(weights, features, self._actions.taken(rows.batch.action))
             critic_loss = ((found - rows.wanted) ** 2).mean()
             # The actor learns as well from half of the rows, and leaves the encoder to the critics.
-            half = jax.tree.map(lambda x: x[: (len(x) + 1) // 2], (stop_gradient(features), rows))
-            actor_loss, metrics = self._actor_loss(weights, *half, state.extra, numbers)
+            seen, half = jax.tree.map(lambda x: x[: (len(x) + 1) // 2], (features, rows))
+            actor_loss, metrics = self._actor_loss(
+                weights, stop_gradient(seen), half, state.extra, numbers
+            )
             return critic_loss + actor_loss, metrics | {"critic_loss": critic_loss}
 
         grads, metrics = gradients(loss, weights, rows, train.accumulate)
@@ -168,7 +170,7 @@ class SacLearner(Learner):
                 strayed = losses.straying_loss(policy.mode(), guess.gaussian, slopes.amounts)
                 cloning += numbers["cloning"] * strayed
                 cloning += losses.amount_guess_loss(guess.gaussian, taken.amounts)
-        loss, metrics = jnp.stack([each.loss for each in found.values()]).sum(), {}
+        loss, metrics = jnp.stack([each.loss for each in found.values()]).sum(), Metrics()
         for kind, each in found.items():
             metrics |= {f"{kind}_entropy": each.entropy, f"{kind}_wanted": each.wanted_entropy}
         if batch.cloned is not None:

@@ -27,7 +27,7 @@ class Networks:
     def __init__(self, recipe: SacRecipe, env: Environment) -> None:
         self.actions, self._env, self._model = Actions(env), env, recipe.model
         self._dtype, self._units = jnp.dtype(recipe.train.precision), Units.of(env, 2)
-        kind = recipe.model.encoder
+        kind: str = recipe.model.encoder
         kind = usual_encoder(env.observation) if kind == "auto" else kind
         check_encoder(kind, env.observation)
         self._encoder = Encoder(kind, self._dtype)

@@ -42,8 +42,11 @@ class SacReplay(Replay):
 
 class SacTrain(ReplayTrain):
     steps: PositiveInt = 400
+    """Rounds per generation."""
     batch_size: PositiveInt = 1
+    """Copies of the environment."""
     learning_rate: PositiveFloat = 6e-4
+    """Of the actor and the critics."""
     weight_decay: NonNegativeFloat = 0.01
     fit_devices: bool = True
 
