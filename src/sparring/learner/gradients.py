@@ -14,19 +14,15 @@ Loss = Callable[[Tree, Tree], tuple[jax.Array, Metrics]]
 
 def gradients(loss: Loss, params: Tree, batch: Tree, accumulate: int = 1) -> tuple[Tree, Metrics]:
     """The gradient, and the metrics with `loss` among them, averaged over `accumulate` parts."""
-
-    def of(part: Tree) -> tuple[Tree, Metrics]:
-        (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(params, part)
-        return grads, {"loss": value, **metrics}
-
     if accumulate == 1:
-        return of(batch)
+        (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(params, batch)
+        return grads, {"loss": value, **metrics}
 
     # Each part takes every n-th row, so that it is spread over all devices as the batch is.
     parts = jax.tree.map(lambda x: x.reshape(-1, accumulate, *x.shape[1:]).swapaxes(0, 1), batch)
 
     def add(total: Tree, part: Tree) -> tuple[Tree, Metrics]:
-        grads, metrics = of(part)
+        grads, metrics = gradients(loss, params, part)
         return jax.tree.map(lambda t, g: t + g / accumulate, total, grads), metrics
 
     grads, metrics = jax.lax.scan(add, optax.tree.zeros_like(params), parts)

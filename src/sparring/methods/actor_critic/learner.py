@@ -1,5 +1,6 @@
 """One update of A2C or PPO from a rollout, which is replayed from the memories stored with it."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -124,7 +125,11 @@ class ActorCriticLearner(Learner):
         if self._algorithm.kind == "a2c":
             state, metrics = self._descend(state, sequences, numbers)
         else:
-            state, metrics = self._ppo(state, sequences, numbers, step.key)
+            count, learn = len(sequences.first), partial(self._ppo_step, sequences, numbers)
+            orders = shuffles(step.key, self._algorithm.epochs, count)
+            minibatches = orders.reshape(-1, count // self._algorithm.minibatches)
+            (state, _), each = jax.lax.scan(learn, (state, jnp.bool(False)), minibatches)
+            metrics = {name: values.mean() for name, values in each.items()}
         if statistics:
             # Only now, since the update must see the rollout as the policy saw it when it acted.
             seen = self.network.measurements(batch.rollout.observation)
@@ -191,29 +196,19 @@ class ActorCriticLearner(Learner):
         )
         return state, metrics | {"gradient_norm": optax.tree.norm(grads)}
 
-    def _ppo(
-        self, state: State, sequences: Sequences, numbers: Numbers, key: jax.Array
-    ) -> tuple[State, Metrics]:
-        algorithm, count = self._algorithm, sequences.first.shape[0]
-        size = count // algorithm.minibatches
-        mesh = devices.training_mesh(self._train)
-        orders = shuffles(key, algorithm.epochs, count)
-
-        def step(
-            carry: tuple[State, jax.Array], chosen: jax.Array
-        ) -> tuple[tuple[State, jax.Array], Metrics]:
-            before, stopped = carry
-            part = jax.tree.map(lambda leaf: leaf[chosen], sequences)
-            if mesh.size > 1 and size % mesh.size == 0:
-                # Left alone, the compiler has every device compute the whole minibatch.
-                part = jax.lax.with_sharding_constraint(part, devices.by_rows(mesh, part))
-            targets = part.targets._replace(advantage=standardise(part.targets.advantage))
-            after, metrics = self._descend(before, part._replace(targets=targets), numbers)
-            if algorithm.target_kl is not None:
-                stopped |= metrics["kl"] > numbers["target_kl"]
-                after = optax.tree.where(stopped, before, after)
-                metrics["skipped"] = stopped
-            return (after, stopped), metrics
-
-        (state, _), metrics = jax.lax.scan(step, (state, jnp.bool(False)), orders.reshape(-1, size))
-        return state, {name: values.mean() for name, values in metrics.items()}
+    def _ppo_step(
+        self, whole: Sequences, numbers: Numbers, carry: tuple[State, jax.Array], chosen: jax.Array
+    ) -> tuple[tuple[State, jax.Array], Metrics]:
+        """One minibatch. The carry says whether `target_kl` has stopped the update."""
+        (before, stopped), mesh = carry, devices.training_mesh(self._train)
+        part = jax.tree.map(lambda leaf: leaf[chosen], whole)
+        if mesh.size > 1 and len(chosen) % mesh.size == 0:
+            # Left alone, the compiler has every device compute the whole minibatch.
+            part = jax.lax.with_sharding_constraint(part, devices.by_rows(mesh, part))
+        targets = part.targets._replace(advantage=standardise(part.targets.advantage))
+        after, metrics = self._descend(before, part._replace(targets=targets), numbers)
+        if self._algorithm.target_kl is not None:
+            stopped |= metrics["kl"] > numbers["target_kl"]
+            after = optax.tree.where(stopped, before, after)
+            metrics["skipped"] = stopped
+        return (after, stopped), metrics
