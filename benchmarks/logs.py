@@ -3,8 +3,8 @@
 python -m benchmarks.logs [--rows 1000000 10000000] [--formats csv parquet] [--nights 100]
 
 The rows are those of episodes of 100 steps with four measurements, shuffled over ten files. Each
-figure comes from a process of its own. The exit status is 1 if ingest takes over 2 GB, or if its
-time grows more than 1.2 times as fast as the rows.
+figure comes from a process of its own, and times are processor time. The exit status is 1 if
+ingest takes over 2 GB, or if its time grows more than 1.2 times as fast as the rows.
 """
 
 import argparse
@@ -22,6 +22,7 @@ import pyarrow as pa
 from pyarrow import csv, parquet
 
 from benchmarks.tables import header, row
+from sparring.common.gc_tuning import collect_less_often
 from tests.support.logs import EPISODES, Logs
 
 COLUMNS = EPISODES | {"observation": ["a", "b", "c", "d"]}
@@ -54,14 +55,14 @@ def measure(root: Path, rows: int) -> tuple[float, float, float]:
     """The seconds of ingest, the peak in GB, and the seconds to read a replay's worth."""
     logs = Logs(root, ENV)
     logs.recipe().env.build_for_line(0, False)  # Imports would flatter the ratio.
-    start = time.perf_counter()
+    start = time.process_time()
     logged = logs.ingest(COLUMNS)
-    ingested = time.perf_counter()
+    ingested = time.process_time()
     steps = logged.newest(REPLAY)
     assert (logs.total("steps"), logs.total("skipped")) == (rows, 0)
     assert len(steps.reward) == min(rows, REPLAY)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    return ingested - start, peak, time.perf_counter() - ingested
+    return ingested - start, peak, time.process_time() - ingested
 
 
 def nights(root: Path, count: int) -> list[float]:
@@ -69,14 +70,14 @@ def nights(root: Path, count: int) -> list[float]:
     logs, seconds = Logs(root, ENV), []
     for night in range(count):
         write(logs.folder / f"{night}.csv", np.arange(NIGHTLY) + night * NIGHTLY + LENGTH // 2)
-        start = time.perf_counter()
+        start = time.process_time()
         logs.ingest(COLUMNS).newest(REPLAY)
-        seconds.append(time.perf_counter() - start)
+        seconds.append(time.process_time() - start)
     return seconds
 
 
 def apart(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), collect_less_often) as pool:
         return pool.submit(function, *arguments).result()
 
 

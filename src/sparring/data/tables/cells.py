@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -102,9 +103,9 @@ def identifiers(cells: Cells) -> list[str]:
 
 def _bare(text: str) -> tuple[str, str]:
     """The digits, and an exponent for a percentage."""
-    text = _DECORATION.sub("", text.lower().replace("−", "-"))
-    if text.startswith("(") and text.endswith(")"):
-        text = f"-{text[1:-1]}"
+    text = _DECORATION.sub("", unicodedata.normalize("NFKC", text).lower().replace("−", "-"))
+    if negative := re.fullmatch(r"\((.+)\)|(.+)-", text):  # As in accounts.
+        text = f"-{negative[1] or negative[2]}"
     return (text[:-1].rstrip(), "e-2") if text.endswith("%") else (text, "")
 
 

@@ -87,7 +87,7 @@ def open_table(file: Piece, decimal: str = "auto") -> Table:
     # Numbers do not read as any language, so the first encoding that fits is taken.
     fitting = from_bytes(head, cp_isolation=_ENCODINGS, threshold=1)
     text = min(fitting, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    if text is None or "\0" in str(text):
+    if text is None or "\0" in str(text)[:64]:
         raise UnreadableError(
             "it is not CSV, JSON lines, Parquet, or the folder of a Minari dataset"
         )

@@ -184,6 +184,8 @@ class _Dataset:
             lost &= successors(rows["key"], rows["digest"], rows["file"]) < 0
         found.details["rows"] += int(acts.sum())
         found.steps += int(acts.sum() - lost.sum())
+        if not lost.any():
+            return
         # A bad row has been counted, and the gap that it leaves is no second fault.
         rows = rows[lost][~np.isin(rows["key"][lost] + 1, placed["key"][placed["role"] == BAD])]
         repeated = np.isin(rows["key"] + 1, placed["key"])
