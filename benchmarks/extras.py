@@ -123,6 +123,22 @@ def _lerobot(trial: Trial) -> None:
     trial.smoke({"method": "goal", "data": data, "augment": None})
 
 
+_WRITE_MINARI = """
+import gymnasium, minari
+env = minari.DataCollector(gymnasium.make("CartPole-v1"))
+env.reset(seed=0)
+while not any(env.step(0)[2:4]):
+    pass
+env.create_dataset("left-v0")
+"""
+
+
+def _minari(trial: Trial) -> None:
+    trial.variables["MINARI_DATASETS_PATH"] = str(trial.folder / "logs")
+    trial.call("python", "-c", _WRITE_MINARI)
+    trial.smoke({"method": "sac", "env": {"id": "CartPole-v1"}, "data": {"sources": ["logs"]}})
+
+
 def _text(trial: Trial) -> None:
     from tests.support.rlds import numbered, write_dataset
 
@@ -181,6 +197,7 @@ SMOKES: dict[str, Callable[[Trial], None]] = {
     "tpe": _tpe,
     "onnx": _onnx,
     "lerobot": _lerobot,
+    "minari": _minari,
     "gymnax": partial(_in_env, name="gymnax", id="CartPole-v1"),
     "minigrid": partial(_in_env, name="minigrid-onehot"),
     "snake": partial(_in_env, name="snake"),

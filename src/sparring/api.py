@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sparring.common.seeds import Seed
     from sparring.data.formats import Feature, Format, Part
     from sparring.data.reader import Ingested, Reader
+    from sparring.data.tables.settings import TableData
     from sparring.envs.base import Environment, Transition, VectorEnv
     from sparring.envs.compiled import CompiledEnvironment, Outcome
     from sparring.envs.host.settings import HostSettings
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from sparring.experience.chunks import Chunk, ChunkWriter
     from sparring.experience.columns import ColumnChunk
     from sparring.experience.log import EpisodeLog, Segment, Transitions
+    from sparring.experience.logged import LoggedSteps
     from sparring.experience.mixture import Mixture
     from sparring.experience.recorder import Recorder, Trajectory
     from sparring.experience.sampler import Sampler
@@ -111,6 +113,7 @@ __all__ = [
     "Judging",
     "Learner",
     "LearnerMethod",
+    "LoggedSteps",
     "Manifest",
     "MatchReferee",
     "Method",
@@ -146,6 +149,7 @@ __all__ = [
     "SparringError",
     "State",
     "Step",
+    "TableData",
     "Tracker",
     "Train",
     "TrainOnReplay",

@@ -12,6 +12,8 @@ from sparring.acting import episodes
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.loop.agents import load_reference
+from sparring.loop.stages.ingest import begin
+from sparring.methods.base import Method
 from sparring.methods.socket import open_method
 from sparring.recipe.loading import load_recipe
 from sparring.serving.jax_models import load_model
@@ -20,7 +22,7 @@ from sparring.store.store import Store
 from tests.support import sparring as command
 from tests.support import sparring_json
 from tests.support.server import serving
-from tests.support.tank import edit, night, write_tank
+from tests.support.tank import PPO, edit, night, write_tank
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +73,13 @@ def test_other_spaces_are_refused_before_training_and_a_new_line_takes_the_weigh
     assert first.params["gain"] == source.params["gain"]
     assert source.differences(first)
     assert not first.differences(second)
+
+
+def test_ingest_compares_spaces_without_loading_weights(recipe, store, monkeypatch):
+    ppo = load_recipe(write_tank(recipe.parent, PPO))
+    begin(ppo, str(store), "first")
+    monkeypatch.setattr(Method, "load_checkpoint", lambda *_: pytest.fail("Weights were loaded."))
+    assert begin(ppo, str(store), "second").first == 1
 
 
 def test_a_policy_needs_no_simulator_and_leaves_the_programs_modules_alone(

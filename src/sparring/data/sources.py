@@ -28,7 +28,7 @@ class SourceFile(ABC):
     """If set, it changes whenever the content does, and costs no download."""
     executable = False
     arrived = 0
-    """For a reader: a number that is higher for the files that a later run saw first."""
+    """For a reader of logs: a number that is higher for the files that a later run saw first."""
 
     @abstractmethod
     def open(self) -> BinaryIO:

@@ -110,16 +110,14 @@ class _Ingest:
         stamps = Summary(self.line, "stamps")
         known = self._fingerprint(files, stamps.entries)
         if self.reader.reads_logs:
-            cuts = Summary(self.line, "cuts")
-            pieces, latest_cuts = divide(files, cuts.entries or {})
+            notes = Summary(self.line, "logs")
+            pieces, cuts = divide(files, (notes.entries or {}).get("cuts", {}))
             files = [piece for file in files for piece in pieces[file.name]]
             sources = {", ".join(sources): files}
         present = {file.fingerprint: file for file in reversed(files)}
         stored, dormant = self._stored(set(present))
-        arrived = {k: e.get("arrived", 0) for each in stored for k, e in each.index.items()}
-        tonight = max(arrived.values(), default=-1) + 1
-        for fingerprint, file in present.items():
-            file.arrived = arrived.get(fingerprint, tonight)
+        if self.reader.reads_logs:
+            _number_arrivals(present, stored, (notes.entries or {}).get("arrived", {}))
         kept = _cover(stored, set(present))
         # Only beside new files, so that a run which is repeated finds the same datasets.
         if sum(len(dataset.index) for dataset in kept) < len(present):
@@ -149,7 +147,7 @@ class _Ingest:
         if known:
             stamps.save(known)
         if self.reader.reads_logs:
-            cuts.save(latest_cuts)
+            notes.save({"cuts": cuts, "arrived": {k: f.arrived for k, f in present.items()}})
         return used
 
     def _fingerprint(
@@ -295,6 +293,16 @@ class _Ingest:
             archives = tuple(f"{name}/" for name in names)
             own = [e for e in skipped if e["file"] in names or e["file"].startswith(archives)]
             raise nothing_usable(source, self.reader.looks_for, own)
+
+
+def _number_arrivals(
+    present: dict[str, SourceFile], stored: list[_Stored], noted: dict[str, int]
+) -> None:
+    """The numbers are kept twice, so that losing a dataset or the summary does not reorder logs."""
+    arrived = noted | {k: entry["arrived"] for each in stored for k, entry in each.index.items()}
+    tonight = max(arrived.values(), default=-1) + 1
+    for fingerprint, file in present.items():
+        file.arrived = arrived.get(fingerprint, tonight)
 
 
 def _cover(stored: list[_Stored], present: set[str]) -> list[_Stored]:

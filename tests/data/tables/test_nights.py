@@ -10,6 +10,7 @@ import pytest
 from sparring.common.errors import InputError
 from sparring.data import sources
 from sparring.data.tables import reader
+from sparring.data.tables.links import hashed
 from sparring.loop.datasets import FILES
 from sparring.store.objects.uris import open_objects
 from tests.support import gcs
@@ -145,14 +146,14 @@ def test_a_night_reads_neither_old_files_nor_old_rows(logs, monkeypatch):
         logs.write(f"{99 - night}.csv", episode(night, 10))
         logs.ingest()
     assert len(logs.datasets) <= 12
-    hashed, read = [], []
+    digested, read = [], []
     fingerprint, blob = sources.SourceFile.fingerprint.func, logs.line.store.read_blob
     monkeypatch.setattr(
-        sources.SourceFile.fingerprint, "func", lambda f: hashed.append(f.name) or fingerprint(f)
+        sources.SourceFile.fingerprint, "func", lambda f: digested.append(f.name) or fingerprint(f)
     )
     logs.write("0.csv", episode(30, 10))
     logged = logs.ingest()
-    assert hashed == [str(logs.folder / "0.csv")]
+    assert digested == [str(logs.folder / "0.csv")]
     monkeypatch.setattr(logs.line.store, "read_blob", lambda *it: read.append(it) or blob(*it))
     assert logged.newest(25).observation.tolist() == [[n // 10, n % 10] for n in range(285, 310)]
     assert len(read) <= 12
@@ -183,3 +184,20 @@ def test_logs_in_a_bucket(logs, monkeypatch):
             logged = logs.ingest(sources=[uri])
     assert taken(logged) == places(rows)
     assert [each.summary["steps"] for each in logs.datasets] == [4, 4]
+
+
+def test_episodes_with_similar_names_are_told_apart():
+    names = [f"{a}{mark}{b}" for a in range(150) for b in range(150) for mark in "\0-é"]
+    assert len(np.unique(found := hashed(names))) == len(names)
+    assert hashed(["", names[7]])[1] == found[7]
+
+
+@pytest.mark.parametrize("lost", ["summary-logs", "datasets/"])
+def test_what_is_lost_is_read_again_in_the_same_order(logs, lost):
+    for night in range(3):
+        logs.write(f"{9 - night}.csv", episode(night, 2))
+        logs.ingest()
+    for info in list(logs.line.store.objects.list(f"lines/shop/{lost}")):
+        logs.line.store.objects.delete(info.key)
+    logs.write("0.csv", episode(3, 2))
+    assert logs.ingest().newest(9).observation[::2, 0].tolist() == [0, 1, 2, 3]

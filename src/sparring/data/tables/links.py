@@ -22,6 +22,16 @@ def mixed(values: np.ndarray) -> np.ndarray:
     return x ^ (x >> 31)
 
 
+def hashed(texts: list[str]) -> np.ndarray:
+    """Each text's hash is the sum of those of its characters, each mixed with its position."""
+    lengths = np.fromiter(map(len, texts), int, len(texts))
+    ends = lengths.cumsum()
+    codes = np.frombuffer("".join(texts).encode("utf-32-le", "surrogatepass"), "<u4")
+    positions = np.arange(len(codes)) - np.repeat(ends - lengths, lengths)
+    sums = np.cumsum(np.insert(mixed(codes + (positions << 32)), 0, 0))
+    return mixed(sums[ends] - sums[ends - lengths])
+
+
 def successors(key: np.ndarray, digest: np.ndarray, file: np.ndarray) -> np.ndarray:
     """The place of each row's next one, or -1.
 

@@ -154,7 +154,7 @@ class _Dataset:
                     chunks.append(len(kept))
                 placed = np.zeros(len(rows), kind)
                 placed[list(_PLACES)], placed["file"] = rows[list(_PLACES)], files
-                part = (placed["episode"] % parts).astype(np.int32)
+                part = (placed["episode"] % parts).astype(np.min_scalar_type(parts))
                 numbers, starts = np.unique(np.sort(part), return_index=True)
                 pieces = np.split(placed[part.argsort(kind="stable")], starts[1:])
                 for number, piece in zip(numbers, pieces, strict=True):

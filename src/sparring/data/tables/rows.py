@@ -1,6 +1,5 @@
 """From a file's cells to checked rows in an environment's spaces."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from sparring.common.errors import InputError
 from sparring.data.tables import cells
 from sparring.data.tables.files import Batch, Table
 from sparring.data.tables.layout import Field, Layout
-from sparring.data.tables.links import BAD, ENDS, GOES_ON, SEEN, mixed
+from sparring.data.tables.links import BAD, ENDS, GOES_ON, SEEN, hashed, mixed
 from sparring.data.tables.settings import Columns, names_in
 from sparring.envs.spaces import choices
 
@@ -112,8 +111,7 @@ class RowChecker:
         if self._episode:
             each = [cells.identifiers(reading.batch.columns[name]) for name in self._episode]
             ids = each[0] if len(each) == 1 else list(map("\0".join, zip(*each, strict=True)))
-            hashes = {text: _hashed(text) for text in set(ids)}
-            rows["episode"] = np.fromiter(map(hashes.__getitem__, ids), np.uint64, len(ids))
+            rows["episode"] = hashed(ids)
             for name, texts in zip(self._episode, each, strict=True):
                 if "" in texts:
                     reading.refuse(np.array([not text for text in texts]), name, "is empty")
@@ -188,11 +186,8 @@ class _Reading:
     """One batch, and the first fault of each of its rows."""
 
     def __init__(self, table: Table, batch: Batch) -> None:
-        self._table, self.batch, self.salt = (
-            table,
-            batch,
-            np.uint64(_hashed(table.file.fingerprint)),
-        )
+        self._table, self.batch = table, batch
+        self.salt = hashed([table.file.fingerprint])[0]
         self.bad, self.faults = np.zeros(len(batch.rows), bool), list[Fault]()
 
     def refuse(self, wrong: np.ndarray, column: str, reason: str) -> None:
@@ -261,11 +256,6 @@ def _sources(given: Any, key: str, fields: list[Field], skip: int) -> list[_Sour
             f"data.columns.{key} has {spare[0]!r} for a part that the environment lacks."
         )
     return sources
-
-
-def _hashed(text: str) -> int:
-    data = text.encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.blake2b(data, digest_size=8).digest())
 
 
 def _counted(episodes: np.ndarray, counts: dict[int, int]) -> np.ndarray:

@@ -67,4 +67,4 @@ class TableData(Data):
     max_bad_share: Share = 0.1
     """A file with a larger share of bad rows is refused whole."""
     decimal: Literal["auto", ".", ","] = "auto"
-    """The decimal mark in CSV files. With `auto`, each file's first rows show it."""
+    """The decimal mark in CSV files: `.` or `,`. With `auto`, each file's first rows show it."""
