@@ -25,7 +25,7 @@ class Ingested:
     """`{file, reason}` for each record that could not be used. `file` is the `SourceFile.name`,
     followed by `/MEMBER` inside an archive."""
     unlisted: int = 0
-    """How many more were skipped."""
+    """How many more records were left out than `skipped` and `refused` have entries."""
     refused: list[dict[str, str]] = field(default_factory=list)
     """`{file, reason}` for each file that is left out whole, of which the run warns."""
     details: dict[str, Any] = field(default_factory=dict)

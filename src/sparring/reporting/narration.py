@@ -42,7 +42,7 @@ def narrate(event: Event) -> str | None:
 def _data(totals: dict[str, int], skipped: list[dict[str, str]]) -> list[str]:
     lines = [f"  skipped {entry['file']}: {entry['reason']}" for entry in skipped]
     if totals["skipped"] > len(skipped):
-        lines.append("  `sparring inspect` names the others")
+        lines.append("  skipped.json in each of the line's datasets names more")
     if not totals["episodes"]:
         return lines
     if not totals["steps"]:  # They are files that Sparring never opens.

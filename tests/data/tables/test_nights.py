@@ -137,7 +137,9 @@ def test_a_bad_file_is_refused_whole_and_later_nights_go_on(logs, monkeypatch):
     assert taken(logs.ingest(sources=each_file)) == places(episode(1, 5))
     assert logs.total("skipped") == 20 + 1
     logs.write("4.csv", episode(4, 5))
-    assert (taken(logs.ingest()), logs.files_read) == (places(episode(1, 5) + episode(4, 5)), 1)
+    logs.write("5.csv", [episode(5, 1)[0] | {"p": 2}])
+    assert (taken(logs.ingest()), logs.files_read) == (places(episode(1, 5) + episode(4, 5)), 2)
+    assert logs.total("skipped") == 20 + 1 + 1
 
 
 def test_a_night_reads_neither_old_files_nor_old_rows(logs, monkeypatch):

@@ -118,7 +118,7 @@ class _Dataset:
             what = f"what follows line {file.lines_before:,}" if file.start else "the file"
             reason = f"{what} is refused: {error}"
             self.found.refused.append({"file": file.name, "reason": reason})
-            self._set_aside(file.name, faults, max(count - 1, len(faults)))
+            self._set_aside(file.name, faults, max(count - 1, 0))  # The refusal counts as one.
             return
         self._set_aside(file.name, faults, bad)
         self._ends.append(self._spool.tell() // self._type.itemsize)
