@@ -69,7 +69,7 @@ def logs(tmp_path):
 def played(logs, monkeypatch):
     """What a learner gets from the simulator in two episodes."""
     monkeypatch.setattr(Rich, "log", [])
-    copies, steps = logs.recipe().env.build_for_line(0, False).open(1), []
+    copies, steps = logs.recipe().environment(False).build_for_line(0, False).open(1), []
     seen = copies.reset([3])
     for t in range(2 * LENGTH):
         action = np.float32([[(t % LENGTH + 1) % 3, 1 + t / 8, 2.5]])
