@@ -39,6 +39,7 @@ RECIPES = {
     "external": None,
     "selfplay": "go-small",
     "ppo": {"method": "ppo", "env": {"id": "CartPole-v1"}},
+    "sac": {"method": "sac", "env": {"id": "CartPole-v1"}},
     "memory": "memory-tmaze",
     "metagradient": "meta-chain",
     "plasticity": "plasticity-online",

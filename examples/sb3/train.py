@@ -6,6 +6,7 @@ import gymnasium
 import numpy
 import torch
 from stable_baselines3 import SAC
+from stable_baselines3.common.save_util import load_from_zip_file
 
 FIELDS = "observations", "next_observations", "actions", "rewards", "dones", "timeouts"
 
@@ -16,11 +17,14 @@ model = SAC("MlpPolicy", env, seed=int(os.environ["SPARRING_SEED"]), **params["s
 
 if parent := os.environ.get("SPARRING_PARENT"):
     model.set_parameters(Path(parent, "model.zip"))
+    if model.log_ent_coef is not None:  # The learned temperature is not among those parameters.
+        variables = load_from_zip_file(Path(parent, "model.zip"), load_data=False)[2]
+        model.log_ent_coef.data.copy_(variables["log_ent_coef"].data)
     if (replay := Path(parent, "replay.npz")).exists():
         with numpy.load(replay) as steps:
             for step in zip(*(steps[name] for name in FIELDS), strict=True):
                 model.replay_buffer.add(*step[:-1], [{"TimeLimit.truncated": step[-1].item()}])
-        model.learning_starts = 0  # The agent goes on without a new spell of random actions.
+    model.learning_starts -= model.replay_buffer.size()  # Only a new line acts at random.
     for _ in range(0, params["steps"], 1000):
         model.learn(1000, reset_num_timesteps=False)
         row = {"return": float(model.ep_info_buffer[-1]["r"])}
