@@ -24,7 +24,7 @@ class SacAlgorithm(Settings):
     """γ, by which a reward counts less for each step that it lies ahead."""
     averaging: float = Field(0.02, gt=0, le=1)
     """τ, the share of the way that the averaged networks move to the trained ones in each batch."""
-    choice_entropy: Share = 0.3
+    choice_entropy: Share = 0.1
     """The entropy that choices keep in training, as a share of the most that they could have."""
     amount_entropy: float = Field(-0.5, lt=0.69)
     """The entropy that each amount keeps in training, in nats, with its bounds at −1 and 1."""
