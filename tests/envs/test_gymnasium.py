@@ -58,7 +58,6 @@ def test_each_copy_is_the_environment_that_gymnasium_makes_from_its_seed(workers
             r"Counter-v0 crashed in agents.py, line \d+: RuntimeError: the simulator broke",
         ),
         ("raise", 2, "RuntimeError: the simulator broke"),
-        ("die", 2, "Counter-v0 died with exit status -9"),
         ("nan", 0, "paid a reward that is not finite"),
     ],
 )

@@ -126,6 +126,7 @@ class Actor:
         action, memory, extras = self._act(params, now.memory, now.observation, now.first, key)
         action, extras = jax.tree.map(np.asarray, (action, extras))
         idle, then = copies.idle(), copies.step(action)
+        idle = copies.lost() if idle is None else idle
         final_value = np.zeros_like(then.reward)
         if self._value and then.truncated.any():
             final_value = np.asarray(self._value(params, memory, then.final_observation))

@@ -1,5 +1,6 @@
 """Whole episodes of any policy in any environment, for scoring, showing and recording."""
 
+import math
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ from sparring.arena.evidence import FINGERPRINT, Records
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.base import Environment, Observation, Transition, VectorEnv
+from sparring.envs.meter import current_meter
 from sparring.experience.recorder import Trajectory
 from sparring.learner import devices
 from sparring.learner.programs import Program, shared_jit
@@ -98,7 +100,10 @@ class EpisodeRunner:
         most_copies: int,
         max_steps: int | None,
         info_scores: Sequence[str] = (),
+        cap: int | None = None,
     ) -> None:
+        """It never has more than `cap` copies open, and closes some to make room for others."""
+        self.cap, most_copies = cap, min(most_copies, cap or most_copies)
         self.env, self._most_copies, self._max_steps = env, most_copies, max_steps
         self.info_scores = info_scores
         self._info_keys = sorted({split_score(name)[1] for name in info_scores})
@@ -112,6 +117,14 @@ class EpisodeRunner:
         other = copy(self)
         other._take(policy)
         return other
+
+    def share_copies(self, other: "EpisodeRunner") -> None:
+        self._batches = other._batches
+
+    def played(self, episodes: int) -> int:
+        """How many episodes it plays to score so many, since all its waves are one size."""
+        waves = -(-episodes // self._most_copies)
+        return waves * -(-episodes // waves)
 
     def _take(self, policy: Policy) -> None:
         def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array, step: int) -> Any:
@@ -133,6 +146,8 @@ class EpisodeRunner:
         self._bursts = Bursts(self.env.as_compiled(), act, policy.program) if fuses else None
 
     def _open(self, copies: int, render: bool = False) -> VectorEnv:
+        if self.cap and copies + sum(count for count, _ in self._batches) > self.cap:
+            self.close()
         return (self.env.as_served() if self.plays_rule else self.env).open(copies, render=render)
 
     def waves(
@@ -157,7 +172,9 @@ class EpisodeRunner:
         """A record of each step on which the action counts."""
         params = jax.device_put(params)
         for wave in self.waves(params, episodes, seed, lambda batch: batch.question()):
-            for step, timestep in enumerate(wave):
+            # Where the steps may run out, a wave gives nothing until it is whole.
+            steps = list(wave) if math.isfinite(current_meter().left()) else wave
+            for step, timestep in enumerate(steps):
                 observation, action, transition, live, carry, question, _ = timestep
                 fields = {"step": np.full(len(live), step), "action": action}
                 fields |= {"reward": transition.reward}

@@ -73,6 +73,9 @@ class _Copies(VectorEnv):
     def idle(self) -> np.ndarray | None:
         return self._copies.idle()
 
+    def lost(self) -> np.ndarray | None:
+        return self._copies.lost()
+
     def close(self) -> None:
         self._copies.close()
 

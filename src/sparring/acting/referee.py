@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,11 +12,12 @@ import jax
 import numpy as np
 
 from sparring.acting.episodes import EndlessError, EpisodeRunner, Timestep, episode_scores
-from sparring.arena.evidence import Contestant, Records, UnsoundError
+from sparring.arena.evidence import Challenge, Contestant, Evidence, Records, UnsoundError
 from sparring.arena.referees import EpisodeReferee
 from sparring.common.errors import InputError, SparringError
 from sparring.common.seeds import Seed
 from sparring.envs.base import BadValueError, Observation, VectorEnv
+from sparring.envs.meter import CutShortError, current_meter
 from sparring.learner.state import Tree
 from sparring.networks.encoders import is_image
 from sparring.recipe.base import SettingError
@@ -25,6 +27,10 @@ from sparring.reporting.page import replays
 
 _SHOWN_STEPS = 1000
 _SHOWN_PIXELS = 50_000_000  # Drawing large frames can take longer than the gate.
+_CAUTION = 3
+"""In standard deviations: how far a shortened gate plans to stay within its steps."""
+_UNLUCKY = 0.01
+"""How often accidents alone may make a challenger look like the cause of crashes."""
 
 
 class PolicyReferee(EpisodeReferee):
@@ -34,12 +40,17 @@ class PolicyReferee(EpisodeReferee):
         self._runner = runner(actions != "sampled")
         self._by_program = {"": {"": self._runner}}
         if self._both:
-            self._by_program[""]["sampled_"] = runner(False)
+            self._by_program[""]["sampled_"] = sampled = runner(False)
+            if sampled.cap:
+                sampled.share_copies(self._runner)
+        self._steps, self._deaths = Counter[str](), Counter[str]()
 
     def _runners(self, contestant: Contestant) -> dict[str, EpisodeRunner]:
         """By the prefix of their scores. A stored agent is played as its own recipe serves it."""
         if (agent := contestant.agent) is None:
             return self._by_program[""]
+        if self._runner.cap and contestant.name not in self._steps:
+            self.close()  # An agent that was stored without its spaces opens a copy of its own.
         if agent.program not in self._by_program:
             modes = {"": agent.recipe.evaluate.actions != "sampled"}
             modes |= {"sampled_": False} if self._both else {}
@@ -51,11 +62,47 @@ class PolicyReferee(EpisodeReferee):
         return self._by_program[agent.program]
 
     def notes(self) -> list[str]:
-        if not (cuts := self._runner.cuts):
-            return []
-        return [f"evaluate.max_steps cut {len(cuts)} episodes off after {cuts[0]:,} steps"]
+        notes = []
+        if cuts := self._runner.cuts:
+            notes.append(f"evaluate.max_steps cut {len(cuts)} episodes off after {cuts[0]:,} steps")
+        if deaths := self._deaths.total():
+            notes.append(f"deaths of the simulator's processes: {deaths}")
+        return notes
+
+    def affords(self, played: list[Records], batch: int, spare: int) -> float:
+        if math.isinf(left := current_meter().left()):
+            return left
+        lengths = [each["length"] + each.get("sampled_length", 0) for each in played]
+        costs = np.sum(lengths, axis=0) * self._runner.played(batch) / batch
+        left -= spare * lengths[0].mean()
+        counts = np.arange(max(left, 0) // (batch * costs.mean()) + 1) * batch
+        # Episodes differ in length, and the mean of the first ones may be off too.
+        doubt = _CAUTION * costs.std() * np.sqrt(counts + counts**2 / len(costs))
+        return float(counts[counts * costs.mean() + doubt <= left].max(initial=0))
+
+    def gather(self, challenge: Challenge) -> Evidence:
+        try:
+            evidence = super().gather(challenge)
+        finally:
+            if self._runner.cap:  # Whatever comes next may open a copy, to learn its spaces.
+                self.close()
+        name, deaths = challenge.challenger.name, self._deaths.total()
+        if not (deaths and evidence.verdict and evidence.verdict.passed):
+            return evidence
+        from scipy.special import bdtrc
+
+        # Chance that does not come from the seed is drawn again after a crash, perhaps unnoticed.
+        share = self._steps[name] / self._steps.total()
+        if bdtrc(self._deaths[name] - 1, deaths, share) < _UNLUCKY:
+            evidence.cut_short = (
+                f"It made the simulator crash: {self._deaths[name]} of {deaths} deaths came in its "
+                f"{share:.0%} of the steps, and may have spared it bad episodes."
+            )
+        return evidence
 
     def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
+        meter = current_meter()
+        spent, deaths = meter.spent, meter.deaths
         try:
             scores = {
                 prefix + name: values
@@ -71,13 +118,16 @@ class PolicyReferee(EpisodeReferee):
             # The seeds are frozen with the plan: failing the step would stop the line for good.
             events.warn(f"{agent.name} cannot be scored. {error}")
             raise UnsoundError(f"{agent.name} cannot be scored. {error}".rstrip(".")) from error
+        finally:
+            self._steps[agent.name] += meter.spent - spent
+            self._deaths[agent.name] += meter.deaths - deaths
         return scores
 
     def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:
         with _cut_short("evaluate.metrics"):
             yield from self._runners(agent)[""].decisions(agent.params, episodes, seed)
 
-    def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any]:
+    def illustrate(self, agent: Contestant, seed: Seed) -> dict[str, Any] | None:
         steps: list[replays.Step] = []
         runner, most = self._runners(agent)[""], _SHOWN_STEPS
 
@@ -92,7 +142,7 @@ class PolicyReferee(EpisodeReferee):
             for step in runner.watch(agent.params, seed, draw, True):
                 view = _plain_view(step.observation) if step.peeked is None else step.peeked
                 steps.append(replays.Step(view, *_outcome(runner, step)))
-        return replays.episode(steps, caption=agent.name, most=most)
+        return replays.episode(steps, caption=agent.name, most=most) if steps else None
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, float]:
         """Scores one episode, and shows it as text on standard error or in the file `video`."""
@@ -163,7 +213,7 @@ def _outcome(runner: EpisodeRunner, step: Timestep) -> tuple[str, float]:
 def _cut_short(what: str) -> Iterator[None]:
     try:
         yield
-    except (BadValueError, EndlessError) as error:
+    except (BadValueError, CutShortError, EndlessError) as error:
         events.warn(f"{what} ends early. {error}")
 
 

@@ -43,7 +43,7 @@ class Rollout(NamedTuple):
     final_value: Any  # [T, B], of `final_observation` where `truncated`, if it was appraised
     extras: Tree  # [T, B, ...], what `act` gave beside each action
     episodes: dict[str, Any]  # [T, B]: `return`, `length`, `success` where one ends, else NaN
-    idle: Any = None  # [T, B], where a step only reset the environment, if any can
+    idle: Any = None  # [T, B], where a step only reset the environment or its process died
 
 
 def step_keys(key: jax.Array, steps: int, count: int) -> StepKeys:

@@ -24,6 +24,7 @@ from sparring.arena.repeats import Repeats, find_repeats, follows_seed, steady_c
 from sparring.arena.results import Verdict
 from sparring.arena.sequential_test import Decision, look_at_episodes, shown
 from sparring.common.seeds import Seed
+from sparring.envs.meter import CutShortError
 from sparring.recipe.sections.evaluation import Gate
 from sparring.recipe.sections.judging import Judging
 
@@ -76,6 +77,7 @@ class EpisodeGate:
         self,
         run: Callable[[Contestant, int, Seed], Records],
         forms: Callable[[Contestant], list[Contestant]],
+        affords: Callable[[list[Records], int, int], float],
         judging: Judging,
         score: str,
         challenge: Challenge,
@@ -83,7 +85,7 @@ class EpisodeGate:
         self._run, self._forms, self._score, self._challenge = run, forms, score, challenge
         self._settings, self._size = challenge.settings, challenge.batch
         self._gate, self._kind = self._settings.gate, self._settings.gate_kind(judging)
-        self._judging = judging
+        self._judging, self._affords = judging, affords
         self._sign = -1 if judging.lower_is_better or self._gate.lower_is_better else 1
         self._ours = _Player(challenge.challenger)
         self._repeats, self._notes = Repeats(), list[str]()
@@ -104,9 +106,13 @@ class EpisodeGate:
         rivals, mark = [champion], challenge.benchmark
         if mark and mark.generation != challenge.champion:
             rivals.append(self._rival(mark.generation, mark.contestant))
-        self._open(rivals, common)
         met = rivals if self._gate.compares else []
-        verdict, benchmark = self._judge(met), None
+        try:
+            self._open(rivals, common)
+            self._shorten(met)
+            verdict, benchmark = self._judge(met), None
+        except CutShortError as error:
+            return self._unfinished(str(error), champion, len(common))
         undecided_by = None if verdict.passed else self._edits_that_decide(met)
         if mark and verdict.passed:
             last = rivals[-1] if rivals[-1].forms else champion
@@ -141,6 +147,38 @@ class EpisodeGate:
         for_gate = self._gate.episode_pairs if self._kind != "always" or challenge.thorough else 0
         count = max(for_gate, self._needed_by_floors() - self._played)
         self._fresh = self._seeds(challenge.seed.child("gate"), count)
+
+    def _shorten(self, met: list[_Rival]) -> None:
+        """Fixes the number of seeds now, since a gate that stopped when the steps ran out would
+        stop by its own results, and leave out the long episodes.
+
+        The first episodes have a say in that number and count too, so the test gets half of alpha.
+        """
+        players = [self._ours, *(form for rival in met for form in rival.forms)]
+        spare = 1 + self._settings.pairs * bool(self._settings.metrics)
+        seeds = self._affords([player.episodes for player in players], self._size, spare)
+        wanted = self._played + len(self._fresh) * self._size
+        # It takes two batches to see that the seed changes nothing.
+        total = max(self._played + seeds, 2 * self._size)
+        if total >= wanted:
+            return
+        del self._fresh[int(total - self._played) // self._size :]
+        self._notes.append(f"simulator.max_steps leaves the gate {total:.0f} of its {wanted} seeds")
+        self._gate = self._gate.model_copy(update={"alpha": self._gate.alpha / 2})
+        for rival in met:
+            rival.gate = rival.gate.model_copy(update={"alpha": rival.gate.alpha / 2})
+
+    def _unfinished(self, cause: str, champion: _Rival, batches: int) -> Evidence:
+        """Only the first `batches` are reported, since their number did not depend on results."""
+        count = batches * self._size
+        evidence = self._evidence(self._ours, count)
+        evidence.champion = [
+            (each.agent, self._evidence(each, count))
+            for each in champion.players
+            if each.batches >= batches
+        ]
+        evidence.cut_short = cause
+        return evidence
 
     def _judge(self, met: list[_Rival]) -> Verdict:
         ours, fresh = self._ours, self._fresh

@@ -114,6 +114,8 @@ class Evidence:
     """The edited keys, if the challenger passes with them and fails only against an older form."""
     champion_failure: str | None = None
     """Why the champion could not be scored."""
+    cut_short: str | None = None
+    """Why the gate could not finish, as sentences. The challenger is neither passed nor unfit."""
     benchmark: int | None = None
     """The benchmark that the challenger met, unless it showed a gain over it."""
     notes: list[str] = field(default_factory=list)

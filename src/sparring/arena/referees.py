@@ -188,6 +188,13 @@ class EpisodeReferee(Referee):
         """An episode for the report (see `reporting/page/replays.py`)."""
         return None
 
+    def affords(self, played: list[Records], batch: int, spare: int) -> float:
+        """How many more seeds the agents that have `played` these episodes can all play.
+
+        The first agent is the challenger, for which `spare` episodes are kept back.
+        """
+        return math.inf
+
     def rehearse(self, challenge: Challenge) -> int:
         settings, batch = challenge.settings, challenge.batch
         self.run(challenge.challenger, batch, challenge.seed)
@@ -197,7 +204,8 @@ class EpisodeReferee(Referee):
     def gather(self, challenge: Challenge) -> Evidence:
         challenger, settings, seed = challenge.challenger, challenge.settings, challenge.seed
         score = self.compared_score(settings)
-        evidence = EpisodeGate(self.run, self.forms, self.judging, score, challenge).gather()
+        gate = EpisodeGate(self.run, self.forms, self.affords, self.judging, score, challenge)
+        evidence = gate.gather()
         evidence.records = lambda: self.records(challenger, settings.pairs, seed.child("metrics"))
         evidence.replay = lambda: self.illustrate(challenger, seed.child("exhibit"))
         return evidence

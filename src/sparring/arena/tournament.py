@@ -7,6 +7,7 @@ from sparring.arena.evidence import Challenge, Evidence, UnsoundError
 from sparring.arena.gates import check_floor
 from sparring.arena.referees import Referee, solo
 from sparring.arena.results import Alarm, Evaluation, Verdict
+from sparring.envs.meter import CutShortError
 from sparring.recipe.base import SettingError
 from sparring.recipe.sections.evaluation import Evaluate
 
@@ -23,7 +24,7 @@ def judge(referee: Referee, challenge: Challenge, past: Past | None = None) -> J
     try:
         settings.check(referee.judging)
         try:
-            evidence = referee.gather(challenge)
+            evidence = _gathered(referee, challenge)
         except UnsoundError as error:
             evidence, alarms = _champion_alone(referee, challenge), list[Alarm]()
             verdict = Verdict(passed=False, reason=str(error), unfit=True)
@@ -51,6 +52,13 @@ def forfeit(referee: Referee, settings: Evaluate, champion: int | None, reason: 
     return Judgement(_evaluation(referee, settings, champion, evidence, verdict), evidence)
 
 
+def _gathered(referee: Referee, challenge: Challenge) -> Evidence:
+    try:
+        return referee.gather(challenge)
+    except CutShortError as error:
+        return Evidence(cut_short=str(error))
+
+
 def _champion_alone(referee: Referee, challenge: Challenge) -> Evidence:
     """The champion is watched even on a night whose challenger has no score."""
     if challenge.champion is None or referee.judging.plays_games:
@@ -62,6 +70,8 @@ def _champion_alone(referee: Referee, challenge: Challenge) -> Evidence:
             evidence.champion.append((form, shown))
         except UnsoundError as error:
             failures.append(str(error))
+        except CutShortError:  # That is no fault of the champion's, and the night is lost anyway.
+            return evidence
     return evidence if evidence.champion else Evidence(champion_failure=failures[0])
 
 
@@ -69,6 +79,10 @@ def _with_floors(
     challenge: Challenge, evidence: Evidence, past: Past
 ) -> tuple[Verdict, list[Alarm]]:
     settings, verdict = challenge.settings, evidence.verdict
+    if cause := evidence.cut_short:
+        text = f"{challenge.challenger.name} is not judged. {cause}"
+        verdict = Verdict(passed=False, reason=f"it is not judged. {cause}".rstrip("."))
+        return verdict, [Alarm(kind="unjudged", text=text)]
     if verdict is None:
         return Verdict(passed=True, reason="the first champion"), []
     floors = [check_floor(floor, evidence, settings.gate.alpha) for floor in settings.floors]

@@ -78,6 +78,13 @@ class VectorEnv(ABC):
         """[B], the copies whose next step ignores its action, and only resets them."""
         return None
 
+    def lost(self) -> np.ndarray | None:
+        """[B], the copies whose process died in the last step, if any can.
+
+        That step is truncated, pays nothing and leads back to the observation before it.
+        """
+        return None
+
     def picture(self) -> np.ndarray | None:
         """The first copy as uint8 RGB [height, width, 3], if it can be drawn."""
         return None

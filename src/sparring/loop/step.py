@@ -17,6 +17,7 @@ from sparring.common import pulse
 from sparring.common.errors import AbandonedError, SparringError
 from sparring.common.gc_tuning import collect_less_often
 from sparring.common.redaction import redact
+from sparring.loop.allowance import metered
 from sparring.loop.generation import open_generation
 from sparring.loop.run import on_cluster
 from sparring.loop.task import Task
@@ -30,8 +31,10 @@ def perform(task: Task) -> Any:
     """Does a stage's work in this process."""
     events.emit("ready", pid=os.getpid())
     stage = task.entry
+    counting = metered(task.store, task.run_id, task.recipe, task.stage, task.offset or 0)
     if stage.per != "generation":
-        return stage.function(task)
+        with counting:
+            return stage.function(task)
     assert task.offset is not None
     run = task.load_run()
     store = run.line.store
@@ -41,7 +44,8 @@ def perform(task: Task) -> Any:
             from sparring.methods.socket import open_method
 
             open_method(work.recipe, store).require_accelerator(stage.placed_as(run.recipe))
-        return stage.function(work, run, *([task.shard or 0] if stage.shards else []))
+        with counting:
+            return stage.function(work, run, *([task.shard or 0] if stage.shards else []))
     except DamagedError as error:
         if not error.key.startswith(f"{LINES}{run.line.name}/datasets/"):
             raise

@@ -33,7 +33,7 @@ LIMITS: dict[int, tuple[str, ...]] = {
         *("env.length", "env.delay", "env.trials", "goals.delta", "data.demonstrations"),
         *("evaluate.gate.pairs", "evaluate.gate.batch", "evaluate.pairs", "evaluate.stall_after"),
         *("evaluate.validation_batches", "retention.keep_generations"),
-        *("evaluate.floors.episodes", "cluster.compilation_cache_mb"),
+        *("evaluate.floors.episodes", "simulator.max_copies", "cluster.compilation_cache_mb"),
         *("replay.batch_size", "replay.megabytes", "replay.steps", "replay.updates"),
     ),
     10**7: ("collect.episodes", "data.shuffle"),
@@ -48,7 +48,7 @@ LIMITS: dict[int, tuple[str, ...]] = {
         *("*.steps", "*.delay", "*.warmup_steps", "algorithm.anneal.updates", "train.log_every"),
         *("env.time_limit", "evaluate.max_steps", "env.levels", "*_seconds"),
     ),
-    10**11: ("train.env_steps",),
+    10**11: ("train.env_steps", "simulator.max_steps"),
 }
 """By dotted key, in which `*` is any text. The longest pattern that fits a key decides."""
 OTHER_COUNTS = 10**9

@@ -178,6 +178,15 @@ class Recipe(Settings):
         """How many of the newest generations' episodes training reads."""
         return 0
 
+    @property
+    def simulator_steps(self) -> int | None:
+        """The most steps that a run may take in environments on the host, if there is a cap."""
+        return None
+
+    def costs(self) -> list[str]:
+        """For `check`: sentences on what a run asks of a simulator. It may open one."""
+        return []
+
     def require_data_is_read(self) -> None:
         if self.data.sources and self.reader is None:
             raise InputError(f"The method '{self.method}' reads no data. Remove data.sources.")

@@ -1,13 +1,9 @@
-"""Copies of a Gymnasium environment, in this process or shared among others."""
+"""Copies of a Gymnasium environment in this process."""
 
 import math
-import multiprocessing
-import signal
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
-from multiprocessing.connection import Connection
+from contextlib import contextmanager, suppress
 from numbers import Real
-from operator import itemgetter
 from typing import Any
 
 import gymnasium as gym
@@ -26,9 +22,9 @@ from sparring.envs.host.actions import for_each_copy
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import MisfitError, empty_rows, map_parts
 from sparring.envs.host.returns import checked_reset, checked_return
+from sparring.envs.meter import current_meter
 
 Make = Callable[[], gym.Env[Any, Any]]
-_CLOSE_SECONDS = 5
 
 
 @contextmanager
@@ -110,6 +106,10 @@ class LocalVectorEnv(VectorEnv):
     def stop_at_ends(self) -> None:
         self._restarts = False
 
+    def step_only(self, rows: np.ndarray) -> None:
+        """The other copies stand still until the next `reset`."""
+        self._live &= rows
+
     def reset(self, seeds: Sequence[int]) -> Observation:
         parts, self._live[:] = self._interface.parts, True
         rows = empty_rows(parts, len(self._envs))
@@ -119,6 +119,7 @@ class LocalVectorEnv(VectorEnv):
         return checked_start(self._interface, self._label, rows)
 
     def step(self, actions: np.ndarray) -> Transition:
+        current_meter().spend(int(self._live.sum()))
         parts, count = self._interface.parts, len(self._envs)
         own = for_each_copy(
             self._interface.action_space, self._interface.from_agent(actions), count
@@ -166,83 +167,3 @@ class LocalVectorEnv(VectorEnv):
     def close(self) -> None:
         for env in self._envs:
             env.close()
-
-
-def _serve(pipe: Connection, *arguments: Any) -> None:
-    """A worker. It ends when the other end of the pipe closes, so it never outlives its parent."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with suppress(EOFError, ConnectionError):
-        try:
-            with closing(LocalVectorEnv(*arguments)) as batch:
-                while True:
-                    method, given = pipe.recv()
-                    pipe.send(getattr(batch, method)(*given))
-        except SparringError as error:
-            pipe.send(error)
-
-
-class WorkerVectorEnv(VectorEnv):
-    """Each process steps several copies. Gymnasium's own pool takes a process for every copy."""
-
-    def __init__(
-        self, make: Make, count: int, label: str, interface: GymnasiumInterface, workers: int
-    ) -> None:
-        self._label = label
-        self._shares = np.array_split(np.arange(count), min(workers, count))
-        self._workers = []
-        # A fork would inherit locks that JAX's threads hold.
-        context = multiprocessing.get_context("spawn")
-        for share in self._shares:
-            ours, theirs = context.Pipe()
-            arguments = (theirs, make, len(share), label, interface)
-            process = context.Process(target=_serve, args=arguments, daemon=True)
-            process.start()
-            theirs.close()
-            self._workers.append((process, ours))
-
-    def reset(self, seeds: Sequence[int]) -> Observation:
-        return _join(self._ask("reset", [([seeds[row] for row in rows],) for rows in self._shares]))
-
-    def step(self, actions: np.ndarray) -> Transition:
-        shares = [(map_parts(itemgetter(rows), actions),) for rows in self._shares]
-        answers = self._ask("step", shares)
-        return Transition(*map(_join, zip(*answers, strict=True)))
-
-    def stop_at_ends(self) -> None:
-        self._ask("stop_at_ends", [()] * len(self._workers))
-
-    def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
-        found: dict[str, np.ndarray] = _join(self._ask("info", [(keys,)] * len(self._workers)))
-        return found
-
-    def close(self) -> None:
-        for _, pipe in self._workers:
-            pipe.close()
-        for process, _ in self._workers:
-            process.join(_CLOSE_SECONDS)
-            process.kill()
-            process.join()
-
-    def _ask(self, method: str, arguments: list[Any]) -> list[Any]:
-        for (_, pipe), argument in zip(self._workers, arguments, strict=True):
-            # A worker that has gone is reported below, with its last words if it had any.
-            with suppress(ConnectionError):
-                pipe.send((method, argument))
-        answers = []
-        for process, pipe in self._workers:
-            try:
-                answer = pipe.recv()
-            except (EOFError, OSError) as error:
-                process.join(_CLOSE_SECONDS)
-                raise CrashError(
-                    f"A process that steps the environment {self._label} died with exit status "
-                    f"{process.exitcode}. A status of -9 often means that memory ran out."
-                ) from error
-            if isinstance(answer, SparringError):
-                raise answer
-            answers.append(answer)
-        return answers
-
-
-def _join(parts: Sequence[Observation]) -> Observation:
-    return map_parts(lambda *arrays: np.concatenate(arrays), *parts)

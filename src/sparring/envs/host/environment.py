@@ -1,7 +1,7 @@
 """A Gymnasium environment behind the interface that all environments share."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from functools import cached_property, partial
 from typing import Any
@@ -11,18 +11,21 @@ import gymnasium as gym
 from sparring.common.errors import InputError
 from sparring.envs.base import Environment, VectorEnv, unknown_score
 from sparring.envs.host import observations
-from sparring.envs.host.batches import LocalVectorEnv, WorkerVectorEnv, blaming, numbers_in
+from sparring.envs.host.batches import LocalVectorEnv, blaming, numbers_in
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.masks import Source, mask_source, with_flat_mask
 from sparring.envs.host.resolution import WatchedInterface
 from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.envs.host.vectorized import MakeVector, OwnVectorEnv
+from sparring.envs.host.workers import WorkerVectorEnv
 from sparring.envs.host.wrappers import Wrappers, caveats, wrapped
+from sparring.envs.meter import current_meter
 
 MakeRendering = Callable[[bool], gym.Env[Any, Any]]
 """`render -> environment`. Only a module's function, or a partial of one, can reach workers."""
 
 _TRIED_STEPS = 2000
+_TIME_LIMIT = "_max_episode_steps"
 
 
 def _assembled(
@@ -70,6 +73,8 @@ class GymnasiumEnvironment(Environment):
             self.interface = GymnasiumInterface(space, seen.action_space, parts, own)
             self._drawable = "rgb_array" in probe.metadata.get("render_modes", ())
             self.frame_rate = probe.metadata.get("render_fps") or self.frame_rate
+            limited = probe.has_wrapper_attr(_TIME_LIMIT)
+            self.time_limit: int | None = probe.get_wrapper_attr(_TIME_LIMIT) if limited else None
         if make_vector and seen is not probe:
             raise InputError(
                 "With env.vectorized, the action mask must be in the observation, as one flat "
@@ -105,7 +110,7 @@ class GymnasiumEnvironment(Environment):
 
     def _open(self, count: int, render: bool, interface: GymnasiumInterface) -> VectorEnv:
         make = partial(self._make, render and self._drawable)
-        if self._workers and count > 1:
+        if self._workers:
             return WorkerVectorEnv(make, count, self._label, interface, self._workers)
         return LocalVectorEnv(make, count, self._label, interface)
 
@@ -118,14 +123,27 @@ class GymnasiumEnvironment(Environment):
     def require_info(self, keys: Collection[str]) -> None:
         """Refuses a key that a whole episode of random legal actions never reports."""
         found: dict[str, float] = {}
-        with blaming(self._label), closing(self._make(False)) as env:
-            observation = checked_reset(env.reset(seed=0))[0]
-            env.action_space.seed(0)
-            for _ in range(_TRIED_STEPS):
-                action = self.interface.random_action(env.action_space, observation)
-                observation, _, terminated, truncated, info = checked_return(env.step(action))
+        with closing(self._random_episode(_TRIED_STEPS)) as steps:
+            for info, ended in steps:
                 found |= numbers_in(info)
                 if found.keys() >= set(keys):
                     return
-                if terminated or truncated:
+                if ended:
                     raise unknown_score(min(set(keys) - found.keys()), found)
+
+    def random_length(self, most: int) -> int:
+        """Of an episode of random legal actions, which is given up after `most` steps."""
+        return sum(1 for _ in self._random_episode(min(most, _TRIED_STEPS)))
+
+    def _random_episode(self, most: int) -> Generator[tuple[dict[str, Any], bool], None, None]:
+        """Each step's `info`, and whether it is the last."""
+        with blaming(self._label), closing(self._make(False)) as env:
+            observation = checked_reset(env.reset(seed=0))[0]
+            env.action_space.seed(0)
+            for _ in range(most):
+                action = self.interface.random_action(env.action_space, observation)
+                current_meter().spend(1)
+                observation, _, terminated, truncated, info = checked_return(env.step(action))
+                yield info, terminated or truncated
+                if terminated or truncated:
+                    return

@@ -50,7 +50,8 @@ class HostSettings(EnvSettings):
     by those bounds, or as `bytes` to divide by 255. By default it is an image from 36 cells a
     side, or if `model.encoder` reads images."""
     workers: NonNegativeInt = 0
-    """Processes that share the copies, which does not change results."""
+    """Processes that share the copies, which does not change results. One that dies
+    [is replaced](simulators.md#a-simulator-that-crashes)."""
     time_limit: PositiveInt | None = None
     """Truncates episodes. For `gymnasium` it replaces the registered limit."""
 

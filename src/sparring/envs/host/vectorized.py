@@ -13,6 +13,7 @@ from sparring.envs.host import observations
 from sparring.envs.host.batches import blaming, checked_start, checked_step, write_row
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import MisfitError, map_parts, shown
+from sparring.envs.meter import current_meter
 
 MakeVector = Callable[[int], gym.vector.VectorEnv]
 
@@ -46,6 +47,7 @@ class OwnVectorEnv(VectorEnv):
         return self._idle
 
     def step(self, chosen: np.ndarray) -> Transition:
+        current_meter().spend(self._count)
         with blaming(self._label):
             seen, reward, terminated, truncated, info = self._envs.step(
                 self._interface.from_agent(chosen)

@@ -13,6 +13,7 @@ from sparring.arena.results import CHAIN_BLOB, EXHIBIT_BLOB, Alarm, Evaluation
 from sparring.arena.tournament import Judgement, forfeit, judge
 from sparring.common.errors import InputError
 from sparring.common.redaction import redact, redact_all
+from sparring.envs.meter import CutShortError
 from sparring.loop.exports import export_fault
 from sparring.loop.generation import Generation
 from sparring.loop.rivals import Rivals
@@ -122,7 +123,12 @@ def _review(
         return evaluation.model_copy(update=update | {"benchmark": None})
     if verdict.passed or verdict.unfit or work.plan.imported:
         return evaluation
-    if how := collapse(referee, challenge, evidence, rivals.parent, rivals.untrained):
+    try:
+        how = collapse(referee, challenge, evidence, rivals.parent, rivals.untrained)
+    except CutShortError as error:
+        reason = f"{verdict.reason}; whether it has collapsed is not known. {error}".rstrip(".")
+        how, verdict = None, verdict.rejecting(reason)
+    if how:
         reason = f"it has collapsed: {how}; {verdict.reason}"
         verdict = verdict.model_copy(update={"unfit": True, "reason": reason})
     return evaluation.model_copy(update={"verdict": verdict})

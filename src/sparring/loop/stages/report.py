@@ -6,6 +6,7 @@ from typing import Any
 
 from sparring.common.errors import SparringError
 from sparring.common.redaction import redact_all
+from sparring.loop.allowance import Drawn
 from sparring.loop.delivery import about_champion
 from sparring.loop.outcome import OrchestratorReport, judge
 from sparring.loop.run import RunRecord, provenance
@@ -85,6 +86,8 @@ def finish(
     timing.remove_separate_sheets(line.store, run_id)
     if succeeded:
         line.store.objects.delete(RunRecord.key(run_id))
+        if recipe.simulator_steps:
+            line.store.objects.delete(Drawn.key(run_id))
     return finished
 
 

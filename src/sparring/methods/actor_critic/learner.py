@@ -162,9 +162,9 @@ class ActorCriticLearner(Learner):
         later = jnp.where(rollout.terminated, 0, numbers["discount"] * following)
         errors = rollout.reward * algorithm.reward_scale + later - values
         ended = rollout.terminated | rollout.truncated
+        if rollout.idle is not None:  # Such a step ends an episode, so its advantage is 0 too.
+            errors = jnp.where(rollout.idle, 0, errors)
         advantage = accumulated(errors, ended, numbers["discount_times_lambda"])
-        if rollout.idle is not None:
-            advantage = jnp.where(rollout.idle, 0, advantage)
         targets = Targets(rows.action, rows.extras.log_prob, advantage.T, (advantage + values).T)
         count = rows.first.shape[0] * algorithm.chunks
         return Sequences(

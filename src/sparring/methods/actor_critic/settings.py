@@ -118,6 +118,10 @@ class ActorCriticRecipe(OnPolicyRecipe):
         return self.algorithm
 
     @property
+    def rollout_steps(self) -> int:
+        return self.algorithm.rollout
+
+    @property
     def normalizes_returns(self) -> bool | None:
         """None if the preset's checkpoints hold no statistics of returns."""
         return None
@@ -136,9 +140,10 @@ class ActorCriticRecipe(OnPolicyRecipe):
         return self
 
     def smoke_overrides(self) -> dict[str, Any]:
-        return super().smoke_overrides() | {
+        values = super().smoke_overrides()
+        return values | {
             "algorithm.rollout": 8,
             "algorithm.chunk": None,
             "algorithm.epochs": 1,
-            "algorithm.minibatches": 2,
+            "algorithm.minibatches": 2 - values["train.batch_size"] % 2,
         }

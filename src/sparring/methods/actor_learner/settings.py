@@ -74,6 +74,10 @@ class ReplayRecipe(OnPolicyRecipe):
         return self.env.simulates and self.train.env_steps != 0
 
     @property
+    def rollout_steps(self) -> int:
+        return self.replay.steps
+
+    @property
     def replay_window(self) -> int:
         """This generation, and as many earlier ones of its size as fill the replay."""
         each = self.train.steps * self.train.batch_size * self.replay.steps

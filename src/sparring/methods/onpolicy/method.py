@@ -1,10 +1,11 @@
 """The base of the on-policy methods."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,12 +17,15 @@ from sparring.acting.referee import PolicyReferee
 from sparring.acting.rules import rule_policy
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
-from sparring.envs.base import Environment
+from sparring.envs.base import BadValueError, Environment
+from sparring.envs.meter import CutShortError, OutOfStepsError, current_meter
 from sparring.envs.stored import differences, record
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import Tree
 from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
+from sparring.methods.onpolicy.simulator import Demand
+from sparring.methods.socket import Job, Written
 from sparring.reporting import events
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store
@@ -104,6 +108,26 @@ class OnPolicyMethod(Method[R]):
                 f"In a new line, {'; '.join(found)}."
             )
 
+    def rollout_steps(self) -> int:
+        """The steps of each environment in one update."""
+        no_data = Experience(cast(Store, None), [], [], 0)
+        with closing(self.trainer(no_data, Seed(0))) as trainer:
+            return trainer.steps_per_row
+
+    def train_checkpoint(self, job: Job) -> Written | None:
+        meter = current_meter()
+        if math.isfinite(left := meter.left()):
+            needed = Demand(self.recipe).training_steps() // self.recipe.train.hosts
+            if left < needed:
+                raise OutOfStepsError(
+                    f"Training needs {needed:,} steps, and simulator.max_steps leaves this run "
+                    f"{left:,.0f}. The next run starts it again."
+                )
+        written = super().train_checkpoint(job)
+        if written and meter.deaths:
+            written.details["simulator_deaths"] = meter.deaths
+        return written
+
     def try_rule(self, rule: str) -> None:
         """Plays a baseline briefly, since a line that begins with a broken one is of no use."""
         policy = rule_policy(rule, self.whole_env, self._served(greedy=True))
@@ -155,19 +179,36 @@ class OnPolicyMethod(Method[R]):
         collect, returns = self.recipe.collect, []
         count = shard.share(collect.episodes, collect.shards)
         recorder = Recorder(shard, count, "episodes", ["train"])
-        with closing(self._runner(self.whole_env, collect.actions == "greedy")) as runner:
-            for played in runner.trajectories(params, count, shard.seed):
-                returns.append(played.reward.sum())
-                recorder.add("train", played, {"return": returns[-1]})
-        return recorder.close() | {"return": float(np.mean(returns, dtype=float))}
+        meter, cap = current_meter(), self.recipe.caps.max_copies
+        greedy, cap = collect.actions == "greedy", cap and cap // collect.shards
+        with (
+            closing(self._runner(self.whole_env, greedy, cap=cap)) as runner,
+            meter.at_most(Demand(self.recipe).recording_steps()),
+        ):
+            try:
+                for played in runner.trajectories(params, count, shard.seed):
+                    returns.append(played.reward.sum())
+                    recorder.add("train", played, {"return": returns[-1]})
+            except (BadValueError, CutShortError) as error:
+                if not (meter.deaths or isinstance(error, CutShortError)):
+                    raise
+                # The plan is frozen: failing the step would stop the line here for good.
+                events.warn(f"Only {len(returns)} of {count} episodes are recorded. {error}")
+        deaths = {"simulator_deaths": meter.deaths} if meter.deaths else {}
+        if not returns:
+            return {"episodes": 0, "steps": 0} | deaths
+        return recorder.close() | {"return": float(np.mean(returns, dtype=float))} | deaths
 
     def play(self, params: Tree, seed: Seed, options: dict[str, str]) -> dict[str, Any]:
         return self._referee().play(params, seed, options)
 
     def _referee(self) -> PolicyReferee:
-        runner = partial(self._runner, self.test_env, info=self.recipe.evaluate.info_scores)
+        info, cap = self.recipe.evaluate.info_scores, self.recipe.caps.max_copies
+        runner = partial(self._runner, self.test_env, info=info, cap=cap)
         return PolicyReferee(runner, self.recipe.evaluate.actions, self.recipe.env.score)
 
-    def _runner(self, env: Environment, greedy: bool, info: Sequence[str] = ()) -> EpisodeRunner:
+    def _runner(
+        self, env: Environment, greedy: bool, info: Sequence[str] = (), cap: int | None = None
+    ) -> EpisodeRunner:
         limits = self.recipe.env.most_copies, self.recipe.evaluate.max_steps
-        return EpisodeRunner(self.contest_policy(greedy), env, *limits, info)
+        return EpisodeRunner(self.contest_policy(greedy), env, *limits, info, cap)

@@ -6,6 +6,7 @@ from pydantic import PositiveInt, ValidationError, model_validator
 
 from sparring.common.errors import InputError
 from sparring.envs.settings import Env, EnvSettings
+from sparring.methods.onpolicy.simulator import Demand, Simulator, fit_copies
 from sparring.recipe.base import SettingError
 from sparring.recipe.code import find_rule
 from sparring.recipe.schema import Recipe
@@ -103,6 +104,7 @@ class OnPolicyRecipe(Recipe):
     spaces_version: Literal[1, 2] = 2
     """How observations, masks and actions reach the network. A line keeps the one it began with."""
     env: Env
+    simulator: Simulator = Simulator()
     collect: RecordEpisodes = RecordEpisodes()
     evaluate: EvaluateEpisodes = EvaluateEpisodes()
 
@@ -110,6 +112,33 @@ class OnPolicyRecipe(Recipe):
     def _gate_names_a_score(self) -> Self:
         self.evaluate.check_in_recipe(EPISODES, list(_SCORES), self.env)
         return self
+
+    @model_validator(mode="after")
+    def _keeps_to_the_copies(self) -> Self:
+        fit_copies(self)
+        return self
+
+    @property
+    def caps(self) -> Simulator:
+        """`simulator`, unless a plug-in has a setting of its own under that name."""
+        return self.simulator if isinstance(self.simulator, Simulator) else Simulator()
+
+    @property
+    def acts(self) -> bool:
+        """Whether training takes steps of its own."""
+        return True
+
+    @property
+    def rollout_steps(self) -> int | None:
+        """The steps of each environment in one update, unless only the method's code can tell."""
+        return None
+
+    @property
+    def simulator_steps(self) -> int | None:
+        return self.caps.max_steps
+
+    def costs(self) -> list[str]:
+        return Demand(self).told() if self.env.on_host and self.env.simulates else []
 
     def env_defaults(self) -> dict[str, Any]:
         """What the method makes of the keys of `env` that are left null."""
@@ -131,7 +160,7 @@ class OnPolicyRecipe(Recipe):
         caveats = self.evaluate.try_out(self.environment(testing=False))
         if caveats and self.rejects_env_warnings:
             raise InputError(" ".join(caveats))
-        return caveats
+        return caveats + Demand(self).require_fit()
 
     @property
     def collects(self) -> bool:
@@ -139,7 +168,7 @@ class OnPolicyRecipe(Recipe):
 
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {
-            "train.batch_size": min(self.env.most_copies, 8),
+            "train.batch_size": min(self.env.most_copies, self.caps.max_copies or 8, 8),
             "collect.episodes": min(self.collect.episodes, 2),
             "evaluate.max_steps": min(self.evaluate.max_steps or 100, 100),
         }

@@ -1,0 +1,181 @@
+"""The caps on a simulator, against the books that the simulator keeps itself."""
+
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import pytest
+
+from sparring.acting.referee import PolicyReferee
+from sparring.arena.results import Evaluation
+from sparring.common.errors import InputError
+from sparring.envs.meter import Meter, OutOfStepsError, current_meter
+from sparring.loop.allowance import metered
+from sparring.recipe.loading import recipe_from_json
+from tests.support import in_process, sparring
+from tests.support.costly import costly, most_open, steps
+from tests.support.loop import run_generations
+from tests.support.referees import NoisyReferee, evaluation, strength
+from tests.support.tank import write_tank
+
+PPO = {
+    "name": "costly",
+    "method": "ppo",
+    "model": {"hidden": [4]},
+    "algorithm": {"rollout": 8, "epochs": 2, "minibatches": 1},
+    "train": {"steps": 6, "learning_rate": 0.05},
+    "evaluate": {"pairs": 4, "gate": {"batch": 4}},
+}
+
+
+@pytest.fixture
+def books(tmp_path):
+    return tmp_path / "books"
+
+
+def written(books, simulator, env=None, **more):
+    return PPO | {"env": env or costly(books), "simulator": simulator} | more
+
+
+def check(tmp_path, values, code=0):
+    (path := tmp_path / "recipe.yaml").write_text(json.dumps(values))
+    return " ".join(in_process("check", path, code=code).stderr.split())
+
+
+def test_check_prints_both_figures_without_caps_and_takes_no_step(tmp_path, books):
+    told = check(tmp_path, written(books, {}, costly(books) | {"time_limit": 5}))
+    assert "at most 16 open at once (simulator.max_copies is not set)" in told
+    episodes = 5 + 2 * (4 + 300) + 4 + 1
+    assert f"about {6 * 16 * 8 + 5 * episodes:,} at most (simulator.max_steps is not set)" in told
+    assert steps(books) == 0
+
+
+def test_check_refuses_what_cannot_fit_and_names_a_cap_that_does(tmp_path, books):
+    env = costly(books) | {"time_limit": 5}
+    told = check(tmp_path, written(books, {"max_copies": 2, "max_steps": 200}, env), code=2)
+    assert "trains for 96 steps" in told
+    enough = int(re.search(r"Raise it to (\d+)", told)[1])
+    told = check(tmp_path, written(books, {"max_copies": 2, "max_steps": enough}, env))
+    assert f"at most {enough}," in told
+    assert "warning" not in told
+    check(tmp_path, written(books, {"max_copies": 2, "max_steps": enough - 1}), code=2)
+
+
+def test_a_plug_in_is_asked_how_many_steps_it_takes(tmp_path):
+    told = in_process("check", write_tank(tmp_path / "tank"), "simulator.max_steps=20", code=2)
+    assert "trains for 16 steps" in " ".join(told.stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("more", "key"),
+    [
+        ({"train": {"batch_size": 3}}, "train.batch_size"),
+        ({"collect": {"episodes": 6, "shards": 3}}, "collect.shards"),
+        ({"sweep": {"settings": {"train.learning_rate": [0.1, 0.2]}}}, "sweep.parallel"),
+        ({"env": {"name": "cartpole"}}, "simulator.max_copies"),
+    ],
+)
+def test_what_would_open_too_many_copies_is_refused(books, more, key):
+    with pytest.raises(InputError, match=key):
+        recipe_from_json(written(books, {"max_copies": 2}) | more)
+
+
+def test_processes_and_retries_share_one_cap(tmp_path, books):
+    recipe = recipe_from_json(written(books, {"max_steps": 50}))
+
+    def take_all(_):
+        with metered(str(tmp_path), "run", recipe, "collect", 0), suppress(OutOfStepsError):
+            meter = current_meter()
+            while True:
+                meter.spend(1)
+        return meter.spent
+
+    killed = metered(str(tmp_path), "run", recipe, "train", 0)
+    killed.__enter__()
+    current_meter().spend(20)
+    with ThreadPoolExecutor(3) as pool:
+        assert sum(pool.map(take_all, range(3))) == 30
+    killed.__exit__(None, None, None)
+
+
+class Surviving(NoisyReferee):
+    """An episode is as long as it is good, so the steps that are left depend on the results."""
+
+    affords = PolicyReferee.affords
+
+    def __init__(self, grows=0):
+        super().__init__()
+        self._runner, self.grows, self.batches = self, grows, 0
+
+    def played(self, episodes):
+        return episodes
+
+    def run(self, agent, episodes, seed):
+        length = np.ceil(seed.child(agent.name).numpy().exponential(strength(agent), episodes))
+        self.batches += 1
+        length += self.grows * (self.batches > 3)
+        current_meter().spend(length.sum())
+        return {"return": length, "length": length}
+
+
+def capped(cap, ours, seed=0, grows=0):
+    with (meter := Meter()).counting(), meter.at_most(cap):
+        return evaluation(Surviving(grows), ours, 20, seed, pairs=8, gate={"batch": 8})
+
+
+def test_a_shortened_gate_promotes_an_equal_no_more_often_than_alpha():
+    verdicts = [capped(2500, 20, seed).verdict for seed in range(200)]
+    assert sum(each.passed for each in verdicts) <= 10
+    assert sum("not judged" in each.reason for each in verdicts) <= 10
+    better = capped(9000, 80).verdict
+    assert better.passed
+    assert re.search(r"simulator.max_steps leaves the gate \d+ of its 308 seeds", better.reason)
+
+
+def test_a_cap_that_is_not_reached_changes_nothing():
+    assert capped(10**7, 30) == capped(np.inf, 30)
+
+
+@pytest.mark.parametrize(("cap", "grows"), [(9000, 200), (100, 0)])
+def test_a_gate_that_runs_out_promotes_nothing_and_blames_nobody(cap, grows):
+    found = capped(cap, 80, grows=grows)
+    assert not (found.verdict.passed or found.verdict.unfit)
+    assert found.verdict.estimate is None
+    assert "not judged. The steps that simulator.max_steps allows" in found.verdict.reason
+    assert [alarm.kind for alarm in found.alarms] == ["unjudged"]
+    assert bool(found.scores) == bool(found.champion_scores) == bool(grows)
+
+
+@pytest.mark.slow
+def test_a_whole_run_keeps_both_caps(tmp_path, books):
+    values = written(
+        books,
+        {"max_copies": 3, "max_steps": 2400},
+        generations=2,
+        baseline="tests.support.costly:lazy",
+        collect={"episodes": 6, "shards": 2, "player": "challenger"},
+        evaluate=PPO["evaluate"] | {"actions": "both", "info": ["cost"]},
+    )
+    (path := tmp_path / "recipe.yaml").write_text(json.dumps(values))
+    done = sparring("run", path, "--store", tmp_path / "store")
+    assert most_open(books) == 3
+    assert 1200 < steps(books) <= 2400
+    told = " ".join((done.stdout + done.stderr).split())
+    assert "Generation 1 is champion" in told
+    assert "simulator.max_steps leaves the gate" in told
+    assert not list((tmp_path / "store").glob("runs/*.json"))
+
+
+@pytest.mark.slow
+def test_deaths_in_training_and_at_the_gate_are_survived_and_counted(tmp_path, books):
+    env = costly(books, 2, kills=[30, 150])
+    recipe = recipe_from_json(written(books, {"max_copies": 2, "max_steps": 600}, env))
+    line = run_generations(recipe, tmp_path / "store")
+    assert most_open(books) == 2
+    assert steps(books) <= 600 + 5  # These tests run ingest, with its one episode, unmetered.
+    assert line.manifest(1, "train").summary["simulator_deaths"] == 1
+    found = line.manifest(1, "evaluate").result(Evaluation)
+    assert "deaths of the simulator's processes: 1" in found.verdict.reason
+    assert found.scores["length"] == found.champion_scores["length"] == 5
