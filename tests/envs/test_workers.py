@@ -32,6 +32,7 @@ def whole_episodes(batch, actions=ONES):
     return [(batch.step(actions), batch.info(["cost"])) for _ in range(5)]
 
 
+@pytest.mark.slow
 def test_in_training_a_death_costs_one_episode_and_is_no_true_end(books, meter):
     with closing(build(costly(books, 2, fatal=0)).open_for_training(2)) as batch:
         batch.reset([3, 4])
@@ -56,9 +57,10 @@ def test_a_scored_episode_goes_on_as_if_nothing_had_died(books, meter, tmp_path)
         np.testing.assert_equal(found, whole_episodes(batch))
 
 
+@pytest.mark.slow
 def test_an_episode_that_cannot_be_taken_up_again_is_not_drawn_anew(books):
     with closing(build(costly(books, 1, kills=[6], seeded=False)).open(2)) as batch:
-        with pytest.raises(CutShortError, match="status -9.*now lead elsewhere"):
+        with pytest.raises(CutShortError, match=r"status -9.*now lead elsewhere"):
             whole_episodes(batch)
         assert whole_episodes(batch)[-1][0].terminated.all()
 

@@ -3,18 +3,22 @@
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from sparring.acting.referee import PolicyReferee
 from sparring.arena.results import Evaluation
-from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
 from sparring.envs.meter import Meter, OutOfStepsError, current_meter
 from sparring.loop.allowance import metered
+from sparring.methods.base import build_method
 from sparring.recipe.loading import recipe_from_json
-from tests.support import in_process, sparring
+from sparring.store.line import Line
+from sparring.store.store import Store
+from tests.support import ROOT, in_process, sparring
 from tests.support.costly import costly, most_open, steps
 from tests.support.loop import run_generations
 from tests.support.referees import NoisyReferee, evaluation, strength
@@ -27,6 +31,12 @@ PPO = {
     "algorithm": {"rollout": 8, "epochs": 2, "minibatches": 1},
     "train": {"steps": 6, "learning_rate": 0.05},
     "evaluate": {"pairs": 4, "gate": {"batch": 4}},
+}
+SAC = {
+    "method": "sac",
+    "model": {"actor_hidden": [4], "critic_hidden": [4]},
+    "algorithm": {},
+    "replay": {"steps": 16, "updates": 1, "batch_size": 4, "warmup": 0, "capacity": 128},
 }
 
 
@@ -41,7 +51,7 @@ def written(books, simulator, env=None, **more):
 
 def check(tmp_path, values, code=0):
     (path := tmp_path / "recipe.yaml").write_text(json.dumps(values))
-    return " ".join(in_process("check", path, code=code).stderr.split())
+    return " ".join(in_process("check", path, "--json", code=code).stderr.split())
 
 
 def test_check_prints_both_figures_without_caps_and_takes_no_step(tmp_path, books):
@@ -77,9 +87,8 @@ def test_a_plug_in_is_asked_how_many_steps_it_takes(tmp_path):
         ({"env": {"name": "cartpole"}}, "simulator.max_copies"),
     ],
 )
-def test_what_would_open_too_many_copies_is_refused(books, more, key):
-    with pytest.raises(InputError, match=key):
-        recipe_from_json(written(books, {"max_copies": 2}) | more)
+def test_what_would_open_too_many_copies_is_refused(tmp_path, books, more, key):
+    assert key in check(tmp_path, written(books, {"max_copies": 2}) | more, code=2)
 
 
 def test_processes_and_retries_share_one_cap(tmp_path, books):
@@ -131,7 +140,7 @@ def test_a_shortened_gate_promotes_an_equal_no_more_often_than_alpha():
     assert sum("not judged" in each.reason for each in verdicts) <= 10
     better = capped(9000, 80).verdict
     assert better.passed
-    assert re.search(r"simulator.max_steps leaves the gate \d+ of its 308 seeds", better.reason)
+    assert re.search(r"simulator.max_steps leaves the gate \d+ of its 312 seeds", better.reason)
 
 
 def test_a_cap_that_is_not_reached_changes_nothing():
@@ -141,11 +150,46 @@ def test_a_cap_that_is_not_reached_changes_nothing():
 @pytest.mark.parametrize(("cap", "grows"), [(9000, 200), (100, 0)])
 def test_a_gate_that_runs_out_promotes_nothing_and_blames_nobody(cap, grows):
     found = capped(cap, 80, grows=grows)
-    assert not (found.verdict.passed or found.verdict.unfit)
+    assert not found.verdict.passed
+    assert not found.verdict.unfit
     assert found.verdict.estimate is None
     assert "not judged. The steps that simulator.max_steps allows" in found.verdict.reason
     assert [alarm.kind for alarm in found.alarms] == ["unjudged"]
     assert bool(found.scores) == bool(found.champion_scores) == bool(grows)
+
+
+def test_a_challenger_that_crashes_the_simulator_far_more_often_is_not_promoted():
+    def referee(deaths):
+        def score(params, episodes, seed, fingerprints):
+            meter = current_meter()
+            meter.spend(episodes)
+            meter.deaths += deaths[params["strength"]]
+            return {"return": seed.numpy().random(episodes) + params["strength"]}
+
+        runner = SimpleNamespace(cap=None, score=score, info_scores=(), cuts=[])
+        return PolicyReferee(lambda greedy: runner, "greedy", "return")
+
+    with Meter().counting():
+        assert evaluation(referee({0: 1, 1: 1}), 1, 0).verdict.passed
+        verdict = evaluation(referee({0: 0, 1: 1}), 1, 0).verdict
+    assert not verdict.passed
+    assert "It made the simulator crash: 17 of 17 deaths" in verdict.reason
+
+
+@pytest.mark.slow
+def test_the_step_before_a_death_bootstraps_and_the_fatal_one_teaches_nothing(books):
+    values = written(books, {"max_copies": 1}, costly(books, 1, kills=[3]))
+    method = build_method(recipe_from_json(values))
+    state = method.initial_state(Seed(0).key())
+    with closing(method.trainer(None, Seed(0))) as trainer:
+        gathered = trainer.batch(0, range(1), state)
+    rows, numbers = gathered.rollout, method.learner.numbers()
+    assert rows.idle[0].tolist() == [0, 0, 1, 0, 0, 0, 0, 0]
+    assert np.isfinite(rows.episodes["length"][0]).tolist() == [0] * 7 + [1]
+    advantage = method.learner.sequences(gathered, numbers).targets.advantage.ravel()
+    value = rows.extras.value[0]
+    expected = rows.reward[0, 1] + numbers["discount"] * value[2] - value[1]
+    np.testing.assert_allclose(advantage[1:3], [expected, 0], rtol=1e-5)
 
 
 @pytest.mark.slow
@@ -159,23 +203,27 @@ def test_a_whole_run_keeps_both_caps(tmp_path, books):
         evaluate=PPO["evaluate"] | {"actions": "both", "info": ["cost"]},
     )
     (path := tmp_path / "recipe.yaml").write_text(json.dumps(values))
-    done = sparring("run", path, "--store", tmp_path / "store")
+    sparring("run", path, "--store", tmp_path / "store", env={"PYTHONPATH": str(ROOT)})
     assert most_open(books) == 3
     assert 1200 < steps(books) <= 2400
-    told = " ".join((done.stdout + done.stderr).split())
-    assert "Generation 1 is champion" in told
-    assert "simulator.max_steps leaves the gate" in told
+    line = Line(Store.open(str(tmp_path / "store")), "costly")
+    first, second = (line.manifest(n, "evaluate").result(Evaluation).verdict for n in (1, 2))
+    assert first.passed
+    assert "simulator.max_steps leaves the gate" in first.reason
+    assert second.estimate is not None
     assert not list((tmp_path / "store").glob("runs/*.json"))
 
 
 @pytest.mark.slow
-def test_deaths_in_training_and_at_the_gate_are_survived_and_counted(tmp_path, books):
+@pytest.mark.parametrize("method", [{}, SAC], ids=["ppo", "sac"])
+def test_deaths_in_training_and_at_the_gate_are_survived_and_counted(tmp_path, books, method):
     env = costly(books, 2, kills=[30, 150])
-    recipe = recipe_from_json(written(books, {"max_copies": 2, "max_steps": 600}, env))
+    recipe = recipe_from_json(written(books, {"max_copies": 2, "max_steps": 600}, env) | method)
     line = run_generations(recipe, tmp_path / "store")
     assert most_open(books) == 2
     assert steps(books) <= 600 + 5  # These tests run ingest, with its one episode, unmetered.
     assert line.manifest(1, "train").summary["simulator_deaths"] == 1
+    assert line.manifest(1, "train").summary["replay_size"] == (95 if method else 0)
     found = line.manifest(1, "evaluate").result(Evaluation)
     assert "deaths of the simulator's processes: 1" in found.verdict.reason
     assert found.scores["length"] == found.champion_scores["length"] == 5

@@ -87,7 +87,7 @@ class Demand:
             raise InputError("simulator.max_steps counts only Gymnasium's steps. Remove it.")
         if limit and limit <= room:
             return []
-        length = min(env.random_length(min(cap, max(room, 0) + 1)), limit or cap)
+        length = env.random_length(min(limit or cap, max(cap // count, 1)))
         if length <= room:
             return [
                 f"If episodes average more than {room:,} steps, simulator.max_steps leaves too few "
@@ -115,7 +115,7 @@ class Demand:
         lengths = f"up to {limit:,} steps" if limit else "no declared length"
         total = f"about {steps:,} at most" if steps else "no known limit"
         if caps.max_steps:
-            total = f"at most {caps.max_steps:,}" + f", of the {steps or 0:,} it could use" * (
+            total = f"at most {caps.max_steps:,}" + f", of the {steps or 0:,} that it could use" * (
                 (steps or 0) > caps.max_steps
             )
         return [
