@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 import requests
 
+from sparring.common.errors import InputError
 from sparring.serving.champions import Champions, HeldBackError
+from sparring.store.forgotten import Order, write_order
 from sparring.store.upkeep import rebuild
+from sparring.store.upkeep.forget import finish_forgetting
+from sparring.store.upkeep.gone import by_hand
 from tests.support.server import eventually, network, serving, store_folders, tensors
 
 
@@ -119,3 +123,38 @@ def test_a_server_is_ready_from_the_first_promotion_and_says_why_it_holds_back(s
         eventually(lambda: holds("differs"))
         assert server.infer(x=[[1, 2]])[0] == 1
         assert "Still serving own@1. The inputs or outputs of own@2" in server.log.read_text()
+
+
+def withdraw(line, generations, champion):
+    def change(registry):
+        after = registry.after("rollback", champion, "somebody", "", "", champion)
+        event = after.history[-1].model_copy(update={"withdrawn": generations})
+        return after.model_copy(update={"history": [*registry.history, event]})
+
+    line.update(change)
+
+
+def test_a_withdrawn_generation_is_served_no_longer_even_if_none_is_left(store):
+    line = store_folders(store, folder(), folder(), folder("action = Abs(x)"))
+    crown(line, 1), crown(line, 2)
+    champions = Champions(line, 2, 4, follows=True)
+    withdraw(line, [2], 1)
+    champions.refresh()
+    assert action(champions.current) == [[-1, -2]]
+    assert (champions.versions(), champions.at_hand(2), champions.fetch(2)) == ([0, 1], None, None)
+    withdraw(line, [1], 0)
+    with pytest.raises(HeldBackError, match="untrained"):
+        champions.refresh()
+    assert (champions.current, champions.at_hand(1)) == (None, None)
+
+
+def test_the_champion_of_a_line_that_forget_has_ended_is_served_no_longer(store):
+    crown(line := store_folders(store, folder(), folder()), 1)
+    champions, origin = Champions(line, 1, 4, follows=True), by_hand(line.manifest(0, "plan"))
+    history = line.registry().history
+    order = Order(files=[], who="", reason="", ends=line.identity(), history=history)
+    write_order(line, "own/forgets/1", order, origin)
+    finish_forgetting(line)
+    with pytest.raises(InputError, match="no generation yet"):
+        champions.refresh()
+    assert (champions.current, champions.at_hand(1)) == (None, None)

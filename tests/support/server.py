@@ -104,6 +104,7 @@ def store_folders(store, *folders, run_id="run-1"):
     line, origin = Line(store, "own"), provenance(recipe, run_id)
     for number, files in enumerate(folders):
         plan = {"parent": line.id(number - 1, "train") if number else None, "datasets": []}
+        plan |= {"champion": None, "collector": None, "replay": [], "rollbacks": 0, "changed": {}}
         store.attempt(line.id(number, "plan")).commit(origin, "plan", number, [], plan)
         attempt = store.attempt(line.id(number, "train"))
         for name, data in files.items():

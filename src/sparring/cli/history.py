@@ -41,16 +41,20 @@ def lineage(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show where a checkpoint came from, or how its code differs from another's."""
+    """Show where a checkpoint and its data came from, or how its code differs from another's."""
     from sparring.cli.history_text import print_code_diff, print_lineage
     from sparring.store.code_diff import diff_code
+    from sparring.store.data_files import files_behind
     from sparring.store.line import resolve
     from sparring.store.lineage import trace
 
     line, generation = resolve(open_store(store), reference)
     if diff is None:
         found = trace(line, generation)
-        emit(as_json, asdict(found), lambda out: print_lineage(out, found))
+        read = {each["reference"]: each["datasets"] for each in reversed(found.checkpoints)}
+        files = files_behind(line.store, read)
+        result = asdict(found) | {"files": files}
+        emit(as_json, result, lambda out: print_lineage(out, found, files))
         return
     earlier = resolve(line.store, f"{line.name}@{diff}" if diff.isdecimal() else diff)
     difference = diff_code(earlier, (line, generation))

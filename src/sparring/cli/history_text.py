@@ -14,9 +14,12 @@ from sparring.reporting.units import harmless
 from sparring.store.code_diff import CodeDiff
 from sparring.store.lineage import Lineage
 from sparring.store.records.registry import Registry
+from sparring.store.upkeep.named_files import SHORT
 from sparring.store.upkeep.prune import Deletion, Pruning
 from sparring.store.upkeep.repair import Action
 from sparring.store.upkeep.verify import Findings
+
+FILES_SHOWN = 40
 
 
 def standing(line: str, registry: Registry) -> str:
@@ -31,8 +34,9 @@ def print_history(out: Console, line: str, registry: Registry) -> None:
     for event in registry.history:
         moved = event.previous not in (None, event.champion)
         champion = f"{event.previous} -> {event.champion}" if moved else event.champion
-        rows.append([event.when, event.action, champion, event.head, event.who, event.reason])
-    out.print(table(["when", "action", "champion", "head", "who", "why"], rows))
+        moves = [champion, event.head, ranges(event.withdrawn)]
+        rows.append([event.when, event.action, *moves, event.who, event.reason])
+    out.print(table(["when", "action", "champion", "head", "withdrawn", "who", "why"], rows))
     out.print(standing(line, registry))
 
 
@@ -64,7 +68,7 @@ def print_pruning(out: Console, pruning: Pruning, *, applied: bool) -> None:
         kept[why].append(int(manifest_id.split("/")[1]))
     for deletion in pruning.deletions:
         kinds[deletion.kind].append(deletion)
-    out.print(table(["checkpoints kept", "why"], [[_ranges(kept[why]), why] for why in kept]))
+    out.print(table(["checkpoints kept", "why"], [[ranges(kept[why]), why] for why in kept]))
     out.print()
     if not kinds:
         out.print("There is nothing to delete.")
@@ -80,13 +84,13 @@ def print_pruning(out: Console, pruning: Pruning, *, applied: bool) -> None:
 def _totals(deletions: Sequence[Deletion]) -> list[str]:
     folders = (deletion.id.split("/")[1] for deletion in deletions)
     return [
-        _ranges(int(folder) for folder in folders if folder.isdecimal()),
+        ranges(int(folder) for folder in folders if folder.isdecimal()),
         f"{sum(len(deletion.keys) for deletion in deletions):,}",
         decimal(sum(deletion.size for deletion in deletions)),
     ]
 
 
-def print_lineage(out: Console, lineage: Lineage) -> None:
+def print_lineage(out: Console, lineage: Lineage, files: list[dict[str, Any]]) -> None:
     own = lineage.checkpoints[0]
     marks = " (champion)" * own["champion"] + " (pruned)" * own["pruned"]
     out.print(own["reference"] + marks, style="bold")
@@ -100,6 +104,11 @@ def print_lineage(out: Console, lineage: Lineage) -> None:
         out.print()
         header = ["ancestor", "verdict", "episodes", "datasets", "recipe", "trained in", "changed"]
         out.print(table(header, map(_ancestor, ancestors)))
+    if files:
+        out.print()
+        out.print(table(["data file", "version", "read by"], map(_file, files[-FILES_SHOWN:])))
+        if earlier := len(files[:-FILES_SHOWN]):
+            out.print(f"{earlier:,} more were read before these. --json lists them all.")
     if lineage.missing:
         out.print(f"\nThe trail ends at {lineage.missing}, which is not in this store.")
     for newer, older in pairwise(lineage.checkpoints):
@@ -121,7 +130,7 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
     data = [lineage.datasets[each]["summary"] for each in own["datasets"]]
     files, episodes = (sum(each[count] for each in data) for count in ("files", "episodes"))
     read = f"{episodes:,} episodes from " if any(each.get("steps", 1) for each in data) else ""
-    replay = _ranges(own["replay"])
+    replay = ranges(own["replay"])
     return [
         ["parameters", own["params_sha256"]],
         ["parent", own["parent"] or f"none: {'imported' if own['imported'] else _verdict(own)}"],
@@ -142,6 +151,11 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
             for event in own["history"]
         ),
     ]
+
+
+def _file(file: dict[str, Any]) -> list[str]:
+    readers = " to ".join(dict.fromkeys([file["first"], file["last"]]))
+    return [file["name"], file["version"][:SHORT], readers]
 
 
 def _ancestor(checkpoint: dict[str, Any]) -> list[object]:
@@ -171,7 +185,7 @@ def _changes(checkpoint: dict[str, Any]) -> str:
     )
 
 
-def _ranges(numbers: Iterable[int]) -> str:
+def ranges(numbers: Iterable[int]) -> str:
     """Such as `1-4, 7`."""
     runs = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
     spans = ([number for _, number in run] for _, run in runs)

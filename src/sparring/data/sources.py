@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from sparring.common import pulse
@@ -54,6 +54,13 @@ class SourceFile(ABC):
                 digest.update(block)
                 pulse.beat()
         return digest.hexdigest()
+
+    def traces(self) -> dict[str, Any]:
+        """What `lineage` and `forget` need, if the name and the fingerprint do not tell it.
+
+        That is the file's `path`, a hash of its `content` alone, or the `span` that is read.
+        """
+        return {}
 
 
 class LocalFile(SourceFile):

@@ -19,8 +19,10 @@ from sparring.common.redaction import redact_all
 from sparring.data.pieces import divide
 from sparring.data.reader import Reader, nothing_usable
 from sparring.data.sources import SourceFile, check_source
+from sparring.loop.exclusion import Exclusion
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.store.data_files import INDEX
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, Provenance
@@ -28,7 +30,7 @@ from sparring.store.store import LINES, Attempt, DamagedError, Store, blob_key
 from sparring.store.summaries import Summary
 from sparring.store.upkeep.unfinished import has_blobs
 
-FILES, SKIPPED, STAMPS = "files.json", "skipped.json", "stamps.json"
+SKIPPED, STAMPS = "skipped.json", "stamps.json"
 _PARALLEL_DOWNLOADS = 16
 _MOST_SMALL_DATASETS = 12
 _MOST_MERGED_BYTES = 32 << 20
@@ -109,13 +111,18 @@ class _Ingest:
         files = [file for listed in sources.values() for file in listed]
         stamps = Summary(self.line, "stamps")
         known = self._fingerprint(files, stamps.entries)
+        forgotten = Exclusion(self.line)
         if self.reader.reads_logs:
             notes = Summary(self.line, "logs")
-            pieces, cuts = divide(files, (notes.entries or {}).get("cuts", {}))
+            pieces, cuts = divide(files, (notes.entries or {}).get("cuts", {}), forgotten.spans)
+            forgotten.add_lines(pieces.values())
             files = [piece for file in files for piece in pieces[file.name]]
             sources = {", ".join(sources): files}
-        present = {file.fingerprint: file for file in reversed(files)}
-        stored, dormant = self._stored(set(present))
+        stored, dormant = self._stored({file.fingerprint for file in files})
+        sources = forgotten.remaining(sources, {k for each in stored for k in each.index})
+        present = {
+            file.fingerprint: file for own in [*sources.values()][::-1] for file in own[::-1]
+        }
         if self.reader.reads_logs:
             _number_arrivals(present, stored, (notes.entries or {}).get("arrived", {}))
         kept = _cover(stored, set(present))
@@ -193,7 +200,7 @@ class _Ingest:
         for manifest in self._whole("datasets", ids):
             if (reader := manifest.summary["reader"]) != self.identity:
                 dormant[manifest.id] = {"reader": reader, "lack": ""}
-            elif index := self._listed(manifest, FILES):
+            elif index := self._listed(manifest, INDEX):
                 stored.append(_Stored(manifest, index))
         return stored, dormant
 
@@ -255,13 +262,14 @@ class _Ingest:
                     "name": file.name,
                     "episodes": found.usable.get(file.name, 0),
                     "arrived": file.arrived,
+                    **file.traces(),
                 }
                 for file in files
             }
             skipped = found.refused + found.skipped
             for entry in found.refused[:_REASONS_IN_SUMMARY]:
                 events.warn("{file}: {reason}.".format(**entry))
-            attempt.write(FILES, json.dumps(index).encode())
+            attempt.write(INDEX, json.dumps(index).encode())
             attempt.write(SKIPPED, json.dumps(redact_all(skipped)).encode())
             summary = found.details | {
                 "reader": self.identity,

@@ -157,7 +157,9 @@ class Method(BaseMethod[R]):
 
     def create_checkpoint(self, experience: Experience, seed: Seed, out: Attempt) -> Written:
         state = shared_jit(self.initial_state, self.shared_program())(seed.key())
-        return self._write_state(self.adopt_data(state, experience), out)
+        written = self._write_state(adopted := self.adopt_data(state, experience), out)
+        written.details["from_data"] = adopted is not state
+        return written
 
     def train_checkpoint(self, job: Job) -> Written | None:
         train, count = self.recipe.train, job.parent.summary["updates"]

@@ -11,6 +11,7 @@ from sparring.export.models import Model, answer_fault, tensor_differences
 from sparring.export.onnx import loader
 from sparring.loop.agents import Agent, load_reference
 from sparring.store.folders import files_of
+from sparring.store.forgotten import endings
 from sparring.store.line import Line
 from sparring.store.records.registry import Event, Registry
 from sparring.store.upkeep import rebuild
@@ -102,7 +103,13 @@ class Champions:
 
     def refresh(self) -> None:
         """Changes to the registry's champion, or raises the reason not to."""
-        registry = self.line.registry()
+        registry = self.line.find_registry()
+        try:
+            self._change_to(registry or self.line.registry())
+        finally:
+            self._drop_withdrawn(registry)
+
+    def _change_to(self, registry: Registry) -> None:
         shelf = self._shelf if self._shelf.is_of(registry) else _Shelf(registry)
         shelf.registry, champion = registry, registry.champion
         if not (shelf is self._shelf and self.current and self.current.generation == champion):
@@ -119,9 +126,23 @@ class Champions:
             log.info("Serving %s.", loaded.agent.name)
         self.confirmed = time.time()
 
+    def _drop_withdrawn(self, registry: Registry | None) -> None:
+        """What `forget` has taken is served no longer, even if nothing can take its place."""
+        shelf = self._shelf
+        if registry and shelf.is_of(registry):
+            withdrawn = registry.withdrawn()
+        else:
+            ended = [each.order.history[:1] for each in endings(self.line)]
+            withdrawn = set(shelf.loaded) if shelf.registry.history[:1] in ended else set()
+        for number in withdrawn & set(shelf.loaded):
+            with self._loading:
+                shelf.loaded.pop(number, None)
+        if self.current and self.current.generation in withdrawn:
+            self._current = None
+
     def _untrained(self, generation: int, registry: Registry) -> HeldBackError | None:
-        """Generation 0 is served if a person went back to it, but not if a repair did."""
-        by_people = (event for event in registry.history if event.who != rebuild.WHO)
+        """Generation 0 is served if a person went back to it, but not after repair or forget."""
+        by_people = (e for e in registry.history if e.who != rebuild.WHO and not e.withdrawn)
         chosen = any(event.champion == 0 and event.previous for event in by_people)
         if chosen or not self.line.is_untrained(generation):
             return None
@@ -178,4 +199,4 @@ def _differences(old: _Loaded, new: _Loaded) -> list[str]:
 
 
 def _champions(registry: Registry) -> list[int]:
-    return sorted({event.champion for event in registry.history})
+    return sorted({event.champion for event in registry.history} - registry.withdrawn())

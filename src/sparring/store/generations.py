@@ -13,7 +13,9 @@ from sparring.store.records.registry import Decision, Registry
 from sparring.store.records.results import Episodes, Trained
 from sparring.store.summaries import by_generation
 
-State = Literal["first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned"]
+State = Literal[
+    "first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned", "withdrawn"
+]
 EVALUATED = (
     *("scores", "verdict", "score", "champion_scores"),
     *("alarms", "world", "world_keys", "benchmark"),
@@ -81,6 +83,8 @@ def gate_scores(rows: Iterable[Row]) -> list[str]:
 
 def as_it_stands(row: Row, registry: Registry) -> Row:
     """A stored row tells of the decision. One that waited may have stopped waiting since."""
+    if any(row.generation in event.withdrawn for event in registry.history):
+        return row.model_copy(update={"state": "withdrawn"})
     if row.state != "waiting" or row.generation in registry.waiting:
         return row
     approved = any(event.champion == row.generation for event in registry.history)

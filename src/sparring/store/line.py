@@ -3,7 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from sparring.common.errors import ConflictError, InputError
@@ -72,6 +72,13 @@ class Line:
                 return not self.manifest(0, "train").result(Trained).updates
             plan, seen = origin, seen | {name}
         return True
+
+    def ancestry(self, generation: int) -> Iterator[int]:
+        """The generation and its ancestors in this line."""
+        parent: str | None = self.id(generation, "train")
+        while parent and parent.startswith(f"{self.name}/"):
+            yield (number := int(parent.split("/")[1]))
+            parent = self.manifest(number, "plan").result(Plan).parent
 
     def newest_manifest(self, generation: int) -> Manifest:
         """One that has this generation's recipe or, if all those are damaged, an earlier one's."""

@@ -7,6 +7,7 @@ from typing import Any
 from sparring.common.redaction import redact_all
 from sparring.recipe.migrations import with_todays_keys
 from sparring.recipe.private import shareable, shareable_changes
+from sparring.store.data_files import trained_on
 from sparring.store.generations import Row, as_it_stands, build_row
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
@@ -109,7 +110,7 @@ def _describe(
         "collector": plan.collector,
         "episodes": sum(shard.result(Episodes).episodes for shard in shards),
         "replay": plan.replay,
-        "datasets": [] if plan.imported else plan.datasets,
+        "datasets": trained_on(manifest, train),
         "inputs": train.inputs,
         "recipe_sha256": manifest.recipe_sha256,
         "seed": manifest.seed,

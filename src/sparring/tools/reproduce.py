@@ -19,7 +19,7 @@ from sparring.store.line import Line, resolve
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.results import Trained
 from sparring.store.store import Store, manifest_key
-from sparring.store.upkeep.gone import gone, has_checkpoint, pruned_ids
+from sparring.store.upkeep.gone import gone, has_checkpoint, pruned_ids, require_checkpoint
 from sparring.store.upkeep.rehearsal import Rehearsal
 
 
@@ -54,6 +54,8 @@ def _require_ingredients(work: Generation, stored: Manifest, name: str) -> None:
     if plan.imported or "abandoned" in stored.summary or (work.number == 0 and plan.parent):
         how = "imported" if plan.imported else "abandoned" if work.number else "forked"
         raise InputError(f"{name} was {how}, so it has no training to repeat.")
+    if work.number in work.line.registry().withdrawn():
+        require_checkpoint(work.line, work.number)
     record, pruned = gone(work.line), pruned_ids(work.line)
     lost = [each for each in plan.datasets if each in pruned]
     for each in filter(None, [plan.parent, plan.collector]):

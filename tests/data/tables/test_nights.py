@@ -11,7 +11,7 @@ from sparring.common.errors import InputError
 from sparring.data import sources
 from sparring.data.tables import reader
 from sparring.data.tables.links import hashed
-from sparring.loop.datasets import FILES
+from sparring.store import data_files
 from sparring.store.objects.uris import open_objects
 from tests.support import gcs
 from tests.support.logs import COLUMNS, EPISODES, Logs, episode, places, taken
@@ -173,7 +173,7 @@ def test_only_the_dataset_that_names_a_file_holds_its_rows(logs):
     second = np.float32([7654321, 2]).tobytes()
     for dataset in logs.datasets:
         stored = zlib.decompress(logs.line.store.read(dataset, "rows/000000"))
-        assert (second in stored) == (b"2.csv" in logs.line.store.read(dataset, FILES))
+        assert (second in stored) == (b"2.csv" in logs.line.store.read(dataset, data_files.INDEX))
 
 
 def test_logs_in_a_bucket(logs, monkeypatch):

@@ -21,6 +21,7 @@ from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Event, Registry
 from sparring.store.store import Store
+from sparring.store.upkeep.forget import finish_forgetting, require_untainted
 from sparring.store.upkeep.gone import require_checkpoint
 from sparring.store.upkeep.unfinished import withdraw_if_stuck
 
@@ -46,6 +47,7 @@ def fitting_checkpoint(recipe: Recipe, store: Store, reference: str, what: str) 
     line, generation = resolve(store, reference)
     require_checkpoint(line, generation, to_train=True)
     source = line.manifest(generation, "train")
+    require_untainted(Line(store, recipe.name), source, what)
     _require_fit(recipe, store, source, what, "Use its values")
     return source
 
@@ -63,6 +65,8 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     require_lasting_store(store_uri)
     store = Store.open(store_uri)
     line = Line(store, recipe.name)
+    if finish_forgetting(line):
+        events.warn("A `forget` had been cut off, and is now finished.")
     given, recipe = recipe, settled(recipe, store)
     if inferred := changed_keys(given.to_json(), recipe.to_json()):
         events.emit("inferred", settings={key: after for key, (_, after) in inferred.items()})

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from sparring.common.errors import InputError
 from sparring.data.lfs import refuse_pointer
@@ -34,6 +34,11 @@ class _Placed(SourceFile):
     @cached_property
     def fingerprint(self) -> str:
         return listing_sha256([(self._identity, self._file.fingerprint)])
+
+    def traces(self) -> dict[str, Any]:
+        """Empty files, such as markers, are no copies of each other."""
+        content = {"content": self._file.fingerprint} if self._file.size else {}
+        return {"path": self._file.name} | content
 
 
 class FileReader(Reader):

@@ -51,6 +51,10 @@ class _Shard(_Part):
         origin = [*part.origin, mapped.roles, *([mapped.gripper] if mapped.gripper else [])]
         super().__init__(part.name, mapped.name, split, origin)
         self.episodes, self.mapped = part.read, mapped
+        self._content = sha256(json.dumps(part.origin).encode())
+
+    def traces(self) -> dict[str, Any]:
+        return {"content": self._content}
 
 
 class RldsReader(Reader):

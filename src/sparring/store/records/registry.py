@@ -19,6 +19,8 @@ class Event(Document):
     reason: str
     head: int | None = None
     """Where a rollback has training go on. One that moves only the head keeps the champion."""
+    withdrawn: list[int] = []
+    """The generations that `forget` took away with this rollback."""
 
     @property
     def crowns(self) -> bool:
@@ -100,6 +102,9 @@ class Registry(Document):
 
     def rollbacks(self) -> int:
         return sum(event.action == "rollback" for event in self.history)
+
+    def withdrawn(self) -> set[int]:
+        return {number for event in self.history for number in event.withdrawn}
 
     def champions(self) -> list[int]:
         """The succession, oldest first, without the reigns that a rollback undid."""

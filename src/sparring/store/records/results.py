@@ -24,5 +24,7 @@ class Trained(Document):
     timers: dict[str, float] = {}
     baseline: str | None = None
     """The rule that acts, if the weights are only where training starts."""
+    from_data: bool = True
+    """False for a generation 0 that took nothing from the datasets of its plan."""
     abandoned: str | None = None
     """Why the generation was given up before it was trained. It has its parent's weights."""

@@ -76,6 +76,11 @@ def has_checkpoint(record: Record, manifest_id: str, *, to_train: bool) -> bool:
 
 def require_checkpoint(line: Line, generation: int, *, to_train: bool = False) -> None:
     """Refuses a reference that a user gave, if its checkpoint is gone."""
+    if (registry := line.find_registry()) and generation in registry.withdrawn():
+        raise InputError(
+            f"{line.name}@{generation} was withdrawn, since it had learned from a file that the "
+            f"line has forgotten. See: sparring history {line.name}"
+        )
     if not has_checkpoint(gone(line), line.id(generation, "train"), to_train=to_train):
         raise InputError(
             f"The checkpoint of {line.name}@{generation} was pruned or lost. `sparring prune "

@@ -48,7 +48,7 @@ def approve(line: Line, generation: int | None, reason: str) -> Outcome:
 def _crown(line: Line, registry: Registry, generation: int) -> dict[str, Any]:
     if registry.champion == generation:
         return {}
-    _require_unpinned(line, registry)
+    require_unpinned(line, registry)
     _require_usable(line, generation)
     return {"champion": generation}
 
@@ -77,7 +77,7 @@ def rollback(line: Line, reason: str, to: int | None = None, *, head_only: bool 
         if (champion, head) == (registry.champion, registry.head):
             return {}
         if champion != registry.champion:
-            _require_unpinned(line, registry)
+            require_unpinned(line, registry)
         _require_usable(line, head, to_train=True)
         return {"champion": champion, "head": head}
 
@@ -94,7 +94,7 @@ def _unnamed_target(line: Line, registry: Registry, head_only: bool) -> int:
                 f"{command} --head-only --to NUMBER"
             )
         return registry.champion
-    _require_unpinned(line, registry)
+    require_unpinned(line, registry)
     others = (
         f"To choose a generation, run: {command} --to NUMBER. To keep the champion and undo only "
         f"the training since, run: {command} --head-only"
@@ -128,21 +128,21 @@ def _record(
         if not (update := changes(registry)):
             event = None
             return registry
-        champion, who = update.get("champion", registry.champion), _storable(whoami())
+        champion, who = update.get("champion", registry.champion), storable(whoami())
         head = update.get("head")
-        after = registry.after(action, champion, who, timestamp(), _storable(reason), head)
+        after = registry.after(action, champion, who, timestamp(), storable(reason), head)
         event = after.history[-1]
         return after.model_copy(update=update)
 
     return line.update(change), event
 
 
-def _storable(text: str) -> str:
+def storable(text: str) -> str:
     """Bytes of a command line that are not UTF-8 would make the history unprintable."""
     return os.fsencode(text).decode(errors="replace")
 
 
-def _require_unpinned(line: Line, registry: Registry) -> None:
+def require_unpinned(line: Line, registry: Registry) -> None:
     if registry.pinned:
         pin = next(event for event in reversed(registry.history) if event.action == "pin")
         why = f" ({pin.reason})" if pin.reason else ""

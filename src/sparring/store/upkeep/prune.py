@@ -137,7 +137,8 @@ def _plan(
 ) -> tuple[Pruning, Record]:
     inventory = take_inventory(line)
     needs = find_needs(line, registry, inventory, keep)
-    kept = {each: why for each, why in needs.checkpoints.items() if each in inventory.manifests}
+    stored = inventory.manifests - {line.id(number, "train") for number in registry.withdrawn()}
+    kept = {each: why for each, why in needs.checkpoints.items() if each in stored}
     pruning, record = Pruning(dict(sorted(kept.items()))), dict(before)
 
     def delete(manifest: Manifest, kind: str, names: list[str]) -> None:

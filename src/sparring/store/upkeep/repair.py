@@ -8,16 +8,19 @@ from typing import Literal
 from sparring.common.errors import ConflictError, CorruptError
 from sparring.store.code import code_key
 from sparring.store.folders import FILES
+from sparring.store.forgotten import DONE, forgotten, write_order
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import seal, sha256
 from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Change, Registry
 from sparring.store.store import LINES, DamagedError, Store, blob_key, manifest_key
+from sparring.store.upkeep.forget import finish_forgetting
 from sparring.store.upkeep.gone import (
     CODE,
     PARAMS_BLOB,
     Record,
+    by_hand,
     has_checkpoint,
     infer_record,
     publish,
@@ -50,13 +53,27 @@ class Action:
 def repair(line: Line, weights: Weights, *, apply: bool) -> list[Action]:
     """Rehearses first, so that a line which is past mending is left as it is."""
     rehearsed = Line(Store(Rehearsal(line.store.objects)), line.name)
-    actions = list(_registry(rehearsed))
+    actions = list(_forgets(rehearsed))
+    if actions and not rehearsed.find_registry():  # The line begins again.
+        return list(_forgets(line)) if apply else actions
+    actions += _registry(rehearsed)
     actions += _record(rehearsed)
     problems = list(verify(rehearsed).problems)
     actions += _Repair(rehearsed, weights).run(problems)
     if not (apply and actions):
         return actions
-    return [*_registry(line), *_record(line), *_Repair(line, weights).run(problems)]
+    return [
+        *_forgets(line),
+        *_registry(line),
+        *_record(line),
+        *_Repair(line, weights).run(problems),
+    ]
+
+
+def _forgets(line: Line) -> Iterator[Action]:
+    with line.store.skip_damaged():  # Then the damage is mended first.
+        for each in finish_forgetting(line):
+            yield Action("redo", manifest_key(each.manifest.id), "this `forget` was cut off")
 
 
 def _record(line: Line) -> Iterator[Action]:
@@ -128,7 +145,9 @@ class _Repair:
             return
         number, stage = place(manifest_id)
         manifest = store.find_undamaged(manifest_id)
-        if stage in _SCRATCH and not (manifest and stage == "outcomes"):
+        if stage == "forgets":
+            yield from self._mend_order(manifest_id, key)
+        elif stage in _SCRATCH and not (manifest and stage == "outcomes"):
             store.set_aside(manifest_key(manifest_id))
             store.set_aside_under(f"{manifest_id}/")
             yield Action("set aside", key, "training does not need it")
@@ -140,6 +159,19 @@ class _Repair:
                 yield self._rebuild(manifest_id)
         elif manifest:
             yield from self._mend_blob(manifest, key)
+
+    def _mend_order(self, manifest_id: str, key: str) -> Iterator[Action]:
+        twin = manifest_id.removesuffix(DONE) if manifest_id.endswith(DONE) else manifest_id + DONE
+        if key == manifest_key(manifest_id) and self.store.find_undamaged(manifest_id):
+            yield Action("leave", key, "this `forget` met damage. Repair again to finish it")
+            return
+        self.store.set_aside(manifest_key(manifest_id))
+        self.store.set_aside_under(f"{manifest_id}/")
+        if whole := next((r for r in forgotten(self.line) if r.manifest.id == twin), None):
+            write_order(self.line, manifest_id, whole.order, by_hand(whole.manifest))
+            yield Action("rebuild", key, "from its twin")
+        else:
+            yield Action("give up", key, "runs may read its files again, so repeat that `forget`")
 
     def _rebuild(self, manifest_id: str) -> Action:
         key, stage = manifest_key(manifest_id), place(manifest_id)[1]
@@ -217,11 +249,7 @@ class _Repair:
         return next((number for number in whole if not self.line.is_untrained(number)), head)
 
     def _ancestry(self) -> Iterator[int]:
-        """The head and its ancestors."""
-        parent: str | None = self.line.id(self.registry.head, "train")
-        while parent and parent.startswith(f"{self.line.name}/"):
-            yield (number := place(parent)[0] or 0)
-            parent = self.line.manifest(number, "plan").result(Plan).parent
+        return self.line.ancestry(self.registry.head)
 
     def _can_be_carried_out(self, manifest: Manifest) -> bool:
         plan = manifest.result(Plan)

@@ -7,6 +7,7 @@ from functools import cache
 
 from sparring.common.errors import CorruptError
 from sparring.store.code import code_key, read_code
+from sparring.store.forgotten import endings, forgotten
 from sparring.store.line import Line
 from sparring.store.objects import MissingError
 from sparring.store.records.checksummed_json import Document
@@ -67,6 +68,11 @@ def verify(line: Line, progress: Callable[[int, int], None] = lambda *_: None) -
         findings.leftovers += len(inventory.blobs[manifest_id])
     for info in (*inventory.heartbeats, *inventory.notes):
         findings.add(checker.check_document(info.key))
+    for record in forgotten(line):
+        if not record.is_done:
+            findings.problems[manifest_key(record.manifest.id)] = (
+                f"A `forget` of '{line.name}' was cut off. Repeat it, or the next run finishes it."
+            )
     findings.problems = dict(sorted(findings.problems.items()))
     return findings
 
@@ -91,6 +97,13 @@ class _Checker:
         self._code_error = cache(self._read_code)
         self._record: Record = {}
         self._lines = set(line.store.line_names())
+        self._must_be_whole = cache(self._is_whole_line)
+
+    def _is_whole_line(self, name: str) -> bool:
+        """Another line that began again after `forget` no longer has what this one started from."""
+        if name == self._line.name:
+            return True
+        return name in self._lines and not endings(Line(self._store, name))
 
     def check(self, manifest_id: str) -> Findings:
         findings = Findings()
@@ -105,7 +118,7 @@ class _Checker:
         findings.leftovers += sum(1 for _ in self._inventory.unclaimed(manifest))
         for needed in manifest.inputs:
             # A fork has its own copy of the checkpoint, so it may be moved without its origin.
-            if needed.partition("/")[0] in self._lines:
+            if self._must_be_whole(needed.partition("/")[0]):
                 self.require(needed, manifest_id, findings)
         if manifest.stage == "plan" and (code := manifest.recipe.get("code")):
             findings.problems |= self._check_code(code, manifest.generation or 0)

@@ -1,0 +1,105 @@
+"""Which datasets hold a data file, and which checkpoints have learned from it by any route."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from functools import cache
+from typing import NamedTuple
+
+from sparring.store.data_files import DataFile, files_in, trained_on
+from sparring.store.forgotten import endings
+from sparring.store.line import Line
+from sparring.store.records.manifests import Manifest
+from sparring.store.records.plan import Plan
+from sparring.store.store import Store
+from sparring.store.upkeep.rebuild import place
+
+
+class _Sources(NamedTuple):
+    datasets: list[str]
+    checkpoints: list[str]
+    """Its parent, and the agents whose episodes it has learned from."""
+    files: list[DataFile]
+    """What is known of an ancestor whose line has since forgotten these, and begun again."""
+
+
+class Trail:
+    """Reads each manifest and list once. Both outlive pruning, so the trail does too."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.dataset = cache(store.manifest)
+        self.files = cache(lambda each: files_in(store, self.dataset(each)))
+        self._sources = cache(self._read_sources)
+
+    def datasets_of(self, line: Line) -> list[str]:
+        return self.store.ids_under(f"{line.name}/datasets/")
+
+    def checkpoints_of(self, line: Line) -> list[str]:
+        """With the one that an unfinished generation would store."""
+        if not (registry := line.find_registry()):
+            return []
+        count = registry.latest + 1 + self.store.has(line.id(registry.latest + 1, "plan"))
+        return [line.id(number, "train") for number in range(count)]
+
+    def known_files(self, line: Line) -> list[DataFile]:
+        """Those of the line and of its ancestors in other lines, the first to be read first."""
+        behind = self._behind(self.checkpoints_of(line)).values()
+        datasets = {*self.datasets_of(line), *(each for one in behind for each in one.datasets)}
+        ordered = sorted(datasets, key=lambda each: (self.dataset(each).created, each))
+        listed = [*(one.files for one in behind), *map(self.files, ordered)]
+        return [file for files in listed for file in files or ()]
+
+    def holding(self, datasets: Iterable[str], files: Collection[DataFile]) -> list[str]:
+        keys = _keys(files)
+        return [each for each in datasets if keys & _keys(self.files(each) or ())]
+
+    def tainted(self, checkpoints: Collection[str], files: Collection[DataFile]) -> list[str]:
+        behind, keys, heirs = self._behind(checkpoints), _keys(files), defaultdict(list)
+        held = set(self.holding({each for one in behind.values() for each in one.datasets}, files))
+        found, waiting = set[str](), []
+        for each, sources in behind.items():
+            if held.intersection(sources.datasets) or keys & _keys(sources.files):
+                waiting.append(each)
+            for source in sources.checkpoints:
+                heirs[source].append(each)
+        while waiting:
+            if (each := waiting.pop()) not in found:
+                found.add(each)
+                waiting += heirs[each]
+        return [each for each in checkpoints if each in found]
+
+    def _behind(self, checkpoints: Iterable[str]) -> dict[str, _Sources]:
+        found, waiting = dict[str, _Sources](), set(checkpoints)
+        while ids := sorted(waiting):
+            found |= zip(ids, self.store.each(self._sources, ids), strict=True)
+            waiting = {each for one in ids for each in found[one].checkpoints} - found.keys()
+        return found
+
+    def _read_sources(self, checkpoint: str) -> _Sources:
+        line, number = self._located(checkpoint)
+        manifest, train = line.manifest(number, "plan"), line.find(number, "train")
+        plan = manifest.result(Plan)
+        named = {plan.parent, plan.collector, *(line.id(n, "train") for n in plan.replay)}
+        named.update(each for each in (train.inputs if train else ()) if each.endswith("/train"))
+        sources = _Sources(trained_on(manifest, train), [], [])
+        for each in filter(None, named - {checkpoint}):
+            if each.startswith(f"{line.name}/") or self._still_stands(each, manifest):
+                sources.checkpoints.append(each)
+                continue
+            for ending in endings(self._located(each)[0]):
+                if ending.manifest.created >= manifest.created:
+                    sources.files.extend(ending.order.files)
+        return sources
+
+    def _still_stands(self, checkpoint: str, heir: Manifest) -> bool:
+        """Its line may have been deleted, and the name used again by a younger one."""
+        line, number = self._located(checkpoint)
+        plan = line.find(number, "plan")
+        return plan is not None and plan.created <= heir.created
+
+    def _located(self, checkpoint: str) -> tuple[Line, int]:
+        return Line(self.store, checkpoint.partition("/")[0]), place(checkpoint)[0] or 0
+
+
+def _keys(files: Iterable[DataFile]) -> set[str]:
+    return {key for file in files for key in (file.fingerprint, file.version)}
