@@ -94,7 +94,10 @@ def _tried(recipe: "Recipe") -> list[str]:
     use_code(recipe)
     try:
         with redirect_stdout(sys.stderr):  # Some environments greet.
-            return [*(f"warning: {caveat}" for caveat in recipe.try_out()), *recipe.costs()]
+            return [
+                *(f"warning: {caveat}" for caveat in recipe.try_out()),
+                *recipe.simulator_demand(),
+            ]
     except InputError as error:
         # What is not installed here may well be where the recipe will run.
         in_image = isinstance(error.__cause__, ImportError) and recipe.cluster.image_of("train")

@@ -183,7 +183,7 @@ class Recipe(Settings):
         """The most steps that a run may take in environments on the host, if there is a cap."""
         return None
 
-    def costs(self) -> list[str]:
+    def simulator_demand(self) -> list[str]:
         """For `check`: sentences on what a run asks of a simulator. It may open one."""
         return []
 

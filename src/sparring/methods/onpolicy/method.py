@@ -179,7 +179,7 @@ class OnPolicyMethod(Method[R]):
         collect, returns = self.recipe.collect, []
         count = shard.share(collect.episodes, collect.shards)
         recorder = Recorder(shard, count, "episodes", ["train"])
-        meter, cap = current_meter(), self.recipe.caps.max_copies
+        meter, cap = current_meter(), self.recipe.simulator_caps.max_copies
         greedy, cap = collect.actions == "greedy", cap and cap // collect.shards
         with (
             closing(self._runner(self.whole_env, greedy, cap=cap)) as runner,
@@ -203,7 +203,7 @@ class OnPolicyMethod(Method[R]):
         return self._referee().play(params, seed, options)
 
     def _referee(self) -> PolicyReferee:
-        info, cap = self.recipe.evaluate.info_scores, self.recipe.caps.max_copies
+        info, cap = self.recipe.evaluate.info_scores, self.recipe.simulator_caps.max_copies
         runner = partial(self._runner, self.test_env, info=info, cap=cap)
         return PolicyReferee(runner, self.recipe.evaluate.actions, self.recipe.env.score)
 

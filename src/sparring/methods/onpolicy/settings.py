@@ -119,7 +119,7 @@ class OnPolicyRecipe(Recipe):
         return self
 
     @property
-    def caps(self) -> Simulator:
+    def simulator_caps(self) -> Simulator:
         """`simulator`, unless a plug-in has a setting of its own under that name."""
         return self.simulator if isinstance(self.simulator, Simulator) else Simulator()
 
@@ -135,9 +135,9 @@ class OnPolicyRecipe(Recipe):
 
     @property
     def simulator_steps(self) -> int | None:
-        return self.caps.max_steps
+        return self.simulator_caps.max_steps
 
-    def costs(self) -> list[str]:
+    def simulator_demand(self) -> list[str]:
         return Demand(self).told() if self.env.on_host and self.env.simulates else []
 
     def env_defaults(self) -> dict[str, Any]:
@@ -168,7 +168,7 @@ class OnPolicyRecipe(Recipe):
 
     def smoke_overrides(self) -> dict[str, Any]:
         return super().smoke_overrides() | {
-            "train.batch_size": min(self.env.most_copies, self.caps.max_copies or 8, 8),
+            "train.batch_size": min(self.env.most_copies, self.simulator_caps.max_copies or 8, 8),
             "collect.episodes": min(self.collect.episodes, 2),
             "evaluate.max_steps": min(self.evaluate.max_steps or 100, 100),
         }

@@ -23,7 +23,7 @@ class Simulator(Settings):
 
 def fit_copies(recipe: Any) -> None:
     """For a validator. It lowers a `train.batch_size` that the recipe leaves at its default."""
-    caps: Simulator = recipe.caps
+    caps: Simulator = recipe.simulator_caps
     if not recipe.env.on_host or not recipe.env.simulates:
         for key, _ in (pair for pair in caps if pair[1]):
             raise SettingError(f"simulator.{key}", "it is for a simulator on the host. Remove it")
@@ -54,7 +54,7 @@ class Demand:
     """Counts are for one generation, unless they say otherwise."""
 
     def __init__(self, recipe: Any) -> None:
-        self._recipe, self._evaluate, self._caps = recipe, recipe.evaluate, recipe.caps
+        self._recipe, self._evaluate, self._caps = recipe, recipe.evaluate, recipe.simulator_caps
         self._batch = min(self._evaluate.gate.batch, self._evaluate.gate_pairs())
         self._modes = 2 if self._evaluate.actions == "both" else 1
 
