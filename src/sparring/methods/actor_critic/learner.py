@@ -59,6 +59,7 @@ class ActorCriticLearner(Learner):
     """PPO or A2C, as `algorithm.kind` says."""
 
     untrained = (STATISTICS,)
+    first_only_clears = True
 
     def __init__(self, recipe: ActorCriticRecipe, env: Environment) -> None:
         super().__init__(recipe, env)

@@ -26,6 +26,10 @@ class Learner(ABC):
     untrained: tuple[str, ...] = ()
     """Entries of `State.params`, such as statistics, that parameter transforms leave alone."""
 
+    first_only_clears = False
+    """True if `first` does nothing but put `initial_memory` back. A served agent's carry is then
+    its memory alone, and otherwise it also says whether the episode has begun."""
+
     def __init__(self, recipe: Any, env: Environment) -> None:
         self.recipe, self.env = recipe, env
 
@@ -44,7 +48,8 @@ class Learner(ABC):
         """The next memory, the distribution of actions and the values [B] for B observations.
 
         Training samples the distribution, and a greedy agent takes its mode. `first` [B] marks the
-        first observation of an episode, at which an agent clears its memory.
+        first observation of an episode, at which an agent clears its memory. It is never set for
+        an agent without memory, since nothing tells a served one where an episode begins.
         """
 
     @abstractmethod

@@ -16,7 +16,7 @@ from sparring.learner.transforms import require_selected
 from sparring.methods.actor_learner.learner import Learner
 from sparring.methods.actor_learner.replay import ReplayTrainer
 from sparring.methods.actor_learner.settings import Replay, ReplayRecipe
-from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on
+from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on, remembers
 from sparring.methods.base import Experience, Policy
 from sparring.methods.onpolicy.method import OnPolicyMethod, R
 
@@ -40,7 +40,7 @@ class LearnerMethod(OnPolicyMethod[R]):
                 f"{name} asks for a replay that its recipe does not keep. Base the recipe on "
                 "sparring.api.ReplayRecipe, and return self.recipe.replay from asks_for."
             )
-        elif jax.tree.leaves(learner.initial_memory(1)):
+        elif remembers(learner):
             raise InputError(f"{name} has a memory, but a replay gives single steps. Use Rollouts.")
         return learner
 
@@ -66,19 +66,26 @@ class LearnerMethod(OnPolicyMethod[R]):
 
     def acting(self, greedy: bool) -> Policy:
         learner, env = self.learner, self.env
+        flagged = not learner.first_only_clears and remembers(learner)
 
-        def act(params: Tree, memory: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
-            memory, policy, _ = learner.policy(params, memory, observation, going_on(observation))
+        def initial_carry(count: int) -> Tree:
+            memory = learner.initial_memory(count)
+            return {"memory": memory, "begun": jnp.zeros(count, bool)} if flagged else memory
+
+        def decide(params: Tree, carry: Tree, observation: Tree) -> tuple[Tree, Tree, jax.Array]:
+            if not flagged:
+                return learner.policy(params, carry, observation, going_on(observation))
+            first = ~carry["begun"]
+            memory, policy, value = learner.policy(params, carry["memory"], observation, first)
+            return {"memory": memory, "begun": jnp.ones_like(first)}, policy, value
+
+        def act(params: Tree, carry: Tree, observation: Tree, key: jax.Array) -> tuple[Tree, Tree]:
+            carry, policy, _ = decide(params, carry, observation)
             action = policy.mode() if greedy else policy.sample(key)
             if (bounds := limits(env.actions)) is not None:
                 action = jnp.clip(action, *bounds.clip(-_LARGEST, _LARGEST).astype("float32"))
-            return action, memory
-
-        def distribution_and_value(
-            params: Tree, memory: Tree, observation: Tree
-        ) -> tuple[Tree, jax.Array]:
-            return learner.policy(params, memory, observation, going_on(observation))[1:]
+            return action, carry
 
         return Policy(
-            act, learner.initial_memory, env.observation, self.describe(), distribution_and_value
+            act, initial_carry, env.observation, self.describe(), lambda *now: decide(*now)[1:]
         )

@@ -24,6 +24,7 @@ class LearnerTrainer(Trainer):
     ) -> None:
         self._learner, self._seed, self._train = learner, seed, learner.recipe.train
         self._chunks, self._chunk_steps = wanted.chunks, wanted.steps // wanted.chunks
+        self._remembers = remembers(learner)
         self._actor = Actor(
             learner.env,
             seed,
@@ -78,6 +79,7 @@ class LearnerTrainer(Trainer):
         self, params: Tree, memory: Tree, observation: Observation, first: jax.Array, drawn: Tree
     ) -> tuple[jax.Array, Tree, Tree]:
         """`drawn` is a key's two words on the host, and otherwise the distribution's noise."""
+        first = first if self._remembers else going_on(observation)
         memory, policy, value = self._learner.policy(params, memory, observation, first)
         if not self.on_host:
             return policy.perturbed(drawn), memory, (policy, value)
@@ -105,6 +107,11 @@ class LearnerTrainer(Trainer):
 def _value(learner: Learner, params: Tree, memory: Tree, observation: Observation) -> jax.Array:
     """Looks one observation ahead, and discards the memory of it."""
     return learner.policy(params, memory, observation, going_on(observation))[2]
+
+
+def remembers(learner: Learner) -> bool:
+    """Whether the learner's agent has a memory."""
+    return bool(jax.tree.leaves(jax.eval_shape(partial(learner.initial_memory, 1))))
 
 
 def going_on(observation: Observation) -> jax.Array:
