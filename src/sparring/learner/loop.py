@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Generator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from itertools import repeat
 
@@ -16,6 +16,7 @@ from sparring.learner import devices, weights
 from sparring.learner.hooks import Hooks
 from sparring.learner.metrics import DivergedError, MetricsLog, Row
 from sparring.learner.profiling import Profiler
+from sparring.learner.programs import compiling_in_turn
 from sparring.learner.sharded import ShardedTrainer, Stacked
 from sparring.learner.snapshots import Snapshot
 from sparring.learner.state import State, Tree
@@ -74,7 +75,8 @@ class Loop:
                     profiler.before(step, self.state)
                 with log.timer("data"):
                     batch = next(batches)
-                with log.timer("update"):
+                turn = compiling_in_turn("update", self._trainer.program)
+                with log.timer("update"), turn if step == self._first else nullcontext():
                     self.state, self.carry, metrics = sharded.update(
                         self.state, self.carry, batch, step, self._count + step
                     )

@@ -1,6 +1,7 @@
 """A trainer's functions, compiled over a mesh with named shardings."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -42,10 +43,10 @@ class ShardedTrainer:
         self._rules = [*spared, *train.transforms.parameters]
         # Keys are arguments, not constants, so one cached program serves every generation.
         self._begin_key = seed.child("begin").words()
-        self._update_key = seed.child("update").words()
+        update_key = seed.child("update").words()
         dtype = jax.dtypes.canonicalize_dtype(float)
         numbers = {name: np.asarray(value, dtype) for name, value in trainer.numbers().items()}
-        self._fixed = self.place_batch((numbers, trainer.stored(state, self.rows)))
+        fixed = self.place_batch((numbers, trainer.stored(state, self.rows)))
         everywhere = devices.replicated(mesh)
         program = self._program = trainer.program and (trainer.program, mesh)
         self.carry_shapes = jax.eval_shape(self._begin, state, self._begin_key)
@@ -56,19 +57,14 @@ class ShardedTrainer:
             devices.by_rows(mesh, self.carry_shapes),
         )
         self._gather = jax.jit(lambda tree: tree, out_shardings=everywhere)
-        self._compiled = shared_jit(
+        compiled = shared_jit(
             self._update,
             program,
             out_shardings=(*self._shardings, everywhere),
-            donate_argnums=(0, 1),
+            donate_argnames=("state", "carry"),
         )
-
-    def update(
-        self, state: State, carry: Tree, batch: Tree, step: int, count: int
-    ) -> tuple[State, Tree, Stacked]:
-        """Consumes `state` and `carry`."""
-        counts = np.array([step, count], np.int32)
-        return self._compiled(state, carry, batch, self._update_key, counts, self._fixed)
+        self.update = partial(compiled, update_key, fixed)
+        """Takes `state, carry, batch, step, count`, and consumes the first two."""
 
     def _begin(self, state: State, words: jax.Array) -> Tree:
         carry = self._trainer.begin(state, jax.random.wrap_key_data(words))
@@ -77,19 +73,20 @@ class ShardedTrainer:
 
     def _update(
         self,
+        words: jax.Array,
+        fixed: Tree,
         state: State,
         carry: Tree,
         batch: Tree,
-        words: jax.Array,
-        counts: jax.Array,
-        fixed: Tree,
+        step: jax.Array,
+        count: jax.Array,
     ) -> tuple[State, Tree, Stacked]:
-        key = jax.random.fold_in(jax.random.wrap_key_data(words), counts[0])
+        key = jax.random.fold_in(jax.random.wrap_key_data(words), step)
+        count = jnp.asarray(count, jnp.int32)  # A Python integer arrives weakly typed.
         # Before the update too, or the first under a new rule would not follow it.
-        state = self._transformed(state, counts[1])
-        step = Step(key, counts[1], *fixed)
-        state, carry, metrics = self._trainer.update(state, carry, batch, step)
-        state = self._transformed(state, counts[1] + 1)
+        state = self._transformed(state, count)
+        state, carry, metrics = self._trainer.update(state, carry, batch, Step(key, count, *fixed))
+        state = self._transformed(state, count + 1)
         values = jnp.stack([jnp.float32(value) for value in metrics.values()])
         return state, carry, Stacked(values, tuple(metrics))
 

@@ -20,7 +20,7 @@ from sparring.experience.base import Experience, Shard
 from sparring.learner import devices, weights
 from sparring.learner.loop import Loop
 from sparring.learner.metrics import total_seconds
-from sparring.learner.programs import Program, shared_jit
+from sparring.learner.programs import Program, compiling_in_turn, shared_jit
 from sparring.learner.schedules import learning_rate, value_at
 from sparring.learner.state import State, Tree
 from sparring.learner.stopwatch import Stopwatch
@@ -156,7 +156,8 @@ class Method(BaseMethod[R]):
         return values | {"train.learning_rate": float(learning_rate(self.recipe.train, updates))}
 
     def create_checkpoint(self, experience: Experience, seed: Seed, out: Attempt) -> Written:
-        state = shared_jit(self.initial_state, self.shared_program())(seed.key())
+        with compiling_in_turn("initial_state", program := self.shared_program()):
+            state = shared_jit(self.initial_state, program)(seed.key())
         written = self._write_state(adopted := self.adopt_data(state, experience), out)
         written.details["from_data"] = adopted is not state
         return written

@@ -152,7 +152,7 @@ class Supervisor:
             elif waiting and free:
                 chain, task = waiting.popleft()
                 try:
-                    self._start(chain, task)
+                    self._assign(chain, task).send(task.dumps())
                 except StepError as error:
                     advance(chain, error)
             elif unbegun and free:
@@ -200,7 +200,8 @@ class Supervisor:
             self._dismiss(child, 0 if child.job else GRACE_SECONDS)
         self._relay()
 
-    def _start(self, chain: Chain, task: Task) -> None:
+    def _assign(self, chain: Chain, task: Task) -> Process:
+        """Finds or starts a child for the task, and begins to watch it."""
         generation, devices = self.check(task, task.generation_and_devices)
         for unfit in [each for each in self._children if each.devices != devices and not each.job]:
             self._dismiss(unfit, GRACE_SECONDS)
@@ -213,7 +214,7 @@ class Supervisor:
         child.job, self._progress = _Job(task, chain, generation, watchdog, _oom_kills()), None
         events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
         self._renew_lease(child.job)
-        child.process.send(task.dumps())
+        return child.process
 
     def _poll(self, busy: list[_Child]) -> list[tuple[Chain, StepError | None]]:
         """The chains whose tasks have ended, and how."""

@@ -124,7 +124,9 @@ class ActorCriticLearner(Learner):
         statistics, numbers = state.params.get(STATISTICS), self._annealed(step)
         sequences = self.sequences(batch, numbers)
         if self._algorithm.kind == "a2c":
-            state, metrics = self._descend(state, sequences, numbers)
+            loss = partial(self._loss, numbers)
+            grads, metrics = gradients(loss, state.params, sequences, self._train.accumulate)
+            state, metrics = self._descend(state, grads, metrics, numbers)
         else:
             count, learn = len(sequences.first), partial(self._ppo_step, sequences, numbers)
             orders = shuffles(step.key, self._algorithm.epochs, count)
@@ -176,16 +178,15 @@ class ActorCriticLearner(Learner):
             ),
         )
 
-    def _descend(
-        self, state: State, sequences: Sequences, numbers: Numbers
-    ) -> tuple[State, Metrics]:
-        def loss(params: Tree, part: Sequences) -> tuple[jax.Array, Metrics]:
-            observation, first, targets = swap_leading(part[1:])
-            outputs: Any = self.network.apply({"params": params}, part.memory, observation, first)
-            _, policy, value = outputs
-            return actor_critic_loss(policy, value, targets, self._algorithm, numbers)
+    def _loss(self, numbers: Numbers, params: Tree, part: Sequences) -> tuple[jax.Array, Metrics]:
+        observation, first, targets = swap_leading(part[1:])
+        outputs: Any = self.network.apply({"params": params}, part.memory, observation, first)
+        _, policy, value = outputs
+        return actor_critic_loss(policy, value, targets, self._algorithm, numbers)
 
-        grads, metrics = gradients(loss, state.params, sequences, self._train.accumulate)
+    def _descend(
+        self, state: State, grads: Tree, metrics: Metrics, numbers: Numbers
+    ) -> tuple[State, Metrics]:
         rate, anneal = numbers["learning_rate"], self._algorithm.anneal
         annealed = anneal is not None and anneal.learning_rate is not None
         optimiser = self.optimiser(None if annealed else rate)
@@ -207,7 +208,9 @@ class ActorCriticLearner(Learner):
             # Left alone, the compiler has every device compute the whole minibatch.
             part = jax.lax.with_sharding_constraint(part, devices.by_rows(mesh, part))
         targets = part.targets._replace(advantage=standardise(part.targets.advantage))
-        after, metrics = self._descend(before, part._replace(targets=targets), numbers)
+        loss, part = partial(self._loss, numbers), part._replace(targets=targets)
+        grads, metrics = gradients(loss, before.params, part, self._train.accumulate)
+        after, metrics = self._descend(before, grads, metrics, numbers)
         if self._algorithm.target_kl is not None:
             stopped |= metrics["kl"] > numbers["target_kl"]
             after = optax.tree.where(stopped, before, after)

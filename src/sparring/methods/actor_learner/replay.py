@@ -15,7 +15,7 @@ import optax
 
 from sparring.acting.actor import Gathered
 from sparring.acting.masks import WithoutMask
-from sparring.acting.rollouts import Actors, swap_leading
+from sparring.acting.rollouts import Actors, episode_metrics, swap_leading
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.spaces import Discrete, choices, limits
@@ -98,23 +98,10 @@ class ReplayTrainer(LearnerTrainer):
     def update(
         self, state: State, carry: Actors, batch: Gathered | None, step: Step
     ) -> tuple[State, Actors, Metrics]:
-        if self.logs_episodes:
-            return super().update(state, carry, batch, step)
-        state, metrics = self._replayed(state, carry.replay, step)
-        return state, carry, metrics
-
-    def segment(self, carry: Actors) -> Segment | None:
         if not self.logs_episodes:
-            return None
-        ring: Ring = carry.replay
-        # The oldest come first, so that a reader takes the newest from the end.
-        places, rows = np.nonzero(np.arange(ring.length)[::-1, None] < ring.held)
-        self.replay_size = min(self.replay_size + len(rows), self._capacity + self._data_size)
-        return Segment(ring.at(rows, ring.length - 1 - places), rows)
-
-    def _learn(
-        self, state: State, carry: Actors, batch: Gathered, step: Step
-    ) -> tuple[State, Actors, Metrics]:
+            state, metrics = self._replayed(state, carry.replay, step)
+            return state, carry, metrics
+        state, carry, batch, step = self._observed(state, carry, batch, step)
         rows = batch.rollout
         new = Transitions(
             observation=rows.observation,
@@ -127,7 +114,16 @@ class ReplayTrainer(LearnerTrainer):
         )
         ring = carry.replay.add(new, jnp.ones_like(rows.first) if rows.idle is None else ~rows.idle)
         state, metrics = self._replayed(state, ring, step)
-        return state, carry._replace(replay=ring), metrics
+        return state, carry._replace(replay=ring), metrics | episode_metrics(rows)
+
+    def segment(self, carry: Actors) -> Segment | None:
+        if not self.logs_episodes:
+            return None
+        ring: Ring = carry.replay
+        # The oldest come first, so that a reader takes the newest from the end.
+        places, rows = np.nonzero(np.arange(ring.length)[::-1, None] < ring.held)
+        self.replay_size = min(self.replay_size + len(rows), self._capacity + self._data_size)
+        return Segment(ring.at(rows, ring.length - 1 - places), rows)
 
     def _replayed(self, state: State, ring: Ring, step: Step) -> tuple[State, Metrics]:
         """Learns from one round's batches."""

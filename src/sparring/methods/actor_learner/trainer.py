@@ -55,25 +55,24 @@ class LearnerTrainer(Trainer):
     def update(
         self, state: State, carry: Actors, batch: Gathered | None, step: Step
     ) -> tuple[State, Actors, Metrics]:
+        state, carry, batch, step = self._observed(state, carry, batch, step)
+        state, metrics = self._learner.update(state, batch, step)
+        return state, carry, metrics | episode_metrics(batch.rollout)
+
+    def close(self) -> None:
+        self._actor.close()
+
+    def _observed(
+        self, state: State, carry: Actors, batch: Gathered | None, step: Step
+    ) -> tuple[State, Actors, Gathered, Step]:
+        """Acts, unless the host has done so, and shows the rollout to the learner."""
         step = step._replace(numbers=step.numbers or self.numbers())
         if batch is None:
             act_key, learn_key = jax.random.split(step.key)
             carry, batch = self._unroll(state.params, carry, act_key)
             step = step._replace(key=learn_key)
         state, running, batch = self._learner.observe(state, carry.learner_state, batch, step)
-        state, carry, metrics = self._learn(
-            state, carry._replace(learner_state=running), batch, step
-        )
-        return state, carry, metrics | episode_metrics(batch.rollout)
-
-    def close(self) -> None:
-        self._actor.close()
-
-    def _learn(
-        self, state: State, carry: Actors, batch: Gathered, step: Step
-    ) -> tuple[State, Actors, Metrics]:
-        state, metrics = self._learner.update(state, batch, step)
-        return state, carry, metrics
+        return state, carry._replace(learner_state=running), batch, step
 
     def _act(
         self, params: Tree, memory: Tree, observation: Observation, first: jax.Array, drawn: Tree
