@@ -1,5 +1,6 @@
 """Trying many settings: sweep."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,21 +40,28 @@ def sweep(
     as_json: JsonOption = False,
 ) -> None:
     """Train a recipe with many settings and seeds, and tell which is best, if any is."""
-    from sparring.backends.local.runner import run_recipe
-    from sparring.recipe.loading import load_recipe
-    from sparring.store.store import Store, choose_store
-    from sparring.tools.status import sweep_status
+    from sparring.backends.local.workspace import workspace
 
-    # Stored results are shown even if today's checks would refuse the file's settings.
-    recipe = load_recipe(source, [*(overrides or ()), *["sweep=null"] * results], smoke=smoke)
-    if not (recipe.sweep or results):
-        raise InputError(f"{source} has no `sweep` section. Add one, or use `sparring run`.")
-    if output and output.exists():
-        raise InputError(f"{output} exists already. Name a new file with -o.")
-    if results:
-        found = sweep_status(Store.open(choose_store(store, recipe.store)), recipe.name)
-    else:
-        found = run_recipe(recipe, store, tell_of_trials)
+    with nullcontext() if results else workspace() as space:
+        from sparring.recipe.loading import load_recipe
+
+        # Stored results are shown even if today's checks would refuse the file's settings.
+        recipe = load_recipe(source, [*(overrides or ()), *["sweep=null"] * results], smoke=smoke)
+        if not (recipe.sweep or results):
+            raise InputError(f"{source} has no `sweep` section. Add one, or use `sparring run`.")
+        if output and output.exists():
+            raise InputError(f"{output} exists already. Name a new file with -o.")
+        if space and recipe.runs_in_process:
+            space.processes.preload("jax")
+
+        from sparring.backends.local.runner import run_recipe
+        from sparring.store.store import Store, choose_store
+        from sparring.tools.status import sweep_status
+
+        if results:
+            found = sweep_status(Store.open(choose_store(store, recipe.store)), recipe.name)
+        else:
+            found = run_recipe(recipe, store, tell_of_trials, space=space)
 
     def show(console: "Console") -> None:
         print_sweep(console, found)

@@ -15,7 +15,7 @@ from sparring.loop.generation import Generation
 from sparring.reporting import events
 from sparring.store.line import Line
 from sparring.store.records.results import Trained
-from sparring.store.sweeps import whole_run_id
+from sparring.store.sweeps import is_trial
 from sparring.store.upkeep.gone import gone, has_checkpoint
 
 
@@ -44,7 +44,7 @@ class Rivals:
             benchmark=self._benchmark,
             elders=old,
             # A sweep ranks its trials by their episodes, so each must look for rare disasters.
-            thorough=whole_run_id(work.run_id) != work.run_id,
+            thorough=is_trial(work.run_id),
         )
 
     def past(self) -> Past:

@@ -1,5 +1,7 @@
 """A round's work: each trial is an ordinary run of an ordinary line."""
 
+from dataclasses import replace
+
 from sparring.arena.results import Evaluation
 from sparring.common.errors import SparringError, TerminatedError
 from sparring.loop.executor import in_waves
@@ -32,7 +34,9 @@ def train_round(supervisor: Supervisor, task: Task) -> None:
         due, most = sorted(due, key=lambda trial: trial.seed), run.recipe.sweep.parallel
     else:
         due, most = [t for n, t in enumerate(due) if n * shards // len(due) == task.shard], 1
-    chains = [_trial(task, records, each) for each in due if each.line not in failed]
+    due = [each for each in due if each.line not in failed]
+    # While the first trial compiles the update that they share, the second compiles the gate.
+    chains = [_trial(task, records, each, gate_first=n == 1) for n, each in enumerate(due)]
     supervisor.interleave(chains, most)
     # A setting that fresh seeds rule out is replaced by the next. The shards do not wait for each
     # other, so that work falls to whichever ends last.
@@ -46,12 +50,12 @@ def train_round(supervisor: Supervisor, task: Task) -> None:
         supervisor.interleave([_trial(task, records, each) for each in due], most)
 
 
-def _trial(sweep: Task, records: SweepRecords, trial: Trial) -> Chain:
+def _trial(sweep: Task, records: SweepRecords, trial: Trial, gate_first: bool = False) -> Chain:
     line = Line(records.store, trial.line)
     renew(sweep.line, sweep.run_id, sweep.title)
     for tries_left in reversed(range(_TRIES)):
         try:
-            yield from _run(sweep, line, trial)
+            yield from _run(sweep, line, trial, gate_first)
             break
         except StepError as error:
             if error.outside:
@@ -64,7 +68,8 @@ def _trial(sweep: Task, records: SweepRecords, trial: Trial) -> Chain:
     events.emit("trial", line=trial.line, generation=trial.generations, scores=scores)
 
 
-def _run(sweep: Task, line: Line, trial: Trial) -> Chain:
+def _run(sweep: Task, line: Line, trial: Trial, gate_first: bool) -> Chain:
+    """With `gate_first`, a new line's generation 0 is evaluated before training, and not after."""
     registry = line.find_registry()
     done = registry.latest if registry else 0
     done -= bool(done and not line.store.has(line.id(done, "promote")))
@@ -78,6 +83,10 @@ def _run(sweep: Task, line: Line, trial: Trial) -> Chain:
         return
     try:
         yield task
+        # A user's scorer, or a referee that reads data, may need generation 1 to judge the first.
+        stands_alone = recipe.runs_in_process and not (recipe.collects or recipe.ingests)
+        if gate_first and stands_alone and not registry:
+            yield replace(task.settled(), stage="evaluate", offset=-1)
         # Ingest may have closed a generation that a kill had left half abandoned.
         offsets = range(min(trial.generations + 1 - task.load_run().first, recipe.generations))
         for wave in in_waves(task.settled(), generation_steps(recipe, offsets)):

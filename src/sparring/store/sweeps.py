@@ -98,6 +98,10 @@ def trial_run_id(run_id: str) -> str:
     return f"{run_id[:110]}{_TRIAL_RUN}{uuid.uuid4().hex[:8]}"
 
 
+def is_trial(run_id: str) -> bool:
+    return whole_run_id(run_id) != run_id
+
+
 def whole_run_id(run_id: str) -> str:
     """The run that a user or an orchestrator started: for a trial's, the sweep's."""
     return re.sub(rf"{re.escape(_TRIAL_RUN)}[0-9a-f]{{8}}$", "", run_id)

@@ -7,14 +7,20 @@ from dataclasses import replace
 import pytest
 import yaml
 
+from sparring.arena.referees import EpisodeReferee
 from sparring.backends.argo.backend import ArgoBackend
 from sparring.backends.kubeflow.dag import compile_pipeline
 from sparring.common.errors import InputError
 from sparring.loop.executor import execute, in_waves
+from sparring.loop.generation import Generation
 from sparring.loop.graph import Graph
 from sparring.loop.outcome import has_succeeded
+from sparring.loop.stages.evaluate import evaluate
 from sparring.loop.task import Task
+from sparring.methods.external.settings import ExternalRecipe
+from sparring.recipe.base import SettingError
 from sparring.recipe.loading import load_recipe
+from sparring.reporting.page.render import render_report
 from sparring.reporting.sweeps import results
 from sparring.store.line import Line, resolve
 from sparring.store.lineage import trace
@@ -28,7 +34,7 @@ from sparring.tools.status import sweep_status
 from tests.support import sparring, sparring_json
 from tests.support.browser import chromium, opened
 from tests.support.counter import write_project
-from tests.support.loop import InThisProcess, run_generations
+from tests.support.loop import InThisProcess, run_generations, start
 
 # Kills the command, which is this program's third ancestor, the first time that it gets here.
 KILL = """
@@ -292,3 +298,26 @@ def test_a_trial_is_ranked_by_every_episode_that_it_played(write, tmp_path):
     file = write(sweep, params={"score": score}, evaluate={"pairs": 1, "gate": gate})
     found = sparring_json("sweep", file, "--store", tmp_path / "s")
     assert found["best"]["settings"] == {"params.gain": 1}
+
+
+@pytest.mark.slow
+def test_the_second_trial_meets_the_gate_first_and_none_stores_a_page(write, tmp_path, monkeypatch):
+    monkeypatch.setattr(ExternalRecipe, "runs_in_process", True)
+    note = f"open({str(tmp_path / 'order')!r}, 'a').write(f'{{}} {{{{skill}}}}\\n')"
+    params = {"train": note.format("train"), "score": note.format("score")}
+    file = write(FEW | {"settings": {"params.gain": [1, 2]}}, params=params, evaluate=QUICK)
+    found = InProcess(tmp_path / "s").sweep(file)
+    order = (tmp_path / "order").read_text().splitlines()
+    assert (order[0], order[order.index("train 2") - 1]) == ("train 1", "score 0")
+    assert found["trials"][1]["score"] - found["trials"][0]["score"] == pytest.approx(1)
+    assert not list((tmp_path / "s").rglob("report.html"))
+    assert "gains-t1-s0" in render_report(Line(Store.open(str(tmp_path / "s")), "gains-t1-s0"))
+
+
+def test_a_wrong_setting_does_not_close_generation_0(write, tmp_path, monkeypatch):
+    def refuse(referee, challenge):
+        raise SettingError("max_steps", "an episode never ends")
+
+    monkeypatch.setattr(EpisodeReferee, "gather", refuse)
+    run = start(load_recipe(tmp_path / "p/counter.yaml"), tmp_path / "s")
+    assert "never ends" in evaluate(Generation(run.line, 0, run.id)).summary["verdict"]["reason"]

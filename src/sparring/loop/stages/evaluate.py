@@ -24,6 +24,7 @@ from sparring.reporting import events
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.results import Trained
+from sparring.store.sweeps import is_trial
 
 _MOST_SUMMARISED = 50
 _OF_THE_SCORER = ("code", "evaluate", "params", "watchdog")
@@ -62,7 +63,7 @@ def evaluate(work: Generation) -> Manifest:
             with work.store.skip_damaged():
                 _evaluate(work.other(0), referee, world)
         manifest, setting_error = _evaluate(work, referee, world)
-    if setting_error:
+    if setting_error and work.number > 0:
         # The generation is closed first, since its plan is frozen and the next run must plan anew.
         promote(work)
         raise InputError(f"{setting_error}. Generation {work.number} is rejected.")
@@ -88,7 +89,7 @@ def _evaluate(
     evaluation, evidence, setting_error = judgement
     for name, text in evidence.files.items():
         attempt.write(name, redact(text).encode())
-    if evidence.scores and (replay := evidence.replay()):
+    if evidence.scores and not is_trial(work.run_id) and (replay := evidence.replay()):
         attempt.write(EXHIBIT_BLOB, json.dumps(redact_all(replay), allow_nan=False).encode())
     if evidence.scores and settings.metrics:
         results = _metrics(work, evidence)

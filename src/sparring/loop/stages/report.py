@@ -28,7 +28,7 @@ from sparring.store.outcomes import REPORT_BLOB, hangs, outcome_id, outcome_ids,
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key
-from sparring.store.sweeps import SweepRecords
+from sparring.store.sweeps import SweepRecords, is_trial
 from sparring.store.upkeep.prune import prune
 
 _DAMAGE_SHOWN = 20
@@ -132,7 +132,8 @@ def _registry(line: Line) -> Registry | None:
 
 def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Finished:
     out = line.store.attempt(outcome_id(line, run_id))
-    pages = _pages(line, recipe, news)
+    # Nothing leads to a trial's stored page, and `sparring report` makes one when it is wanted.
+    pages = Finished(news) if is_trial(run_id) else _pages(line, recipe, news)
     if pages.markdown != _NOTHING:
         out.write(REPORT_BLOB, pages.html.encode())
     if recipe.sweep and (newest := SweepRecords(line.store, line.name).newest()):
@@ -141,7 +142,7 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
         if newest.is_finished:
             news["conclusion"] = conclusion(newest)
     if registry := _registry(line):
-        view = view_line(line, registry)
+        view = view_line(line, registry, save=is_trial(run_id))
         own = [row for row in view.generations if row.generation and row.run_id == run_id]
         news |= view.model_dump(include=set(Standing.model_fields)) | {
             "generations": [row.generation for row in own],
