@@ -66,3 +66,10 @@ def test_the_other_commands_keep_their_fields(old):
         named = ("--to", "0") * (command[0] == "rollback")
         assert fields(old[" ".join(command)]) <= fields(cli_json(*command, *named)), command
     assert cli_json("verify", "selfplay")["ok"]
+
+
+@each_store(lambda method: method in ("selfplay", "goal"))
+def test_its_data_is_named_and_can_be_forgotten(method, old):
+    name = cli_json("lineage", f"{method}@1")["files"][0]["name"]
+    assert 1 in cli_json("forget", method, name, "--yes")["generations"]
+    assert cli_json("verify", method)["ok"]

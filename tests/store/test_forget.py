@@ -38,10 +38,10 @@ QUOTED = "cyanide"
 
 
 class Shop(Logs):
-    def __init__(self, root):
+    def __init__(self, root, store=None):
         super().__init__(root)
-        self.store = self.line.store.uri
-        start(self.store, "shop")
+        self.store = store or self.line.store.uri
+        self.line = start(self.store, "shop")
 
     def night(self, verdict, *overrides, **files):
         for name, rows in files.items():
@@ -177,6 +177,16 @@ def test_a_file_that_was_deleted_and_pruned_long_ago_is_still_traced(tmp_path):
     done = shop.forget("tue.csv", "--yes")
     assert (done["generations"], done["head"], done["takes_champion"]) == ([4, 5, 6], 1, False)
     assert (verify(shop.line).problems, traces(shop.store)) == ({}, [])
+
+
+@pytest.mark.slow
+def test_it_works_in_a_bucket(tmp_path, gs_uri):
+    shop = Shop(tmp_path, gs_uri)
+    shop.night("+", tue=poison(), mon=episode(1, 3))
+    [dataset] = shop.forget("tue.csv", "--yes")["datasets"]
+    left = shop.line.store.objects.list(f"lines/{dataset}/")
+    assert [Path(info.key).name for info in left] == ["files.json"]
+    assert (taken(shop.ingest()), verify(shop.line).problems) == (places(episode(1, 3)), {})
 
 
 def test_of_several_versions_the_user_chooses(shop):
@@ -390,7 +400,7 @@ def test_a_line_whose_first_checkpoint_read_the_file_begins_again(tmp_path):
     assert traces(own.store) == []
     assert (own.line.registry().latest, verify(own.line).problems) == (1, {})
     own.forget("a.txt")
-    with pytest.raises(InputError, match="holds only what 'counter' has forgotten"):
+    with pytest.raises(InputError, match="hold only what 'counter' has forgotten"):
         own.night({})
 
 

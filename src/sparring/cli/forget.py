@@ -54,7 +54,7 @@ def forget(
         if champion:
             console(stderr=True).print(f"warning: {champion}")
         plan.apply(f"forgot {file}: {reason}" if reason else f"forgot {file}")
-        lines += ["Done. No later run reads these bytes."] * (not done)
+        lines += ["No later run reads these bytes."] * (not done)
     elif not done:
         lines = [
             *filter(None, [champion]),
@@ -96,7 +96,7 @@ def _lines(plan: "Forgetting", found: dict[str, Any], done: bool) -> Iterator[st
     from sparring.cli.history_text import FILES_SHOWN, ranges
     from sparring.store.upkeep.named_files import described
 
-    yield "These are forgotten already:" if done else "To forget:"
+    yield "Forgotten already:" if done else "Forgotten:" if found["applied"] else "To forget:"
     yield from (f"  {described(file)}" for file in plan.files[:FILES_SHOWN])
     if more := len(plan.files[FILES_SHOWN:]):
         yield f"  and {more:,} more"
@@ -109,10 +109,10 @@ def _lines(plan: "Forgetting", found: dict[str, Any], done: bool) -> Iterator[st
         )
         return
     if count := len(found["datasets"]):
-        yield f"Datasets to delete: {count:,}. The next run reads their other files again."
+        yield f"Datasets that go: {count:,}. The next run reads their other files again."
     if found["generations"]:
         yield (
-            f"Generations to withdraw, with their checkpoints, episodes and exports: "
+            f"Generations that go, with their checkpoints, episodes and exports: "
             f"{ranges(found['generations'])}."
         )
     yield f"Training goes on from {plan.line.name}@{plan.head}."

@@ -43,7 +43,7 @@ class Exclusion:
                     changed.add(name)
         if not kept:
             raise InputError(
-                f"data.sources holds only what '{self._line.name}' has forgotten: "
+                f"The sources hold only what '{self._line.name}' has forgotten: "
                 f"{_some(left_out)}. Mend that, or add other data."
             )
         if left_out:

@@ -30,10 +30,11 @@ def doomed_blobs(
 ) -> Record:
     """Of the manifests that stay: the data, what has learned from it, and what may quote it."""
     store, since, doomed = line.store, _since(line, datasets), Record()
-    ids = sorted(take_inventory(line).manifests)
-    plans = store.sound([line.id(number, "plan") for number in range(registry.latest + 1)])
+    stored = sorted(take_inventory(line).manifests)
+    ids = [each for each in stored if (place(each)[0] or 0) <= registry.latest]
+    steps = store.sound([each for each in ids if place(each)[1] in ("plan", "evaluate")])
     # A referee may show held-out rows, and generation 0 is judged along with generation 1.
-    judged = {plan.generation for plan in plans if not set(datasets).isdisjoint(plan.inputs)}
+    judged = {each.generation for each in steps if not set(datasets).isdisjoint(each.inputs)}
     judged |= {*generations, *([0] if 1 in judged else [])}
 
     def is_touched(manifest_id: str) -> bool:
@@ -122,7 +123,8 @@ def _end_runs(line: Line, datasets: Collection[str] | None) -> None:
     for key in [info.key for info in line.store.objects.list(RUNS)]:
         if key.count("/") == 1 and (record := line.store.load_sound(key, Document)):
             run = record.model_dump()
-            reads = datasets is None or not set(datasets).isdisjoint(run["datasets"])
+            named = {*run["datasets"], *run.get("held_out", ())}
+            reads = datasets is None or not named.isdisjoint(datasets)
             if run["recipe"]["name"] == line.name and reads:
                 _delete(line, [key])
 

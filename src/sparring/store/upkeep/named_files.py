@@ -19,6 +19,9 @@ _MOST_SHOWN = 20
 
 def choose(line: str, known: list[DataFile], given: str, versions: Sequence[str]) -> list[DataFile]:
     """`known` has the first to be read first. `versions` are the starts of hashes, or `all`."""
+    # Earlier releases listed a robot's shard by its fingerprint alone.
+    hashed = {file.fingerprint: file for file in known if file.version != file.fingerprint}
+    known = [hashed.get(f.fingerprint, f) if f.version == f.fingerprint else f for f in known]
     named = _by_name(known, given) or _by_content(known, given)
     if not named:
         raise _unknown(line, known, given)
