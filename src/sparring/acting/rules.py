@@ -50,6 +50,20 @@ def rule_policy(name: str, env: Environment, network: Policy) -> Policy:
     return Policy(act, lambda _: (), observation, description, None, network.fault, rule=one)
 
 
+def try_on_examples(rule: Policy, env: Environment) -> None:
+    """A made-up observation may be one that never occurs, so one that works is enough."""
+    faults = []
+    for rows in env.examples():
+        try:
+            rule.act(None, (), rows, jax.random.key(0))
+        except RuleError as error:
+            faults.append(error)
+        else:
+            return
+    if faults:
+        raise faults[0]
+
+
 def _decoded(env: Environment, actions: jax.Array) -> Tree:
     return env.interface.decode(actions) if env.interface else actions
 

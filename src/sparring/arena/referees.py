@@ -24,14 +24,23 @@ from sparring.arena.evidence import (
     level_of,
     tally,
 )
-from sparring.arena.held_out_gate import judge_held_out
-from sparring.arena.intervals import share_interval
+from sparring.arena.held_out_gate import HeldOutGate
+from sparring.arena.intervals import mean_interval, share_interval
+from sparring.arena.results import Verdict
 from sparring.common import pulse
 from sparring.common.errors import InputError, SparringError
 from sparring.common.redaction import redact
 from sparring.common.seeds import Seed
 from sparring.recipe.sections.evaluation import CHAMPION, ENGINE_PREFIX, Evaluate
-from sparring.recipe.sections.judging import EPISODES, GAMES, HELD_OUT, Judging, as_judging
+from sparring.recipe.sections.judging import (
+    EPISODES,
+    GAMES,
+    HELD_OUT,
+    NOTHING,
+    TO_JUDGE,
+    Judging,
+    as_judging,
+)
 
 _MAX_FAILURE = 500
 
@@ -212,7 +221,7 @@ class EpisodeReferee(Referee):
 
 
 class MetricReferee(Referee):
-    """There is no environment, only held-out data. A lower score is better."""
+    """There is no environment, only held-out data. By default a lower score is better."""
 
     judged_by = HELD_OUT
     score: str = "validation_error"
@@ -243,10 +252,16 @@ class MetricReferee(Referee):
         def measured(agent: Contestant) -> Evidence:
             if not (scores := finite(self.measure(agent), agent)):
                 raise UnsoundError(f"nothing was measured for {agent.name}")
-            settings.check(self.judging, scores)
+            if agent is challenge.challenger:  # A rival's older scorer may lack a floor's score.
+                settings.check(self.judging, scores)
+            elif score not in scores:
+                raise UnsoundError(f"{agent.name} has no score '{score}'")
             samples = finite(self.samples(agent), agent)
+            # An error may be another figure than the mean of its samples.
+            means = {} if self.judging.lower_is_better else samples
             return Evidence(
                 {name: float(value) for name, value in scores.items()},
+                {name: found for name, each in means.items() if (found := mean_interval(each))},
                 episodes=samples,
                 level=level_of(samples[score]) if score in samples else None,
             )
@@ -254,5 +269,23 @@ class MetricReferee(Referee):
         evidence = measured(challenge.challenger)
         evidence.records = lambda: self.records(challenge.challenger)
         if challenge.champion is not None:
-            judge_held_out(measured, score, challenge, evidence)
+            HeldOutGate(measured, self.forms, self.judging, score, challenge, evidence).judge()
         return evidence
+
+
+class NoReferee(Referee):
+    """There is no simulator and no scorer, so only a person can promote."""
+
+    judged_by = NOTHING
+
+    def gather(self, challenge: Challenge) -> Evidence:
+        if challenge.champion is None:
+            return Evidence()
+        if passed := challenge.settings.gate.kind == "always":
+            reason = f"{gates.ALWAYS}: nothing has judged it"
+        else:
+            reason = (
+                f"nothing can judge it. To let Sparring judge, {TO_JUDGE}. To promote it by hand, "
+                f"run: sparring promote {challenge.challenger.name}"
+            )
+        return Evidence(verdict=Verdict(passed=passed, reason=reason, unjudged=True))

@@ -36,6 +36,8 @@ class Verdict(Document):
     floors: list[FloorResult] = []
     unfit: bool = False
     """The challenger could not be scored or has collapsed, so training does not go on from it."""
+    unjudged: bool = False
+    """There was no evidence either way. That is no rejection, and training goes on from it."""
 
     def rejecting(self, reason: str) -> "Verdict":
         return self.model_copy(update={"passed": False, "reason": reason})

@@ -21,7 +21,7 @@ def examine(
 ) -> Iterator[Finding]:
     """Without a host, what would only stop a cluster's run is a warning."""
     yield _elsewhere("store", store, cluster) or _store(store)
-    for source in recipe.data.sources if recipe else []:
+    for source in recipe.all_sources if recipe else []:
         yield _elsewhere("data", source, cluster) or _source(source)
     found = list(backend_of(cluster).examine(cluster, host))
     no_cluster = (found[0].check, found[0].status) == ("host", "warning")
@@ -65,7 +65,7 @@ def _source(source: str) -> Finding:
     try:
         check_source(source)
     except SparringError as error:
-        return Finding("data", "failed", str(error), "Mend that, or change data.sources.")
+        return Finding("data", "failed", str(error), "Mend that, or name another source.")
     return Finding("data", "ok", f"{source} is there.")
 
 

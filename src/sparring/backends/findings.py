@@ -44,12 +44,13 @@ def reach(recipe: Recipe | None, store: str) -> Iterator[Finding]:
             f"The store '{store}' is not a bucket, so a cluster's pods cannot reach it.",
             "Give --store (STORE= with make) as gs://BUCKET/PREFIX or s3://BUCKET/PREFIX.",
         )
-    for source in recipe.data.sources if recipe else []:
-        if not is_bucket(source):
+    for source in recipe.all_sources if recipe else []:
+        if recipe and not is_bucket(source):
+            key = recipe.key_of(source)
             yield Finding(
                 "data",
                 "failed",
-                f"data.sources: {source} is not in a bucket, so a cluster's pods cannot read it.",
+                f"{key}: {source} is not in a bucket, so a cluster's pods cannot read it.",
                 "Copy it to one, and name it as gs://BUCKET/PREFIX or s3://BUCKET/PREFIX.",
             )
 
@@ -62,7 +63,7 @@ def private_endpoint(uri: str, cluster: Cluster) -> str | None:
 
 
 def macros(recipe: Recipe, store: str) -> Iterator[Finding]:
-    for uri in (store, *recipe.data.sources):
+    for uri in (store, *recipe.all_sources):
         if found := _MACRO.search(uri):
             yield Finding(
                 "store" if uri == store else "data",

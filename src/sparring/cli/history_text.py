@@ -97,7 +97,7 @@ def print_lineage(out: Console, lineage: Lineage, files: list[dict[str, Any]]) -
     out.print(table(None, [fact for fact in _facts(own, lineage) if fact[1]]))
     out.print()
     columns = ["id", "created", "run_id", "code_version", "image"]
-    steps = [*(lineage.datasets[each] for each in own["datasets"]), *own["steps"]]
+    steps = [*(lineage.datasets[each] for each in own["datasets"] + own["held_out"]), *own["steps"]]
     rows = [[step[column] for column in columns] for step in steps]
     out.print(table(["step", "finished", "run", "code", "image"], rows))
     if ancestors := lineage.checkpoints[1:]:
@@ -131,6 +131,7 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
     files, episodes = (sum(each[count] for each in data) for count in ("files", "episodes"))
     read = f"{episodes:,} episodes from " if any(each.get("steps", 1) for each in data) else ""
     replay = ranges(own["replay"])
+    held_out = {each: lineage.datasets[each]["summary"]["files"] for each in own["held_out"]}
     return [
         ["parameters", own["params_sha256"]],
         ["parent", own["parent"] or f"none: {'imported' if own['imported'] else _verdict(own)}"],
@@ -144,6 +145,7 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
             replay and f"the episodes of generation{'s' * (len(own['replay']) > 1)} {replay}",
         ],
         ["data", f"{read}{files:,} files" if data else ""],
+        ["held out", ", ".join(f"{count:,} files in {each}" for each, count in held_out.items())],
         ["recipe", f"{own['recipe_sha256']}, seed {own['seed']}"],
         ["changed", _changes(own)],
         *(

@@ -88,9 +88,11 @@ def _stored(recipe: "Recipe", store: str | None, everything: bool) -> list[str]:
 
 
 def _tried(recipe: "Recipe") -> list[str]:
+    from sparring.data.sources import require_apart
     from sparring.store.code_imports import use_code
 
     recipe.require_data_is_read()
+    require_apart(recipe)
     use_code(recipe)
     try:
         with redirect_stdout(sys.stderr):  # Some environments greet.

@@ -61,6 +61,8 @@ def print_standing(console: "Console", view: "LineView") -> None:
     if view.waiting:
         unpin, newest = f"sparring unpin {line}, then " * view.pinned, f"{line}@{view.waiting[-1]}"
         say(f"waiting: {newest}. To promote it: {unpin}sparring approve {newest}")
+    if row := view.unjudged:
+        say(f"unjudged: {line}@{row.generation}, which loads as {line}@latest: {row.reason}")
     if view.stalled:
         say(f"stalled: {view.rejections_in_a_row} challengers in a row were rejected")
     if view.damaged:

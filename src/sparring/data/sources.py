@@ -8,12 +8,14 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
+from itertools import product
+from pathlib import Path, PurePath
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
 from sparring.common import pulse
 from sparring.common.errors import InputError
+from sparring.recipe.schema import Recipe
 from sparring.store.objects import MissingError, ObjectInfo, Objects
 from sparring.store.objects.uris import is_bucket, open_objects
 
@@ -176,6 +178,20 @@ def check_source(source: str) -> None:
         hint = "Name its folder: patterns are not expanded." if "*" in source else "Check the path."
         where = "" if path.is_absolute() else f" in {printable(str(Path.cwd()))}"
         raise InputError(f"There is no file or folder {printable(source)!r}{where}. {hint}")
+
+
+def require_apart(recipe: Recipe) -> None:
+    """Refuses held-out data among the sources. It goes by their names, and reads nothing."""
+
+    def place(source: str) -> PurePath:
+        return PurePath(source) if is_bucket(source) else Path(os.path.realpath(_path(source)))
+
+    for held, source in product(recipe.evaluate.held_out_sources, recipe.data.sources):
+        if place(held).is_relative_to(place(source)) or place(source).is_relative_to(place(held)):
+            raise InputError(
+                f"evaluate.data has {held}, and data.sources has {source}, so held-out files would "
+                "be trained on. Keep them in a place of their own, outside every source."
+            )
 
 
 def is_hidden(relative: str) -> bool:

@@ -2,7 +2,7 @@
 
 import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -180,6 +180,10 @@ class Environment(ABC):
 
     def require_info(self, keys: Collection[str]) -> None:  # noqa: B027 - it may not know
         """Refuses a key of `info` that it does not report."""
+
+    def examples(self) -> Iterator[Observation]:
+        """If it cannot be stepped: made-up observations, each a batch of one as a rule gets it."""
+        return iter(())
 
     def open_for_training(self, count: int) -> VectorEnv:
         """Copies that may share their randomness, and be `idle`."""

@@ -1,7 +1,7 @@
 """What a generation may read, and where it writes its episodes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from sparring.common.seeds import Seed
@@ -25,6 +25,8 @@ class Experience:
     episodes: list[Manifest]
     """The collect shards of the replay window, oldest first."""
     generation: int
+    held_out: list[Manifest] = field(default_factory=list)
+    """What was ingested from `evaluate.data`. It is for the referee, and never for training."""
 
     def ingested(self, kind: type[C]) -> list[C]:
         return kind.listed(self.store, self.datasets)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from sparring.arena.evidence import Contestant
+from sparring.arena.results import Evaluation
 from sparring.common.errors import InputError, SparringError
 from sparring.methods.socket import PROBES_BLOB, SPACES_BLOB, method_class
 from sparring.recipe.schema import OPERATIONAL, Recipe
@@ -196,7 +197,21 @@ def load_agent(store: Store, manifest_id: str) -> Agent:
         return replace(bare, params=method_class(bare.recipe).load_checkpoint(store, bare.manifest))
 
 
+def resolve_agent(store: Store, reference: str) -> tuple[Line, int]:
+    """`resolve`, for a checkpoint that is to act. A scorer may name the challenger."""
+    line, generation = resolve(store, reference, at_gate=True)
+    if "@" not in reference and not generation and (latest := line.registry().latest):
+        found = store.find_undamaged(line.id(latest, "evaluate"))
+        if found and found.result(Evaluation).verdict.unjudged and line.is_untrained(0):
+            raise InputError(
+                f"Nothing has judged the challengers of '{line.name}', so its champion is still "
+                f"the untrained {line.name}@0. Name {line.name}@latest, or first run: "
+                f"sparring promote {line.name}@{latest}"
+            )
+    return line, generation
+
+
 def load_reference(store: Store, reference: str) -> Agent:
-    line, generation = resolve(store, reference)
+    line, generation = resolve_agent(store, reference)
     require_checkpoint(line, generation)
     return load_agent(store, line.id(generation, "train"))

@@ -17,6 +17,7 @@ from sparring.loop.agents import Agent
 from sparring.loop.generation import Generation
 from sparring.methods.socket import open_method
 from sparring.recipe.base import SettingError
+from sparring.recipe.sections.judging import TO_JUDGE
 from sparring.store.code import with_stored_code
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -66,6 +67,8 @@ def rank_checkpoints(
             batch = min(settings.gate.batch, pairs)
             ranking = _round_robin(referee, checkpoints, pairs, batch, seed, progress)
             return Comparison(ranking, "share of points", lower_is_better, {})
+        if not score:
+            raise InputError(f"Nothing can score {world.name}. In its recipe, {TO_JUDGE}.")
 
         def played(contestant: Contestant) -> np.ndarray:
             found = referee.gather(Challenge(contestant, settings, seed))

@@ -18,7 +18,7 @@ from sparring.common.errors import InputError
 from sparring.common.redaction import redact_all
 from sparring.data.pieces import divide
 from sparring.data.reader import Reader, nothing_usable
-from sparring.data.sources import SourceFile, check_source
+from sparring.data.sources import SourceFile, check_source, require_apart
 from sparring.loop.exclusion import Exclusion
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
@@ -63,11 +63,12 @@ class _Draft:
 def check_sources(recipe: Recipe) -> None:
     """Stops a run, before any work, if a source is not there."""
     recipe.require_data_is_read()
-    for source in recipe.data.sources:
+    require_apart(recipe)
+    for source in recipe.all_sources:
         try:
             check_source(source)
         except InputError as error:
-            raise InputError(f"data.sources: {error}") from error
+            raise InputError(f"{recipe.key_of(source)}: {error}") from error
 
 
 def settled(recipe: Recipe, store: Store) -> Recipe:
@@ -89,7 +90,12 @@ def ingest(
     check_sources(recipe)
     if not recipe.ingests or recipe.reader is None:
         return []
-    reader: Reader = pkgutil.resolve_name(recipe.reader)(recipe)
+    return ingest_by(pkgutil.resolve_name(recipe.reader)(recipe), line, provenance, progress)
+
+
+def ingest_by(
+    reader: Reader, line: Line, provenance: Provenance, progress: Progress
+) -> list[Manifest]:
     with tempfile.TemporaryDirectory(prefix="sparring-ingest-") as scratch:
         sources: dict[str, list[SourceFile]] = {}
         by_name: dict[str, SourceFile] = {}  # sources may overlap

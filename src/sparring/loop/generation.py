@@ -81,7 +81,8 @@ class Generation:
             named.update(each for each in inputs if each.startswith(prefixes))
         shards = sorted(named - gone)
         read = self.store.manifests
-        return Experience(self.store, read(self.plan.datasets), read(shards), self.number)
+        datasets, held_out = read(self.plan.datasets), read(self.plan.held_out)
+        return Experience(self.store, datasets, read(shards), self.number, held_out)
 
 
 def open_generation(run: Run, offset: int) -> Generation:
@@ -103,7 +104,7 @@ def require_own(finished: Manifest, run_id: str) -> None:
 
 
 def write_plan(line: Line, number: int, run: Run, plan: Plan) -> None:
-    inputs = [*filter(None, [plan.parent, plan.collector]), *plan.datasets]
+    inputs = [*filter(None, [plan.parent, plan.collector]), *plan.all_datasets]
     attempt = line.store.attempt(line.id(number, "plan"))
     attempt.commit(provenance(run.recipe, run.id), "plan", number, inputs, plan.model_dump())
 
@@ -135,6 +136,7 @@ def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:
         champion=registry.champion,
         collector=collector if recipe.collects else None,
         datasets=run.datasets,
+        held_out=run.held_out,
         replay=ancestry[-recipe.replay_window :] if recipe.replay_window else [],
         rollbacks=registry.rollbacks(),
         changed=_changes(stored_recipe(line.store, before.recipe), recipe),

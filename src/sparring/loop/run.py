@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -48,6 +48,7 @@ class RunRecord(Document):
     recipe: dict[str, Any]
     first: int
     datasets: list[str]
+    held_out: list[str] = []
 
     @staticmethod
     def key(run_id: str) -> str:
@@ -75,6 +76,7 @@ class Run:
     """The first generation that this run works on."""
     datasets: list[str]
     on_cluster: bool = False
+    held_out: list[str] = field(default_factory=list)
 
     @cached_property
     def line(self) -> Line:
@@ -84,7 +86,8 @@ class Run:
         return replace(self, first=generation)
 
     def save(self) -> None:
-        record = RunRecord(recipe=self.recipe.to_json(), first=self.first, datasets=self.datasets)
+        data = {"datasets": self.datasets, "held_out": self.held_out}
+        record = RunRecord(recipe=self.recipe.to_json(), first=self.first, **data)
         self.line.store.objects.put(record.key(self.id), seal(record))
 
     @classmethod
@@ -96,4 +99,6 @@ class Run:
                 "with the same store and run id."
             )
         recipe = stored_recipe(store, record.recipe)
-        return cls(run_id, store, recipe, record.first, record.datasets, on_cluster())
+        return cls(
+            run_id, store, recipe, record.first, record.datasets, on_cluster(), record.held_out
+        )

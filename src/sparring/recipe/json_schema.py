@@ -3,6 +3,7 @@
 import ast
 import inspect
 import itertools
+from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -26,7 +27,8 @@ def docstrings(section: type) -> dict[str, str]:
     body: list[Any] = []
     with suppress(OSError):  # A plug-in may come without its source.
         body = ast.parse(inspect.getsource(section)).body[0].body  # type: ignore[attr-defined]
-    return docstrings(section.__base__) | {
+    inherited = ChainMap(*map(docstrings, section.__bases__))
+    return dict(inherited) | {
         ast.unparse(field.target): " ".join(ast.literal_eval(after.value).split())
         for field, after in itertools.pairwise(body)
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)

@@ -3,12 +3,12 @@
 import hashlib
 import inspect
 import json
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from sparring.common.errors import InputError
-from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.base import Paths, SettingError, Settings
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.code import IN_A_MODULE
@@ -34,6 +34,7 @@ OPERATIONAL = (*PRIVATE, "retention", "promotion", "watchdog")
 _WORLD = (
     *("env", "code", "params"),
     *("evaluate.env", "evaluate.params", "evaluate.max_steps", "evaluate.command"),
+    "evaluate.data",
 )
 _HOW_COPIES_RUN = ("env.workers", "env.vectorized")
 
@@ -43,12 +44,8 @@ def in_world(key: str) -> bool:
     return key not in _HOW_COPIES_RUN and f"{key}.".startswith(tuple(f"{k}." for k in _WORLD))
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
 class Data(Settings):
-    sources: Annotated[list[str], BeforeValidator(_listed)] = []
+    sources: Paths = []
     """Files, folders, archives or bucket prefixes, read again by every run."""
 
 
@@ -67,6 +64,8 @@ class Recipe(Settings):
     """Keys of `checkpoint_shape` that may rise along a line: see `Method.inherit`."""
     no_baseline: ClassVar[str | None] = "It needs one agent in an `env`, as `ppo` has"
     """Why the method takes no `baseline`, if it takes none."""
+    needs_simulator: ClassVar[bool] = True
+    """Whether it refuses an `env` that gives only spaces."""
     if_diverged: ClassVar[str] = "Lower train.learning_rate or set train.clip_norm"
 
     name: str = Field(pattern=f"^{LINE_NAME}$")
@@ -107,6 +106,17 @@ class Recipe(Settings):
     cluster: Cluster = Cluster.model_construct()
     sweep: Sweep | None = None
     """Makes this a [sweep](sweeps.md) of many lines."""
+
+    @field_validator("env", check_fields=False)
+    @classmethod
+    def _has_its_simulator(cls, env: Any) -> Any:
+        if cls.needs_simulator and not getattr(env, "simulates", True):
+            raise SettingError(
+                "name",
+                f"'{env.name}' has no simulator, and this method must act in one. Name one, as in "
+                "`env: {id: CartPole-v1}`, or learn from logs alone with `method: sac`",
+            )
+        return env
 
     @model_validator(mode="after")
     def _can_be_swept(self) -> Self:
@@ -174,6 +184,14 @@ class Recipe(Settings):
         return bool(self.data.sources)
 
     @property
+    def all_sources(self) -> list[str]:
+        """Where a run reads data, to train on it or to hold it out."""
+        return [*self.data.sources, *self.evaluate.held_out_sources]
+
+    def key_of(self, source: str) -> str:
+        return "data.sources" if source in self.data.sources else "evaluate.data"
+
+    @property
     def replay_window(self) -> int:
         """How many of the newest generations' episodes training reads."""
         return 0
@@ -200,6 +218,8 @@ class Recipe(Settings):
         values = changed_keys({key: {} for key in ("evaluate", "env")}, self.to_json())
         on_data = self.runs_in_process and self.reader and not getattr(self, "env", None)
         found = {key: value for key, (_, value) in values.items() if in_world(key)}
+        if not self.evaluate.held_out_sources:
+            found.pop("evaluate.data", None)
         return found | ({"data.sources": self.data.sources} if on_data else {})
 
     def continuing(self, earlier: "Recipe") -> Self:

@@ -52,9 +52,14 @@ def ended_alarms(rows: Sequence[Row], champion: int) -> Alarms:
 
 
 def _standing(rows: Sequence[Row], champion: int) -> Alarms:
-    """An alarm stands until a later run has played the champion and not raised it again."""
+    """An alarm stands until a later run has played the champion and not raised it again.
+
+    Where nothing can play it, a later run that has trained a sound challenger is enough.
+    """
     met, alarms = _met(rows, champion), Alarms()
-    played = [row for row in met if row.scores or row.champion_scores]
+    played = [
+        row for row in met if row.scores or row.champion_scores or row.verdict.get("unjudged")
+    ]
     for row in met:
         if not played or row.run_id == played[-1].run_id or row.generation > played[-1].generation:
             raised = _raised(row, champion)

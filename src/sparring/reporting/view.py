@@ -20,7 +20,8 @@ class Standing(Condition):
     waiting: list[int]
     """The generations that have passed the gate, and wait for approval."""
     rejections_in_a_row: int
-    """A challenger that passed but was held back, as by a pin, ends the count."""
+    """A challenger that passed but was held back, as by a pin, ends the count. So does one that
+    nothing could judge."""
     stalled: bool
 
 
@@ -45,6 +46,12 @@ class LineView(Standing):
     def score_names(self) -> list[str]:
         """The scores of the newest generations come first."""
         return list(dict.fromkeys(name for row in self.generations[::-1] for name in row.scores))
+
+    @property
+    def unjudged(self) -> Row | None:
+        """The newest generation, if nothing could judge it and nobody has promoted it."""
+        newest = (row for row in self.generations[-1:] if row.generation != self.champion)
+        return next((row for row in newest if row.state == "unjudged"), None)
 
     @property
     def worlds(self) -> dict[int, WorldChange]:
@@ -80,4 +87,4 @@ def view_line(
 
 
 def _failed_the_gate(row: Row) -> bool:
-    return not row.promoted and not row.verdict.get("passed")
+    return not (row.promoted or row.verdict.get("passed") or row.verdict.get("unjudged"))

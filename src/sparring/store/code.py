@@ -47,7 +47,7 @@ def select_code(recipe: Recipe, store_uri: str) -> Selection | None:
     if recipe.code is None or is_stored(recipe.code):
         return None
     protect(recipe.to_json())
-    return select(Path(recipe.code), [store_uri, *recipe.data.sources], recipe.cluster.env)
+    return select(Path(recipe.code), [store_uri, *recipe.all_sources], recipe.cluster.env)
 
 
 def with_stored_code(

@@ -14,7 +14,15 @@ from sparring.store.records.results import Episodes, Trained
 from sparring.store.summaries import by_generation
 
 State = Literal[
-    "first", "promoted", "waiting", "approved", "passed", "rejected", "abandoned", "withdrawn"
+    "first",
+    "promoted",
+    "waiting",
+    "approved",
+    "passed",
+    "rejected",
+    "unjudged",
+    "abandoned",
+    "withdrawn",
 ]
 EVALUATED = (
     *("scores", "verdict", "score", "champion_scores"),
@@ -73,7 +81,9 @@ def _state(row: dict[str, Any]) -> State:
         return "promoted" if row["generation"] else "first"
     if row["reason"].startswith("abandoned"):
         return "abandoned"
-    return "passed" if row["verdict"].get("passed") else "rejected"
+    if row["verdict"].get("passed"):
+        return "passed"
+    return "unjudged" if row["verdict"].get("unjudged") else "rejected"
 
 
 def gate_scores(rows: Iterable[Row]) -> list[str]:

@@ -179,8 +179,11 @@ class Line:
                 return objects.replace(key, new, version)
 
 
-def resolve(store: Store, reference: str) -> tuple[Line, int]:
-    """The line and generation of `LINE`, `LINE@champion`, `LINE@latest` or `LINE@7`."""
+def resolve(store: Store, reference: str, *, at_gate: bool = False) -> tuple[Line, int]:
+    """The line and generation of `LINE`, `LINE@champion`, `LINE@latest` or `LINE@7`.
+
+    With `at_gate`, the number may be that of a challenger which is trained and not yet judged.
+    """
     name, at, which = reference.partition("@")
     line = Line(store, name)
     registry = line.registry()
@@ -193,5 +196,6 @@ def resolve(store: Store, reference: str) -> tuple[Line, int]:
             f"{reference!r} is not a reference. Use {name}, {name}@champion, {name}@latest or "
             f"a number, such as {name}@{registry.latest}."
         )
-    line.require_generation(registry, int(which))
+    if not (at_gate and store.has(line.id(int(which), "train"))):
+        line.require_generation(registry, int(which))
     return line, int(which)

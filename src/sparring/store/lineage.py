@@ -35,25 +35,27 @@ class Lineage:
 def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
     """With a `limit`, only that many checkpoints are followed and read."""
     store = line.store
-    plans, missing = _ancestry(store, line.manifest(generation, "plan"), limit)
+    plans, missing = ancestry(store, line.manifest(generation, "plan"), limit)
 
     @cache
     def state(name: str) -> tuple[Registry, set[str]]:
         return Line(store, name).registry(), pruned_ids(Line(store, name))
 
     checkpoints = store.each(lambda plan: _describe(store, plan, *state(plan.line)), plans)
-    used = sorted({each for plan in plans for each in plan.result(Plan).datasets})
+    used = {each for plan in plans for each in plan.result(Plan).datasets}
+    used.update(each for checkpoint in checkpoints for each in checkpoint["held_out"])
     datasets = {
         manifest.id: _step(manifest)
         | {"summary": manifest.summary, "pruned": manifest.id in state(manifest.line)[1]}
-        for manifest in store.manifests(used)
+        for manifest in store.manifests(sorted(used))
     }
     recipes = {plan.recipe_sha256: plan.recipe for plan in plans}
     recipes = {digest: shareable(with_todays_keys(recipe)) for digest, recipe in recipes.items()}
     return Lineage(redact_all(checkpoints), redact_all(datasets), redact_all(recipes), missing)
 
 
-def _ancestry(store: Store, plan: Manifest, limit: int | None) -> tuple[list[Manifest], str | None]:
+def ancestry(store: Store, plan: Manifest, limit: int | None) -> tuple[list[Manifest], str | None]:
+    """The plan and those of its ancestors, and the parent at which the trail ends early."""
     plans = {plan.id: plan}
     while (parent := plan.result(Plan).parent) and len(plans) != limit:
         plan_id = f"{parent.rpartition('/')[0]}/plan"
@@ -83,6 +85,7 @@ def _describe(
     promotion = read(number, "promote")
     stored = promotion.result(Row) if promotion else build_row(line, registry.decision)
     row = as_it_stands(stored, registry)
+    judged_by = evaluation.inputs if evaluation else plan.held_out
     steps = filter(None, [manifest, *shards, train, evaluation, promotion])
     return {
         "id": train.id,
@@ -111,6 +114,7 @@ def _describe(
         "episodes": sum(shard.result(Episodes).episodes for shard in shards),
         "replay": plan.replay,
         "datasets": trained_on(manifest, train),
+        "held_out": [each for each in judged_by if each.startswith(f"{line.name}/datasets/")],
         "inputs": train.inputs,
         "recipe_sha256": manifest.recipe_sha256,
         "seed": manifest.seed,

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from sparring.common.errors import InputError
+from sparring.loop.agents import resolve_agent
 from sparring.loop.exports import write_export
 from sparring.reporting.events import warn
 from sparring.store.exports import ONNX_FILE
 from sparring.store.folders import walk
-from sparring.store.line import resolve
 from sparring.store.store import Store
 
 
@@ -19,7 +19,7 @@ def export_policy(
     store: Store, reference: str, folder: Path, force: bool, form: str = "jax"
 ) -> dict[str, Any]:
     """Writes the export and returns its `policy.json`, with the folder and its files."""
-    line, generation = resolve(store, reference)
+    line, generation = resolve_agent(store, reference)
     try:
         _require_room(folder, force)
         with _filling(folder) as scratch:

@@ -33,7 +33,7 @@ _OF_THE_SCORER = ("code", "evaluate", "params", "watchdog")
 def evaluate_or_mend(work: Generation, run: Run) -> Evaluation:
     """Evaluates by the plan or, if the plan's referee can score nothing, by the run's recipe.
 
-    A plan freezes the user's scorer, so a broken one would fail its generation every night.
+    A plan freezes the user's scorer and its data, so a fault in either would come back every night.
     """
     try:
         manifest = evaluate(work)
@@ -41,7 +41,8 @@ def evaluate_or_mend(work: Generation, run: Run) -> Evaluation:
         tonight = {key: value for key, value in run.recipe if key in _OF_THE_SCORER}
         mended = work.other(work.number)
         mended.recipe = work.recipe.model_copy(update=tonight)
-        if mended.recipe.to_json() == work.recipe.to_json():
+        mended.plan = work.plan.model_copy(update={"held_out": run.held_out})
+        if (mended.recipe.to_json(), mended.plan) == (work.recipe.to_json(), work.plan):
             raise
         events.warn(
             f"The scorer that generation {work.number} began with does not work, so this run's is "
@@ -57,12 +58,11 @@ def evaluate(work: Generation) -> Manifest:
     """Evaluates a trained generation, unless that is done; and generation 0, if nobody has."""
     if done := work.find("evaluate"):
         return done
-    world = work.recipe.world_settings()
     with closing(open_method(work.recipe, work.store).referee(work.experience)) as referee:
         if work.number > 0 and not work.store.has(work.line.id(0, "evaluate")):
             with work.store.skip_damaged():
-                _evaluate(work.other(0), referee, world)
-        manifest, setting_error = _evaluate(work, referee, world)
+                _evaluate(work.other(0), referee, work)
+        manifest, setting_error = _evaluate(work, referee, work)
     if setting_error and work.number > 0:
         # The generation is closed first, since its plan is frozen and the next run must plan anew.
         promote(work)
@@ -70,11 +70,11 @@ def evaluate(work: Generation) -> Manifest:
     return manifest
 
 
-def _evaluate(
-    work: Generation, referee: Referee, world: dict[str, Any]
-) -> tuple[Manifest, str | None]:
+def _evaluate(work: Generation, referee: Referee, home: Generation) -> tuple[Manifest, str | None]:
+    """`home` is the generation by whose recipe and data the referee was built."""
+    world = home.recipe.world_settings()
     attempt, progress = work.attempt("evaluate"), work.progress("evaluate")
-    settings, inputs = work.recipe.evaluate, [work.id("train")]
+    settings, inputs = work.recipe.evaluate, [work.id("train"), *home.plan.held_out]
     if work.manifest("train").result(Trained).finite:
         rivals = Rivals(work)
         challenge = rivals.challenge(referee, progress)

@@ -6,6 +6,7 @@ from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.loop.datasets import ingest, settled
 from sparring.loop.generation import Generation, recipe_changes, write_plan
+from sparring.loop.held_out import hold_out
 from sparring.loop.run import Run, on_cluster, provenance, require_run_id
 from sparring.loop.stages.abandon import copy_checkpoint, finish_abandoning
 from sparring.recipe.changes import changed_keys
@@ -77,11 +78,13 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     if parent := line.manifest(registry.head, "train") if registry else source:
         recipe = recipe.continuing(stored_recipe(store, parent.recipe))
     _require_buildable(recipe, line, registry, parent)
-    datasets = ingest(line, recipe, provenance(recipe, run_id), events.progress("ingest"))
-    run = Run(run_id, store.uri, recipe, 0, [dataset.id for dataset in datasets], on_cluster())
+    origin, progress = provenance(recipe, run_id), events.progress("ingest")
+    datasets = [dataset.id for dataset in ingest(line, recipe, origin, progress)]
+    held_out = hold_out(line, recipe, parent, datasets, origin, progress)
+    run = Run(run_id, store.uri, recipe, 0, datasets, on_cluster(), held_out)
     # An update that changes nothing still mends the registry from its copy, or writes the copy.
     registry = line.update(lambda same: same) if line.find_registry() else _start_line(run, source)
-    if withdraw_if_stuck(line, registry, run.datasets):
+    if withdraw_if_stuck(line, registry, [*datasets, *held_out]):
         events.warn(f"Generation {registry.latest + 1} needed what is lost, and starts again.")
     for problem in store.passed_over.values():
         events.warn(f"Passed over: {problem}")
@@ -104,6 +107,8 @@ def _require_fit(
     before = stored_recipe(store, stored.recipe).checkpoint_shape()
     after = recipe.checkpoint_shape()
     keys = ["method"] if before["method"] != after["method"] else sorted(before | after)
+    if not ("env.name" in before and "env.name" in after):  # Without a simulator, spaces decide.
+        keys = [key for key in keys if not key.startswith("env.")]
     changes = [
         f"{key} is {after.get(key)!r}, not {before.get(key)!r}"
         for key in keys
@@ -162,6 +167,7 @@ def _create_first_checkpoint(run: Run, source: Manifest | None) -> None:
         champion=None,
         collector=None,
         datasets=run.datasets,
+        held_out=run.held_out,
         replay=[],
         rollbacks=0,
         changed={},

@@ -46,6 +46,7 @@ def offer(run: Run, path: str) -> None:
         champion=registry.champion,
         collector=None,
         datasets=run.datasets,  # A referee may hold some of them out.
+        held_out=run.held_out,
         replay=[],
         rollbacks=registry.rollbacks(),
         changed=recipe_changes(line.manifest(registry.head, "plan"), run.recipe),

@@ -76,7 +76,7 @@ def _decide(work: Generation, registry: Registry) -> Registry:
 
 
 def _sound_head(work: Generation, registry: Registry) -> int:
-    """The head, or its nearest ancestor that has a score, or else the champion.
+    """The head, or its nearest ancestor that did not fail to score, or else the champion.
 
     Earlier releases trained on from a checkpoint that could not be scored, which fails every night.
     """
@@ -84,7 +84,8 @@ def _sound_head(work: Generation, registry: Registry) -> int:
     ancestors = {line.id(each, "train"): each for each in range(number)}
     with work.store.skip_damaged():
         while number not in (0, registry.champion):
-            if line.manifest(number, "evaluate").result(Evaluation).scores:
+            found = line.manifest(number, "evaluate").result(Evaluation)
+            if found.scores or found.verdict.unjudged:
                 break
             number = ancestors.get(line.manifest(number, "plan").result(Plan).parent or "", 0)
             if not (number and has_checkpoint(gone(line), line.id(number, "train"), to_train=True)):

@@ -60,8 +60,8 @@ def _take_over(decision: Decision, member: Trial, donor: Trial, run: Run, seed: 
         decision.change([member], settings=donor.settings)
         recipe = trial_recipe(run.recipe, decision.trials[member.line])
     line, parent = Line(store, member.line), Line(store, donor.line).id(donor.generations, "train")
-    datasets = line.manifest(member.generations, "plan").result(Plan).datasets
-    own = Run(run.id, run.store, recipe, number, datasets)
+    plan = line.manifest(member.generations, "plan").result(Plan)
+    own = Run(run.id, run.store, recipe, number, plan.datasets, held_out=plan.held_out)
     write_plan(line, number, own, next_plan(own, number, parent))
     return parent
 

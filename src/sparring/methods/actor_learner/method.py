@@ -7,6 +7,7 @@ from typing import ClassVar
 import jax
 import jax.numpy as jnp
 
+from sparring.arena.referees import NoReferee, Referee
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.spaces import limits
@@ -18,6 +19,7 @@ from sparring.methods.actor_learner.replay import ReplayTrainer
 from sparring.methods.actor_learner.settings import Replay, ReplayRecipe
 from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on, remembers
 from sparring.methods.base import Experience, Policy
+from sparring.methods.external.referee import command_referee
 from sparring.methods.onpolicy.method import OnPolicyMethod, R
 
 _LARGEST = float(jnp.finfo(jnp.float32).max)
@@ -59,6 +61,11 @@ class LearnerMethod(OnPolicyMethod[R]):
             # A compiled environment is part of the update, and may have been built from the seed.
             trainer.program = program, self.env.compiled and self.env
         return trainer
+
+    def referee(self, experience: Experience) -> Referee:
+        if getattr(self.recipe.evaluate, "command", None):
+            return command_referee(self.recipe, experience)
+        return super().referee(experience) if self.recipe.env.simulates else NoReferee()
 
     def contest_policy(self, greedy: bool) -> Policy:
         program = None if self.played_rule else self.shared_program()

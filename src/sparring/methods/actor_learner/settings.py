@@ -7,9 +7,12 @@ from typing import Any, ClassVar, Self
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from sparring.data.tables.settings import TableData
+from sparring.envs.settings import EnvSettings
 from sparring.methods.onpolicy.budget import Budgeted, smoke_budget, spend_budget
-from sparring.methods.onpolicy.settings import OnPolicyRecipe
+from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings
+from sparring.recipe.sections.judging import TO_JUDGE, Judging
+from sparring.recipe.sections.scorer import Scored
 
 
 @dataclass(frozen=True)
@@ -59,14 +62,45 @@ class ReplayTrain(Budgeted):
     0 the line learns from its data alone."""
 
 
+class ReplayEvaluate(Scored, EvaluateEpisodes):
+    """A scorer, if there is one, judges in the simulator's place."""
+
+    @property
+    def info_scores(self) -> list[str]:
+        return [] if self.command else super().info_scores
+
+    @property
+    def recorded_fields(self) -> tuple[str, ...] | None:
+        return None if self.command else super().recorded_fields
+
+    def check_in_recipe(
+        self, judging: Judging, scores: list[str], env: EnvSettings | None = None
+    ) -> None:
+        if self.command:
+            if key := "env" if self.env else "info" if self.info else None:
+                raise SettingError(f"evaluate.{key}", "a scorer does not read it. Remove it")
+            return
+        if env is None or env.simulates:
+            super().check_in_recipe(judging, scores, env)
+            return
+        asked = {key: getattr(self, key) for key in ("floors", "metrics", "env", "info")}
+        asked["gate.kind"] = self.gate.kind not in ("auto", "always")
+        asked |= {"gate.score": self.gate.score, "gate.bounds": self.gate.bounds}
+        if key := next((key for key, value in asked.items() if value), None):
+            problem = f"nothing gives this line a score. Remove it, or {TO_JUDGE}"
+            raise SettingError(f"evaluate.{key}", problem)
+
+
 class ReplayRecipe(OnPolicyRecipe):
     """The recipe of a learner that asks for a replay. `train.batch_size` counts environments."""
 
     reader: ClassVar[str | None] = "sparring.data.tables.reader:TableReader"
+    needs_simulator: ClassVar[bool] = False
 
     data: TableData = TableData()
     replay: Replay = Replay()
     train: ReplayTrain = ReplayTrain()
+    evaluate: ReplayEvaluate = ReplayEvaluate()
 
     @property
     def acts(self) -> bool:
@@ -82,6 +116,21 @@ class ReplayRecipe(OnPolicyRecipe):
         """This generation, and as many earlier ones of its size as fill the replay."""
         each = self.train.steps * self.train.batch_size * self.replay.steps
         return 1 + math.ceil(self.replay.capacity / each) if self.env.simulates else 0
+
+    @model_validator(mode="after")
+    def _can_do_without_a_simulator(self) -> Self:
+        if self.env.simulates:
+            return self
+        if not self.ingests:
+            raise SettingError("data.sources", "without a simulator the line needs logs. Name them")
+        if self.train.env_steps or self.collects:
+            key = "collect.episodes" if self.collects else "train.env_steps"
+            raise SettingError(
+                key, "there is no simulator to act in. Remove it, or name one in env"
+            )
+        if self.sweep and not self.evaluate.command:
+            raise SettingError("sweep", f"nothing can rank its trials. First {TO_JUDGE}")
+        return self
 
     @model_validator(mode="after")
     def _budget_becomes_rounds(self) -> Self:

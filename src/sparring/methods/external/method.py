@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from sparring.arena.referees import Referee
 from sparring.common.errors import InputError, TerminatedError
 from sparring.common.seeds import Seed
 from sparring.experience.base import Experience
@@ -14,7 +15,7 @@ from sparring.learner.metrics import DivergedError, Row, is_loss
 from sparring.methods.external.command import Call, working_folder
 from sparring.methods.external.left_out import LARGEST_CREDENTIAL, is_private
 from sparring.methods.external.numbers import NumberLines
-from sparring.methods.external.referee import CommandReferee
+from sparring.methods.external.referee import command_referee
 from sparring.methods.external.scoring import StoredFolder
 from sparring.methods.external.settings import ExternalRecipe, merged
 from sparring.methods.socket import BaseMethod, Job, Written
@@ -49,8 +50,8 @@ class External(BaseMethod[ExternalRecipe]):
     def load_checkpoint(cls, store: Store, manifest: Manifest) -> StoredFolder:
         return StoredFolder(store, manifest)
 
-    def referee(self, experience: Experience) -> CommandReferee:
-        return CommandReferee(self.recipe, experience)
+    def referee(self, experience: Experience) -> Referee:
+        return command_referee(self.recipe, experience)
 
     def _train(self, experience: Experience, seed: Seed, out: Attempt, job: Job | None) -> Written:
         store, recipe = experience.store, self.recipe

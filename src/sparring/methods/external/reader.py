@@ -1,4 +1,4 @@
-"""`data.sources` for the user's own trainer: every file, as it is."""
+"""Data for the user's own trainer or scorer: every file, as it is."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -43,6 +43,11 @@ class _Placed(SourceFile):
 
 class FileReader(Reader):
     looks_for = "files"
+    key = "data.sources"
+
+    @property
+    def sources(self) -> list[str]:
+        return self.recipe.data.sources
 
     def identity(self) -> str:
         return "files"
@@ -56,7 +61,7 @@ class FileReader(Reader):
             source: list_source(
                 source, self.wants, scratch=scratch, exclude=exclude, skips=is_no_data
             )
-            for source in self.recipe.data.sources
+            for source in self.sources
         }
         tops: dict[str, str] = {}
         placed: dict[str, list[SourceFile]] = {}
@@ -64,7 +69,7 @@ class FileReader(Reader):
             top = PurePosixPath(source).name
             if tops.setdefault(top, source) != source:
                 raise InputError(
-                    f"data.sources: {tops[top]} and {source} would both be $SPARRING_DATA/{top}. "
+                    f"{self.key}: {tops[top]} and {source} would both be $SPARRING_DATA/{top}. "
                     "Rename one, or name a folder that holds both."
                 )
             placed[source] = []
@@ -92,3 +97,14 @@ class FileReader(Reader):
                 programs.append(file.name)
         write_run_bits(out, programs)
         return found
+
+
+class HeldOutReader(FileReader):
+    key = "evaluate.data"
+
+    @property
+    def sources(self) -> list[str]:
+        return self.recipe.evaluate.held_out_sources
+
+    def identity(self) -> str:
+        return "held-out files"

@@ -2,25 +2,28 @@
 
 `params` and the scorer's code each hold a part of the world and a part of how a checkpoint acts,
 and Sparring cannot tell which part an edit has changed. So a champion plays in every combination.
+An agent of Sparring's own always acts by its own recipe, and so has only one form.
 """
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress, product
+from typing import Any
 
 from sparring.arena.evidence import Contestant, Records, UnsoundError
 from sparring.arena.faults import RefereeError
-from sparring.arena.referees import EpisodeReferee
+from sparring.arena.referees import EpisodeReferee, MetricReferee, Referee
 from sparring.common.seeds import Seed
 from sparring.experience.base import Experience
 from sparring.methods.external.command import CommandError
 from sparring.methods.external.scoring import Scorer, Scoring, StoredFolder
-from sparring.methods.external.settings import ExternalRecipe, merged
+from sparring.methods.external.settings import merged
 from sparring.recipe.base import SettingError
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.code import is_stored
-from sparring.recipe.loading import recipe_from_json
+from sparring.recipe.sections.judging import SAMPLES
+from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line
 
 _MOST_KEYS_NAMED = 8
@@ -33,6 +36,12 @@ class _Form(Contestant):
     scorer: Scorer | None = None
 
 
+def _stored(agent: Contestant) -> StoredFolder:
+    if isinstance(agent.params, StoredFolder):
+        return agent.params
+    return StoredFolder(agent.agent.store, agent.agent.manifest)
+
+
 def _named_keys(own: dict[str, object], tonights: dict[str, object]) -> str:
     """Those that differ, or nothing."""
     keys = list(changed_keys(own, tonights)) or list(own) * (own != tonights)
@@ -40,31 +49,30 @@ def _named_keys(own: dict[str, object], tonights: dict[str, object]) -> str:
     return ", ".join(keys[:_MOST_KEYS_NAMED]) + f" and {more} more keys" * (more > 0)
 
 
-class CommandReferee(EpisodeReferee):
-    def __init__(self, recipe: ExternalRecipe, experience: Experience) -> None:
-        self._recipe, self._gate = recipe, recipe.evaluate.gate
+class _ByCommand(Referee):
+    def __init__(self, recipe: Any, experience: Experience) -> None:
+        self._recipe = recipe
         self._line, self._generation = Line(experience.store, recipe.name), experience.generation
-        self._scoring = Scoring(recipe, experience.store)
-        self._compared = self._gate.score or self.score
+        self._scoring = Scoring(recipe, experience)
+        self._compared = self.compared_score(recipe.evaluate)
         self._tonights = Scorer(
             recipe.code,
             recipe.evaluate.command,
-            merged(recipe.params, recipe.evaluate.params),
+            merged({} if recipe.runs_in_process else recipe.params, recipe.evaluate.params),
             [self._compared, *(floor.score for floor in recipe.evaluate.floors)],
         )
         self._notes: list[str] = []
 
-    def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
-        seeds = seed.numpy().choice(2**31, episodes, replace=False).tolist()
+    def _scores(self, agent: Contestant, seeds: Sequence[int]) -> Records:
         scorer = self._scorer(agent)
         try:
-            return self._scoring.play(agent.params, scorer, seeds)
+            return self._scoring.play(_stored(agent), scorer, seeds)
         except CommandError as error:
             self._require_working_scorer(agent, error, seeds)
             failure = error
         if not failure.ended_well:  # The simulator may have been away for that moment only.
             try:
-                records = self._scoring.play(agent.params, scorer, seeds)
+                records = self._scoring.play(_stored(agent), scorer, seeds)
             except CommandError as error:
                 failure = error
             else:
@@ -119,7 +127,8 @@ class CommandReferee(EpisodeReferee):
         return forms
 
     def _own_scorer(self, agent: Contestant) -> Scorer:
-        own = agent.recipe
+        if (own := agent.recipe).runs_in_process:
+            return self._tonights
         # A folder in place of a hash is an override, which stands for tonight's code.
         code = own.code if own.code is None or is_stored(own.code) else self._tonights.code
         params = merged(own.params, self._recipe.evaluate.params)
@@ -139,7 +148,7 @@ class CommandReferee(EpisodeReferee):
             number: Contestant(
                 f"{self._line.name}@{number}",
                 StoredFolder(store, manifest),
-                recipe_from_json(manifest.recipe),
+                stored_recipe(store, manifest.recipe),
             )
             for number in [*numbers, self._generation]
             if (manifest := store.find_undamaged(self._line.id(number, "train")))
@@ -152,7 +161,7 @@ class CommandReferee(EpisodeReferee):
         others = [
             each
             for each in self._checkpoints.values()
-            if each.params.manifest.id != agent.params.manifest.id
+            if each.params.manifest.id != _stored(agent).manifest.id
         ]
         own_forms = [self._scorer(form) for form in self._forms(agent)]
         controls = [
@@ -187,7 +196,39 @@ class CommandReferee(EpisodeReferee):
         self, agent: Contestant, scorer: Scorer, seeds: Sequence[int]
     ) -> CommandError | None:
         try:
-            self._scoring.play(agent.params, scorer, seeds)
+            self._scoring.play(_stored(agent), scorer, seeds)
         except CommandError as error:
             return error
         return None
+
+
+class CommandReferee(_ByCommand, EpisodeReferee):
+    def run(self, agent: Contestant, episodes: int, seed: Seed) -> Records:
+        return self._scores(agent, seed.numpy().choice(2**31, episodes, replace=False).tolist())
+
+
+class HeldOutCommandReferee(_ByCommand, MetricReferee):
+    """The scorer gets no seeds: drawing from the same data again would only feign more evidence."""
+
+    judged_by = SAMPLES
+    score = "return"
+
+    def __init__(self, recipe: Any, experience: Experience) -> None:
+        super().__init__(recipe, experience)
+        self._known: dict[tuple[str, str], Records] = {}
+
+    def samples(self, agent: Contestant) -> Records:
+        if (key := (_stored(agent).manifest.id, repr(self._scorer(agent)))) not in self._known:
+            self._known[key] = self._scores(agent, ())
+        return self._known[key]
+
+    def measure(self, agent: Contestant) -> dict[str, float]:
+        return {name: float(values.mean()) for name, values in self.samples(agent).items()}
+
+    def records(self, agent: Contestant) -> Iterator[Records]:
+        yield self.samples(agent)
+
+
+def command_referee(recipe: Any, experience: Experience) -> Referee:
+    """For a recipe whose `evaluate` is `Scored`, and has a command."""
+    return (HeldOutCommandReferee if recipe.evaluate.data else CommandReferee)(recipe, experience)

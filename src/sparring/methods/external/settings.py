@@ -1,22 +1,13 @@
 """The recipe of `method: external`."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
-from pydantic import AfterValidator, PositiveFloat
+from pydantic import PositiveFloat
 
 from sparring.recipe.base import Settings
 from sparring.recipe.schema import Recipe
-from sparring.recipe.sections.evaluation import Evaluate
 from sparring.recipe.sections.rules import Transforms
-
-
-def _runnable(words: list[str]) -> list[str]:
-    if not words or not words[0] or any("\0" in word for word in words):
-        raise ValueError("name a program and its arguments, as in [python, train.py]")
-    return words
-
-
-Command = Annotated[list[str], AfterValidator(_runnable)]
+from sparring.recipe.sections.scorer import Command, Scored
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -42,15 +33,10 @@ class TrainByCommand(Settings):
     """For one call."""
 
 
-class EvaluateByCommand(Evaluate):
+class EvaluateByCommand(Scored):
     referee = "episode"
 
     command: Command
-    """Scores a checkpoint on `gate.batch` seeds."""
-    params: dict[str, Any] = {}
-    """The world in which both contestants are scored. It is merged into `SPARRING_PARAMS`."""
-    timeout_seconds: PositiveFloat | None = None
-    """For one call."""
 
 
 class ExternalRecipe(Recipe):

@@ -14,7 +14,8 @@ import numpy as np
 from sparring.acting.episodes import EpisodeRunner
 from sparring.acting.masks import as_taken_by, keeping_to_mask
 from sparring.acting.referee import PolicyReferee
-from sparring.acting.rules import rule_policy
+from sparring.acting.rules import rule_policy, try_on_examples
+from sparring.arena.referees import Referee
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.base import BadValueError, Environment
@@ -131,6 +132,9 @@ class OnPolicyMethod(Method[R]):
     def try_rule(self, rule: str) -> None:
         """Plays a baseline briefly, since a line that begins with a broken one is of no use."""
         policy = rule_policy(rule, self.whole_env, self._served(greedy=True))
+        if not self.recipe.env.simulates:
+            try_on_examples(policy, self.whole_env)
+            return
         with closing(EpisodeRunner(policy, self.test_env, 1, _TRIED_STEPS)) as runner:
             runner.score(None, 1, Seed(self.recipe.seed, "baseline"))
 
@@ -172,7 +176,7 @@ class OnPolicyMethod(Method[R]):
             fault=interface.fault,
         )
 
-    def referee(self, experience: Experience) -> PolicyReferee:
+    def referee(self, experience: Experience) -> Referee:
         return self._referee()
 
     def collect(self, params: Tree, shard: Shard) -> dict[str, Any]:

@@ -4,8 +4,12 @@ from typing import Any, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from sparring.methods.actor_learner.settings import Replay, ReplayRecipe, ReplayTrain
-from sparring.methods.onpolicy.settings import EvaluateEpisodes
+from sparring.methods.actor_learner.settings import (
+    Replay,
+    ReplayEvaluate,
+    ReplayRecipe,
+    ReplayTrain,
+)
 from sparring.recipe.base import Settings, Share
 from sparring.recipe.sections.evaluation import Gate
 
@@ -51,7 +55,7 @@ class SacTrain(ReplayTrain):
     fit_devices: bool = True
 
 
-class SacEvaluate(EvaluateEpisodes):
+class SacEvaluate(ReplayEvaluate):
     actions: Literal["greedy", "sampled", "both"] = "greedy"
     gate: Gate = Gate(batch=32)
     pairs: PositiveInt = 32

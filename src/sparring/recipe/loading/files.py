@@ -25,6 +25,7 @@ _PATH_KEYS = [
     ("store",),
     ("code",),
     ("data", "sources"),
+    ("evaluate", "data"),
     ("cluster", "profile"),
     ("env", "embeddings"),
 ]

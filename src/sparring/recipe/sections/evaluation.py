@@ -119,6 +119,8 @@ class Evaluate(Settings):
     """A match referee's built-in opponents. With `gtp:` among them, engines may play too."""
     record_fields: ClassVar[tuple[str, ...] | None] = None
     """What the referee's records can hold, if it overrides `records`."""
+    held_out_reader: ClassVar[str] = "sparring.methods.external.reader:HeldOutReader"
+    """`module:Class` of the `Reader` for `held_out_sources`."""
 
     gate: Gate = Gate()
     floors: list[Floor] = []
@@ -140,6 +142,16 @@ class Evaluate(Settings):
     @property
     def judging(self) -> Judging | None:
         return None if self.referee is None else as_judging(self.referee)
+
+    @property
+    def held_out_sources(self) -> list[str]:
+        """The data that only the referee gets, as `Experience.held_out`."""
+        return []
+
+    @property
+    def recorded_fields(self) -> tuple[str, ...] | None:
+        """What `metrics` may read; None if only running the referee can tell."""
+        return GAME_FIELDS if self.plays_games else self.record_fields or self.scores
 
     @property
     def plays_games(self) -> bool:
@@ -164,7 +176,7 @@ class Evaluate(Settings):
 
     @model_validator(mode="after")
     def _metrics_can_be_taken(self) -> Self:
-        known = GAME_FIELDS if self.plays_games else self.record_fields or self.scores
+        known = self.recorded_fields
         for index, metric in enumerate(self.metrics):
             if metric in self.metrics[:index]:
                 raise SettingError(f"metrics.{index}", f"'{metric.label}' is listed twice")

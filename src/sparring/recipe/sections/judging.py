@@ -30,9 +30,12 @@ _SHARED = ("no-worse", "threshold", "always")
 GAMES = Judging("match", "two-player games", ("sequential", *_SHARED), plays_games=True)
 EPISODES = Judging("episode", "episodes", ("paired", *_SHARED), plays_episodes=True)
 HELD_OUT = Judging("metric", "held-out data", ("metric", *_SHARED), lower_is_better=True)
+SAMPLES = Judging("samples", "a scorer's held-out files", ("paired", *_SHARED))
+NOTHING = Judging("nothing", "no evidence at all", ("none", "always"))
 
-BUILT_IN = {each.name: each for each in (GAMES, EPISODES, HELD_OUT)}
-GATE_KINDS = ("auto", *(each.gates[0] for each in BUILT_IN.values()), *_SHARED)
+BUILT_IN = {each.name: each for each in (GAMES, EPISODES, HELD_OUT, SAMPLES, NOTHING)}
+GATE_KINDS = ("auto", *(each.gates[0] for each in (GAMES, EPISODES, HELD_OUT)), *_SHARED)
+TO_JUDGE = "name a scorer in evaluate.command, or a simulator in env"
 
 
 def as_judging(given: Judging | str) -> Judging:

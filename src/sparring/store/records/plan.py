@@ -11,6 +11,8 @@ class Plan(Document):
     collector: str | None
     """The checkpoint that collects."""
     datasets: list[str]
+    held_out: list[str] = []
+    """The datasets that only the referee reads."""
     replay: list[int]
     """The generations whose episodes are trained on, this one last: a stretch of its ancestry."""
     rollbacks: int
@@ -19,3 +21,7 @@ class Plan(Document):
     """Recipe keys that differ from the parent's, as `[before, after]`."""
     imported: dict[str, str] | None = None
     """`origin`, `sha256` and `who` of a checkpoint that was trained elsewhere."""
+
+    @property
+    def all_datasets(self) -> list[str]:
+        return [*self.datasets, *self.held_out]

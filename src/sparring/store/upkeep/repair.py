@@ -259,7 +259,7 @@ class _Repair:
             (not code or any(self.store.objects.list(code_key(code))))
             and has_checkpoint(self.record, plan.parent or "", to_train=True)
             and all(has_checkpoint(self.record, each, to_train=False) for each in players)
-            and all(has_blobs(self.line, each) for each in plan.datasets)
+            and all(has_blobs(self.line, each) for each in plan.all_datasets)
         )
 
 

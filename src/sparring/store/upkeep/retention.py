@@ -79,7 +79,7 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
     return Needs(
         checkpoints=kept,
         episodes={*recent, *unfinished}.union(*(plan.replay for plan in plans_of(resumable))),
-        datasets={each for plan in plans_of([*recent, *unfinished]) for each in plan.datasets},
+        datasets={each for plan in plans_of([*recent, *unfinished]) for each in plan.all_datasets},
         planned=manifests[-1].created if manifests else "",
         codes={
             each.recipe.get("code", "")

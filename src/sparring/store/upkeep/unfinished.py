@@ -24,7 +24,7 @@ def withdraw_if_stuck(line: Line, registry: Registry, datasets: Collection[str])
     if not (manifest := line.find(number, "plan")) or store.has(line.id(number, "evaluate")):
         return False
     plan = manifest.result(Plan)
-    stuck = not all(has_blobs(line, each) for each in plan.datasets if each not in datasets)
+    stuck = not all(has_blobs(line, each) for each in plan.all_datasets if each not in datasets)
     if plan.rollbacks != registry.rollbacks():
         read = {plan.parent, plan.collector, line.id(plan.champion or 0, "train")}
         stuck = stuck or not all(_is_sound(line, each) for each in read if each)

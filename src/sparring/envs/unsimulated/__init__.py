@@ -1,0 +1,1 @@
+"""The spaces of a task that has no simulator."""
