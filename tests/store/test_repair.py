@@ -91,7 +91,7 @@ def test_an_untrained_network_follows_a_lost_champion_only_as_the_last_resort(
     path(line, f"{line.registry().champion:06d}/train/*/params.safetensors").unlink()
     said = " ".join(each.detail for each in repair(line, Unreadable(), apply=True))
     assert line.registry().champion == successor
-    assert ("Nothing trained is left" in said) == (successor == 0)
+    assert ("It is untrained" in said) == (successor == 0)
     assert (verify(line).problems, grow(line, "+").registry().champion) == ({}, len(verdicts) + 1)
 
 

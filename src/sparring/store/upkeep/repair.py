@@ -240,7 +240,7 @@ class _Repair:
             if (old := getattr(before, role)) != (new := getattr(after, role)):
                 detail = f"the {role} becomes generation {new}, since {old} is lost"
                 if role == "champion" and line.is_untrained(new):
-                    detail += ". Nothing trained is left, so servers wait for the next promotion"
+                    detail += ". It is untrained, so servers wait for the next promotion"
                 yield Action("move", line.registry_key, detail)
 
     def _successor(self, registry: Registry, head: int) -> int:
