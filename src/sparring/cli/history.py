@@ -51,8 +51,12 @@ def lineage(
     line, generation = resolve(open_store(store), reference)
     if diff is None:
         found = trace(line, generation)
-        read = {each["reference"]: each["datasets"] for each in reversed(found.checkpoints)}
-        files = files_behind(line.store, read)
+        files = [
+            file | {"held_out": use == "held_out"}
+            for use in ("held_out", "datasets")
+            for read in [{each["reference"]: each[use] for each in reversed(found.checkpoints)}]
+            for file in files_behind(line.store, read)
+        ]
         result = asdict(found) | {"files": files}
         emit(as_json, result, lambda out: print_lineage(out, found, files))
         return

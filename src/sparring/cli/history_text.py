@@ -108,7 +108,7 @@ def print_lineage(out: Console, lineage: Lineage, files: list[dict[str, Any]]) -
         out.print()
         out.print(table(["data file", "version", "read by"], map(_file, files[-FILES_SHOWN:])))
         if earlier := len(files[:-FILES_SHOWN]):
-            out.print(f"{earlier:,} more were read before these. --json lists them all.")
+            out.print(f"{earlier:,} more are not shown. --json lists them all.")
     if lineage.missing:
         out.print(f"\nThe trail ends at {lineage.missing}, which is not in this store.")
     for newer, older in pairwise(lineage.checkpoints):
@@ -157,7 +157,7 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
 
 def _file(file: dict[str, Any]) -> list[str]:
     readers = " to ".join(dict.fromkeys([file["first"], file["last"]]))
-    return [file["name"], file["version"][:SHORT], readers]
+    return [file["name"], file["version"][:SHORT], readers + " (held out)" * file["held_out"]]
 
 
 def _ancestor(checkpoint: dict[str, Any]) -> list[object]:

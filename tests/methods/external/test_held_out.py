@@ -132,3 +132,19 @@ def test_what_is_or_was_trained_on_cannot_be_held_out(project, held, store):
     for more in ([], ["name=fork", "start_from=counter@2"]):
         with pytest.raises(InputError, match=r"old\.txt has been trained on, as .*monday\.txt"):
             start(recipe(project, *more), store)
+
+
+@pytest.mark.slow
+def test_a_held_out_file_is_forgotten_without_taking_a_generation(project, held, store):
+    (held / "spoilt.txt").write_text("4242.5\n")
+    line = run_generations(recipe(project), store)
+    files = in_process_json("lineage", "counter@1", "--store", store)["files"]
+    assert [each["held_out"] for each in files] == [True, True, False]
+    done = in_process_json("forget", "counter", "spoilt.txt", "--yes", "--store", store)
+    assert (done["generations"], len(done["datasets"]), done["head"]) == ([], 1, 1)
+    run_generations(recipe(project), store)
+    [newer] = line.manifest(2, "plan").summary["held_out"]
+    assert files_of(line.store.manifest(newer)) == ["sunday.txt"]
+    objects = line.store.objects
+    assert not any(b"4242.5\n" in objects.read(info.key)[0] for info in objects.list())
+    in_process("verify", "counter", "--store", store)
