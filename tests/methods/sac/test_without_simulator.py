@@ -148,3 +148,11 @@ def test_a_scorer_promotes_over_the_baseline_on_held_out_logs(shop, tmp_path):
     shutil.copy(tmp_path / "logs/monday.csv", held.folder)
     with pytest.raises(InputError, match="has the same content as"):
         start(recipe, store)
+
+
+def test_a_scorers_episodes_do_not_count_against_the_simulators_cap():
+    written = {"method": "sac", "env": {"id": "Pendulum-v1"}, "train": {"env_steps": 1000}}
+    written |= {"simulator": {"max_steps": 3000}}
+    with pytest.raises(InputError, match="too few"):
+        sparring.load_recipe(written).try_out()
+    assert sparring.load_recipe(written, ["evaluate.command=[score]"]).try_out() == []

@@ -57,6 +57,8 @@ class Demand:
         self._recipe, self._evaluate, self._caps = recipe, recipe.evaluate, recipe.simulator_caps
         self._batch = min(self._evaluate.gate.batch, self._evaluate.gate_pairs())
         self._modes = 2 if self._evaluate.actions == "both" else 1
+        if getattr(self._evaluate, "command", None):  # A scorer plays in a world of its own.
+            self._modes = 0
 
     def training_steps(self) -> int:
         recipe = self._recipe
