@@ -196,6 +196,11 @@ class OpenEnded(struct.PyTreeNode):
         """Of the Gaussian, since a bonus for the bent one's would push actions outwards."""
         return self.inner.entropy()
 
+    def log_normal(self) -> np.ndarray:
+        """[N], the entries whose distance from their bound is in proportion to exp(x / 2)."""
+        flags: np.ndarray = self._kinds()[1] != 0
+        return flags
+
     def _bent(self, x: jax.Array) -> jax.Array:
         free, side, bound, unit = self._kinds()
         power = jnp.minimum(jnp.where(side != 0, x / 2, abs(x) / _KNEE - 1), _LARGEST_POWER)

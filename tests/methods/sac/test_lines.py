@@ -59,7 +59,9 @@ def test_a_masked_task_is_learned_and_the_next_night_has_no_dip_and_the_same_bit
 
 
 @pytest.mark.slow
-def test_logs_alone_teach_better_choices_than_the_loggers_without_a_step(tmp_path, monkeypatch):
+def test_logs_alone_teach_better_choices_than_the_loggers_and_none_that_it_never_made(
+    tmp_path, monkeypatch
+):
     """Good 1 is the logger's favourite, 2 or 3 pays as the first price says, and 4 is untried."""
     random, logs, rows = np.random.default_rng(0), Logs(tmp_path), []
     for good in random.choice([1, 2, 3], 2000, p=[0.8, 0.1, 0.1]):
@@ -82,6 +84,7 @@ def test_logs_alone_teach_better_choices_than_the_loggers_without_a_step(tmp_pat
     agent = sparring.load_policy("own@1", str(tmp_path / "store"))
     prices = np.float32(1000 + np.array([np.roll(range(4), -first) for first in range(4)]))
     assert agent(prices, np.ones((4, 4), bool)).tolist() == [2, 2, 3, 3]
+    assert agent(prices[0], action_mask=[1, 0, 0, 1]) == 1
 
 
 def metrics_of(line, number):

@@ -148,4 +148,4 @@ def test_the_guess_at_the_controller_rests_at_its_logged_chances_or_its_frequenc
 )
 def test_only_legal_choices_that_the_controller_tried_are_open(cloning, wanted):
     logits, legal = np.log(np.float32([0.97, 0.02, 0.01, 1e-30])), np.array([1, 1, 1, 0], bool)
-    assert jax.jit(losses.tried)(logits, legal, float(cloning)).tolist() == wanted
+    assert jax.jit(losses.tried)(logits, legal, np.ones(4), float(cloning)).tolist() == wanted

@@ -1,10 +1,11 @@
 """Any action space as K choices among up to C values each, and M amounts."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import stop_gradient
 
 from sparring.envs.base import MASK, Environment, Observation
 from sparring.envs.spaces import Discrete, choices, limits
@@ -21,6 +22,7 @@ from sparring.networks.distributions import (
 NEVER = -1e9
 _NO_BOUND = 1e18
 _LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 1.0
+_LEAST_DISTANCE = 1e-6
 _FIRST_SPREAD = 1.4
 """With this, a new policy's amounts are about uniform between their bounds."""
 
@@ -49,6 +51,8 @@ class Actions:
         self._low = tuple(np.where(low > -_NO_BOUND, low, -np.inf).tolist())
         self._high = tuple(np.where(high < _NO_BOUND, high, np.inf).tolist())
         self.bounded = np.isfinite(self._low) & np.isfinite(self._high)
+        self.one_sided = OpenEnded(cast(Gaussian, None), self._low, self._high).log_normal()
+        self.choice_shape = self._exists.shape
         self.choice_size, self.amount_size = self._exists.size, len(low)
         self.outputs = self.choice_size + 2 * self.amount_size
 
@@ -101,3 +105,17 @@ class Actions:
             amounts = OpenEnded(unused, self._low, self._high).straightened(amounts)[0]
             amounts = Squashed(unused, self._low, self._high).between_ones(amounts)
         return Coded(chances if self.counts else None, amounts if self.amount_size else None)
+
+    def distances(self, amounts: jax.Array) -> jax.Array:  # [N, M]
+        """Of `Coded.amounts` with one bound, from that bound; 1 for the others."""
+        return jnp.exp(jnp.where(self.one_sided, amounts, 0) / 2)
+
+    def evenly(self, amounts: jax.Array, mean_distance: jax.Array) -> jax.Array:  # [N, M]
+        """`Coded.amounts` on the scale on which a policy is compared with a controller.
+
+        An amount with one bound is coded as a logarithm, so a few on the bound would outweigh all
+        others. This scale is linear below the mean distance. The gradient passes unchanged, so
+        that a policy which is near the bound is still pulled away from it.
+        """
+        level = 2 * jax.nn.softplus(amounts / 2 - jnp.log(mean_distance + _LEAST_DISTANCE))
+        return amounts + stop_gradient(jnp.where(self.one_sided, level - amounts, 0))

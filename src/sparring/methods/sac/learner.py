@@ -16,12 +16,13 @@ from sparring.methods.actor_learner.learner import Learner
 from sparring.methods.actor_learner.ring import Replayed
 from sparring.methods.actor_learner.settings import Replay
 from sparring.methods.sac import losses
+from sparring.methods.sac.actions import NEVER
 from sparring.methods.sac.network import Networks, with_unit_weights, with_values_moved
 from sparring.methods.sac.settings import SacRecipe
 from sparring.networks.distributions import Distribution
 from sparring.networks.moments import Moments, merged, no_moments
 
-_REMEMBERED = {"observations": 2000, "values": 200}
+_REMEMBERED = {"observations": 2000, "actions": 2000, "values": 200}
 """Running statistics forget over so many batches, and so follow a world that changes."""
 _TEMPERATURE_RATE = 3e-3
 _COLDEST, _HOTTEST = 1e-4, 10.0
@@ -61,6 +62,11 @@ class SacLearner(Learner):
         parts = self.networks.measurements(seen).items()
         statistics = {name: no_moments(x.shape[1:]) for name, x in parts}
         statistics["values"] = no_moments(())
+        if self._actions.choice_size:
+            made = jnp.zeros(self._actions.choice_shape)
+            statistics["choices"] = {"made": made, "cloning": jnp.zeros(())}
+        if self._actions.one_sided.any():
+            statistics["distances"] = no_moments((self._actions.amount_size,))
         kinds = {"choice": self._actions.choice_size, "amount": self._actions.amount_size}
         return State(
             weights | {"average": weights, "statistics": statistics},
@@ -80,6 +86,7 @@ class SacLearner(Learner):
         later = self._appraise(state.params, batch.next_observation, noise[0])[1]
         returns = batch.returns(later, numbers["discount"])
         weights, average, statistics = self._restandardised(state.params, batch, returns)
+        statistics |= self._of_actions(state.params["statistics"], batch, numbers)
         values = statistics["values"]
         rows = Rows(batch, (returns - values["mean"]) / _scale(values), noise[1])
 
@@ -90,7 +97,7 @@ class SacLearner(Learner):
             # The actor learns as well from half of the rows, and leaves the encoder to the critics.
             seen, half = jax.tree.map(lambda x: x[: (len(x) + 1) // 2], (features, rows))
             actor_loss, metrics = self._actor_loss(
-                weights, stop_gradient(seen), half, state.extra, numbers
+                weights, statistics, stop_gradient(seen), half, state.extra, numbers
             )
             return critic_loss + actor_loss, metrics | {"critic_loss": critic_loss}
 
@@ -116,7 +123,11 @@ class SacLearner(Learner):
         """The averaged policy, and the lower critic's value of it, in the rewards' units."""
         average, statistics = params["average"], params["statistics"]
         features = self.networks.features(average, statistics, observation)
-        proposal, _ = self.networks.proposals(average, features, observation)
+        proposal, guess = self.networks.proposals(average, features, observation)
+        if choices := statistics.get("choices"):
+            # Training alone does not order the choices that a new mask may leave.
+            tried = losses.tried(guess.logits, self._actions.legal(observation), **choices)
+            proposal = proposal._replace(logits=jnp.where(tried, proposal.logits, NEVER))
         both = self.networks.values(average, features, self._actions.drawn(proposal, noise))
         values = statistics["values"]
         return proposal, values["mean"] + _scale(values) * jnp.minimum(both[0], both[1])
@@ -141,8 +152,28 @@ class SacLearner(Learner):
         weights = {name: params[name] for name in params["average"]}
         return *(with_values_moved(w, *moves) for w in (weights, params["average"])), statistics  # type: ignore[return-value]
 
+    def _of_actions(self, before: Tree, batch: Replayed, numbers: Numbers) -> Tree:
+        """The statistics of the actions that were taken, by which a policy keeps to its logs."""
+        taken, found = self._actions.taken(batch.action), {}
+        if "choices" in before:
+            only_logs = batch.cloned is not None and batch.cloned.all()
+            found["choices"] = {
+                "made": jnp.maximum(before["choices"]["made"], taken.chances.max(0)),
+                "cloning": jnp.asarray(only_logs * numbers["cloning"], float),
+            }
+        if "distances" in before:
+            distances = self._actions.distances(taken.amounts)
+            found["distances"] = _followed(before["distances"], distances, _REMEMBERED["actions"])
+        return found
+
     def _actor_loss(
-        self, weights: Tree, features: jax.Array, rows: Rows, temperatures: Tree, numbers: Numbers
+        self,
+        weights: Tree,
+        statistics: Tree,
+        features: jax.Array,
+        rows: Rows,
+        temperatures: Tree,
+        numbers: Numbers,
     ) -> tuple[jax.Array, Metrics]:
         actions, batch, critics = self._actions, rows.batch, stop_gradient(weights)
         own, guess = self.networks.proposals(weights, features, batch.observation)
@@ -154,7 +185,8 @@ class SacLearner(Learner):
         if actions.choice_size:
             allowed = jnp.broadcast_to(actions.legal(batch.observation), own.logits.shape)
             if batch.cloned is not None:
-                tried = losses.tried(guess.logits, allowed, numbers["cloning"])
+                made = statistics["choices"]["made"]
+                tried = losses.tried(guess.logits, allowed, made, numbers["cloning"])
                 allowed = jnp.where(batch.cloned[:, None, None], tried, allowed)
                 # With amounts, what was logged is a density, and no chance of the choices.
                 known = batch.cloned & (actions.amount_size == 0)
@@ -167,9 +199,12 @@ class SacLearner(Learner):
             settings = jnp.exp(temperatures["amount"]), numbers["amount_entropy"]
             found["amount"] = losses.amount_loss(policy, drawn.amounts, slopes.amounts, *settings)
             if batch.cloned is not None:
-                strayed = losses.straying_loss(policy.mode(), guess.gaussian, slopes.amounts)
+                mode, chosen = policy.mode(), taken.amounts
+                if distances := statistics.get("distances"):
+                    mode, chosen = (actions.evenly(x, distances["mean"]) for x in (mode, chosen))
+                strayed = losses.straying_loss(mode, guess.gaussian, slopes.amounts)
                 cloning += numbers["cloning"] * strayed
-                cloning += losses.amount_guess_loss(guess.gaussian, taken.amounts)
+                cloning += losses.amount_guess_loss(guess.gaussian, chosen)
         loss, metrics = jnp.stack([each.loss for each in found.values()]).sum(), Metrics()
         for kind, each in found.items():
             metrics |= {f"{kind}_entropy": each.entropy, f"{kind}_wanted": each.wanted_entropy}

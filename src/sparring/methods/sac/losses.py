@@ -58,11 +58,21 @@ def amount_loss(
     return Improvement(-gain - temperature * entropy, entropy / drawn.shape[1], wanted_entropy)
 
 
-def tried(controller_logits: jax.Array, legal: jax.Array, cloning: jax.Array) -> jax.Array:
-    """[N, K, C], the values that the controller chose often enough for the critics to know them."""
-    chances = jax.nn.softmax(stop_gradient(controller_logits))
+def tried(
+    controller_logits: jax.Array,  # [N, K, C]
+    legal: jax.Array,  # [N, K, C]
+    made: jax.Array,  # [K, C], above 0 for the values that any step has taken
+    cloning: jax.Array,
+) -> jax.Array:
+    """[N, K, C], the values that the controller chose often enough for the critics to know them.
+
+    Nothing trains the logit of a value that was never legal, so only `made` can rule that out.
+    """
+    known = legal & ((made > 0) | (cloning == 0))
+    known |= legal & (known.sum(-1, keepdims=True) == 0)
+    chances = jax.nn.softmax(jnp.where(known, stop_gradient(controller_logits), NEVER))
     least = jnp.minimum(cloning * _RAREST / legal.sum(-1), chances.max(-1))
-    return legal & (chances >= least[..., None])
+    return known & (chances >= least[..., None])
 
 
 def straying_loss(
