@@ -2,6 +2,7 @@
 
 A generation appends one segment, which is stored as one of its shards. So a plan's `replay` fixes
 the segments that are read, and pruning, verifying and repairing treat them as any other episodes.
+Its summary may name the segments that are still needed, and then the next plan holds only those.
 """
 
 import zlib
@@ -16,6 +17,9 @@ from sparring.experience.base import SEGMENT, Experience
 from sparring.experience.columns import CHUNK_BYTES
 from sparring.learner import weights
 from sparring.store.store import Attempt
+
+_COPIED = -1
+"""The `environment` of a step that an earlier generation took."""
 
 
 class Transitions(NamedTuple):
@@ -35,10 +39,20 @@ class Segment(NamedTuple):
 
     transitions: Transitions
     environment: np.ndarray  # [N], the copy that took each step; its steps in order are episodes
+    replay: list[int] | None = None  # The generations whose segments are needed, this one last
 
     def write(self, out: Attempt) -> dict[str, Any]:
         """Returns the summary. Steps that are not finite would spoil later nights, so they go."""
-        columns = weights.flatten(self.transitions) | {"environment": self.environment}
+        steps = self.transitions
+
+        def finite_at_ends(seen: np.ndarray) -> np.ndarray:
+            """A crash may end in NaN. Nothing reads that, and the step is worth remembering."""
+            ends = np.reshape(steps.terminated, (-1, *[1] * (seen.ndim - 1)))
+            return np.where(ends & ~np.isfinite(seen), np.zeros((), seen.dtype), seen)
+
+        following = jax.tree.map(finite_at_ends, steps.next_observation)
+        columns = weights.flatten(steps._replace(next_observation=following))
+        columns["environment"] = self.environment
         each = (np.isfinite(a).all(axis=tuple(range(1, a.ndim))) for a in columns.values())
         sound = np.flatnonzero(np.all(list(each), axis=0))
         size = max(CHUNK_BYTES // sum(column[:1].nbytes for column in columns.values()), 1)
@@ -46,14 +60,16 @@ class Segment(NamedTuple):
             chunk = {name: column[sound[start : start + size]] for name, column in columns.items()}
             out.write(f"steps/{index:06d}", zlib.compress(safetensors.numpy.save(chunk), 1))
         ended = columns["terminated"] | columns["truncated"]
-        return {"episodes": int(ended[sound].sum()), "steps": len(sound)}
+        own = sound[self.environment[sound] != _COPIED]
+        counts = {"episodes": int(ended[own].sum()), "steps": len(own)}
+        return counts | {"copied": len(sound) - len(own), "replay": self.replay}
 
 
 class EpisodeLog:
     """The segments of earlier generations that a generation's plan has fixed."""
 
     def __init__(self, experience: Experience) -> None:
-        self._store = experience.store
+        self._store, self._generation = experience.store, experience.generation
         # An attempt that was killed at its very end has left this generation's own segment.
         self.segments = [
             shard
@@ -77,3 +93,23 @@ class EpisodeLog:
             parts.append(weights.unflatten(arrays, like, "The line's replay"))
         found: Transitions = jax.tree.map(lambda *x: np.concatenate(x)[-most:], empty, *parts[::-1])
         return found
+
+    def continued(self, new: Segment, most: int, most_segments: int) -> Segment:
+        """`new`, with the generations that then hold the log's `most` newest steps.
+
+        Where those would be more than `most_segments`, it takes in their steps and replaces them.
+        """
+        needed, wanted = [self._generation], most - len(new.environment)
+        lacking = wanted
+        for segment in reversed(self.segments):
+            if lacking > 0:
+                needed.insert(0, segment.generation or 0)
+                lacking -= segment.summary["steps"] + segment.summary.get("copied", 0)
+        if len(needed) <= most_segments:
+            return new._replace(replay=needed)
+        old = self.newest(wanted, jax.tree.map(lambda x: x[:0], new.transitions))
+        return Segment(
+            jax.tree.map(lambda *x: np.concatenate(x), old, new.transitions),
+            np.pad(new.environment, (len(old.reward), 0), constant_values=_COPIED),
+            [self._generation],
+        )

@@ -129,15 +129,22 @@ def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:
     head = line.manifest(registry.head, "plan")
     by_champion = recipe.collect.player == "champion"
     collector = parent or line.id(registry.champion if by_champion else registry.head, "train")
-    ancestry = [*head.result(Plan).replay, number]
-    before = line.store.manifest(parent) if parent else head
+    before, window = line.store.manifest(parent) if parent else head, recipe.replay_window
     return Plan(
         parent=parent or line.id(registry.head, "train"),
         champion=registry.champion,
         collector=collector if recipe.collects else None,
         datasets=run.datasets,
         held_out=run.held_out,
-        replay=ancestry[-recipe.replay_window :] if recipe.replay_window else [],
+        replay=[*_replay_after(line, head), number][-window:] if window else [],
         rollbacks=registry.rollbacks(),
         changed=_changes(stored_recipe(line.store, before.recipe), recipe),
     )
+
+
+def _replay_after(line: Line, plan: Manifest) -> list[int]:
+    """The plan's replay, or the part of it that its generation's segment says is still needed."""
+    from sparring.experience.base import SEGMENT
+
+    segment = line.store.find_undamaged(line.id(plan.generation or 0, SEGMENT))
+    return (segment and segment.summary.get("replay")) or plan.result(Plan).replay

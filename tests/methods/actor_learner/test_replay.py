@@ -15,13 +15,16 @@ from sparring.common.errors import TerminatedError
 from sparring.experience import log
 from sparring.experience.logged import LoggedSteps, Steps
 from sparring.learner.loop import Loop
-from sparring.loop.generation import Generation, open_generation
+from sparring.loop.generation import Generation, next_plan, open_generation, write_plan
 from sparring.loop.run import provenance
 from sparring.loop.stages import train as train_stage
+from sparring.methods.actor_learner import replay
 from sparring.methods.actor_learner.replay import ReplayTrainer
 from sparring.methods.actor_learner.ring import Ring, draw, joined
 from sparring.methods.base import build_method
 from sparring.recipe.loading import load_recipe
+from sparring.store.line import Line
+from sparring.store.records.plan import Plan
 from sparring.store.store import Store
 from sparring.store.upkeep.prune import prune
 from sparring.store.upkeep.verify import verify
@@ -139,6 +142,52 @@ def test_the_log_reads_only_the_newest_chunks_and_drops_what_is_not_finite(tmp_p
     assert read.reward.tolist() == [4, 5, 6, 7]
 
 
+def logged_night(line, recipe, steps):
+    """Plans a generation, appends these steps and makes it the head. Returns what it read."""
+    number = line.registry().head + 1
+    run = SimpleNamespace(line=line, recipe=recipe, id="run", datasets=[], held_out=[])
+    write_plan(line, number, run, next_plan(run, number))
+    work = Generation(line, number, "run")
+    earlier, out = api.EpisodeLog(work.experience), work.attempt("collect-replay")
+    if steps is not None:
+        new = earlier.continued(api.Segment(steps, np.zeros(len(steps.reward), int)), 40, 3)
+        work.commit(out, "collect", [], new.write(out))
+    work.attempt("train").commit(provenance(recipe, "run"), "train", number, [], {})
+    line.registry().head = number
+    return work.plan.replay, earlier.newest(40, numbered([]))
+
+
+@pytest.fixture
+def planned(tmp_path):
+    """A line with only its first plan."""
+    line, recipe = Line(Store.open(str(tmp_path)), "dqn"), dqn()
+    none = dict.fromkeys(["parent", "champion", "collector"])
+    plan = Plan(**none, datasets=[], replay=[], rollbacks=0, changed={})
+    write_plan(line, 0, SimpleNamespace(recipe=recipe, id="run"), plan)
+    registry = SimpleNamespace(head=0, champion=0, pruned=None, rollbacks=lambda: 0)
+    line.registry = line.find_registry = lambda: registry
+    return line, recipe
+
+
+def test_a_night_reads_few_segments_and_all_the_newest_steps_whatever_the_budgets(planned):
+    taken = 0
+    for size in [2, 2, 2, 2, 30, 0, 1, 1, 1, 1, 1, 1, 40, 1, 0]:
+        window, read = logged_night(*planned, numbered(taken + np.arange(size)) if size else None)
+        assert read.reward.tolist() == list(range(taken))[-40:]
+        assert len(window) <= 5
+        taken += size
+    assert window == [13, 14, 15]
+    shards = [planned[0].find(number, "collect-replay") for number in range(1, 15)]
+    assert sum(shard.summary["steps"] for shard in shards if shard) == taken
+
+
+def test_a_true_end_is_kept_whatever_it_led_to(planned):
+    steps = numbered([1, -2, 3])._replace(next_observation=np.float32([2, np.nan, np.inf]))
+    logged_night(*planned, steps)
+    read = logged_night(*planned, None)[1]
+    assert (read.reward.tolist(), read.next_observation.tolist()) == ([1, -2], [2, 0])
+
+
 def test_the_example_is_short_and_uses_only_the_api():
     text = "".join(path.read_text() for path in EXAMPLE.glob("*.*"))
     assert text.count("\n") < 250
@@ -157,7 +206,7 @@ def test_a_vectorized_environments_resets_do_not_enter_the_replay(monkeypatch):
         carry, update = trainer.begin(state, key), jax.jit(trainer.update)
         for count in range(2):
             state, carry, _ = update(state, carry, trainer.batch(count, range(2), state), step)
-    steps, copies = trainer.segment(jax.device_get(carry))
+    steps, copies, _ = trainer.segment(jax.device_get(carry))
     assert steps.observation[copies == 1, 0].tolist() == [0, 1, 2] * 2
     assert steps.next_observation[copies == 1, 0].tolist() == [1, 2, 3] * 2
     assert steps.truncated[copies == 1].tolist() == [False, False, True] * 2
@@ -171,6 +220,7 @@ def test_a_line_stores_only_new_steps_and_goes_on_to_the_same_bits(tmp_path, mon
     assert [line.manifest(n, "collect-replay").summary["steps"] for n in (1, 2, 3)] == [24] * 3
 
     # The fourth generation is stopped midway, and then killed between its segment and checkpoint.
+    monkeypatch.setattr(replay, "MOST_SEGMENTS", 1)  # It also takes in the earlier steps.
     work = open_generation(start(dqn(), tmp_path), 0)
 
     def stop(*_):
@@ -184,7 +234,7 @@ def test_a_line_stores_only_new_steps_and_goes_on_to_the_same_bits(tmp_path, mon
             patch.setattr(*fault)
             with pytest.raises(TerminatedError):
                 train_stage.train(Generation(line, 4, work.run_id))
-    assert work.find("collect-replay")
+    assert work.find("collect-replay").summary["copied"] == 16
     run_generations(dqn(), tmp_path)
     assert line.manifest(4, "train").summary["resumed_at"] == 1
     found = reproduce(line.store, f"{line.name}@4")

@@ -27,7 +27,7 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step
 from sparring.methods.actor_learner.learner import Learner
 from sparring.methods.actor_learner.ring import Replayed, Ring, draw, joined
-from sparring.methods.actor_learner.settings import Replay, Rollouts
+from sparring.methods.actor_learner.settings import MOST_SEGMENTS, Replay, Rollouts
 from sparring.methods.actor_learner.trainer import LearnerTrainer
 
 _PASSES, _FEWEST_UPDATES, _MOST_UPDATES = 10, 1000, 50_000
@@ -123,7 +123,8 @@ class ReplayTrainer(LearnerTrainer):
         # The oldest come first, so that a reader takes the newest from the end.
         places, rows = np.nonzero(np.arange(ring.length)[::-1, None] < ring.held)
         self.replay_size = min(self.replay_size + len(rows), self._capacity + self._data_size)
-        return Segment(ring.at(rows, ring.length - 1 - places), rows)
+        new = Segment(ring.at(rows, ring.length - 1 - places), rows)
+        return EpisodeLog(self._experience).continued(new, self._capacity, MOST_SEGMENTS)
 
     def _replayed(self, state: State, ring: Ring, step: Step) -> tuple[State, Metrics]:
         """Learns from one round's batches."""
@@ -158,7 +159,11 @@ class ReplayTrainer(LearnerTrainer):
             return joined(*drawn)
         size, lot = stored.data.held.sum(), (words[2] >> 8) / 2**24
         share = jnp.where(own < warmup, 1, jnp.minimum(size / (size + own), 0.5))
-        drawn = jax.vmap(optax.tree.where)(lot < share, draw([stored.data], words, horizon), drawn)
+        logged, newer = draw([stored.data], words, horizon)
+        if choices(self._learner.env.actions):
+            # Joined steps would value a choice by what the controller chose next, for good.
+            newer = jnp.zeros_like(newer)
+        drawn = jax.vmap(optax.tree.where)(lot < share, (logged, newer), drawn)
         return joined(*drawn)._replace(cloned=lot < share * warmup / own.clip(warmup))
 
     def _warmup(self, data: Tree) -> int:

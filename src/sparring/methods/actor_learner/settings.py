@@ -1,6 +1,5 @@
 """What a learner may ask to learn from: rollouts, or a replay."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -13,6 +12,9 @@ from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.sections.judging import TO_JUDGE, Judging
 from sparring.recipe.sections.scorer import Scored
+
+MOST_SEGMENTS = 64
+"""The most segments of the episode log that a generation reads."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Replay(Settings):
     batch_size: PositiveInt = 128
     """Transitions in a batch."""
     horizon: PositiveInt = 1
-    """The most consecutive steps that are joined into one transition."""
+    """The most consecutive steps that are joined into one transition. Logged choices stay apart."""
     warmup: NonNegativeInt = 1000
     """Until the line has this many steps of its own, it learns only from data, if there is any."""
     data_updates: PositiveInt | None = None
@@ -113,9 +115,8 @@ class ReplayRecipe(OnPolicyRecipe):
 
     @property
     def replay_window(self) -> int:
-        """This generation, and as many earlier ones of its size as fill the replay."""
-        each = self.train.steps * self.train.batch_size * self.replay.steps
-        return 1 + math.ceil(self.replay.capacity / each) if self.env.simulates else 0
+        """Each segment names those that are still needed. This leaves room for nights without."""
+        return 2 * MOST_SEGMENTS if self.env.simulates else 0
 
     @model_validator(mode="after")
     def _can_do_without_a_simulator(self) -> Self:

@@ -14,7 +14,7 @@ class Plan(Document):
     held_out: list[str] = []
     """The datasets that only the referee reads."""
     replay: list[int]
-    """The generations whose episodes are trained on, this one last: a stretch of its ancestry."""
+    """The generations whose episodes are trained on, this one last. The rest are its ancestors."""
     rollbacks: int
     """How many the line had seen. One more before the promote stage abandons this generation."""
     changed: dict[str, list[object]]
