@@ -1,12 +1,15 @@
 """`forget`, on real ingests of logs and made-up generations, and on whole runs of a program."""
 
+import gzip
 import json
 import shutil
 import zlib
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import sparring
 from benchmarks.rig import using
@@ -29,7 +32,7 @@ from sparring.store.upkeep.prune import prune
 from sparring.store.upkeep.verify import verify
 from tests.support import in_process, in_process_json
 from tests.support.counter import counter, write_project
-from tests.support.logs import Logs, episode, places, taken
+from tests.support.logs import COLUMNS, EPISODES, Logs, episode, places, taken
 from tests.support.loop import run_generations
 from tests.support.stored_lines import grow, plan_next, start, train
 
@@ -59,7 +62,7 @@ class Shop(Logs):
 
 def poison():
     """One of its rows is bad, so that the ingest tells of it."""
-    rows = episode(POISON, 12)
+    rows = episode(POISON, 14)
     return [*rows, episode(POISON + 1, 1)[0] | {"gain": QUOTED}]
 
 
@@ -163,6 +166,88 @@ def test_whatever_becomes_of_the_file_its_rows_stay_out(shop, fate, summaries):
         each.unlink()
     assert shop.night("-") == shop.night("-") == sorted(GOOD + places(added))
     assert traces(shop.store) == []
+
+
+def save_again(shop, form):
+    """Returns the good rows that the other file has too."""
+    text, around = (shop.folder / "tue.csv").read_bytes(), [episode(4, 2), episode(5, 2)]
+    if form == "compressed":
+        (shop.folder / "tue.csv.1.gz").write_bytes(gzip.compress(text))
+    elif form == "spreadsheet":
+        (shop.folder / "copy.csv").write_text(text.decode().replace(",", ";"), "utf-8-sig")
+    elif form == "grown":
+        (shop.folder / "later.csv").write_bytes(text)
+        shop.write("later.csv", around[0])
+        return around[0]
+    else:
+        table = pa.Table.from_pylist(around[0] + poison()[:-1] + around[1])
+        parquet.write_table(table, shop.folder / "week.parquet")
+        return around[0] + around[1]
+    return []
+
+
+@pytest.mark.parametrize("form", ["compressed", "spreadsheet", "grown", "among others"])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_the_rows_go_from_any_file_in_which_they_are_saved_again(shop, form, when):
+    if when == "before":
+        added = save_again(shop, form)
+        shop.night("-")
+    done = shop.forget("tue.csv", "--yes")
+    assert (len(done["repeated_in"]), traces(shop.store)) == (when == "before", [])
+    if when == "after":
+        added = save_again(shop, form)
+    assert shop.night("-") == shop.night("-") == sorted(GOOD + places(added))
+    assert (shop.forget("tue.csv")["generations"], traces(shop.store)) == ([], [])
+
+
+@pytest.mark.parametrize("change", [{"p": 0.25}, {"id": "mended"}, {"done": True}])
+def test_a_file_that_is_mended_in_any_column_is_read(shop, change):
+    shop.forget("tue.csv", "--yes")
+    (shop.folder / "tue.csv").unlink()
+    rows = [row | change for row in poison()[:-1]]
+    assert shop.night("-", tue=rows) == sorted(GOOD + places(rows))
+
+
+def test_rows_that_honest_logs_repeat_are_not_taken_from_them(tmp_path):
+    shop, (row,) = Shop(tmp_path), episode(1, 1)
+    shop.write("mon.csv", [row | {"note": "mon"}] * 200)
+    shop.write("tue.csv", [row | {"note": "tue"}] * 100)
+    shop.ingest(COLUMNS)
+    assert shop.forget("tue.csv", "--yes")["repeated_in"] == []
+    assert len(shop.ingest(COLUMNS)) == 200
+
+
+def test_rows_with_their_next_observations_are_left_out_whole(tmp_path):
+    shop, columns = Shop(tmp_path), EPISODES | {"next_observation": ["a", "next"]}
+    good, bad = ([row | {"next": row["b"] + 1} for row in episode(n, 14)] for n in (1, POISON))
+    shop.write("tue.csv", bad)
+    shop.ingest(columns)
+    shop.forget("tue.csv", "--yes")
+    shop.write("week.csv", good[:5] + bad + good[5:])
+    assert (taken(shop.ingest(columns)), traces(shop.store)) == (places(good), [])
+
+
+@pytest.mark.parametrize("cut", [2, 12])
+def test_lines_stay_out_though_the_last_was_unended_or_half_written(tmp_path, cut):
+    shop = Shop(tmp_path)
+    shop.write("tue.csv", episode(POISON, 11))
+    text = (file := shop.folder / "tue.csv").read_bytes()
+    file.write_bytes(text[:-cut])
+    shop.night("+")
+    shop.forget("tue.csv", "--yes")
+    file.write_bytes(text)
+    assert shop.night("-", tue=episode(4, 2)) == places(episode(4, 2))
+    assert (shop.skipped(), traces(shop.store)) == ([], [])
+
+
+def test_a_log_that_was_first_met_with_only_its_header_takes_no_earlier_night(tmp_path):
+    shop, header = Shop(tmp_path), ",".join(episode(1, 1)[0]) + "\r\n"
+    (shop.folder / "tue.csv").write_bytes(header.encode())
+    shop.night("+", mon=episode(1, 3))
+    assert "kept no row" in shop.refusal("tue.csv")
+    shop.night("+", tue=poison())
+    assert shop.forget("tue.csv", "--yes")["generations"] == [2]
+    assert shop.night("-") == places(episode(1, 3))
 
 
 def test_a_file_that_was_deleted_and_pruned_long_ago_is_still_traced(tmp_path):

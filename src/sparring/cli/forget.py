@@ -72,6 +72,7 @@ def _summary(plan: "Forgetting") -> dict[str, Any]:
     return {
         "line": plan.line.name,
         "files": files,
+        "repeated_in": plan.repeats(),
         "datasets": plan.stored,
         "generations": plan.generations,
         "takes_champion": plan.takes_champion,
@@ -102,14 +103,25 @@ def _lines(plan: "Forgetting", found: dict[str, Any], done: bool) -> Iterator[st
         yield f"  and {more:,} more"
     if done:
         return
+    if names := found["repeated_in"]:
+        yield f"Other files that hold the same rows, and lose them: {len(names):,}."
+        yield from (f"  {name}" for name in names[:FILES_SHOWN])
     if plan.head is None:
         yield (
-            f"No checkpoint of '{plan.line.name}' can stay, so all its generations, data and "
-            "reports are deleted, and the next run begins it again."
+            f"No checkpoint of '{plan.line.name}' can stay, so the whole line is deleted: "
+            f"{len(found['generations']):,} generations with their scores, and all its data and "
+            "reports. The next run begins it again, from what the sources still hold."
         )
         return
     if count := len(found["datasets"]):
-        yield f"Datasets that go: {count:,}. The next run reads their other files again."
+        yield (
+            f"Datasets that go: {count:,}. The next run reads their other files again, if the "
+            "sources still hold them."
+        )
+        yield (
+            "Also deleted: the reports and failures' causes since then, evaluations' episodes on "
+            "this data, and an unfinished generation that needs any of it."
+        )
     if found["generations"]:
         yield (
             f"Generations that go, with their checkpoints, episodes and exports: "

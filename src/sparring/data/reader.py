@@ -1,14 +1,17 @@
 """How a method reads users' data. Readers do not import JAX, so ingest starts at once."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sparring.common.errors import InputError
 from sparring.data.sources import SourceFile, list_source
 from sparring.recipe.schema import Recipe
+from sparring.store.data_files import Passage
 from sparring.store.store import Attempt
 
 _REASONS_SHOWN = 5
@@ -28,6 +31,8 @@ class Ingested:
     """How many more records were left out than `skipped` and `refused` have entries."""
     refused: list[dict[str, str]] = field(default_factory=list)
     """`{file, reason}` for each file that is left out whole, of which the run warns."""
+    traces: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By fingerprint, the `rows` and `passage` of each log, as `DataFile` has them."""
     details: dict[str, Any] = field(default_factory=dict)
     """Anything small that the method wants back from the manifest's summary."""
 
@@ -42,6 +47,10 @@ class Reader(ABC):
     reads_logs = False
     """Whether `ingest` is given `Piece`s, so that of a file which has grown it reads only the new
     lines. A source of logs may also have nothing usable, as long as another has."""
+    needs_whole_logs = False
+    """Whether a line means something only after those before it, so that a log is not divided."""
+    forgotten: Collection[Passage] = ()
+    """The rows that `ingest` must leave out of any log."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
@@ -67,6 +76,10 @@ class Reader(ABC):
 
     def require_enough(self, summaries: Sequence[dict[str, Any]]) -> None:  # noqa: B027
         """May refuse the datasets as a whole, by their summaries, before any is marked ingested."""
+
+    def marks(self, file: SourceFile) -> np.ndarray:
+        """Those of the file's rows, as `store.passages` compares them. Only a log has any."""
+        return np.zeros(0, np.uint64)
 
     @abstractmethod
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:

@@ -16,10 +16,10 @@ from typing import Any
 
 from sparring.common.errors import InputError
 from sparring.common.redaction import redact_all
-from sparring.data.pieces import divide
+from sparring.data.pieces import Cut, cut, pieces_of, vanished
 from sparring.data.reader import Reader, nothing_usable
 from sparring.data.sources import SourceFile, check_source, require_apart
-from sparring.loop.exclusion import Exclusion
+from sparring.loop.exclusion import Exclusion, some
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.store.data_files import INDEX
@@ -120,9 +120,7 @@ class _Ingest:
         forgotten = Exclusion(self.line)
         if self.reader.reads_logs:
             notes = Summary(self.line, "logs")
-            pieces, cuts = divide(files, (notes.entries or {}).get("cuts", {}), forgotten.spans)
-            forgotten.add_lines(pieces.values())
-            files = [piece for file in files for piece in pieces[file.name]]
+            files, cuts = self._divide(files, notes.entries or {}, forgotten)
             sources = {", ".join(sources): files}
         stored, dormant = self._stored({file.fingerprint for file in files})
         sources = forgotten.remaining(sources, {k for each in stored for k in each.index})
@@ -160,8 +158,27 @@ class _Ingest:
         if known:
             stamps.save(known)
         if self.reader.reads_logs:
-            notes.save({"cuts": cuts, "arrived": {k: f.arrived for k, f in present.items()}})
+            notes.save(cuts | {"arrived": {k: f.arrived for k, f in present.items()}})
         return used
+
+    def _divide(
+        self, files: list[SourceFile], notes: dict[str, Any], forgotten: Exclusion
+    ) -> tuple[list[SourceFile], dict[str, Any]]:
+        """The pieces of logs, and the notes by which the next run divides them in the same way."""
+        marks = {mark for span in forgotten.spans for mark in span if mark}
+        earlier = {name: [Cut(*c) for c in own] for name, own in notes.get("cuts", {}).items()}
+        sought = sorted(digest for _, digest in marks)
+        cuts = cut(files, earlier, marks, anew=sought != notes.get("sought", []))
+        if gone := vanished(earlier, cuts).keys() - cuts.keys():
+            events.emit("note", message=f"Gone from the sources, and not trained on: {some(gone)}")
+        if torn := [name for name, own in cuts.items() if own[-1].waits]:
+            events.warn(f"The last line has no line end, and waits for one, in {some(torn)}.")
+        kept = marks if self.reader.needs_whole_logs else None
+        pieces = {file.name: pieces_of(file, cuts[file.name], kept) for file in files}
+        forgotten.add_lines(pieces.values())
+        self.reader.forgotten = forgotten.passages
+        noted = {"cuts": {name: list(map(list, own)) for name, own in cuts.items()}}
+        return [piece for own in pieces.values() for piece in own], noted | {"sought": sought}
 
     def _fingerprint(
         self, files: Sequence[SourceFile], saved: dict[str, str] | None
@@ -269,6 +286,7 @@ class _Ingest:
                     "episodes": found.usable.get(file.name, 0),
                     "arrived": file.arrived,
                     **file.traces(),
+                    **found.traces.get(file.fingerprint, {}),
                 }
                 for file in files
             }

@@ -18,6 +18,7 @@ class Exclusion:
         self._hashes = {each for file in files for each in (file.fingerprint, file.version)}
         self._names = {file.name for file in files}
         self.spans = {file.span for file in files if file.span}
+        self.passages = {file.passage for file in files if file.passage}
 
     def add_lines(self, logs: Iterable[list[Piece]]) -> None:
         """A copy of a log may be cut into other pieces than those that were forgotten."""
@@ -44,15 +45,15 @@ class Exclusion:
         if not kept:
             raise InputError(
                 f"The sources hold only what '{self._line.name}' has forgotten: "
-                f"{_some(left_out)}. Mend that, or add other data."
+                f"{some(left_out)}. Mend that, or add other data."
             )
         if left_out:
-            events.emit("note", message=f"Forgotten data is left out: {_some(left_out)}")
+            events.emit("note", message=f"Forgotten data is left out: {some(left_out)}")
         if changed:
-            events.warn(f"Changed since it was forgotten, and read as new: {_some(changed)}.")
+            events.warn(f"Changed since it was forgotten, and read as new: {some(changed)}.")
         return kept
 
 
-def _some(names: Collection[str]) -> str:
+def some(names: Collection[str]) -> str:
     more = f" and {len(names) - _NAMES_SHOWN:,} more" * (len(names) > _NAMES_SHOWN)
     return ", ".join(sorted(names)[:_NAMES_SHOWN]) + more

@@ -16,6 +16,8 @@ INDEX = "files.json"
 Mark = tuple[int, str]
 """A place in a file, and the SHA-256 of the bytes before it."""
 Span = tuple[Mark | None, Mark]
+Passage = tuple[int, str]
+"""A number of rows of a log, and a hash of what they say: see `passages`."""
 
 
 class DataFile(Document):
@@ -28,6 +30,11 @@ class DataFile(Document):
     episodes: int
     span: Span | None = None
     """Where the lines of a log begin and end."""
+    rows: int | None = None
+    """Those that were kept, if it is a log that was not refused."""
+    passage: Passage | None = None
+    repeated_in: list[Passage] = []
+    """For `forget`: the passages of the longer files that hold all these rows too."""
 
 
 def files_in(store: Store, dataset: Manifest) -> list[DataFile] | None:
@@ -47,7 +54,7 @@ def _file(dataset: Manifest, fingerprint: str, entry: dict[str, Any]) -> DataFil
         fingerprint=fingerprint,
         version=content or fingerprint,
         episodes=entry["episodes"],
-        span=entry.get("span"),
+        **{key: entry.get(key) for key in ("span", "rows", "passage")},
     )
 
 

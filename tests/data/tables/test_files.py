@@ -118,3 +118,21 @@ def test_inspect_suggests_columns_that_work(tmp_path, capsys):
     inspect(str(logs.folder / "log.csv"))
     data = yaml.safe_load(capsys.readouterr().out.partition("# For your recipe")[2])["data"]
     assert taken(logs.ingest(**data)) == places(episode(2, 5))
+
+
+@pytest.mark.parametrize(
+    ("header", "observed", "following"),
+    [
+        ("stock,day,offer,units_sold,reward", ["stock", "day"], None),
+        ("offer,stock,reward,profit,done,stock_after,return", "stock", None),
+        ("obs_0,obs_1,action,reward,obs_1_next,obs_0_next", ["obs_0", "obs_1"], [0, 1]),
+    ],
+)
+def test_inspect_suggests_nothing_that_came_of_the_action(
+    tmp_path, capsys, header, observed, following
+):
+    (tmp_path / "log.csv").write_text(f"{header}\n{'1,' * header.count(',')}1\n")
+    inspect(str(tmp_path), as_json=True)
+    found = json.loads(capsys.readouterr().out)["data"]["columns"]
+    assert found["observation"] == observed
+    assert found.get("next_observation") == (following and [f"obs_{n}_next" for n in following])

@@ -10,6 +10,7 @@ import pytest
 from sparring.common.errors import InputError
 from sparring.data import sources
 from sparring.data.tables import reader
+from sparring.data.tables.cells import identifiers
 from sparring.data.tables.links import hashed
 from sparring.store import data_files
 from sparring.store.objects.uris import open_objects
@@ -64,16 +65,82 @@ def test_a_grown_file_adds_only_its_new_rows_and_a_copy_adds_none(logs):
     assert (taken(logs.ingest()), logs.files_read) == (places(rows), 0)
 
 
-def test_an_edited_row_and_a_half_written_one_are_read_again(logs):
+def test_a_half_written_row_waits_and_an_edited_one_is_read_again(logs):
     (file := logs.folder / "log.csv").write_text("a,b,offer,p,gain\n1,0,0,1,1\n")
     logs.ingest(COLUMNS)
     for text, rewards in [
-        ("1,0,0,1,1\n2,0,0,1,2", [1, 2]),
+        ("1,0,0,1,1\n2,0,0,1,2", [1]),
         ("1,0,0,1,1\n2,0,0,1,25\n3,0,0,1,3\n", [1, 25, 3]),
         ("1,0,0,1,7\n2,0,0,1,25\n3,0,0,1,3\n4,0,0,1,4\n", [7, 25, 3, 4]),
     ]:
         file.write_text(f"a,b,offer,p,gain\n{text}")
         assert logs.ingest(COLUMNS).newest(9).reward.tolist() == rewards
+
+
+@pytest.mark.parametrize("columns", [EPISODES, without("step")])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_log_that_is_met_at_any_byte_gives_its_whole_lines(logs, columns, seed):
+    rows = [row for each in zip(*(episode(n, 8) for n in (1, 2, 3)), strict=True) for row in each]
+    logs.write(
+        "log.csv", [dict(sorted(row.items(), key=lambda it: it[0] == "gain")) for row in rows]
+    )
+    text = (file := logs.folder / "log.csv").read_bytes()
+    first = len(b"".join(text.splitlines(keepends=True)[:5]))
+    for end in [first, *sorted(random.Random(seed).sample(range(first, len(text)), 7)), len(text)]:
+        file.write_bytes(text[:end])
+        known = set(places(there := rows[: text[:end].count(b"\n") - 1]))
+        whole = [row for row in there if row["done"] or (row["a"], row["b"] + 1) in known]
+        assert taken(logs.ingest(columns)) == places(whole)
+
+
+def test_a_writer_that_never_ends_its_last_line_loses_no_row(logs):
+    text = "a,b,offer,p,gain"
+    for night in range(1, 4):
+        text += f"\r\n0,0,9,1,0\r\n0,0,0,1,{night}"
+        (logs.folder / "log.csv").write_bytes(text.encode())
+        logged = logs.ingest(COLUMNS, max_bad_share=0.5)
+        assert logged.newest(9).reward.tolist() == [1, 2, 3][:night]
+    assert (len(logs.datasets), sorted(each["row"] for each in logs.skipped())) == (3, [2, 4, 6])
+
+
+@pytest.mark.parametrize("name", ["log.csv.1", "log.csv.2026-03-01", "log.csv-20260301", "old.csv"])
+def test_a_rotated_log_keeps_its_rows_and_their_age(logs, name):
+    logs.write("log.csv", episode(0, 2))
+    logs.ingest()
+    (first,) = logs.datasets
+    logs.write("log.csv", episode(1, 2))
+    (logs.folder / "log.csv").rename(logs.folder / name)
+    logs.write("log.csv", episode(2, 2))
+    assert taken(logs.ingest()) == places([row for n in range(3) for row in episode(n, 2)])
+    assert first in logs.datasets
+
+
+def test_an_episode_over_midnight_is_not_joined_to_yesterdays_of_that_name(logs):
+    days = [episode(n, 9, "night shift") for n in range(3)]
+    logs.write("1.csv", days[0][:4])
+    logs.write("2.csv", days[0][4:] + days[1][:4])
+    logs.write("3.csv", days[1][4:] + days[2][:4])
+    rows = days[0] + days[1] + days[2][:4]
+    assert taken(logs.ingest()) == places(row for row in rows if row["t"] != 3)
+
+
+@pytest.mark.parametrize("missing", ["step", "terminated"])
+def test_a_last_row_that_nothing_ends_is_counted(logs, missing):
+    logs.write("log.csv", episode(1, 4)[:3])
+    assert len(taken(logs.ingest(without(missing)))) == logs.total("steps") == 2
+    assert [(each["row"], "not terminated" in each["reason"]) for each in logs.skipped()] == [
+        (4, 1)
+    ]
+
+
+def test_an_id_is_the_same_with_a_point_and_is_refused_once_rounded(logs):
+    logs.write("1.csv", episode(1, 4, "7")[:2])
+    logs.write("2.csv", episode(1, 4, "7.0")[2:])
+    logs.write("3.csv", episode(2, 4, "1.23457E+17")[:2] + episode(3, 4, "1.23457E+17")[2:])
+    assert taken(logs.ingest()) == places(episode(1, 4))
+    assert "rounded" in logs.skipped()[0]["reason"]
+    assert identifiers(np.float64([2**60, 2**30, np.nan])) == ["", str(2**30), ""]
+    assert identifiers(np.float32([2**30, 5])) == ["", "5"]
 
 
 def test_equal_rows_are_all_kept(logs):

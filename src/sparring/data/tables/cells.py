@@ -23,6 +23,7 @@ _WRITTEN_WITH = {
     )
     for point, group in (".,", ",.")
 }
+_ROUNDED, _WHOLE = re.compile(r"-?\d([.,]\d+)?[eE]\+\d+"), re.compile(r"^(-?\d+)\.0$")
 _NOT_A_NUMBER = (ValueError, TypeError, OverflowError)
 
 
@@ -90,15 +91,23 @@ def unreadable(cell: Any, shape: tuple[int, ...], decimal: str | None) -> str:
 
 
 def identifiers(cells: Cells) -> list[str]:
-    """As text, which is the same for 7 in a Parquet file and in a CSV. Empty if there is none."""
+    """As text, which is the same for 7 in a Parquet file and in a CSV.
+
+    It is empty if there is none, or if it has been rounded, which gives several episodes one name.
+    """
+    is_single = isinstance(cells, np.ndarray) and cells.dtype == np.float32
+    exact = 2**24 if is_single else 2**53
 
     def text(cell: Any) -> str:
         if isinstance(cell, float):
-            return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() else cell)
+            return str(int(cell) if cell.is_integer() else cell) if abs(cell) < exact else ""
         return "" if cell is None else str(cell)
 
     listed = cells.tolist() if isinstance(cells, np.ndarray) else cells
-    return [cell.strip() if isinstance(cell, str) else text(cell) for cell in listed]
+    texts = [cell.strip() if isinstance(cell, str) else text(cell) for cell in listed]
+    if "." in (joined := "".join(texts)) or "+" in joined:
+        texts = ["" if _ROUNDED.fullmatch(each) else _WHOLE.sub(r"\1", each) for each in texts]
+    return texts
 
 
 def _bare(text: str) -> tuple[str, str]:

@@ -21,7 +21,10 @@ from sparring.data.pieces import Piece
 from sparring.data.sources import is_hidden
 from sparring.data.tables.cells import Cells, decimal_mark
 
-_NAMED = re.compile(r"\.(csv|tsv|jsonl|ndjson)(\.(gz|bz2|xz|zst|zip))?$|\.(parquet|pq)$", re.I)
+_ROTATED = r"([-._]\d[-\d_T:]*)?"
+_NAMED = re.compile(
+    rf"\.(csv|tsv|jsonl|ndjson){_ROTATED}(\.(gz|bz2|xz|zst|zip))?$|\.(parquet|pq)$", re.I
+)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _HEAD_BYTES, _HEAD_LINES, _NAMES_SHOWN = 1 << 16, 100, 30
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from sparring.data.tables import cells
 from sparring.data.tables.files import UnreadableError
 from sparring.data.tables.finding import open_log
 from sparring.data.tables.minari import Minari
+from sparring.data.tables.settings import names_in
 
 _ROLES = {
     "episode": r"(episode|ep|mdp|trajectory|traj|session|game)(_?(id|index|number|no))?",
@@ -25,12 +27,13 @@ _ROLES = {
     "truncated": r"(is_)?(truncated|truncations?|timeouts?)",
     "next_mask": r"next_(action_)?mask([_.].*|\d+)?",
     "mask": r"((action_)?mask|legal)([_.].*|\d+)?",
-    "next_observation": r"next_.+",
+    "next_observation": r"next_.+|.+_next",
     "action": r"(actions?|act)([_.].*|\d+)?|arm|offer|choice|decision",
 }
 _MAY_BE_SEVERAL = ("action", "mask", "next_mask", "next_observation")
 _OBSERVED = r"(obs|observations?|states?|context|features?)([_.].*|\d+)?"
 _BOOKKEEPING = r"(.*_)?(id|index|time|timestamp|date|ts)|unnamed:_\d+"
+_OUTCOME = r"(.*[_.])?(rewards?|returns?|outcome|result|after|next|new|final)([_.].*)?"
 _BATCH = 4096
 
 
@@ -119,13 +122,30 @@ def _suggested(columns: dict[str, dict[str, Any]]) -> dict[str, Any]:
             n for n in (columns if role == "episode" else left) if re.fullmatch(pattern, plain[n])
         ]
         needs_episodes = role in ("step", "terminated", "truncated")
-        follows = "episode" in found or any(each.startswith("next_") for each in plain.values())
+        follows = "episode" in found or any(map(_is_next, plain.values()))
         if names and (follows or not needs_episodes):
             names = names if role in _MAY_BE_SEVERAL else names[:1]
             found[role], left = _setting(names), [name for name in left if name not in names]
+    unsafe = "|".join([*_ROLES.values(), _OUTCOME])
+    left = [name for name in left if not re.fullmatch(unsafe, plain[name])]
     observed = [name for name in left if re.fullmatch(_OBSERVED, plain[name])]
-    observed = observed or [name for name in left if not re.fullmatch(_BOOKKEEPING, plain[name])]
+    if not observed:
+        left = [name for name in left if not re.fullmatch(_BOOKKEEPING, plain[name])]
+        # A row is mostly written in the order of events, so what follows the action came of it.
+        acted = names_in(found["action"])
+        before = list(takewhile(lambda name: name not in acted, columns))
+        observed = [name for name in left if name in before] or left
+    if "next_observation" in found:  # Its columns must stand in the order of the observation's.
+        nexts = {
+            re.sub("^next_|_next$", "", plain[n]): n for n in names_in(found["next_observation"])
+        }
+        paired = [nexts.get(plain[name]) for name in observed]
+        found["next_observation"] = _setting(names_in(paired)) if all(paired) else None
     return found | {"observation": _setting(observed)}
+
+
+def _is_next(name: str) -> bool:
+    return bool(re.fullmatch(_ROLES["next_observation"], name))
 
 
 def _setting(names: list[str]) -> Any:

@@ -33,12 +33,15 @@ def hashed(texts: list[str]) -> np.ndarray:
 
 
 def successors(key: np.ndarray, digest: np.ndarray, file: np.ndarray) -> np.ndarray:
-    """The place of each row's next one, or -1.
+    """The place of each row's next one, or -1. The rows are in the order of their files.
 
     A row's own file is tried first, since each day's file may number its episodes from 0.
     """
-    own = _linked(key + mixed(file), digest)
-    return np.where(own >= 0, own, _linked(key, digest))
+    own, anywhere = _linked(key + mixed(file), digest), _linked(key, digest)
+    # In a file that is in order, an earlier row may belong to yesterday's episode of that name.
+    back = (own >= 0) & (own < np.arange(len(own)))
+    in_order = 4 * np.bincount(file, back) <= np.bincount(file, own >= 0)
+    return np.where((own < 0) | (back & in_order[file]), anywhere, own)
 
 
 def _linked(key: np.ndarray, digest: np.ndarray) -> np.ndarray:

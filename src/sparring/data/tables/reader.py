@@ -3,7 +3,8 @@
 import json
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
@@ -16,15 +17,17 @@ from sparring.common.errors import InputError
 from sparring.data.pieces import Piece
 from sparring.data.reader import Ingested, Reader
 from sparring.data.sources import SourceFile
-from sparring.data.tables.files import Table, UnreadableError
+from sparring.data.tables.files import Table, UnreadableError, is_table
 from sparring.data.tables.finding import find_logs, may_be_log, open_log
 from sparring.data.tables.layout import Layout
 from sparring.data.tables.links import BAD, GOES_ON, INDEX, KEYS, SEEN, successors
 from sparring.data.tables.minari import Minari, minari_columns
 from sparring.data.tables.rows import Fault, RowChecker, row_type
-from sparring.data.tables.settings import TableData
+from sparring.data.tables.settings import Columns, TableData
 from sparring.envs.stored import Record, record
 from sparring.recipe.schema import Recipe
+from sparring.store.data_files import Passage
+from sparring.store.passages import MARKS, occurrences, passage_of
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.store import Attempt
 
@@ -35,6 +38,10 @@ _ROWS_SORTED_AT_ONCE = 250_000
 _PLACES = (*KEYS, "episode", "step", "row")
 _GAP = "is followed by a gap in its episode, so the row waits until the next step comes"
 _REPEATED = "cannot be followed, since different rows have the same episode and step"
+_UNENDED = (
+    "is its episode's last in the file and is not terminated, so its reward is not learned from: "
+    "name `terminated` if the episode ends, and `step` if it goes on in another file"
+)
 
 
 class TableReader(Reader):
@@ -47,7 +54,10 @@ class TableReader(Reader):
         super().__init__(recipe)
         if not isinstance(recipe.data, TableData):
             raise InputError(f"To read logs, the `data` of '{recipe.method}' must be a TableData.")
-        self._data = recipe.data
+        self._data, columns = recipe.data, recipe.data.columns
+        self.needs_whole_logs = bool(
+            columns and columns.episode and not (columns.step or columns.next_observation)
+        )
 
     @cached_property
     def _spaces(self) -> Record:
@@ -59,7 +69,7 @@ class TableReader(Reader):
         settings = self._data.model_dump(
             mode="json", include=set(TableData.model_fields) - {"sources"}
         )
-        return f"tables 1 {sha256(json.dumps([settings, self._spaces]).encode())[:16]}"
+        return f"tables 2 {sha256(json.dumps([settings, self._spaces]).encode())[:16]}"
 
     def wants(self, name: str) -> bool:
         return may_be_log(name)
@@ -67,12 +77,21 @@ class TableReader(Reader):
     def find(self, scratch: Path, exclude: str) -> dict[str, list[SourceFile]]:
         return {source: find_logs(source, scratch, exclude) for source in self._data.sources}
 
+    def marks(self, file: SourceFile) -> np.ndarray:
+        marks = [super().marks(file)]
+        if self._data.columns and is_table(file.name):
+            checker = RowChecker(Layout(self._spaces), self._data.columns)
+            with suppress(InputError):  # What cannot be read as a log repeats none.
+                for batch in checker.read(open_log(Piece.of(file), self._data.decimal)):
+                    marks.append(batch.rows["mark"][batch.rows["mark"] > 0])
+        return np.concatenate(marks)
+
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
         layout = Layout(self._spaces)
         with tempfile.TemporaryFile(prefix="sparring-rows-") as spool:
             dataset = _Dataset(layout, self._data, spool)
             for file in files:
-                dataset.add(Piece.of(file), file.arrived)
+                dataset.add(Piece.of(file), file.arrived, self.forgotten)
             index = {"spaces": self._spaces, "chunks": dataset.write(out), "files": dataset.files}
         out.write(INDEX, json.dumps(index).encode())
         return dataset.found
@@ -86,7 +105,7 @@ class _Dataset:
         self.files: list[dict[str, Any]] = []
         self._ends: list[int] = []
         """Of each file's rows in the spool, where bad rows still have their places."""
-        self._step_columns: list[str | None] = []
+        self._columns: list[Columns] = []
 
     def _checker_for(self, table: Table) -> RowChecker:
         if isinstance(table, Minari):
@@ -98,14 +117,16 @@ class _Dataset:
             )
         return self._checker
 
-    def add(self, file: Piece, arrived: int) -> None:
+    def add(self, file: Piece, arrived: int, forgotten: Collection[Passage]) -> None:
         start, count, kept, bad, faults = self._spool.tell(), 0, 0, 0, list[Fault]()
+        parts = [np.zeros(0, np.uint64)]
         try:
             checker = self._checker_for(table := open_log(file, self._data.decimal))
             for batch in checker.read(table):
                 self._spool.write(batch.rows.tobytes())
                 count, bad = count + batch.read, bad + len(batch.faults)
                 kept += int((batch.rows["role"] != BAD).sum())
+                parts.append(batch.rows["mark"][batch.rows["mark"] > 0])
                 faults += batch.faults[: MOST_LISTED - len(faults)]
                 pulse.beat()
             if bad > self._data.max_bad_share * count:
@@ -121,10 +142,31 @@ class _Dataset:
             self._set_aside(file.name, faults, max(count - 1, 0))  # The refusal counts as one.
             return
         self._set_aside(file.name, faults, bad)
+        marks = np.concatenate(parts)
+        if found := list(occurrences(marks, forgotten)):
+            marks, kept = self._leave_out(file.name, start, found)
+        self.found.traces[file.fingerprint] = {"rows": len(marks), "passage": passage_of(marks)}
         self._ends.append(self._spool.tell() // self._type.itemsize)
-        self._step_columns.append(checker.columns.step)
+        self._columns.append(checker.columns)
         entry = {"name": file.name, "fingerprint": file.fingerprint, "start": file.start}
         self.files.append(entry | {"arrived": arrived, "rows": kept})
+
+    def _leave_out(
+        self, name: str, start: int, found: list[tuple[Passage, int]]
+    ) -> tuple[np.ndarray, int]:
+        """Strikes passages from the spool's last file. Returns the marks and rows that stay."""
+        self._spool.flush()
+        rows = np.memmap(self._spool, self._type, "r+", start)
+        numbers = rows["row"][rows["mark"] > 0]
+        struck = np.zeros(len(numbers), bool)
+        for (count, _), first in found:
+            struck[first : first + count] = True
+        rows["role"][np.isin(rows["row"], numbers[struck])] = BAD
+        rows.flush()
+        reason = f"{struck.sum():,} rows are left out, since they are those of a forgotten file"
+        self.found.refused.append({"file": name, "reason": reason})
+        self.found.unlisted += int(struck.sum()) - 1
+        return rows["mark"][rows["mark"] > 0][~struck], int((rows["role"] != BAD).sum())
 
     def _set_aside(self, name: str, faults: list[Fault], count: int) -> None:
         self.found.unlisted += count - len(faults)
@@ -179,7 +221,10 @@ class _Dataset:
         for number, count in enumerate(np.bincount(rows["file"][acts & (steps == first[episode])])):
             name = self.files[number]["name"]
             found.usable[name] = found.usable.get(name, 0) + int(count)
-        lost = (rows["role"] == GOES_ON) & (steps < last[episode])
+        # An episode's last row may yet get a next, unless no file can go on with it or end it.
+        may_wait = np.array([bool(each.step and each.terminated) for each in self._columns])
+        is_last = steps == last[episode]
+        lost = (rows["role"] == GOES_ON) & ~(is_last & may_wait[rows["file"]])
         if lost.any():
             lost &= successors(rows["key"], rows["digest"], rows["file"]) < 0
         found.details["rows"] += int(acts.sum())
@@ -187,14 +232,16 @@ class _Dataset:
         if not lost.any():
             return
         # A bad row has been counted, and the gap that it leaves is no second fault.
-        rows = rows[lost][~np.isin(rows["key"][lost] + 1, placed["key"][placed["role"] == BAD])]
+        lost[lost] = ~np.isin(rows["key"][lost] + 1, placed["key"][placed["role"] == BAD])
+        rows, is_last = rows[lost], is_last[lost]
         repeated = np.isin(rows["key"] + 1, placed["key"])
-        for number, row, twice in zip(
-            rows["file"].tolist(), rows["row"].tolist(), repeated, strict=True
+        for number, row, twice, ends in zip(
+            rows["file"].tolist(), rows["row"].tolist(), repeated, is_last, strict=True
         ):
-            if column := self._step_columns[number]:
+            if (column := self._columns[number].step) or ends:
                 if len(listed := gaps.setdefault(number, [])) < MOST_LISTED:
-                    listed.append(Fault(row, column, _REPEATED if twice else _GAP))
+                    gap = Fault(row, column or "", _REPEATED if twice else _GAP)
+                    listed.append(Fault(row, "", _UNENDED) if ends else gap)
                 else:
                     found.unlisted += 1
 
@@ -206,5 +253,7 @@ def _described(fault: Fault) -> str:
 def _write_chunk(out: Attempt, number: int, rows: np.ndarray) -> None:
     columns = {name: np.ascontiguousarray(rows[name]) for name in rows.dtype.names or ()}
     keys = {name: columns.pop(name) for name in KEYS}
+    marks = columns.pop("mark")
+    out.write(f"{MARKS}{number:06d}", marks[marks > 0].astype("<u8").tobytes())
     out.write(f"keys/{number:06d}", safetensors.numpy.save(keys))
     out.write(f"rows/{number:06d}", zlib.compress(safetensors.numpy.save(columns), 1))

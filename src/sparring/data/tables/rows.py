@@ -16,6 +16,7 @@ from sparring.envs.spaces import choices
 
 _NUMBERS_IN_A_BATCH, _MOST_ROWS = 1 << 20, 4096
 _FLAG = Field(low=0, high=1, whole=True)
+_NO_NAME = "is empty, or a long number that was rounded: save it as text"
 _STEP = Field(low=-(2.0**53), high=2.0**53, whole=True)
 
 
@@ -47,7 +48,7 @@ def row_type(layout: Layout) -> np.dtype:
             *((field.name, field.dtype, field.shape) for field in layout.observed),
             ("action", layout.action_type, layout.action_shape),
             *((name, np.float32) for name in ("reward", "probability")),
-            *((name, np.uint64) for name in ("key", "digest", "episode")),
+            *((name, np.uint64) for name in ("key", "digest", "episode", "mark")),
             *((name, np.int64) for name in ("step", "row")),
             ("role", np.uint8),
             ("truncated", bool),
@@ -111,15 +112,16 @@ class RowChecker:
         if self._episode:
             each = [cells.identifiers(reading.batch.columns[name]) for name in self._episode]
             ids = each[0] if len(each) == 1 else list(map("\0".join, zip(*each, strict=True)))
-            rows["episode"] = hashed(ids)
+            rows["episode"] = rows["mark"] = hashed(ids)
             for name, texts in zip(self._episode, each, strict=True):
                 if "" in texts:
-                    reading.refuse(np.array([not text for text in texts]), name, "is empty")
+                    reading.refuse(np.array([not text for text in texts]), name, _NO_NAME)
         else:
             rows["episode"] = mixed(rows["row"].astype(np.uint64) + salt)
         unknown = reading.bad.copy()
         if self.columns.step:
             rows["step"] = reading.single(self.columns.step, _STEP)
+            rows["mark"] += mixed(rows["step"])
         elif self._episode:  # Files have no order among them, so an episode then stays in one.
             rows["episode"] += salt
         return unknown
@@ -166,8 +168,16 @@ class RowChecker:
         for number, name in enumerate(
             [*(field.name for field in layout.observed), "action", "reward"]
         ):
-            bits = rows[name].astype(np.float32).reshape(len(rows), -1).view(np.uint32)
+            values = rows[name].astype(np.float32) + np.float32(0)  # This turns -0 into 0.
+            bits = values.reshape(len(rows), -1).view(np.uint32)
             rows["digest"] += bits @ mixed(np.arange(bits.shape[1]) + (number << 32))
+        own, led_to = np.split(rows, [len(ends)])
+        own["mark"] += own["digest"]
+        for part in (own["probability"].view(np.uint32), own["role"], own["truncated"]):
+            own["mark"] = mixed(own["mark"]) + part
+        if self._next:
+            own["mark"][~ends & ~reading.bad] += mixed(led_to["digest"])
+        own["mark"][reading.bad] = led_to["mark"] = 0  # Only a file's own good rows have a mark.
         return rows
 
     def _observe(

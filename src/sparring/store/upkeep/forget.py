@@ -45,7 +45,7 @@ class Forgetting:
         trail = Trail(line.store)
         if not (known := [*trail.known_files(line), *forgotten_files(line)]):
             line.registry()  # Raises if there is no such line.
-        return cls(line, choose(line.name, known, given, versions), trail)
+        return cls(line, trail.with_repeats(line, choose(line.name, known, given, versions)), trail)
 
     @cached_property
     def registry(self) -> Registry | None:
@@ -54,6 +54,17 @@ class Forgetting:
     @cached_property
     def datasets(self) -> list[str]:
         return self.trail.holding(self.trail.datasets_of(self.line), self.files)
+
+    def repeats(self) -> list[str]:
+        """The other files that hold the same rows. They stay, and are read again without those."""
+        own = {file.fingerprint for file in self.files}
+        passages = {
+            each for file in self.files for each in (file.passage, *file.repeated_in) if each
+        }
+        listed = (file for each in self.datasets for file in self.trail.files(each) or ())
+        return sorted(
+            {f.name for f in listed if f.passage in passages and f.fingerprint not in own}
+        )
 
     @cached_property
     def tainted(self) -> list[int]:

@@ -25,6 +25,9 @@ def choose(line: str, known: list[DataFile], given: str, versions: Sequence[str]
     named = _by_name(known, given) or _by_content(known, given)
     if not named:
         raise _unknown(line, known, given)
+    # Every day's log may have been met with only its header, from which nothing was learned.
+    if not (named := [file for file in named if file.rows != 0]):
+        raise InputError(f"'{line}' has kept no row of {given}, so there is nothing to forget.")
     if versions and "all" not in versions:
         return [file for start in versions for file in _version(named, given, start)]
     if not versions:
@@ -38,7 +41,7 @@ def choose(line: str, known: list[DataFile], given: str, versions: Sequence[str]
             if earlier.fingerprint in chosen:
                 break
             chosen[earlier.fingerprint] = earlier
-    return list(chosen.values())
+    return [file for file in chosen.values() if file.rows != 0]
 
 
 def _path(name: str) -> str:

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
-from sparring.store.data_files import DataFile, files_in, trained_on
+from sparring.store.data_files import DataFile, Passage, files_in, trained_on
 from sparring.store.forgotten import endings
 from sparring.store.line import Line
+from sparring.store.passages import repeating
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.store import Store
@@ -48,6 +49,19 @@ class Trail:
         ordered = sorted(datasets, key=lambda each: (self.dataset(each).created, each))
         listed = [*(one.files for one in behind), *map(self.files, ordered)]
         return [file for files in listed for file in files or ()]
+
+    def with_repeats(self, line: Line, files: list[DataFile]) -> list[DataFile]:
+        """The files, each with the line's other files that hold its rows, such as later exports."""
+        found = {file.passage: set(file.repeated_in) for file in files if file.passage}
+        for each in self.datasets_of(line):
+            for other, passage in repeating(self.store, self.dataset(each), found):
+                found[passage].update({other.passage or passage} - {passage})
+        return [
+            file.model_copy(update={"repeated_in": sorted(found[file.passage])})
+            if file.passage
+            else file
+            for file in files
+        ]
 
     def holding(self, datasets: Iterable[str], files: Collection[DataFile]) -> list[str]:
         keys = _keys(files)
@@ -101,5 +115,10 @@ class Trail:
         return Line(self.store, checkpoint.partition("/")[0]), place(checkpoint)[0] or 0
 
 
-def _keys(files: Iterable[DataFile]) -> set[str]:
-    return {key for file in files for key in (file.fingerprint, file.version)}
+def _keys(files: Iterable[DataFile]) -> set[str | Passage]:
+    return {
+        key
+        for file in files
+        for key in (file.fingerprint, file.version, file.passage, *file.repeated_in)
+        if key
+    }

@@ -1,0 +1,59 @@
+"""Finding a log's rows again, in whatever file or format they have been saved.
+
+Each row has a *mark*, the hash of all that was read of it. A *passage* is one hash of the marks of
+a whole file in their order, so it can be kept when the rows are forgotten. Single rows are never
+compared, since honest logs repeat them.
+"""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from sparring.store.data_files import DataFile, Passage, files_in
+from sparring.store.records.manifests import Manifest
+from sparring.store.store import Store, blob_key
+
+MARKS = "marks/"
+"""A dataset's blobs with the marks of its files' rows, in the order of its list of files."""
+_BASE = 0x9E3779B97F4A7C15
+_LEAST_BITS, _ROWS_WEIGHED = 40, 100_000
+
+
+def passage_of(marks: np.ndarray) -> Passage | None:
+    """None if the rows are so few, or so alike, that another log could repeat them by chance."""
+    counts = np.unique(marks[:_ROWS_WEIGHED], return_counts=True)[1]
+    if counts @ np.log2(counts.sum() / counts) < _LEAST_BITS:
+        return None
+    return len(marks), f"{int(marks @ _powers(len(marks))):016x}"
+
+
+def occurrences(marks: np.ndarray, passages: Collection[Passage]) -> Iterator[tuple[Passage, int]]:
+    """Each passage that lies among these marks, with the place where it starts (Rabin–Karp)."""
+    if not (fitting := [each for each in passages if each[0] <= len(marks)]):
+        return
+    powers = _powers(len(marks))
+    sums = np.insert(np.cumsum(marks * powers), 0, 0)
+    for passage in fitting:
+        windows = sums[passage[0] :] - sums[: -passage[0]]
+        moved = powers[: len(windows)] * np.uint64(int(passage[1], 16))
+        yield from ((passage, start) for start in np.flatnonzero(windows == moved).tolist())
+
+
+def repeating(
+    store: Store, dataset: Manifest, passages: Collection[Passage]
+) -> Iterator[tuple[DataFile, Passage]]:
+    """The dataset's files that hold one of the passages. None is found once it has been pruned."""
+    names = sorted(name for name in dataset.blobs if name.startswith(MARKS))
+    if not (passages and names):
+        return
+    if not any(store.objects.list(blob_key(dataset.id, dataset.blobs[names[0]]))):
+        return
+    with store.skip_damaged():
+        marks = np.frombuffer(b"".join(store.read(dataset, name) for name in names), "<u8")
+        for file in files_in(store, dataset) or ():
+            own, marks = np.split(marks, [file.rows or 0])
+            yield from ((file, passage) for passage, _ in occurrences(own, passages))
+
+
+def _powers(count: int) -> np.ndarray:
+    return np.cumprod(np.insert(np.full(count - 1, _BASE, np.uint64), 0, 1))
