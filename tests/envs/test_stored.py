@@ -126,7 +126,8 @@ def test_served_copies_give_and_take_the_environments_own_values(workers):
     env = ppo(own("Shelves") | {"action_mask": "info", "workers": workers}).env.build(
         Seed(0), False
     )
-    with closing(env.as_served().open(2)) as batch:
+    with closing(env.open(2)) as batch:
+        batch.use(env.interface.for_rules())
         rows = batch.reset([0, 1])
         seen = [env.interface.own_observation(rows, row) for row in range(2)]
         best = [np.where(mask, prices, 0).argmax() + 1 for prices, mask in seen]
@@ -136,7 +137,8 @@ def test_served_copies_give_and_take_the_environments_own_values(workers):
 
 def test_nested_values_come_back_as_the_environment_gave_them():
     env = built(SEEN, DONE)
-    with closing(env.as_served().open(1)) as batch:
+    with closing(env.open(1)) as batch:
+        batch.use(env.interface.for_rules())
         seen, mask = env.interface.own_observation(batch.reset([3]), 0)
     given = Sampled().reset(seed=3)[0]
     assert mask is None

@@ -9,7 +9,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from sparring.acting.episodes import EpisodeRunner, Policy
 from sparring.acting.referee import PolicyReferee
+from sparring.acting.rules import rule_policy
 from sparring.arena.results import Evaluation
 from sparring.common.seeds import Seed
 from sparring.envs.meter import Meter, OutOfStepsError, current_meter
@@ -19,7 +21,8 @@ from sparring.recipe.loading import recipe_from_json
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support import ROOT, in_process, sparring
-from tests.support.costly import costly, most_open, steps
+from tests.support.agents import build
+from tests.support.costly import costly, most_open, read, steps
 from tests.support.loop import run_generations
 from tests.support.referees import NoisyReferee, evaluation, strength
 from tests.support.tank import write_tank
@@ -71,6 +74,27 @@ def test_check_refuses_what_cannot_fit_and_names_a_cap_that_does(tmp_path, books
     assert f"at most {enough}," in told
     assert "warning" not in told
     check(tmp_path, written(books, {"max_copies": 2, "max_steps": enough - 1}), code=2)
+
+
+def test_a_scorer_needs_no_steps_for_a_gate(tmp_path, books):
+    scored = SAC | {"evaluate": {"command": ["true"]}}
+    values = written(books, {"max_steps": 120}, costly(books) | {"time_limit": 5}, **scored)
+    told = check(tmp_path, values)
+    assert "at most 1 open at once" in told
+    assert "takes 96 in training, and plays up to about 1 episodes" in told
+    assert "evaluate.command does in it is neither counted nor capped" in told
+
+
+def test_a_rule_and_a_network_take_turns_without_opening_the_simulator_again(books):
+    env = build(costly(books))
+    network = Policy(lambda _, carry, seen, key: ((seen[:, 0] < 9) * 1, carry), lambda n: (), 0, "")
+    rule = rule_policy("tests.support.costly:lazy", env, network)
+    with closing(EpisodeRunner(network, env, 8, None, cap=1)) as runner:
+        opened = read(books).count("+")
+        turns = [runner, runner.playing(rule)] * 2
+        found = [each.score(None, 2, Seed(0))["return"].mean() for each in turns]
+    np.testing.assert_allclose(found, [5, 0, 5, 0], atol=0.7)
+    assert read(books).count("+") == opened + 1
 
 
 def test_a_plug_in_is_asked_how_many_steps_it_takes(tmp_path):

@@ -107,7 +107,7 @@ class EpisodeRunner:
         self.env, self._most_copies, self._max_steps = env, most_copies, max_steps
         self.info_scores = info_scores
         self._info_keys = sorted({split_score(name)[1] for name in info_scores})
-        self._batches: dict[tuple[int, bool], VectorEnv] = {}
+        self._batches: dict[int, VectorEnv] = {}
         self.cuts: list[int] = []
         """For each episode that `max_steps` cut off, its length."""
         self._take(policy)
@@ -146,9 +146,9 @@ class EpisodeRunner:
         self._bursts = Bursts(self.env.as_compiled(), act, policy.program) if fuses else None
 
     def _open(self, copies: int, render: bool = False) -> VectorEnv:
-        if self.cap and copies + sum(count for count, _ in self._batches) > self.cap:
+        if self.cap and copies + sum(self._batches) > self.cap:
             self.close()
-        return (self.env.as_served() if self.plays_rule else self.env).open(copies, render=render)
+        return self.env.open(copies, render=render)
 
     def waves(
         self, params: Tree, episodes: int, seed: Seed, peek: Peek | None = None
@@ -158,12 +158,11 @@ class EpisodeRunner:
         for wave in range(waves):
             # All waves are one size, so that the policy is compiled once.
             copies = -(-episodes // waves)
-            if (kind := (copies, self.plays_rule)) not in self._batches:
-                if any(count != copies for count, _ in self._batches):
-                    self.close()
-                self._batches[kind] = self._open(copies)
+            if copies not in self._batches:
+                self.close()
+                self._batches[copies] = self._open(copies)
             numbers = np.arange(copies) + wave * copies
-            yield self._play(self._batches[kind], params, numbers, numbers < episodes, seed, peek)
+            yield self._play(self._batches[copies], params, numbers, numbers < episodes, seed, peek)
 
     def score(self, params: Tree, episodes: int, seed: Seed, fingerprints: bool = False) -> Records:
         return episode_scores(self.waves(params, episodes, seed), self.info_scores, fingerprints)
@@ -230,6 +229,8 @@ class EpisodeRunner:
             return jax.device_put(tree, devices.by_rows(mesh, tree)) if mesh.size > 1 else tree
 
         def singly(carry: Tree) -> Iterator[Timestep]:
+            if interface := self.env.interface:  # A rule and a network share the copies.
+                batch.use(interface.for_rules() if self.plays_rule else interface)
             batch.stop_at_ends()
             observation = batch.reset(seeds)
             for step in range(most):

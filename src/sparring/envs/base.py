@@ -70,6 +70,9 @@ class VectorEnv(ABC):
     def stop_at_ends(self) -> None:  # noqa: B027 - only a saving
         """Says that nothing is read from a copy between its episode's end and the next `reset`."""
 
+    def use(self, interface: "Interface") -> None:  # noqa: B027 - most have only one
+        """Before a `reset`: takes the environment's interface, or its `for_rules`, from now on."""
+
     def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
         """Numbers [B] of the last step: NaN where it reported none, and infinite for a NaN."""
         return {}
@@ -195,7 +198,3 @@ class Environment(ABC):
             "This method acts with start_actors and roll_out, which need an environment written "
             "in JAX. Use sparring.api.Actor or RolloutTrainer, which take any."
         )
-
-    def as_served(self) -> "Environment":
-        """The same task, whose copies give what a server takes, and take what it gives."""
-        return self

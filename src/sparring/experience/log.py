@@ -77,22 +77,27 @@ class EpisodeLog:
             if shard.id.endswith(f"/{SEGMENT}") and shard.generation != experience.generation
         ]
 
-    def newest(self, most: int, empty: Transitions) -> Transitions:
-        """Up to `most` steps, the oldest first, in the form of `empty` [0, ...].
+    def newest(self, most: int, empty: Transitions, rows: int = 1) -> Transitions:
+        """Up to `most` steps, the oldest segment first, in the form of `empty` [0, ...].
 
-        Only the chunks that hold these steps are read.
+        Dealt out in turn to `rows` rows, they fill all equally, each with stretches of one copy's
+        steps. The last step of a stretch is `truncated`. Only the chunks that hold them are read.
         """
         chunks = [(segment, name) for segment in self.segments for name in sorted(segment.blobs)]
-        parts, count = [], 0
+        parts, count = [(empty, np.zeros(0, int), np.zeros(0, int))], 0
         while chunks and count < most:
-            arrays = safetensors.numpy.load(zlib.decompress(self._store.read(*chunks.pop())))
-            count += (size := len(arrays.pop("environment")))
+            segment, name = chunks.pop()
+            arrays = safetensors.numpy.load(zlib.decompress(self._store.read(segment, name)))
+            count += (size := len(copies := arrays.pop("environment")))
             like = jax.tree.map(
                 lambda x, n=size: jax.ShapeDtypeStruct((n, *x.shape[1:]), x.dtype), empty
             )
-            parts.append(weights.unflatten(arrays, like, "The line's replay"))
-        found: Transitions = jax.tree.map(lambda *x: np.concatenate(x)[-most:], empty, *parts[::-1])
-        return found
+            steps = weights.unflatten(arrays, like, "The line's replay")
+            parts.append((steps, np.full(size, segment.generation), copies))
+        first = count - min(count, most) // rows * rows
+        steps, nights, copies = jax.tree.map(lambda *x: np.concatenate(x)[first:], *parts[::-1])
+        parts.clear()
+        return _dealt(steps, nights, copies, rows)
 
     def continued(self, new: Segment, most: int, most_segments: int) -> Segment:
         """`new`, with the generations that then hold the log's `most` newest steps.
@@ -113,3 +118,13 @@ class EpisodeLog:
             np.pad(new.environment, (len(old.reward), 0), constant_values=_COPIED),
             [self._generation],
         )
+
+
+def _dealt(steps: Transitions, nights: np.ndarray, copies: np.ndarray, rows: int) -> Transitions:
+    """Reorders each night's steps, so that those which are `rows` apart follow each other."""
+    row = np.arange(len(nights)) % rows
+    sources, places = np.lexsort((copies, nights)), np.lexsort((row, nights))
+    last = np.diff([nights, copies[sources], row[places]], append=-2).any(0)
+    back = np.argsort(places)
+    steps = jax.tree.map(lambda leaf: leaf[sources[back]], steps)
+    return steps._replace(truncated=steps.truncated | last[back] & ~steps.terminated)

@@ -181,6 +181,22 @@ def test_a_night_reads_few_segments_and_all_the_newest_steps_whatever_the_budget
     assert sum(shard.summary["steps"] for shard in shards if shard) == taken
 
 
+@pytest.mark.parametrize("rows", [1, 2, 3, 5])
+def test_each_copys_steps_stay_together_in_any_number_of_rows(tmp_path, rows):
+    """A step's number says its night, its copy and its place. The second night lost one step."""
+    store, segments = Store.open(str(tmp_path)), []
+    nights = [[110, 120, 111, 121, 112, 122], [210, 220, 230, 211, 231, 212, 221, 232, 213]]
+    for number, night in enumerate(nights, 1):
+        out = store.attempt(f"line/{number:06d}/collect-replay")
+        summary = api.Segment(numbered(night), np.array(night) // 10 % 10).write(out)
+        segments.append(out.commit(provenance(dqn(), "run"), "collect", number, [], summary))
+    read = api.EpisodeLog(api.Experience(store, [], segments, 3)).newest(99, numbered([]), rows)
+    assert sorted(read.reward) == sorted([*nights[0], *nights[1]][15 % rows :])
+    numbers, cut = read.reward.reshape(-1, rows), read.truncated.reshape(-1, rows)
+    np.testing.assert_array_equal(np.diff(numbers, axis=0, append=0) != 1, cut)
+    assert cut.sum() <= 5 + 2 * (rows - 1)
+
+
 def test_a_true_end_is_kept_whatever_it_led_to(planned):
     steps = numbered([1, -2, 3])._replace(next_observation=np.float32([2, np.nan, np.inf]))
     logged_night(*planned, steps)

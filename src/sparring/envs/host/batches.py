@@ -106,6 +106,9 @@ class LocalVectorEnv(VectorEnv):
     def stop_at_ends(self) -> None:
         self._restarts = False
 
+    def use(self, interface: Any) -> None:
+        self._interface = interface
+
     def step_only(self, rows: np.ndarray) -> None:
         """The other copies stand still until the next `reset`."""
         self._live &= rows

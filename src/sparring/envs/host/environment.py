@@ -1,6 +1,5 @@
 """A Gymnasium environment behind the interface that all environments share."""
 
-import copy
 from collections.abc import Callable, Collection, Generator
 from contextlib import closing
 from functools import cached_property, partial
@@ -113,12 +112,6 @@ class GymnasiumEnvironment(Environment):
         if self._workers:
             return WorkerVectorEnv(make, count, self._label, interface, self._workers)
         return LocalVectorEnv(make, count, self._label, interface)
-
-    def as_served(self) -> "GymnasiumEnvironment":
-        served = copy.copy(self)
-        vars(served).pop("observation", None)
-        served.interface = self.interface.for_rules()
-        return served
 
     def require_info(self, keys: Collection[str]) -> None:
         """Refuses a key that a whole episode of random legal actions never reports."""

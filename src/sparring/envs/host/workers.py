@@ -69,6 +69,8 @@ class _Worker:
     def answer(self, method: str, *given: Any) -> Any:
         """To what was sent, from a new process if need be."""
         self._whole |= method == "stop_at_ends"
+        if method == "use":
+            self._arguments = (*self._arguments[:3], given[0])
         self.lost[:] = False
         try:
             found = self._receive()
@@ -141,7 +143,7 @@ class _Worker:
             try:
                 if self._whole:
                     self._call("stop_at_ends")
-                if method in ("reset", "stop_at_ends"):
+                if method in ("reset", "stop_at_ends", "use"):
                     return self._call(method, *given)
                 if not self._whole:
                     return self._new_episodes(death, method)
@@ -222,6 +224,9 @@ class WorkerVectorEnv(VectorEnv):
 
     def stop_at_ends(self) -> None:
         self._ask("stop_at_ends", [()] * len(self._workers))
+
+    def use(self, interface: Any) -> None:
+        self._ask("use", [(interface,)] * len(self._workers))
 
     def info(self, keys: Sequence[str]) -> dict[str, np.ndarray]:
         found: dict[str, np.ndarray] = _join(self._ask("info", [(keys,)] * len(self._workers)))

@@ -174,13 +174,13 @@ class ReplayTrainer(LearnerTrainer):
     def _earlier(self, rows: range) -> Ring:
         count = self._train.batch_size
         read = EpisodeLog(self._experience).newest(
-            self._capacity, jax.tree.map(lambda x: x[0], self._empty(1, 0, np))
+            self._capacity, jax.tree.map(lambda x: x[0], self._empty(1, 0, np)), count
         )
         each = len(read.reward) // count
         self.replay_size = each * count
 
         def fill(ring: np.ndarray, values: np.ndarray) -> np.ndarray:
-            newest = values[len(values) - each * count :].reshape(each, count, *values.shape[1:])
+            newest = values.reshape(each, count, *values.shape[1:])
             ring[:, :each] = swap_leading(newest)[rows.start : rows.stop]
             return ring
 

@@ -57,6 +57,7 @@ class Demand:
         self._recipe, self._evaluate, self._caps = recipe, recipe.evaluate, recipe.simulator_caps
         self._batch = min(self._evaluate.gate.batch, self._evaluate.gate_pairs())
         self._modes = 2 if self._evaluate.actions == "both" else 1
+        self._has_scorer = bool(getattr(self._evaluate, "command", None))
         if getattr(self._evaluate, "command", None):  # A scorer plays in a world of its own.
             self._modes = 0
 
@@ -94,7 +95,7 @@ class Demand:
             return [
                 f"If episodes average more than {room:,} steps, simulator.max_steps leaves too few "
                 "to judge a challenger, and none is promoted."
-            ]
+            ] * (not self._has_scorer)
         needed = count * (training + episodes * (limit or length))
         lengths = f"up to {limit:,}" if limit else f"at least {length:,}"
         raise InputError(
@@ -108,7 +109,7 @@ class Demand:
     def told(self) -> list[str]:
         recipe, caps, limit = self._recipe, self._caps, self._test_env()[1]
         whose, count = "A trial" if recipe.sweep else "A run", recipe.generations
-        episodes = count * self._most_episodes() + self._scored() + 1
+        episodes = count * self._most_episodes() + self._scored() * (not self._has_scorer) + 1
         if recipe.rollout_steps is None and not caps.max_steps:
             training, steps = "what the method takes", None
         else:
@@ -125,6 +126,7 @@ class Demand:
             f"({_cap('max_copies', caps.max_copies)}).",
             f"Simulator steps: {total} ({_cap('max_steps', caps.max_steps)}). {whose} takes "
             f"{training} in training, and plays up to about {episodes:,} episodes of {lengths}.",
+            *["What evaluate.command does in it is neither counted nor capped."] * self._has_scorer,
         ]
 
     def _test_env(self) -> tuple[Any, int | None]:
@@ -140,7 +142,7 @@ class Demand:
     def _copies(self) -> int:
         recipe, cap, collect = self._recipe, self._caps.max_copies, self._recipe.collect
         batches = [self._batch, *[self._evaluate.pairs] * bool(self._evaluate.metrics)]
-        kinds = self._modes * (2 if recipe.baseline_rule else 1)
+        kinds = 0 if self._has_scorer else self._modes
         # The episode for the report has a copy of its own.
         stages = [kinds * max(self._wave(each, cap) for each in batches) + 1]
         stages.append(recipe.train.batch_size * recipe.acts)
@@ -168,6 +170,8 @@ class Demand:
 
     def _fewest_episodes(self) -> int:
         """Of a line's first generation, which also scores generation 0."""
+        if self._has_scorer:
+            return int(self._recipe.collect.episodes + _PROBES)
         gate = self._evaluate.gate
         # A shortened gate has half of alpha, and cannot be passed with fewer seeds than z squared.
         seeds = math.ceil(gate.model_copy(update={"alpha": gate.alpha / 2}).boundary ** 2)
@@ -177,6 +181,8 @@ class Demand:
         return self._episodes(max(fresh, 0)) + self._scored() + 1 + _PROBES
 
     def _most_episodes(self) -> int:
+        if self._has_scorer:
+            return int(self._recipe.collect.episodes)
         gate = self._evaluate.gate
         return self._episodes(max(gate.episode_pairs * (gate.kind != "always"), self._for_floors()))
 
