@@ -124,7 +124,7 @@ def _dealt(steps: Transitions, nights: np.ndarray, copies: np.ndarray, rows: int
     """Reorders each night's steps, so that those which are `rows` apart follow each other."""
     row = np.arange(len(nights)) % rows
     sources, places = np.lexsort((copies, nights)), np.lexsort((row, nights))
-    last = np.diff([nights, copies[sources], row[places]], append=-2).any(0)
+    last = abs(np.diff([nights, copies[sources], row[places]], append=-2)).sum(0) > 0
     back = np.argsort(places)
     steps = jax.tree.map(lambda leaf: leaf[sources[back]], steps)
     return steps._replace(truncated=steps.truncated | last[back] & ~steps.terminated)
