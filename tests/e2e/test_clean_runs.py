@@ -76,10 +76,14 @@ def look_in_the_browser(trial, url):
         def node(text):
             return page.locator(".react-flow__node").filter(has_text=re.compile(f"^{text}$"))
 
+        # A node that is clicked before the run's metadata has loaded opens an empty panel.
+        loaded = node("page").get_by_test_id("artifact-icon-live")
+        loaded.wait_for()
         node("page").click()
         page.get_by_text("Visualization", exact=True).click()
         expect(page.frame_locator("iframe").locator("h1")).to_contain_text(trial.line)
         page.reload()
+        loaded.wait_for()
         for outer, inner in (
             ("training", "ingest"),
             ("generation 1 of 1", "train 1 of 1"),
