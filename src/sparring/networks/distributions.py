@@ -16,7 +16,7 @@ from sparring.envs.spaces import ActionSpace, Continuous, Discrete, Mixed
 from sparring.networks.cpu.dense import dense
 
 _NEVER = -1e9
-_KNEE, _LARGEST_POWER = 8.0, 40.0
+_KNEE, _LARGEST_POWER, _LEAST_SPREAD = 8.0, 40.0, 0.05
 _NEARLY_ONE, _NODES = 1 - 2**-24, 9
 
 
@@ -163,6 +163,8 @@ class OpenEnded(struct.PyTreeNode):
     inner: Gaussian | Squashed
     low: tuple[float, ...] = struct.field(pytree_node=False)
     high: tuple[float, ...] = struct.field(pytree_node=False)
+    units: Any = None
+    """If given, a `centre` and a `scale` [..., N] that take the place of 0 and 1."""
 
     def sample(self, key: jax.Array) -> jax.Array:
         return self.perturbed(self.noise(key))
@@ -184,17 +186,27 @@ class OpenEnded(struct.PyTreeNode):
     def straightened(self, action: jax.Array) -> tuple[jax.Array, jax.Array]:
         """What was bent into this action, and the logarithm of the bend's slope there."""
         free, side, bound, unit = self._kinds()
+        centre, scale = self._units()
         # An action that rounds to its bound counts as the nearest one that does not.
         distance = jnp.maximum(side * (action - bound), np.spacing(abs(bound) + 1e-20) / 2)
+        action, unit = (action - centre) / scale, unit * scale
         beyond = jnp.log(jnp.maximum(abs(action), _KNEE) / _KNEE)
         outer = jnp.where(free & (beyond > 0), jnp.sign(action) * _KNEE * (1 + beyond), action)
         straight = jnp.where(side != 0, 2 * jnp.log(distance / unit), outer)
-        log_slope = jnp.where(side != 0, jnp.log(distance / 2), jnp.where(free, beyond, 0))
+        log_slope = jnp.where(side != 0, jnp.log(distance / 2), free * (beyond + jnp.log(scale)))
         return straight, log_slope
 
     def entropy(self) -> jax.Array:
         """Of the Gaussian, since a bonus for the bent one's would push actions outwards."""
         return self.inner.entropy()
+
+    def units_of(self, actions: jax.Array) -> dict[str, jax.Array]:  # [B, N]
+        """The `units` [N] in which such actions are bent from values around 0."""
+        free, side, bound, unit = self._kinds()
+        mean = actions.mean(0)
+        spread = jnp.maximum(actions.std(0), _LEAST_SPREAD * abs(mean))
+        scale = jnp.where(free, spread, (side * (actions - bound)).mean(0) / unit)
+        return {"centre": free * mean, "scale": jnp.where(scale > 0, scale, 1)}
 
     def log_normal(self) -> np.ndarray:
         """[N], the entries whose distance from their bound is in proportion to exp(x / 2)."""
@@ -205,7 +217,12 @@ class OpenEnded(struct.PyTreeNode):
         free, side, bound, unit = self._kinds()
         power = jnp.minimum(jnp.where(side != 0, x / 2, abs(x) / _KNEE - 1), _LARGEST_POWER)
         outer = jnp.where(free & (power > 0), jnp.sign(x) * _KNEE * jnp.exp(power), x)
-        return jnp.where(side != 0, bound + side * unit * jnp.exp(power), outer)
+        centre, scale = self._units()
+        distance = unit * scale * jnp.exp(power)
+        return jnp.where(side != 0, bound + side * distance, centre + scale * outer)
+
+    def _units(self) -> tuple[Any, Any]:
+        return (self.units["centre"], self.units["scale"]) if self.units else (0, 1)
 
     def _kinds(self) -> tuple[np.ndarray, ...]:
         """Which entries are free; for the log-normal ones, their side, bound and first distance."""

@@ -57,15 +57,22 @@ def test_choices_are_valued_by_what_the_policy_does_next_and_untried_ones_are_le
     assert tuple(agent(np.float32(seen)[:, None], np.array(masks, bool))) == best
 
 
-@pytest.mark.parametrize("unit", [50, 0.001])
-def test_logged_amounts_on_their_only_bound_do_not_drag_the_policy_there(tmp_path, unit):
-    """One unit is best at 1, and nothing at 0. The logger orders nothing a third of the time."""
-    random = np.random.default_rng(0)
-    seen, ordered = random.integers(2, size=3000), random.uniform(-1, 2, 3000).clip(0)
+def test_logged_amounts_may_have_any_size_and_lie_on_their_only_bound(tmp_path):
+    """Each entry is best at one unit for the observation 1, and at none for 0.
+
+    The logger's first two are 0 a third of the time.
+    """
+    random, units, offsets = np.random.default_rng(0), [50, 1e-3, 500, 1e-3], [0, 0, 2000, 0]
+    seen, drawn = random.integers(2, size=3000), random.uniform(-1, 2, (3000, 4))
+    drawn[:, :2] = drawn[:, :2].clip(0)
     rows = [
-        {"seen": best, "action": unit * order, "reward": -abs(order - best)}
-        for best, order in zip(seen, ordered, strict=True)
+        {
+            "seen": best,
+            "action": (each * units + offsets).tolist(),
+            "reward": -sum(abs(each - best)),
+        }
+        for best, each in zip(seen, drawn, strict=True)
     ]
-    agent = taught(tmp_path, rows, {"action": {"box": {"low": 0, "shape": [1]}}})
-    found = agent(np.float32([[0], [1]]))[:, 0] / unit
-    np.testing.assert_allclose(found, [0, 1], atol=ordered.std() / 2)
+    agent = taught(tmp_path, rows, {"action": {"box": {"low": [0, 0, None, None]}}})
+    found = (agent(np.float32([[0], [1]])) - offsets) / units
+    np.testing.assert_allclose(found, [[0] * 4, [1] * 4], atol=0.35)

@@ -11,7 +11,7 @@ from scipy import integrate, special, stats
 
 from sparring.envs.spaces import Continuous, Mixed, MultiDiscrete
 from sparring.methods.sac import losses
-from sparring.methods.sac.actions import Actions, Coded
+from sparring.methods.sac.actions import Actions, Coded, Proposal
 from sparring.methods.sac.network import Networks, with_values_moved
 from sparring.networks.distributions import Gaussian, Squashed
 from sparring.recipe.loading import recipe_from_json
@@ -57,6 +57,28 @@ def test_the_critics_see_the_action_that_the_policy_drew_whatever_its_bounds():
     assert ((action[:, 2:] >= amounts.low) & (action[:, 2:] <= amounts.high)).all()
     np.testing.assert_array_equal(taken.chances.argmax(-1), drawn.chances.argmax(-1))
     np.testing.assert_allclose(taken.amounts, drawn.amounts, rtol=1e-3, atol=1e-3)
+
+
+def test_amounts_without_two_bounds_are_coded_in_the_units_of_their_logs():
+    actions = Actions(stand_in(Continuous((-np.inf, 7.0, -1.0), (np.inf, np.inf, 1.0))))
+    logged = np.float32([[1500, 1007, -0.5], [2500, 5007, 0.5]])
+    grid = np.linspace([500, 100, -0.9], [9000, 9000, 0.9], 5, dtype="f")
+
+    @jax.jit
+    def coded():
+        units = actions.units_of(logged)
+        unit = Gaussian(jnp.zeros((5, 3)), jnp.zeros((5, 3)))
+        policy = actions.distribution(Proposal(None, unit), units)
+        return actions.taken(logged, units).amounts, policy.mode()[0], policy.log_prob(grid)
+
+    amounts, mode, log_prob = coded()
+    wanted = [[-1, 2 * np.log(1 / 3), -0.5], [1, 2 * np.log(5 / 3), 0.5]]
+    np.testing.assert_allclose(amounts, wanted, rtol=1e-5)
+    np.testing.assert_allclose(mode, [2000, 3007, 0], rtol=1e-5)
+    free, positive, bounded = grid[:3].T
+    wanted = stats.norm.logpdf(free, 2000, 500) + stats.lognorm.logpdf(positive, 0.5, 7, 3000)
+    wanted += stats.norm.logpdf(np.arctanh(bounded)) - np.log(1 - bounded**2)
+    np.testing.assert_allclose(log_prob[:3], wanted, rtol=1e-4)
 
 
 def test_a_value_of_chances_is_the_mean_over_all_actions_and_survives_new_statistics():

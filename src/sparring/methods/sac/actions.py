@@ -22,7 +22,6 @@ from sparring.networks.distributions import (
 NEVER = -1e9
 _NO_BOUND = 1e18
 _LEAST_LOG_STD, _MOST_LOG_STD = -5.0, 1.0
-_LEAST_DISTANCE = 1e-6
 _FIRST_SPREAD = 1.4
 """With this, a new policy's amounts are about uniform between their bounds."""
 
@@ -51,7 +50,7 @@ class Actions:
         self._low = tuple(np.where(low > -_NO_BOUND, low, -np.inf).tolist())
         self._high = tuple(np.where(high < _NO_BOUND, high, np.inf).tolist())
         self.bounded = np.isfinite(self._low) & np.isfinite(self._high)
-        self.one_sided = OpenEnded(cast(Gaussian, None), self._low, self._high).log_normal()
+        self._bend = OpenEnded(cast(Gaussian, None), self._low, self._high)
         self.choice_shape = self._exists.shape
         self.choice_size, self.amount_size = self._exists.size, len(low)
         self.outputs = self.choice_size + 2 * self.amount_size
@@ -74,13 +73,15 @@ class Actions:
             gaussian = Gaussian(mean, _LEAST_LOG_STD + (_MOST_LOG_STD - _LEAST_LOG_STD) * share)
         return Proposal(logits, gaussian)
 
-    def distribution(self, proposal: Proposal) -> Distribution:
-        """Over the environment's actions, in its units."""
+    def distribution(self, proposal: Proposal, units: Any = None) -> Distribution:
+        """Over the environment's own actions. `units` are from `units_of`."""
         parts = tuple(Categorical(proposal.logits[:, k, :n]) for k, n in enumerate(self.counts))
         if not self.amount_size:
             return parts[0] if self._single else MultiCategorical(parts)
         squashed = Squashed(proposal.gaussian, self._low, self._high)
-        amounts = squashed if self.bounded.all() else OpenEnded(squashed, self._low, self._high)
+        units = jax.tree.map(lambda x: jnp.broadcast_to(x, proposal.gaussian.mean.shape), units)
+        bent = OpenEnded(squashed, self._low, self._high, units)
+        amounts = squashed if self.bounded.all() else bent
         return Hybrid(MultiCategorical(parts), amounts) if parts else amounts
 
     def in_unit_bounds(self, gaussian: Gaussian) -> Squashed:
@@ -96,26 +97,26 @@ class Actions:
             self.in_unit_bounds(gaussian).perturbed(noise) if self.amount_size else None,
         )
 
-    def taken(self, action: jax.Array) -> Coded:
+    def taken(self, action: jax.Array, units: Any = None) -> Coded:
         """Of actions [N, ...] as `distribution` gives them."""
         chosen, amounts = jnp.split(action.reshape(len(action), -1), [len(self.counts)], axis=1)
         chances = (chosen[..., None] == np.arange(self._exists.shape[1])).astype(jnp.float32)
         if self.amount_size:
             unused = Gaussian(amounts, amounts)
-            amounts = OpenEnded(unused, self._low, self._high).straightened(amounts)[0]
+            amounts = OpenEnded(unused, self._low, self._high, units).straightened(amounts)[0]
             amounts = Squashed(unused, self._low, self._high).between_ones(amounts)
         return Coded(chances if self.counts else None, amounts if self.amount_size else None)
 
-    def distances(self, amounts: jax.Array) -> jax.Array:  # [N, M]
-        """Of `Coded.amounts` with one bound, from that bound; 1 for the others."""
-        return jnp.exp(jnp.where(self.one_sided, amounts, 0) / 2)
+    def units_of(self, action: jax.Array) -> Any:
+        """In which the amounts of these actions [N, ...] that lack a bound are coded around 0."""
+        return self._bend.units_of(action[:, len(self.counts) :])
 
-    def evenly(self, amounts: jax.Array, mean_distance: jax.Array) -> jax.Array:  # [N, M]
+    def evenly(self, amounts: jax.Array) -> jax.Array:  # [N, M]
         """`Coded.amounts` on the scale on which a policy is compared with a controller.
 
         An amount with one bound is coded as a logarithm, so a few on the bound would outweigh all
-        others. This scale is linear below the mean distance. The gradient passes unchanged, so
-        that a policy which is near the bound is still pulled away from it.
+        others. This scale is linear near the bound. The gradient passes unchanged, so that a
+        policy which is there is still pulled away from it.
         """
-        level = 2 * jax.nn.softplus(amounts / 2 - jnp.log(mean_distance + _LEAST_DISTANCE))
-        return amounts + stop_gradient(jnp.where(self.one_sided, level - amounts, 0))
+        level = 2 * jax.nn.softplus(amounts / 2)
+        return amounts + stop_gradient(jnp.where(self._bend.log_normal(), level - amounts, 0))

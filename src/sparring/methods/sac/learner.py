@@ -22,7 +22,7 @@ from sparring.methods.sac.settings import SacRecipe
 from sparring.networks.distributions import Distribution
 from sparring.networks.moments import Moments, merged, no_moments
 
-_REMEMBERED = {"observations": 2000, "actions": 2000, "values": 200}
+_REMEMBERED = {"observations": 2000, "values": 200}
 """Running statistics forget over so many batches, and so follow a world that changes."""
 _TEMPERATURE_RATE = 3e-3
 _COLDEST, _HOTTEST = 1e-4, 10.0
@@ -65,8 +65,9 @@ class SacLearner(Learner):
         if self._actions.choice_size:
             made = jnp.zeros(self._actions.choice_shape)
             statistics["choices"] = {"made": made, "cloning": jnp.zeros(())}
-        if self._actions.one_sided.any():
-            statistics["distances"] = no_moments((self._actions.amount_size,))
+        if not self._actions.bounded.all():
+            zeros = jnp.zeros(self._actions.amount_size)
+            statistics["units"] = {"centre": zeros, "scale": zeros + 1}
         kinds = {"choice": self._actions.choice_size, "amount": self._actions.amount_size}
         return State(
             weights | {"average": weights, "statistics": statistics},
@@ -78,7 +79,8 @@ class SacLearner(Learner):
         self, params: Tree, memory: Tree, observation: Observation, first: jax.Array
     ) -> tuple[Tree, Distribution, jax.Array]:
         proposal, value = self._appraise(params, observation, 0.0)
-        return memory, self._actions.distribution(proposal), value
+        units = params["statistics"].get("units")
+        return memory, self._actions.distribution(proposal, units), value
 
     def update(self, state: State, batch: Replayed, step: Step) -> tuple[State, Metrics]:
         numbers, train = step.numbers, self.recipe.train
@@ -92,7 +94,8 @@ class SacLearner(Learner):
 
         def loss(weights: Tree, rows: Rows) -> tuple[jax.Array, Metrics]:
             features = self.networks.features(weights, statistics, rows.batch.observation)
-            found = self.networks.values(weights, features, self._actions.taken(rows.batch.action))
+            taken = self._actions.taken(rows.batch.action, statistics.get("units"))
+            found = self.networks.values(weights, features, taken)
             critic_loss = ((found - rows.wanted) ** 2).mean()
             # The actor learns as well from half of the rows, and leaves the encoder to the critics.
             seen, half = jax.tree.map(lambda x: x[: (len(x) + 1) // 2], (features, rows))
@@ -154,16 +157,17 @@ class SacLearner(Learner):
 
     def _of_actions(self, before: Tree, batch: Replayed, numbers: Numbers) -> Tree:
         """The statistics of the actions that were taken, by which a policy keeps to its logs."""
-        taken, found = self._actions.taken(batch.action), {}
+        only_logs, found = batch.cloned is not None and batch.cloned.all(), {}
         if "choices" in before:
-            only_logs = batch.cloned is not None and batch.cloned.all()
+            taken = self._actions.taken(batch.action)
             found["choices"] = {
                 "made": jnp.maximum(before["choices"]["made"], taken.chances.max(0)),
                 "cloning": jnp.asarray(only_logs * numbers["cloning"], float),
             }
-        if "distances" in before:
-            distances = self._actions.distances(taken.amounts)
-            found["distances"] = _followed(before["distances"], distances, _REMEMBERED["actions"])
+        if "units" in before:  # They are set once, while the networks know nothing.
+            first = only_logs & (before["values"]["count"] == 0)
+            logged = self._actions.units_of(batch.action)
+            found["units"] = optax.tree.where(first, logged, before["units"])
         return found
 
     def _actor_loss(
@@ -177,7 +181,8 @@ class SacLearner(Learner):
     ) -> tuple[jax.Array, Metrics]:
         actions, batch, critics = self._actions, rows.batch, stop_gradient(weights)
         own, guess = self.networks.proposals(weights, features, batch.observation)
-        drawn, taken = actions.drawn(own, rows.noise), actions.taken(batch.action)
+        drawn = actions.drawn(own, rows.noise)
+        taken = actions.taken(batch.action, statistics.get("units"))
         slopes = jax.grad(lambda action: self.networks.values(critics, features, action).sum())(
             stop_gradient(drawn)
         )
@@ -199,9 +204,7 @@ class SacLearner(Learner):
             settings = jnp.exp(temperatures["amount"]), numbers["amount_entropy"]
             found["amount"] = losses.amount_loss(policy, drawn.amounts, slopes.amounts, *settings)
             if batch.cloned is not None:
-                mode, chosen = policy.mode(), taken.amounts
-                if distances := statistics.get("distances"):
-                    mode, chosen = (actions.evenly(x, distances["mean"]) for x in (mode, chosen))
+                mode, chosen = actions.evenly(policy.mode()), actions.evenly(taken.amounts)
                 strayed = losses.straying_loss(mode, guess.gaussian, slopes.amounts)
                 cloning += numbers["cloning"] * strayed
                 cloning += losses.amount_guess_loss(guess.gaussian, chosen)
