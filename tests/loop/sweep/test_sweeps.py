@@ -304,8 +304,9 @@ def test_a_trial_is_ranked_by_every_episode_that_it_played(write, tmp_path):
 def test_the_second_trial_meets_the_gate_first_and_none_stores_a_page(write, tmp_path, monkeypatch):
     monkeypatch.setattr(ExternalRecipe, "runs_in_process", True)
     note = f"open({str(tmp_path / 'order')!r}, 'a').write(f'{{}} {{{{skill}}}}\\n')"
-    params = {"train": note.format("train"), "score": note.format("score")}
-    file = write(FEW | {"settings": {"params.gain": [1, 2]}}, params=params, evaluate=QUICK)
+    params = {"train": note.format("train")}
+    evaluate = QUICK | {"params": {"score": note.format("score")}}
+    file = write(FEW | {"settings": {"params.gain": [1, 2]}}, params=params, evaluate=evaluate)
     found = InProcess(tmp_path / "s").sweep(file)
     order = (tmp_path / "order").read_text().splitlines()
     assert (order[0], order[order.index("train 2") - 1]) == ("train 1", "score 0")
