@@ -63,7 +63,8 @@ def test_a_good_run_shows_its_steps_and_ends_with_the_table(wait, server, throug
     shards = [f"collect 1 of 1, shard {shard}" for shard in (0, 1)]
     stages = [f"{stage} 1 of 1" for stage in ("train", "evaluate", "promote")]
     assert [done[0], *sorted(done[1:3]), *done[3:]] == ["ingest", *shards, *stages, "report"]
-    header, zero, one, champion, report, ended = output.out.splitlines()
+    header, zero, one, champion, tonight, report, ended = output.out.splitlines()
+    assert "random" in tonight
     assert {"gen", "loss", "verdict"} <= set(header.split())
     assert (zero.split()[0], one.split()[0]) == ("0", "1")
     assert (champion[:9], report[:13], ended) == (
