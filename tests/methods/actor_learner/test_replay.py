@@ -38,6 +38,7 @@ SMALL = (
     *("model.hidden=[4]", "train.steps=3", "train.batch_size=2", "replay.steps=4"),
     *("replay.capacity=40", "replay.warmup=10", "replay.updates=2", "replay.batch_size=4"),
     *("evaluate.pairs=2", "evaluate.gate.kind=always", "evaluate.past_champions=0"),
+    "replay.horizon=1",
 )
 
 

@@ -52,8 +52,8 @@ def test_a_squashed_density_integrates_to_one_and_is_finite_on_extreme_actions()
 
     actions = {"normalise": "tanh-normal", "margin": 1e-4}
     agent = build_method(recipe(model={"squash": True}, actions=actions)).agent
-    targets = jax.jit(agent.targets)(randomised(agent), np.float32([[[1e9, -1e9]]]))
-    assert np.isfinite(jax.jit(prediction.log_prob)(targets)).all()
+    batch = {"image": pixels(1, 1), "goal": pixels(1), "action": np.float32([[[1e9, -1e9]]])}
+    assert np.isfinite(jax.jit(agent.errors)(randomised(agent), batch)["loss"]).all()
 
 
 def test_temperature_scales_the_variance():
