@@ -67,7 +67,8 @@ def tmaze(kinds: list[str], seeds: int) -> None:
         method = build_method(sparring.load_recipe("memory-tmaze", [f"model.kind={kind}"]))
         key = jax.random.key(0)
         state, trainer = jax.jit(method.initial_state)(key), method.trainer(None, None)
-        update = jax.jit(lambda both: trainer.update(*both, None, Step(key, 0))[:2])
+        step = Step(key, 0, trainer.numbers())
+        update = jax.jit(lambda both: trainer.update(*both, None, step)[:2])
         seconds = cpu_seconds(update, (state, trainer.begin(state, key)), 50)
         steps = method.recipe.train.batch_size * method.recipe.algorithm.rollout
         successes = listed(final_score("memory-tmaze", kind, seed) for seed in range(seeds))
