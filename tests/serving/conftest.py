@@ -10,6 +10,7 @@ from sparring.store.line import Line
 from sparring.store.records.registry import Event, Registry
 from sparring.store.store import Store
 from tests.support import plugin
+from tests.support.server import bare_plan
 
 
 @pytest.fixture
@@ -24,10 +25,11 @@ def publish(store):
     def publish_line(recipe, params):
         line, origin = Line(store, recipe.name), provenance(recipe, "run-1")
         for number, weights in enumerate([params, jax.tree.map(lambda leaf: leaf + leaf, params)]):
+            verdict = {"passed": not number, "reason": ""}
             summaries = {
-                "plan": {"parent": line.id(0, "train") if number else None, "datasets": []},
+                "plan": bare_plan(line, number),
                 "train": {"params_sha256": params_sha256(weights), "updates": 10 * number},
-                "evaluate": {"scores": {"return": 0.25 + number}},
+                "evaluate": {"scores": {"return": 0.25 + number}, "verdict": verdict},
             }
             for stage, summary in summaries.items():
                 attempt = store.attempt(line.id(number, stage))

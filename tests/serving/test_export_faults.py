@@ -110,7 +110,7 @@ def test_a_baseline_is_not_exported_and_fails_no_night(store, tmp_path):
     store.attempt(line.id(0, "plan")).commit(origin, "plan", 0, [], {"parent": None})
     attempt = store.attempt(line.id(0, "train"))
     attempt.write(PARAMS_BLOB, dump_params({"w": np.zeros(1)}))
-    attempt.commit(origin, "train", 0, [], {"baseline": "numpy:argmax"})
+    attempt.commit(origin, "train", 0, [], {"params_sha256": "", "baseline": "numpy:argmax"})
     line.start(Registry(revision=0, champion=0, head=0, decision=first_decision(""), history=[]))
     assert export_fault(line, 0, "onnx") is None
     assert stored_export(line, 0, "onnx", origin) is None

@@ -97,14 +97,19 @@ def network(signature, body):
     return onnx.parser.parse_model(text).SerializeToString()
 
 
+def bare_plan(line, number):
+    """The plan of a generation that goes on from the one before it, and reads nothing."""
+    plan = {"parent": line.id(number - 1, "train") if number else None, "datasets": []}
+    return plan | {"champion": None, "collector": None, "replay": [], "rollbacks": 0, "changed": {}}
+
+
 def store_folders(store, *folders, run_id="run-1"):
     """The external line `own`, with a generation for each `{file: bytes}`. 0 is its champion."""
     commands = {step: {"command": ["true"]} for step in ("train", "evaluate")}
     recipe = recipe_from_json({"name": "own", "method": "external", **commands})
     line, origin = Line(store, "own"), provenance(recipe, run_id)
     for number, files in enumerate(folders):
-        plan = {"parent": line.id(number - 1, "train") if number else None, "datasets": []}
-        plan |= {"champion": None, "collector": None, "replay": [], "rollbacks": 0, "changed": {}}
+        plan = bare_plan(line, number)
         store.attempt(line.id(number, "plan")).commit(origin, "plan", number, [], plan)
         attempt = store.attempt(line.id(number, "train"))
         for name, data in files.items():
