@@ -35,19 +35,24 @@ def project(folder: Path, steps: int, **more: Any) -> Path:
     return folder
 
 
+def outcome(status: Any) -> tuple[str, dict[str, float]]:
+    last = status["generations"][-1]
+    return last["params_sha256"], last["scores"]
+
+
 def cost(scratch: Path) -> None:
     sweep = {"settings": {"train.learning_rate": RATES}, "seeds": 3}
     began = time.monotonic()
     found = sparring(project(scratch / "sweep", 40_000, sweep=sweep), "sweep", "r.yaml")
-    swept, scores = time.monotonic() - began, []
+    swept, alone = time.monotonic() - began, []
     for index, trial in enumerate(found["trials"]):
         rate = f"train.learning_rate={trial['settings']['train.learning_rate']}"
         given = "r.yaml", f"name=n{index}", f"seed={trial['seed']}", rate
-        status = sparring(project(scratch / "loop", 40_000), "run", *given)
-        scores.append(status["generations"][-1]["scores"]["return"])
+        alone.append(outcome(sparring(project(scratch / "loop", 40_000), "run", *given)))
     looped = time.monotonic() - began - swept
-    same = scores == [trial["score"] for trial in found["trials"]]
-    header("15 trials and 6 to confirm, s", "15 runs, s", "Ratio", "Equal scores")
+    lines = [trial["line"] for trial in found["trials"]]
+    same = alone == [outcome(sparring(scratch / "sweep", "status", line)) for line in lines]
+    header("15 trials and 6 to confirm, s", "15 runs, s", "Ratio", "Equal weights and scores")
     row(f"{swept:.0f}", f"{looped:.0f}", f"{swept / looped:.2f}", same)
 
 
