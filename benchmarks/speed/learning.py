@@ -26,8 +26,8 @@ def generations(recipe: Recipe, store: str) -> Progress:
     from sparring.learner.stopwatch import Stopwatch
     from sparring.loop.agents import load_agent
     from sparring.loop.generation import open_generation
-    from sparring.loop.stages.abandon import abandon
     from sparring.loop.stages.ingest import begin
+    from sparring.loop.stages.promote import promote
     from sparring.loop.stages.train import train
 
     run = begin(recipe, store, "benchmark")
@@ -35,7 +35,10 @@ def generations(recipe: Recipe, store: str) -> Progress:
         with Stopwatch() as watch:
             work = open_generation(run, offset)
             trained = train(work, run)  # It collects first.
-        abandon(work, "the benchmark is the judge")  # Training still goes on from it.
+        # Training goes on from a rejected checkpoint, but not from an abandoned one.
+        verdict = {"passed": False, "reason": "the benchmark is the judge"}
+        work.commit(work.attempt("evaluate"), "evaluate", [trained.id], {"verdict": verdict})
+        promote(work)
         yield load_agent(work.store, trained.id).params, watch.working
 
 
