@@ -37,7 +37,8 @@ def generations(recipe: Recipe, store: str) -> Progress:
             trained = train(work, run)  # It collects first.
         # Training goes on from a rejected checkpoint, but not from an abandoned one.
         verdict = {"passed": False, "reason": "the benchmark is the judge"}
-        work.commit(work.attempt("evaluate"), "evaluate", [trained.id], {"verdict": verdict})
+        summary = {"scores": {}, "verdict": verdict}
+        work.commit(work.attempt("evaluate"), "evaluate", [trained.id], summary)
         promote(work)
         yield load_agent(work.store, trained.id).params, watch.working
 
