@@ -9,10 +9,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
-import gymnasium as gym
-import numpy as np
-
 import sparring
+from benchmarks.sac_peers import mean_return
 from benchmarks.tables import header, row
 from sparring.loop.agents import load_agent
 from sparring.loop.generation import open_generation
@@ -25,17 +23,6 @@ ENVIRONMENTS = ("CartPole-v1", "Pendulum-v1", "Acrobot-v1", "LunarLander-v3")
 EPISODES = 100
 
 
-def served_return(agent, env_id: str) -> float:
-    envs = gym.make_vec(env_id, EPISODES, "sync")
-    observation, _ = envs.reset(seed=10_000)
-    total, live = np.zeros(EPISODES), np.ones(EPISODES, bool)
-    while live.any():
-        observation, reward, terminated, truncated, _ = envs.step(agent(observation))
-        total += live * reward
-        live &= ~(terminated | truncated)
-    return float(total.mean())
-
-
 def trained(env_id: str, overrides: list[str]) -> tuple[float, int]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "agent.yaml")
@@ -44,7 +31,7 @@ def trained(env_id: str, overrides: list[str]) -> tuple[float, int]:
         work = open_generation(begin(recipe, f"{folder}/store", "benchmark"), 0)
         agent = LoadedPolicy(load_agent(work.store, train(work).id), build_method(recipe).policy())
     steps = recipe.train.steps * recipe.train.batch_size * recipe.algorithm.rollout
-    return served_return(agent, env_id), steps
+    return mean_return(agent, env_id, EPISODES), steps
 
 
 def main() -> None:
