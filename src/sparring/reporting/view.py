@@ -87,4 +87,5 @@ def view_line(
 
 
 def _failed_the_gate(row: Row) -> bool:
-    return not (row.promoted or row.verdict.get("passed") or row.verdict.get("unjudged"))
+    let_through = row.promoted or row.verdict.get("passed") or row.verdict.get("unjudged")
+    return row.state == "rejected" or not let_through

@@ -18,6 +18,9 @@ State = Literal[
     "promoted",
     "waiting",
     "approved",
+    "queued",
+    "canary",
+    "undecided",
     "passed",
     "rejected",
     "unjudged",
@@ -37,7 +40,8 @@ class Row(Document):
     generation: int
     promoted: bool
     state: State
-    """One that has `passed` beat a champion whose place has since gone to another."""
+    """One that has `passed` beat a champion whose place has since gone to another. One that
+    is `undecided` was a canary, and was found neither better nor worse."""
     reason: str
     params_sha256: str
     parent: str | None
@@ -95,11 +99,24 @@ def as_it_stands(row: Row, registry: Registry) -> Row:
     """A stored row tells of the decision. One that waited may have stopped waiting since."""
     if any(row.generation in event.withdrawn for event in registry.history):
         return row.model_copy(update={"state": "withdrawn"})
+    if row.state == "canary":
+        row = _after_trial(row, registry)
     if row.state != "waiting" or row.generation in registry.waiting:
         return row
     approved = any(event.champion == row.generation for event in registry.history)
     state = "approved" if approved else "passed"
     return row.model_copy(update={"state": state, "promoted": approved})
+
+
+def _after_trial(row: Row, registry: Registry) -> Row:
+    if not (trial := registry.canaries().get(row.generation)):  # It lost its place in the queue.
+        state = "passed" if row.verdict.get("passed") else "unjudged"
+        return row.model_copy(update={"state": state})
+    ended = {"worse": "rejected", "better": "passed", None: "undecided"}[trial.found]
+    state = {"running": "canary", "withdrawn": ended}.get(trial.state, trial.state)
+    reason = f"{row.reason}; as a canary, {trial.reason}" if trial.ended else row.reason
+    update = {"state": state, "promoted": state == "promoted", "reason": reason}
+    return row.model_copy(update=update)
 
 
 def build_row(line: Line, decision: Decision) -> Row:
@@ -116,7 +133,7 @@ def build_row(line: Line, decision: Decision) -> Row:
     return Row(
         generation=generation,
         promoted=decision.promoted,
-        state="waiting" if decision.waits else None,
+        state="canary" if decision.canary_share else "waiting" if decision.waits else None,
         reason=decision.reason,
         params_sha256=trained.params_sha256,
         parent=planned.parent,
@@ -149,6 +166,8 @@ def infer_decision(line: Line, registry: Registry, generation: int) -> Decision:
     for event in registry.history:
         if (event.action, event.champion, event.who[:4]) == ("promote", generation, "run "):
             return Decision(**decision, promoted=True, run_id=event.who[4:])
+    if trial := registry.canaries().get(generation):
+        decision["canary_share"] = trial.share
     waits = generation in registry.waiting
     return Decision(**decision, promoted=False, run_id=evaluation.run_id, waits=waits)
 

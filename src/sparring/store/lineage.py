@@ -105,7 +105,9 @@ def _describe(
             event.model_dump()
             for event in registry.history
             if number == (event.champion if event.head is None else event.head)
+            if event.action not in ("canary", "withdraw")
         ],
+        "canary": (trial := registry.canaries().get(number)) and trial.model_dump(),
         "parent": plan.parent,
         "baseline": train.result(Trained).baseline,
         "imported": plan.imported,

@@ -74,7 +74,7 @@ def rollback(line: Line, reason: str, to: int | None = None, *, head_only: bool 
         head = _unnamed_target(line, registry, head_only) if to is None else to
         line.require_generation(registry, head)
         champion = registry.champion if head_only else head
-        if (champion, head) == (registry.champion, registry.head):
+        if (champion, head) == (registry.champion, registry.head) and not registry.on_trial():
             return {}
         if champion != registry.champion:
             require_unpinned(line, registry)
@@ -132,7 +132,7 @@ def _record(
         head = update.get("head")
         after = registry.after(action, champion, who, timestamp(), storable(reason), head)
         event = after.history[-1]
-        return after.model_copy(update=update)
+        return after.model_copy(update=update).trying_next(who, event.when)
 
     return line.update(change), event
 

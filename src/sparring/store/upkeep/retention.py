@@ -48,6 +48,7 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
         registry.head,
         latest,
         *registry.waiting[-1:],
+        *registry.on_trial(),
         *registry.champions()[-2:],
         *unfinished,
     }
@@ -71,6 +72,7 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
         "earlier champion": checkpoints(event.champion for event in registry.history),
         "head": checkpoints([registry.head]),
         "waiting for approval": checkpoints(registry.waiting),
+        "canary": checkpoints(registry.on_trial()),
         **forks,
         "needed by the unfinished generation": [*checkpoints(unfinished), *read],
         "recent": checkpoints(recent),
