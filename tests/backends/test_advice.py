@@ -6,7 +6,9 @@ from tests.support.kubeflow import recorded
 def test_the_count_is_that_of_a_real_run():
     nodes = recorded("succeeded")["status"]["nodes"].values()
     recipe = load_recipe("go-small", ["generations=1", "collect.shards=2"])
-    assert count_pods(recipe)[0] == sum(node["type"] == "Pod" for node in nodes)
+    assert count_pods(recipe)[0] == sum(
+        n["type"] == "Pod" and ".watch" not in n["name"] for n in nodes
+    )
 
 
 def test_packing_is_advised_while_waiting_outweighs_the_work():

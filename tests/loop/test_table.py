@@ -74,7 +74,7 @@ def request_for(recipe, tmp_path):
 def test_a_new_entry_runs_here_and_in_a_packed_step(added, project, tmp_path, pack):
     recipe = counter(project, "generations=2", f"cluster.pack={pack}", gain=5)
     request = request_for(recipe, tmp_path)
-    execute(InThisProcess(), in_waves(request, Graph.of(recipe, local=True).steps))
+    execute(InThisProcess(), in_waves(request, Graph.of(recipe).steps))
     line = request.line
     for number in (1, 2):
         trained = line.manifest(number, "train").result(Trained)
@@ -109,7 +109,7 @@ def test_a_new_entry_is_in_argos_manifest(added):
 def test_steps_that_do_not_need_each_other_share_a_wave(added, tmp_path, monkeypatch):
     monkeypatch.setattr(Task, "settled", lambda task: task)
     recipe = load_recipe("go-small", ["generations=1", "collect.shards=2"])
-    waves = in_waves(request_for(recipe, tmp_path), Graph.of(recipe, local=True).steps)
+    waves = in_waves(request_for(recipe, tmp_path), Graph.of(recipe).steps)
     assert [[task.label for task in wave] for wave in waves] == [
         ["ingest"],
         ["collect 0", "collect 1"],
@@ -137,5 +137,5 @@ def test_a_step_parses_its_recipe_once(project, tmp_path):
 
 
 def test_an_unknown_stage_is_refused_with_the_names():
-    with pytest.raises(InputError, match="Name one of ingest, watch, collect"):
+    with pytest.raises(InputError, match="Name one of ingest, collect"):
         stage_named("trian")

@@ -12,7 +12,7 @@ _SECONDS_PER_POD = 12  # Argo looks at a Workflow every 10 s.
 def count_pods(recipe: Recipe) -> tuple[int, int]:
     """All of a run's pods, and how many of them come one after the other."""
     steps = [*(graph := Graph.of(recipe)).steps, graph.exit]
-    pods, in_turn = sum(step.shards for step in steps), len(steps) - 1  # Watch runs alongside.
+    pods, in_turn = sum(step.shards for step in steps), len(steps)
     workers = recipe.generations * recipe.train.hosts if recipe.train.hosts > 1 else 0
     if recipe.cluster.backend == "argo":
         return pods + workers, in_turn

@@ -56,12 +56,9 @@ def follow(
         if workflow.ended:
             break
         stuck = workflow.stuck(datetime.now(UTC))
-        # The watch step ends a run whose other pods cannot start, but cannot see to its own.
-        if not seen and any(each.stage in ("watch", "report") for each in stuck):
+        if stuck and not seen:
             failures = [Failure(step=workflow.title(each), cause=stuck[each]) for each in stuck]
-            seen = OrchestratorReport(
-                [each for each in failures if each.step != "watch"] or failures
-            )
+            seen = OrchestratorReport(failures)
             patiently(backend.terminate, run_id)
         time.sleep(POLL_SECONDS)
 
@@ -94,7 +91,7 @@ def _news(workflow: Workflow, attempt: Attempt) -> str | None:
         return f"failed: {workflow.cause(attempt)}"
     if attempt.phase == "Pending":
         return (cause := workflow.cause(attempt)) and f"waiting: {cause}"
-    if attempt.driver or attempt.stage == "watch":
+    if attempt.driver:
         return None
     if attempt.phase == "Succeeded":
         return f"done in {duration((attempt.finished - attempt.started).total_seconds())}"

@@ -83,11 +83,6 @@ def work(
         return run
 
 
-def watch(recipe: str, store: str, seed: int, overrides: str, run_id: str) -> None:
-    _tell_kubernetes(_TERMINATION_MESSAGE, _KILLED)
-    _ask(_task("watch", recipe, store, seed, overrides, run_id), lambda witness: witness.watch())
-
-
 def report(recipe: str, store: str, seed: int, overrides: str, run_id: str) -> "Finished":
     task = _task("report", recipe, store, seed, overrides, run_id)
     with _supervised(task) as supervisor:

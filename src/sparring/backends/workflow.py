@@ -62,13 +62,6 @@ class Workflow:
     def title(self, attempt: Attempt) -> str:
         return title(self._recipe, attempt.stage, attempt.offset, attempt.shard)
 
-    def has_given_up(self) -> bool:
-        """Whether a step has failed with no retry to come."""
-        return any(
-            node.get("phase") in _FAILED and not node.get("nodeFlag", {}).get("retried")
-            for node in self._nodes.values()
-        )
-
     def stuck(self, now: datetime) -> dict[Attempt, str]:
         """The steps whose pods have waited for too long to start, with the causes."""
         found = {}
@@ -94,11 +87,11 @@ class Workflow:
         failed = []
         for attempt in self.attempts:
             cut_off = cancelled or _STOPPED_WITH_THE_RUN.search(attempt.message)
-            if attempt.phase in _FAILED and not (cut_off and attempt.stage in ("watch", "report")):
+            if attempt.phase in _FAILED and not (cut_off and attempt.stage == "report"):
                 cause = ending if cut_off else self.cause(attempt) or "its pod failed."
                 failed.append(Failure(step=self.title(attempt), cause=cause))
         # When no pod can start, one cause stands for all.
-        failed = [each for each in failed if each.step not in ("watch", "report")] or failed
+        failed = [each for each in failed if each.step != "report"] or failed
         if not failed and self.phase in _FAILED:
             last = self.title(self.attempts[-1]) if self.attempts else "ingest"
             cause = ending if cancelled else self._status.get("message") or ending
@@ -134,7 +127,8 @@ class Workflow:
             path = node["name"].removeprefix(self.name)
             # Kubeflow's driver of a whole DAG belongs to no step, so it counts as the first one's.
             found, group = _STEP.search(path), _GENERATION.search(path)
-            if not found and "for-loop" in path:
+            # The runs of Sparring 0.1 have a step `watch`, which does none of the work.
+            if not found and ("for-loop" in path or ".watch" in path):
                 continue
             first = generation_steps(self._recipe, [0])[0].stage if group else "ingest"
             stage, number = found.groups() if found else (first, None)

@@ -104,7 +104,7 @@ def step(
     shard: Annotated[int, typer.Option(min=0)] = 0,
     recipe: Annotated[
         str | None,
-        typer.Option(help="For ingest, watch and report: a file, a name, or as compiled in."),
+        typer.Option(help="For ingest and report: a file, a name, or as compiled in."),
     ] = None,
     seed: Annotated[int | None, typer.Option(help="In place of the recipe's.")] = None,
     overrides: Annotated[str, typer.Option(help="KEY=VALUE words, quoted as in a shell.")] = "",

@@ -40,8 +40,8 @@ class Graph:
     """It runs last, however the others ended."""
 
     @classmethod
-    def of(cls, recipe: Recipe, *, local: bool = False, packed: bool = True) -> "Graph":
-        """A local run has no pods to watch. Without `packed`, `cluster.pack` has no effect."""
+    def of(cls, recipe: Recipe, *, packed: bool = True) -> "Graph":
+        """Without `packed`, `cluster.pack` has no effect."""
         pack = recipe.cluster.pack if packed else "stage"
         generations = range(0 if recipe.sweep else recipe.generations)
         offsets: dict[str, Sequence[int | None]] = {
@@ -51,7 +51,7 @@ class Graph:
             "round": range(recipe.rounds),
         }
         *stages, last = STAGES
-        wanted = [stage for stage in stages if stage.when(recipe) and (stage.run or not local)]
+        wanted = [stage for stage in stages if stage.when(recipe)]
         groups = groupby(wanted, lambda stage: stage.per)
         places = [place for per, group in groups for place in product(offsets[per], group)]
         return cls(_linked(recipe, places), Step(last))

@@ -5,7 +5,7 @@ To add a stage, write its function and add one entry to `STAGES`.
 
 import pkgutil
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from sparring.arena.results import Evaluation
@@ -45,7 +45,6 @@ class Stage:
     """Whether it runs other steps. Its function then gets the `Supervisor` before the `Task`."""
     compiles: bool = True
     """Whether its pod keeps in the store what JAX has compiled."""
-    resize: Callable[[Pod], Pod] = lambda pod: pod
     alias: str | None = None
     """What Kubeflow's component calls it, if another entry has the same name."""
 
@@ -70,7 +69,7 @@ class Stage:
     def pod(self, recipe: Recipe, hosts: int | None = None) -> Pod:
         """`hosts` are those of a plan, which may differ from the recipe's."""
         hosts = (hosts or recipe.train.hosts) if self.name == "train" else 1
-        return self.resize(recipe.cluster.step(self.placed_as(recipe), hosts))
+        return recipe.cluster.step(self.placed_as(recipe), hosts)
 
 
 def _player(recipe: Recipe) -> str:
@@ -81,14 +80,6 @@ def _trial_pods(recipe: Recipe) -> int:
     sweep = recipe.sweep
     assert sweep
     return min(sweep.parallel or _SWEEP_PODS, len(sweep.waves[0]) * sweep.seeds)
-
-
-def _watcher(pod: Pod) -> Pod:
-    """The watcher uses the report's placement, so if it can start, the report can too."""
-    cpu, memory = pod.cpu and "50m", pod.memory and "512Mi"
-    return replace(
-        pod, cpu=cpu, memory=memory, volumes=[], queue=None, retries=10, timeout_seconds=None
-    )
 
 
 STAGES = [
@@ -109,7 +100,6 @@ STAGES = [
         when=lambda recipe: recipe.sweep,
         alias="begin_sweep",
     ),
-    Stage("watch", None, per="run", placement="report", resize=_watcher),
     Stage(
         "collect",
         "sparring.loop.stages.collect:collect",

@@ -78,7 +78,7 @@ def on_gpus():
 
 def test_steps_have_readable_names(on_gpus):
     numbered = [f"{stage} {n} of 2" for stage in ("train", "evaluate") for n in (1, 2)]
-    assert sorted(on_gpus) == sorted([*CHEAP, *numbered, "collect shard", "watch"])
+    assert sorted(on_gpus) == sorted([*CHEAP, *numbered, "collect shard"])
 
 
 def test_one_shard_needs_no_loop():
@@ -93,7 +93,7 @@ def test_one_shard_needs_no_loop():
 )
 def test_packed_steps_have_the_train_steps_placement(pack, names):
     steps = dict(steps_of(compiled(f"cluster.pack={pack}", profile="gke-gpu")))
-    assert sorted(steps) == [*names, "ingest", "report", "watch"]
+    assert sorted(steps) == [*names, "ingest", "report"]
     assert_cheap(steps["ingest"])
     assert steps[names[-1]].container["resources"]["resourceMemoryLimit"] == "24Gi"
     assert steps[names[-1]].edges["parent"] == (["ingest", *names][-2], "head")

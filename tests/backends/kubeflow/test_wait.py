@@ -126,9 +126,9 @@ def test_a_run_without_a_report_is_recorded_from_here(wait, name, state):
     )
 
 
-def test_a_run_whose_watch_step_cannot_start_is_terminated(wait, server):
+def test_a_run_whose_first_step_cannot_start_is_terminated(wait, server):
     missing = 'CreateContainerConfigError: secret "hook" not found'
-    server.workflows = [under_way("no-image", "watch", missing), recorded("terminated")]
+    server.workflows = [under_way("no-image", "ingest", missing), recorded("terminated")]
     answer = wait(None, "notify.url_env=ONLY_IN_PODS", "--json", code=1).json
     cause = answer["cause"]
     assert 'secret "hook" not found' in cause
@@ -163,23 +163,10 @@ def test_a_pod_is_stuck_only_after_its_limit(message, limit):
 @pytest.fixture
 def witness_of(server, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", server.kubeconfig(tmp_path))
-    monkeypatch.setattr(witness, "_WATCH_SECONDS", 0)
     monkeypatch.setattr(witness, "open_runs", lambda line: {})
-    monkeypatch.setattr(witness, "find_lease", lambda line, run_id: None)
     return lambda name, store, run_id: witness.WorkflowWatcher(
-        Task("watch", store, run_id, load_recipe("go-small", [f"name={name}", "generations=1"]))
+        Task("ingest", store, run_id, load_recipe("go-small", [f"name={name}", "generations=1"]))
     )
-
-
-def test_the_watch_step_fails_a_stuck_pod_and_leaves_when_the_run_has_given_up(server, witness_of):
-    server.workflows = [under_way("no-image", "train", PULL), recorded("no-image")]
-    node = pod_node(server.workflows[0], "train(0).exec")
-    node["startedAt"] = "2020-01-01T00:00:00Z"
-    witness_of("line", STORE, server.workflows[0]["metadata"]["labels"]["pipeline/runid"]).watch()
-    ((pod, body),) = server.patches
-    assert pod.endswith(f"-{node['templateName']}-{node['id'].rpartition('-')[2]}/status")
-    assert body["status"]["phase"] == "Failed"
-    assert body["status"]["message"].startswith("sparring, not retried: the image")
 
 
 def test_a_failed_workflow_is_laid_to_its_own_line_and_store_alone(server, witness_of):

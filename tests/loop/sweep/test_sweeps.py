@@ -178,7 +178,7 @@ class InProcess:
 
     def sweep(self, file, between=lambda: None):
         request = Task("report", self.store, uuid.uuid4().hex, recipe := load_recipe(file))
-        for (task,) in in_waves(request, Graph.of(recipe, local=True).steps):
+        for (task,) in in_waves(request, Graph.of(recipe).steps):
             if task.stage == "trials":
                 between()
             for shard in self.shards if task.stage == "trials" else [None]:

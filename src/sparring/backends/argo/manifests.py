@@ -110,7 +110,6 @@ def _task(step: Step) -> Object:
         dependencies=step.needs,
         arguments=inputs and {"parameters": _pairs(inputs)},
         withSequence="shard" in inputs and {"count": step.shards},
-        continueOn=step.stage == "watch" and {"failed": True, "error": True},
     )
 
 
@@ -155,8 +154,7 @@ def _template(step: Step, recipe: Recipe) -> Object:
             "limit": pod.retries,
             "retryPolicy": cluster.retry_policy or "Always",
             "expression": _WORTH_RETRYING,
-            # The run's end waits for the watch step, and so for its pauses.
-            "backoff": {"duration": "10s", "factor": 1 if step.stage == "watch" else 2},
+            "backoff": {"duration": "10s", "factor": 2},
         },
     )
 

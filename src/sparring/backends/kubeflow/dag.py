@@ -38,7 +38,7 @@ def compile_pipeline(recipe: Recipe, store: str, *, local: bool = False) -> str:
         )
     default_store, default_seed = store, recipe.seed
 
-    graph = Graph.of(recipe, local=local)
+    graph = Graph.of(recipe)
     # KFP builds one pipeline at a time, so the inner ones come first.
     of_generations = (step for step in graph.steps if step.entry.per == "generation")
     inner = {

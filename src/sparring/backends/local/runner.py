@@ -53,7 +53,7 @@ def run_recipe(
             else:
                 report = Task("report", store.uri, str(uuid.uuid4()), recipe, offered=offered)
                 clock = Clock(report.line, report.run_id, listen, time.time())
-                waves = in_waves(report, Graph.of(recipe, local=True, packed=False).steps)
+                waves = in_waves(report, Graph.of(recipe, packed=False).steps)
                 with (
                     supervising(space.processes, clock) as supervisor,
                     _reported(supervisor, report) as news,

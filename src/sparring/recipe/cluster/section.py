@@ -15,7 +15,16 @@ from pydantic import (
 
 from sparring.common.version import release
 from sparring.recipe.base import SettingError, Settings
-from sparring.recipe.cluster.names import Image, Namespace, ObjectName, SecretKey, Text, Variable
+from sparring.recipe.cluster.names import (
+    Image,
+    LabelKey,
+    LabelValue,
+    Namespace,
+    ObjectName,
+    SecretKey,
+    Text,
+    Variable,
+)
 from sparring.recipe.cluster.placement import (
     ACCELERATOR_KEYS,
     SPOT_LABELS,
@@ -85,6 +94,10 @@ class Cluster(Settings):
     """A single-user Kubeflow ignores it."""
     service_account: ObjectName | None = None
     """That steps run as."""
+    workflow_labels: dict[LabelKey, LabelValue] = {}
+    """On Argo. A controller with an `instanceID` sees only Workflows that carry its label."""
+    initless_pods: bool = False
+    """Declares that Argo's controller has `initlessPod` enabled."""
     experiment: str = Field("sparring", min_length=1, max_length=128)
     """Created if it is missing."""
     provider: Provider = "generic"
