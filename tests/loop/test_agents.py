@@ -16,7 +16,6 @@ from sparring.loop.stages.ingest import begin
 from sparring.methods.base import Method
 from sparring.methods.socket import open_method
 from sparring.recipe.loading import load_recipe
-from sparring.serving.jax_models import load_model
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support import sparring as command
@@ -156,7 +155,7 @@ def test_a_baseline_gets_observations_with_all_their_digits(recipe, store):
     night(recipe, store, "env.id=tank:Meter", "baseline=tank:last_digit")
     assert sparring.status("tank", store).generations[0].scores["return"] == 1
     assert sparring.load_policy("tank@0", store)([2**30 + 1]) == [1]
-    model = load_model(load_reference(Store.open(str(store)), "tank@0"), 4)
+    model = load_reference(Store.open(str(store)), "tank@0").model(4)
     seen = np.array([[2**30 + 1]], model.inputs["observation"].dtype)
     assert model.run({"observation": seen})["action"] == [[1]]
 

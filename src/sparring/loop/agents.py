@@ -13,6 +13,7 @@ from sparring.common.errors import InputError, SparringError
 from sparring.methods.socket import PROBES_BLOB, SPACES_BLOB, method_class
 from sparring.recipe.schema import OPERATIONAL, Recipe
 from sparring.store.code_imports import fetch_code, stored_recipe
+from sparring.store.folders import files_of
 from sparring.store.line import Line, resolve
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.results import Trained
@@ -21,9 +22,12 @@ from sparring.store.upkeep.gone import require_checkpoint
 
 if TYPE_CHECKING:
     from sparring.acting.episodes import Policy
+    from sparring.export.exploring import Explorer
+    from sparring.export.models import Model
     from sparring.methods.base import Method
+    from sparring.recipe.sections.production import Production
 
-_ABOUT_THE_LINE = ("name", "description", "generations", "start_from", "baseline")
+_ABOUT_THE_LINE = ("name", "description", "generations", "start_from", "baseline", "production")
 _SET_THE_MEANING = ("method", "env.", "data.", "actions.", "language")
 """Of the keys that a line cannot change, those that say what inputs and outputs are."""
 
@@ -94,6 +98,37 @@ class Agent:
     def policy(self) -> "Policy":
         """As it is served."""
         return self._in_its_code(lambda method: method.policy())
+
+    def model(self, most_rows: int, *, warm: bool = True) -> "Model":
+        """As the server runs it, with arrays by name."""
+        if files_of(self.manifest) or not self.recipe.runs_in_process:
+            from sparring.export.onnx.loader import load_stored
+
+            return load_stored(self.store, self.manifest)
+        from sparring.export.jax_models import load_model
+
+        return load_model(self, self.manifest.generation or 0, most_rows, warm=warm)
+
+    def greedy(self) -> "Agent":
+        """The same agent, which takes the likeliest action even if its recipe has it sample."""
+        if getattr(self.recipe.evaluate, "actions", None) != "sampled":
+            return self
+        evaluate = self.recipe.evaluate.model_copy(update={"actions": "greedy"})
+        return replace(self, recipe=self.recipe.model_copy(update={"evaluate": evaluate}))
+
+    def explorer(self, production: "Production | None", model: "Model | None" = None) -> "Explorer":
+        """As the server runs it under these settings. `model` is that of `greedy`, if at hand."""
+        from sparring.acting.exploration import Exploration, declared_parts, recorded_parts
+        from sparring.export.exploring import ROWS, Explorer
+
+        if declared := getattr(production, "action", None):
+            parts = declared_parts(declared.built())
+        elif self.spaces and not self.recipe.no_production:
+            parts = recorded_parts(self.spaces)
+        else:
+            raise InputError(f"{self.name} cannot explore, since nothing describes its actions.")
+        model = model or self.greedy().model(ROWS, warm=False)
+        return Explorer(self.name, model, Exploration(parts, production))
 
     def network_policy(self) -> "Policy":
         """As it is exported to ONNX."""

@@ -23,6 +23,7 @@ from sparring.recipe.sections.operations import (
     Wandb,
     Watchdog,
 )
+from sparring.recipe.sections.production import Production
 from sparring.recipe.sections.sweep import LONGEST_NAME, Sweep
 from sparring.recipe.sections.training import Train
 
@@ -64,6 +65,8 @@ class Recipe(Settings):
     """Keys of `checkpoint_shape` that may rise along a line: see `Method.inherit`."""
     no_baseline: ClassVar[str | None] = "It needs one agent in an `env`, as `ppo` has"
     """Why the method takes no `baseline`, if it takes none."""
+    no_production: ClassVar[str | None] = "It needs one agent that takes one action at a time"
+    """Why a server cannot explore with this method's agents, if it cannot."""
     needs_simulator: ClassVar[bool] = True
     """Whether it refuses an `env` that gives only spaces."""
     if_diverged: ClassVar[str] = "Lower train.learning_rate or set train.clip_norm"
@@ -94,6 +97,8 @@ class Recipe(Settings):
     collect: Collect = Collect.model_construct()
     train: Train = Train.model_construct()
     evaluate: Evaluate = Evaluate.model_construct()
+    production: Production | None = None
+    """Has the server [explore and log](production.md), and the line learn from that log."""
     retention: Retention = Retention.model_construct()
     promotion: Promotion = Promotion.model_construct()
     watchdog: Watchdog = Watchdog.model_construct()
@@ -151,6 +156,23 @@ class Recipe(Settings):
             raise SettingError("baseline", "name a function, as in rules:order_the_mean")
         if self.collects and self.collect.player == "champion":
             raise SettingError("collect.player", "a baseline's episodes cannot be recorded")
+        return self
+
+    @model_validator(mode="after")
+    def _can_explore(self) -> Self:
+        if not self.production:
+            return self
+        if self.no_production:
+            problem = f"the method '{self.method}' cannot explore when it is served"
+            raise SettingError("production", f"{problem}. {self.no_production}")
+        if self.sweep:
+            raise SettingError("production", "a sweep's trials are not served. Remove it")
+        if getattr(self.evaluate, "actions", None) == "sampled":
+            raise SettingError(
+                "evaluate.actions",
+                "with `production`, the server explores around the likeliest action, so that is "
+                "the one to judge. Set it to greedy",
+            )
         return self
 
     @property

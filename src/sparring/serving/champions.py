@@ -10,7 +10,6 @@ from sparring.common.errors import SparringError
 from sparring.export.models import Model, answer_fault, tensor_differences
 from sparring.export.onnx import loader
 from sparring.loop.agents import Agent, load_reference
-from sparring.store.folders import files_of
 from sparring.store.forgotten import endings
 from sparring.store.line import Line
 from sparring.store.records.registry import Event, Registry
@@ -185,11 +184,7 @@ class Champions:
 
     def _read(self, generation: int) -> _Loaded:
         agent = load_reference(self.line.store, f"{self.line.name}@{generation}")
-        if files_of(agent.manifest) or not agent.recipe.runs_in_process:
-            return _Loaded(agent, loader.load_stored(self.line.store, agent.manifest))
-        from sparring.serving import jax_models
-
-        return _Loaded(agent, jax_models.load_model(agent, self.most_rows))
+        return _Loaded(agent, agent.model(self.most_rows))
 
 
 def _differences(old: _Loaded, new: _Loaded) -> list[str]:

@@ -19,11 +19,8 @@ def _space(declared: Any) -> gym.Space[Any]:
     """From a `Space`, or a dictionary of them."""
     if isinstance(declared, dict):
         return spaces.Dict({name: _space(declared[name]) for name in sorted(declared)})
-    if box := declared.box:
-        return spaces.Box(box.bound("low"), box.bound("high"), dtype=np.dtype(box.dtype).type)
-    if declared.discrete:
-        return spaces.Discrete(declared.discrete)
-    return spaces.MultiDiscrete(declared.multi_discrete)
+    space: gym.Space[Any] = declared.built()
+    return space
 
 
 def _no_simulator() -> InputError:

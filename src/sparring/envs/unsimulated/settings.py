@@ -75,6 +75,16 @@ class Space(Settings):
             raise ValueError("give exactly one of box, discrete and multi_discrete")
         return self
 
+    def built(self) -> Any:
+        """As a space of Gymnasium's."""
+        from gymnasium import spaces
+
+        if box := self.box:
+            return spaces.Box(box.bound("low"), box.bound("high"), dtype=np.dtype(box.dtype).type)
+        if self.multi_discrete:
+            return spaces.MultiDiscrete(self.multi_discrete)
+        return spaces.Discrete(self.discrete or 1)
+
 
 def _form(given: Any) -> str:
     """A dictionary has a space under a name of the user's own."""

@@ -4,8 +4,10 @@ from typing import Any, ClassVar
 
 from pydantic import PositiveFloat
 
+from sparring.envs.unsimulated.settings import Space
 from sparring.recipe.base import Settings
 from sparring.recipe.schema import Recipe
+from sparring.recipe.sections.production import Production
 from sparring.recipe.sections.rules import Transforms
 from sparring.recipe.sections.scorer import Command, Scored
 
@@ -39,16 +41,30 @@ class EvaluateByCommand(Scored):
     command: Command
 
 
+class ExternalProduction(Production):
+    action: Space
+    """The [space](logs.md#without-a-simulator) of the output `action` of `policy.onnx`."""
+
+
 class ExternalRecipe(Recipe):
     implementation = "sparring.methods.external.method:External"
     reader = "sparring.methods.external.reader:FileReader"
     runs_in_process = False
+    no_production = None
     if_diverged = "Mend train.command or its params"
 
     train: TrainByCommand  # type: ignore[assignment]
     evaluate: EvaluateByCommand
+    production: ExternalProduction | None = None
     params: dict[str, Any] = {}
     """Your own settings of the agent and its training. They are stored, so keep secrets out."""
+
+    def try_out(self) -> list[str]:
+        if self.production:
+            from sparring.acting.exploration import Exploration, declared_parts
+
+            Exploration(declared_parts(self.production.action.built()), self.production)
+        return super().try_out()
 
     def world_settings(self) -> dict[str, Any]:
         """A recipe that has `evaluate.params` has said that its `params` are the agent's."""

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from sparring.acting.episodes import EpisodeRunner
+from sparring.acting.exploration import Exploration, recorded_parts
 from sparring.acting.masks import as_taken_by, keeping_to_mask
 from sparring.acting.referee import PolicyReferee
 from sparring.acting.rules import rule_policy, try_on_examples
@@ -88,6 +89,8 @@ class OnPolicyMethod(Method[R]):
     def require_buildable(self, parent: Manifest | None, changed: list[str]) -> None:
         """`Recipe.try_out` has no JAX, and so leaves compiled environments to this."""
         super().require_buildable(parent, changed)
+        if self.recipe.production:
+            Exploration(recorded_parts(self.spaces()), self.recipe.production)
         evaluate = self.recipe.evaluate
         if self.recipe.spaces_version == 1 and self.recipe.env.on_host:
             self._warn_of_older_reading()

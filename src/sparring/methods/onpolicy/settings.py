@@ -98,6 +98,7 @@ class OnPolicyRecipe(Recipe):
     """`train.batch_size` is the number of environments, and an update is one rollout."""
 
     no_baseline: ClassVar[str | None] = None
+    no_production: ClassVar[str | None] = None
     rejects_env_warnings: ClassVar[bool] = False
     """Whether to refuse an environment whose scores may not hold when served, or only to warn."""
 

@@ -2,7 +2,7 @@
 
 import itertools
 import secrets
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -12,22 +12,33 @@ from sparring.common.errors import InputError
 from sparring.export import flat
 from sparring.export.models import Arrays, Model, specs_of
 from sparring.learner.state import Tree
-from sparring.loop.agents import Agent
 from sparring.methods.base import Policy
 
 _KEPT = 3
 _programs: dict[str, tuple[Policy, Any]] = {}
 
 
-def load_model(checkpoint: Agent, most_rows: int) -> Model:
+class Agent(Protocol):
+    """What is used here of `loop.agents.Agent`."""
+
+    @property
+    def params(self) -> Any: ...
+    @property
+    def program(self) -> str: ...
+    def policy(self) -> Policy: ...
+    def require_unchanged(self) -> None: ...
+
+
+def load_model(checkpoint: Agent, generation: int, most_rows: int, *, warm: bool = True) -> Model:
     """It takes the environment's own observations.
 
-    Compiles for a few batch sizes now, so that no request has to wait for the compiler.
+    If `warm`, it compiles for a few batch sizes now, so that no request waits for the compiler.
+    Otherwise every batch is filled up to `most_rows`.
     """
     policy, act = _program(checkpoint)
     params = jax.tree.map(jnp.asarray, checkpoint.params)
     sizes = [*(4**n for n in range(most_rows.bit_length()) if 4**n < most_rows), most_rows]
-    outputs = {}
+    sizes, outputs = sizes if warm else sizes[-1:], {}
     if policy.rule is not None:  # A rule is not compiled, and may refuse made-up inputs.
         sizes, outputs = [], flat.plain({"action": policy.rule})
     stream, calls = secrets.randbits(32), itertools.count()
@@ -51,7 +62,6 @@ def load_model(checkpoint: Agent, most_rows: int) -> Model:
     inputs = {name: np.ones(spec.shape, spec.dtype) for name, spec in shapes.items()} | carry
     for size in sizes:
         outputs = compute({name: array.repeat(size, axis=0) for name, array in inputs.items()})
-    generation = checkpoint.manifest.generation or 0
     return Model(generation, "jax", specs_of(inputs), specs_of(outputs), carry, run)
 
 

@@ -1,0 +1,251 @@
+"""How an agent explores in production, and the exact probability of what it answers.
+
+With the chance ε, an action is drawn evenly from the legal ones. Otherwise its whole numbers are
+the agent's own, and its real numbers are drawn from a logistic distribution around the agent's,
+which is cut off at the bounds. So no real number has a point mass, and the action has a density:
+
+    p(a) = ε / (volume of the legal actions) + (1 − ε) · [whole numbers are the agent's] · Π kernel
+
+Actions are arrays [B, ...] by the names that a server gives them: `action`, or `action/price`.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from sparring.common.errors import InputError, SparringError
+from sparring.envs.host.actions import declared_bounds, policy_space, served_type
+from sparring.envs.host.declared import space_from_json
+from sparring.envs.spaces import ActionSpace, Discrete, actions_from_json, choices, limits
+from sparring.recipe.sections.production import Production
+
+Arrays = dict[str, np.ndarray]
+
+_NO_BOUND, _MOST_LOG_VOLUME = 1e18, 600
+
+
+class Part(NamedTuple):
+    """One array of an action. Its last four fields have a value for each entry."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    low: np.ndarray
+    high: np.ndarray
+    whole: np.ndarray
+    flagged: np.ndarray
+    """Whether a mask has a flag for each value of the entry."""
+
+
+def by_name(name: str, tree: Any) -> dict[str, Any]:
+    """The leaves of nested dictionaries and tuples, or of such spaces, as a server names them."""
+    if not isinstance(tree, Mapping | tuple | spaces.Tuple):
+        return {name: tree}
+    items = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+    return {k: leaf for key, part in items for k, leaf in by_name(f"{name}/{key}", part).items()}
+
+
+def recorded_parts(record: Mapping[str, Any]) -> dict[str, Part]:
+    """From the spaces that a checkpoint keeps."""
+    if isinstance(interface := record["interface"], dict):
+        return declared_parts(space_from_json(interface["action"]))
+    if interface:
+        raise InputError(
+            "This environment's own interface hides its actions, so the server cannot explore "
+            "among them. Remove the recipe's `production`."
+        )
+    return {"action": _plain_part(actions_from_json(record["actions"]))}
+
+
+def declared_parts(space: spaces.Space[Any]) -> dict[str, Part]:
+    return {name: _declared_part(each) for name, each in by_name("action", space).items()}
+
+
+def _declared_part(space: Any) -> Part:
+    counts, dtype = choices(policy_space(space)), served_type(space)
+    if isinstance(space, spaces.Box):
+        low, high = (bound.ravel() for bound in declared_bounds(space))
+    else:
+        low = np.broadcast_to(getattr(space, "start", 0), space.shape).ravel().astype(float)
+        high = low + counts - 1
+    whole, flagged = (np.full(low.shape, flag) for flag in (dtype.kind != "f", bool(counts)))
+    return Part(space.shape, dtype, low, high, whole, flagged)
+
+
+def _plain_part(actions: ActionSpace) -> Part:
+    counts, bounds = np.array(choices(actions), float), limits(actions)
+    low, high = (0 * counts, counts - 1) if bounds is None else bounds
+    shape, whole = () if isinstance(actions, Discrete) else low.shape, np.arange(len(low))
+    dtype = np.dtype(np.int32 if bounds is None else np.float32)
+    return Part(shape, dtype, low, high, whole < len(counts), whole < len(counts))
+
+
+class Exploration:
+    """`chosen` is what the agent would do unaided, and `mask` is [B, flags] or None.
+
+    A choice that the mask forbids counts as the nearest legal one, and a real number outside its
+    bounds as the bound. Without exploration every probability is 0 or 1.
+    """
+
+    def __init__(self, parts: dict[str, Part], production: Production | None) -> None:
+        self.parts, self.share = parts, production.explore if production else 0
+        low, high, self._whole, flagged = (
+            np.concatenate([part[field] for part in parts.values()]) for field in range(2, 6)
+        )
+        self._ends = np.cumsum([len(part.low) for part in parts.values()])
+        self._low, self._high = low, high
+        self._real = np.flatnonzero(~self._whole & (low < high))
+        self._sizes = np.where(self._whole, high - low + 1, np.where(low < high, high - low, 1))
+        self._flagged = np.flatnonzero(flagged)
+        self._first, self._order = np.where(flagged, low, 0), np.argsort(~flagged, kind="stable")
+        counts = self._sizes[self._flagged]
+        self._exists = np.arange(counts.max(initial=0)) < counts[:, None]
+        self._places = self._exists.cumsum().reshape(self._exists.shape) - 1
+        self.flags = int(counts.sum())
+        """How many flags a mask has."""
+        self._within = {name: _within(part) for name, part in parts.items()}
+        if production and self.share:
+            self._require_a_density()
+            self._scale = production.noise * self._sizes[self._real] * math.sqrt(3) / math.pi
+
+    @property
+    def continuous(self) -> bool:
+        """Whether probabilities are densities, if it explores."""
+        return bool(self._real.size)
+
+    def act(
+        self, chosen: Arrays, mask: np.ndarray | None, random: np.random.Generator
+    ) -> tuple[Arrays, np.ndarray]:
+        """The actions to take, and the probability [B] of each."""
+        legal = self._legal(mask)
+        own = self._own(chosen, legal)
+        if not self.share:
+            return self._named(own), np.ones(len(own))
+        draws, sizes = random.random((len(own), own.shape[1] + 1)), self._legal_sizes(legal)
+        at_random, draws = draws[:, :1] < self.share, draws[:, 1:]
+        steps = draws * sizes
+        steps = np.where(self._whole, np.floor(steps), steps)
+        if legal is not None:
+            ranks = steps[:, self._flagged, None]
+            steps[:, self._flagged] = (legal.cumsum(-1) > ranks).argmax(-1)
+        near = own
+        if self.continuous:
+            below, mass = self._kept(own)
+            quantile, near = below + mass * draws[:, self._real], own.copy()
+            with np.errstate(divide="ignore"):
+                near[:, self._real] += self._scale * 2 * np.arctanh(2 * quantile - 1)
+        actions = self._named(np.where(at_random, self._low + steps, near))
+        return actions, self._chance(own, self._flat(actions), sizes)
+
+    def probability(self, chosen: Arrays, mask: np.ndarray | None, actions: Arrays) -> np.ndarray:
+        """[B], the probability or density with which `act` answers these actions."""
+        legal, taken = self._legal(mask), self._flat(actions)
+        own = self._own(chosen, legal)
+        if not self.share:
+            return np.array((self._flat(self._named(own)) == taken).all(1), float)
+        possible = (self._nearest(taken, legal) == taken).all(1)
+        taken = np.where(possible[:, None], taken, own)
+        return np.where(possible, self._chance(own, taken, self._legal_sizes(legal)), 0)
+
+    def least(self, mask: np.ndarray | None) -> Any:
+        """A number, or one for each row of a mask, below which no legal action's probability is."""
+        return self.share / self._legal_sizes(self._legal(mask)).prod(-1)
+
+    def to_policy_form(self, actions: Arrays) -> np.ndarray:
+        """As a network gives actions, and as they are logged: choices from 0, and then amounts."""
+        flat = (self._flat(actions) - self._first)[:, self._order]
+        if len(self._flagged) < len(self._low):
+            return flat.astype(np.float32)
+        scalar = "action" in self.parts and not self.parts["action"].shape
+        return (flat[:, 0] if scalar else flat).astype(np.int32)
+
+    def from_policy_form(self, actions: np.ndarray) -> Arrays:
+        flat = np.reshape(actions, (len(actions), -1))[:, np.argsort(self._order)] + self._first
+        return self._named(np.where(self._whole, np.rint(flat), flat))
+
+    def _chance(self, own: np.ndarray, taken: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        near = ((own == taken) | ~self._whole).all(1) * (1 - self.share)
+        if self.continuous:
+            tail = np.exp(-abs(taken - own)[:, self._real] / self._scale)
+            near = near * (tail / (1 + tail) ** 2 / (self._scale * self._kept(own)[1])).prod(1)
+        return np.asarray(near + self.share / sizes.prod(-1))
+
+    def _kept(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The kernel's mass below the lower bounds, and between the bounds."""
+        centre = own[:, self._real]
+        below, upto = (
+            0.5 + 0.5 * np.tanh((bound[self._real] - centre) / (2 * self._scale))
+            for bound in (self._low, self._high)
+        )
+        return below, upto - below
+
+    def _legal(self, mask: np.ndarray | None) -> np.ndarray | None:
+        """[B, flagged entries, their most values]."""
+        if mask is None or not self.flags:
+            return None
+        legal: np.ndarray = (mask.reshape(len(mask), -1) != 0)[:, self._places] & self._exists
+        if not legal.any(-1).all():
+            raise InputError("The policy cannot act: its mask allows no action.")
+        return legal
+
+    def _legal_sizes(self, legal: np.ndarray | None) -> np.ndarray:
+        if legal is None:
+            return self._sizes
+        sizes = np.tile(self._sizes, (len(legal), 1))
+        sizes[:, self._flagged] = legal.sum(-1)
+        return sizes
+
+    def _own(self, chosen: Arrays, legal: np.ndarray | None) -> np.ndarray:
+        return self._nearest(self._flat(chosen), legal)
+
+    def _nearest(self, flat: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+        flat = np.where(self._whole, np.rint(flat), flat)
+        flat = np.minimum(np.maximum(flat, self._low), self._high)
+        if legal is not None:
+            first = self._low[self._flagged]
+            wanted = (flat[:, self._flagged] - first)[..., None]
+            distance = np.where(legal, abs(np.arange(legal.shape[-1]) - wanted), np.inf)
+            flat[:, self._flagged] = first + distance.argmin(-1)
+        return flat
+
+    def _flat(self, actions: Arrays) -> np.ndarray:
+        columns = [actions[name].reshape(len(actions[name]), -1) for name in self.parts]
+        flat = np.concatenate(columns, axis=1, dtype=float)
+        if flat.shape[1] != len(self._low):
+            raise SparringError(f"An action has {flat.shape[1]} numbers, not {len(self._low)}.")
+        return flat
+
+    def _named(self, flat: np.ndarray) -> Arrays:
+        named = {}
+        for (name, part), end in zip(self.parts.items(), self._ends, strict=True):
+            low, high = self._within[name]
+            values = np.minimum(np.maximum(flat[:, end - len(low) : end], low), high)
+            named[name] = values.astype(part.dtype).reshape(len(flat), *part.shape)
+        return named
+
+    def _require_a_density(self) -> None:
+        advice = "or set production.explore=0 and leave the judging to production.canary"
+        for name, part in self.parts.items():
+            if (np.maximum(-part.low, part.high) >= _NO_BOUND).any():
+                raise InputError(
+                    f"production.explore draws evenly between an action's bounds, and '{name}' "
+                    f"lacks one. Give it both bounds, {advice}."
+                )
+        if abs(np.log(self._sizes).sum()) > _MOST_LOG_VOLUME:
+            raise InputError(
+                f"An action has {len(self._sizes):,} numbers, which puts its probability beyond "
+                f"the range of a float. Use fewer, {advice}."
+            )
+
+
+def _within(part: Part) -> tuple[np.ndarray, np.ndarray]:
+    """The part's bounds, moved inwards to values that its type has."""
+    if part.dtype.kind != "f":
+        return part.low, part.high
+    with np.errstate(over="ignore"):
+        low, high = part.low.astype(part.dtype), part.high.astype(part.dtype)
+    up = np.array(np.inf, part.dtype)
+    low = np.where(low < part.low, np.nextafter(low, up), low)
+    return low, np.where(high > part.high, np.nextafter(high, -up), high)

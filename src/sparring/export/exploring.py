@@ -1,0 +1,103 @@
+"""A model that explores. The server answers with it, and the gate replays logs through it."""
+
+import math
+
+import numpy as np
+
+from sparring.acting.exploration import Exploration
+from sparring.common.errors import InputError, SparringError
+from sparring.envs.base import MASK
+from sparring.export.models import Arrays, Model, Spec
+
+PROBABILITY = "probability"
+ROWS = 256
+"""Of a call of the model in a replay."""
+
+
+class Explorer:
+    """Inputs and actions are arrays [N, ...] under the names that the server gives them."""
+
+    def __init__(self, name: str, model: Model, exploration: Exploration) -> None:
+        self.model, self.exploration = model, exploration
+        self.observed = [key for key in model.inputs if key not in model.first_carry]
+        """The inputs that are not memory."""
+        self._mask = next((key for key in self.observed if key.split("/")[-1] == MASK), None)
+        others = [key for key in model.outputs if key not in model.first_carry]
+        alias = "actions" if "actions" in others else others[0] if len(others) == 1 else None
+        self._sources = {key: key if key in others else alias or key for key in exploration.parts}
+        self._require_fit(name)
+        self.outputs = {
+            **{key: Spec(part.shape, part.dtype) for key, part in exploration.parts.items()},
+            PROBABILITY: Spec((), np.dtype(float)),
+            **{k: s for k, s in model.outputs.items() if k not in self._taken_over},
+        }
+
+    @property
+    def _taken_over(self) -> set[str]:
+        return {*self._sources, *self._sources.values(), PROBABILITY}
+
+    def act(self, inputs: Arrays, random: np.random.Generator) -> Arrays:
+        """One step, from all of the model's inputs to all of `outputs`."""
+        outputs = self.model.answer(inputs)
+        actions, chance = self.exploration.act(self._chosen(outputs), self.mask(inputs), random)
+        return {**outputs, **actions, PROBABILITY: chance}
+
+    def mask(self, inputs: Arrays) -> np.ndarray | None:
+        return inputs[self._mask] if self._mask else None
+
+    def probability(
+        self, inputs: Arrays, actions: Arrays, first: np.ndarray | None = None
+    ) -> np.ndarray:
+        """[N], the probability or density of logged actions. See `chosen` for `first`."""
+        return self.exploration.probability(self.chosen(inputs, first), self.mask(inputs), actions)
+
+    def chosen(self, inputs: Arrays, first: np.ndarray | None = None) -> Arrays:
+        """What the agent would do unaided, for at least one logged row without its memory.
+
+        An episode's rows are adjacent and in order, and `first` [N] marks where each begins. By
+        default each row is an episode.
+        """
+        model = self.model
+        seen = {key: np.asarray(inputs[key], model.inputs[key].dtype) for key in self.observed}
+        count = len(seen[self.observed[0]])
+        starts = np.arange(count)
+        if first is not None and model.first_carry:
+            starts = np.union1d(0, np.flatnonzero(first))
+        ends, places, found = np.append(starts[1:], count), [], []
+        for group in range(0, len(starts), ROWS):
+            rows, stops = starts[group : group + ROWS], ends[group : group + ROWS]
+            carry = {key: start.repeat(len(rows), 0) for key, start in model.first_carry.items()}
+            while len(rows):
+                outputs = model.answer({key: array[rows] for key, array in seen.items()} | carry)
+                places.append(rows)
+                found.append(self._chosen(outputs))
+                going = rows + 1 < stops
+                rows, stops = rows[going] + 1, stops[going]
+                carry = {key: outputs[key][going] for key in carry}
+        order = np.argsort(np.concatenate(places))
+        return {key: np.concatenate([each[key] for each in found])[order] for key in self._sources}
+
+    def _chosen(self, outputs: Arrays) -> Arrays:
+        chosen = {key: outputs[source] for key, source in self._sources.items()}
+        if self.model.platform != "jax":  # Sparring's own agents keep to their spaces.
+            for key, part in self.exploration.parts.items():
+                values = chosen[key].reshape(len(chosen[key]), -1)
+                fits = values.shape[1] == len(part.low)
+                if not fits or (part.flagged & ((values < part.low) | (values > part.high))).any():
+                    raise SparringError(f"'{key}' came out as no member of production.action.")
+        return chosen
+
+    def _require_fit(self, name: str) -> None:
+        model = self.model
+        for key, part in self.exploration.parts.items():
+            spec = model.outputs.get(self._sources[key])
+            if not spec or (-1 not in spec.shape and math.prod(spec.shape) != len(part.low)):
+                given = ", ".join(f"'{each}' is {spec}" for each, spec in model.outputs.items())
+                raise InputError(
+                    f"To explore, {name} needs the output '{key}', as "
+                    f"{Spec(part.shape, part.dtype)}, but {given}. Mend production.action or "
+                    "the model."
+                )
+        flags = self.exploration.flags
+        if self._mask and flags and math.prod(model.inputs[self._mask].shape) != flags:
+            raise InputError(f"The input '{self._mask}' of {name} must have {flags} flags.")

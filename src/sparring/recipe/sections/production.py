@@ -1,0 +1,85 @@
+"""The `production` section: how a served line explores, and what it makes of its rewards."""
+
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from sparring.recipe.base import SettingError, Settings, Share
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_DAYS = 36500
+
+
+def _seconds(duration: str | float) -> float:
+    if not isinstance(duration, str):
+        seconds = duration
+    elif found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhd]?)", duration):
+        seconds = float(found[1]) * _UNITS[found[2]]
+    else:
+        raise ValueError("write seconds, or a number and its unit, as in 30s, 10m, 1h or 90d")
+    if not 0 <= seconds <= _LONGEST_DAYS * _UNITS["d"]:
+        raise ValueError(f"use a time from 0s to {_LONGEST_DAYS}d")
+    return seconds
+
+
+def _checked(duration: str | float) -> str | float:
+    _seconds(duration)
+    return duration
+
+
+Duration = Annotated[str | float, AfterValidator(_checked)]
+
+
+class Reward(Settings):
+    bounds: list[float] = Field([0.0, 1.0], min_length=2, max_length=2)
+    """The least and the greatest reward of one decision. The server refuses any other."""
+    wait: Duration = "1h"
+    """How long a decision waits for its reward: seconds, or a time such as `10m`, `1h` or `2d`."""
+    default: float | None = None
+    """The reward of a decision that got none in that time. By default it is the lower bound."""
+
+    @property
+    def wait_seconds(self) -> float:
+        return _seconds(self.wait)
+
+    @property
+    def if_missing(self) -> float:
+        return self.bounds[0] if self.default is None else self.default
+
+    @model_validator(mode="after")
+    def _keeps_to_its_bounds(self) -> Self:
+        low, high = self.bounds
+        if low >= high:
+            raise SettingError("bounds", "give the least reward and then a greater one: [0, 1]")
+        if not low <= self.if_missing <= high:
+            raise SettingError("default", f"use a reward within the bounds, {low:g} to {high:g}")
+        return self
+
+
+class Canary(Settings):
+    share: float = Field(0.1, gt=0, lt=1)
+    """The share of episodes that a challenger gets."""
+
+
+class Production(Settings):
+    explore: Share = 0.1
+    """The share of decisions that are drawn evenly from all legal actions."""
+    noise: float = Field(0.05, ge=0.001, le=1)
+    """The standard deviation of a continuous action in the other decisions, as a share of the
+    distance between its bounds. With `explore: 0` there is no noise."""
+    reward: Reward = Reward.model_construct()
+    canary: Canary | None = None
+    retention: Duration = "90d"
+    """How long the log keeps a decision."""
+
+    @property
+    def retention_seconds(self) -> float:
+        return _seconds(self.retention)
+
+    @model_validator(mode="after")
+    def _outlasts_the_wait(self) -> Self:
+        if self.retention_seconds <= self.reward.wait_seconds:
+            problem = f"keep decisions for longer than reward.wait, which is {self.reward.wait}"
+            raise SettingError("retention", problem)
+        return self
