@@ -1,0 +1,1 @@
+"""The decision log: what servers decided, and the rewards that came for it."""
