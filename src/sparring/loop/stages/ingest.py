@@ -14,6 +14,7 @@ from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.store.code import with_stored_code
 from sparring.store.code_imports import stored_recipe
+from sparring.store.decisions.in_force import put_in_force
 from sparring.store.generations import first_decision
 from sparring.store.line import Line, resolve
 from sparring.store.objects.conditions import require_conditional_writes
@@ -78,6 +79,7 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     if parent := line.manifest(registry.head, "train") if registry else source:
         recipe = recipe.continuing(stored_recipe(store, parent.recipe))
     _require_buildable(recipe, line, registry, parent)
+    put_in_force(line, recipe, registry)
     origin, progress = provenance(recipe, run_id), events.progress("ingest")
     datasets = [dataset.id for dataset in ingest(line, recipe, origin, progress)]
     held_out = hold_out(line, recipe, parent, datasets, origin, progress)
