@@ -20,6 +20,12 @@ from sparring.reporting import events
 Program = Hashable
 """Nested tuples that are equal only for functions that compute the same. None shares nothing."""
 
+SMALL_KERNELS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+"""Compiler options for a program of many small operations.
+
+XLA's older CPU emitters compile it in under half the time, and it runs as fast. Later JAX has none.
+"""
+
 _turns_taken: set[tuple[str, Program]] = set()
 
 

@@ -62,6 +62,7 @@ class ShardedTrainer:
             program,
             out_shardings=(*self._shardings, everywhere),
             donate_argnames=("state", "carry"),
+            compiler_options=dict(trainer.compiler_options),
         )
         self.update = partial(compiled, update_key, fixed)
         """Takes `state, carry, batch, step, count`, and consumes the first two."""

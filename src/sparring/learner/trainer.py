@@ -59,6 +59,9 @@ class Trainer(ABC):
     program: Program = None
     """Trainers with equal programs share one compiled `begin` and `update` within a process."""
 
+    compiler_options: Mapping[str, Any] = {}
+    """What XLA is told when it compiles `update`."""
+
     def numbers(self) -> dict[str, float]:
         """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""
         return {}

@@ -23,6 +23,7 @@ from sparring.experience.base import Experience
 from sparring.experience.log import EpisodeLog, Segment, Transitions
 from sparring.experience.logged import LoggedSteps
 from sparring.learner.metrics import is_loss
+from sparring.learner.programs import SMALL_KERNELS
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step
 from sparring.methods.actor_learner.learner import Learner
@@ -51,6 +52,8 @@ def data_updates(steps: int, episodes: int, batch_size: int) -> int:
 
 class ReplayTrainer(LearnerTrainer):
     """The carry is the `Actors`, whose `replay` is the ring of this generation's steps."""
+
+    compiler_options = SMALL_KERNELS
 
     def __init__(
         self, learner: Learner, experience: Experience, seed: Seed, replaces_illegal: bool
