@@ -69,18 +69,22 @@ def ours(env_id: str, steps: int, overrides: list[str], episodes: int = EPISODES
         return {"steps": steps, "return": sac_peers.mean_return(agent, env_id, episodes)} | times
 
 
-def ours_to_the_goal(env_id: str, overrides: list[str]) -> Result:
+def ours_to_the_goal(given: argparse.Namespace, env_id: str, overrides: list[str]) -> Result:
     """The run with the smallest budget that reaches the goal. Each budget starts from nothing."""
     goal, stride = GOALS[env_id]
-    runs = (ours(env_id, steps, overrides, EPISODES_A_LOOK) for steps in count(stride, stride))
-    return next(r for r in runs if r["return"] >= goal or r["seconds"] > sac_peers.LONGEST_SECONDS)
+    for steps in count(given.first or stride, stride):
+        result = ours(env_id, steps, overrides, EPISODES_A_LOOK)
+        if result["return"] >= goal or result["cpu"] > given.limit:
+            break
+        print(f"{steps:,} steps return {result['return']:,.0f}.", file=sys.stderr)
+    return result
 
 
 def peer(python: str, *arguments) -> Result:
     output, times = timed([python, sac_peers.__file__, json.dumps(arguments)])
     result = json.loads(output.splitlines()[-1])
-    looking = result.pop("looking", 0)
-    return result | {name: seconds - looking for name, seconds in times.items()}
+    looking = result.pop("looking", (0, 0))
+    return result | {name: times[name] - each for name, each in zip(times, looking, strict=True)}
 
 
 def measure(given: argparse.Namespace, env_id: str, seed: int) -> Iterator[tuple[str, Result]]:
@@ -90,9 +94,9 @@ def measure(given: argparse.Namespace, env_id: str, seed: int) -> Iterator[tuple
     elif given.task == "race":
         for name in given.learner:
             if name == "sparring":
-                yield name, ours_to_the_goal(env_id, overrides)
+                yield name, ours_to_the_goal(given, env_id, overrides)
             else:
-                arguments = name, env_id, seed, *GOALS[env_id], EPISODES_A_LOOK
+                arguments = name, env_id, seed, *GOALS[env_id], EPISODES_A_LOOK, given.limit
                 yield name, peer(given.peers, "race", *arguments)
     else:
         with tempfile.TemporaryDirectory() as folder:
@@ -100,8 +104,8 @@ def measure(given: argparse.Namespace, env_id: str, seed: int) -> Iterator[tuple
             yield "the controller", {"return": score}
             with_logs = [*overrides, f"data.sources={dataset}"]
             if given.task == "head-start":
-                yield "with logs", ours_to_the_goal(env_id, with_logs)
-                yield "without", ours_to_the_goal(env_id, overrides)
+                yield "with logs", ours_to_the_goal(given, env_id, with_logs)
+                yield "without", ours_to_the_goal(given, env_id, overrides)
                 return
             for name in given.learner:
                 if name == "sparring":
@@ -123,6 +127,8 @@ def main() -> None:
     )
     parser.add_argument("--learner", action="append")
     parser.add_argument("--peers", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--first", type=int, help="The smallest budget that Sparring tries.")
+    parser.add_argument("--limit", type=int, default=3600, help="CPU seconds to reach the goal.")
     given = parser.parse_intermixed_args()
     given.learner = given.learner or ["sparring"]
     peers = {"race": ["sbx", "sb3"], "logs": ["iql", "cloning"]}.get(given.task, [])

@@ -12,8 +12,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-LONGEST_SECONDS = 3600
-OFFLINE_UPDATES = 50_000
+OFFLINE_UPDATES = 30_000
 
 
 def mean_return(act, env_id: str, episodes: int) -> float:
@@ -28,21 +27,26 @@ def mean_return(act, env_id: str, episodes: int) -> float:
     return float(total.mean())
 
 
-def race(library: str, env_id: str, seed: int, goal: float, stride: int, episodes: int) -> dict:
+def race(
+    library: str, env_id: str, seed: int, goal: float, stride: int, episodes: int, limit: int
+) -> dict:
     """Trains until the goal is met. `looking` is the time of all evaluations but the last."""
     if library == "sbx":
         from sbx import SAC
     else:
         from stable_baselines3 import SAC
 
-    model, looking, started = SAC("MlpPolicy", env_id, seed=seed), 0.0, time.perf_counter()
+    def clocks() -> np.ndarray:
+        return np.array([time.perf_counter(), time.process_time()])
+
+    model, looking = SAC("MlpPolicy", env_id, seed=seed), np.zeros(2)
     while True:
         model.learn(stride, reset_num_timesteps=False)
-        paused = time.perf_counter()
+        paused = clocks()
         score = mean_return(lambda x: model.predict(x, deterministic=True)[0], env_id, episodes)
-        if score >= goal or paused - started - looking > LONGEST_SECONDS:
-            return {"steps": model.num_timesteps, "return": score, "looking": looking}
-        looking += time.perf_counter() - paused
+        if score >= goal or (paused - looking)[1] > limit:
+            return {"steps": model.num_timesteps, "return": score, "looking": looking.tolist()}
+        looking += clocks() - paused
 
 
 def offline(kind: str, env_id: str, seed: int, dataset: str, episodes: int) -> dict:
