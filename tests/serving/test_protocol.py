@@ -127,7 +127,7 @@ def test_infinity_is_the_end_of_its_type_in_json_and_itself_in_binary(dtype):
 
     def answer(binary):
         asked = protocol.Request(None, {}, 1, {"y": binary})
-        return protocol.write_answer("own", model(3, dtype=dtype), asked, {"y": logits})
+        return protocol.write_answer("own", 0, asked, {"y": logits})
 
     [output] = json.loads(answer(False)[0], parse_constant=pytest.fail)["outputs"]
     assert output["data"] == [float(info.min), 0.5, float(info.max)]

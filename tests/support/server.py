@@ -41,7 +41,7 @@ def writes_network(batch="batch"):
 
 
 def tensors(**arrays):
-    kinds = {"f": "FP64", "i": "INT64", "b": "BOOL"}
+    kinds = {"f": "FP64", "i": "INT64", "b": "BOOL", "U": "BYTES"}
     listed = [(name, np.asarray(array)) for name, array in arrays.items()]
     return [
         {"name": name, "shape": a.shape, "datatype": kinds[a.dtype.kind], "data": a.tolist()}
@@ -103,10 +103,10 @@ def bare_plan(line, number):
     return plan | {"champion": None, "collector": None, "replay": [], "rollbacks": 0, "changed": {}}
 
 
-def store_folders(store, *folders, run_id="run-1"):
+def store_folders(store, *folders, run_id="run-1", **sections):
     """The external line `own`, with a generation for each `{file: bytes}`. 0 is its champion."""
     commands = {step: {"command": ["true"]} for step in ("train", "evaluate")}
-    recipe = recipe_from_json({"name": "own", "method": "external", **commands})
+    recipe = recipe_from_json({"name": "own", "method": "external", **commands, **sections})
     line, origin = Line(store, "own"), provenance(recipe, run_id)
     for number, files in enumerate(folders):
         plan = bare_plan(line, number)

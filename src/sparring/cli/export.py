@@ -64,7 +64,7 @@ def serve(
     def started(facts: dict[str, Any]) -> None:
         message = f"Serving {facts['reference']} at {facts['url']}"
         if not facts["ready"]:
-            message = f"Waiting for the line's first promotion at {facts['url']}"
+            message = f"Waiting for the line's first champion at {facts['url']}"
         emit(as_json, facts, message)
         sys.stdout.flush()
 

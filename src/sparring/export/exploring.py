@@ -1,17 +1,27 @@
 """A model that explores. The server answers with it, and the gate replays logs through it."""
 
 import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from sparring.acting.exploration import Exploration
 from sparring.common.errors import InputError, SparringError
 from sparring.envs.base import MASK
-from sparring.export.models import Arrays, Model, Spec
+from sparring.export.models import TEXT, Arrays, Model, Spec
+from sparring.recipe.sections.production import Production
 
-PROBABILITY = "probability"
+PROBABILITY, DECISION, GENERATION, EPISODE = "probability", "decision", "generation", "episode"
+LOGGED = "action in the policy's form"
 ROWS = 256
 """Of a call of the model in a replay."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Exploring(Model):
+    """Its `run` also gives `LOGGED`, and leaves the output `decision` to the log."""
+
+    production: Production
 
 
 class Explorer:
@@ -26,18 +36,26 @@ class Explorer:
         alias = "actions" if "actions" in others else others[0] if len(others) == 1 else None
         self._sources = {key: key if key in others else alias or key for key in exploration.parts}
         self._require_fit(name)
-        self.outputs = {
-            **{key: Spec(part.shape, part.dtype) for key, part in exploration.parts.items()},
-            PROBABILITY: Spec((), np.dtype(float)),
-            **{k: s for k, s in model.outputs.items() if k not in self._taken_over},
-        }
 
-    @property
-    def _taken_over(self) -> set[str]:
-        return {*self._sources, *self._sources.values(), PROBABILITY}
+    def served(self, production: Production) -> Exploring:
+        model, exploration, random = self.model, self.exploration, np.random.default_rng()
+        outputs = {key: Spec(part.shape, part.dtype) for key, part in exploration.parts.items()}
+        outputs[PROBABILITY], outputs[DECISION] = Spec((), np.dtype(float)), Spec((), TEXT)
+        outputs[GENERATION] = Spec((), np.dtype(np.int32))
+        replaced = {*outputs, *self._sources.values()}
+        outputs |= {key: spec for key, spec in model.outputs.items() if key not in replaced}
+
+        def run(inputs: Arrays) -> Arrays:
+            answer = self.act(inputs, random)
+            answer[LOGGED] = logged = exploration.to_policy_form(answer)
+            answer[GENERATION] = np.full(len(logged), model.generation, np.int32)
+            return answer
+
+        exploring = replace(model, outputs=outputs, run=run, acts="exploring")
+        return Exploring(**vars(exploring), production=production)
 
     def act(self, inputs: Arrays, random: np.random.Generator) -> Arrays:
-        """One step, from all of the model's inputs to all of `outputs`."""
+        """One step of the model. Its outputs have the action taken, and `probability`."""
         outputs = self.model.answer(inputs)
         actions, chance = self.exploration.act(self._chosen(outputs), self.mask(inputs), random)
         return {**outputs, **actions, PROBABILITY: chance}
@@ -98,6 +116,8 @@ class Explorer:
                     f"{Spec(part.shape, part.dtype)}, but {given}. Mend production.action or "
                     "the model."
                 )
+        if EPISODE in model.inputs:
+            raise InputError(f"The server has its own input '{EPISODE}'. Rename that of {name}.")
         flags = self.exploration.flags
         if self._mask and flags and math.prod(model.inputs[self._mask].shape) != flags:
             raise InputError(f"The input '{self._mask}' of {name} must have {flags} flags.")

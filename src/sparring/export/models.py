@@ -17,6 +17,8 @@ DATATYPES: dict[np.dtype, str] = {
     **{np.dtype(f"uint{bits}"): f"UINT{bits}" for bits in (8, 16, 32, 64)},
 }
 """The types that can be served, with their names in the Open Inference Protocol."""
+TEXT = np.dtype(object)
+"""Of the server's own `episode` and `decision`."""
 
 
 class Spec(NamedTuple):
@@ -42,6 +44,8 @@ class Model:
     """The inputs that are memory, at the start of an episode. Each is also an output."""
     run: Callable[[Arrays], Arrays]
     """For a batch of any size up to the server's limit."""
+    acts: str | None = None
+    """`greedy`, `sampled` or `exploring`, if that is known."""
 
     def answer(self, inputs: Arrays) -> Arrays:
         """Runs the model, and refuses outputs that no client could act on."""

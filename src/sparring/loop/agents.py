@@ -107,7 +107,10 @@ class Agent:
             return load_stored(self.store, self.manifest)
         from sparring.export.jax_models import load_model
 
-        return load_model(self, self.manifest.generation or 0, most_rows, warm=warm)
+        model = load_model(self, self.manifest.generation or 0, most_rows, warm=warm)
+        if self.baseline or not (actions := getattr(self.recipe.evaluate, "actions", None)):
+            return model
+        return replace(model, acts="sampled" if actions == "sampled" else "greedy")
 
     def greedy(self) -> "Agent":
         """The same agent, which takes the likeliest action even if its recipe has it sample."""

@@ -2,22 +2,23 @@
 
 import asyncio
 import json
-import math
 import time
 import zlib
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cache, partial
-from typing import get_args
+from functools import cache
 
 import prometheus_client as prometheus
 from aiohttp import web
 
 from sparring.common.errors import InputError, SparringError
 from sparring.common.version import code_version
+from sparring.export.exploring import GENERATION, Exploring
 from sparring.export.models import Model
-from sparring.serving import protocol
+from sparring.serving import protocol, rewards
 from sparring.serving.batching import Batcher
-from sparring.serving.champions import Cause, Champions, log
+from sparring.serving.champions import Champions, Serving, log
+from sparring.serving.decisions import Decisions
+from sparring.serving.metrics import State
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
@@ -33,13 +34,17 @@ class _RefusedError(web.HTTPException):
         super().__init__(text=text, content_type="application/json")
 
 
-def application(champions: Champions, most_bytes: int) -> web.Application:
-    server, app = _Server(champions, most_bytes), web.Application(client_max_size=most_bytes)
+def application(champions: Champions, most_bytes: int, access: rewards.Access) -> web.Application:
+    server = _Server(champions, most_bytes, access)
+    app = web.Application(client_max_size=most_bytes)
+    app.on_cleanup.append(server.close)
     about = {"name": "sparring", "version": code_version(), "extensions": ["binary_tensor_data"]}
     for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         app.router.add_post(f"{model}/infer", server.infer)
         app.router.add_get(f"{model}/ready", server.ready)
         app.router.add_get(model, server.describe)
+    app.router.add_post("/v2/models/{name}/rewards", server.reward)
+    app.router.add_get("/v2/models/{name}/canary", server.canary)
     app.router.add_get("/v2", _constant(about))
     app.router.add_get("/v2/health/live", _constant({"live": True}))
     app.router.add_get("/v2/health/ready", server.health)
@@ -55,34 +60,13 @@ def _constant(body: Mapping[str, object]) -> Handler:
 
 
 class _Server:
-    def __init__(self, champions: Champions, most_bytes: int) -> None:
+    def __init__(self, champions: Champions, most_bytes: int, access: rewards.Access) -> None:
         self._champions, self._name, self._most_bytes = champions, champions.line.name, most_bytes
-        self._batcher = Batcher(champions.most_rows)
+        self._batcher, self._access = Batcher(champions.most_rows), access
+        self._decisions = Decisions(champions, self._batcher)
         self._metrics = metrics = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=metrics)
-
-        def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
-            metric = prometheus.Gauge(name, meaning, ["line"], registry=metrics)
-            metric.labels(self._name).set_function(read)
-
-        gauge(
-            "sparring_generation",
-            "The one being served; NaN while there is none.",
-            lambda: champions.current.generation if champions.current else math.nan,
-        )
-        gauge(
-            "sparring_staleness_seconds",
-            "Since the store last confirmed the generation being served.",
-            lambda: time.time() - champions.confirmed if champions.follows else 0,
-        )
-        held_back = prometheus.Gauge(
-            "sparring_champion_held_back",
-            "1 while the line's champion is not the one being served, for this cause.",
-            ["line", "cause"],
-            registry=metrics,
-        )
-        for cause in get_args(Cause):
-            held_back.labels(self._name, cause).set_function(partial(self._is_held_back, cause))
+        metrics.register(State(champions, self._decisions))
         seconds = prometheus.Histogram(
             "sparring_request_seconds",
             "Inference requests, from their headers to their answer.",
@@ -103,7 +87,7 @@ class _Server:
         return response
 
     async def describe(self, request: web.Request) -> web.Response:
-        model = await self._model(request)
+        model, _ = await self._model(request)
         return web.json_response(protocol.metadata(self._name, model, self._champions.versions()))
 
     async def ready(self, request: web.Request) -> web.Response:
@@ -118,27 +102,82 @@ class _Server:
         body = prometheus.generate_latest(self._metrics)
         return web.Response(body=body, headers={"Content-Type": prometheus.CONTENT_TYPE_LATEST})
 
+    async def reward(self, request: web.Request) -> web.Response:
+        try:
+            return await self._reward(request)
+        except _RefusedError as refusal:
+            challenge = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
+            return web.json_response(text=refusal.text, status=refusal.status, headers=challenge)
+
+    async def canary(self, request: web.Request) -> web.Response:
+        """The verdict on `?generation=N`, or else on the newest canary that has begun."""
+        self._require_name(request)
+        registry, wanted = self._champions.registry, request.query.get("generation")
+        trials = [
+            trial
+            for number, trial in (registry.canaries() if registry else {}).items()
+            if (trial.state != "queued" if wanted is None else str(number) == wanted)
+        ]
+        if not trials:
+            which = "" if wanted is None else f" of generation {wanted[:20]}"
+            raise _RefusedError(404, f"'{self._name}' has had no canary{which}.")
+        return web.json_response(trials[-1].model_dump(mode="json"))
+
+    async def close(self, app: web.Application) -> None:
+        self._decisions.close()
+
+    async def _reward(self, request: web.Request) -> web.Response:
+        self._require_name(request)
+        if self._access.is_closed:
+            raise _RefusedError(
+                403, f"Off loopback, the server takes rewards only with ${rewards.TOKEN_VARIABLE}."
+            )
+        if not self._access.admits(request.headers.get("Authorization", "")):
+            raise _RefusedError(401, "Send the header 'Authorization: Bearer TOKEN'.")
+        if not (production := self._champions.production):
+            self._current()
+            raise _RefusedError(404, f"'{self._name}' has no `production` section to take rewards.")
+        body = await self._body(request, lambda: rewards.MOST_BYTES)
+        if len(body) > rewards.MOST_BYTES:
+            raise _RefusedError(413, f"Send rewards in lists of {rewards.MOST_BYTES:,} bytes.")
+        try:
+            sound, faults = rewards.read_rewards(body, production.reward.bounds)
+        except InputError as error:
+            raise _RefusedError(400, str(error)) from error
+        if sound and not self._decisions.reward(sound, production):
+            raise _RefusedError(503, "The log's buffer is full. Send these rewards again later.")
+        if faults:
+            first, fault = next(iter(faults.items()))
+            message = f"The item at index {first} is refused: {fault}. All sound ones are taken."
+            raise _RefusedError(400, message, accepted=len(sound), refused=list(faults))
+        return web.json_response({"accepted": len(sound)})
+
     async def _infer(self, request: web.Request) -> web.Response:
-        model = await self._model(request)
-        body = await self._body(request, model)
+        model, serving = await self._model(request)
+        most_rows, generation = self._champions.most_rows, model.generation
+        body = await self._body(request, lambda: protocol.largest_request(model, most_rows))
         length = request.headers.get(protocol.JSON_LENGTH)
         try:
-            asked = protocol.read_request(body, length, model, self._champions.most_rows)
-            outputs = await self._batcher.submit(model, asked.inputs, asked.rows)
+            asked = protocol.read_request(body, length, model, most_rows)
+            if isinstance(model, Exploring):
+                outputs = await self._decisions.decide(model, serving, asked)
+                generation = int(outputs[GENERATION][0])
+            else:
+                outputs = await self._batcher.submit(model, asked.inputs, asked.rows)
         except InputError as error:
             raise _RefusedError(400, str(error)) from error
         except Exception as error:
             message = f"{self._name}@{model.generation} failed on this request: {error}"
             log.error(message)
             raise _RefusedError(500, message) from error
-        head, *tensors = protocol.write_answer(self._name, model, asked, outputs)
+        head, *tensors = protocol.write_answer(self._name, generation, asked, outputs)
         if not tensors:
             return web.Response(body=head, content_type="application/json")
         return web.Response(
             body=b"".join([head, *tensors]), headers={protocol.JSON_LENGTH: str(len(head))}
         )
 
-    async def _body(self, request: web.Request, model: Model) -> bytes:
+    async def _body(self, request: web.Request, inflated: Callable[[], int]) -> bytes:
         encoding = request.headers.get("Content-Encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
             raise _RefusedError(415, f"A body may be gzip or deflate, but not {encoding[:20]!r}.")
@@ -154,31 +193,31 @@ class _Server:
             raise _RefusedError(400, f"The body cannot be read: {error}") from error
         if encoding == "identity":
             return body
-        return _inflated(
-            body, min(most, protocol.largest_request(model, self._champions.most_rows))
-        )
+        return _inflated(body, min(most, inflated()))
 
-    def _is_held_back(self, cause: Cause) -> bool:
-        reason = self._champions.held_back
-        return reason is not None and reason.cause == cause
-
-    def _current(self, **unready: object) -> Model:
-        reason, model = self._champions.held_back, self._champions.current
-        if model is None:
+    def _current(self, **unready: object) -> Serving:
+        reason, serving = self._champions.held_back, self._champions.serving
+        if serving is None:
             # Other causes may name the store, which is not the clients' business.
-            untrained = reason and reason.cause == "untrained"
-            unloaded = "No champion could be loaded yet. The server's log says why."
-            raise _RefusedError(503, str(reason) if untrained else unloaded, **unready)
-        return model
+            message = "No champion could be loaded yet. The server's log says why."
+            if reason and reason.cause == "untrained":
+                message = str(reason)
+            elif reason and reason.cause == "missing":
+                message = f"The line '{self._name}' does not exist yet, so the server waits for it."
+            raise _RefusedError(503, message, **unready)
+        return serving
 
-    async def _model(self, request: web.Request, **unready: object) -> Model:
-        """`unready` has further fields for an answer with the status 503."""
-        name, version = request.match_info["name"], request.match_info.get("version")
-        champions = self._champions
-        if name != self._name:
+    def _require_name(self, request: web.Request) -> None:
+        if (name := request.match_info["name"]) != self._name:
             raise _RefusedError(404, f"There is no model '{name}' here, only '{self._name}'.")
+
+    async def _model(self, request: web.Request, **unready: object) -> tuple[Model, Serving | None]:
+        """The second is None if a version is named. `unready` has more fields for a 503."""
+        self._require_name(request)
+        name, version, champions = self._name, request.match_info.get("version"), self._champions
         if version is None:
-            return self._current(**unready)
+            serving = self._current(**unready)
+            return serving.front, serving
         model = None
         if version.isdecimal() and len(version) < 10:
             try:
@@ -194,7 +233,7 @@ class _Server:
             raise _RefusedError(
                 404, f"{name}@{version} is not served. /v2/models/{name} lists the versions."
             )
-        return model
+        return model, None
 
 
 def _inflated(body: bytes, most: int) -> bytes:

@@ -15,8 +15,11 @@ from pydantic_core import from_json
 from sparring.common.errors import InputError
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*"'
-# Other strings are passed over whole, so that the key is never found inside one.
-_UP_TO_DATA = re.compile(rb'[^"]*+(?:%b[^"]*+)*?"data"\s*+:\s*+(?=\[)' % _STRING, re.DOTALL)
+# Other strings are passed over whole, so that the key is never found inside one. A list that
+# begins with text, as an episode's names do, stays in the rest.
+_UP_TO_DATA = re.compile(
+    rb'[^"]*+(?:%b[^"]*+)*?"data"\s*+:\s*+(?=\[)(?![\s\[]*+")' % _STRING, re.DOTALL
+)
 _VALUES_AS_ZEROS = bytes(byte if byte in b"[]," else ord("0") for byte in range(256))
 # A pattern that starts with one rare byte is found many times faster than one with a choice.
 _VALUE_BEFORE, _VALUE_AFTER = re.compile(rb"\[(?<=0.)"), re.compile(rb"\]0")

@@ -10,13 +10,17 @@ from pydantic_core import to_json
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic refuses typing's.
 
 from sparring.common.errors import InputError
-from sparring.export.models import DATATYPES, Arrays, Model, Spec
+from sparring.export.exploring import EPISODE, Exploring
+from sparring.export.models import DATATYPES, TEXT, Arrays, Model, Spec
 from sparring.serving import json_tensors
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 """The header that says where a body's JSON ends and its binary tensors begin."""
 _DTYPES = {name: dtype for dtype, name in DATATYPES.items()}
-_RESET = Spec((), np.dtype(bool))
+_NAMES = DATATYPES | {TEXT: "BYTES"}
+_RESET, _EPISODE = Spec((), np.dtype(bool)), Spec((), TEXT)
+_LONGEST_EPISODE = 256
+"""The bytes of an episode's name."""
 _SPARE_BYTES, _BYTES_PER_TENSOR, _BYTES_PER_VALUE = 1 << 16, 1 << 10, 128
 """These limits are generous, since JSON may be indented."""
 _SMALL_BYTES = 2048
@@ -27,6 +31,7 @@ class _Parameters(TypedDict, total=False):
     binary_data_size: NonNegativeInt
     binary_data: bool
     binary_data_output: bool
+    actions: Any
 
 
 class _Input(TypedDict):
@@ -48,6 +53,7 @@ class _Body(TypedDict):
     id: NotRequired[str | None]
     outputs: NotRequired[Annotated[list[_Output], Field(fail_fast=True)] | None]
     parameters: NotRequired[_Parameters | None]
+    actions: NotRequired[Any]
 
 
 _read_body = TypeAdapter(_Body).validator.validate_json
@@ -59,12 +65,14 @@ class Request(NamedTuple):
     rows: int
     outputs: dict[str, bool]
     """Each output that is wanted is True if it is wanted as binary."""
+    episodes: list[bytes] | None = None
+    """The name of each row's episode, which is empty for a row without one."""
 
 
 def metadata(name: str, model: Model, versions: list[int]) -> dict[str, Any]:
     def listed(specs: dict[str, Spec]) -> list[dict[str, Any]]:
         return [
-            {"name": key, "datatype": DATATYPES[spec.dtype], "shape": [-1, *spec.shape]}
+            {"name": key, "datatype": _NAMES[spec.dtype], "shape": [-1, *spec.shape]}
             for key, spec in specs.items()
         ]
 
@@ -80,11 +88,12 @@ def metadata(name: str, model: Model, versions: list[int]) -> dict[str, Any]:
 def largest_request(model: Model, most_rows: int) -> int:
     """More bytes than any request that this model could answer."""
     values = most_rows * sum(math.prod(spec.shape) for spec in _accepted(model).values())
-    return _largest_envelope(model) + values * _BYTES_PER_VALUE
+    return _largest_envelope(model, most_rows) + values * _BYTES_PER_VALUE
 
 
-def _largest_envelope(model: Model) -> int:
-    return _SPARE_BYTES + _BYTES_PER_TENSOR * (len(model.inputs) + len(model.outputs))
+def _largest_envelope(model: Model, most_rows: int) -> int:
+    names = 2 * _LONGEST_EPISODE * most_rows * isinstance(model, Exploring)
+    return names + _SPARE_BYTES + _BYTES_PER_TENSOR * (len(model.inputs) + len(model.outputs))
 
 
 def read_request(body: bytes, json_length: str | None, model: Model, most_rows: int) -> Request:
@@ -97,7 +106,7 @@ def read_request(body: bytes, json_length: str | None, model: Model, most_rows: 
     if end <= _SMALL_BYTES:
         envelope, lists = body[:end], None
     else:
-        envelope, lists = json_tensors.cut_out_data(body, end, _largest_envelope(model))
+        envelope, lists = json_tensors.cut_out_data(body, end, _largest_envelope(model, most_rows))
     try:
         asked: _Body = _read_body(envelope)
     except ValidationError as error:
@@ -105,6 +114,7 @@ def read_request(body: bytes, json_length: str | None, model: Model, most_rows: 
         where = ".".join(map(str, first["loc"])) or "The body"
         raise InputError(f"{where}: {first['msg']}.") from error
 
+    _require_its_way(asked, model)
     accepted = _accepted(model)
     sent: dict[str, _Input] = {}
     for tensor in asked["inputs"]:
@@ -116,18 +126,21 @@ def read_request(body: bytes, json_length: str | None, model: Model, most_rows: 
         sent[name] = tensor
         if (size := (tensor.get("parameters") or {}).get("binary_data_size")) is not None:
             tensor["data"], end = memoryview(body)[end : end + size], end + size
-        elif lists is not None:
+        elif lists is not None and accepted[name] is not _EPISODE:
             tensor["data"] = lists.get(str(tensor.get("data")), b"[]")
     if end != len(body):
         raise InputError(f"The request accounts for {end} bytes, but its body has {len(body)}.")
     rows = _rows(sent, model, most_rows)
     wanted = _wanted(asked, model)
+    episodes = None
+    if accepted.get(EPISODE) is _EPISODE and EPISODE in sent:
+        episodes = _episodes(sent.pop(EPISODE).get("data"), rows)
     inputs = {name: _array(tensor, accepted[name]) for name, tensor in sent.items()}
     _fill_memory(inputs, model, rows)
-    return Request(asked.get("id"), inputs, rows, wanted)
+    return Request(asked.get("id"), inputs, rows, wanted, episodes)
 
 
-def write_answer(name: str, model: Model, asked: Request, outputs: Arrays) -> list[bytes]:
+def write_answer(name: str, generation: int, asked: Request, outputs: Arrays) -> list[bytes]:
     """The JSON, and then each binary tensor."""
     tensors, raw = [], []
     for key, binary in asked.outputs.items():
@@ -135,11 +148,11 @@ def write_answer(name: str, model: Model, asked: Request, outputs: Arrays) -> li
         tensor: dict[str, Any] = {
             "name": key,
             "shape": array.shape,
-            "datatype": DATATYPES[array.dtype],
+            "datatype": _NAMES[array.dtype],
         }
         if binary:
-            raw.append(array.tobytes())
-            tensor["parameters"] = {"binary_data_size": array.nbytes}
+            raw.append(_packed(array) if array.dtype == TEXT else array.tobytes())
+            tensor["parameters"] = {"binary_data_size": len(raw[-1])}
         else:
             # JSON has no infinity, so a masked logit becomes the least number of its type.
             if array.dtype.kind == "f":
@@ -148,17 +161,51 @@ def write_answer(name: str, model: Model, asked: Request, outputs: Arrays) -> li
         tensors.append(tensor)
     answer = {
         "model_name": name,
-        "model_version": str(model.generation),
+        "model_version": str(generation),
         "id": asked.id or "",
         # KServe's client drops model_version from a binary answer.
-        "parameters": {"generation": model.generation},
+        "parameters": {"generation": generation},
         "outputs": tensors,
     }
     return [to_json(answer), *raw]
 
 
+def _packed(texts: np.ndarray) -> bytes:
+    return b"".join(len(data).to_bytes(4, "little") + data for data in map(str.encode, texts))
+
+
 def _accepted(model: Model) -> dict[str, Spec]:
-    return {"reset": _RESET} | model.inputs if model.first_carry else model.inputs
+    inputs = {"reset": _RESET} | model.inputs if model.first_carry else model.inputs
+    return inputs | {EPISODE: _EPISODE} if isinstance(model, Exploring) else inputs
+
+
+def _require_its_way(asked: _Body, model: Model) -> None:
+    for wanted in (asked.get("actions"), (asked.get("parameters") or {}).get("actions")):
+        if wanted is None or wanted == model.acts:
+            continue
+        why = "this agent has only its own way of acting"
+        if model.acts:
+            key = "production" if isinstance(model, Exploring) else "evaluate.actions"
+            why = f"this agent's actions are '{model.acts}', as its recipe's `{key}` says"
+        raise InputError(f"A request cannot ask for {wanted!r:.40} actions: {why}. Leave it out.")
+
+
+def _episodes(data: Any, rows: int) -> list[bytes]:
+    """The data is a JSON list, or a binary tensor in which each name follows its length."""
+    names: list[Any] = []
+    if isinstance(data, list):
+        listed = (each[0] if isinstance(each, list) and len(each) == 1 else each for each in data)
+        names = [each.encode() if isinstance(each, str) else None for each in listed]
+    while isinstance(data, memoryview) and data and len(names) <= rows:
+        end = 4 + int.from_bytes(data[:4], "little")
+        names.append(bytes(data[4:end]) if end <= len(data) else None)
+        data = data[end:]
+    if len(names) != rows or any(name is None or len(name) > _LONGEST_EPISODE for name in names):
+        raise InputError(
+            f"'{EPISODE}' must hold a text for each of the {rows} rows, of at most "
+            f"{_LONGEST_EPISODE} bytes."
+        )
+    return names
 
 
 def _require_form(tensor: _Input, spec: Spec) -> None:
@@ -167,9 +214,9 @@ def _require_form(tensor: _Input, spec: Spec) -> None:
     if not shape or tuple(shape[1:]) not in (spec.shape, spec.shape or (1,)):
         expected = ", ".join(map(str, ["batch", *spec.shape]))
         raise InputError(f"'{name}' must have the shape [{expected}], but has {shape}.")
-    if tensor["datatype"] not in _DTYPES:
+    if tensor["datatype"] not in (("BYTES",) if spec is _EPISODE else _DTYPES):
         raise InputError(
-            f"'{name}' has the datatype {tensor['datatype']}. Use {DATATYPES[spec.dtype]}."
+            f"'{name}' has the datatype {tensor['datatype']}. Use {_NAMES[spec.dtype]}."
         )
 
 

@@ -1,0 +1,150 @@
+"""A line in production: each row is routed, answered with exploration, and logged."""
+
+import asyncio
+import time
+
+import numpy as np
+
+from sparring.common.errors import SparringError, StoreError
+from sparring.export.exploring import DECISION, LOGGED, PROBABILITY, Exploring
+from sparring.export.models import Arrays, Model
+from sparring.recipe.sections.production import Production
+from sparring.serving.batching import Batcher
+from sparring.serving.champions import Champions, Serving, log
+from sparring.serving.protocol import Request
+from sparring.serving.routing import Route
+from sparring.store.decisions.writer import Writer
+
+_LOADING_SECONDS, _CLOSING_SECONDS = 10, 20
+
+_Group = tuple[Exploring, Route, slice | np.ndarray]
+"""The rows of a request that have one route."""
+
+
+class Decisions:
+    def __init__(self, champions: Champions, batcher: Batcher) -> None:
+        self._champions, self._batcher, self._episodes = champions, batcher, champions.episodes
+        self.writer: Writer | None = None
+        """None until there is something to log."""
+
+    async def decide(self, front: Exploring, serving: Serving | None, asked: Request) -> Arrays:
+        """`front` has read the request. Without `serving`, the client has named that generation."""
+        groups = await self._routed(front, serving, asked)
+        parts = []
+        for model, _, rows in groups:
+            inputs = {
+                key: asked.inputs[key][rows].astype(spec.dtype, copy=False)
+                for key, spec in model.inputs.items()
+            }
+            count = asked.rows if isinstance(rows, slice) else len(rows)
+            parts.append((inputs, await self._batcher.submit(model, inputs, count)))
+        # Nothing is awaited from here on, so a request is logged if and only if it is answered.
+        answers = [
+            self._logged(group, asked, *part) for group, part in zip(groups, parts, strict=True)
+        ]
+        for (_, _, rows), answer in zip(groups, answers, strict=True):
+            for key in front.first_carry.keys() - answer.keys():  # A rule passes memory on.
+                answer[key] = asked.inputs[key][rows]
+        if len(answers) == 1:
+            return answers[0]
+        order = np.argsort(np.concatenate([rows for _, _, rows in groups]))
+        return {
+            key: np.concatenate([each[key] for each in answers])[order] for key in front.outputs
+        }
+
+    def reward(self, rewards: list[tuple[str, float, bool]], production: Production) -> bool:
+        """False if the buffer has no room for them."""
+        for decision, _, done in rewards:
+            if done:
+                self._episodes.end(decision)
+        return self._writer(production).reward(rewards)
+
+    def close(self) -> None:
+        """Stores what is left, once no request is under way."""
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        while self.writer:
+            try:
+                self.writer.close()
+                return self._episodes.tell()
+            except StoreError as error:
+                if time.monotonic() > deadline:
+                    message = f"The newest decisions and rewards could not be stored. {error}"
+                    raise StoreError(message) from error
+                time.sleep(0.5)
+        return None
+
+    def _writer(self, production: Production) -> Writer:
+        if self.writer is None:
+            self.writer = Writer(self._champions.line, production.reward.wait_seconds)
+            self.writer.start()
+        return self.writer
+
+    def _logged(self, group: _Group, asked: Request, inputs: Arrays, outputs: Arrays) -> Arrays:
+        model, route, rows = group
+        names = asked.episodes
+        if names and not isinstance(rows, slice):
+            names = [names[row] for row in rows]
+        ids = self._writer(model.production).decide(
+            {key: array for key, array in inputs.items() if key not in model.first_carry},
+            outputs[LOGGED],
+            outputs[PROBABILITY],
+            route.generation,
+            episodes=names,
+            canary=route.canary,
+            share=route.share,
+            explore=model.production.explore,
+        )
+        for name, decision in zip(names or (), ids, strict=False):
+            if name:
+                self._episodes.note(name, decision)
+        outputs[DECISION] = np.array(ids, object)
+        return outputs
+
+    async def _routed(
+        self, front: Exploring, serving: Serving | None, asked: Request
+    ) -> list[_Group]:
+        rows_of: dict[Route, list[int]] = {}
+        models: dict[int, Exploring | None] = {}
+        for row, name in enumerate(asked.episodes or [b""] * asked.rows):
+            if serving is None:
+                route, models[front.generation] = self._named(front, name), front
+            else:
+                route = self._route(serving, name)
+                if route.generation not in models:
+                    models[route.generation] = await self._model(serving, route.generation)
+                if not models[route.generation]:
+                    route = self._episodes.route(name, serving.split, anew=True)
+                    models[route.generation] = await self._model(serving, route.generation)
+            rows_of.setdefault(route, []).append(row)
+        return [
+            (model, route, slice(None) if len(rows_of) == 1 else np.array(rows))
+            for route, rows in rows_of.items()
+            if (model := models[route.generation])
+        ]
+
+    def _route(self, serving: Serving, name: bytes) -> Route:
+        if name:
+            return self._episodes.route(name, serving.split)
+        if serving.front.first_carry:  # Its next step could not be sent to the same generation.
+            return Route(serving.split.champion)
+        return serving.split.route(None)
+
+    def _named(self, model: Model, name: bytes) -> Route:
+        """A client's choice is no random draw, so it counts in a trial only if the draw agrees."""
+        serving = self._champions.serving
+        route = self._episodes.route(name, serving.split) if name and serving else None
+        return route if route and route.generation == model.generation else Route(model.generation)
+
+    async def _model(self, serving: Serving, generation: int) -> Exploring | None:
+        """None for a former generation that can no longer answer its episodes."""
+        if not (model := serving.models.get(generation)):
+            try:
+                model = self._champions.at_hand(generation) or await asyncio.wait_for(
+                    asyncio.to_thread(self._champions.fetch, generation), _LOADING_SECONDS
+                )
+            except (SparringError, TimeoutError) as error:
+                log.warning("An episode leaves generation %s: %r", generation, error)
+            given = {(key, spec.shape) for key, spec in serving.front.inputs.items()}
+            if model and any((key, spec.shape) not in given for key, spec in model.inputs.items()):
+                return None
+        return model if isinstance(model, Exploring) else None
