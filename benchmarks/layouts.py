@@ -17,7 +17,7 @@ from typing import Any
 
 from benchmarks import tables
 
-LAYOUTS = ("run", "generation", "stage")
+LAYOUTS = ("auto", "run", "generation", "stage")
 PARTS = ("waiting", "starting", "compiling", "working")
 
 
@@ -33,9 +33,10 @@ def main() -> None:
     parser.add_argument("--store", required=True)
     parser.add_argument("--pack", action="append", choices=LAYOUTS, help="default: all")
     given = parser.parse_args()
-    tables.header("Where", "Seconds", *map(str.capitalize, PARTS), "Bits")
+    tables.header("Where", "Seconds", "Longer by", *map(str.capitalize, PARTS), "Bits")
     with tempfile.TemporaryDirectory(prefix="sparring-") as scratch:
         os.environ["XDG_CACHE_HOME"] = scratch
+        here = 0.0
         for pack in (None, *(given.pack or LAYOUTS)):
             where = ["--store", f"{given.store}/{uuid.uuid4().hex}" if pack else f"{scratch}/store"]
             cluster = [f"cluster.pack={pack}", "--profile", given.profile, "--wait"] if pack else []
@@ -43,7 +44,8 @@ def main() -> None:
             line = sparring("submit" if pack else "run", *given.recipe, *cluster, *where)["line"]
             took = time.monotonic() - began
             status = sparring("status", line, *where)
-            seconds = [took, *(status["last_run"]["seconds"][part] for part in PARTS)]
+            here = here or took
+            seconds = [took, took - here, *(status["last_run"]["seconds"][part] for part in PARTS)]
             bits = status["generations"][-1]["params_sha256"][:12]
             name = f"`cluster.pack={pack}`" if pack else "`sparring run`"
             tables.row(name, *(f"{each:.0f}" for each in seconds), bits)

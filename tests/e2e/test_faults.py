@@ -35,7 +35,7 @@ def test_a_terminated_run_is_closed_and_announced_by_the_next(trial):
     assert last["run_id"] == ended["run_id"]
     assert last["state"] != "succeeded"
 
-    trial.succeeds(trial.submit("plasticity-match", "cluster.pack=run"))
+    trial.succeeds(trial.submit("plasticity-match", "cluster.pack=auto"))
     [call] = trial.calls(ended["run_id"])
     assert (call["event"], call["state"]) == ("failure", "cancelled")
 
@@ -98,7 +98,7 @@ def test_a_run_of_which_no_step_can_start_is_announced_by_the_next(trial, counte
     assert f"cluster.{key}" in result["cause"]
     until(lambda: trial.workflows()[0]["status"].get("finishedAt"), "the run's end")
 
-    trial.submit(counter, "cluster.pack=run")
+    trial.submit(counter, "cluster.pack=auto")
     [call] = trial.during(lambda: trial.calls(result["run_id"]), "news of the first run")
     assert call["event"] == "failure"
     assert absent in call["cause"]

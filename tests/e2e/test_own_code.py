@@ -8,7 +8,7 @@ from tests.support.tank import edit, write_tank
 
 
 def test_an_edit_needs_no_new_image(trial, counter):
-    trial.succeeds(trial.submit(counter, "cluster.pack=run"))
+    trial.succeeds(trial.submit(counter, "cluster.pack=auto"))
     script = Path(counter).with_name("train.py")
     script.write_text(script.read_text().replace('params["gain"]', "100"))
     trial.succeeds(trial.submit(counter))
@@ -19,12 +19,12 @@ def test_an_edit_needs_no_new_image(trial, counter):
 
 def test_a_method_and_a_baseline_from_code_train_until_the_spaces_change(trial, tmp_path):
     recipe, rule = write_tank(tmp_path / "project"), "baseline=tank:fill_up"
-    trial.succeeds(trial.submit(str(recipe), rule, "cluster.pack=run"))
+    trial.succeeds(trial.submit(str(recipe), rule, "cluster.pack=auto"))
     assert trial.ask("status")["generations"][0]["scores"]["return"] == pytest.approx(
         -0.1, abs=1e-4
     )
     edit(recipe.with_name("tank.py"), "1.0, 2.0, 3.0", "1.0, 4.0, 3.0")
-    trial.fails(trial.submit(str(recipe), rule, "cluster.pack=run"), "ingest", "upper bound")
+    trial.fails(trial.submit(str(recipe), rule, "cluster.pack=auto"), "ingest", "upper bound")
 
 
 def test_a_secret_in_an_error_leaves_no_pod(trial, tmp_path):

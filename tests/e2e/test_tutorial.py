@@ -8,7 +8,7 @@ def test_an_edited_environment_goes_on_a_schedule(trial, tmp_path):
     sparring("init", tmp_path / "demo", "--template", "ppo")
     recipe, source = str(tmp_path / "demo/recipe.yaml"), tmp_path / "demo/shop.py"
     # One tiny generation learns too little for the template's margin and floor.
-    settings = "cluster.pack=run", "evaluate.gate.margin=0", "evaluate.floors=[]"
+    settings = "cluster.pack=auto", "evaluate.gate.margin=0", "evaluate.floors=[]"
     trial.succeeds(trial.submit(recipe, *settings))
     source.write_text(source.read_text().replace("DAYS = 15, 28", "DAYS = 15, 14"))
     given = *trial.settings(), *settings, "--cron", "* * * * *", *trial.options()

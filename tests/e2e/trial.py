@@ -78,6 +78,7 @@ class Trial:
             f"name={self._name}",
             f"cluster.experiment={self.line}",
             "cluster.non_root=true",
+            "cluster.pack=stage",  # Unless a case says otherwise, it can aim at one step's pod.
             # By a variable, since only the pods reach the receiver.
             "notify.url_env=E2E_WEBHOOK",
             f"cluster.env.E2E_WEBHOOK={self._receiver.url}",

@@ -23,6 +23,8 @@ from tests.backends.kubeflow.test_compiled_pipeline import steps_of
 from tests.support.counter import counter, write_project
 from tests.support.loop import InThisProcess, start
 
+BY_STAGE = "cluster.pack=stage"
+
 
 class Audit(Document):
     audited: str
@@ -70,11 +72,12 @@ def request_for(recipe, tmp_path):
     return Task("report", str(tmp_path / "s"), uuid.uuid4().hex, recipe)
 
 
-@pytest.mark.parametrize("pack", ["stage", "run"])
+@pytest.mark.parametrize("pack", ["stage", "auto"])
 def test_a_new_entry_runs_here_and_in_a_packed_step(added, project, tmp_path, pack):
     recipe = counter(project, "generations=2", f"cluster.pack={pack}", gain=5)
     request = request_for(recipe, tmp_path)
-    execute(InThisProcess(), in_waves(request, Graph.of(recipe).steps))
+    parts = [part for step in Graph.of(recipe).steps for part in step.parts or [step]]
+    execute(InThisProcess(), in_waves(request, parts))
     line = request.line
     for number in (1, 2):
         trained = line.manifest(number, "train").result(Trained)
@@ -83,7 +86,7 @@ def test_a_new_entry_runs_here_and_in_a_packed_step(added, project, tmp_path, pa
 
 
 def test_a_new_entry_is_in_kubeflows_pipeline(added):
-    recipe = load_recipe("go-small", ["generations=2", "cluster.promote.memory=3Gi"])
+    recipe = load_recipe("go-small", ["generations=2", "cluster.promote.memory=3Gi", BY_STAGE])
     found = dict(steps_of(compile_pipeline(recipe, "gs://b/s")))
     step = found["audit 2 of 2"]
     assert step.edges == {"challenger": ("train 2 of 2", "checkpoint")}
@@ -91,11 +94,11 @@ def test_a_new_entry_is_in_kubeflows_pipeline(added):
     assert step.container["resources"]["resourceMemoryLimit"] == "3Gi"
     assert "steps.audit(store, run_id, offset, findings)" in step.container["command"][-1]
     assert callable(steps.audit)
-    assert found["note"].edges == {"of": ("generation 2 of 2", "champion")}
+    assert found["note"].edges == {"of": ("promote 2 of 2", "champion")}
 
 
 def test_a_new_entry_is_in_argos_manifest(added):
-    recipe = load_recipe("go-small", ["generations=2", "cluster.promote.memory=3Gi"])
+    recipe = load_recipe("go-small", ["generations=2", "cluster.promote.memory=3Gi", BY_STAGE])
     templates = {t["name"]: t for t in build_workflow(recipe, "gs://b/s")["spec"]["templates"]}
     needs = {task["name"]: task.get("dependencies") for task in templates["run"]["dag"]["tasks"]}
     assert (needs["audit-2"], needs["note"]) == (["train-2"], ["promote-2"])
@@ -109,14 +112,12 @@ def test_a_new_entry_is_in_argos_manifest(added):
 def test_steps_that_do_not_need_each_other_share_a_wave(added, tmp_path, monkeypatch):
     monkeypatch.setattr(Task, "settled", lambda task: task)
     recipe = load_recipe("go-small", ["generations=1", "collect.shards=2"])
-    waves = in_waves(request_for(recipe, tmp_path), Graph.of(recipe).steps)
-    assert [[task.label for task in wave] for wave in waves] == [
+    waves = in_waves(request_for(recipe, tmp_path), Graph.of(recipe, packed=False).steps)
+    assert [[" ".join(task.label for task in lane) for lane in wave] for wave in waves] == [
         ["ingest"],
         ["collect 0", "collect 1"],
         ["train"],
-        ["evaluate", "audit"],
-        ["promote"],
-        ["note"],
+        ["evaluate promote note", "audit"],
     ]
 
 

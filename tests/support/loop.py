@@ -16,7 +16,7 @@ from sparring.recipe.loading import load_recipe
 class InThisProcess:
     """Stands in for the supervisor. A step's exception comes out as it is."""
 
-    def interleave(self, chains, most=None):
+    def interleave(self, chains, most=None, least=1):
         for task in chain.from_iterable(chains):
             perform(task)
 

@@ -1,20 +1,33 @@
 """What a cluster's run must fit. Past these limits it would fail late and obscurely."""
 
 from sparring.common.errors import InputError
+from sparring.loop.graph import Graph
+from sparring.loop.packing import MOST_PODS
 from sparring.loop.parameters import pack
 from sparring.recipe.batch_checks import require_batch_fits_cluster
 from sparring.recipe.schema import Recipe
+from sparring.reporting import events
 
-MOST_GENERATIONS = 200
+MOST_ROUNDS = 200
+MOST_STEPS = 600
 MOST_RECIPE_BYTES = 48_000  # It travels as one argument, and Linux takes 128 kB in one.
 MOST_WORKFLOW_BYTES = 900_000  # Argo gives up at 1 MiB, and each retry adds to the estimate.
+CROWDED = (
+    "This run would have more pods than one Workflow holds, so its steps share pods as far as "
+    "their placements allow. The results are the same."
+)
 
 
 def require_within_limits(recipe: Recipe) -> None:
-    if recipe.rounds > MOST_GENERATIONS:
-        raise InputError(_too_large(recipe, MOST_GENERATIONS))
-    if recipe.generations > MOST_GENERATIONS and recipe.cluster.pack != "run" and not recipe.sweep:
-        raise InputError(_too_many(recipe, f"Use at most {MOST_GENERATIONS}"))
+    if recipe.rounds > MOST_ROUNDS:
+        raise InputError(_too_large(recipe, MOST_ROUNDS))
+    graph = Graph.of(recipe)
+    if len(graph.steps) > MOST_STEPS:
+        pods = sum(step.shards for step in graph.steps)
+        most = min(MOST_PODS[recipe.cluster.backend] / pods, MOST_STEPS / len(graph.steps))
+        raise InputError(_too_many(recipe, f"Use at most {int(recipe.generations * most) or 1}"))
+    if graph.crowded:
+        events.warn(CROWDED)
     if (size := len(pack(recipe))) > MOST_RECIPE_BYTES:
         raise InputError(
             f"The recipe has {size:,} bytes as JSON, and a pipeline carries {MOST_RECIPE_BYTES:,}. "
@@ -23,10 +36,10 @@ def require_within_limits(recipe: Recipe) -> None:
 
 
 def require_placeable(recipe: Recipe) -> None:
-    if recipe.cluster.pack != "stage" and recipe.train.hosts > 1:
+    if recipe.cluster.pack in ("generation", "run") and recipe.train.hosts > 1:
         raise InputError(
             f"cluster.pack={recipe.cluster.pack} trains in one pod, and train.hosts is "
-            f"{recipe.train.hosts}. Set cluster.pack=stage."
+            f"{recipe.train.hosts}. Set cluster.pack=auto."
         )
     # A TPU slice starts only when every one of its hosts has a worker.
     accelerator = recipe.cluster.train.accelerator
@@ -70,6 +83,6 @@ def _too_many(recipe: Recipe, fix: str) -> str:
     return (
         f"generations={recipe.generations} is too many for one run, whose steps must all fit into "
         f"one Argo Workflow of 1 MiB. {fix}, and run it again or schedule it "
-        "(`sparring schedule create`): every run continues the line. With cluster.pack=run the "
-        "limit is 10,000."
+        "(`sparring schedule create`): every run continues the line. Stages that are placed "
+        "alike and have one shard share a pod, and with cluster.pack=run the limit is 10,000."
     )

@@ -6,6 +6,8 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -15,15 +17,15 @@ from sparring.common.errors import InputError, SparringError
 from sparring.common.redaction import redact
 from sparring.common.user_cache import compilation_cache
 from sparring.loop import parameters
-from sparring.loop.executor import execute
-from sparring.loop.graph import Graph
-from sparring.loop.run import Run, on_cluster, require_run_id
+from sparring.loop.executor import execute, in_waves
+from sparring.loop.graph import Graph, Step
+from sparring.loop.run import Run, RunRecord, on_cluster, require_run_id
 from sparring.loop.task import Task
 from sparring.reporting import events
 from sparring.reporting.narration import narrate
 from sparring.reporting.units import harmless
 from sparring.runtime.processes import StepProcesses
-from sparring.runtime.supervisor import StepError, Supervisor, supervising
+from sparring.runtime.supervisor import Chain, StepError, Supervisor, supervising
 from sparring.runtime.timing import Clock
 from sparring.store.code_imports import stored_recipe
 
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+FIRST_RETRY_SECONDS = 10
+_LONGEST_PAUSE_SECONDS = 60
+"""A step that shares its pod may hold an accelerator while it waits for its retry."""
 _TERMINATION_MESSAGE = Path("/dev/termination-log")
 _PID_FILE = Path("/tmp/sparring-step.pid")
 """The preStop hook of k8s/ signals this process, and holds the pod until the file is gone."""
@@ -53,15 +58,10 @@ def _explained(packed: bool = False) -> Iterator[None]:
 
 
 def ingest(recipe: str, store: str, seed: int, overrides: str, run_id: str) -> Run:
-    from sparring.loop.stages.report import finish_earlier_runs
-
     task = _task("ingest", recipe, store, seed, overrides, run_id)
     with _supervised(task) as supervisor:
-        # Again, so that bad overrides fail this step, and that is recorded.
-        supervisor.check(task, lambda: parameters.unpack(recipe, seed, overrides))
-        known = _ask(task, lambda witness: witness.earlier_runs()) or {}
-        supervisor.check(task, lambda: finish_earlier_runs(task.line, task.recipe, run_id, known))
-        execute(supervisor, [[task]])
+        _prepare(supervisor, task, recipe, seed, overrides)
+        execute(supervisor, [[[task]]])
         return task.load_run()
 
 
@@ -69,18 +69,104 @@ def work(
     stage: str, store: str, run_id: str, offset: int | None = None, shard: int | None = None
 ) -> Run:
     """Any step that comes after ingest and before the report."""
-    from sparring.loop.stages.report import reported
-
     with _explained():
         run = Run.load(store, run_id)
     task = Task(stage, store, run_id, run.recipe, offset, shard)
     with _supervised(task) as supervisor:
-        execute(supervisor, [[task]])
-        last = Graph.of(run.recipe, packed=task.entry.per != "generation").steps[-1]
-        if (stage, offset) == (last.stage, last.offset) and run_id in reported(run.line):
-            # The run was retried by hand, and Argo does not run an exit handler twice.
-            _report(supervisor, Task("report", store, run_id, run.recipe))
+        execute(supervisor, [[[task]]])
+        _report_if_retried(supervisor, task)
         return run
+
+
+def packed(
+    stage: str,
+    store: str,
+    run_id: str,
+    offset: int,
+    recipe: str | None = None,
+    seed: int = 0,
+    overrides: str = "",
+) -> tuple[Run, Step]:
+    """All the steps of the pod that is named after this one. With ingest, it needs the recipe."""
+    with _explained():
+        if recipe:
+            task = replace(_task(stage, recipe, store, seed, overrides, run_id), offset=offset)
+        else:
+            task = Task(stage, store, run_id, Run.load(store, run_id).recipe, offset)
+        if not (step := Graph.of(task.recipe).step(stage, offset)) or not step.parts:
+            raise InputError(f"{task.title} leads no pod of several steps. Leave out --packed.")
+    parts = step.parts
+    with _supervised(task) as supervisor:
+        # A second ingest would start the run's generations anew, from the last finished one.
+        if recipe and not RunRecord.find(task.line.store, run_id):
+            first = replace(task, stage=parts[0].stage, offset=None)
+            with _naming(first):
+                _prepare(supervisor, first, recipe, seed, overrides)
+            execute(supervisor, [[[first]]], _attempts)
+        run = task.load_run()
+        task = replace(task, recipe=run.recipe)
+        # A retry starts at the last finished generation, whose stages find their work done.
+        finished = min(run.line.registry().latest - run.first, parts[-1].offset or 0)
+        left = [part for part in parts if part.offset is not None and part.offset >= finished]
+        execute(supervisor, in_waves(task, left), _attempts)
+        _report_if_retried(
+            supervisor, replace(task, stage=parts[-1].stage, offset=parts[-1].offset)
+        )
+        return run, step
+
+
+def _prepare(supervisor: Supervisor, task: Task, recipe: str, seed: int, overrides: str) -> None:
+    """What comes before ingest, and fails as ingest."""
+    from sparring.loop.stages.report import finish_earlier_runs
+
+    # Again, so that bad overrides fail this step, and that is recorded.
+    supervisor.check(task, lambda: parameters.unpack(recipe, seed, overrides))
+    known = _ask(task, lambda witness: witness.earlier_runs()) or {}
+    supervisor.check(task, lambda: finish_earlier_runs(task.line, task.recipe, task.run_id, known))
+
+
+def _report_if_retried(supervisor: Supervisor, done: Task) -> None:
+    """Argo does not run an exit handler again when a run is retried by hand."""
+    from sparring.loop.stages.report import reported
+
+    last = Graph.of(done.recipe, packed=False).steps[-1]
+    is_last = (done.stage, done.offset) == (last.stage, last.offset)
+    if is_last and done.run_id in reported(done.line):
+        _report(supervisor, Task("report", done.store, done.run_id, done.recipe))
+
+
+def _attempts(supervisor: Supervisor, task: Task) -> Chain:
+    """Gives a step that shares its pod the time-out and the retries of a pod of its own."""
+    if not on_cluster():
+        yield task
+        return
+    pod = task.entry.pod(task.recipe)
+    with _naming(task):
+        for retried in count():
+            killed = f"{RETRIED}{task.title}: its container was killed."
+            _tell_kubernetes(_TERMINATION_MESSAGE, killed)
+            try:
+                yield replace(task, timeout_seconds=pod.timeout_seconds)
+                return
+            except StepError as error:
+                error.final |= retried == pod.retries and not supervisor.stopping
+                if error.final or supervisor.stopping:
+                    raise
+                pause = min(FIRST_RETRY_SECONDS * 2**retried, _LONGEST_PAUSE_SECONDS)
+                events.warn(f"{error} Trying again in {pause} s.")
+            until = time.monotonic() + pause
+            while time.monotonic() < until and not supervisor.stopping:
+                time.sleep(0.1)
+
+
+@contextmanager
+def _naming(task: Task) -> Iterator[None]:
+    """Says which of a pod's steps has failed."""
+    try:
+        yield
+    except StepError as error:
+        error.cause = f"{task.title}: {error.cause}"
+        raise
 
 
 def report(recipe: str, store: str, seed: int, overrides: str, run_id: str) -> "Finished":

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sparring.loop.graph import generation_steps, title
+from sparring.loop.graph import Graph, Step
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.table import STAGES, stage_named
 from sparring.recipe.cluster.placement import Pod
@@ -27,7 +27,6 @@ _FAILED = ("Failed", "Error")
 _MISCONFIGURED_SECONDS = 300
 _NUMBER = r"(?:-(\d+))?(?=[-.(]|$)"
 _STEP = re.compile(rf"\.({'|'.join(stage.name for stage in STAGES)}){_NUMBER}")
-_GENERATION = re.compile(rf"\.generation{_NUMBER}")
 _OWN_WORDS = re.compile(f"(?:{RETRIED}|{NOT_RETRIED})(.*)", re.DOTALL)
 _STOPPED_WITH_THE_RUN = re.compile("workflow shutdown with strategy|Step exceeded its deadline")
 
@@ -37,7 +36,8 @@ class Attempt:
     """The newest pod of one step. On Kubeflow that is at first the step's driver."""
 
     stage: str
-    offset: int | None
+    number: int
+    """With `stage`, it names a step of the graph."""
     shard: int | None
     driver: bool
     phase: str
@@ -57,10 +57,12 @@ class Workflow:
         self.name: str = resource.get("metadata", {}).get("name", "")
         self.phase: str = self._status.get("phase") or "Pending"
         self.ended = self.phase in ("Succeeded", *_FAILED)
+        graph = Graph.of(recipe)
+        self._steps = {(step.stage, step.number): step for step in (*graph.steps, graph.exit)}
         self.attempts = self._newest_attempts()
 
     def title(self, attempt: Attempt) -> str:
-        return title(self._recipe, attempt.stage, attempt.offset, attempt.shard)
+        return self._at_work(attempt)[0].title(self._recipe, attempt.shard)
 
     def stuck(self, now: datetime) -> dict[Attempt, str]:
         """The steps whose pods have waited for too long to start, with the causes."""
@@ -103,8 +105,8 @@ class Workflow:
     def cause(self, attempt: Attempt) -> str:
         """Kubernetes's words about a pod, with the key to change."""
         # A step's last words are out of date if its container then ran out of memory.
-        if (own := _OWN_WORDS.search(attempt.message)) and "OOMKilled" not in attempt.message:
-            return own[1].strip()
+        if (own := self._at_work(attempt)[1]) and "OOMKilled" not in attempt.message:
+            return own
         said = " ".join(attempt.message.split()).rstrip(".")
         pod, image = self._pod(attempt), "of Kubeflow's driver" if attempt.driver else ""
         if known := explain(said, pod, self._recipe.cluster, self._key(attempt), image):
@@ -114,10 +116,26 @@ class Workflow:
         return f"Kubeflow's driver failed: {said}." if attempt.driver else f"{said}."
 
     def _key(self, attempt: Attempt) -> str:
-        return stage_named(attempt.stage).placed_as(self._recipe)
+        return self._at_work(attempt)[0].entry.placed_as(self._recipe)
 
     def _pod(self, attempt: Attempt) -> Pod:
-        return stage_named(attempt.stage).pod(self._recipe)
+        return self._step(attempt).pod(self._recipe)
+
+    def _step(self, attempt: Attempt) -> Step:
+        """The Workflow of an earlier release may have steps that today's graph lacks."""
+        stage = stage_named(attempt.stage)
+        offset = None if stage.per == "run" else attempt.number - 1
+        return self._steps.get((attempt.stage, attempt.number)) or Step.of(stage, offset)
+
+    def _at_work(self, attempt: Attempt) -> tuple[Step, str]:
+        """The step or, if its pod's last words name one of its parts, that part; and the words."""
+        found, step = _OWN_WORDS.search(attempt.message), self._step(attempt)
+        words = found[1].strip() if found else ""
+        named, _, cause = words.partition(": ")
+        for part in step.parts if cause else ():
+            if part.title(self._recipe) == named.partition(",")[0]:
+                return part, cause
+        return step, words
 
     def _newest_attempts(self) -> list[Attempt]:
         """In the order in which they began."""
@@ -126,21 +144,19 @@ class Workflow:
         for node in sorted(pods, key=_moment):
             path = node["name"].removeprefix(self.name)
             # Kubeflow's driver of a whole DAG belongs to no step, so it counts as the first one's.
-            found, group = _STEP.search(path), _GENERATION.search(path)
+            found = _STEP.search(path)
             # The runs of Sparring 0.1 have a step `watch`, which does none of the work.
             if not found and ("for-loop" in path or ".watch" in path):
                 continue
-            first = generation_steps(self._recipe, [0])[0].stage if group else "ingest"
-            stage, number = found.groups() if found else (first, None)
-            number = group[1] if group else number
-            offset = None if stage_named(stage).per == "run" else int(number or 1) - 1
+            first = next(iter(self._steps))
+            stage, number = (found[1], int(found[2] or 1)) if found else first
             shard = int(item[1]) if (item := re.search(r"\((\d+):", path)) else None
             driver, phase, message = "-driver" in path, node["phase"], node.get("message", "")
             times = _moment(node), _moment(node, "finishedAt")
             pod = f"{self.name}-{node.get('templateName')}-{node['id'].rpartition('-')[2]}"
             if not (driver and phase == "Succeeded"):
-                newest[stage, offset, shard] = Attempt(
-                    stage, offset, shard, driver, phase, message, *times, pod
+                newest[stage, number, shard] = Attempt(
+                    stage, number, shard, driver, phase, message, *times, pod
                 )
         return list(newest.values())
 

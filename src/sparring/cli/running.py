@@ -102,6 +102,9 @@ def step(
     run_id: Annotated[str, typer.Option(metavar="ID", help="The same for all steps of a run.")],
     offset: Annotated[int, typer.Option(min=0, help="The generation's place in the run.")] = 0,
     shard: Annotated[int, typer.Option(min=0)] = 0,
+    packed: Annotated[
+        bool, typer.Option("--packed", help="Also do the steps that share its pod.")
+    ] = False,
     recipe: Annotated[
         str | None,
         typer.Option(help="For ingest and report: a file, a name, or as compiled in."),
@@ -115,15 +118,20 @@ def step(
     from sparring.loop.table import stage_named
     from sparring.recipe.loading import load_recipe
 
-    if (entry := stage_named(stage)).inputs:
-        given: dict[str, Any] = {"store": store, "run_id": run_id, "offset": offset, "shard": shard}
+    entry = stage_named(stage)
+    given: dict[str, Any] = {"store": store, "run_id": run_id, "offset": offset, "shard": shard}
+    if recipe is not None:
+        given["recipe"] = text = recipe if recipe.startswith("{") else pack(load_recipe(recipe))
+        given |= {"seed": compiled_recipe(text).seed if seed is None else seed}
+        given |= {"overrides": overrides}
+    if packed:
+        pod.packed(stage, **{name: given[name] for name in given if name != "shard"})
+    elif entry.inputs:
         pod.work(stage, **{name: given[name] for name in entry.parameters})
-        return
-    if recipe is None:
+    elif recipe is None:
         raise InputError(f"The step {stage} needs --recipe.")
-    packed = recipe if recipe.startswith("{") else pack(load_recipe(recipe))
-    seed = compiled_recipe(packed).seed if seed is None else seed
-    getattr(pod, stage)(packed, store, seed, overrides, run_id)
+    else:
+        getattr(pod, stage)(*(given[name] for name in entry.parameters))
 
 
 @commands.command()

@@ -1,61 +1,88 @@
-"""The one executor of steps: for a local run, a pod, a pack of generations and a sweep's trial."""
+"""The one executor of steps: for a local run, a pod and a sweep's trial."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from graphlib import TopologicalSorter
 
-from sparring.loop.graph import Step, generation_steps, packed_offsets
+from sparring.loop.graph import Step
 from sparring.loop.task import Task
 from sparring.reporting import events
 from sparring.runtime.supervisor import Chain, StepError, Supervisor
 
+Wave = list[list[Task]]
+"""Lanes that may run side by side. Each lane's tasks come in turn."""
 
-def in_waves(request: Task, steps: Sequence[Step]) -> Iterator[list[Task]]:
-    """The tasks that need nothing but earlier waves. Finish each wave before asking for the next.
 
-    They have the store, run and recipe of `request`.
+def in_waves(request: Task, steps: Sequence[Step]) -> Iterator[Wave]:
+    """A wave needs nothing but earlier ones. Finish each before asking for the next.
+
+    Its tasks have the store, run and recipe of `request`. What `steps` lack counts as done.
     """
-    named = {step.name: step for step in steps}
-    order = TopologicalSorter({step.name: step.needs for step in steps})
-    order.prepare()
-    while ready := order.get_ready():
-        yield [task for name in ready for task in _tasks(request, named[name])]
-        order.done(*ready)
-        if "ingest" in ready:
+    for wave in _arranged(steps):
+        yield [lane for own in wave for lane in _lanes(request, own)]
+        if wave[0][0].stage == "ingest":
             request = request.settled()
 
 
-def _tasks(request: Task, step: Step) -> list[Task]:
+def _arranged(steps: Sequence[Step]) -> list[list[list[Step]]]:
+    """A step that follows just one of a wave's several lanes does not wait for the others."""
+    waves, places = list[list[list[Step]]](), dict[str, tuple[int, int]]()
+    for step in steps:
+        needed = {places[name] for name in step.needs if name in places}
+        wave, lane = max(needed, default=(-1, 0))
+        follows = sum(each == wave for each, _ in needed) == 1 and len(waves[wave]) > 1
+        if not (follows and step.shards == waves[wave][lane][0].shards == 1):
+            wave += 1
+            waves += [[]] * (wave == len(waves))
+            lane = len(waves[wave])
+            waves[wave].append([])
+        waves[wave][lane].append(step)
+        places[step.name] = wave, lane
+    return waves
+
+
+def _lanes(request: Task, steps: list[Step]) -> Wave:
     # A stage that supervises shares out its work by itself, where all of it is on one machine.
-    sharded = step.entry.shards and not step.entry.supervises
-    shards = range(step.shards) if sharded else [None]
-    return [replace(request, stage=step.stage, offset=step.offset, shard=each) for each in shards]
+    def task(step: Step, shard: int) -> Task:
+        sharded = step.entry.shards and not step.entry.supervises
+        own = shard if sharded else None
+        return replace(request, stage=step.stage, offset=step.offset, shard=own)
+
+    shards = 1 if steps[0].entry.supervises else steps[0].shards
+    return [[task(step, shard) for step in steps] for shard in range(shards)]
 
 
-def execute(supervisor: Supervisor, waves: Iterable[Sequence[Task]], hang_retries: int = 0) -> None:
-    """Runs each wave's tasks, side by side if cores are free. Raises the first failure."""
+def once(supervisor: Supervisor, task: Task) -> Chain:
+    yield task
 
-    def attempts(task: Task) -> Chain:
-        for retries_left in reversed(range(hang_retries + 1)):
-            try:
-                yield task
-                return
-            except StepError as error:
-                if not (error.hung and retries_left) or supervisor.stopping:
-                    raise
-                events.warn(f"{error} Trying again.")
+
+def again_if_hung(supervisor: Supervisor, task: Task) -> Chain:
+    for retries_left in reversed(range(task.recipe.watchdog.retries + 1)):
+        try:
+            yield task
+            return
+        except StepError as error:
+            if not (error.hung and retries_left) or supervisor.stopping:
+                raise
+            events.warn(f"{error} Trying again.")
+
+
+def execute(
+    supervisor: Supervisor,
+    waves: Iterable[Wave],
+    attempts: Callable[[Supervisor, Task], Chain] = once,
+) -> None:
+    """Runs each wave's lanes, side by side if cores are free. Raises the first failure."""
+
+    def in_turn(lane: list[Task]) -> Chain:
+        for task in lane:
+            yield from attempts(supervisor, task)
 
     for wave in waves:
-        supervisor.interleave([attempts(task) for task in wave if not task.entry.supervises])
-        for task in wave:
+        lanes = [lane for lane in wave if not lane[0].entry.supervises]
+        # A later generation's work starts beside this one's, even if no core is idle.
+        generations = len({lane[0].offset for lane in lanes})
+        lanes.sort(key=lambda lane: lane[0].offset or 0)
+        supervisor.interleave(map(in_turn, lanes), least=generations)
+        for task, *_ in wave:
             if task.entry.supervises:
                 task.entry.function(supervisor, task)
-
-
-def run_pack(supervisor: Supervisor, task: Task) -> None:
-    """A retry starts at the last finished generation, whose stages find their work done."""
-    assert task.offset is not None
-    run, offsets = task.load_run(), packed_offsets(task.recipe, task.offset)
-    finished = min(run.line.registry().latest - run.first, offsets[-1])
-    left = [offset for offset in offsets if offset >= finished]
-    execute(supervisor, in_waves(task, generation_steps(task.recipe, left)))

@@ -28,8 +28,8 @@ class Stage:
     A generation's stage gets the `Generation`, the `Run` and perhaps its shard; any other gets
     its `Task`. None leaves the work to the back end.
     """
-    per: Literal["run", "generation", "pack", "round"]
-    """How often it comes. A pack is the generations that share a pod, and a round is a sweep's."""
+    per: Literal["run", "generation", "round"]
+    """How often it comes. A round is a sweep's."""
     placement: str
     """The key under `cluster` that places its pod."""
     inputs: Mapping[str, str | Callable[[Recipe], str]] = field(default_factory=dict)
@@ -41,6 +41,11 @@ class Stage:
     when: Callable[[Recipe], object] = lambda recipe: True
     shards: Callable[[Recipe], int] | None = None
     """How many copies run side by side. Each is told its number, even if it is the only one."""
+    ahead: Callable[[Recipe], int] = lambda recipe: 0
+    """1 if it works while the generation before its own is trained and judged."""
+    joins: Literal["cpu", "any"] | None = None
+    """It is light, and joins a neighbour's pod that has room for it: one without an accelerator
+    or, if it takes less time than a pod's start, any."""
     supervises: bool = False
     """Whether it runs other steps. Its function then gets the `Supervisor` before the `Task`."""
     compiles: bool = True
@@ -63,7 +68,7 @@ class Stage:
         return found
 
     def placed_as(self, recipe: Recipe) -> str:
-        packed = self.per == "generation" and recipe.cluster.pack != "stage"
+        packed = self.per == "generation" and recipe.cluster.pack in ("generation", "run")
         return "train" if packed else self.placement
 
     def pod(self, recipe: Recipe, hosts: int | None = None) -> Pod:
@@ -90,6 +95,7 @@ STAGES = [
         placement="ingest",
         outputs={"data": "Dataset", "head": "Model", "champion": "Model", "origins": "Markdown"},
         when=lambda recipe: not recipe.sweep,
+        joins="cpu",
     ),
     Stage(
         "ingest",
@@ -137,16 +143,8 @@ STAGES = [
         inputs={"challenger": "checkpoint", "verdict": "verdict"},
         outputs={"head": "Model", "champion": "Model"},
         result=Row,
+        joins="any",
         compiles=False,
-    ),
-    Stage(
-        "generations",
-        "sparring.loop.executor:run_pack",
-        per="pack",
-        placement="train",
-        inputs={"parent": "head", "incumbent": "champion", "data": "data"},
-        outputs={"metrics": "Metrics", "verdict": "Metrics", "head": "Model", "champion": "Model"},
-        supervises=True,
     ),
     Stage(
         "trials",

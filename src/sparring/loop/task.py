@@ -25,6 +25,8 @@ class Task:
     shard: int | None = None
     offered: str | None = None
     """For the ingest of `sparring import`: the path of the checkpoint."""
+    timeout_seconds: int | None = None
+    """For a step that shares its pod, which Kubernetes therefore cannot time."""
 
     def __post_init__(self) -> None:
         protect(self.recipe.to_json())  # Every process that may speak of a step has its task.

@@ -90,7 +90,8 @@ def _run(sweep: Task, line: Line, trial: Trial, gate_first: bool) -> Chain:
         # Ingest may have closed a generation that a kill had left half abandoned.
         offsets = range(min(trial.generations + 1 - task.load_run().first, recipe.generations))
         for wave in in_waves(task.settled(), generation_steps(recipe, offsets)):
-            yield from wave
+            for lane in wave:
+                yield from lane
     except SparringError as error:
         seen = OrchestratorReport(cancelled=isinstance(error, TerminatedError))
         finish(line, recipe, task.run_id, seen)

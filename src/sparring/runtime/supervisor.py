@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -26,6 +26,7 @@ from sparring.common.errors import (
 from sparring.common.redaction import redact
 from sparring.common.signals import handling_stop_signals
 from sparring.recipe.batch_checks import core_count
+from sparring.recipe.cluster import ACCELERATOR_VARIABLE
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.runtime.pod_faults import out_of_memory
@@ -55,6 +56,8 @@ class Task(Protocol):
     def label(self) -> str: ...
     @property
     def placed_as(self) -> str | None: ...
+    @property
+    def timeout_seconds(self) -> int | None: ...
     def provenance(self) -> Provenance: ...
     def generation_and_devices(self) -> tuple[int | None, int]: ...
     def dumps(self) -> str: ...
@@ -88,6 +91,7 @@ class _Job:
     oom_kills: int
     """The machine's count when the task began."""
     renewed: float = 0
+    began: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -122,12 +126,15 @@ class Supervisor:
         self._children: list[_Child] = []
         self._kill_at = float("inf")
         self._shareable = False
-        """Whether steps compute on the CPU. Two processes would fight over an accelerator."""
+        """Whether steps are known to compute on the CPU."""
+        self._on_accelerator = ACCELERATOR_VARIABLE in os.environ
+        """Two processes would fight over it."""
         self._progress: tuple[int, int] | None = None
 
-    def interleave(self, chains: Iterable[Chain], most: int | None = None) -> None:
+    def interleave(self, chains: Iterable[Chain], most: int | None = None, least: int = 1) -> None:
         """Runs each chain's tasks in turn, and up to `most` chains side by side.
 
+        On the CPU, `least` of them do so however few the cores are.
         A task's failure is raised in its chain. If it comes out again, no more tasks are started.
         """
         waiting, failed = deque[tuple[Chain, Task]](), list[SparringError]()
@@ -143,7 +150,7 @@ class Supervisor:
                 failed.append(escaped)
 
         while (busy := [child for child in self._children if child.job]) or waiting or unbegun:
-            free = len(busy) < min(most or len(busy) + 1, self._width(busy))
+            free = len(busy) < min(most or len(busy) + 1, self._width(busy, least))
             if waiting and (failed or self.stopping):
                 chain, task = waiting.popleft()
                 advance(chain, TerminatedError(f"The run was stopped before {task.title}."))
@@ -163,9 +170,11 @@ class Supervisor:
         if failed:
             raise failed[0]
 
-    def _width(self, busy: list[_Child]) -> int:
+    def _width(self, busy: list[_Child], least: int) -> int:
+        if self._on_accelerator:
+            return 1
         devices = max((child.devices for child in busy), default=1)
-        return max(core_count() // devices, 1) if self._shareable else 1
+        return max(core_count() // devices if self._shareable else 1, least, 1)
 
     def run_here(self, task: Task, work: Callable[[], T]) -> T:
         """A step that runs none of the user's code."""
@@ -246,6 +255,14 @@ class Supervisor:
                 self._processes.log(stack)
                 failure = _worth_retrying(hang_cause(limit, stack)) | {"stack": stack}
                 ended.append((job.chain, self._fail(job.task, job.generation, failure)))
+            elif (most := job.task.timeout_seconds) and time.monotonic() - job.began > most:
+                with killing_descendants(child.process.pid):
+                    child.process.terminate()
+                    self._dismiss(child, GRACE_SECONDS)
+                key = f"cluster.{job.task.placed_as}.timeout_seconds"
+                cause = f"it timed out after {most} s. Raise {key}."
+                failure = _worth_retrying(cause) | {"final": True}
+                ended.append((job.chain, self._fail(job.task, job.generation, failure)))
             elif time.monotonic() - job.renewed > RENEWAL_SECONDS:
                 self._renew_lease(job)
         return ended
@@ -261,6 +278,7 @@ class Supervisor:
                 self._progress = (event["done"], event["total"])
             elif event["event"] == "begun":
                 self._shareable = event["device"] == "cpu"
+                self._on_accelerator = not self._shareable
             self._listen(event)
         return answers
 

@@ -14,6 +14,7 @@ from tests.support import ROOT, sparring
 from tests.support.kube import api_server
 
 ARGO = ["--backend", "argo", "--namespace", "argo"]
+BY_STAGE = "cluster.pack=stage"
 CRON_WORKFLOWS = "/apis/argoproj.io/v1alpha1/namespaces/argo/cronworkflows"
 
 
@@ -77,7 +78,7 @@ def test_the_workflows_commands_train_a_line_in_the_order_of_its_dag(compiled, t
 
 def test_each_stage_has_its_own_placement(compiled, recipe):
     train = "cluster.train={accelerator: {kind: gpu, count: 2}, retries: 5, timeout_seconds: 90}"
-    _, templates = compiled(*recipe, train, "collect.shards=3", "generations=2")
+    _, templates = compiled(*recipe, train, "collect.shards=3", "generations=2", BY_STAGE)
     train, promote = templates["train"], templates["promote"]
     assert int(train["container"]["resources"]["limits"]["nvidia.com/gpu"]) == 2
     assert [each["key"] for each in train["tolerations"]] == ["nvidia.com/gpu"]
@@ -91,7 +92,7 @@ def test_each_stage_has_its_own_placement(compiled, recipe):
 def test_a_tenants_settings_make_a_pod_that_kubernetes_accepts(compiled, recipe, kube):
     volumes = "[{path: /a, claim: a, read_only: true}, {path: /dev/shm, memory: 1Gi}]"
     own = f"{{volumes: {volumes}, priority_class: system-node-critical, ephemeral_storage: 2Gi}}"
-    train = compiled(*recipe, f"cluster.train={own}", f"name={'x' * 62}-long")[1]["train"]
+    train = compiled(*recipe, f"cluster.train={own}", f"name={'x' * 62}-long", BY_STAGE)[1]["train"]
     spec = {key: train[key] for key in ("volumes", "priorityClassName")}
     spec |= {
         "containers": [train["container"] | {"name": "main"}],
@@ -106,6 +107,20 @@ def test_a_tenants_settings_make_a_pod_that_kubernetes_accepts(compiled, recipe,
     assert container["resources"]["limits"]["ephemeral-storage"] == "2Gi"
     assert container["volumeMounts"][0] == {"name": "volume-0", "mountPath": "/a", "readOnly": True}
     assert made["spec"]["volumes"][1]["emptyDir"] == {"medium": "Memory", "sizeLimit": "1Gi"}
+
+
+@pytest.mark.parametrize("pack", ["auto", "stage", "generation", "run"])
+def test_a_hundred_generations_pass_the_schema(cli, kube, recipe, pack):
+    cli("submit", *recipe, "generations=100", f"cluster.pack={pack}", *ARGO)
+    (workflow,) = kube.request("GET", CRON_WORKFLOWS.replace("cron", ""))["items"]
+    templates = {each["name"]: each for each in workflow["spec"]["templates"]}
+    dags = [each["dag"]["tasks"] for each in templates.values() if "dag" in each]
+    for tasks in dags:
+        assert len(tasks) <= 200  # The limit of the full schema of Argo 4.
+        names = {task["name"] for task in tasks}
+        assert all(names.issuperset(task.get("dependencies", [])) for task in tasks)
+    pods = [task for tasks in dags for task in tasks if "container" in templates[task["template"]]]
+    assert len(pods) == {"auto": 3, "stage": 402, "generation": 102, "run": 3}[pack]
 
 
 def test_names_that_kubernetes_would_confuse_stay_apart():

@@ -7,6 +7,7 @@ import pytest
 
 from sparring.backends.kubeflow.dag import compile_pipeline
 from sparring.common.errors import InputError
+from sparring.loop.packing import MOST_PODS
 from sparring.recipe.loading import builtin_recipes, load_recipe
 from tests.support import ROOT
 from tests.support.kubeflow import documents
@@ -42,7 +43,9 @@ class Step:
 
 def compiled(*overrides, profile=None):
     path = profile and str(ROOT / f"k8s/profiles/{profile}.yaml")
-    recipe = load_recipe("go-small", ["generations=2", *overrides], profile=path)
+    recipe = load_recipe(
+        "go-small", ["generations=2", "cluster.pack=stage", *overrides], profile=path
+    )
     return compile_pipeline(recipe, "gs://b/s")
 
 
@@ -89,21 +92,24 @@ def test_one_shard_needs_no_loop():
 
 @pytest.mark.parametrize(
     ("pack", "names"),
-    [("generation", ["generation 1 of 2", "generation 2 of 2"]), ("run", ["generations"])],
+    [
+        ("generation", ["generation 1 of 2", "generation 2 of 2"]),
+        ("run", ["generations 1 to 2 of 2"]),
+    ],
 )
 def test_packed_steps_have_the_train_steps_placement(pack, names):
     steps = dict(steps_of(compiled(f"cluster.pack={pack}", profile="gke-gpu")))
     assert sorted(steps) == [*names, "ingest", "report"]
     assert_cheap(steps["ingest"])
     assert steps[names[-1]].container["resources"]["resourceMemoryLimit"] == "24Gi"
-    assert steps[names[-1]].edges["parent"] == (["ingest", *names][-2], "head")
+    assert (["ingest", *names][-2], "head") in steps[names[-1]].edges.values()
     with pytest.raises(InputError, match=r"train\.hosts is 2"):
         compiled(f"cluster.pack={pack}", "train.hosts=2")
 
 
 def test_a_packed_run_has_one_size_for_any_number_of_generations():
-    sizes = [len(compiled("cluster.pack=run", f"generations={n}")) for n in (1, 1000)]
-    assert sizes[1] - sizes[0] < 100
+    sizes = [len(compiled("cluster.pack=run", f"generations={n}")) for n in (100, 1000)]
+    assert sizes[1] - sizes[0] < 1000
 
 
 def test_labels_annotations_and_volumes_reach_their_stage():
@@ -144,13 +150,11 @@ def test_artifacts_are_typed_and_their_edges_show_the_lineage(on_gpus):
     assert on_gpus["promote 1 of 2"].outputs["champion"] == "system.Model"
     assert set(on_gpus["report"].outputs.values()) == {"system.HTML", "system.Markdown"}
 
-    second = on_gpus["ingest"].siblings["generation-2"]
-    assert Step(second, {}, {}, {}, on_gpus["ingest"].siblings).edges == {
+    assert on_gpus["train 2 of 2"].edges == {
         "data": ("ingest", "data"),
-        "head": ("generation 1 of 2", "head"),
-        "champion": ("generation 1 of 2", "champion"),
+        "parent": ("promote 1 of 2", "head"),
+        "episodes": ("collect 2 of 2", "pipelinechannel--collect-2-episodes"),
     }
-    assert on_gpus["train 2 of 2"].edges["shards"][0] == "collect 2 of 2"
     assert on_gpus["evaluate 2 of 2"].edges["challenger"] == ("train 2 of 2", "checkpoint")
     assert on_gpus["promote 2 of 2"].edges["verdict"] == ("evaluate 2 of 2", "verdict")
 
@@ -247,19 +251,45 @@ def test_a_built_in_recipe_fits_kfps_limits_and_caches_nothing(name):
     assert parameters.keys() == {"store", "seed", "overrides"}
     assert len(json.dumps(parameters)) < 10_000
     steps = list(steps_of(package))
-    assert len(steps) >= (4 if recipe.cluster.pack == "run" else 5)
+    assert len(steps) >= 2
     assert not any(step.task["cachingOptions"].get("enableCache") for _, step in steps)
 
 
 def test_too_many_generations_are_refused_with_the_advice_to_schedule():
     with pytest.raises(InputError, match=r"generations=1000 .* schedule"):
-        compiled("generations=1000")
+        compiled("generations=1000", "cluster.train.cpu=4")
+
+
+@pytest.mark.parametrize("pack", ["auto", "stage", "generation", "run"])
+def test_a_hundred_generations_are_accepted_and_each_of_the_last_has_an_artifact(pack, capsys):
+    steps = dict(steps_of(compiled("generations=100", f"cluster.pack={pack}")))
+    del steps["report"]
+    shown = {name for step in steps.values() for name in step.outputs if "generation" in name}
+    assert shown == {f"generation_{n}" for n in range(51 if pack == "run" else 1, 101)}
+    assert ("share pods" in capsys.readouterr().err) == (pack in ("stage", "generation"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pack", ["stage", "generation"])
+def test_the_largest_run_that_keeps_its_layout_fits(pack):
+    overrides = [f"cluster.pack={pack}", "data.sources=gs://b/games"]
+    generations = (MOST_PODS["kubeflow"] - 1) // (4 if pack == "stage" else 1)
+    package = compiled(f"generations={generations}", *overrides, profile="gke-gpu")
+    assert len(list(steps_of(package))) > MOST_PODS["kubeflow"] - 4
+
+
+def test_a_shared_pod_leaves_time_outs_to_its_steps_and_has_each_generations_retries():
+    limits = ["cluster.train.timeout_seconds=60", "cluster.collect.retries=3"]
+    step = dict(steps_of(compiled("cluster.pack=auto", *limits)))["generations 1 to 2 of 2"]
+    assert "activeDeadlineSeconds" not in step.pod
+    retry = step.task["retryPolicy"]
+    assert (retry["maxRetryCount"], retry["backoffFactor"]) == (6, 1)
 
 
 def test_shards_count_towards_the_size_although_they_add_no_yaml():
     compiled()
     with pytest.raises(InputError, match="Workflow of 1 MiB"):
-        compiled("collect.shards=100")
+        compiled("collect.shards=100", "cluster.pack=auto")
 
 
 def test_a_pipeline_made_too_large_by_its_settings_is_refused_with_a_number_that_fits():

@@ -50,7 +50,7 @@ def test_a_sound_set_up_passes_and_nothing_is_left_behind(doctor, server, bucket
         (["cluster.retry_policy=Always"], 1, "version failed"),
         (["cluster.service_account=nobody"], 1, "account failed: kubeflow has no"),
         (["cluster.secrets.HOOK={name: hook, key: url}"], 1, "secrets failed: kubeflow has no"),
-        (["generations=1000"], 1, "pipeline failed"),
+        (["generations=1000", "cluster.train.cpu=4"], 1, "pipeline failed"),
         (["--store", "gs://absent/s"], 1, "store failed"),
     ],
 )

@@ -34,7 +34,6 @@ TINY = [
 def fire(cli, server, bucket, tmp_path):
     """Schedules the line, and returns what starts one of the schedule's runs."""
     settings = [*TINY, f"data.sources={GAMES}", "cluster.image=images.test/cpu:1", "seed=5"]
-    settings.append("cluster.pack=run")
     settings.append("cluster.defaults.retries=0")  # kfp.local would wait out the back-off.
     where = ["--store", STORE, "--host", server.url]
     cli("schedule", "create", "go-small", *settings, "--cron", "0 2 * * *", *where)
@@ -67,7 +66,7 @@ def test_two_firings_advance_the_line_twice_and_ingest_the_file_added_between(fi
     assert first != second
     assert {(manifest.image, manifest.seed) for manifest in trained} == {("images.test/cpu:1", 5)}
     # What the third night's first step would show.
-    rows = origins_markdown(line, datasets(2)).splitlines()[2:]
+    rows = origins_markdown(line, datasets(2), 3).splitlines()[2:]
     assert rows[0].startswith("| head `go-small@2`")
     linked = [row.partition("(#/runs/details/")[2].removesuffix(") |") for row in rows]
     assert [linked[0], *linked[2:]] == [second, second, first]

@@ -75,7 +75,7 @@ def test_only_a_changed_pipeline_gets_a_new_version(send, server):
         (["--namespace", "Team_A"], "cluster.namespace", "lower-case"),
         (["train.hosts=3"], "does not divide over 3 devices", "126 or 129"),
         (["cluster.train.accelerator={kind: gpu, count: 6}"], "over 6 devices", "126 or 132"),
-        (["generations=1000"], "generations", "schedule"),
+        (["generations=1000", "cluster.train.cpu=4"], "generations", "schedule"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_request(send, server, change, cause, fix):

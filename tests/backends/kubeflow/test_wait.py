@@ -27,7 +27,7 @@ def wait(cli, server, recipe, bucket):
     def run(name, *more, code):
         server.replay(name) if name else None
         where = ["--host", server.url, "--store", STORE]
-        return cli("submit", *recipe, *where, "--wait", *more, code=code)
+        return cli("submit", *recipe, "cluster.pack=stage", *where, "--wait", *more, code=code)
 
     return run
 

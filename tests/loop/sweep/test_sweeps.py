@@ -178,11 +178,11 @@ class InProcess:
 
     def sweep(self, file, between=lambda: None):
         request = Task("report", self.store, uuid.uuid4().hex, recipe := load_recipe(file))
-        for (task,) in in_waves(request, Graph.of(recipe).steps):
+        for [[task]] in in_waves(request, Graph.of(recipe).steps):
             if task.stage == "trials":
                 between()
             for shard in self.shards if task.stage == "trials" else [None]:
-                execute(InThisProcess(), [[replace(task, shard=shard)]])
+                execute(InThisProcess(), [[[replace(task, shard=shard)]]])
         assert has_succeeded(Line(Store.open(self.store), recipe.name), request.run_id)
         return results(SweepRecords(Store.open(self.store), recipe.name).newest())
 
@@ -275,7 +275,7 @@ def test_each_round_is_a_step_with_shards_and_too_many_are_refused(write):
     sweep = {"strategy": "population", "settings": {"params.gain": [1, 2, 4]}}
     recipe = load_recipe(write(sweep, generations=2))
     tasks = yaml.safe_load(ArgoBackend.compile(recipe, "s3://b/s"))["spec"]["templates"][0]["dag"]
-    shape = [(t["name"], t.get("withSequence"), t.get("dependencies")) for t in tasks["tasks"][2:]]
+    shape = [(t["name"], t.get("withSequence"), t.get("dependencies")) for t in tasks["tasks"][1:]]
     assert shape == [
         ("trials", {"count": 4}, ["ingest"]),
         ("select", None, ["trials"]),
@@ -284,7 +284,7 @@ def test_each_round_is_a_step_with_shards_and_too_many_are_refused(write):
     ]
     assert "select 2 of 2" in compile_pipeline(recipe, "s3://b/s")
     with pytest.raises(InputError, match=r"at most generations=(\d+)") as refused:
-        ArgoBackend.compile(load_recipe(write(sweep, generations=150)), "s3://b/s")
+        ArgoBackend.compile(load_recipe(write(sweep, generations=250)), "s3://b/s")
     fits = int(str(refused.value).partition("generations=")[2].partition(",")[0])
     assert ArgoBackend.compile(load_recipe(write(sweep, generations=fits)), "s3://b/s")
 

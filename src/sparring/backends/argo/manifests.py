@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+from collections.abc import Collection
+from itertools import pairwise, starmap
 
 from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
 from sparring.backends.literals import EMPTY, literal
@@ -22,7 +24,8 @@ _API = "argoproj.io/v1alpha1"
 _LABELS = {"app.kubernetes.io/name": "sparring"}
 _DAY = 24 * 3600
 _LONGEST_NAME = 52  # A CronWorkflow's. Its Workflows add the time, and must fit a label.
-_POD_BYTES = 2_000
+_POD_BYTES = 400  # Of status, which Argo compresses when a Workflow grows large.
+_MOST_TASKS = 200  # In one DAG, by the schema of Argo 4.
 # Bad input, a step's own time-out and a pod that the API server refuses would all happen again.
 _WORTH_RETRYING = (
     f'lastRetry.exitCode != "2" && not (lastRetry.message matches "{NOT_RETRIED}'
@@ -46,7 +49,7 @@ def build_workflow(recipe: Recipe, store: str) -> Object:
     require_within_limits(recipe)
     require_placeable(recipe)
     graph, cluster = Graph.of(recipe), recipe.cluster
-    stages = {step.stage: step for step in (*graph.steps, graph.exit)}
+    templates, used = _templates([*graph.steps, graph.exit], recipe)
     parameters = {"store": literal(store), "seed": str(recipe.seed), "overrides": ""}
     spec = _given(
         entrypoint="run",
@@ -63,9 +66,9 @@ def build_workflow(recipe: Recipe, store: str) -> Object:
         },
         podSpecPatch=json.dumps(_pod_patch(cluster)),
         templates=[
-            _dag("run", graph.steps),
-            _dag("exit", [graph.exit]),
-            *(_template(step, recipe) for step in stages.values()),
+            *_dags(graph.steps, used),
+            _dag("exit", [_task(graph.exit, used, ())]),
+            *templates,
         ],
     )
     pods = sum(step.shards for step in graph.steps) + 1
@@ -97,33 +100,59 @@ def _number(name: re.Match[str]) -> str:
     return str(months.index(name[0]) + 1 if name[0] in months else weekdays.index(name[0]))
 
 
-def _dag(name: str, steps: list[Step]) -> Object:
+def _dags(steps: list[Step], used: dict[str, str]) -> list[Object]:
+    """The run, in parts that come in turn if its steps are too many for one DAG."""
+    parts = dict[str, list[Object]]()
+    for start in range(0, len(steps), _MOST_TASKS):
+        own = steps[start : start + _MOST_TASKS]
+        names = {step.name for step in own}
+        parts[f"part-{len(parts) + 1}"] = [_task(step, used, names) for step in own]
+    if len(parts) == 1:
+        return [_dag("run", parts["part-1"])]
+    tasks = [
+        _given(name=name, template=name, dependencies=before and [before])
+        for before, name in pairwise([None, *parts])
+    ]
+    return [_dag("run", tasks), *starmap(_dag, parts.items())]
+
+
+def _dag(name: str, tasks: list[Object]) -> Object:
     # A controller's workflowDefaults, such as KFP's, would otherwise run a whole DAG again.
-    return {"name": name, "retryStrategy": {"limit": 0}, "dag": {"tasks": list(map(_task, steps))}}
+    return {"name": name, "retryStrategy": {"limit": 0}, "dag": {"tasks": tasks}}
 
 
-def _task(step: Step) -> Object:
+def _task(step: Step, used: dict[str, str], siblings: Collection[str]) -> Object:
     inputs = _inputs(step)
     return _given(
         name=step.name,
-        template=step.stage,
-        dependencies=step.needs,
+        template=used[step.name],
+        dependencies=[name for name in step.needs if name in siblings],
         arguments=inputs and {"parameters": _pairs(inputs)},
         withSequence="shard" in inputs and {"count": step.shards},
     )
 
 
 def _inputs(step: Step) -> dict[str, str]:
-    """What tells a step from the others of its stage, which share its template."""
+    """What tells a step from the others that share its template."""
     values = {"offset": str(step.offset), "shard": "{{item}}"}
-    return {name: value for name, value in values.items() if name in step.entry.parameters}
+    return {name: value for name, value in values.items() if name in step.parameters}
+
+
+def _templates(steps: list[Step], recipe: Recipe) -> tuple[list[Object], dict[str, str]]:
+    """Each is named after the first step that uses it. Also gives the name of each step's."""
+    templates, used = dict[str, Object](), {}
+    for step in steps:
+        template = _template(step, recipe)
+        first = templates.setdefault(json.dumps(template), {"name": step.name} | template)
+        used[step.name] = first["name"]
+    return list(templates.values()), used
 
 
 def _template(step: Step, recipe: Recipe) -> Object:
-    pod, cluster, inputs = step.entry.pod(recipe), recipe.cluster, _inputs(step)
+    pod, cluster, inputs = step.pod(recipe), recipe.cluster, _inputs(step)
     options = {"store": "{{workflow.parameters.store}}", "run-id": "{{workflow.name}}"}
     options |= {name: "{{inputs.parameters." + name + "}}" for name in inputs}
-    if "recipe" in step.entry.parameters:
+    if "recipe" in step.parameters:
         options |= {name: "{{workflow.parameters." + name + "}}" for name in ("seed", "overrides")}
         options["recipe"] = pack(recipe)
     values = {name: literal(value) for name, value in sorted(pod.env.items())}
@@ -134,14 +163,13 @@ def _template(step: Step, recipe: Recipe) -> Object:
     volumes, mounts = mounted(pod.volumes)
     container = _given(
         image=pod.image,
-        command=["sparring", "step", step.stage],
+        command=["sparring", "step", step.stage, *["--packed"] * bool(step.parts)],
         args=[word for name, value in options.items() for word in (f"--{name}", value)],
         env=[*_pairs({EMPTY: ""} | values), *secrets],
         resources=_given(**pod.resources()),
         volumeMounts=mounts,
     )
     return _given(
-        name=step.stage,
         inputs=inputs and {"parameters": [{"name": name} for name in inputs]},
         container=container,
         metadata=pod.metadata(recipe.name, step.stage),
@@ -154,7 +182,7 @@ def _template(step: Step, recipe: Recipe) -> Object:
             "limit": pod.retries,
             "retryPolicy": cluster.retry_policy or "Always",
             "expression": _WORTH_RETRYING,
-            "backoff": {"duration": "10s", "factor": 2},
+            "backoff": {"duration": "10s", "factor": 1 if step.parts else 2},
         },
     )
 

@@ -16,7 +16,7 @@ _RETRY_WITHIN = "30d"
 
 
 def place(task: PipelineTask, step: Step, recipe: Recipe) -> None:
-    cluster, pod = recipe.cluster, step.entry.pod(recipe)
+    cluster, pod = recipe.cluster, step.pod(recipe)
     _require_expressible(pod, f"cluster.{step.entry.placed_as(recipe)}")
     metadata = pod.metadata(recipe.name, step.stage)
     for key, value in metadata["labels"].items():
@@ -49,6 +49,7 @@ def place(task: PipelineTask, step: Step, recipe: Recipe) -> None:
     task.set_retry(
         pod.retries,
         backoff_duration=_FIRST_RETRY_AFTER,
+        backoff_factor=1 if step.parts else None,
         backoff_max_duration=_RETRY_WITHIN,
         policy=cluster.retry_policy,
     )

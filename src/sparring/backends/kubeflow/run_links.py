@@ -14,13 +14,18 @@ from sparring.store.records.results import Episodes
 _DATASETS_SHOWN = 10
 
 
-def origins_markdown(line: Line, datasets: Sequence[Manifest]) -> str:
-    """Which runs made the head, the champion and the newest data that this run starts from."""
+def origins_markdown(line: Line, datasets: Sequence[Manifest], first: int) -> str:
+    """Which runs made the head, the champion and the newest data that this run starts from.
+
+    `first` is the run's first generation, whose plan remembers them if the line has moved on.
+    """
     registry = line.registry()
-    rows = [
-        (f"{role} `{line.name}@{generation}`", line.manifest(generation, "train"))
-        for role, generation in (("head", registry.head), ("champion", registry.champion))
-    ]
+    head, champion = line.id(registry.head, "train"), registry.champion
+    if manifest := line.find(first, "plan"):
+        plan = manifest.result(Plan)
+        head, champion = plan.parent or head, plan.champion or 0
+    starts = {"head": line.store.manifest(head), "champion": line.manifest(champion, "train")}
+    rows = [(f"{role} `{made.line}@{made.generation}`", made) for role, made in starts.items()]
     newest = sorted(datasets, key=lambda dataset: dataset.created)[::-1][:_DATASETS_SHOWN]
     rows += [(f"data, {dataset.result(Episodes).episodes} episodes", dataset) for dataset in newest]
     lines = ["| This run starts from | Made | In run |", "| --- | --- | --- |"]

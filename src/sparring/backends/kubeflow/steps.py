@@ -15,11 +15,13 @@ from sparring.arena.results import Evaluation
 from sparring.backends import pod
 from sparring.backends.kubeflow.run_links import ancestry_markdown, origins_markdown
 from sparring.common.errors import SparringError
-from sparring.loop.graph import packed_offsets
+from sparring.loop.packing import MOST_GENERATIONS
 from sparring.loop.run import Run
 from sparring.loop.table import STAGES, Stage
+from sparring.store.generations import Row
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
+from sparring.store.records.plan import Plan
 from sparring.store.records.results import Trained
 from sparring.store.store import Store, choose_store, manifest_key
 from sparring.store.sweeps import SweepRecords
@@ -55,11 +57,26 @@ def _step(stage: Stage, *arguments: Any) -> None:
     outputs = {name: given.pop(name) for name in stage.outputs}
     given["store"] = choose_store(given["store"])
     run = pod.work(stage.name, **given) if stage.inputs else getattr(pod, stage.name)(**given)
-    offset = given.get("offset", 0)
-    if stage.per == "pack":  # KFP fixes a step's outputs, so they are its last generation's.
-        offset = packed_offsets(run.recipe, offset)[-1]
+    number = run.first + given.get("offset", 0)
     for name, artifact in outputs.items():
-        _describe(artifact, name, run, run.first + offset, given.get("shard", 0))
+        _describe(artifact, name, run, number, given.get("shard", 0))
+
+
+@_without_traceback()
+def packed(stage: str, given: dict[str, Any]) -> None:
+    """What the component of a pod with several steps calls, with all its arguments by name."""
+    first = {name: given[name] for name in ("recipe", "seed", "overrides") if name in given}
+    store = choose_store(given["store"])
+    run, step = pod.packed(stage, store, given["run_id"], given["offset"], **first)
+    # A clone's overrides may have brought data, for which the pipeline has no artifact.
+    outputs = {name: output for name, output in step.outputs.items() if name in given}
+    for name, output in outputs.items():
+        number = run.first + (output.offset or 0)
+        if output.what == "generations":
+            own = [run.first + each for each in step.generations()[-MOST_GENERATIONS:]]
+            _describe_generations(given[name], run.line, own)
+        else:
+            _describe(given[name], output.what, run, number, None)
 
 
 @_without_traceback()
@@ -80,31 +97,32 @@ def report(
     Path(summary.path).write_text(text, encoding="utf-8")
 
 
-def _describe(artifact: Artifact, output: str, run: Run, number: int, shard: int) -> None:
-    """`number` is that of the step's generation or round."""
+def _describe(artifact: Artifact, output: str, run: Run, number: int, shard: int | None) -> None:
+    """`number` is that of the step's generation or round. A `shard` of None stands for all."""
     line, store = run.line, run.line.store
     match output:
         case "data":
             counts = ("episodes", "steps", "skipped")
             _describe_data(artifact, f"{line.name} data", store.manifests(run.datasets), counts)
         case "origins":
-            text = origins_markdown(line, store.manifests(run.datasets))
+            text = origins_markdown(line, store.manifests(run.datasets), run.first)
             Path(artifact.path).write_text(text, encoding="utf-8")
         case "head" | "champion":
             _describe_model(artifact, line, getattr(line.registry(), output))
         case "episodes":
-            found = store.find(line.shard_id(number, shard))
-            name = f"{line.name}@{number} episodes"
-            name += f", shard {shard}" * (run.recipe.collect.shards > 1)
-            _describe_data(artifact, name, [found] if found else [], ("episodes", "steps"))
+            shards, name = range(run.recipe.collect.shards), f"{line.name}@{number} episodes"
+            if shard is not None and len(shards) > 1:
+                shards, name = shards[shard : shard + 1], f"{name}, shard {shard}"
+            found = filter(None, (store.find(line.shard_id(number, each)) for each in shards))
+            _describe_data(artifact, name, list(found), ("episodes", "steps"))
         case "checkpoint":
             _describe_model(artifact, line, number)
+        case "generation":
+            _describe_model(artifact, line, number, _numbers(line, number))
         case "metrics":
-            trained = line.manifest(number, "train").result(Trained)
-            timers = {f"seconds_{name}": value for name, value in trained.timers.items()}
-            _write(artifact, f"{line.name}@{number} training", trained.losses | timers)
+            _write(artifact, f"{line.name}@{number} training", _training(line, number))
         case "verdict":
-            _describe_verdict(artifact, line, number)
+            _write(artifact, f"{line.name}@{number} verdict", _verdict(line, number))
         case "results":
             _write(artifact, f"{line.name} round {number}, shard {shard}", {})
         case "plan":
@@ -129,7 +147,9 @@ def _describe_data(
     _write(artifact, name, totals, manifests=[manifest.id for manifest in manifests])
 
 
-def _describe_model(artifact: Artifact, line: Line, generation: int) -> None:
+def _describe_model(
+    artifact: Artifact, line: Line, generation: int, more: dict[str, Any] | None = None
+) -> None:
     checkpoint, reference = line.manifest(generation, "train"), f"{line.name}@{generation}"
     metadata = {
         "reference": reference,
@@ -137,10 +157,35 @@ def _describe_model(artifact: Artifact, line: Line, generation: int) -> None:
         "manifest": line.store.objects.location(manifest_key(checkpoint.id)),
         "trained_in_run": checkpoint.run_id,
     }
-    _write(artifact, reference, metadata)
+    with line.store.skip_damaged():
+        plan = line.manifest(generation, "plan").result(Plan)
+        for role, source in (("parent", plan.parent), ("collector", plan.collector)):
+            if made := source and line.store.find(source):
+                metadata[role] = f"{made.line}@{made.generation}"
+                metadata[f"{role}_trained_in_run"] = made.run_id
+    _write(artifact, reference, metadata | (more or {}))
 
 
-def _describe_verdict(artifact: Artifact, line: Line, generation: int) -> None:
+def _describe_generations(artifact: Artifact, line: Line, generations: Sequence[int]) -> None:
+    """The last one's numbers have plain names, so that the UI can compare them between runs."""
+    *earlier, last = generations
+    numbers = _numbers(line, last)
+    for each in earlier:
+        numbers |= {f"@{each} {name}": value for name, value in _numbers(line, each).items()}
+    _write(artifact, f"{line.name}@{generations[0]} to @{last} metrics", numbers)
+
+
+def _numbers(line: Line, generation: int) -> dict[str, Any]:
+    promoted = line.manifest(generation, "promote").result(Row).promoted
+    return _training(line, generation) | _verdict(line, generation) | {"promoted": int(promoted)}
+
+
+def _training(line: Line, generation: int) -> dict[str, Any]:
+    trained = line.manifest(generation, "train").result(Trained)
+    return trained.losses | {f"seconds_{name}": value for name, value in trained.timers.items()}
+
+
+def _verdict(line: Line, generation: int) -> dict[str, Any]:
     found = line.manifest(generation, "evaluate").result(Evaluation)
     # ML Metadata takes flat strings and numbers, and no None.
     flat = {
@@ -148,5 +193,4 @@ def _describe_verdict(artifact: Artifact, line: Line, generation: int) -> None:
         for name, value in found.verdict
         if isinstance(value, int | float | str)
     }
-    scores = {f"score_{name}": value for name, value in found.scores.items()}
-    _write(artifact, f"{line.name}@{generation} verdict", flat | scores)
+    return flat | {f"score_{name}": value for name, value in found.scores.items()}

@@ -12,7 +12,7 @@ from typing import Any
 from sparring.backends.local.workspace import Workspace, workspace
 from sparring.common.errors import InputError, SparringError, TerminatedError
 from sparring.loop.datasets import settled
-from sparring.loop.executor import execute, in_waves
+from sparring.loop.executor import again_if_hung, execute, in_waves
 from sparring.loop.graph import Graph
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.stages.ingest import preflight
@@ -58,7 +58,7 @@ def run_recipe(
                     supervising(space.processes, clock) as supervisor,
                     _reported(supervisor, report) as news,
                 ):
-                    execute(supervisor, waves, recipe.watchdog.retries)
+                    execute(supervisor, waves, again_if_hung)
         except (StepError, TerminatedError) as error:
             raise _explain(error, space.folder / "steps.log") from error
     found = (

@@ -55,6 +55,13 @@ def _memory(value: object) -> str:
     return str(value)
 
 
+def amount(quantity: str | None) -> Decimal:
+    """A checked `Cpu` in cores, or a checked `Memory` in bytes. None asks for nothing."""
+    number = (quantity or "0").rstrip("mkKMGTi")
+    unit = (quantity or "").removeprefix(number)
+    return Decimal(number) / 1000 if unit == "m" else Decimal(number) * _BYTES[unit]
+
+
 Text = Annotated[str, BeforeValidator(_as_text)]
 Cpu = Annotated[str, BeforeValidator(_cpu)]
 Memory = Annotated[str, BeforeValidator(_memory)]

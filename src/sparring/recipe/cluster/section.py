@@ -116,8 +116,8 @@ class Cluster(Settings):
     """Ends a run, even one of which no pod can start."""
     non_root: bool = False
     """Declares that the images do not run as root, as Pod Security's `restricted` demands."""
-    pack: Literal["stage", "generation", "run"] = "stage"
-    """How much of a run shares one pod."""
+    pack: Literal["auto", "stage", "generation", "run"] = "auto"
+    """How much of a run shares one pod. `auto` takes as few pods as the placements allow."""
     compilation_cache_mb: NonNegativeInt = 256
     """The most that each stage keeps in the store of what JAX has compiled. 0 keeps nothing."""
     defaults: Placement = Placement.model_construct()
@@ -187,8 +187,8 @@ class Cluster(Settings):
 
     def placed_as(self, stage: str) -> str:
         """The key that places a stage's work. Packed generations are placed as training is."""
-        packed = self.pack != "stage" and stage in ("collect", "evaluate", "promote")
-        return "train" if packed else stage
+        packed = self.pack in ("generation", "run")
+        return "train" if packed and stage in ("collect", "evaluate", "promote") else stage
 
     def image_of(self, stage: Stage) -> str | None:
         return getattr(self, self.placed_as(stage)).image or self.defaults.image or self.image

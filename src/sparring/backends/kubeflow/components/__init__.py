@@ -1,4 +1,4 @@
-"""One thin KFP component for each entry of the table of stages.
+"""One thin KFP component for each step of a run.
 
 KFP ships only a component's own source, which is written here, and which calls `steps`. A component
 reads none of its input artifacts: they order the steps and show the lineage in the Kubeflow UI.
@@ -6,16 +6,15 @@ reads none of its input artifacts: they order the steps and show the lineage in 
 
 import runpy
 import tempfile
+from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from kfp import dsl
 
-from sparring.loop.table import STAGES, Stage
-
-COLLECTED = "shards"
-"""The input that takes the place of another where several shards made that one."""
+from sparring.loop.graph import Step
+from sparring.loop.table import STAGES
 
 _NUMBERS = ("seed", "offset", "shard")
 _SOURCE = """\
@@ -28,30 +27,23 @@ def {name}({signature}) -> None:
 """
 
 
-def component(stage: Stage) -> Any:
-    signature = [f"{name}: {'int' if name in _NUMBERS else 'str'}" for name in stage.parameters]
-    signature += [f"{name}: Output[{kind}]" for name, kind in stage.outputs.items()]
-    optional = []
-    for name, source in stage.inputs.items():
-        output = source if isinstance(source, str) else "head"  # The recipe chooses a model.
-        kind = kind_of(output)
-        if sharded := any(each.shards and output in each.outputs for each in STAGES):
-            optional.append(f"{COLLECTED}: Input[list[{kind}]] = None")
-        if sharded or output == "data":
-            optional.append(f"{name}: Input[{kind}] = None")
-        else:
-            signature.append(f"{name}: Input[{kind}]")
+def component(step: Step, lists: Collection[str]) -> Any:
+    """`lists` are the inputs that several shards have made."""
+    signature = [f"{name}: {'int' if name in _NUMBERS else 'str'}" for name in step.parameters]
+    signature += [f"{name}: Output[{output.kind}]" for name, output in step.outputs.items()]
+    for name, (_, output) in step.inputs.items():
+        kind = next(stage.outputs[output] for stage in STAGES if output in stage.outputs)
+        signature.append(f"{name}: Input[{f'list[{kind}]' if name in lists else kind}]")
+    function, arguments = step.entry.alias or step.stage, [*step.parameters, *step.outputs]
+    if step.parts:
+        function, arguments = "packed", [repr(step.stage), "locals()"]
     text = _SOURCE.format(
-        name=stage.name,
-        signature=", ".join(signature + optional),
-        function=stage.alias or stage.name,
-        arguments=", ".join([*stage.parameters, *stage.outputs]),
+        name=step.stage,
+        signature=", ".join(signature),
+        function=function,
+        arguments=", ".join(arguments),
     )
-    return _built(stage.name, text)
-
-
-def kind_of(output: str) -> str:
-    return next(stage.outputs[output] for stage in STAGES if output in stage.outputs)
+    return _built(step.stage, text)
 
 
 @cache
