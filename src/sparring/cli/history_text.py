@@ -26,6 +26,7 @@ def standing(line: str, registry: Registry) -> str:
     return (
         f"The champion is {line}@{registry.champion}{' (pinned)' * registry.pinned}. "
         f"Training goes on from {line}@{registry.head}."
+        + (f" The canary is {line}@{registry.canary.generation}." if registry.canary else "")
     )
 
 

@@ -77,12 +77,17 @@ def print_standing(console: "Console", view: "LineView") -> None:
 
 
 def print_condition(console: "Console", standing: "Standing") -> None:
-    """The champion's latest scores and its alarms."""
+    """The champion's latest scores, the canary and the alarms."""
+    from sparring.reporting.canaries import about_canary
+
     if scores := standing.champion_scores:
         when = f"generation {standing.champion_scored_in}'s evaluation"
         when += ", before the world changed" * standing.champion_scores_outdated
         listed = ", ".join(f"{name} {number(value)}" for name, value in scores.items())
         console.print(f"the champion's scores in {when}: {listed}")
+    if standing.canary:
+        queued = f". Generation {standing.next_canary} is next" * bool(standing.next_canary)
+        console.print(f"canary: {about_canary(standing.canary)}{queued}")
     for alarm in standing.alarms:
         console.print(f"alarm: {alarm.text}", style="bold red")
 

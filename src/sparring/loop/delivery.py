@@ -43,20 +43,28 @@ def deliver(line: Line, recipe: Recipe, origin: Provenance, rows: Iterable[Row] 
 
 
 def deliver_by_hand(line: Line, event: Event | None) -> None:
-    """After `promote`, `approve` or `rollback`, with the settings of the line's newest run."""
+    """After `promote`, `approve` or `rollback`."""
+    try:
+        announce(line, event)
+    except SparringError as error:
+        warn(f"The champion is set, but not everyone was told. {error}")
+
+
+def announce(line: Line, event: Event | None) -> None:
+    """Delivers the champion and tells of the event, with the settings of the line's newest run."""
     newest = line.newest_manifest(line.registry().latest)
     if not any(newest.recipe.get(section, {}).get(key) for section, key in _LISTENERS):
         return  # Reading the recipe would need its method to be installed here.
-    try:
-        recipe = stored_recipe(line.store, newest.recipe)
-        if recipe.export_format:
-            deliver(line, recipe, by_hand(newest))
-        if event:
-            news = {"line": line.name, **event.model_dump(exclude={"action"})}
-            kind = "rollback" if event.action == "rollback" else "promotion"
-            notify(recipe.notify, kind, news | about_champion(line, recipe, event.champion))
-    except SparringError as error:
-        warn(f"The champion is set, but not everyone was told. {error}")
+    recipe = stored_recipe(line.store, newest.recipe)
+    if recipe.export_format:
+        deliver(line, recipe, by_hand(newest))
+    if event:
+        news = {"line": line.name, **event.model_dump(exclude={"action"})}
+        kind = "rollback" if event.action == "rollback" else "promotion"
+        if event.action == "withdraw" and event.canary:
+            kind = "waiting" if event.canary.state == "waiting" else "withdrawal"
+            news["challenger"] = event.canary.generation
+        notify(recipe.notify, kind, news | about_champion(line, recipe, event.champion))
 
 
 def about_champion(line: Line, recipe: Recipe, champion: int) -> dict[str, Any]:

@@ -178,9 +178,10 @@ def _draft_id(line: Line, generation: int, form: str) -> str:
 
 
 def _keep_draft(line: Line, train: Manifest, form: str, draft: _Draft) -> None:
-    """Only the newest is kept, so that challengers which are never approved do not pile up."""
+    """Only the newest and the canary's are kept, so that those never promoted do not pile up."""
     generation, registry = train.generation or 0, line.registry()
-    for earlier in {registry.latest, *registry.waiting[-1:]} - {generation}:
+    others = {registry.latest, *registry.waiting[-1:], *list(registry.canaries())[-3:]}
+    for earlier in others - {generation, registry.canary and registry.canary.generation}:
         _drop_draft(line, earlier, form)
     out = line.store.attempt(_draft_id(line, generation, form))
     for name, data in (draft.files | {_ABOUT: json.dumps(draft.about).encode()}).items():

@@ -24,8 +24,14 @@ _SENTENCES = {
     "waiting": "{line}@{challenger} has passed the gate. Run: sparring approve {line}@{challenger}",
     "hang": "A run of {line} succeeded after a retry. {hangs[0]}",
     "alarm": "{line} has raised an alarm.",
+    "cleared": "An alarm of {line} has cleared.",
+    "withdrawal": "{line}@{challenger} was withdrawn as a canary, since {canary[reason]}.",
 }
-_QUOTED = {"alarm": ("alarms", ""), "promotion": ("ended_alarms", "That ends this alarm: ")}
+_QUOTED = {
+    "alarm": ("alarms", ""),
+    "cleared": ("alarms", "It was: "),
+    "promotion": ("ended_alarms", "That ends this alarm: "),
+}
 """The alarms whose texts follow an event's sentence, and the words before each."""
 
 

@@ -8,7 +8,8 @@ from sparring.reporting.champion import Condition, condition
 from sparring.reporting.worlds import WorldChange, latest_world, world_changes
 from sparring.store.generations import Row, read_rows
 from sparring.store.line import Line
-from sparring.store.records.registry import Registry
+from sparring.store.records.registry import Canary, Registry
+from sparring.store.watched import canaries, newest_canary, read_watch
 
 
 class Standing(Condition):
@@ -23,6 +24,10 @@ class Standing(Condition):
     """A challenger that passed but was held back, as by a pin, ends the count. So does one that
     nothing could judge."""
     stalled: bool
+    canary: Canary | None = None
+    """The trial under way in production, or else the last that has ended."""
+    next_canary: int | None = None
+    """The generation that waits for its trial."""
 
 
 class LineView(Standing):
@@ -67,8 +72,13 @@ def view_line(
     changes = world_changes(rows)
     rejections = sum(1 for _ in takewhile(_failed_the_gate, reversed(rows)))
     stall_after = line.newest_manifest(registry.latest).recipe["evaluate"]["stall_after"]
+    found = condition(rows, registry.champion, latest_world(changes)).model_dump()
+    if watched := read_watch(line):
+        found["alarms"] += [alarm.model_dump() for alarm in watched.alarms]
     return LineView(
-        **redact_all(condition(rows, registry.champion, latest_world(changes)).model_dump()),
+        **redact_all(found),
+        canary=newest_canary(canaries(registry, watched)),
+        next_canary=registry.next_canary and registry.next_canary.generation,
         line=line.name,
         champion=registry.champion,
         waiting=registry.waiting,

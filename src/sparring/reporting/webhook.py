@@ -16,7 +16,13 @@ from sparring.recipe.sections.operations import Notify, is_web_url
 from sparring.reporting.messages import format_for, message
 
 _LONGEST_PAUSE = 30
-_SENT_WITH = {"rollback": "promotion", "waiting": "promotion", "hang": "failure"}
+_SENT_WITH = {
+    "rollback": "promotion",
+    "waiting": "promotion",
+    "hang": "failure",
+    "withdrawal": "alarm",
+    "cleared": "alarm",
+}
 _CAUSES = [
     (requests.Timeout, "no answer in time"),
     (requests.exceptions.SSLError, "the TLS connection failed"),

@@ -52,9 +52,11 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     verdict = work.manifest("evaluate").result(Evaluation).verdict
     fit = not (verdict.unfit or work.manifest("train").result(Trained).abandoned)
     rolled_back = registry.rollbacks() != work.plan.rollbacks
-    promoted, waits, reason = False, False, verdict.reason
+    promoted, waits, share, reason = False, False, None, verdict.reason
     if rolled_back:
         reason = "the line was rolled back while this generation was under way"
+    elif fit and (verdict.passed or verdict.unjudged) and (trial := _canary_share(work, registry)):
+        share = trial
     elif verdict.passed and registry.champion != work.plan.champion:
         reason = f"it beat generation {work.plan.champion}, which is no longer champion"
     elif verdict.passed and registry.pinned:
@@ -65,7 +67,12 @@ def _decide(work: Generation, registry: Registry) -> Registry:
         promoted = verdict.passed
 
     decision = Decision(
-        generation=work.number, promoted=promoted, reason=reason, run_id=work.run_id, waits=waits
+        generation=work.number,
+        promoted=promoted,
+        reason=reason,
+        run_id=work.run_id,
+        waits=waits,
+        canary_share=share,
     )
     # Training goes on from an import only if that has earned it.
     earned = verdict.passed or not work.plan.imported
@@ -73,6 +80,12 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     if not fit and not rolled_back:
         head = _sound_head(work, registry)
     return registry.deciding(decision, timestamp()).model_copy(update={"head": head})
+
+
+def _canary_share(work: Generation, registry: Registry) -> float | None:
+    """Servers do not serve an untrained champion, so nothing can be tried beside one."""
+    canary = work.recipe.production and work.recipe.production.canary
+    return canary.share if canary and not work.line.is_untrained(registry.champion) else None
 
 
 def _sound_head(work: Generation, registry: Registry) -> int:

@@ -8,6 +8,7 @@ from sparring.common.errors import SparringError
 from sparring.common.redaction import redact_all
 from sparring.loop.allowance import Drawn
 from sparring.loop.delivery import about_champion
+from sparring.loop.monitor.watching import monitor_in_run
 from sparring.loop.outcome import OrchestratorReport, judge
 from sparring.loop.run import RunRecord, provenance
 from sparring.recipe.schema import Recipe
@@ -30,6 +31,7 @@ from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key
 from sparring.store.sweeps import SweepRecords, is_trial
 from sparring.store.upkeep.prune import prune
+from sparring.store.watched import ALARM_KINDS
 
 _DAMAGE_SHOWN = 20
 _GENERATIONS_SHOWN = 100
@@ -57,6 +59,7 @@ def finish(
             return _pages(line, recipe, _news(line, outcome))  # This step's retry.
         news = redact_all(judge(line, run_id, lease, seen or OrchestratorReport()))
         news |= timing.split(line.store, run_id, lease, seen.submitted if seen else None)
+        monitor_in_run(line, recipe)
         finished = _record(line, recipe, run_id, news)
         succeeded = news["state"] == "succeeded"
         if succeeded and recipe.retention.keep_generations and not recipe.sweep:
@@ -73,10 +76,18 @@ def finish(
         _tell(recipe, "failure", news)
     if news.get("promoted"):
         _tell(recipe, "promotion", news)
-    if news.get("alarms") and news["generations"]:
+    # The monitor tells of the log's alarms and of canaries itself, once each.
+    if (
+        any(each["kind"] not in ALARM_KINDS for each in news.get("alarms", ()))
+        and news["generations"]
+    ):
         _tell(recipe, "alarm", news)
     waiting = [number for number in news.get("waiting", ()) if number in news["generations"]]
-    if waiting and recipe.promotion.approval == "manual":
+    if (
+        waiting
+        and recipe.promotion.approval == "manual"
+        and waiting[-1] not in line.registry().canaries()
+    ):
         _tell(recipe, "waiting", news | {"challenger": waiting[-1]})
     if succeeded and news.get("hangs"):
         _tell(recipe, "hang", news)
@@ -144,9 +155,10 @@ def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Fi
     if registry := _registry(line):
         view = view_line(line, registry, save=is_trial(run_id))
         own = [row for row in view.generations if row.generation and row.run_id == run_id]
+        crowned = [row.generation for row in own if row.state == "promoted"]
         news |= view.model_dump(include=set(Standing.model_fields)) | {
             "generations": [row.generation for row in own],
-            "promoted": [row.generation for row in own if row.state == "promoted"],
+            "promoted": sorted(set(crowned) - registry.canaries().keys()),
             "ended_alarms": [alarm.model_dump() for alarm in ended_alarms(own, view.champion)],
         }
         news |= about_champion(line, recipe, registry.champion)

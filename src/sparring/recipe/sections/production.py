@@ -60,6 +60,20 @@ class Reward(Settings):
 class Canary(Settings):
     share: float = Field(0.1, gt=0, lt=1)
     """The share of episodes that a challenger gets."""
+    alpha: float = Field(0.05, ge=1e-6, le=0.25)
+    """The chance of promoting a challenger that is no better than the champion."""
+    patience: Duration = "7d"
+    """A challenger that has not been shown to be better in this time is withdrawn."""
+
+    @property
+    def patience_seconds(self) -> float:
+        return _seconds(self.patience)
+
+    @model_validator(mode="after")
+    def _has_time(self) -> Self:
+        if not self.patience_seconds:
+            raise SettingError("patience", "give a challenger some time, such as 7d")
+        return self
 
 
 class Production(Settings):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -50,6 +50,7 @@ def ticks(low: float, high: float, most: int, smallest_step: float = 0) -> list[
 class Chart:
     """Curves over the generations from 0 to `latest`."""
 
+    axis: ClassVar[str] = "generation"
     title: str
     curves: Sequence[Curve]
     latest: int

@@ -18,6 +18,7 @@ from sparring.store.records.plan import Plan
 from sparring.store.store import LINES
 from sparring.store.summaries import by_generation
 from sparring.store.upkeep.gone import gone
+from sparring.store.watched import read_watch
 
 
 class Details:
@@ -26,6 +27,7 @@ class Details:
         self.line, self._save = line, save
         self.registry = line.registry()
         self.view = view_line(line, self.registry, save=save)
+        self.watched = read_watch(line)
         self.recipe = with_todays_keys(line.newest_manifest(self.registry.latest).recipe)
 
     @property

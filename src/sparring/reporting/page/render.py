@@ -16,7 +16,8 @@ from sparring.common.redaction import redact, redact_all
 from sparring.recipe.loading.yaml12 import dump_yaml
 from sparring.recipe.schema import PRIVATE
 from sparring.reporting import units
-from sparring.reporting.page import figures
+from sparring.reporting.canaries import about_canary
+from sparring.reporting.page import figures, production
 from sparring.reporting.page.details import Details
 from sparring.store.generations import gate_scores
 from sparring.store.line import Line
@@ -34,7 +35,8 @@ def render_report(line: Line) -> str:
 
 def render_page(details: Details, run: dict[str, Any], most: int = sys.maxsize) -> str:
     """`run` is an outcome. `most` bounds the generations in a table or chart, and so the size."""
-    line = details.line
+    line, view = details.line, details.view
+    verdicts = [production.canary_chart(details), *figures.verdict_charts(details)]
     progress, times = figures.progress_chart(details), figures.time_chart(details)
     lineage = None
     with line.store.skip_damaged():
@@ -43,11 +45,13 @@ def render_page(details: Details, run: dict[str, Any], most: int = sys.maxsize) 
     return render(
         "report.html",
         details=details,
-        view=details.view,
+        view=view,
         gate_scores=gate_scores(reversed(details.view.generations)),
         most=most,
         progress=progress and progress.thinned(most),
-        verdicts=[chart.thinned(most) for chart in figures.verdict_charts(details)],
+        returns=production.returns_chart(details),
+        canary=view.canary and view.canary.state == "running" and about_canary(view.canary),
+        verdicts=[chart.thinned(most) for chart in verdicts if chart],
         training=figures.training_charts(details),
         cross=figures.cross_table(details),
         times=times and times.thinned(most),

@@ -232,6 +232,11 @@ class _Repair:
                 champion = self._successor(registry, head)
                 action: Change = "rollback" if champion in registry.champions() else "promote"
                 registry = registry.after(action, champion, WHO, timestamp(), reason)
+            if (queued := registry.next_canary) and not self._has(queued.generation):
+                registry = registry.model_copy(update={"next_canary": None})
+            if (canary := registry.canary) and not self._has(canary.generation):
+                lost = canary.model_copy(update={"state": "withdrawn", "reason": "it was lost"})
+                registry = registry.concluding(lost, WHO, timestamp())
             whole = self._has(registry.head, to_train=True)
             return registry if whole else registry.model_copy(update={"head": head})
 

@@ -1,0 +1,195 @@
+"""Finding that the mean of a stream has fallen, in any of several channels.
+
+A `Profile` learns what is usual at each hour of the day. A `Detector` keeps starting bets that the
+stream is lower than that, each with a stake equal to the time since the last. While the stream is
+not lower, its wealth grows no faster than time passes, so it takes a year on average to reach a
+year, whatever the traffic (Shiryaev and Roberts's rule).
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from sparring.store.records.arrays import Array, State
+
+HOUR, DAY = 3600, 86_400
+WEEK = 7 * DAY
+SPACING = 365 * DAY
+"""The least mean time between false alarms."""
+_HALF_LIFE = 3 * DAY
+_FEWEST = 50
+_SLACK = 0.2
+"""In standard deviations. A smaller fall is no alarm, however much traffic there is to show it."""
+_STAKES = np.array([0.9, 0.3, 0.08], np.float32)[:, None, None]
+_LARGEST_OUTCOME = 20
+"""So that one outlier is no alarm."""
+
+
+class Profile(State):
+    """Sums that fade with time."""
+
+    first: float
+    last: float
+    origin: Array  # [C], subtracted before anything is summed
+    weights: Array  # [24], by hour of the day
+    sums: Array  # [24, C]
+    squares: Array  # [C]
+    low: Array  # [C]
+    high: Array  # [C]
+    best: Array  # [C], the highest level that was sure, so that a slow fall adds up
+
+    @classmethod
+    def starting(cls, time: float, values: np.ndarray) -> Self:
+        zeros = {name: np.zeros(len(values)) for name in ("squares", "low", "high")}
+        sums = {"weights": np.zeros(24), "sums": np.zeros((24, len(values)))}
+        best = np.full(len(values), -np.inf)
+        return cls(first=time, last=time, origin=values.copy(), best=best, **sums, **zeros)
+
+    @property
+    def weight(self) -> float:
+        return max(float(self.weights.sum()), 1e-9)
+
+    def moments(self) -> tuple[np.ndarray, np.ndarray]:
+        level = self.sums.sum(axis=0) / self.weight
+        return level, np.sqrt(np.maximum(self.squares / self.weight - level**2, 0))
+
+    def by_hour(self, level: np.ndarray, hours: int | slice) -> np.ndarray:
+        """On its first day it knows no rhythm. An hour with few values is near the level."""
+        if self.last - self.first < DAY:
+            return np.broadcast_to(level, self.sums[hours].shape)
+        return np.asarray((self.sums[hours] + 2 * level) / (self.weights[hours, None] + 2))
+
+    def learn(self, time: float, values: np.ndarray) -> None:  # [N, C], less the origin
+        fade = 0.5 ** (max(time - self.last, 0) / _HALF_LIFE)
+        # Where traffic is thin, the profile remembers for longer.
+        self.fade(max(fade, min(4 * _FEWEST / self.weight, 1)))
+        self.last = max(self.last, time)
+        self.weights[_hour(time)] += len(values)
+        self.sums[_hour(time)] += values.sum(axis=0)
+        self.squares += (values**2).sum(axis=0)
+        self.low = np.minimum(self.low, values.min(axis=0))
+        self.high = np.maximum(self.high, values.max(axis=0))
+        if self.last - self.first > WEEK:
+            level, deviation = self.moments()
+            self.best = np.maximum(self.best, level - 3 * deviation / math.sqrt(self.weight))
+
+    def fade(self, factor: float) -> None:
+        level = self.sums.sum(axis=0) / self.weight
+        self.low, self.high = (level + (end - level) * factor for end in (self.low, self.high))
+        for sums in (self.weights, self.sums, self.squares):
+            sums *= factor
+
+
+class Fall(State):
+    """A fall that has been found, and has not been made good."""
+
+    channel: int
+    since: float
+    was: float
+    now: float
+    usual: Array  # [24], what was usual at each hour, less half the slack
+    stretch: int
+    """How many values it takes to show a recovery."""
+    counted_since: float
+    count: int = 0
+    excess: float = 0.0
+
+    def is_over(self, time: float, values: np.ndarray, age: float) -> bool:
+        self.count += len(values)
+        self.excess += float((values[:, self.channel] - self.usual[_hour(time)]).sum())
+        if self.count < self.stretch or time - self.counted_since < min(HOUR, age / 24):
+            return False
+        over = self.excess >= 0
+        self.count, self.excess, self.counted_since = 0, 0.0, time
+        return over
+
+
+class Detector(State):
+    wealth: Array | None = None  # [S, C], logarithms
+    last: float | None = None
+    fall: Fall | None = None
+
+    def test(self, profile: Profile, time: float, values: np.ndarray, slack: np.ndarray) -> None:
+        elapsed, self.last = min(max(time - (self.last or time), 1e-3), DAY), time
+        age = profile.last - profile.first
+        if self.fall:
+            self.fall = None if self.fall.is_over(time, values, age) else self.fall
+            return
+        (level, deviation), weight = profile.moments(), profile.weight
+        lift = np.maximum(profile.best - level, 0)
+        reach = level - np.minimum(profile.low, values.min(axis=0))
+        doubt = 1.5 * deviation / math.sqrt(weight) + 3 * reach / weight
+        if age < DAY:  # A rhythm that it has not yet seen is allowed for.
+            doubt += 0.5 * deviation * min(age / (3 * HOUR), 1)
+        floor = np.minimum(level, profile.by_hour(level, _hour(time))) + lift - doubt - slack
+        # A bet needs an upper bound. Clipping there lowers the mean by at most half the slack.
+        top = np.maximum(profile.high, values.max(axis=0))
+        top = np.minimum(top, level + lift + deviation**2 / (2 * slack))
+        outcomes = np.clip((floor - values) / np.maximum(top - floor, slack), -1, _LARGEST_OUTCOME)
+        before = -np.inf if self.wealth is None else self.wealth
+        growth = np.log1p(_STAKES * outcomes.astype(np.float32)).sum(axis=1)
+        self.wealth = wealth = np.logaddexp(before, math.log(elapsed)) + growth
+        if np.logaddexp.reduce(wealth.ravel()) >= math.log(SPACING * wealth.size):
+            at = int(wealth.max(axis=0).argmax())
+            self.wealth = None
+            self.fall = Fall(
+                channel=at,
+                since=time,
+                was=(profile.origin + level + lift)[at],
+                now=profile.origin[at] + values[:, at].mean(),
+                usual=(profile.by_hour(level, slice(None)) + lift - slack / 2)[:, at],
+                stretch=max(round((2 * deviation[at] / slack[at]) ** 2), _FEWEST),
+                counted_since=time,
+            )
+
+
+class Watch(State):
+    """One stream's profile and detector. After a week, a fall is taken to be the new usual."""
+
+    least_slack: float = 0.0
+    most_slack: float | None = None
+    """As a share of the way from the level down to the lowest value, for rare rewards."""
+    profile: Profile | None = None
+    detector: Detector = Detector()
+
+    def add(self, times: np.ndarray, values: np.ndarray, other: Detector | None = None) -> None:
+        """`values` is [N, C]. Those of an `other` detector are tested, and not learned."""
+        if not len(times):
+            return
+        if (fall := self.detector.fall) and times[0] > fall.since + WEEK and not other:
+            self.start_again()
+        profile = self.profile = self.profile or Profile.starting(times[0], values[0])
+        for part in _blocks(times, profile):
+            time, block = float(times[part.stop - 1]), values[part] - profile.origin
+            if profile.weight >= _FEWEST:
+                (other or self.detector).test(profile, time, block, self._slack(profile))
+            if not other:
+                profile.learn(time, block)
+
+    def start_again(self) -> None:
+        self.profile, self.detector = None, Detector()
+
+    def _slack(self, profile: Profile) -> np.ndarray:
+        level, deviation = profile.moments()
+        slack = _SLACK * deviation
+        if self.most_slack:
+            slack = np.minimum(slack, self.most_slack * (level - profile.low))
+        return np.asarray(np.maximum(slack, self.least_slack + 1e-6 * abs(profile.origin) + 1e-12))
+
+
+def _hour(time: float) -> int:
+    return int(time // HOUR % 24)
+
+
+def _blocks(times: np.ndarray, profile: Profile) -> Iterator[slice]:
+    """Each lies in one hour, and is small beside what the profile has learned by then."""
+    hours = np.flatnonzero(np.diff(times // HOUR)) + 1
+    for first, end in pairwise([0, *hours.tolist(), len(times)]):
+        start = first
+        while start < end:
+            stop = min(start + int(np.clip(profile.weight / 10, 10, 1000)), end)
+            yield slice(start, stop)
+            start = stop

@@ -1,0 +1,1 @@
+"""Watching a line in production: its canary, and the alarms that its log raises."""
