@@ -34,6 +34,7 @@ class Declared(gym.Env):
 
 class LogRecipe(Recipe):
     reader: ClassVar[str] = "sparring.data.tables.reader:TableReader"
+    needs_simulator: ClassVar[bool] = False
 
     env: Env
     data: TableData

@@ -31,7 +31,10 @@ class Bet(Document):
     """By stake, the logarithm of the wealth."""
 
     def after(self, outcomes: np.ndarray) -> Self:
-        """`outcomes` is [N], or [S, N] if each stake has its own estimate of the same mean."""
+        """`outcomes` is [N], or [S, N] if each stake has its own estimate of the same mean.
+
+        Such an estimate may be under `least`, as long as it cannot cost that stake's whole wealth.
+        """
         steps = _log_factors(outcomes, self.least)
         growth = (self.growth + steps.sum(axis=1)).tolist()
         return self.model_copy(update={"count": self.count + steps.shape[1], "growth": growth})
@@ -115,6 +118,7 @@ class ChangeDetector(Document):
 
 def _log_factors(outcomes: np.ndarray, least: float) -> np.ndarray:  # [S, N]
     scaled = np.asarray(outcomes, np.float64) / -least
-    if not (np.isfinite(scaled) & (scaled >= -1 - 1e-6)).all():
+    lowest = -1 - 1e-6 if scaled.ndim == 1 else -0.999 / STAKES[:, None]
+    if not (np.isfinite(scaled) & (scaled >= lowest)).all():
         raise ValueError(f"A bet needs finite outcomes of at least {least:g}.")
     return np.log1p(STAKES[:, None] * scaled)

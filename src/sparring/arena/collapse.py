@@ -32,6 +32,9 @@ def collapse(
     """
     if challenge.settings.collapse is None or not evidence.scores:
         return None
+    gain = evidence.verdict and evidence.verdict.interval
+    if evidence.estimated and not (gain and gain[1] < 0):
+        return None
     judge = _in_games if referee.judging.plays_games else _in_scores
     return judge(referee, challenge, evidence, parent, untrained, challenge.settings.collapse)
 

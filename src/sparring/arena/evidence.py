@@ -107,6 +107,8 @@ class Evidence:
     """The episodes that do not repeat others."""
     single: bool = False
     """Every seed gave the same scores, and nothing shows whether there are other episodes."""
+    estimated: bool = False
+    """The scores were not played, and may be far off. Only their intervals show anything."""
     level: Level | None = None
     champion: list[tuple[Contestant, "Evidence"]] = field(default_factory=list)
     """What the champion showed in each form in which it played."""

@@ -42,6 +42,17 @@ def judge_mean(floor: Floor, value: float) -> FloorResult:
     return _result(floor, value, f"{floor.score} is {value:.4g}")
 
 
+def judge_estimate(floor: Floor, value: float, interval: Interval) -> FloorResult:
+    """It holds, or is broken, only if the whole interval is."""
+    low, high = interval
+    reason = f"{floor.score} is from {low:.4g} to {high:.4g}"
+    misses = _miss(floor, low), _miss(floor, high)
+    broken = misses[0] is not None and misses[0] == misses[1]
+    if miss := misses[0] or misses[1]:
+        reason += f", {'' if broken else 'and so perhaps '}{miss}"
+    return FloorResult(score=floor.score, value=value, held=not miss, broken=broken, reason=reason)
+
+
 def judge_share(floor: Floor, values: np.ndarray, independent: slice, alpha: float) -> FloorResult:
     counted = _counted(floor, values)
     value, what = float(counted.mean()), "1" if floor.under is None else f"under {floor.under:g}"

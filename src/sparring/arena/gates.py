@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from sparring.arena.evidence import Evidence, Game
-from sparring.arena.floors import judge_mean, judge_share, on_a_share
+from sparring.arena.floors import judge_estimate, judge_mean, judge_share, on_a_share
 from sparring.arena.intervals import points_interval
 from sparring.arena.results import FloorResult, Verdict
 from sparring.arena.sequential_test import look
@@ -53,8 +53,11 @@ def judge_games(kind: str, gate: Gate, batches: Iterable[list[Game]]) -> tuple[V
 
 def check_floor(floor: Floor, evidence: Evidence, alpha: float = 0.05) -> FloorResult:
     if floor.score not in evidence.scores:
-        reason = f"there is no score against {floor.score}"
+        reason = f"there is no {'estimate of' if evidence.estimated else 'score against'} "
+        reason += floor.score
         return FloorResult(score=floor.score, value=None, held=False, reason=reason)
+    if evidence.estimated:
+        return judge_estimate(floor, evidence.scores[floor.score], evidence.intervals[floor.score])
     values = evidence.episodes.get(floor.score)
     if values is None:
         return judge_mean(floor, evidence.scores[floor.score])

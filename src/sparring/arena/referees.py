@@ -285,7 +285,8 @@ class NoReferee(Referee):
             reason = f"{gates.ALWAYS}: nothing has judged it"
         else:
             reason = (
-                f"nothing can judge it. To let Sparring judge, {TO_JUDGE}. To promote it by hand, "
+                f"nothing can judge it. To let Sparring judge, {TO_JUDGE}, or log whole episodes "
+                "with data.columns.probability. To promote it by hand, "
                 f"run: sparring promote {challenge.challenger.name}"
             )
         return Evidence(verdict=Verdict(passed=passed, reason=reason, unjudged=True))

@@ -30,6 +30,10 @@ class Verdict(Document):
     distinct_games: int = 0
     estimate: float | None = None
     interval: Interval | None = None
+    mean_weight: float | None = None
+    """Off-policy: the challenger's importance weights, whose mean should be near 1."""
+    effective: float | None = None
+    """Off-policy: the episodes that it would have to play itself for as good an estimate."""
     unseen_rate: float | None = None
     """A disaster in a smaller share of episodes than this could have been missed."""
     reason: str

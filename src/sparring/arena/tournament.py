@@ -104,7 +104,7 @@ def _with_floors(
             "contestants share."
         )
         return verdict, [Alarm(kind="blocked", text=text)]
-    if not (verdict.passed and unmet):
+    if not ((verdict.passed or verdict.unjudged) and unmet):
         return verdict, []
     state = "broken" if any(result.broken for _, result in unmet) else "not shown to hold"
     found = "; ".join(result.reason for _, result in unmet)
@@ -119,7 +119,10 @@ def _with_floors(
         for floor, _ in unmet
     )
     rejected = verdict.rejecting(f"a floor is {state}: {found}")
-    if not shared:
+    if verdict.unjudged:  # It is a rejection all the same, since a canary would not keep the floor.
+        reason = f"{rejected.reason}; {verdict.reason}"
+        rejected = rejected.model_copy(update={"unjudged": False, "reason": reason})
+    if not (shared and verdict.passed):
         return rejected, []
     rejected = rejected.rejecting(f"{rejected.reason}; the champion does not keep it either")
     text = (

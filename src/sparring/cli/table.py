@@ -68,7 +68,9 @@ def _names(mappings: Iterable[dict[str, float]]) -> list[str]:
 def _gain(row: Row) -> str:
     """Over the champion, on the gate's own seeds."""
     verdict = row.verdict
-    paired = verdict.get("gate") in ("paired", "no-worse") and "champion" not in row.scores
+    paired = (
+        verdict.get("gate") in ("paired", "off-policy", "no-worse") and "champion" not in row.scores
+    )
     if not (paired and verdict["interval"]):
         return "-"
     return "+" * (verdict["estimate"] > 0) + _number(verdict["estimate"])

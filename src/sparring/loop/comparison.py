@@ -67,7 +67,7 @@ def rank_checkpoints(
             batch = min(settings.gate.batch, pairs)
             ranking = _round_robin(referee, checkpoints, pairs, batch, seed, progress)
             return Comparison(ranking, "share of points", lower_is_better, {})
-        if not score:
+        if not score or referee.judging.estimates:
             raise InputError(f"Nothing can score {world.name}. In its recipe, {TO_JUDGE}.")
 
         def played(contestant: Contestant) -> np.ndarray:

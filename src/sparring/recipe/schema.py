@@ -206,6 +206,11 @@ class Recipe(Settings):
         return bool(self.data.sources)
 
     @property
+    def holds_out_rows(self) -> bool:
+        """Whether the gate judges by logged decisions, some of which are then held out."""
+        return False
+
+    @property
     def all_sources(self) -> list[str]:
         """Where a run reads data, to train on it or to hold it out."""
         return [*self.data.sources, *self.evaluate.held_out_sources]

@@ -118,9 +118,12 @@ def _review(
     """A challenger that has passed must be fit to serve, and one that has failed to train on."""
     evaluation, evidence, _ = judgement
     verdict, form = evaluation.verdict, work.recipe.export_format
-    if verdict.passed and form and (fault := export_fault(work.line, work.number, form)):
+    production = work.recipe.production
+    to_serve = verdict.passed or (verdict.unjudged and production and production.canary)
+    if to_serve and form and (fault := export_fault(work.line, work.number, form)):
         alarm = Alarm(kind="export", text=f"Generation {work.number} is not promoted. {fault}")
-        update = {"verdict": verdict.rejecting(fault), "alarms": [*evaluation.alarms, alarm]}
+        verdict = verdict.rejecting(fault).model_copy(update={"unjudged": False})
+        update = {"verdict": verdict, "alarms": [*evaluation.alarms, alarm]}
         return evaluation.model_copy(update=update | {"benchmark": None})
     if verdict.passed or verdict.unfit or work.plan.imported:
         return evaluation

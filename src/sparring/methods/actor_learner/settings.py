@@ -10,7 +10,7 @@ from sparring.envs.settings import EnvSettings
 from sparring.methods.onpolicy.budget import Budgeted, smoke_budget, spend_budget
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings
-from sparring.recipe.sections.judging import TO_JUDGE, Judging
+from sparring.recipe.sections.judging import LOGGED, TO_JUDGE, Judging
 from sparring.recipe.sections.scorer import Scored
 
 MOST_SEGMENTS = 64
@@ -68,12 +68,28 @@ class ReplayEvaluate(Scored, EvaluateEpisodes):
     """A scorer, if there is one, judges in the simulator's place."""
 
     @property
+    def judging(self) -> Judging | None:
+        by_logs = self.gate.kind == LOGGED.name or self.gate.min_probability
+        return LOGGED if by_logs and not self.command else super().judging
+
+    @property
     def info_scores(self) -> list[str]:
         return [] if self.command else super().info_scores
 
     @property
     def recorded_fields(self) -> tuple[str, ...] | None:
         return None if self.command else super().recorded_fields
+
+    def check_off_policy(self) -> None:
+        try:
+            for key in ("env", "info", "max_steps"):
+                if getattr(self, key):
+                    raise SettingError(key, "the off-policy gate plays no episodes. Remove it")
+            if self.actions == "both":
+                raise SettingError("actions", "the off-policy gate scores greedy ones. Remove it")
+            self.check(LOGGED, ["return"])
+        except SettingError as error:
+            raise SettingError(f"evaluate.{error.key}", str(error)) from error
 
     def check_in_recipe(
         self, judging: Judging, scores: list[str], env: EnvSettings | None = None
@@ -103,6 +119,36 @@ class ReplayRecipe(OnPolicyRecipe):
     replay: Replay = Replay()
     train: ReplayTrain = ReplayTrain()
     evaluate: ReplayEvaluate = ReplayEvaluate()
+
+    @property
+    def judged_off_policy(self) -> bool:
+        wanted = not self.env.simulates or self.evaluate.gate.kind == LOGGED.name
+        columns = self.data.columns
+        whole = columns and (columns.episode or not columns.next_observation)
+        known = self.production or (columns and columns.probability and whole)
+        return bool(wanted and known and not self.evaluate.command)
+
+    @property
+    def holds_out_rows(self) -> bool:
+        """None are kept from training if they could decide nothing."""
+        gate = self.evaluate.gate
+        decides = gate.kind != "always" or self.evaluate.floors
+        return bool(self.judged_off_policy and decides and (self.production or gate.bounds))
+
+    @model_validator(mode="after")
+    def _gate_names_a_score(self) -> Self:
+        if self.judged_off_policy:
+            self.evaluate.check_off_policy()
+        elif self.evaluate.judging is LOGGED:
+            key = "kind" if self.evaluate.gate.kind == LOGGED.name else "min_probability"
+            raise SettingError(
+                f"evaluate.gate.{key}",
+                "the off-policy gate needs `production`, or whole episodes with "
+                "data.columns.probability. Beside a simulator it also needs gate.kind: off-policy",
+            )
+        else:
+            return super()._gate_names_a_score()  # type: ignore[operator]
+        return self
 
     @property
     def acts(self) -> bool:

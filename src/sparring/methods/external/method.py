@@ -51,7 +51,16 @@ class External(BaseMethod[ExternalRecipe]):
         return StoredFolder(store, manifest)
 
     def referee(self, experience: Experience) -> Referee:
-        return command_referee(self.recipe, experience)
+        recipe = self.recipe
+        if recipe.evaluate.command:
+            return command_referee(recipe, experience)
+        # Only this gate needs Gymnasium's spaces and the readers of tables.
+        from sparring.methods.external.logs import read_held_out
+        from sparring.methods.logged_referee import LoggedReferee
+
+        referee = LoggedReferee(recipe, partial(read_held_out, recipe, experience), recipe.served)
+        referee.fresh = not recipe.evaluate.data
+        return referee
 
     def _train(self, experience: Experience, seed: Seed, out: Attempt, job: Job | None) -> Written:
         store, recipe = experience.store, self.recipe

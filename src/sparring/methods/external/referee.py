@@ -127,7 +127,7 @@ class _ByCommand(Referee):
         return forms
 
     def _own_scorer(self, agent: Contestant) -> Scorer:
-        if (own := agent.recipe).runs_in_process:
+        if (own := agent.recipe).runs_in_process or not own.evaluate.command:
             return self._tonights
         # A folder in place of a hash is an override, which stands for tonight's code.
         code = own.code if own.code is None or is_stored(own.code) else self._tonights.code

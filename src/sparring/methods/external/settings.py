@@ -1,15 +1,22 @@
 """The recipe of `method: external`."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from pydantic import PositiveFloat
+from pydantic import PositiveFloat, model_validator
 
+from sparring.data.tables.settings import Columns
 from sparring.envs.unsimulated.settings import Space
-from sparring.recipe.base import Settings
+from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.schema import Recipe
+from sparring.recipe.sections.judging import LOGGED, Judging
 from sparring.recipe.sections.production import Production
 from sparring.recipe.sections.rules import Transforms
 from sparring.recipe.sections.scorer import Command, Scored
+
+_NO_JUDGE = (
+    "name a scorer here. To have policy.onnx judged off-policy instead, name logs in evaluate.data "
+    "and their evaluate.columns with `probability`, or add a `production` section"
+)
 
 
 def merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
@@ -38,7 +45,30 @@ class TrainByCommand(Settings):
 class EvaluateByCommand(Scored):
     referee = "episode"
 
-    command: Command
+    columns: Columns | None = None
+    """Without a scorer: what the columns of the [logs in `data`](promotion.md#off-policy) mean."""
+    action: Space | None = None
+    """Without a scorer: the space of the model's actions, unless `production.action` gives it."""
+
+    @property
+    def judging(self) -> Judging | None:
+        return super().judging if self.command else LOGGED
+
+    @model_validator(mode="after")
+    def _has_a_scorer(self) -> Self:
+        for key in ("columns", "action") if self.command else ("params", "timeout_seconds"):
+            if getattr(self, key):
+                whose = "the off-policy gate, which judges where there is no" * bool(self.command)
+                raise SettingError(key, f"it is only for {whose or 'a'} scorer in evaluate.command")
+        if self.command:
+            return self
+        if self.data and not (self.columns and self.columns.probability):
+            raise SettingError("command", _NO_JUDGE)
+        if self.columns and not self.data:
+            raise SettingError("data", "name the held-out logs that have these columns")
+        if self.columns and self.columns.next_observation:
+            raise SettingError("columns.next_observation", "the gate needs `episode` in its place")
+        return self
 
 
 class ExternalProduction(Production):
@@ -54,10 +84,38 @@ class ExternalRecipe(Recipe):
     if_diverged = "Mend train.command or its params"
 
     train: TrainByCommand  # type: ignore[assignment]
-    evaluate: EvaluateByCommand
+    evaluate: EvaluateByCommand = EvaluateByCommand()
     production: ExternalProduction | None = None
     params: dict[str, Any] = {}
     """Your own settings of the agent and its training. They are stored, so keep secrets out."""
+
+    @property
+    def served(self) -> ExternalProduction | None:
+        """How `policy.onnx` acts behind a server, if its actions are declared."""
+        if self.production or not self.evaluate.action:
+            return self.production
+        return ExternalProduction(explore=0, action=self.evaluate.action)
+
+    @property
+    def holds_out_rows(self) -> bool:
+        return not (self.evaluate.command or self.evaluate.data)
+
+    @model_validator(mode="after")
+    def _can_be_judged(self) -> Self:
+        evaluate = self.evaluate
+        if evaluate.command:
+            return self
+        if not (evaluate.data or self.production) or self.sweep:
+            problem = "a sweep's trials need a scorer. Name one" if self.sweep else _NO_JUDGE
+            raise SettingError("evaluate.command", problem)
+        if bool(evaluate.action) == bool(self.production):
+            problem = "give the actions' space either here or in `production`, as in {discrete: 3}"
+            raise SettingError("evaluate.action", problem)
+        try:
+            evaluate.check(LOGGED, ["return"])
+        except SettingError as error:
+            raise SettingError(f"evaluate.{error.key}", str(error)) from error
+        return self
 
     def try_out(self) -> list[str]:
         if self.production:

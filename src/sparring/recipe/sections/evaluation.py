@@ -47,7 +47,11 @@ class Gate(Settings):
     """The least gain that counts; for `kind: no-worse`, the greatest loss that does not."""
     bounds: list[float] | None = None
     """`[lowest, highest]` that an episode can ever score. The gate may then promote before it has
-    played every pair. A score named `success` has `[0, 1]`."""
+    played every pair. A score named `success` has `[0, 1]`. The off-policy gate needs them, and for
+    single decisions takes `production.reward.bounds` by default."""
+    min_probability: float | None = Field(None, gt=0, le=0.5)
+    """For the off-policy gate on your own logs: the least probability that their controller can
+    give to a legal action. Declaring it lets [fewer rows](promotion.md#off-policy) show a gain."""
 
     @property
     def game_pairs(self) -> int:
@@ -205,14 +209,20 @@ class Evaluate(Settings):
         fewest = math.ceil(self.gate.boundary**2)
         pairs = self.gate.game_pairs if judging.plays_games else self.gate.episode_pairs
         tested = self.gate.compares and not judging.reads_data
-        self._check_margin(tested)
+        self._check_margin(tested or judging.estimates)
         if tested and pairs < fewest:
             raise SettingError(
                 "gate.pairs",
                 f"with {pairs}, even a challenger that wins every pair is rejected at alpha "
                 f"{self.gate.alpha:g}. Use {fewest} or more",
             )
-        if self.gate.bounds and not judging.plays_episodes:
+        if judging.estimates:
+            self._check_estimates()
+        elif self.gate.min_probability:
+            raise SettingError(
+                "gate.min_probability", "only the off-policy gate reads it. Remove it"
+            )
+        elif self.gate.bounds and not judging.plays_episodes:
             raise SettingError("gate.bounds", "only episodes' scores have them. Remove this key")
         if judging.plays_games:
             self._check_match()
@@ -235,6 +245,17 @@ class Evaluate(Settings):
                 "no sample can show that two agents are exactly equal. Give the greatest loss "
                 "that you accept, in the score's units",
             )
+
+    def _check_estimates(self) -> None:
+        if self.gate.lower_is_better:
+            raise SettingError(
+                "gate.lower_is_better", "a higher reward is better. Log costs negated"
+            )
+        if self.metrics:
+            raise SettingError("metrics", "the off-policy gate plays nothing to measure. Remove it")
+        for index, floor in enumerate(self.floors):
+            if floor.episodes:
+                raise SettingError(f"floors.{index}.episodes", "the log decides them. Remove it")
 
     def _check_match(self) -> None:
         if self.gate.margin >= 0.5:

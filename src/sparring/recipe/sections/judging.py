@@ -19,6 +19,8 @@ class Judging:
     """An agent can play any number of episodes, whose seeds the gate chooses."""
     lower_is_better: bool = False
     """The scores are errors, whatever `evaluate.gate.lower_is_better` says."""
+    estimates: bool = False
+    """The scores are estimated from rows that only tonight's challenger is sure not to know."""
 
     @property
     def reads_data(self) -> bool:
@@ -31,10 +33,11 @@ GAMES = Judging("match", "two-player games", ("sequential", *_SHARED), plays_gam
 EPISODES = Judging("episode", "episodes", ("paired", *_SHARED), plays_episodes=True)
 HELD_OUT = Judging("metric", "held-out data", ("metric", *_SHARED), lower_is_better=True)
 SAMPLES = Judging("samples", "a scorer's held-out files", ("paired", *_SHARED))
+LOGGED = Judging("off-policy", "logged decisions", ("off-policy", *_SHARED), estimates=True)
 NOTHING = Judging("nothing", "no evidence at all", ("none", "always"))
 
-BUILT_IN = {each.name: each for each in (GAMES, EPISODES, HELD_OUT, SAMPLES, NOTHING)}
-GATE_KINDS = ("auto", *(each.gates[0] for each in (GAMES, EPISODES, HELD_OUT)), *_SHARED)
+BUILT_IN = {each.name: each for each in (GAMES, EPISODES, HELD_OUT, SAMPLES, LOGGED, NOTHING)}
+GATE_KINDS = ("auto", *(each.gates[0] for each in (GAMES, EPISODES, HELD_OUT, LOGGED)), *_SHARED)
 TO_JUDGE = "name a scorer in evaluate.command, or a simulator in env"
 
 

@@ -59,7 +59,7 @@ def verdict_charts(details: Details) -> list[Chart]:
         for number, found in details.evaluations.items()
         if (verdict := found.verdict).estimate is not None
         and verdict.interval
-        and (is_match or verdict.gate in ("paired", "no-worse"))
+        and (is_match or verdict.gate in ("paired", "off-policy", "no-worse"))
     ]
     if gate:
         name = "points" if is_match else "gain"

@@ -1,0 +1,78 @@
+"""The held-out logs on which a `policy.onnx` is judged without a scorer."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sparring.acting.exploration import Arrays
+from sparring.arena.off_policy_gate import CannotJudgeError
+from sparring.common.errors import InputError
+from sparring.common.seeds import Seed
+from sparring.data.pieces import Piece
+from sparring.data.tables.files import UnreadableError
+from sparring.data.tables.finding import find_logs, open_log
+from sparring.data.tables.layout import Layout
+from sparring.data.tables.links import BAD
+from sparring.data.tables.rows import RowChecker
+from sparring.envs.base import MASK
+from sparring.envs.stored import record
+from sparring.envs.unsimulated.settings import Box, Space, SpacesSettings
+from sparring.experience.base import Experience
+from sparring.methods.external.settings import ExternalRecipe
+from sparring.store.folders import unpack
+
+
+def read_held_out(recipe: ExternalRecipe, experience: Experience, explorer: Any) -> Arrays | None:
+    """`evaluate.data` as `LoggedReferee` takes it. An observation is the model's inputs."""
+    if not (recipe.evaluate.columns and recipe.served):
+        return None
+    names = {name.split("/")[-1]: name for name in explorer.observed}
+    mask, inputs = names.pop(MASK, None), explorer.model.inputs
+    seen = {key: Space(box=Box(shape=list(inputs[name].shape))) for key, name in names.items()}
+    observation = seen if len(seen) > 1 else next(iter(seen.values()))
+    try:
+        spaces = SpacesSettings(
+            name="spaces",
+            observation=observation,
+            action=recipe.served.action,
+            action_mask=bool(mask),
+        )
+        layout = Layout(record(spaces.build(Seed(0), testing=False)))
+        rows = _rows(RowChecker(layout, recipe.evaluate.columns), experience)
+    except (InputError, UnreadableError) as error:
+        problem = str(error).replace("data.columns", "evaluate.columns").rstrip(".")
+        raise CannotJudgeError(f"evaluate.data cannot be read. {problem}") from error
+    if rows is None:
+        return None
+    found = {name: rows[name] for name in ("action", "probability", "reward")}
+    for field in layout.observed:
+        key = field.keys[-1] if len(names) > 1 else next(iter(names))
+        found[mask if field is layout.mask else names[key]] = rows[field.name]
+    ends = np.append(rows["episode"][1:] != rows["episode"][:-1], True)
+    return found | {"ends": ends, "explore": np.zeros(len(rows))}
+
+
+def _rows(checker: RowChecker, experience: Experience) -> np.ndarray | None:
+    """By episode and step. Leaving out a bad row could leave out bad rewards, so none is."""
+    parts = []
+    with tempfile.TemporaryDirectory(prefix="sparring-") as folder:
+        for dataset in experience.held_out:
+            unpack(experience.store, dataset, Path(folder))
+        for file in find_logs(folder, None, None) if experience.held_out else ():
+            for batch in checker.read(open_log(Piece.of(file))):
+                for row, column, reason in batch.faults:
+                    where = (
+                        f"{Path(file.name).name}, row {row}{f', column {column!r}' * bool(column)}"
+                    )
+                    raise InputError(f"{where} {reason}. Mend or remove it")
+                parts.append(batch.rows[batch.rows["role"] != BAD])
+    if not sum(map(len, parts)):
+        return None
+    rows = np.concatenate(parts)
+    # A copy of a file is no more evidence.
+    rows = rows[np.unique(rows[["episode", "step", "digest"]], return_index=True)[1]]
+    if ((np.diff(rows["episode"]) == 0) & (np.diff(rows["step"]) == 0)).any():
+        raise InputError("Different rows have the same episode and step. Name episodes uniquely")
+    return np.asarray(rows)
