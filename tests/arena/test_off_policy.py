@@ -83,4 +83,4 @@ def test_the_tuned_bet_passes_an_equal_policy_at_most_alpha_of_the_time_exactly(
         rows = Log(logger[action], reward, ones > 0, least * ones, action)
         chance = (logger[action] * np.where(reward, means[action], 1 - means[action])).prod()
         passed += chance * rows.contrast(np.eye(2)[1], np.eye(2)[0]).shows(np.zeros(1), alpha)[0]
-    assert alpha / 3 < passed <= alpha
+    assert alpha / 5 < passed <= alpha

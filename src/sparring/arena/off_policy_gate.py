@@ -157,7 +157,7 @@ class OffPolicyReferee(Referee):
         verdict = Verdict(passed=passed, reason=reason, estimate=gain, interval=interval)
         if passed:
             return verdict
-        if not contrast.up_mean.any() and hurdle >= 0:
+        if len(contrast.up) >= _FEWEST and not contrast.up_mean.any() and hurdle >= 0:
             return verdict.rejecting(f"it acts as the champion does {_sample(ours)}")
         if high < hurdle:
             return verdict.rejecting(f"worse than the champion: {found}" if high < 0 else reason)

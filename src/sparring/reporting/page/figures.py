@@ -39,6 +39,8 @@ def progress_chart(details: Details) -> Chart | None:
         ]
         is_metric = newest.judging.lower_is_better
         caption = "On held-out data; lower is better" if is_metric else "Mean, with 95% intervals"
+        if newest.judging.estimates:
+            caption = "Estimated from logged decisions, with the gate's intervals"
     if not points:
         return None
     curves = [Curve(name, _with_reasons(details, points), promoted=details.ever_champion)]
