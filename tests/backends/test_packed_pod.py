@@ -101,3 +101,17 @@ def test_a_pods_retry_adds_no_generation_and_each_generation_has_its_artifact(ni
     assert "| head `counter@0`" in (tmp_path / "origins").read_text()
     values = [value for each in made.values() for value in each.metadata.values()]
     assert all(type(value) in (str, int, float) for value in values)
+
+
+def test_a_pod_without_new_rows_adds_no_generation_and_writes_its_artifacts(night, tmp_path):
+    night.pod(production := "production={action: {discrete: 3}}")
+    night.run_id = uuid.uuid4().hex
+    _, step = night.pod(production)
+    made = {name: dsl.Artifact(uri=str(tmp_path / name)) for name in step.outputs}
+    given = {"recipe": pack(night.recipe), "seed": 0, "overrides": "", "offset": 0}
+
+    steps.packed("train", given | {"store": night.store, "run_id": night.run_id} | made)
+
+    assert night.line.registry().latest == 2
+    assert made["champion"].metadata["reference"] == "counter@2"
+    assert made["metrics"].metadata == {"display_name": "counter has no new rows"}

@@ -10,7 +10,8 @@ START, DAY = 20_000 * 86_400.0, 86_400.0
 
 
 @pytest.fixture
-def stopped_clock():
+def stopped_clock(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)  # A busy disk makes each take 50 ms.
     clock.set_to(START)
     yield
     clock.set_to(None)

@@ -13,9 +13,15 @@ from sparring.envs.settings import Env
 from sparring.experience.base import Experience
 from sparring.experience.logged import LoggedSteps
 from sparring.loop.datasets import ingest
-from sparring.loop.run import provenance
+from sparring.loop.generation import write_plan
+from sparring.loop.held_rows import hold_out_rows
+from sparring.loop.log_source import ingest_log
+from sparring.loop.run import Run, provenance
 from sparring.recipe.schema import Recipe
+from sparring.store.generations import first_decision
 from sparring.store.line import Line
+from sparring.store.records.plan import Plan
+from sparring.store.records.registry import Registry
 from sparring.store.store import Store
 
 COLUMNS = {"observation": ["a", "b"], "action": "offer", "reward": "gain", "probability": "p"}
@@ -35,6 +41,7 @@ class Declared(gym.Env):
 class LogRecipe(Recipe):
     reader: ClassVar[str] = "sparring.data.tables.reader:TableReader"
     needs_simulator: ClassVar[bool] = False
+    no_production: ClassVar[None] = None
 
     env: Env
     data: TableData
@@ -77,6 +84,32 @@ class Logs:
 
     def _count(self, done, total):
         self.files_read = done
+
+
+class Nights(Logs):
+    """Runs that only ingest and plan. `production` is that section, if the line has one."""
+
+    def __init__(self, root, columns=None, production=None, holds=True):
+        super().__init__(root)
+        data = {"sources": [str(self.folder)], "columns": columns} if columns else {}
+        fields = {"name": "shop", "method": "logs", "env": self.env, "data": data}
+        kind = type("Own", (LogRecipe,), {"holds_out_rows": property(lambda _: holds)})
+        self._recipe = kind.model_validate(fields | {"production": production})
+
+    def run(self):
+        line, recipe, origin = self.line, self._recipe, provenance(self._recipe, "test")
+        number = registry.latest + 1 if (registry := line.find_registry()) else 1
+        datasets = [each.id for each in ingest(line, recipe, origin, lambda *_: None)]
+        held_out = hold_out_rows(line, recipe, None, datasets, origin)
+        datasets += [each.id for each in ingest_log(line, recipe, origin)]
+        empty = {"parent": None, "champion": 0, "collector": None, "changed": {}, "replay": []}
+        plan = Plan(datasets=datasets, held_out=held_out, rollbacks=0, **empty)
+        write_plan(line, number, Run("test", line.store.uri, recipe, number, datasets), plan)
+        decision = first_decision("test").model_copy(update={"generation": number})
+        line.start(Registry(revision=0, champion=0, head=0, decision=decision, history=[]))
+        line.update(lambda registry: registry.model_copy(update={"decision": decision}))
+        read = line.store.manifests
+        return Experience(line.store, read(datasets), [], number, read(held_out))
 
 
 def episode(number, length, name=None):

@@ -132,7 +132,13 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
     files, episodes = (sum(each[count] for each in data) for count in ("files", "episodes"))
     read = f"{episodes:,} episodes from " if any(each.get("steps", 1) for each in data) else ""
     replay = ranges(own["replay"])
-    held_out = {each: lineage.datasets[each]["summary"]["files"] for each in own["held_out"]}
+    held_out = []
+    for each in own["datasets"] + own["held_out"]:
+        summary = lineage.datasets[each]["summary"]
+        if each in own["held_out"] and summary["files"]:
+            held_out.append(f"{summary['files']:,} files in {each}")
+        elif rows := summary.get("steps" if each in own["held_out"] else "held_out"):
+            held_out.append(f"{rows:,} rows in {each}")
     return [
         ["parameters", own["params_sha256"]],
         ["parent", own["parent"] or f"none: {'imported' if own['imported'] else _verdict(own)}"],
@@ -146,7 +152,7 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
             replay and f"the episodes of generation{'s' * (len(own['replay']) > 1)} {replay}",
         ],
         ["data", f"{read}{files:,} files" if data else ""],
-        ["held out", ", ".join(f"{count:,} files in {each}" for each, count in held_out.items())],
+        ["held out", ", ".join(held_out)],
         ["recipe", f"{own['recipe_sha256']}, seed {own['seed']}"],
         ["changed", _changes(own)],
         *(

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,11 @@ class Reader(ABC):
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
+
+    @cached_property
+    def spaces(self) -> dict[str, Any] | None:
+        """Those that logged rows must fit, as `data.tables.layout.Layout` takes them."""
+        return None
 
     @abstractmethod
     def identity(self) -> str:

@@ -1,21 +1,22 @@
-"""The steps that ingest took from logs, as a learner takes them. This imports no JAX."""
+"""The steps of a line's logs, as a learner and the gate take them. This imports no JAX."""
 
-import json
-import re
-import zlib
-from functools import cached_property
-from typing import Any, NamedTuple
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
-import safetensors.numpy
 
+from sparring.data.tables.decided import unbroken
 from sparring.data.tables.layout import Layout
-from sparring.data.tables.links import ENDS, GOES_ON, INDEX, successors
 from sparring.envs.base import Observation
 from sparring.envs.host.observations import map_parts
+from sparring.envs.spaces import limits
 from sparring.experience.base import Experience
+from sparring.experience.decisions import Decisions
+from sparring.experience.tables import Joined, Rows, Tables
+from sparring.store.decisions.rows import observed
 
-Rows = dict[str, np.ndarray]
+_OUTCOME = ("action", "probability", "reward")
 
 
 class Steps(NamedTuple):
@@ -31,134 +32,107 @@ class Steps(NamedTuple):
 
 
 class LoggedSteps:
-    """Rows are joined as they are read, so an episode may span any files and nights.
-
-    A row's *place* counts through the datasets as they are stored, and its *age* back from the
-    newest: files are ordered by the run that first saw them, and then by name.
-    """
+    """The files of `data.sources` and then the decision log, less what is held out for the gate."""
 
     def __init__(self, experience: Experience) -> None:
-        self._store = experience.store
-        self._datasets = [each for each in experience.datasets if INDEX in each.blobs]
-        indices = self._store.each(lambda d: json.loads(self._store.read(d, INDEX)), self._datasets)
-        self._spaces = indices[0]["spaces"] if indices else {}
-        self._chunks = [
-            (dataset, number)
-            for dataset, index in zip(self._datasets, indices, strict=True)
-            for number in range(len(index["chunks"]))
-        ]
-        self._chunk_starts = np.cumsum([0, *(n for index in indices for n in index["chunks"])])
-        files = [file for index in indices for file in index["files"] if file["rows"]]
-        self._file_starts = np.cumsum([0, *(file["rows"] for file in files)])
-        self._arrived = np.array([file["arrived"] for file in files])
-        order = sorted(range(len(files)), key=lambda n: _when(files[n]), reverse=True)
-        self._newest_files = np.array(order, int)
-        self._file_ages = np.cumsum([0, *(files[n]["rows"] for n in order)])
+        self._tables, self._decisions = Tables(experience), Decisions(experience)
+        self._layout = self._tables.layout or self._decisions.layout
 
     def __len__(self) -> int:
         """The most steps that there can be: some rows may still wait for their next."""
-        return sum(dataset.summary["rows"] for dataset in self._datasets)
+        return len(self._tables) + len(self._decisions)
 
-    @cached_property
-    def _layout(self) -> Layout:
-        return Layout(self._spaces)
+    @property
+    def arrival(self) -> list[int]:
+        """How far the logs go, for a later generation's `rows_after`."""
+        newest, held = self._tables.arrived.max(initial=-1), self._tables.held.get("place", ())
+        return [int(newest), len(held), len(self._decisions)]
+
+    def rows_after(self, arrival: Sequence[int]) -> int:
+        """How many rows training has gained since, with those that are no longer held out."""
+        (newest, held, decided), now = arrival or (-1, 0, 0), self.arrival
+        return max(self._tables.rows_after(newest) + held - now[1], 0) + max(now[2] - decided, 0)
 
     @property
     def step_bytes(self) -> int:
         """The size of one of `Steps`; 0 without any dataset."""
-        if not self._datasets:
+        if not (layout := self._layout):
             return 0
-        layout, sizes = self._layout, list[int]()
+        sizes = list[int]()
         one = {field.name: np.zeros((1, *field.shape), field.dtype) for field in layout.observed}
         map_parts(lambda array: sizes.append(array.nbytes), layout.observation(one))
         return 2 * sum(sizes) + 4 * sum(field.size for field in layout.acted) + 10
 
-    def newest(self, most: int) -> Steps | None:
-        """Up to `most` steps, the oldest first. Older nights than theirs are not read."""
-        return self._take(most, None)
+    def newest(self, most: int, among: int | None = None) -> Steps | None:
+        """Up to `most` steps, the oldest first, from all rows or `among` so many of the newest.
+
+        Older nights than theirs are not read.
+        """
+        among = among or sys.maxsize // 2
+        decided = self._decisions.newest(most, among) if most else None
+        most, among = most - (len(decided[0]) if decided else 0), among - len(self._decisions)
+        return self._steps(self._tables.take(most, None, max(among, 0)), decided)
 
     def sample(self, most: int, rng: np.random.Generator) -> Steps | None:
         """Up to `most` different steps, drawn evenly from all nights, the oldest first."""
-        return self._take(most, rng)
+        share = -(-most * len(self._decisions) // max(len(self), 1))
+        decided = self._decisions.sample(share, rng) if share else None
+        most -= len(decided[0]) if decided else 0
+        return self._steps(self._tables.take(most, rng, sys.maxsize // 2), decided)
 
-    def _take(self, most: int, rng: np.random.Generator | None) -> Steps | None:
-        total, tried = int(self._file_starts[-1]), most
-        if not (total and most):
+    def _steps(
+        self, tables: Joined | None, decided: tuple[np.ndarray, np.ndarray] | None
+    ) -> Steps | None:
+        if not (layout := self._layout):
             return None
-        while True:
-            tried = min(tried + tried // 4 + 1, total)
-            ages = rng.choice(total, tried, replace=False) if rng else np.arange(tried)
-            rank = np.searchsorted(self._file_ages, ages, side="right") - 1
-            files = self._newest_files[rank]
-            places = self._file_starts[files + 1] - 1 - (ages - self._file_ages[rank])
-            following = self._following(places, 0 if rng else self._arrived[files].min())
-            usable = np.flatnonzero(following >= 0)[:most]
-            if len(usable) == most or tried == total:
-                break
-            tried = tried * most // max(len(usable), most // 4, 1)
-        if not len(usable):
+        if not (parts := list(filter(None, [tables, decided and _as_tables(layout, *decided)]))):
             return None
-        usable = usable[np.argsort(-ages[usable])]
-        rows = self._gather("rows", np.concatenate([places[usable], following[usable]]))
-        own, next_ = ({k: np.split(v, 2)[half] for k, v in rows.items()} for half in (0, 1))
+        own, following = _together([p[0] for p in parts]), _together([p[1] for p in parts])
         return Steps(
-            observation=self._layout.observation(own),
-            terminated=places[usable] == following[usable],
-            next_observation=self._layout.observation(next_),
-            **{name: own[name] for name in ("action", "probability", "reward", "truncated")},
+            observation=layout.observation(own),
+            terminated=np.concatenate([part[2] for part in parts]),
+            next_observation=layout.observation(following),
+            **{name: own[name] for name in (*_OUTCOME, "truncated")},
         )
 
-    def _following(self, places: np.ndarray, since: int) -> np.ndarray:
-        """The place of each row's next, among the files that arrived `since`.
 
-        That of an episode's last row is its own, and that of a row which is no step is -1.
-        """
-        own = self._gather("keys", places)
-        following = np.where(own["role"] == ENDS, places, -1)
-        if not (goes_on := own["role"] == GOES_ON).any():
-            return following
-        wanted = np.sort(np.concatenate([own["key"][goes_on], own["key"][goes_on] + 1]))
-        recent, chunks = np.flatnonzero(self._arrived >= since), set[int]()
-        for start, end in zip(
-            self._file_starts[recent], self._file_starts[recent + 1], strict=True
-        ):
-            chunks.update(range(self._chunk_of(start), self._chunk_of(end - 1) + 1))
-        found = []
-        for chunk in sorted(chunks):
-            keys = self._read("keys", chunk)
-            near = wanted[np.searchsorted(wanted, keys["key"]).clip(max=len(wanted) - 1)]
-            hits = np.flatnonzero(near == keys["key"])
-            found.append(
-                (hits + self._chunk_starts[chunk], keys["key"][hits], keys["digest"][hits])
-            )
-        at, key, digest = map(np.concatenate, zip(*found, strict=True))
-        linked = successors(key, digest, np.searchsorted(self._file_starts, at, side="right"))
-        linked = linked[np.searchsorted(at, places[goes_on])]
-        following[goes_on] = np.where(linked < 0, -1, at[linked])
-        return following
+def held_out_rows(experience: Experience) -> Rows | None:
+    """The episodes that training has left to the gate, one after another, as they were logged.
 
-    def _chunk_of(self, places: Any) -> Any:
-        return np.searchsorted(self._chunk_starts, places, side="right") - 1
-
-    def _read(self, kind: str, chunk: int) -> Rows:
-        dataset, number = self._chunks[chunk]
-        data = self._store.read(dataset, f"{kind}/{number:06d}")
-        return safetensors.numpy.load(zlib.decompress(data) if kind == "rows" else data)
-
-    def _gather(self, kind: str, places: np.ndarray) -> Rows:
-        """The rows at these places. One chunk is in memory at a time."""
-        order, rows = np.argsort(places), dict[str, np.ndarray]()
-        edges = np.searchsorted(places[order], self._chunk_starts)
-        for chunk in np.flatnonzero(np.diff(edges)).tolist():
-            these = order[edges[chunk] : edges[chunk + 1]]
-            for name, column in self._read(kind, chunk).items():
-                if name not in rows:
-                    rows[name] = np.empty((len(places), *column.shape[1:]), column.dtype)
-                rows[name][these] = column[places[these] - self._chunk_starts[chunk]]
-        return rows
+    The columns are the inputs by a server's names, `action`, `probability`, `reward`, `explore` (0
+    in users' files) and `ends`. An episode that was still running ends where it had got to.
+    """
+    tables, parts = Tables(experience), list[Rows]()
+    if (held := tables.held) and tables.layout:
+        kept = unbroken(held["episode"], held["step"])
+        names = [*(field.name for field in tables.layout.observed), *_OUTCOME]
+        rows = tables.gather("rows", held["place"][kept], names)
+        parts.append(rows | {"explore": np.zeros(len(kept)), "ends": _ends(held["step"][kept])})
+    if (decided := Decisions(experience).held_out()) is not None and len(decided):
+        rows = observed(decided) | {name: decided[name] for name in (*_OUTCOME, "explore")}
+        parts.append(rows | {"ends": _ends(decided["step"])})
+    return _together(parts) if parts else None
 
 
-def _when(file: dict[str, Any]) -> tuple[Any, ...]:
-    """day-9.csv comes before day-10.csv."""
-    name = re.sub(r"\d+", lambda digits: digits[0].zfill(20), file["name"])
-    return file["arrived"], name, file["start"]
+def _ends(step: np.ndarray) -> np.ndarray:
+    return np.append(step[1:] == 0, True)
+
+
+def _together(parts: list[Rows]) -> Rows:
+    if len(parts) == 1:
+        return {name: np.ascontiguousarray(column) for name, column in parts[0].items()}
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[-1]}
+
+
+def _as_tables(layout: Layout, rows: np.ndarray, led_to: np.ndarray) -> Joined:
+    own, following = (
+        {field.name: each[field.name].astype(field.dtype) for field in layout.observed}
+        for each in (rows, led_to)
+    )
+    bounds = limits(layout.actions)
+    action = rows["action"] if bounds is None else rows["action"].clip(*bounds)
+    own["action"] = action.astype(layout.action_type)
+    own |= {name: rows[name].astype(np.float32) for name in ("probability", "reward")}
+    # A learner may join neighbouring steps, so each stretch of an episode must show its end.
+    goes_on = np.append(led_to["position"][:-1] == rows["position"][1:], False)
+    return own | {"truncated": ~(rows["done"] | goes_on)}, following, rows["done"]

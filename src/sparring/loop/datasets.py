@@ -88,7 +88,8 @@ def ingest(
     `progress` takes (files read, files to read). A dataset of unusable files has no episodes.
     """
     check_sources(recipe)
-    if not recipe.ingests or recipe.reader is None:
+    only_the_log = recipe.production and not recipe.data.sources
+    if not recipe.ingests or recipe.reader is None or only_the_log:
         return []
     return ingest_by(pkgutil.resolve_name(recipe.reader)(recipe), line, provenance, progress)
 
@@ -104,6 +105,15 @@ def ingest_by(
                 raise nothing_usable(source, reader.looks_for, [])
             sources[source] = [by_name.setdefault(file.name, file) for file in files]
         return _Ingest(line, reader, provenance).run(sources, progress)
+
+
+def unused_id(line: Line, name: str) -> str:
+    """The id of some content. A manifest outlives its pruned blobs, and then blocks its id."""
+    manifest_id, copy = f"{line.name}/{name}", 1
+    while line.store.has(manifest_id) and not has_blobs(line, manifest_id):
+        copy += 1
+        manifest_id = f"{line.name}/{name}-{copy}"
+    return manifest_id
 
 
 class _Ingest:
@@ -256,15 +266,7 @@ class _Ingest:
 
     def _free_id(self, files: list[SourceFile]) -> str:
         content = json.dumps([self.identity, sorted(file.fingerprint for file in files)])
-        return self._unused(f"datasets/{sha256(content.encode())[:16]}")
-
-    def _unused(self, name: str) -> str:
-        """The id of some content. A manifest outlives its pruned blobs, and then blocks its id."""
-        manifest_id, copy = f"{self.line.name}/{name}", 1
-        while self.store.has(manifest_id) and not has_blobs(self.line, manifest_id):
-            copy += 1
-            manifest_id = f"{self.line.name}/{name}-{copy}"
-        return manifest_id
+        return unused_id(self.line, f"datasets/{sha256(content.encode())[:16]}")
 
     def _read(
         self, groups: list[list[SourceFile]], attempts: list[Attempt], progress: Progress

@@ -27,6 +27,8 @@ class OrchestratorReport:
 
 def has_succeeded(line: Line, run_id: str) -> bool:
     record = line.store.load_sound(key := RunRecord.key(run_id), RunRecord)
+    if record and record.idle:
+        return True
     if record and record.recipe.get("sweep"):
         newest = SweepRecords(line.store, line.name).newest()
         return bool(newest and newest.is_finished and newest.number > record.first)

@@ -49,6 +49,7 @@ class RunRecord(Document):
     first: int
     datasets: list[str]
     held_out: list[str] = []
+    idle: bool = False
 
     @staticmethod
     def key(run_id: str) -> str:
@@ -77,6 +78,8 @@ class Run:
     datasets: list[str]
     on_cluster: bool = False
     held_out: list[str] = field(default_factory=list)
+    idle: bool = False
+    """Whether there is nothing new to learn from, so that its generations' stages do nothing."""
 
     @cached_property
     def line(self) -> Line:
@@ -86,7 +89,7 @@ class Run:
         return replace(self, first=generation)
 
     def save(self) -> None:
-        data = {"datasets": self.datasets, "held_out": self.held_out}
+        data = {"datasets": self.datasets, "held_out": self.held_out, "idle": self.idle}
         record = RunRecord(recipe=self.recipe.to_json(), first=self.first, **data)
         self.line.store.objects.put(record.key(self.id), seal(record))
 
@@ -99,6 +102,5 @@ class Run:
                 "with the same store and run id."
             )
         recipe = stored_recipe(store, record.recipe)
-        return cls(
-            run_id, store, recipe, record.first, record.datasets, on_cluster(), record.held_out
-        )
+        rest = on_cluster(), record.held_out, record.idle
+        return cls(run_id, store, recipe, record.first, record.datasets, *rest)

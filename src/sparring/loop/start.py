@@ -1,6 +1,7 @@
 """The first step of a run, which stores the record that every later step reads."""
 
 import sys
+from dataclasses import replace
 
 from sparring.loop.run import Run, on_cluster
 from sparring.loop.stages.ingest import begin
@@ -18,7 +19,7 @@ def start_line(task: Task) -> Run:
     if task.offered:
         from sparring.loop.stages.offer import offer
 
-        offer(run, task.offered)
+        offer(run := replace(run, idle=False), task.offered)
     return _begun(run)
 
 
@@ -48,4 +49,6 @@ def _begun(run: Run) -> Run:
     events.emit(
         "begun", run_id=run.id, first=run.first, data=totals, skipped=skipped, device=device
     )
+    if run.idle:
+        events.emit("note", message="There are no new rows to learn from, so nothing is trained.")
     return run

@@ -37,6 +37,8 @@ def perform(task: Task) -> Any:
             return stage.function(task)
     assert task.offset is not None
     run = task.load_run()
+    if run.idle:
+        return None
     store = run.line.store
     try:
         work = open_generation(run, task.offset)

@@ -202,8 +202,8 @@ class Recipe(Settings):
 
     @property
     def ingests(self) -> bool:
-        """Whether a run starts by asking the reader for datasets."""
-        return bool(self.data.sources)
+        """Whether a run starts by making datasets, of its sources or of the decision log."""
+        return bool(self.data.sources or (self.production and self.reader))
 
     @property
     def holds_out_rows(self) -> bool:

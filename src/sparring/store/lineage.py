@@ -1,7 +1,9 @@
 """Where a checkpoint came from: its manifests followed back, across forks too."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from sparring.common.redaction import redact_all
@@ -56,20 +58,24 @@ def trace(line: Line, generation: int, limit: int | None = None) -> Lineage:
 
 def ancestry(store: Store, plan: Manifest, limit: int | None) -> tuple[list[Manifest], str | None]:
     """The plan and those of its ancestors, and the parent at which the trail ends early."""
-    plans = {plan.id: plan}
-    while (parent := plan.result(Plan).parent) and len(plans) != limit:
+    plans = list(islice(forebears(store, plan), limit))
+    return plans, None if len(plans) == limit else plans[-1].result(Plan).parent
+
+
+def forebears(store: Store, plan: Manifest) -> Iterator[Manifest]:
+    """The plan and then its ancestors', each read when it is asked for."""
+    seen = set[str]()
+    while plan.id not in seen:
+        seen.add(plan.id)
+        yield plan
+        if not (parent := plan.result(Plan).parent):
+            return
         plan_id = f"{parent.rpartition('/')[0]}/plan"
         if parent.startswith(f"{plan.line}/"):
-            found: Manifest | None = store.manifest(plan_id)
-        else:
-            found = store.find(plan_id)
-            # The line may have been deleted, and its name used again by a younger one.
-            if found and found.created > plan.created:
-                found = None
-        if found is None or found.id in plans:
-            return list(plans.values()), parent
-        plan = plans[found.id] = found
-    return list(plans.values()), None
+            plan = store.manifest(plan_id)
+        # The other line may have been deleted, and its name used again by a younger one.
+        elif (found := store.find(plan_id)) and found.created <= plan.created:
+            plan = found
 
 
 def _describe(

@@ -57,7 +57,8 @@ def _require_ingredients(work: Generation, stored: Manifest, name: str) -> None:
     if work.number in work.line.registry().withdrawn():
         require_checkpoint(work.line, work.number)
     record, pruned = gone(work.line), pruned_ids(work.line)
-    lost = [each for each in plan.datasets if each in pruned]
+    split = [each for each in plan.held_out if "/datasets/held-" in each]
+    lost = [each for each in (*plan.datasets, *split) if each in pruned]
     for each in filter(None, [plan.parent, plan.collector]):
         lost += [each] * (not has_checkpoint(record, each, to_train=each == plan.parent))
     if lost:
@@ -70,7 +71,8 @@ def _require_ingredients(work: Generation, stored: Manifest, name: str) -> None:
 def _train(work: Generation, stored: Manifest) -> Manifest:
     """In this one process, even if the plan has several hosts."""
     store, pruned = work.store, pruned_ids(work.line)
-    experience = Experience(store, store.manifests(work.plan.datasets), [], work.number)
+    datasets, held_out = map(store.manifests, (work.plan.datasets, work.plan.held_out))
+    experience = Experience(store, datasets, [], work.number, held_out)
     if work.number == 0:
         out, method = work.attempt("train"), open_method(work.recipe, store)
         written = method.create_checkpoint(experience, work.seed("initial"), out)

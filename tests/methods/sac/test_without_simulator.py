@@ -9,9 +9,12 @@ import pytest
 import sparring
 from sparring.arena.results import Evaluation
 from sparring.common.errors import InputError
+from sparring.loop.agents import load_reference
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.abandon import abandon
+from sparring.store.decisions.writer import Writer
 from tests.support import in_process, in_process_json
+from tests.support.decisions import DAY, advance, stopped_clock  # noqa: F401
 from tests.support.logs import Logs
 from tests.support.loop import run_generations, start
 
@@ -24,7 +27,7 @@ env:
   action_mask: true
 data:
   sources: [logs/]
-  columns: {observation: [a, b], mask: [x, y, z], action: offer, reward: bought, probability: p}
+  columns: {observation: [a, b], mask: [x, y, z], action: offer, reward: bought}
 model: {actor_hidden: [32], critic_hidden: [32, 32]}
 replay: {batch_size: 32, data_updates: 400}
 train: {steps: 4, learning_rate: 0.003}
@@ -156,3 +159,44 @@ def test_a_scorers_episodes_do_not_count_against_the_simulators_cap():
     with pytest.raises(InputError, match="too few"):
         sparring.load_recipe(written).try_out()
     assert sparring.load_recipe(written, ["evaluate.command=[score]"]).try_out() == []
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("stopped_clock")
+def test_a_line_learns_from_what_its_baseline_served_and_the_gate_promotes_it(shop, tmp_path):
+    own = "data={sources: [], columns: null}", "baseline=own_shop:first_legal"
+    recipe, store = shop(*own, "production={explore: 0.9}"), tmp_path / "store"
+    line = run_generations(recipe, store)
+    assert line.registry().latest == 0
+    explorer = load_reference(line.store, "shop").explorer(recipe.production)
+    writer, random = Writer(line, 3600), np.random.default_rng(0)
+    for seen in random.random((4, 250, 2), np.float32):
+        inputs = {
+            "observation/observation": seen,
+            "observation/action_mask": np.ones((250, 3), bool),
+        }
+        answer = explorer.act(inputs, random)
+        ids = writer.decide(inputs, answer["action"], answer["probability"], 0, explore=0.9)
+        sold = answer["action"] == 1 + (seen[:, 0] > 0.5)
+        writer.reward([(each, 1, True) for each in np.array(ids)[sold]])
+    writer.close()
+    advance(DAY)
+
+    run_generations(recipe, store), run_generations(recipe, store)
+
+    verdict = line.manifest(1, "evaluate").result(Evaluation).verdict
+    assert (verdict.gate, line.registry().champion, line.registry().latest) == ("off-policy", 1, 1)
+    assert verdict.games + line.manifest(1, "train").summary["replay_size"] == 1000
+    assert f"{verdict.games} rows in shop/datasets/log-" in in_process("lineage", "shop").stdout
+
+
+@pytest.mark.slow
+def test_logs_with_probabilities_are_divided_between_training_and_the_gate(shop, tmp_path):
+    recipe = shop(
+        "data.columns.probability=p", "evaluate.gate.bounds=[0, 1]", "baseline=own_shop:first_legal"
+    )
+    line = run_generations(recipe, tmp_path / "store")
+    verdict = line.manifest(1, "evaluate").result(Evaluation).verdict
+    assert (verdict.gate, line.registry().champion) == ("off-policy", 1)
+    assert verdict.games + line.manifest(1, "train").summary["replay_size"] == 600
+    in_process("verify", "shop")

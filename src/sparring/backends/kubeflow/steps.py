@@ -72,7 +72,7 @@ def packed(stage: str, given: dict[str, Any]) -> None:
     outputs = {name: output for name, output in step.outputs.items() if name in given}
     for name, output in outputs.items():
         number = run.first + (output.offset or 0)
-        if output.what == "generations":
+        if output.what == "generations" and not run.idle:
             own = [run.first + each for each in step.generations()[-MOST_GENERATIONS:]]
             _describe_generations(given[name], run.line, own)
         else:
@@ -109,6 +109,8 @@ def _describe(artifact: Artifact, output: str, run: Run, number: int, shard: int
             Path(artifact.path).write_text(text, encoding="utf-8")
         case "head" | "champion":
             _describe_model(artifact, line, getattr(line.registry(), output))
+        case _ if run.idle:
+            _write(artifact, f"{line.name} has no new rows", {})
         case "episodes":
             shards, name = range(run.recipe.collect.shards), f"{line.name}@{number} episodes"
             if shard is not None and len(shards) > 1:

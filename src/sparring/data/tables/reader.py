@@ -60,7 +60,7 @@ class TableReader(Reader):
         )
 
     @cached_property
-    def _spaces(self) -> Record:
+    def spaces(self) -> Record:
         env = self.recipe.environment(testing=False)  # type: ignore[attr-defined]
         found = record(env.build_for_line(self.recipe.seed, False))
         return {key: found[key] for key in ("observation", "actions", "interface", "masked")}
@@ -69,7 +69,7 @@ class TableReader(Reader):
         settings = self._data.model_dump(
             mode="json", include=set(TableData.model_fields) - {"sources"}
         )
-        return f"tables 2 {sha256(json.dumps([settings, self._spaces]).encode())[:16]}"
+        return f"tables 2 {sha256(json.dumps([settings, self.spaces]).encode())[:16]}"
 
     def wants(self, name: str) -> bool:
         return may_be_log(name)
@@ -80,19 +80,19 @@ class TableReader(Reader):
     def marks(self, file: SourceFile) -> np.ndarray:
         marks = [super().marks(file)]
         if self._data.columns and is_table(file.name):
-            checker = RowChecker(Layout(self._spaces), self._data.columns)
+            checker = RowChecker(Layout(self.spaces), self._data.columns)
             with suppress(InputError):  # What cannot be read as a log repeats none.
                 for batch in checker.read(open_log(Piece.of(file), self._data.decimal)):
                     marks.append(batch.rows["mark"][batch.rows["mark"] > 0])
         return np.concatenate(marks)
 
     def ingest(self, files: Iterable[SourceFile], out: Attempt) -> Ingested:
-        layout = Layout(self._spaces)
+        layout = Layout(self.spaces)
         with tempfile.TemporaryFile(prefix="sparring-rows-") as spool:
             dataset = _Dataset(layout, self._data, spool)
             for file in files:
                 dataset.add(Piece.of(file), file.arrived, self.forgotten)
-            index = {"spaces": self._spaces, "chunks": dataset.write(out), "files": dataset.files}
+            index = {"spaces": self.spaces, "chunks": dataset.write(out), "files": dataset.files}
         out.write(INDEX, json.dumps(index).encode())
         return dataset.found
 

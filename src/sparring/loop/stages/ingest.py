@@ -1,5 +1,6 @@
 """The start of a run: refuse what cannot work, ingest the data, find where the line stands."""
 
+from dataclasses import replace
 from typing import Any
 
 from sparring.common.errors import InputError
@@ -7,6 +8,7 @@ from sparring.common.seeds import Seed
 from sparring.loop.datasets import ingest, settled
 from sparring.loop.generation import Generation, recipe_changes, write_plan
 from sparring.loop.held_out import hold_out
+from sparring.loop.log_source import has_new_rows, ingest_log
 from sparring.loop.run import Run, on_cluster, provenance, require_run_id
 from sparring.loop.stages.abandon import copy_checkpoint, finish_abandoning
 from sparring.recipe.changes import changed_keys
@@ -83,6 +85,11 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     origin, progress = provenance(recipe, run_id), events.progress("ingest")
     datasets = [dataset.id for dataset in ingest(line, recipe, origin, progress)]
     held_out = hold_out(line, recipe, parent, datasets, origin, progress)
+    if recipe.holds_out_rows and recipe.reader and recipe.runs_in_process:
+        from sparring.loop.held_rows import hold_out_rows
+
+        held_out += hold_out_rows(line, recipe, parent, datasets, origin)
+    datasets += [dataset.id for dataset in ingest_log(line, recipe, origin)]
     run = Run(run_id, store.uri, recipe, 0, datasets, on_cluster(), held_out)
     # An update that changes nothing still mends the registry from its copy, or writes the copy.
     registry = line.update(lambda same: same) if line.find_registry() else _start_line(run, source)
@@ -95,7 +102,22 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     first = registry.latest if unfinished else registry.latest + 1
     run = run.starting_at(first + 1 if finish_abandoning(line, first) else first)
     _warn_of_older_code(run)
-    return run
+    return replace(run, idle=_is_idle(run, registry))
+
+
+def _is_idle(run: Run, registry: Registry) -> bool:
+    """Whether a line that learns only from its logs has nothing to do."""
+    line, recipe, store = run.line, run.recipe, run.line.store
+    acts = recipe.collects or getattr(recipe, "acts", False)
+    if acts or not (recipe.production and recipe.reader) or store.has(line.id(run.first, "plan")):
+        return False
+    if not recipe.runs_in_process:  # Its trainer may need no rows to make a first champion.
+        return not (line.is_untrained(registry.champion) or has_new_rows(line, run.datasets))
+    from sparring.experience.base import Experience
+    from sparring.experience.logged import LoggedSteps
+
+    data = Experience(store, store.manifests(run.datasets), [], 0, store.manifests(run.held_out))
+    return not (has_new_rows(line, run.datasets) and LoggedSteps(data).newest(1))
 
 
 def _require_fit(
@@ -179,7 +201,9 @@ def _create_first_checkpoint(run: Run, source: Manifest | None) -> None:
     # The plan comes second: code that fails here would be frozen in it, with no line to abandon.
     out, written = store.attempt(line.id(0, "train")), None
     if not plan.parent:
-        experience = Experience(store, store.manifests(plan.datasets), [], 0)
+        experience = Experience(
+            store, store.manifests(plan.datasets), [], 0, store.manifests(plan.held_out)
+        )
         seed = Seed(recipe.seed, 0, "initial")
         written = open_method(recipe, store, recipe.train.hosts).create_checkpoint(
             experience, seed, out

@@ -11,6 +11,7 @@ from sparring.arena.referees import NoReferee, Referee
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.envs.spaces import limits
+from sparring.experience.logged import held_out_rows
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.learner.transforms import require_selected
@@ -20,6 +21,7 @@ from sparring.methods.actor_learner.settings import Replay, ReplayRecipe
 from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on, remembers
 from sparring.methods.base import Experience, Policy
 from sparring.methods.external.referee import command_referee
+from sparring.methods.logged_referee import LoggedReferee
 from sparring.methods.onpolicy.method import OnPolicyMethod, R
 
 _LARGEST = float(jnp.finfo(jnp.float32).max)
@@ -65,6 +67,8 @@ class LearnerMethod(OnPolicyMethod[R]):
     def referee(self, experience: Experience) -> Referee:
         if getattr(self.recipe.evaluate, "command", None):
             return command_referee(self.recipe, experience)
+        if self.recipe.holds_out_rows:
+            return LoggedReferee(self.recipe, lambda explorer: held_out_rows(experience))
         return super().referee(experience) if self.recipe.env.simulates else NoReferee()
 
     def contest_policy(self, greedy: bool) -> Policy:

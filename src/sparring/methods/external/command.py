@@ -127,7 +127,7 @@ class Call:
     def _start(self, folder: Path, variables: dict[str, str], group: int) -> Process:
         # `python` is the one that has Sparring, whether or not its environment was activated.
         path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-        own = ("SPARRING_EVENTS", "SPARRING_PARENT", pulse.VARIABLE)
+        own = ("SPARRING_EVENTS", "SPARRING_PARENT", "SPARRING_LOG", pulse.VARIABLE)
         inherited = {name: value for name, value in os.environ.items() if name not in own}
         inherited.pop("PYTHONSAFEPATH", None)  # A script imports the modules beside it.
         try:

@@ -20,14 +20,15 @@ from sparring.envs.base import MASK
 from sparring.envs.stored import record
 from sparring.envs.unsimulated.settings import Box, Space, SpacesSettings
 from sparring.experience.base import Experience
+from sparring.experience.logged import held_out_rows
 from sparring.methods.external.settings import ExternalRecipe
 from sparring.store.folders import unpack
 
 
 def read_held_out(recipe: ExternalRecipe, experience: Experience, explorer: Any) -> Arrays | None:
-    """`evaluate.data` as `LoggedReferee` takes it. An observation is the model's inputs."""
+    """`evaluate.data`, or else the decision log's held-out rows, as `LoggedReferee` takes them."""
     if not (recipe.evaluate.columns and recipe.served):
-        return None
+        return held_out_rows(experience)
     names = {name.split("/")[-1]: name for name in explorer.observed}
     mask, inputs = names.pop(MASK, None), explorer.model.inputs
     seen = {key: Space(box=Box(shape=list(inputs[name].shape))) for key, name in names.items()}

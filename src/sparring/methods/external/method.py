@@ -81,6 +81,11 @@ class External(BaseMethod[ExternalRecipe]):
                 "SPARRING_OUTPUT": str(output),
                 "SPARRING_METRICS": str(metrics),
             }
+            if recipe.production:
+                from sparring.methods.external.decisions import write_decisions
+
+                log = write_decisions(recipe.production, experience, scratch / "decisions.jsonl")
+                variables["SPARRING_LOG"] = str(log)
             if job:
                 parent = unpack(store, job.parent, scratch / "parent", links=True)
                 variables["SPARRING_PARENT"] = str(parent)

@@ -15,7 +15,7 @@ HEAD, COPY = "head", "head-copy"
 
 
 class Page(Document):
-    """Rows in one object, which never changes."""
+    """Rows of one day (UTC) in one object, which never changes."""
 
     name: str
     first: float
@@ -25,6 +25,20 @@ class Page(Document):
     """Before compression."""
     end: int
     """The position after its last row, or 0 if its rows are not settled."""
+    episodes: int = 0
+    """Those that begin in it, if it is settled."""
+
+    @classmethod
+    def of(cls, name: str, rows: np.ndarray) -> "Page":
+        times, settled = rows["time"], "position" in (rows.dtype.names or ())
+        return cls(
+            name=name,
+            first=float(times.min()),
+            last=float(times.max()),
+            size=rows.nbytes,
+            end=int(rows["position"][-1]) + 1 if settled else 0,
+            episodes=int((rows["step"] == 0).sum()) if settled else 0,
+        )
 
 
 class Replica(Document):

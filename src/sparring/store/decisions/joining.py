@@ -97,22 +97,17 @@ class Change:
 
     def appended(self, pages: list[Page], rows: np.ndarray) -> list[Page]:
         """Small pages of one day are merged, each row a few times, so that there are few."""
-        pages, merged, size, day = list(pages), list[Page](), rows.nbytes, rows["time"][-1] // DAY
+        pages, merged, size, day = list(pages), list[Page](), rows.nbytes, rows["time"][0] // DAY
         while pages and pages[-1].first // DAY == day and pages[-1].size <= 2 * size:
             if (size := size + pages[-1].size) > PAGE_BYTES:
                 break
             merged.insert(0, pages.pop())
         rows = np.concatenate([*self.rows_of(merged), rows])
         most = max(PAGE_BYTES // rows.itemsize, 1)
-        days = np.maximum.accumulate(rows["time"] // DAY)
-        for part in np.split(rows, np.flatnonzero(np.diff(days)) + 1):
-            pages += [self.page(part[start : start + most]) for start in range(0, len(part), most)]
+        for day_rows in np.split(rows, np.flatnonzero(np.diff(rows["time"] // DAY)) + 1):
+            for part in np.split(day_rows, range(most, len(day_rows), most)):
+                pages.append(Page.of(self.write(part), part))
         return pages
-
-    def page(self, rows: np.ndarray) -> Page:
-        end = int(rows["position"][-1]) + 1 if "position" in (rows.dtype.names or ()) else 0
-        first, last = float(rows["time"].min()), float(rows["time"].max())
-        return Page(name=self.write(rows), first=first, last=last, size=rows.nbytes, end=end)
 
     def commit(self, **fields: Any) -> Head:
         self.counts["damaged"] += len(self._unusable)
@@ -145,7 +140,8 @@ class _Pass(Change):
         self._replicas, self._shapes = dict(self.head.replicas), self.head.shapes
         found = self.load(log_key(line, self.head.unsettled)) if self.head.unsettled else None
         self._was_open = found[1] if found else [np.zeros(0, REWARD), np.zeros(0, _EPISODE)]
-        self._rewards, self._episodes = self._was_open
+        self._rewards: np.ndarray = self._was_open[0]
+        self._episodes: np.ndarray = self._was_open[1]
 
     def run(self, inbox: list[ObjectInfo], now: float) -> Head:
         head, (new, witnesses) = self.head, self._take_in(inbox)

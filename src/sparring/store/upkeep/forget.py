@@ -14,6 +14,7 @@ from itertools import chain
 from sparring.common.errors import ConflictError, InputError, StoreError
 from sparring.store.code import read_code
 from sparring.store.data_files import INDEX, DataFile
+from sparring.store.decisions.upkeep import erase_days
 from sparring.store.forgotten import DONE, Forgotten, Order, forgotten, forgotten_files, write_order
 from sparring.store.leases import open_runs
 from sparring.store.line import Line
@@ -209,6 +210,7 @@ def require_idle(line: Line, state: str = "Nothing was changed") -> None:
 
 
 def _carry_out(line: Line, record: Forgotten, trail: Trail) -> None:
+    erase_days(line, record.order.files)
     if not record.order.ends:
         _withdraw(line, record, trail)
     elif not line.store.has(line.id(0, "plan")) or line.identity() == record.order.ends:

@@ -14,6 +14,8 @@ from dataclasses import dataclass, field
 
 from sparring.common.errors import ConflictError, StoreError
 from sparring.store.code import ARCHIVES, HOLDS, code_key
+from sparring.store.decisions.in_force import production_of
+from sparring.store.decisions.upkeep import expire, expired
 from sparring.store.line import Line
 from sparring.store.objects import ObjectInfo
 from sparring.store.records.checksummed_json import Document
@@ -47,7 +49,7 @@ _SAFEST_FIRST = ("leftover", "report", "episodes", "dataset", "checkpoint", "cod
 class Deletion:
     id: str
     kind: str
-    """`checkpoint`, `episodes`, `dataset`, `code`, `report` or `leftover`."""
+    """`checkpoint`, `episodes`, `dataset`, `decisions`, `code`, `report` or `leftover`."""
     keys: list[str]
     size: int
 
@@ -74,8 +76,9 @@ def prune(line: Line, keep: int, provenance: Provenance | None = None, *, apply:
     Without a `provenance`, the record is that of a person's command, which also looks at the code
     of generations that were pruned before.
     """
-    early: list[Deletion] = []
-    """What was deleted ahead of the record, to make room for it."""
+    old = (expire if apply else expired)(line, production_of(line, line.registry()))
+    early = [_deletion(f"{line.name}/log", "decisions", old)] if old else []
+    """What goes ahead of the record: the log has its own, and the rest makes room for it."""
     unrecorded: Record = {}
     conflicts = 0
     while conflicts < _TRIES:
@@ -84,9 +87,9 @@ def prune(line: Line, keep: int, provenance: Provenance | None = None, *, apply:
             published = read_record(line, registry)
         before = infer_record(line) if published is None else published
         pruning, record = _plan(line, registry, before | unrecorded, keep, provenance is None)
-        if not apply:
-            return pruning
         whole = Pruning(pruning.kept, early + pruning.deletions)
+        if not apply:
+            return whole
         summary = {"keep": keep, "manifests": len(whole.deletions), "bytes": whole.size}
         try:
             done = record == published or publish(line, registry, record, summary, provenance)

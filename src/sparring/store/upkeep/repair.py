@@ -7,6 +7,9 @@ from typing import Literal
 
 from sparring.common.errors import ConflictError, CorruptError
 from sparring.store.code import code_key
+from sparring.store.decisions.head import COPY, HEAD
+from sparring.store.decisions.rows import log_key
+from sparring.store.decisions.upkeep import mend
 from sparring.store.folders import FILES
 from sparring.store.forgotten import DONE, forgotten, write_order
 from sparring.store.line import Line
@@ -138,6 +141,10 @@ class _Repair:
             return
         if (other := key.split("/")[1]) != line.name:
             yield Action("leave", key, f"it is another line's: sparring repair {other}")
+            return
+        if key.startswith(log_key(line)):
+            is_head = key.removeprefix(log_key(line)) in (HEAD, COPY)
+            yield Action("rebuild" if is_head else "give up", key, mend(line, key))
             return
         if manifest_id is None:
             store.set_aside(key)

@@ -7,6 +7,7 @@ from functools import cache
 
 from sparring.common.errors import CorruptError
 from sparring.store.code import code_key, read_code
+from sparring.store.decisions import upkeep as decision_log
 from sparring.store.forgotten import endings, forgotten
 from sparring.store.line import Line
 from sparring.store.objects import MissingError
@@ -68,6 +69,8 @@ def verify(line: Line, progress: Callable[[int, int], None] = lambda *_: None) -
         findings.leftovers += len(inventory.blobs[manifest_id])
     for info in (*inventory.heartbeats, *inventory.notes):
         findings.add(checker.check_document(info.key))
+    for key, problem in decision_log.check(line).items():
+        findings.add(Findings(problems={key: problem}) if problem else Findings(objects=1))
     for record in forgotten(line):
         if not record.is_done:
             findings.problems[manifest_key(record.manifest.id)] = (

@@ -1,0 +1,186 @@
+"""The rows that ingest took from the users' own logs. This imports no JAX."""
+
+import json
+import re
+import zlib
+from collections.abc import Collection, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from sparring.data.tables.decided import is_drawn, most_fresh
+from sparring.data.tables.layout import Layout
+from sparring.data.tables.links import ENDS, GOES_ON, INDEX, SEEN, mixed, successors
+from sparring.data.tables.settings import Columns
+from sparring.experience.base import Experience
+
+Rows = dict[str, np.ndarray]
+Joined = tuple[Rows, Rows, np.ndarray]
+"""Steps, the rows that they led to, and whether each was its episode's last."""
+HELD = "held.safetensors"
+"""A held-out dataset's blob that names rows of its inputs by `place`, `episode`, `step`."""
+
+
+class Tables:
+    """Rows are joined as they are read, so an episode may span any files and nights.
+
+    A row's *place* counts through the datasets as they are stored, and its *age* back from the
+    newest: files are ordered by the run that first saw them, and then by name.
+    """
+
+    def __init__(self, experience: Experience) -> None:
+        self._store = experience.store
+        self._datasets = [each for each in experience.datasets if INDEX in each.blobs]
+        indices = self._store.each(lambda d: json.loads(self._store.read(d, INDEX)), self._datasets)
+        self._spaces = indices[0]["spaces"] if indices else {}
+        self._chunks = [
+            (dataset, number)
+            for dataset, index in zip(self._datasets, indices, strict=True)
+            for number in range(len(index["chunks"]))
+        ]
+        self._chunk_starts = np.cumsum([0, *(n for index in indices for n in index["chunks"])])
+        files = self._files = [file for index in indices for file in index["files"] if file["rows"]]
+        self._file_starts = np.cumsum([0, *(file["rows"] for file in files)])
+        self.arrived = np.array([file["arrived"] for file in files])
+        order = sorted(range(len(files)), key=lambda n: _when(files[n]), reverse=True)
+        self._newest_files = np.array(order, int)
+        self._file_ages = np.cumsum([0, *(files[n]["rows"] for n in order)])
+        ids = [each.id for each in self._datasets]
+        splits = [m for m in experience.held_out if HELD in m.blobs and m.inputs == ids]
+        self.held = safetensors.numpy.load(self._store.read(splits[0], HELD)) if splits else {}
+        self._held = self.held.get("place", np.zeros(0, int))
+
+    def __len__(self) -> int:
+        """The most steps that there can be: some rows may still wait for their next."""
+        return max(sum(dataset.summary["rows"] for dataset in self._datasets) - len(self._held), 0)
+
+    @cached_property
+    def layout(self) -> Layout | None:
+        return Layout(self._spaces) if self._spaces else None
+
+    def rows_after(self, arrived: int) -> int:
+        return int(np.diff(self._file_starts)[self.arrived > arrived].sum())
+
+    def take(self, most: int, rng: np.random.Generator | None, among: int) -> Joined | None:
+        """The newest steps, or a draw, `among` so many of the newest rows that are not held out."""
+        total, tried = min(int(self._file_starts[-1]), among + len(self._held)), most
+        if not (total and most and among):
+            return None
+        while True:
+            tried = min(tried + tried // 4 + 1, total)
+            ages = rng.choice(total, tried, replace=False) if rng else np.arange(tried)
+            files, places = self._aged(ages)
+            following = self._following(places, 0 if rng else self.arrived[files].min())
+            free = ~(np.isin(places, self._held) | np.isin(following, self._held))
+            usable = np.flatnonzero((following >= 0) & free)[:most]
+            if len(usable) == most or tried == total:
+                break
+            tried = tried * most // max(len(usable), most // 4, 1)
+        if not len(usable):
+            return None
+        usable = usable[np.argsort(-ages[usable])]
+        rows = self.gather("rows", np.concatenate([places[usable], following[usable]]))
+        own, next_ = ({k: np.split(v, 2)[half] for k, v in rows.items()} for half in (0, 1))
+        return own, next_, places[usable] == following[usable]
+
+    def draw_held_out(self, known: Mapping[str, int], columns: Columns) -> Rows | None:
+        """Half of the episodes that begin among the newest unknown rows, as `HELD` has them.
+
+        `known` has, by fingerprint, how many of a file's first good rows may have been trained on.
+        """
+        if not (self.layout and self._files):
+            return None
+        most = most_fresh(4 * sum(field.size for field in self.layout.observed))
+        # Older rows are read too, since they show which episodes had begun before.
+        files, places = self._aged(np.arange(min(2 * most, self._file_starts[-1]))[::-1])
+        rows = self.gather("rows", places, ("episode", "step", "row", "truncated", "probability"))
+        acts = self.gather("keys", places, ("role",))["role"] != SEEN
+        acts |= rows["truncated"] & (columns.next_observation is None)
+        fresh = np.arange(len(places)) >= len(places) - most
+        for number in np.unique(files):
+            file, own = self._files[number], files == number
+            unread = file["rows"] - own.sum()
+            rank = np.unique(rows["row"][own], return_inverse=True)[1]
+            rank += unread // (2 if columns.next_observation else 1)
+            fresh[own] &= rank >= known.get(file["fingerprint"], 0)
+        episode, step = rows["episode"], rows["step"]
+        if len(np.unique((episode + step.astype(np.uint64))[acts])) < acts.sum():
+            episode = episode + mixed(files)  # Each file numbers its episodes anew.
+        names, group = np.unique(episode, return_inverse=True)
+        first = np.full(len(names), np.iinfo(step.dtype).max)
+        np.minimum.at(first, group, step)
+        drawn = is_drawn(names) & ((first == first.min()) | (columns.step is None))
+        drawn[group[~fresh | np.isnan(rows["probability"])]] = False
+        held = drawn[group] & acts
+        if not held.any() or (held == acts).all():  # Training needs some rows too.
+            return None
+        return {
+            "place": places[held],
+            "episode": episode[held],
+            "step": (step - first[group])[held],
+        }
+
+    def _aged(self, ages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The files and the places of the rows of these ages."""
+        rank = np.searchsorted(self._file_ages, ages, side="right") - 1
+        files = self._newest_files[rank]
+        return files, self._file_starts[files + 1] - 1 - (ages - self._file_ages[rank])
+
+    def _following(self, places: np.ndarray, since: int) -> np.ndarray:
+        """The place of each row's next, among the files that arrived `since`.
+
+        That of an episode's last row is its own, and that of a row which is no step is -1.
+        """
+        own = self.gather("keys", places)
+        following = np.where(own["role"] == ENDS, places, -1)
+        if not (goes_on := own["role"] == GOES_ON).any():
+            return following
+        wanted = np.sort(np.concatenate([own["key"][goes_on], own["key"][goes_on] + 1]))
+        recent, chunks = np.flatnonzero(self.arrived >= since), set[int]()
+        for start, end in zip(
+            self._file_starts[recent], self._file_starts[recent + 1], strict=True
+        ):
+            chunks.update(range(self._chunk_of(start), self._chunk_of(end - 1) + 1))
+        found = []
+        for chunk in sorted(chunks):
+            keys = self._read("keys", chunk)
+            near = wanted[np.searchsorted(wanted, keys["key"]).clip(max=len(wanted) - 1)]
+            hits = np.flatnonzero(near == keys["key"])
+            found.append(
+                (hits + self._chunk_starts[chunk], keys["key"][hits], keys["digest"][hits])
+            )
+        at, key, digest = map(np.concatenate, zip(*found, strict=True))
+        linked = successors(key, digest, np.searchsorted(self._file_starts, at, side="right"))
+        linked = linked[np.searchsorted(at, places[goes_on])]
+        following[goes_on] = np.where(linked < 0, -1, at[linked])
+        return following
+
+    def _chunk_of(self, places: Any) -> Any:
+        return np.searchsorted(self._chunk_starts, places, side="right") - 1
+
+    def _read(self, kind: str, chunk: int) -> Rows:
+        dataset, number = self._chunks[chunk]
+        data = self._store.read(dataset, f"{kind}/{number:06d}")
+        return safetensors.numpy.load(zlib.decompress(data) if kind == "rows" else data)
+
+    def gather(self, kind: str, places: np.ndarray, only: Collection[str] = ()) -> Rows:
+        """The rows at these places. One chunk is in memory at a time."""
+        order, rows = np.argsort(places), dict[str, np.ndarray]()
+        edges = np.searchsorted(places[order], self._chunk_starts)
+        for chunk in np.flatnonzero(np.diff(edges)).tolist():
+            these = order[edges[chunk] : edges[chunk + 1]]
+            for name, column in self._read(kind, chunk).items():
+                if only and name not in only:
+                    continue
+                if name not in rows:
+                    rows[name] = np.empty((len(places), *column.shape[1:]), column.dtype)
+                rows[name][these] = column[places[these] - self._chunk_starts[chunk]]
+        return rows
+
+
+def _when(file: dict[str, Any]) -> tuple[Any, ...]:
+    """day-9.csv comes before day-10.csv."""
+    name = re.sub(r"\d+", lambda digits: digits[0].zfill(20), file["name"])
+    return file["arrived"], name, file["start"]
