@@ -4,7 +4,7 @@ It chooses as mctx's `gumbel_muzero_policy` does, which a test holds it to. mctx
 for every action of every node, and weighs them all at each level of each descent, so the deep trees
 of an endgame cost more than the network. But all untried actions of a node share one completed
 value, so only the likeliest of them can be chosen. Here statistics are kept for nodes alone, every
-node's choice is found at once, and a descent only follows pointers.
+node's choice is found at once, and a descent only follows pointers, in a fixed number of steps.
 """
 
 import math
@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from sparring.networks.cpu.tables import by_key, look_up
 
 Expand = Callable[[Any, jax.Array], tuple[Any, jax.Array, jax.Array]]
 """`(positions, actions) -> (positions, masked logits, values for the player to move)`
@@ -69,8 +71,8 @@ def search(
     def at_root(tree: _Tree, bonus: jax.Array, rest: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Each action's visits, and its logit in the improved policy."""
         children, tried = tree.root_children, tree.root_children != _UNTRIED
-        visits = jnp.where(tried, tree.visits[children, lanes[:, None]], 0)
-        return visits, priors + jnp.where(tried, bonus[children, lanes[:, None]], rest[0, :, None])
+        visits = jnp.where(tried, look_up(tree.visits, children.T).T, 0)
+        return visits, priors + jnp.where(tried, look_up(bonus, children.T).T, rest[0, :, None])
 
     def best(visits: jax.Array, improved: jax.Array, wanted: jax.Array) -> jax.Array:
         eligible = legal & (visits == wanted[:, None])
@@ -80,7 +82,7 @@ def search(
         bonus, rest, children_visits = _completed_values(tree, least_spread)
         first = best(*at_root(tree, bonus, rest), due[:, new - 1])
         following = _choices(tree, bonus, rest, children_visits)
-        leaf, path = _descend(following.at[0].set(tree.root_children[lanes, first]))
+        leaf, path = _descend(tree, following.at[0].set(tree.root_children[lanes, first]))
         options = tree.untried[leaf, lanes]
         action = jnp.where(leaf == 0, first, options.argmax(axis=1))
         taken = jnp.arange(options.shape[1]) == action[:, None]
@@ -94,14 +96,14 @@ def search(
             visits=tree.visits + path,
             root_children=jnp.where(taken & (leaf == 0)[:, None], new, tree.root_children),
         )
-        tree = _with_untried(tree, (leaf, lanes), jnp.where(taken, -jnp.inf, options))
+        tree = _with_fewer_untried(tree, leaf, jnp.where(taken, -jnp.inf, options))
         return _with_node(tree, new, after, jax.nn.log_softmax(logits), value, side)
 
     tree = _with_node(_empty(positions, priors, simulations + 1), 0, positions, priors, value, 1.0)
     tree = jax.lax.fori_loop(1, simulations + 1, simulate, tree)
     visits, improved = at_root(tree, *_completed_values(tree, least_spread)[:2])
     weights = jax.nn.softmax(jnp.where(legal, improved, -jnp.inf))
-    q = (tree.side * tree.total / jnp.maximum(tree.visits, 1))[tree.root_children, lanes[:, None]]
+    q = look_up(tree.side * tree.total / jnp.maximum(tree.visits, 1), tree.root_children.T).T
     values = (jax.nn.softmax(jnp.where(visits > 0, improved, -jnp.inf)) * q).sum(axis=1)
     return Found(best(visits, improved, visits.max(axis=1)), weights, visits, values)
 
@@ -142,45 +144,55 @@ def _empty(positions: Any, priors: jax.Array, nodes: int) -> _Tree:
 def _with_node(
     tree: _Tree, node: Any, positions: Any, priors: jax.Array, value: jax.Array, side: Any
 ) -> _Tree:
-    return _with_untried(tree, node, priors)._replace(
+    return tree._replace(
         positions=jax.tree.map(lambda old, new: old.at[node].set(new), tree.positions, positions),
         side=tree.side.at[node].set(side),
         own_value=tree.own_value.at[node].set(value),
         total=tree.total.at[node].set(value),
         visits=tree.visits.at[node].set(1),
+        untried=tree.untried.at[node].set(priors),
+        likeliest=tree.likeliest.at[node].set(priors.max(axis=1)),
+        remainder=tree.remainder.at[node].set(jax.nn.logsumexp(priors, axis=1)),
     )
 
 
-def _with_untried(tree: _Tree, where: Any, untried: jax.Array) -> _Tree:
+def _with_fewer_untried(tree: _Tree, nodes: jax.Array, untried: jax.Array) -> _Tree:
+    here, lanes = _numbers(tree) == nodes, jnp.arange(nodes.shape[0])
     return tree._replace(
-        untried=tree.untried.at[where].set(untried),
-        likeliest=tree.likeliest.at[where].set(untried.max(axis=1)),
-        remainder=tree.remainder.at[where].set(jax.nn.logsumexp(untried, axis=1)),
+        untried=tree.untried.at[nodes, lanes].set(untried, unique_indices=True),
+        likeliest=jnp.where(here, untried.max(axis=1), tree.likeliest),
+        remainder=jnp.where(here, jax.nn.logsumexp(untried, axis=1), tree.remainder),
     )
 
 
-def _children(tree: _Tree, start: float) -> Any:
-    """For `.add` or `.max`, which gather a value [M, B] of each node at its parent."""
-    lanes = jnp.arange(tree.parent.shape[1])
-    return jnp.full(tree.parent.shape, start, tree.total.dtype).at[tree.parent, lanes]
+def _numbers(tree: _Tree) -> jax.Array:  # [M, 1]
+    return jnp.arange(len(tree.parent), dtype=jnp.int32)[:, None]
+
+
+def _sum_of_children(tree: _Tree, values: jax.Array) -> jax.Array:
+    return by_key("add", values, tree.parent, len(values))
+
+
+def _highest_child(tree: _Tree, values: jax.Array, childless: float = -math.inf) -> jax.Array:
+    return by_key("max", values, tree.parent, len(values), childless)
 
 
 def _of_parent(tree: _Tree, values: jax.Array) -> jax.Array:
-    return jnp.take_along_axis(values, tree.parent, axis=0, mode="clip")
+    return look_up(values, tree.parent)
 
 
 def _completed_values(tree: _Tree, least_spread: float) -> tuple[jax.Array, jax.Array, jax.Array]:
     """By node: the bonus to its own logit, that to its untried ones, and its children's visits."""
     q = tree.side * _of_parent(tree, tree.side) * tree.total / jnp.maximum(tree.visits, 1)
     chance = jnp.maximum(jnp.exp(tree.prior), jnp.finfo(q.dtype).tiny)
-    mass = _children(tree, 0).add(chance)
-    mean = _children(tree, 0).add(chance / _of_parent(tree, mass) * q)
+    mass = _sum_of_children(tree, chance)
+    mean = _sum_of_children(tree, chance / _of_parent(tree, mass) * q)
     visits = jnp.maximum(tree.visits - 1, 0)
     mixed = (tree.own_value + visits * mean) / (visits + 1)
     untried = jnp.where(tree.likeliest > -jnp.inf, mixed, jnp.nan)
-    high = jnp.fmax(_children(tree, -jnp.inf).max(q), untried)
-    low = jnp.fmin(-_children(tree, -jnp.inf).max(-q), untried)
-    scale = _VALUE_SCALE * (_VISIT_OFFSET + _children(tree, 0).max(tree.visits))
+    high = jnp.fmax(_highest_child(tree, q), untried)
+    low = jnp.fmin(-_highest_child(tree, -q), untried)
+    scale = _VALUE_SCALE * (_VISIT_OFFSET + _highest_child(tree, tree.visits, 0))
     scale /= jnp.maximum(high - low, max(least_spread, 1e-8))
     return (q - _of_parent(tree, low)) * _of_parent(tree, scale), (mixed - low) * scale, visits
 
@@ -188,28 +200,25 @@ def _completed_values(tree: _Tree, least_spread: float) -> tuple[jax.Array, jax.
 def _choices(tree: _Tree, bonus: jax.Array, rest: jax.Array, visits: jax.Array) -> jax.Array:
     """For each node, the child whose visits lag most behind the improved policy, or `_UNTRIED`."""
     logit, remainder = tree.prior + bonus, tree.remainder + rest
-    top = jnp.maximum(_children(tree, -jnp.inf).max(logit), remainder)
+    top = jnp.maximum(_highest_child(tree, logit), remainder)
     weight = jnp.exp(logit - _of_parent(tree, top))
-    whole = _children(tree, 0).add(weight) + jnp.exp(remainder - top)
+    whole = _sum_of_children(tree, weight) + jnp.exp(remainder - top)
     lag = weight / _of_parent(tree, whole) - tree.visits / (1 + _of_parent(tree, visits))
-    most = _children(tree, -jnp.inf).max(lag)
-    number = jnp.arange(len(lag), dtype=lag.dtype)[:, None]
-    child = _children(tree, _UNTRIED).max(jnp.where(lag == _of_parent(tree, most), number, 0))
+    most = _highest_child(tree, lag)
+    lags_most = jnp.where(lag == _of_parent(tree, most), _numbers(tree), _UNTRIED)
     untried_lag = jnp.exp(tree.likeliest + rest - top) / whole
-    return jnp.where(most >= untried_lag, child.astype(jnp.int32), _UNTRIED)
+    return jnp.where(most >= untried_lag, _highest_child(tree, lags_most, _UNTRIED), _UNTRIED)
 
 
-def _descend(following: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The node [B] whose choice is untried, and the nodes [M, B] from the root down to it."""
-    nodes, count = following.shape
-    lanes, numbers = jnp.arange(count), jnp.arange(nodes)[:, None]
+def _descend(tree: _Tree, following: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The node [B] whose choice is untried, and the nodes [M, B] from the root down to it.
 
-    def step(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        node, child, path = state
-        node = jnp.where(child == _UNTRIED, node, child)
-        return node, following[node, lanes], path | (numbers == node)
-
-    root = jnp.zeros(count, jnp.int32)
-    start: tuple[jax.Array, ...] = (root, following[0], numbers == root)
-    leaf, _, path = jax.lax.while_loop(lambda state: (state[1] != _UNTRIED).any(), step, start)
-    return leaf, path
+    A node that its parent chooses points at that parent, and any other at itself. Each step doubles
+    the pointers' reach, until those on the path all point at the root.
+    """
+    numbers = _numbers(tree)
+    chosen = (_of_parent(tree, following) == numbers) & (tree.parent < numbers)
+    above = jnp.where(chosen, tree.parent, numbers)
+    for _ in range((len(above) - 2).bit_length()):
+        above = look_up(above, above)
+    return jnp.where(above == 0, numbers, 0).max(axis=0), above == 0

@@ -433,8 +433,24 @@ def _called(g: Graph, e: JaxprEqn, *inputs: str) -> list[str]:
     return _inline(g, e.params.get("jaxpr") or e.params["call_jaxpr"], inputs)
 
 
+@_rule("optimization_barrier")
+def _unchanged(g: Graph, e: JaxprEqn, *inputs: str) -> list[str]:
+    return list(inputs)
+
+
+@_rule("platform_index")
+def _platform(g: Graph, e: JaxprEqn) -> str:
+    return g.constant(_for_a_cpu(e.params["platforms"]))
+
+
+def _for_a_cpu(platforms: Sequence[Sequence[str] | None]) -> int:
+    return next(index for index, names in enumerate(platforms) if names is None or "cpu" in names)
+
+
 @_rule("cond")
 def _branch(g: Graph, e: JaxprEqn, which: str, *inputs: str) -> list[str]:
+    if platforms := e.params.get("branches_platforms"):
+        return _inline(g, e.params["branches"][_for_a_cpu(platforms)], inputs)
     results = [_inline(g, branch, inputs) for branch in e.params["branches"]]
     return [str(_select(g, e, which, *cases)) for cases in zip(*results, strict=True)]
 

@@ -6,6 +6,7 @@ gives ties to White, and has one komi and no setup stones. The tests hold this m
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,8 @@ import numpy as np
 
 from sparring.games.go.host import neighbour_table
 from sparring.games.record import BLACK, WHITE
+from sparring.networks.cpu.once import once
+from sparring.networks.cpu.tables import by_key, look_up
 
 NONE = -1
 """No ko, or no last move."""
@@ -146,7 +149,7 @@ def play(boards: Boards, actions: jax.Array) -> Boards:
     takes_ko = surrounded & (captured.sum(axis=1) == 1)
     return Boards(
         chains=chains,
-        atari=_in_atari(chains),
+        atari=once(_in_atari, chains),
         to_play=-boards.to_play,
         ko=jnp.where(takes_ko, jnp.where(dying, around, 0).sum(axis=1), NONE).astype(jnp.int16),
         last=actions.astype(jnp.int16),
@@ -179,16 +182,14 @@ def liberties(boards: Boards, colour: int) -> jax.Array:  # [B]
 def chain_liberties(boards: Boards) -> jax.Array:  # [B, P]; meaningless on empty points
     ids = jnp.abs(boards.chains)
     around = _neighbours(ids, 0)
-    counts = jnp.zeros((ids.shape[0], boards.points + 1), jnp.int16)
+    counts = jnp.zeros((boards.points + 1, ids.shape[0]), jnp.int16)
     for side, chain in enumerate(around):
         # An empty point counts once for a chain, on however many sides they touch.
         new = ids == 0
         for earlier in around[:side]:
             new &= chain != earlier
-        counts = jax.vmap(lambda row, at, one: row.at[at].add(one, mode="promise_in_bounds"))(
-            counts, chain, new.astype(jnp.int16)
-        )
-    return jnp.take_along_axis(counts, ids, axis=1, mode="promise_in_bounds")
+        counts += by_key("add", new.T.astype(jnp.int16), chain.T, len(counts))
+    return look_up(counts, ids.T).T
 
 
 def _areas(chains: jax.Array) -> tuple[jax.Array, jax.Array]:  # each [B, N], a bit per point
@@ -199,15 +200,21 @@ def _areas(chains: jax.Array) -> tuple[jax.Array, jax.Array]:  # each [B, N], a 
     def rows(mask: jax.Array) -> jax.Array:
         return (mask * bits).sum(axis=-1, dtype=jnp.uint32)
 
-    def grow(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        reach = state[0]
-        tall = jnp.pad(reach, ((0, 0), (0, 0), (1, 1)))
-        wider = reach | (open_points & (reach << 1 | reach >> 1 | tall[..., 2:] | tall[..., :-2]))
+    def grow(steps: int, reach: jax.Array) -> jax.Array:
+        for _ in range(steps):
+            tall = jnp.pad(reach, ((0, 0), (0, 0), (1, 1)))
+            reach |= open_points & (reach << 1 | reach >> 1 | tall[..., 2:] | tall[..., :-2])
+        return reach
+
+    def turn(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        # A GPU's host waits for it at each turn of a loop, so there a turn goes a long way.
+        reach = jax.lax.platform_dependent(state[0], cpu=lambda x: x, default=partial(grow, size))
+        wider = grow(1, reach)
         return wider, (wider != reach).any()
 
     open_points = rows(grid == 0)
     stones = jnp.stack([rows(grid * BLACK > 0), rows(grid * WHITE > 0)])
-    black, white = jax.lax.while_loop(lambda state: state[1], grow, (stones, stones.any()))[0]
+    black, white = jax.lax.while_loop(lambda state: state[1], turn, (stones, stones.any()))[0]
     return black & ~white, white & ~black
 
 
@@ -220,11 +227,10 @@ def _in_atari(chains: jax.Array) -> jax.Array:
     def highest(values: jax.Array) -> jax.Array:
         up, down, left, right = _neighbours(jnp.where(chains == 0, values, 0), 0)
         own = jnp.maximum(jnp.maximum(up, down), jnp.maximum(left, right))
-        table = jnp.zeros(points + 1, jnp.int16)
-        return jax.vmap(lambda i, v: table.at[i].max(v, mode="promise_in_bounds"))(ids, own)
+        return by_key("max", own.T, ids.T, points + 1)
 
-    single = highest(number) + highest(points + 1 - number) == points + 1  # [B, P + 1], by chain
-    return (chains != 0) & jnp.take_along_axis(single, ids, axis=1, mode="promise_in_bounds")
+    single = highest(number) + highest(points + 1 - number) == points + 1  # [P + 1, B], by chain
+    return (chains != 0) & look_up(single, ids.T).T
 
 
 def _neighbours(values: jax.Array, edge: int) -> list[jax.Array]:

@@ -81,7 +81,8 @@ class GameModel:
             pass_ends &= (result > 0) | (lead > 0)
         if output.logits is None:
             return self.lookahead(params, boards), value
-        logits = output.logits.at[:, -1].add(CERTAIN * result * pass_ends)
+        is_pass = jnp.arange(self.game.actions) == self.game.actions - 1
+        logits = output.logits + jnp.where(is_pass, (CERTAIN * result * pass_ends)[:, None], 0)
         return self._masked(boards, logits), value
 
     def _lead(self, boards: Boards, output: Output, counted: jax.Array) -> jax.Array:  # [B]

@@ -16,6 +16,7 @@ from sparring.learner.state import Tree
 from sparring.methods.selfplay.layers import playing_dtype
 from sparring.methods.selfplay.network import GameModel
 from sparring.methods.selfplay.settings import Search, SelfPlayRecipe
+from sparring.networks.cpu.once import once
 
 
 class Choice(NamedTuple):
@@ -25,8 +26,8 @@ class Choice(NamedTuple):
 
 
 Player = Callable[[Tree, Boards, jax.Array], Choice]
-"""Pure: `(params, boards, key)`. A tree, like `Partial`: players that differ in their leaves alone
-share a compiled program."""
+"""Pure: `(params, boards, key)`, with one key or one for each board. A tree, like `Partial`:
+players that differ in their leaves alone share a compiled program."""
 
 
 def network_player(
@@ -88,10 +89,11 @@ def tree_search(
         from sparring.acting import puct  # Importing mctx takes a tenth of a second.
 
         alpha = 10 / math.prod(model.game.shape) if explores else None
+        key = key.ravel()[0]  # mctx takes one for the batch.
         return puct.search(
             step, boards, logits, value, legal, key, search.simulations, temperature, alpha
         )
-    noise = temperature * jax.random.gumbel(jax.random.split(key)[1], logits.shape)
+    noise = temperature * _gumbel(key if key.ndim else jax.random.split(key)[1], logits.shape)
     considered = min(search.considered, model.game.actions)
     sizes = search.simulations, considered, search.least_spread
     return gumbel.search(step, boards, logits, value, legal, noise, *sizes)
@@ -100,11 +102,20 @@ def tree_search(
 def expand(
     model: GameModel, params: Tree, before: Boards, actions: jax.Array
 ) -> tuple[Boards, jax.Array, jax.Array]:
-    # Past the end of a game the sides only take turns, so its value alternates as ever.
-    ended = before._replace(to_play=-before.to_play)
-    after = select(before.over, ended, model.game.play(before, actions))
+    def move(before: Boards, actions: jax.Array) -> Boards:
+        # Past the end of a game the sides only take turns, so its value alternates as ever.
+        ended = before._replace(to_play=-before.to_play)
+        return select(before.over, ended, model.game.play(before, actions))
+
+    after = once(move, before, actions)
     logits, value = model.assess(params, after)
     return after, logits, value
+
+
+def _gumbel(key: jax.Array, shape: tuple[int, ...]) -> jax.Array:
+    if key.ndim:
+        return jax.vmap(lambda own: jax.random.gumbel(own, shape[1:]))(key)
+    return jax.random.gumbel(key, shape)
 
 
 def _sample(logits: jax.Array, temperature: float, key: jax.Array) -> Choice:
@@ -113,7 +124,7 @@ def _sample(logits: jax.Array, temperature: float, key: jax.Array) -> Choice:
         logits = jnp.where(logits >= logits.max(axis=-1, keepdims=True), 0.0, ILLEGAL)
     else:
         logits = logits / temperature
-    actions = jax.random.categorical(key, logits)
+    actions = jnp.argmax(_gumbel(key, logits.shape) + logits, axis=-1)
     return Choice(actions, jax.nn.softmax(logits), jnp.zeros(actions.shape))
 
 
