@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh, PartitionSpec
 
 from sparring.acting.search import ILLEGAL
 from sparring.common.seeds import Seed
 from sparring.games.rules import Rules
+from sparring.learner import devices
 from sparring.learner.gradients import apply_gradients, gradients
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
@@ -22,6 +24,7 @@ from sparring.methods.selfplay.replay import Replay
 from sparring.methods.selfplay.settings import SelfPlayRecipe
 
 _ENTROPY_BONUS = 0.01
+_DECISIVE = "decisive"  # The share of rows with a winner, of which `value_accuracy` is a share.
 
 
 def value_targets(batch: Positions, game: Rules) -> jax.Array:  # [B], NaN without a result
@@ -76,7 +79,8 @@ def loss(
         ownership_losses = tanh_cross_entropy(output.ownership_logits, owners).mean(axis=-1)
         metrics["ownership_loss"] = (batch.played_out * ownership_losses).mean()
         total += ownership_weight * metrics["ownership_loss"]
-    metrics["value_accuracy"] = (output.value_logit * target > 0).sum() / (target != 0).sum()
+    metrics["value_accuracy"] = (output.value_logit * target > 0).mean()
+    metrics[_DECISIVE] = (target != 0).mean()
     if output.logits is None:
         return total, metrics
 
@@ -91,8 +95,9 @@ def loss(
     return total + metrics["policy_loss"], metrics
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2))  # So that a process traces it for one generation only.
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))  # So that a process traces it only once.
 def _gradients(
+    mesh: Mesh,
     model: GameModel,
     weights: tuple[float, float],
     accumulate: int,
@@ -101,9 +106,22 @@ def _gradients(
     key: jax.Array,
 ) -> tuple[Tree, Metrics]:
     views = len(model.game.symmetries()[0])
-    batch = turn(batch, jax.random.randint(key, batch.move.shape, 0, views), model.game)
-    grads, metrics = gradients(partial(loss, model, *weights), params, batch, accumulate)
-    return grads, OrderedDict(metrics)  # `jax.jit` would sort a dict.
+    which = jax.random.randint(key, batch.move.shape, 0, views)
+
+    # Left to itself, XLA adds the devices' gradients before it widens them from bfloat16.
+    def on_a_device(params: Tree, batch: Positions, which: jax.Array) -> tuple[Tree, Metrics]:
+        batch = turn(batch, which, model.game)
+        grads, metrics = gradients(partial(loss, model, *weights), params, batch, accumulate)
+        # JAX would sort a dict.
+        grads, metrics = jax.lax.pmean((grads, OrderedDict(metrics)), devices.DATA)
+        metrics["value_accuracy"] /= metrics.pop(_DECISIVE)
+        return grads, metrics
+
+    rows, whole = PartitionSpec(devices.DATA), PartitionSpec()
+    summed = jax.shard_map(
+        on_a_device, mesh=mesh, in_specs=(whole, rows, rows), out_specs=whole, check_vma=False
+    )
+    return summed(params, batch, which)
 
 
 class GameTrainer(Trainer):
@@ -121,13 +139,13 @@ class GameTrainer(Trainer):
         self, state: State, carry: Tree, batch: Positions, step: Step
     ) -> tuple[State, Tree, Metrics]:
         train = self._recipe.train
-        weights = (train.value_weight, train.ownership_weight)
+        mesh, weights = devices.training_mesh(train), (train.value_weight, train.ownership_weight)
         average = state.params
         if train.average:
             # `params` is the average, and `extra` how far the weights that learn are ahead of it.
             state = state._replace(params=optax.tree.add(average, state.extra))
         grads, metrics = _gradients(
-            self._model, weights, train.accumulate, state.params, batch, step.key
+            mesh, self._model, weights, train.accumulate, state.params, batch, step.key
         )
         state = apply_gradients(self._optimiser, state, grads)
         if train.average:
