@@ -11,6 +11,7 @@ from sparring.games.go import rules
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.layers import playing_dtype
 from sparring.methods.selfplay.network import GameModel
+from sparring.networks.cpu import groups
 from sparring.networks.cpu.conv import conv
 from sparring.networks.cpu.dense import dense
 from tests.support.agents import random_params
@@ -66,5 +67,5 @@ def test_environments_restart_alike_without_a_branch(on_both, time_limit):
 def test_only_a_cpu_makes_boards_wait_for_a_full_group(monkeypatch, backend, searched):
     monkeypatch.setattr(jax, "default_backend", lambda: backend)
     before = np.int8([batched_play.OPEN] * 25 + [0] * 103)
-    orders = batched_play.in_full_groups(before, np.arange(128), devices=2)
+    orders = batched_play.in_full_groups(before, np.arange(128), 2, groups.group_size(64))
     assert (orders == 0).reshape(2, 64).sum(axis=1).tolist() == searched

@@ -6,8 +6,9 @@ is a `Chunk` subclass, whose fields are its index entry, and the encoder that fi
 
 import json
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
@@ -15,6 +16,7 @@ from sparring.store.records.manifests import Manifest
 from sparring.store.store import Attempt, Store
 
 T = TypeVar("T")
+_Group = tuple[tuple[str, Any], ...]
 
 
 class ChunkEncoder(Protocol):
@@ -51,9 +53,22 @@ class Chunk(ABC, Generic[T]):
 
 
 class ChunkWriter:
-    def __init__(self, kind: type[Chunk[Any]], out: Attempt) -> None:
-        self._kind, self._out = kind, out
-        self._open: dict[tuple[tuple[str, Any], ...], ChunkEncoder] = defaultdict(kind.encoder)
+    """With `threads`, full chunks are encoded and stored on so many, while the caller goes on.
+
+    A failure there is raised by a later call. `encoder` replaces that of the `kind`.
+    """
+
+    def __init__(
+        self,
+        kind: type[Chunk[Any]],
+        out: Attempt,
+        encoder: Callable[[], ChunkEncoder] | None = None,
+        threads: int = 0,
+    ) -> None:
+        self._kind, self._out, self._threads = kind, out, threads
+        self._open: dict[_Group, ChunkEncoder] = defaultdict(encoder or kind.encoder)
+        self._pool = ThreadPoolExecutor(threads, "writer") if threads else None
+        self._writing: deque[Future[dict[str, Any]]] = deque()
         self._index: list[dict[str, Any]] = []
 
     def add(self, episode: Any, **labels: Any) -> None:
@@ -64,10 +79,26 @@ class ChunkWriter:
     def close(self) -> None:
         for group in list(self._open):
             self._flush(group)
+        if self._pool:
+            self._pool.shutdown()
+        self._wait(leave=0)
         self._out.write(self._kind.index_blob, json.dumps(self._index).encode())
 
-    def _flush(self, group: tuple[tuple[str, Any], ...]) -> None:
-        name = self._kind.name_format.format(len(self._index))
-        data, entry = self._open.pop(group).encode()
-        self._out.write(name, data)
-        self._index.append(dict(group) | {self._kind.name_key: name} | entry)
+    def _flush(self, group: _Group) -> None:
+        name = self._kind.name_format.format(len(self._index) + len(self._writing))
+        encoder = self._open.pop(group)
+
+        def write() -> dict[str, Any]:
+            data, entry = encoder.encode()
+            self._out.write(name, data)
+            return dict(group) | {self._kind.name_key: name} | entry
+
+        if self._pool:
+            self._writing.append(self._pool.submit(write))
+            self._wait(leave=self._threads)
+        else:
+            self._index.append(write())
+
+    def _wait(self, leave: int) -> None:
+        while len(self._writing) > leave or (self._writing and self._writing[0].done()):
+            self._index.append(self._writing.popleft().result())

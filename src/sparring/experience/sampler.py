@@ -18,19 +18,23 @@ class Sampler(ABC):
     size: int
     """How many transitions the batches are drawn from."""
 
-    def __init__(self, batch_size: int, slots: int) -> None:
+    def __init__(self, batch_size: int, slots: int, threads: int = 1) -> None:
         self.slot_rows = np.bincount(np.arange(batch_size) * slots // batch_size).tolist()
-        self.prefetcher = Prefetcher("sampler")
+        self.prefetcher = Prefetcher("sampler", threads)
         self._starts = np.cumsum([0, *self.slot_rows])
 
     @abstractmethod
     def draw(self, slot: int, step: int) -> list[Any]:
         """The slot's `slot_rows[slot]` rows in one or more parts, each a tree of arrays."""
 
-    def batch(self, step: int, rows: range) -> Any:
+    def slots_of(self, rows: range) -> range:
         first, last = np.searchsorted(self._starts, [rows[0], rows[-1]], side="right") - 1
-        parts = [part for slot in range(first, last + 1) for part in self.draw(slot, step)]
-        own = slice(rows.start - self._starts[first], rows.stop - self._starts[first])
+        return range(first, last + 1)
+
+    def batch(self, step: int, rows: range) -> Any:
+        slots = self.slots_of(rows)
+        parts = [part for slot in slots for part in self.draw(slot, step)]
+        own = slice(rows.start - self._starts[slots[0]], rows.stop - self._starts[slots[0]])
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[own], *parts)
 
     def close(self) -> None:

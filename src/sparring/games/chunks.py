@@ -1,10 +1,12 @@
 """How games are stored: setup, komi, moves, search targets and weights, never input planes.
 
-A chunk is a compressed `.npz` file whose per-move arrays hold all its games end to end.
+A chunk is a compressed `.npz` file whose per-move arrays hold all its games end to end. Go's
+self-play adds the positions that are trained on, so that training need not replay them.
 """
 
 import io
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +16,8 @@ from sparring.experience.chunks import Chunk
 from sparring.games.record import BLACK, Record
 
 GAMES_PER_CHUNK = 128
+
+Arrays = dict[str, np.ndarray]
 
 
 class Games(NamedTuple):
@@ -30,6 +34,13 @@ class Games(NamedTuple):
     search: np.ndarray  # [N, A]
     weights: np.ndarray  # [N]
     values: np.ndarray  # [N]
+    prepared: Arrays | None = None
+    """What replaying the games gave, if that is stored."""
+
+    @property
+    def taught(self) -> np.ndarray:  # [N]
+        """Short games may have had no full search at all; their quick ones then stand in."""
+        return self.weights > 0 if self.weights.any() else np.ones(len(self.weights), bool)
 
     @classmethod
     def of(cls, games: Sequence[Record]) -> Self:
@@ -59,10 +70,11 @@ def _targets(game: Record) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     )
 
 
-class _GameEncoder:
+class GameEncoder:
     """Takes games of one board size."""
 
-    def __init__(self) -> None:
+    def __init__(self, prepare: Callable[[Games], Arrays] | None = None) -> None:
+        self._prepare = prepare
         self._games: list[Record] = []
 
     def add(self, episode: Record) -> bool:
@@ -70,17 +82,29 @@ class _GameEncoder:
         return len(self._games) == GAMES_PER_CHUNK
 
     def encode(self) -> tuple[bytes, dict[str, Any]]:
-        games, buffer = self._games, io.BytesIO()
-        np.savez_compressed(buffer, **Games.of(games)._asdict())
-        return buffer.getvalue(), {
+        games, columns = self._games, Games.of(self._games)
+        columns.search[~columns.taught] = 0  # Nothing reads these, and zeros take no room.
+        arrays = columns._asdict() | (self._prepare(columns) if self._prepare else {})
+        del arrays["prepared"]
+        return _npz(arrays), {
             "moves": sum(len(game.moves) for game in games),
             "black_won_moves": sum(len(game.moves) for game in games if game.winner == BLACK),
         }
 
 
+def _npz(arrays: Arrays) -> bytes:
+    """As `np.savez_compressed` does, but at the quickest level."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.save(file, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
 @dataclass(frozen=True)
 class GameChunk(Chunk[Games]):
-    encoder = _GameEncoder
+    encoder = GameEncoder
     index_blob, name_format, name_key = "index.json", "games-{:05d}.npz", "blob"
 
     moves: int
@@ -88,6 +112,7 @@ class GameChunk(Chunk[Games]):
 
     def decode(self, data: bytes) -> Games:
         with np.load(io.BytesIO(data), allow_pickle=False) as file:
-            arrays = dict(file)
-        # Older chunks have no values.
-        return Games(**{"values": np.full(self.moves, np.nan)} | arrays)
+            # Older chunks have no values.
+            arrays: dict[str, Any] = {"values": np.full(self.moves, np.nan)} | dict(file)
+        prepared = {name: arrays.pop(name) for name in arrays.keys() - Games._fields}
+        return Games(**arrays, prepared=prepared or None)

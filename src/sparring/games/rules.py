@@ -93,6 +93,10 @@ class Rules(ABC):
 
     # Records.
 
+    stores_positions = False
+    """Whether self-play stores the fields of `Boards`, which are then a part of the stored format.
+    A user's game may change its states with any edit, so its games are replayed."""
+
     def resume(self, setup: jax.Array, komi: jax.Array) -> Boards:
         """The positions in which stored games begin."""
         return self.start(len(komi))

@@ -1,11 +1,11 @@
 extends: go-19x19
-description: Go on the full board, trained on four nodes of four GPUs. Needs JobSet.
+description: Go on the full board, on eight GPUs. Seven collect while one trains and judges.
 
-train: {hosts: 4}
+collect: {shards: 7}
 # The GPU's model is left to the cluster's profile.
 cluster:
   train:
-    accelerator: {kind: gpu, count: 4}
+    accelerator: {kind: gpu, count: 1}
   collect:
     accelerator: {kind: gpu, count: 1}
   evaluate:

@@ -1,6 +1,7 @@
 extends: go-19x19
 description: Go on the full board, trained on a TPU v5e slice of four hosts. Needs JobSet.
 
+collect: {shards: 4}
 train: {hosts: 4}
 cluster:
   train:

@@ -107,6 +107,8 @@ def test_self_play_stores_whole_games_that_sgfmill_scores_alike(tmp_path):
     read = chunk.read(store)
     for name in ("moves", "search", "weights"):
         whole = np.concatenate([getattr(record, name) for record in played])
+        if name == "search":
+            whole[read.weights == 0] = 0
         np.testing.assert_array_equal(getattr(read, name), whole)
     assert read.margin.tolist() == [record.margin for record in played]
     assert len({record.moves.tobytes() for record in played}) == 30

@@ -213,7 +213,7 @@ def test_devices_search_equally_many_full_groups_of_their_youngest_games(live, s
     before = (idle * random.choice([batched_play.OPEN, batched_play.WAIT], idle.shape)).astype(
         np.int8
     )
-    orders = batched_play.in_full_groups(before.ravel(), moves.ravel(), devices=2).reshape(2, 64)
+    orders = batched_play.in_full_groups(before.ravel(), moves.ravel(), 2, 16).reshape(2, 64)
     assert (orders[idle] == before[idle]).all()
     for own, told, unwanted, count in zip(moves, orders, idle, searched, strict=True):
         assert sorted(own[told == 0]) == sorted(own[~unwanted])[:count]

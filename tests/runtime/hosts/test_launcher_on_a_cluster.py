@@ -78,7 +78,8 @@ def step(cluster, tmp_path):
     [("go-19x19-tpu", "google.com/tpu", 16), ("go-19x19-gpu", "nvidia.com/gpu", 16)],
 )
 def test_the_built_in_jobsets_and_their_pods_are_admitted(cluster, step, name, resource, chips):
-    recipe = load_recipe(name, ["name=" + "Long_name." * 10])
+    four_by_four = ["train.hosts=4", "cluster.train.accelerator.count=4"]
+    recipe = load_recipe(name, ["name=" + "Long_name." * 10, *four_by_four])
     line = Line(step.line.store, recipe.name)
     manifest = build_jobset(recipe, line, 999_999_999, "{{$.run}}", ["python", "$(HOME)"])
     jobset = cluster.kube.request("POST", f"{JOBSETS}?fieldValidation=Strict", manifest)
@@ -155,7 +156,7 @@ def test_failure_gives_the_workers_cause_and_log(cluster, step):
     ],
 )
 def test_only_preemption_restarts_for_free(cluster, step, code, conditions, action):
-    recipe = load_recipe("go-19x19-gpu")
+    recipe = load_recipe("go-19x19-gpu", ["train.hosts=4"])
     manifest = build_jobset(recipe, step.line, GENERATION, "run", ["python"])
     jobset = cluster.kube.request("POST", JOBSETS, manifest)
     cluster.end(cluster.create_job(jobset)[0], code, conditions=conditions)

@@ -38,6 +38,7 @@ class Go(Rules):
     actions_per_point = 1
     notation = SGF
     portable_rules = True
+    stores_positions = True
 
     def __post_init__(self) -> None:
         self.shape, self.actions = (self.size, self.size), self.size**2 + 1

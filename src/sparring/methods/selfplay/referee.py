@@ -23,13 +23,12 @@ from sparring.methods.selfplay.batched_play import GameSoFar, Mover
 from sparring.methods.selfplay.host_player import build_mover, player_of
 from sparring.methods.selfplay.illustration import illustrate
 from sparring.methods.selfplay.settings import SelfPlayRecipe
-from sparring.networks.cpu.groups import group_size
+from sparring.networks.cpu.groups import group_size, idle_boards_are_free
 from sparring.recipe.sections.evaluation import ENGINE_PREFIX
 
 
 @dataclass
 class _Numbered(GameSoFar):
-    number: int = 0
     """In the even games, the first contestant is Black."""
 
     @property
@@ -64,7 +63,7 @@ class GameReferee(MatchReferee):
         if self._has_engine(first, second):
             yield from super().meet(first, second, pairs, batch, seed)
             return
-        lanes = self._lanes(batch)
+        lanes = self._lanes(self._at_once(pairs, batch))
         openings = islice(self._openings(first, lanes, seed), pairs)
         scripts = (script for script in openings for _ in range(2))
         records = self._records(first, second, scripts, lanes, seed)
@@ -75,7 +74,8 @@ class GameReferee(MatchReferee):
     def illustrate(self, player: Contestant, record: str) -> dict[str, Any] | None:
         """Matches begin with random moves, so the player meets itself in a game without any."""
         gate = self.recipe.evaluate.gate
-        lanes = self._lanes(min(gate.batch, gate.game_pairs))
+        # On a CPU, the gate's boards cost nothing more, and their program is compiled already.
+        lanes = self._lanes(min(gate.batch, gate.game_pairs) if idle_boards_are_free() else 1)
         seed = Seed(self.recipe.seed, "exhibit")
         (played,) = self._records(player, player, [[]], lanes, seed)
         return illustrate(player.recipe or self.recipe, player, played)
@@ -85,6 +85,14 @@ class GameReferee(MatchReferee):
         if engines and (why := self.recipe.env.why_no_opponent(engines[0])):
             raise InputError(f"{why}.")
         return bool(engines)
+
+    def _at_once(self, pairs: int, batch: int) -> int:
+        """A CPU gains nothing from more than a batch, and loses them if the gate stops early."""
+        if idle_boards_are_free() or pairs <= batch:
+            return batch
+        # Each number of boards is another program, so all long matches have the gate's.
+        pairs = max(pairs, self.recipe.evaluate.gate.game_pairs)
+        return max(batch, min(pairs, self.recipe.collect.parallel_games * self._mesh.size // 2))
 
     def _lanes(self, pairs: int) -> int:
         """Room for about so many pairs at a time, in whole groups on every device."""
@@ -98,12 +106,15 @@ class GameReferee(MatchReferee):
     def _openings(self, anyone: Contestant, lanes: int, seed: Seed) -> Iterator[list[int]]:
         """Any player's program makes random moves when told to, so none is compiled for this."""
         mover, params = self._mover(anyone)
-        for number in count():
+        for first in count(0, lanes):
+            draws = first + np.arange(lanes)[:, None]
             boards = batched_play.start_boards(self._mesh, self._game, lanes)
             moves = np.zeros((lanes, self.recipe.evaluate.opening_moves), int)
             orders = np.full(lanes, batched_play.OPEN, np.int8)
             for ply in range(moves.shape[1]):
-                boards, moved = mover(params, boards, seed.child("opening", number, ply), orders)
+                boards, moved = mover(
+                    params, boards, seed.child("opening", ply), orders, None, draws
+                )
                 moves[:, ply] = moved.actions
             yield from moves.tolist()
 
@@ -116,7 +127,7 @@ class GameReferee(MatchReferee):
         seed: Seed,
     ) -> Iterator[Record]:
         """In the order in which the games began, since short ones end first."""
-        waiting = (_Numbered(script, number=number) for number, script in enumerate(scripts))
+        waiting = (_Numbered(number, script) for number, script in enumerate(scripts))
         boards = batched_play.Lanes(self._mesh, self._game, lanes, waiting)
         sides, ended, given = [self._mover(first), self._mover(second)], {}, 0
         for turn in count():
@@ -124,7 +135,7 @@ class GameReferee(MatchReferee):
                 return
             # After a turn of one side, nearly all boards wait for the other, and fill its groups.
             due = [game.contestant == turn % 2 for game in live]
-            for game, *_ in boards.take_turn(*sides[turn % 2], seed.child(turn), due):
+            for game, *_ in boards.take_turn(*sides[turn % 2], seed, due):
                 if game.margin is not None:
                     ended[game.number] = game.record(self._game)
             while given in ended:

@@ -4,8 +4,11 @@ For a block of steps, each slot draws from one chunk of games, chosen in proport
 """
 
 import math
+import threading
 from collections import OrderedDict
+from concurrent.futures import Future
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,18 +19,20 @@ from sparring.experience.base import Experience
 from sparring.experience.sampler import Sampler
 from sparring.games.chunks import GameChunk
 from sparring.games.record import BLACK
-from sparring.methods.selfplay.positions import Positions, replay_games
+from sparring.methods.selfplay.positions import Positions, taught_positions
 from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.recipe.batch_checks import core_count
 
 _SLOTS = 16
 _DRAWN_SHARE = 0.125
-"""The share of a chunk that is sampled before switching. Less mixes better, but replays more."""
+"""The share of a chunk that is sampled before switching. Less mixes better, but loads more."""
 
 
 class Replay(Sampler):
     def __init__(self, recipe: SelfPlayRecipe, experience: Experience, seed: Seed) -> None:
         train = recipe.train
-        super().__init__(train.batch_size, min(train.batch_size, max(_SLOTS, 4 * train.hosts)))
+        slots = min(train.batch_size, max(_SLOTS, 4 * train.hosts))
+        super().__init__(train.batch_size, slots, min(core_count(), _SLOTS))
         self._store, self._seed = experience.store, seed
         self._train, self._game = train, recipe.env.build()
         # The window holds `window_share` of the generations so far, and at least two.
@@ -58,12 +63,21 @@ class Replay(Sampler):
         self._block = max(1, int(drawn * len(self.slot_rows) / train.batch_size))
         self._last_block = (train.steps - 1) // self._block
         self._cache: OrderedDict[int, tuple[Positions, np.ndarray]] = OrderedDict()
+        self._cache_lock, self._chunk_locks = threading.Lock(), [threading.Lock() for _ in mass]
+
+    def batch(self, step: int, rows: range) -> Any:
+        for slot in self.slots_of(rows):
+            self._block_at(slot, step)  # All begin to load before any is waited for.
+        return super().batch(step, rows)
 
     def draw(self, slot: int, step: int) -> list[Positions]:
-        number, within = divmod(step, self._block)
-        wanted = [number, number + (number < self._last_block)]
-        block = self.prefetcher.fetch(partial(self._draw_block, slot), wanted, slot)
+        block, within = self._block_at(slot, step).result(), step % self._block
         return [jax.tree.map(lambda leaf: leaf[within], block)]
+
+    def _block_at(self, slot: int, step: int) -> Future[Positions]:
+        number = step // self._block
+        wanted = [number, number + (number < self._last_block)]
+        return self.prefetcher.start(partial(self._draw_block, slot), wanted, slot)
 
     def _draw_block(self, slot: int, number: int) -> Positions:  # [steps, rows, ...]
         random, slots = self._seed.child(number).numpy(), len(self.slot_rows)
@@ -77,22 +91,20 @@ class Replay(Sampler):
         return jax.tree.map(lambda leaf: leaf[picks], positions)
 
     def _positions(self, index: int) -> tuple[Positions, np.ndarray]:
-        if index not in self._cache:
-            games = self._chunks[index].read(self._store)
-            positions = replay_games(games, self._game, self._train.value_lambda)
-            # Short games may have had no full search at all; their quick ones then stand in.
-            chances = games.weights if games.weights.any() else np.ones_like(games.weights)
-            chances = chances * self._outcome_weights[(positions.winner != BLACK).astype(int)]
-            kept = np.flatnonzero(chances)
-            positions = jax.tree.map(lambda leaf: leaf[kept], positions)
-            self._cache[index] = positions, chances[kept] / chances.sum()
-        self._cache.move_to_end(index)
-        entry = self._cache[index]
-        room = (
-            self._train.cache_megabytes
-            * 2**20
-            // sum(leaf.nbytes for leaf in jax.tree.leaves(entry))
-        )
-        while len(self._cache) > max(room, 1):
-            self._cache.popitem(last=False)
+        with self._chunk_locks[index]:  # Slots that want the same chunk load it once.
+            entry = self._cache.get(index) or self._load(index)
+            size = sum(leaf.nbytes for leaf in jax.tree.leaves(entry))
+            with self._cache_lock:
+                self._cache[index] = entry
+                self._cache.move_to_end(index)
+                while len(self._cache) > max(self._train.cache_megabytes * 2**20 // size, 1):
+                    self._cache.popitem(last=False)
         return entry
+
+    def _load(self, index: int) -> tuple[Positions, np.ndarray]:
+        games = self._chunks[index].read(self._store)
+        positions = taught_positions(games, self._game, self._train.value_lambda)
+        chances = self._outcome_weights[(positions.winner != BLACK).astype(int)]
+        if games.weights.any():
+            chances = chances * games.weights[games.taught]
+        return positions, chances / chances.sum()

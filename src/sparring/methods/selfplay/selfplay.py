@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from sparring.common.seeds import Seed
 from sparring.experience.chunks import ChunkWriter
-from sparring.games.chunks import GameChunk
+from sparring.games.chunks import GameChunk, GameEncoder
 from sparring.games.record import BLACK, Record
 from sparring.games.rules import Rules
 from sparring.learner.devices import local_mesh
@@ -19,11 +20,15 @@ from sparring.learner.stopwatch import Stopwatch
 from sparring.methods.base import Shard
 from sparring.methods.selfplay import batched_play
 from sparring.methods.selfplay.players import network_player
+from sparring.methods.selfplay.positions import preparer
 from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.networks.cpu.groups import idle_boards_are_free
+from sparring.recipe.batch_checks import core_count
 
 _AGREEING = 3
 """So many searches in a row must name the same winner before a game counts as decided."""
 _FINISHING_TEMPERATURE = 0.3
+_MOST_WRITERS = 8
 
 
 @dataclass
@@ -40,7 +45,7 @@ class _Game(batched_play.GameSoFar):
         self.search.append(search)
         self.weights.append(searched and full)
         self.values.append(value * self.moves[-1][0] if searched else math.nan)
-        if searched and len(last := self.values[-_AGREEING:]) == _AGREEING:
+        if searched and self.decided_at <= 1 and len(last := self.values[-_AGREEING:]) == _AGREEING:
             sign = math.copysign(1, last[-1])
             self.decided = all(sign * each >= self.decided_at for each in last)
 
@@ -54,9 +59,10 @@ def collect_games(
     recipe: SelfPlayRecipe, params: Tree, total: int, shard: Shard, seconds: float = math.inf
 ) -> dict[str, Any]:
     """Plays and stores a shard's games. `moves_per_s` counts stored moves with a full search."""
-    writer = ChunkWriter(GameChunk, shard.out)
     games = moves = black_wins = searched = 0
     with Stopwatch() as watch:
+        encoder = partial(GameEncoder, preparer(recipe.env.build()))
+        writer = ChunkWriter(GameChunk, shard.out, encoder, min(core_count(), _MOST_WRITERS))
         stop = (lambda: watch.working > seconds) if seconds < math.inf else None
         for record in SelfPlayer(recipe).games(params, total, shard.seed, stop):
             writer.add(record)
@@ -103,10 +109,11 @@ class SelfPlayer:
         played_out = seed.child("played out").numpy().random(total) < settings.play_out
         limits = np.where(played_out, math.inf, settings.decided_at or math.inf)
         waiting = (
-            _Game([batched_play.RANDOM] * length, decided_at=limit)
-            for length, limit in zip(openings, limits.tolist(), strict=True)
+            _Game(number, [batched_play.RANDOM] * length, decided_at=limit)
+            for number, (length, limit) in enumerate(zip(openings, limits.tolist(), strict=True))
         )
-        lanes = batched_play.Lanes(self._mesh, self._game, wanted, waiting)
+        spare = 0 if idle_boards_are_free() else min(wanted, total - wanted)
+        lanes = batched_play.Lanes(self._mesh, self._game, wanted, waiting, spare)
         for turn in count():
             if not (live := lanes.live):
                 return
@@ -119,7 +126,7 @@ class SelfPlayer:
             finishing = sum(game.decided for game in live) > 0.75 * len(live)
             mover = self._raw if finishing else self._full if full else self._quick
             due = [game.decided == finishing for game in live]
-            for game, search, value in lanes.take_turn(mover, params, seed.child(turn), due):
+            for game, search, value in lanes.take_turn(mover, params, seed, due):
                 game.learn(search, value, full)
                 if game.margin is not None:
                     yield game.record(self._game)

@@ -77,7 +77,7 @@ class SelfPlayTrain(TrainOnReplay):
     window_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The window grows: it holds at most this share of the line's generations."""
     cache_megabytes: PositiveInt = 96
-    """For replayed positions."""
+    """For the positions of the chunks that were read last."""
     balance_outcomes: bool = False
     """Draw as many positions from games that the first player won as from the rest."""
     value_lambda: Share = 1.0

@@ -10,19 +10,23 @@ import numpy as np
 GROUP = 16
 
 
+def idle_boards_are_free() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def group_size(boards: int) -> int:
-    return min(boards, GROUP) if jax.default_backend() == "cpu" else boards
+    return min(boards, GROUP) if idle_boards_are_free() else boards
 
 
 def surplus(
     wanted: np.ndarray,  # [devices, B]
     moves: np.ndarray,  # [devices, B], made so far
+    size: int,
 ) -> np.ndarray:
     """The boards that should wait a turn, so that all devices have equally many full groups.
 
     Those furthest on wait, so that the last games of a shard end together.
     """
-    size = group_size(wanted.shape[1])
     room = max(wanted.sum(axis=1).min() // size, 1) * size
     place = np.where(wanted, moves, np.inf).argsort(axis=1, kind="stable").argsort(axis=1)
     return np.asarray(wanted & (place >= room))
