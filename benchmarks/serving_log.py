@@ -1,0 +1,149 @@
+"""`sparring serve` with a `production` section: its rate, and its log across restarts.
+
+python -m benchmarks.serving_log [--seconds 2] [--rounds 5] [--restarts 6]
+"""
+
+import argparse
+import itertools
+import json
+import shutil
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import requests
+
+import sparring
+from benchmarks import tables
+from benchmarks.serving import CONNECTIONS, one_observation, rate, started
+from sparring.common import clock
+from sparring.recipe.sections.production import Production
+from sparring.store.decisions.head import read
+from sparring.store.decisions.in_force import put_in_force
+from sparring.store.decisions.joining import settle
+from sparring.store.decisions.rows import decision_id
+from sparring.store.line import Line
+from sparring.store.store import Store
+from sparring.store.upkeep import history
+
+TASKS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
+LEAST_SHARE, REPLICAS, CLIENTS = 0.8, 3, 6
+
+
+def lines(folder: Path, task: str) -> tuple[Line, Line]:
+    """One champion in two stores, of which the second has a `production` section."""
+    recipe = sparring.load_recipe({"name": "a", "method": "ppo", "env": {"id": task}}, smoke=True)
+    sparring.run(recipe, str(folder / "plain"))
+    plain = Line(Store.open(str(folder / "plain")), recipe.name)
+    if not plain.registry().champion:
+        history.promote(plain, 1, "benchmark")
+    logged = Line(Store.open(str(shutil.copytree(folder / "plain", folder / "log"))), recipe.name)
+    put_in_force(logged, recipe.model_copy(update={"production": Production(explore=0.2)}), None)
+    return plain, logged
+
+
+def server(line: Line) -> Any:
+    return started("sparring", "serve", line.name, "--store", line.store.uri, "--port=0")
+
+
+def rates(kind: str, plain: Line, logged: Line, options: argparse.Namespace) -> list[float]:
+    """The servers take turns, and the median is of the ratios within rounds."""
+    shares = []
+    with server(plain) as without, server(logged) as logging:
+        body = one_observation(without[0])
+        for connections in (1, CONNECTIONS):
+            rounds = np.array(
+                [
+                    [
+                        rate(*each, body, connections, options.seconds)[1]
+                        for each in (without, logging)
+                    ]
+                    for _ in range(options.rounds)
+                ]
+            )
+            ratios = rounds[:, 1] / rounds[:, 0]
+            shares.append(float(np.median(ratios)))
+            spread = f"{shares[-1]:.0%} ({ratios.min():.0%} to {ratios.max():.0%})"
+            tables.row(kind, connections, *(f"{n:,.0f}" for n in np.median(rounds, 0)), spread)
+    return shares
+
+
+def client(urls: list[str], body: bytes, over: threading.Event) -> tuple[list[str], int]:
+    """Asks the replicas in turn, and sends each reward to the next. It counts its retries."""
+    answered, retries, turns = [], 0, itertools.cycle(range(len(urls)))
+
+    def post(route: str, data: bytes) -> Any:
+        nonlocal retries
+        while True:
+            try:
+                answer = session.post(f"{urls[next(turns)]}/{route}", data, timeout=120)
+            except requests.ConnectionError:
+                retries += 1
+            else:
+                answer.raise_for_status()
+                return answer.json()
+
+    with requests.Session() as session:
+        while not over.is_set():
+            outputs = {each["name"]: each["data"] for each in post("infer", body)["outputs"]}
+            answered += outputs["decision"]
+            post("rewards", json.dumps([{"decision": answered[-1], "reward": 1}]).encode())
+    return answered, retries
+
+
+def restarts(line: Line, count: int) -> bool:
+    stacks, over = [ExitStack() for _ in range(REPLICAS)], threading.Event()
+    with ExitStack() as whole, ThreadPoolExecutor(CLIENTS) as pool:
+        urls = [whole.enter_context(stack).enter_context(server(line))[0] for stack in stacks]
+        body = one_observation(urls[0])
+        clients = [pool.submit(client, urls, body, over) for _ in range(CLIENTS)]
+        try:
+            for turn in range(count):
+                time.sleep(1)
+                stacks[turn % REPLICAS].close()
+                urls[turn % REPLICAS] = stacks[turn % REPLICAS].enter_context(server(line))[0]
+        finally:
+            over.set()
+        results = [each.result() for each in clients]
+    answered = Counter(decision for decisions, _ in results for decision in decisions)
+    clock.set_to(time.time() + 7200)
+    settle(line, 3600, 0)
+    rows = [row for page in read(line) for row in page[["time", "serial", "reward"]].tolist()]
+    logged = Counter(decision_id(made, serial) for made, serial, _ in rows)
+    rewarded = sum(reward == 1 for *_, reward in rows)
+    print(
+        f"\n{count} restarts among {REPLICAS} replicas: {answered.total():,} decisions answered, "
+        f"{(answered - logged).total()} not in the log, {(logged - answered).total()} in it twice "
+        f"or unanswered, {rewarded:,} with their reward. {sum(n for _, n in results):,} requests "
+        "found their replica stopped, and went to the next."
+    )
+    return answered == logged and len(logged) == len(rows) == rewarded
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=2, help="of each measurement")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--restarts", type=int, default=6)
+    options, shares = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as folder:
+        made = {kind: lines(Path(folder, kind), task) for kind, task in TASKS.items()}
+        unused = shutil.copytree(made["discrete"][1].store.uri, Path(folder, "restarts"))
+        print("Requests for each second of the server's processor time:\n")
+        tables.header("actions", "connections", "without the log", "with it", "share kept")
+        for kind, pair in made.items():
+            shares += rates(kind, *pair, options)
+        line = Line(Store.open(str(unused)), made["discrete"][1].name)
+        is_whole = not options.restarts or restarts(line, options.restarts)
+    sys.exit(not (is_whole and min(shares) >= LEAST_SHARE))
+
+
+if __name__ == "__main__":
+    main()
