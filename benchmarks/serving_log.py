@@ -1,9 +1,10 @@
 """`sparring serve` with a `production` section: its rate, and its log across restarts.
 
-python -m benchmarks.serving_log [--seconds 2] [--rounds 5] [--restarts 6]
+python -m benchmarks.serving_log [--seconds 0.1] [--rounds 60] [--restarts 3]
 """
 
 import argparse
+import asyncio
 import itertools
 import json
 import shutil
@@ -22,13 +23,14 @@ import requests
 
 import sparring
 from benchmarks import tables
-from benchmarks.serving import CONNECTIONS, one_observation, rate, started
+from benchmarks.serving import CONNECTIONS, one_observation, started, under_load
 from sparring.common import clock
 from sparring.recipe.sections.production import Production
 from sparring.store.decisions.head import read
 from sparring.store.decisions.in_force import put_in_force
 from sparring.store.decisions.joining import settle
 from sparring.store.decisions.rows import decision_id
+from sparring.store.decisions.writer import FLUSH_SECONDS
 from sparring.store.line import Line
 from sparring.store.store import Store
 from sparring.store.upkeep import history
@@ -54,24 +56,24 @@ def server(line: Line) -> Any:
 
 
 def rates(kind: str, plain: Line, logged: Line, options: argparse.Namespace) -> list[float]:
-    """The servers take turns, and the median is of the ratios within rounds."""
+    """The servers take short turns, so that both meet the same load from other programs."""
     shares = []
     with server(plain) as without, server(logged) as logging:
-        body = one_observation(without[0])
+        body, both = one_observation(without[0]), (without, logging)
         for connections in (1, CONNECTIONS):
-            rounds = np.array(
-                [
-                    [
-                        rate(*each, body, connections, options.seconds)[1]
-                        for each in (without, logging)
-                    ]
-                    for _ in range(options.rounds)
-                ]
-            )
-            ratios = rounds[:, 1] / rounds[:, 0]
-            shares.append(float(np.median(ratios)))
-            spread = f"{shares[-1]:.0%} ({ratios.min():.0%} to {ratios.max():.0%})"
-            tables.row(kind, connections, *(f"{n:,.0f}" for n in np.median(rounds, 0)), spread)
+            answered, before = np.zeros(2), [sum(process.cpu_times()[:2]) for _, process in both]
+            for _, which in itertools.product(range(options.rounds), range(2)):
+                turn = under_load(
+                    both[which][0], body, connections, lambda _: time.sleep(options.seconds)
+                )
+                seen, _ = asyncio.run(turn)
+                assert not seen["failed"], seen
+                answered[which] += seen["answered"]
+            time.sleep(FLUSH_SECONDS + 1)  # Storing the last decisions counts too.
+            spent = np.subtract([sum(process.cpu_times()[:2]) for _, process in both], before)
+            first, second = answered / spent
+            shares.append(second / first)
+            tables.row(kind, connections, f"{first:,.0f}", f"{second:,.0f}", f"{shares[-1]:.0%}")
     return shares
 
 
@@ -129,9 +131,9 @@ def restarts(line: Line, count: int) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=2, help="of each measurement")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--restarts", type=int, default=6)
+    parser.add_argument("--seconds", type=float, default=0.1, help="of a server's turn")
+    parser.add_argument("--rounds", type=int, default=60)
+    parser.add_argument("--restarts", type=int, default=3)
     options, shares = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         made = {kind: lines(Path(folder, kind), task) for kind, task in TASKS.items()}

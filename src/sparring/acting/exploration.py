@@ -94,10 +94,15 @@ class Exploration:
         low, high, self._whole, flagged = (
             np.concatenate([part[field] for part in parts.values()]) for field in range(2, 6)
         )
-        self._ends = np.cumsum([len(part.low) for part in parts.values()])
+        self._ends = np.cumsum([len(part.low) for part in parts.values()]).tolist()
         self._low, self._high = low, high
-        self._real = np.flatnonzero(~self._whole & (low < high))
-        self._sizes = np.where(self._whole, high - low + 1, np.where(low < high, high - low, 1))
+        real = ~self._whole & (low < high)
+        self.continuous = bool(real.any())
+        """Whether probabilities are densities, if it explores."""
+        # A server calls `act` for single rows, so steps that a space does not need are left out.
+        self._real = slice(None) if real.all() else np.flatnonzero(real)
+        self._has_whole, self._all_whole = bool(self._whole.any()), bool(self._whole.all())
+        self._sizes = np.where(self._whole, high - low + 1, np.where(real, high - low, 1))
         self._flagged = np.flatnonzero(flagged)
         self._first, self._order = np.where(flagged, low, 0), np.argsort(~flagged, kind="stable")
         counts = self._sizes[self._flagged]
@@ -105,15 +110,14 @@ class Exploration:
         self._places = self._exists.cumsum().reshape(self._exists.shape) - 1
         self.flags = int(counts.sum())
         """How many flags a mask has."""
+        self._is_plain = len(parts) == 1 and not self._first.any()
         self._within = {name: _within(part) for name, part in parts.items()}
         if production and self.share:
             self._require_a_density()
-            self._scale = production.noise * self._sizes[self._real] * math.sqrt(3) / math.pi
-
-    @property
-    def continuous(self) -> bool:
-        """Whether probabilities are densities, if it explores."""
-        return bool(self._real.size)
+            # Twice the scale of a logistic distribution with that deviation.
+            self._width = production.noise * self._sizes[self._real] * 2 * math.sqrt(3) / math.pi
+            self._bounds = np.array([low, high])[:, None, self._real]
+            self._unmasked_least = self.share / float(self._sizes.prod())
 
     def act(
         self, chosen: Arrays, mask: np.ndarray | None, random: np.random.Generator
@@ -123,21 +127,22 @@ class Exploration:
         own = self._own(chosen, legal)
         if not self.share:
             return self._named(own), np.ones(len(own))
-        draws, sizes = random.random((len(own), own.shape[1] + 1)), self._legal_sizes(legal)
+        draws = random.random((len(own), own.shape[1] + 1))
         at_random, draws = draws[:, :1] < self.share, draws[:, 1:]
+        sizes = self._legal_sizes(legal)
         steps = draws * sizes
-        steps = np.where(self._whole, np.floor(steps), steps)
+        if self._has_whole:
+            np.floor(steps, out=steps, where=self._whole)
         if legal is not None:
             ranks = steps[:, self._flagged, None]
             steps[:, self._flagged] = (legal.cumsum(-1) > ranks).argmax(-1)
-        near = own
+        near, (first, span) = own.copy(), self._cut_off(own)
         if self.continuous:
-            below, mass = self._kept(own)
-            quantile, near = below + mass * draws[:, self._real], own.copy()
-            with np.errstate(divide="ignore"):
-                near[:, self._real] += self._scale * 2 * np.arctanh(2 * quantile - 1)
-        actions = self._named(np.where(at_random, self._low + steps, near))
-        return actions, self._chance(own, self._flat(actions), sizes)
+            near[:, self._real] += self._width * np.arctanh(first + span * draws[:, self._real])
+        np.add(self._low, steps, out=near, where=at_random)
+        actions = self._named(near, inside=self._all_whole)
+        taken = near if self._all_whole else self._flat(actions)
+        return actions, self._near(own, taken, span) + self._least(sizes)
 
     def probability(self, chosen: Arrays, mask: np.ndarray | None, actions: Arrays) -> np.ndarray:
         """[B], the probability or density with which `act` answers these actions."""
@@ -146,16 +151,19 @@ class Exploration:
         if not self.share:
             return np.array((self._flat(self._named(own)) == taken).all(1), float)
         possible = (self._nearest(taken, legal) == taken).all(1)
-        taken = np.where(possible[:, None], taken, own)
-        return np.where(possible, self._chance(own, taken, self._legal_sizes(legal)), 0)
+        near = self._near(own, np.where(possible[:, None], taken, own), self._cut_off(own)[1])
+        return np.where(possible, near + self._least(self._legal_sizes(legal)), 0)
 
     def least(self, mask: np.ndarray | None) -> Any:
         """A number, or one for each row of a mask, below which no legal action's probability is."""
-        return self.share / self._legal_sizes(self._legal(mask)).prod(-1)
+        return self.share and self._least(self._legal_sizes(self._legal(mask)))
 
     def to_policy_form(self, actions: Arrays) -> np.ndarray:
         """As a network gives actions, and as they are logged: choices from 0, and then amounts."""
-        flat = (self._flat(actions) - self._first)[:, self._order]
+        if self._is_plain:
+            (flat,) = (actions[name].reshape(-1, len(self._low)) for name in self.parts)
+        else:
+            flat = (self._flat(actions) - self._first)[:, self._order]
         if len(self._flagged) < len(self._low):
             return flat.astype(np.float32)
         scalar = "action" in self.parts and not self.parts["action"].shape
@@ -165,21 +173,25 @@ class Exploration:
         flat = np.reshape(actions, (len(actions), -1))[:, np.argsort(self._order)] + self._first
         return self._named(np.where(self._whole, np.rint(flat), flat))
 
-    def _chance(self, own: np.ndarray, taken: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        near = ((own == taken) | ~self._whole).all(1) * (1 - self.share)
-        if self.continuous:
-            tail = np.exp(-abs(taken - own)[:, self._real] / self._scale)
-            near = near * (tail / (1 + tail) ** 2 / (self._scale * self._kept(own)[1])).prod(1)
-        return np.asarray(near + self.share / sizes.prod(-1))
+    def _least(self, sizes: np.ndarray) -> Any:
+        return self._unmasked_least if sizes is self._sizes else self.share / sizes.prod(-1)
 
-    def _kept(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The kernel's mass below the lower bounds, and between the bounds."""
-        centre = own[:, self._real]
-        below, upto = (
-            0.5 + 0.5 * np.tanh((bound[self._real] - centre) / (2 * self._scale))
-            for bound in (self._low, self._high)
-        )
-        return below, upto - below
+    def _near(self, own: np.ndarray, taken: np.ndarray, span: Any) -> np.ndarray:
+        """The second term of p(a)."""
+        chance: Any = 1 - self.share
+        if self._has_whole:
+            chance = chance * np.logical_and.reduce(own == taken, 1, where=self._whole)
+        if self.continuous:
+            level = np.tanh((taken - own)[:, self._real] / self._width)
+            chance = chance * np.multiply.reduce((1 - level * level) / (self._width * span), 1)
+        return chance if isinstance(chance, np.ndarray) else np.full(len(own), chance)
+
+    def _cut_off(self, own: np.ndarray) -> tuple[Any, Any]:
+        """tanh(noise / width) is uniform. These are its least value and span within bounds."""
+        if not self.continuous:
+            return None, None
+        ends = np.tanh((self._bounds - own[:, self._real]) / self._width)
+        return ends[0], ends[1] - ends[0]
 
     def _legal(self, mask: np.ndarray | None) -> np.ndarray | None:
         """[B, flagged entries, their most values]."""
@@ -201,8 +213,9 @@ class Exploration:
         return self._nearest(self._flat(chosen), legal)
 
     def _nearest(self, flat: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-        flat = np.where(self._whole, np.rint(flat), flat)
         flat = np.minimum(np.maximum(flat, self._low), self._high)
+        if self._has_whole:
+            np.rint(flat, out=flat, where=self._whole)
         if legal is not None:
             first = self._low[self._flagged]
             wanted = (flat[:, self._flagged] - first)[..., None]
@@ -212,16 +225,17 @@ class Exploration:
 
     def _flat(self, actions: Arrays) -> np.ndarray:
         columns = [actions[name].reshape(len(actions[name]), -1) for name in self.parts]
-        flat = np.concatenate(columns, axis=1, dtype=float)
+        flat = np.concatenate(columns, 1, dtype=float) if columns[1:] else columns[0].astype(float)
         if flat.shape[1] != len(self._low):
             raise SparringError(f"An action has {flat.shape[1]} numbers, not {len(self._low)}.")
         return flat
 
-    def _named(self, flat: np.ndarray) -> Arrays:
+    def _named(self, flat: np.ndarray, *, inside: bool = False) -> Arrays:
         named = {}
         for (name, part), end in zip(self.parts.items(), self._ends, strict=True):
             low, high = self._within[name]
-            values = np.minimum(np.maximum(flat[:, end - len(low) : end], low), high)
+            values = flat[:, end - len(low) : end]
+            values = values if inside else np.minimum(np.maximum(values, low), high)
             named[name] = values.astype(part.dtype).reshape(len(flat), *part.shape)
         return named
 
@@ -248,4 +262,5 @@ def _within(part: Part) -> tuple[np.ndarray, np.ndarray]:
         low, high = part.low.astype(part.dtype), part.high.astype(part.dtype)
     up = np.array(np.inf, part.dtype)
     low = np.where(low < part.low, np.nextafter(low, up), low)
-    return low, np.where(high > part.high, np.nextafter(high, -up), high)
+    high = np.where(high > part.high, np.nextafter(high, -up), high)
+    return low.astype(float), high.astype(float)

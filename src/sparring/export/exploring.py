@@ -23,6 +23,10 @@ class Exploring(Model):
 
     production: Production
 
+    def answer(self, inputs: Arrays) -> Arrays:
+        """The model within has checked its outputs."""
+        return self.run(inputs)
+
 
 class Explorer:
     """Inputs and actions are arrays [N, ...] under the names that the server gives them."""
@@ -44,11 +48,12 @@ class Explorer:
         outputs[GENERATION] = Spec((), np.dtype(np.int32))
         replaced = {*outputs, *self._sources.values()}
         outputs |= {key: spec for key, spec in model.outputs.items() if key not in replaced}
+        generation = np.array([model.generation], np.int32)
 
         def run(inputs: Arrays) -> Arrays:
             answer = self.act(inputs, random)
             answer[LOGGED] = logged = exploration.to_policy_form(answer)
-            answer[GENERATION] = np.full(len(logged), model.generation, np.int32)
+            answer[GENERATION] = generation.repeat(len(logged))
             return answer
 
         exploring = replace(model, outputs=outputs, run=run, acts="exploring")

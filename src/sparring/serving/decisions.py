@@ -17,7 +17,7 @@ from sparring.store.decisions.writer import Writer
 
 _LOADING_SECONDS, _CLOSING_SECONDS = 10, 20
 
-_Group = tuple[Exploring, Route, slice | np.ndarray]
+_Group = tuple[Exploring, Route, list[int]]
 """The rows of a request that have one route."""
 
 
@@ -29,28 +29,14 @@ class Decisions:
 
     async def decide(self, front: Exploring, serving: Serving | None, asked: Request) -> Arrays:
         """`front` has read the request. Without `serving`, the client has named that generation."""
+        if serving and not (asked.episodes or serving.split.share or front.first_carry):
+            outputs = await self._batcher.submit(front, asked.inputs, asked.rows)
+            return self._logged(front, Route(front.generation), None, asked.inputs, outputs)
         groups = await self._routed(front, serving, asked)
-        parts = []
-        for model, _, rows in groups:
-            inputs = {
-                key: asked.inputs[key][rows].astype(spec.dtype, copy=False)
-                for key, spec in model.inputs.items()
-            }
-            count = asked.rows if isinstance(rows, slice) else len(rows)
-            parts.append((inputs, await self._batcher.submit(model, inputs, count)))
-        # Nothing is awaited from here on, so a request is logged if and only if it is answered.
-        answers = [
-            self._logged(group, asked, *part) for group, part in zip(groups, parts, strict=True)
-        ]
-        for (_, _, rows), answer in zip(groups, answers, strict=True):
-            for key in front.first_carry.keys() - answer.keys():  # A rule passes memory on.
-                answer[key] = asked.inputs[key][rows]
-        if len(answers) == 1:
-            return answers[0]
-        order = np.argsort(np.concatenate([rows for _, _, rows in groups]))
-        return {
-            key: np.concatenate([each[key] for each in answers])[order] for key in front.outputs
-        }
+        if len(groups) == 1 and groups[0][0] is front:
+            outputs = await self._batcher.submit(front, asked.inputs, asked.rows)
+            return self._logged(front, groups[0][1], asked.episodes, asked.inputs, outputs)
+        return await self._in_groups(front, groups, asked)
 
     def reward(self, rewards: list[tuple[str, float, bool]], production: Production) -> bool:
         """False if the buffer has no room for them."""
@@ -79,13 +65,33 @@ class Decisions:
             self.writer.start()
         return self.writer
 
-    def _logged(self, group: _Group, asked: Request, inputs: Arrays, outputs: Arrays) -> Arrays:
-        model, route, rows = group
-        names = asked.episodes
-        if names and not isinstance(rows, slice):
-            names = [names[row] for row in rows]
+    async def _in_groups(self, front: Model, groups: list[_Group], asked: Request) -> Arrays:
+        parts, answers = [], []
+        for model, _, rows in groups:
+            inputs = {k: asked.inputs[k][rows].astype(s.dtype) for k, s in model.inputs.items()}
+            parts.append((inputs, await self._batcher.submit(model, inputs, len(rows))))
+        # Nothing is awaited from here on, so a request is logged only if all of it is answered.
+        for (model, route, rows), part in zip(groups, parts, strict=True):
+            names = asked.episodes and [asked.episodes[row] for row in rows]
+            passed_on = {key: asked.inputs[key][rows] for key in front.first_carry}  # By a rule
+            answers.append(passed_on | self._logged(model, route, names, *part))
+        order = np.argsort([row for _, _, rows in groups for row in rows])
+        return {
+            key: np.concatenate([each[key] for each in answers])[order] for key in front.outputs
+        }
+
+    def _logged(
+        self,
+        model: Exploring,
+        route: Route,
+        names: list[bytes] | None,
+        inputs: Arrays,
+        outputs: Arrays,
+    ) -> Arrays:
+        if model.first_carry:
+            inputs = {key: array for key, array in inputs.items() if key not in model.first_carry}
         ids = self._writer(model.production).decide(
-            {key: array for key, array in inputs.items() if key not in model.first_carry},
+            inputs,
             outputs[LOGGED],
             outputs[PROBABILITY],
             route.generation,
@@ -94,9 +100,9 @@ class Decisions:
             share=route.share,
             explore=model.production.explore,
         )
-        for name, decision in zip(names or (), ids, strict=False):
+        for row, name in enumerate(names or ()):
             if name:
-                self._episodes.note(name, decision)
+                self._episodes.note(name, ids[row])
         outputs[DECISION] = np.array(ids, object)
         return outputs
 
@@ -117,7 +123,7 @@ class Decisions:
                     models[route.generation] = await self._model(serving, route.generation)
             rows_of.setdefault(route, []).append(row)
         return [
-            (model, route, slice(None) if len(rows_of) == 1 else np.array(rows))
+            (model, route, rows)
             for route, rows in rows_of.items()
             if (model := models[route.generation])
         ]

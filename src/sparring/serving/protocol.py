@@ -154,10 +154,11 @@ def write_answer(name: str, generation: int, asked: Request, outputs: Arrays) ->
             raw.append(_packed(array) if array.dtype == TEXT else array.tobytes())
             tensor["parameters"] = {"binary_data_size": len(raw[-1])}
         else:
+            tensor["data"] = data = (array.ravel() if array.ndim > 1 else array).tolist()
             # JSON has no infinity, so a masked logit becomes the least number of its type.
-            if array.dtype.kind == "f":
-                array = array.clip(np.finfo(array.dtype).min, np.finfo(array.dtype).max)
-            tensor["data"] = array.ravel().tolist()
+            if array.dtype.kind == "f" and not math.isfinite(sum(data)):
+                limits = np.finfo(array.dtype)
+                tensor["data"] = array.clip(limits.min, limits.max).ravel().tolist()
         tensors.append(tensor)
     answer = {
         "model_name": name,
