@@ -13,6 +13,7 @@ from sparring.acting.rollouts import Actors, Rollout, StepKeys, step_keys, swap_
 from sparring.common.seeds import Seed
 from sparring.envs.base import MASK, Environment, Observation, Transition, VectorEnv
 from sparring.envs.spaces import choices
+from sparring.learner.programs import SMALL_KERNELS
 from sparring.learner.state import Tree
 from sparring.learner.transforms import transform_state
 from sparring.recipe.sections.rules import StateRule
@@ -63,8 +64,9 @@ class Actor:
             chosen, memory, extras = act(params, memory, observation, *rest)
             return nearest_legal(env.actions, chosen, observation[MASK]), memory, (chosen, extras)
 
-        self._act = jax.jit(act_legally if self._replaces else act)
-        self._value = jax.jit(value) if value else None
+        jit = partial(jax.jit, compiler_options=SMALL_KERNELS if self.on_host else None)
+        self._act = jit(act_legally if self._replaces else act)
+        self._value = jit(value) if value else None
 
     def start(self, key: jax.Array, count: int) -> Actors:
         """Pure. All fields are None for environments on the host, whose state the actor keeps."""

@@ -20,7 +20,7 @@ from sparring.experience.base import Experience, Shard
 from sparring.learner import devices, weights
 from sparring.learner.loop import Loop
 from sparring.learner.metrics import total_seconds
-from sparring.learner.programs import Program, compiling_in_turn, shared_jit
+from sparring.learner.programs import SMALL_KERNELS, Program, compiling_in_turn, shared_jit
 from sparring.learner.schedules import learning_rate, value_at
 from sparring.learner.state import State, Tree
 from sparring.learner.stopwatch import Stopwatch
@@ -156,8 +156,8 @@ class Method(BaseMethod[R]):
         return values | {"train.learning_rate": float(learning_rate(self.recipe.train, updates))}
 
     def create_checkpoint(self, experience: Experience, seed: Seed, out: Attempt) -> Written:
-        with compiling_in_turn("initial_state", program := self.shared_program()):
-            state = shared_jit(self.initial_state, program)(seed.key())
+        with compiling_in_turn("initial_state", self.shared_program()):
+            state = self._initialiser()(seed.key())
         written = self._write_state(adopted := self.adopt_data(state, experience), out)
         written.details["from_data"] = adopted is not state
         return written
@@ -196,7 +196,7 @@ class Method(BaseMethod[R]):
                 f"{weights.PARAMS_BLOB} of `sparring export`; other formats need "
                 "`method: external`."
             ) from error
-        state = jax.jit(self.initial_state)(Seed(self.recipe.seed, "import").key())
+        state = self._initialiser()(Seed(self.recipe.seed, "import").key())
         params = weights.unflatten(arrays, state.params, str(file))
         params = jax.tree.map(lambda new, old: new.astype(old.dtype), params, state.params)
         return self._write_state(state._replace(params=params), out)
@@ -209,7 +209,10 @@ class Method(BaseMethod[R]):
         return state
 
     def _state_shapes(self) -> Tree:
-        return shared_jit(self.initial_state, self.shared_program()).eval_shape(jax.random.key(0))
+        return self._initialiser().eval_shape(jax.random.key(0))
+
+    def _initialiser(self) -> Any:
+        return shared_jit(self.initial_state, self.shared_program(), compiler_options=SMALL_KERNELS)
 
     def _write_state(self, state: State, out: Attempt) -> Written:
         from sparring.learner.checkpoint import write_arrays
