@@ -200,3 +200,12 @@ def test_logs_with_probabilities_are_divided_between_training_and_the_gate(shop,
     assert (verdict.gate, line.registry().champion) == ("off-policy", 1)
     assert verdict.games + line.manifest(1, "train").summary["replay_size"] == 600
     in_process("verify", "shop")
+
+
+@pytest.mark.slow
+def test_without_bounds_all_rows_are_trained_on_and_the_verdict_asks_for_them(shop, tmp_path):
+    line = run_generations(shop("data.columns.probability=p"), tmp_path / "store")
+    verdict = line.manifest(1, "evaluate").result(Evaluation).verdict
+    assert (verdict.gate, verdict.unjudged) == ("off-policy", True)
+    assert "Set evaluate.gate.bounds" in verdict.reason
+    assert line.manifest(1, "train").summary["replay_size"] == 600

@@ -67,7 +67,7 @@ class LearnerMethod(OnPolicyMethod[R]):
     def referee(self, experience: Experience) -> Referee:
         if getattr(self.recipe.evaluate, "command", None):
             return command_referee(self.recipe, experience)
-        if self.recipe.holds_out_rows:
+        if isinstance(self.recipe, ReplayRecipe) and self.recipe.judged_off_policy:
             return LoggedReferee(self.recipe, lambda explorer: held_out_rows(experience))
         return super().referee(experience) if self.recipe.env.simulates else NoReferee()
 
