@@ -77,3 +77,15 @@ def test_an_export_that_repeats_rows_in_another_order_has_nothing_held_out(tmp_p
     nights.write("all.csv", random.Random(0).sample(rows, len(rows)))
 
     assert held(nights.run()) == []
+
+
+def test_a_file_that_comes_back_is_not_new(tmp_path):
+    nights = Nights(tmp_path, COLUMNS)
+    for name, first in (("monday.csv", 0), ("tuesday.csv", 100)):
+        nights.write(name, [row for n in range(first, first + 50) for row in episode(n, 1)])
+        nights.run()
+    (nights.folder / "monday.csv").rename(tmp_path / "away.csv")
+    nights.run()
+    (tmp_path / "away.csv").rename(nights.folder / "monday.csv")
+
+    assert held(nights.run()) == []

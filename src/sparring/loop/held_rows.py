@@ -63,6 +63,10 @@ def _known(store: Store, tonight: list[Manifest], before: list[Manifest]) -> dic
     """By fingerprint, how many first rows of each file are not new. An export may repeat some."""
     known = {f.fingerprint: sys.maxsize for each in before for f in files_in(store, each) or ()}
     ids = {each.id for each in before}
+    # A file that was away for some runs keeps the number of the run that first saw it.
+    own = [each for each in before if tonight and each.line == tonight[0].line]
+    newest = max(_arrivals(store, own).values(), default=-1)
+    known |= {key: sys.maxsize for key, n in _arrivals(store, tonight).items() if n <= newest}
     new = [
         (file.fingerprint, marks)
         for dataset in tonight
@@ -76,3 +80,12 @@ def _known(store: Store, tonight: list[Manifest], before: list[Manifest]) -> dic
             earlier = np.concatenate([*(m for _, m in marks_by_file(store, dataset)), earlier])
     found = repeated_rows([marks for _, marks in new], earlier[-_MOST_COMPARED:])
     return known | dict(zip((fingerprint for fingerprint, _ in new), found, strict=True))
+
+
+def _arrivals(store: Store, datasets: list[Manifest]) -> dict[str, int]:
+    found: dict[str, int] = {}
+    for dataset in datasets:
+        with store.skip_damaged():
+            index = json.loads(store.read(dataset, INDEX)) if INDEX in dataset.blobs else {}
+            found |= {fingerprint: entry.get("arrived", 0) for fingerprint, entry in index.items()}
+    return found
