@@ -56,10 +56,13 @@ def test_a_hundred_generations_are_accepted_and_begin(trial, pack):
     assert waiting.end(1)["state"] == "cancelled"
 
 
-def test_a_run_of_several_pods_for_each_of_its_generations_collects_in_shards(trial):
-    settings = ["generations=2", "collect.shards=2", AUTO]
+def test_shards_collect_the_next_generation_while_this_one_trains(trial):
+    settings = ["generations=2", "collect.shards=2", "collect.lag=1", AUTO]
     assert trial.succeeds(trial.submit("go-small", *settings))["generations"] == [1, 2]
     assert (len(trial.pods("collect")), len(trial.pods("train"))) == (4, 2)
+    assert trial.ask("lineage", f"{trial.line}@2")["checkpoints"][0]["collector"].endswith(
+        "0/train"
+    )
 
 
 @pytest.mark.kubeflow

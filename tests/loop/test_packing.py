@@ -95,6 +95,7 @@ def random_settings(draw):
         f"collect.shards={draw.choice([1, 2])}",
     ]
     settings.append(f"cluster.pack={draw.choice(['auto', 'auto', 'stage', 'generation', 'run'])}")
+    settings.append(f"collect.lag={draw.randrange(2)}")
     settings += ["data.sources=gs://b/games"] * draw.randrange(2)
     for stage in ("collect", "train", "evaluate"):
         settings += draw.choice([[], [], [f"cluster.{stage}.{GPU}"], [f"cluster.{stage}.cpu=4"]])

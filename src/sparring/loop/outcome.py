@@ -1,5 +1,6 @@
 """How a run went, judged from the store. An orchestrator may add causes, but never the verdict."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -90,5 +91,23 @@ def _stored_failures(line: Line, run_id: str, lease: Lease | None) -> list[Failu
     own = [each for each in failures(line, run_id) if each.step.partition(",")[0] == step]
     if own and (lease.failed or step != lease.step):
         return own
+    if beside := _failed_beside(line, run_id):
+        return beside
     cause = f"no sign of life since {lease.when}: the run was stopped or killed in or after it."
     return [Failure(step=lease.step, cause=cause)]
+
+
+def _failed_beside(line: Line, run_id: str) -> list[Failure]:
+    """With `collect.lag`, a step may work on, and renew the lease, after another has failed."""
+    record = line.store.load_sound(RunRecord.key(run_id), RunRecord)
+    if not (record and record.recipe.get("collect", {}).get("lag")):
+        return []
+
+    def is_undone(failure: Failure) -> bool:
+        if not (found := re.fullmatch(r"(\w+) (\d+) of \d+(?:, shard (\d+))?", failure.step)):
+            return False
+        stage, number = found[1], record.first + int(found[2]) - 1
+        shard = line.shard_id(number, int(found[3] or 0))
+        return not line.store.has(shard if stage == "collect" else line.id(number, stage))
+
+    return list(filter(is_undone, failures(line, run_id)))

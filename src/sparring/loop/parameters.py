@@ -10,7 +10,7 @@ from sparring.recipe.cluster import STAGES
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 
-_COMPILED_IN = ("method", "generations", "collect.shards", "train.hosts")
+_COMPILED_IN = ("method", "generations", "collect.shards", "collect.lag", "train.hosts")
 
 
 def pack(recipe: Recipe) -> str:

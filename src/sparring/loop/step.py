@@ -18,7 +18,7 @@ from sparring.common.errors import AbandonedError, SparringError
 from sparring.common.gc_tuning import collect_less_often
 from sparring.common.redaction import redact
 from sparring.loop.allowance import metered
-from sparring.loop.generation import open_generation
+from sparring.loop.generation import open_ahead, open_generation
 from sparring.loop.run import on_cluster
 from sparring.loop.task import Task
 from sparring.reporting import events
@@ -41,7 +41,7 @@ def perform(task: Task) -> Any:
         return None
     store = run.line.store
     try:
-        work = open_generation(run, task.offset)
+        work = (open_ahead if stage.ahead(run.recipe) else open_generation)(run, task.offset)
         if stage.pod(run.recipe, work.recipe.train.hosts).accelerator:
             from sparring.methods.socket import open_method
 

@@ -116,6 +116,7 @@ STAGES = [
         result=Episodes,
         when=lambda recipe: recipe.collects,
         shards=lambda recipe: recipe.collect.shards,
+        ahead=lambda recipe: recipe.collect.lag,
     ),
     Stage(
         "train",

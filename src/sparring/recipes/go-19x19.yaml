@@ -8,6 +8,7 @@ search: {simulations: 128}
 collect:
   episodes: 32768
   shards: 16
+  lag: 1
   parallel_games: 512
   opening_moves: 6
   full_search: 0.25

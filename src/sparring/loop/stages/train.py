@@ -17,7 +17,7 @@ from sparring.loop.generation import Generation
 from sparring.loop.machine import MACHINE_BLOB, describe_machine
 from sparring.loop.run import Run
 from sparring.loop.stages.abandon import abandon, require_not_abandoned
-from sparring.loop.stages.collect import collect
+from sparring.loop.stages.collect import catch_up
 from sparring.methods.socket import Job, Written, open_method
 from sparring.reporting.trackers.feed import Feed, tracking
 from sparring.store.records.manifests import Manifest
@@ -27,7 +27,7 @@ from sparring.store.store import Attempt
 def train(work: Generation, run: Run | None = None) -> Manifest:
     """Trains here or, if the plan has several hosts, starts the workers and waits for them."""
     if not work.find("train"):
-        collect(work)  # Nothing to do, unless the plan collects and this run's DAG does not.
+        catch_up(work, run)
         if work.plan.imported:
             abandon(work, "its import was interrupted")
         elif work.recipe.train.hosts == 1:

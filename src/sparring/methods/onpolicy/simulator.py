@@ -33,6 +33,10 @@ def fit_copies(recipe: Any) -> None:
             "a sweep ranks its trials on equal evidence, so it cannot cut one short. Remove this "
             "key, and size a trial with train.env_steps and evaluate.gate.pairs",
         )
+    if recipe.collects and recipe.collect.lag and (caps.max_copies or caps.max_steps):
+        key = "simulator.max_copies" if caps.max_copies else "simulator.max_steps"
+        problem = f"collection would run beside training, and compete with it for {key}"
+        raise SettingError("collect.lag", f"{problem}. Set it to 0")
     if not (cap := caps.max_copies):
         return
     over = f"simulator.max_copies is {cap}"

@@ -12,6 +12,8 @@ class Collect(Settings):
     """Steps that collect side by side, up to 500."""
     player: Literal["challenger", "champion"] = "challenger"
     """Who collects."""
+    lag: int = Field(0, ge=0, le=1)
+    """With 1, a generation is collected while the one before it trains, by an older player."""
 
 
 class CollectEpisodes(Collect):

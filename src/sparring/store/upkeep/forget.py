@@ -233,6 +233,9 @@ def _withdraw(line: Line, record: Forgotten, trail: Trail) -> None:
             erase.withdrawn(line, doomed, decided, now.datasets)
             if _cannot_finish(now, update):
                 erase.unfinished(line, update.latest + 1)
+            for number in (update.latest + 1, update.latest + 2):
+                if not line.store.has(line.id(number, "plan")):  # It may be collected ahead.
+                    erase.unfinished(line, number)
             return
     raise ConflictError(f"'{line.name}' keeps changing. Repeat this command later.")
 

@@ -40,7 +40,10 @@ class Needs:
 
 def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) -> Needs:
     latest = registry.latest
-    newest = max([latest, *(place(each)[0] or 0 for each in inventory.manifests)])
+    places = [(number or 0, stage) for number, stage in map(place, inventory.manifests)]
+    # With collect.lag, a generation has shards before it has a plan.
+    ahead = {number for number, _ in places if number > latest}
+    newest = max([latest, *(number for number, stage in places if stage != "collect")])
     recent = range(max(latest + 1 - keep, 0), latest + 1)
     unfinished = range(latest + 1, newest + 1)
     # A rollback goes on from the champion before; after one more promotion, from today's.
@@ -67,6 +70,7 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
         return [line.id(number, "train") for number in generations]
 
     read = [each for plan in plans_of(unfinished) for each in (plan.parent, plan.collector) if each]
+    lagging = [each.generation or 0 for each in manifests[-1:] if _lags(each)]
     reasons = {
         "champion": checkpoints([registry.champion]),
         "earlier champion": checkpoints(event.champion for event in registry.history),
@@ -76,11 +80,12 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
         **forks,
         "needed by the unfinished generation": [*checkpoints(unfinished), *read],
         "recent": checkpoints(recent),
+        "collects the next generation": [plan.parent or "" for plan in plans_of(lagging)],
     }
     kept = {each: why for why, ids in reversed(reasons.items()) for each in ids}
     return Needs(
         checkpoints=kept,
-        episodes={*recent, *unfinished}.union(*(plan.replay for plan in plans_of(resumable))),
+        episodes={*recent, *ahead}.union(*(plan.replay for plan in plans_of(resumable))),
         datasets={each for plan in plans_of([*recent, *unfinished]) for each in plan.all_datasets},
         planned=manifests[-1].created if manifests else "",
         codes={
@@ -90,6 +95,10 @@ def find_needs(line: Line, registry: Registry, inventory: Inventory, keep: int) 
         },
         unknown=frozenset(unknown),
     )
+
+
+def _lags(plan: Manifest) -> bool:
+    return bool(plan.recipe.get("collect", {}).get("lag"))
 
 
 def _forks(line: Line) -> tuple[dict[str, list[str]], bool]:
