@@ -6,5 +6,5 @@ labels:
 resources:
   - service-accounts.yaml
   - steps-role.yaml
-  - watch-role.yaml
-  - jobsets-role.yaml
+  - report-role.yaml
+  - controller.yaml

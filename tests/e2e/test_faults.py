@@ -27,15 +27,15 @@ def test_a_crash_and_an_eviction_are_retried_and_the_eviction_loses_nothing(tria
     assert trial.resumed_at() > 0
 
 
-def test_a_terminated_run_is_closed_and_announced_by_the_next(trial):
-    waiting = trial.submit("plasticity-match")
+def test_a_terminated_run_is_closed_and_announced(trial, counter):
+    waiting = trial.submit(counter, "params.train=import time; time.sleep(45)")
     trial.terminate(trial.running("train"))
     ended = waiting.end(1)
+    until(lambda: trial.calls(ended["run_id"]), "the controller's news")
     last = trial.ask("status")["last_run"]
-    assert last["run_id"] == ended["run_id"]
-    assert last["state"] != "succeeded"
+    assert (last["run_id"], last["state"]) == (ended["run_id"], "cancelled")
 
-    trial.succeeds(trial.submit("plasticity-match", "cluster.pack=auto"))
+    trial.succeeds(trial.submit(counter, "cluster.pack=auto"))
     [call] = trial.calls(ended["run_id"])
     assert (call["event"], call["state"]) == ("failure", "cancelled")
 
@@ -90,16 +90,13 @@ def test_a_pod_that_no_node_fits(trial, counter):
 
 
 @pytest.mark.parametrize("key", ["secrets", "service_account"])
-def test_a_run_of_which_no_step_can_start_is_announced_by_the_next(trial, counter, key):
+def test_a_run_of_which_no_step_can_start_is_announced(trial, counter, key):
     absent = "sparring-e2e-absent"
     setting = {"secrets": f"secrets.E2E={{name: {absent}, key: a}}"}.get(key, f"{key}={absent}")
     result = trial.submit(counter, f"cluster.{setting}", SOON).end(1)
     assert absent in result["cause"]
     assert f"cluster.{key}" in result["cause"]
-    until(lambda: trial.workflows()[0]["status"].get("finishedAt"), "the run's end")
-
-    trial.submit(counter, "cluster.pack=auto")
-    [call] = trial.during(lambda: trial.calls(result["run_id"]), "news of the first run")
+    [call] = until(lambda: trial.calls(result["run_id"]), "the controller's news")
     assert call["event"] == "failure"
     assert absent in call["cause"]
 

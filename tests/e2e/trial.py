@@ -110,7 +110,8 @@ class Trial:
     def fails(self, waiting, step, *words):
         """Waits for a failure, of which `--wait`, `status` and the webhook must give the cause."""
         result = waiting.end(1)
-        [call] = self.calls(result["run_id"])
+        # The controller announces a run that it has ended, which may be a little later.
+        [call] = until(lambda: self.calls(result["run_id"]), "the webhook's call")
         last = self.ask("status")["last_run"]
         assert result["failed_steps"] == [step]
         assert (call["event"], last["state"]) == ("failure", "failed")
@@ -141,8 +142,9 @@ class Trial:
         """Like `until`, but gives up when the run is over."""
 
         def look():
-            waiting = self._waiting[-1]
-            assert waiting.process.poll() is None, (what, waiting.end(waiting.process.returncode))
+            for waiting in self._waiting[-1:]:
+                code = waiting.process.poll()
+                assert code is None, (what, waiting.end(code))
             return found()
 
         return until(look, what, every)

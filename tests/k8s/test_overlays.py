@@ -19,17 +19,14 @@ ALLOWED = [
     "get configmaps/kfp-launcher",
     "get secrets/mlpipeline-minio-artifact",
     "get pods",
-    "list pods",
-    "patch pods --subresource=status",
     "get workflows.argoproj.io",
     "list workflows.argoproj.io",
-    "get pods --subresource=log",
-    "get jobs.batch",
-    "create jobsets.jobset.x-k8s.io",
-    "get jobsets.jobset.x-k8s.io",
-    "delete jobsets.jobset.x-k8s.io",
 ]
 REFUSED = [
+    "list pods",
+    "patch pods --subresource=status",
+    "get pods --subresource=log",
+    "create jobsets.jobset.x-k8s.io",
     "get secrets/mysql-secret",
     "list secrets",
     "update configmaps/kfp-launcher",
@@ -84,10 +81,10 @@ def test_workers_may_do_nothing(kube):
     assert allowed(kube, "sparring-worker", "kubeflow", ALLOWED) == []
 
 
-def test_a_profiles_editor_gains_only_what_watching_and_jobsets_need(kube):
+def test_a_profiles_editor_gains_only_what_the_report_needs(kube):
     apply(kube, "multi-user")
     gained = allowed(kube, "default-editor", NAMESPACES["multi-user"], ALLOWED)
-    assert gained == ALLOWED[ALLOWED.index("list pods") :]
+    assert gained == ALLOWED[ALLOWED.index("get workflows.argoproj.io") :]
 
 
 def test_steps_and_workers_on_gke_have_the_same_google_account(kube):
@@ -96,7 +93,7 @@ def test_steps_and_workers_on_gke_have_the_same_google_account(kube):
     google = [
         item["metadata"]["annotations"]["iam.gke.io/gcp-service-account"] for item in accounts
     ]
-    assert google == ["sparring@PROJECT.iam.gserviceaccount.com"] * 2
+    assert google == ["sparring@PROJECT.iam.gserviceaccount.com"] * 3
 
 
 def test_the_service_selects_the_pods_that_serve(kube):

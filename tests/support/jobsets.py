@@ -25,7 +25,7 @@ class Cluster:
     def __init__(self, kube, logs):
         self.kube = kube
         self.logs = logs
-        self.kubeconfig = kube.kubeconfig_of("sparring", NAMESPACE)
+        self.kubeconfig = kube.kubeconfig_of("sparring-controller", NAMESPACE)
 
     def jobset(self, name):
         return self.kube.request("GET", f"{JOBSETS}/{name}")
@@ -141,6 +141,7 @@ def jobset_cluster(folder):
     controllers = [program("kube-controller-manager"), "--secure-port=0", "--leader-elect=false"]
     controllers.append("--controllers=job-controller,garbage-collector-controller")
     with api_server(folder) as kube:
+        kube.install_argo_crds()
         kube.install_jobset_crd()
         kube.kubectl("create", "namespace", NAMESPACE)
         kube.kubectl(

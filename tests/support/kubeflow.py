@@ -22,6 +22,7 @@ import yaml
 from google.protobuf import json_format
 from kfp.pipeline_spec import pipeline_spec_pb2
 
+from sparring.loop.parameters import pack
 from tests.support import ROOT
 from tests.support.swagger import Swagger
 
@@ -29,6 +30,7 @@ SWAGGER = "schemas/kfp_api_single_file.swagger.json"
 API = "/apis/v2beta1/"
 _RECORDED = ROOT / "tests/support/recorded"
 _PAGE_SIZE = 2
+CONTROLLER = "deployments/sparring-controller"
 # Each collection: the field that a list has it in, the field of its id, and its model.
 _KINDS = {
     "experiments": ("experiments", "experiment_id", "V2beta1Experiment"),
@@ -62,6 +64,16 @@ class Fault:
 
 def recorded(name):
     return json.loads((_RECORDED / f"{name}.json").read_text())
+
+
+def recorded_for(name, recipe, store):
+    """A recorded run as one of this recipe's, whose parameters are nested as Kubeflow does it."""
+    given = {"parameterValues": {"overrides": "", "seed": 0, "store": store}}
+    task = {"inputs": {"parameters": {"recipe": {"runtimeValue": {"constant": pack(recipe)}}}}}
+    arguments = [{"name": "task", "value": json.dumps(each)} for each in (given, task)]
+    workflow = recorded(name)
+    workflow["spec"].setdefault("templates", []).append({"arguments": {"parameters": arguments}})
+    return workflow
 
 
 @cache
@@ -112,7 +124,8 @@ class KubeflowServer(ThreadingHTTPServer):
         self.workflows = []
         """What a run's Workflow is each time it is asked for; the last stays."""
         self.log = ""
-        self.objects = {}
+        pod = {"spec": {"containers": [{"image": "images.test/cpu:1"}]}}
+        self.objects = {CONTROLLER: {"spec": {"template": pod}, "status": {"availableReplicas": 1}}}
         """Of Kubernetes, such as `secrets/NAME`."""
         self.patches = []
         self.stored = {kind: [] for kind in _KINDS}
@@ -186,7 +199,7 @@ class KubeflowServer(ThreadingHTTPServer):
             if "/workflows/" in path:
                 return workflow
             return {"pipeline_runtime": {"workflow_manifest": json.dumps(workflow)}}
-        name = path.removeprefix("/api/v1/namespaces/").partition("/")[2]
+        name = path.partition("/namespaces/")[2].partition("/")[2]
         if method == "PATCH":
             self.patches.append((name, json.loads(data)))
             return {}
@@ -232,6 +245,12 @@ class KubeflowServer(ThreadingHTTPServer):
                 return {"multi_user": self.namespaces is not None, "pipeline_store": "database"}
             case "GET", "pipelines", pipeline, "versions":
                 return self._page("versions", query, pipeline_id=pipeline)
+            case "GET", "pipelines", _, "versions", version:
+                spec, platform = documents(self.packages[version])
+                both = {"pipeline_spec": spec, "platform_spec": platform}
+                return self._one("versions", version) | {"pipeline_spec": both}
+            case "GET", "recurringruns", schedule:
+                return self._one("recurringruns", schedule)
             case "POST", "runs", _, "terminate":
                 return {}
             case "GET", kind:
@@ -288,12 +307,17 @@ class KubeflowServer(ThreadingHTTPServer):
         ]
 
     def _page(self, kind, query, **scope):
-        name = None
+        name, part = None, ""
         if "filter" in query:
             (predicate,) = json.loads(unquote_plus(query["filter"]))["predicates"]
-            assert (predicate["key"], predicate["operation"]) == ("display_name", "EQUALS")
-            name = predicate["string_value"]
-        items = self._within(kind, name, scope)
+            assert predicate["key"] == "display_name"
+            value = predicate["string_value"]
+            name, part = {"EQUALS": (value, ""), "IS_SUBSTRING": (None, value)}[
+                predicate["operation"]
+            ]
+        items = [item for item in self._within(kind, name, scope) if part in item["display_name"]]
+        if query.get("sort_by") == "created_at desc":
+            items.reverse()
         start = int(query.get("page_token", 0))
         end = start + min(int(query.get("page_size", _PAGE_SIZE)), _PAGE_SIZE)
         return {

@@ -26,8 +26,9 @@ def command(*arguments):
     return [sys.executable, "-m", "tests.support.launcher", *map(str, arguments)]
 
 
-def settings(name, hosts=2, **workers):
+def settings(name, hosts=2, silence=3600, **workers):
     recipe = {"name": name, "method": "none", "train": {"hosts": hosts}}
+    recipe["watchdog"] = {"seconds": silence}
     return json.dumps(recipe | {"cluster": {"workers": workers}})
 
 
@@ -86,6 +87,13 @@ def _work(recipe, line, behaviour):
     signal.signal(signal.SIGTERM, lambda *_: told.append(True))
     with joined(recipe, line, "run") as abandoned:
         index = jax.process_index()
+        if behaviour == "compile":
+            from sparring.loop.worker import _compiled_before
+
+            jax.monitoring.register_event_listener(lambda name: os.write(1, f"{name}\n".encode()))
+            with _compiled_before(line, recipe):
+                jax.jit(lambda x: x * 7)(process_allgather(np.arange(3)))
+            return
         indices = process_allgather(np.array(index)).tolist()
         sockets = psutil.Process().net_connections()
         addresses = sorted({socket.laddr.ip.removeprefix("::ffff:") for socket in sockets})

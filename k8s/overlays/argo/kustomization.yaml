@@ -17,3 +17,8 @@ patches:
           - apiGroups: [argoproj.io]
             resources: [workflowtaskresults]
             verbs: [create, patch]
+  - target:
+      kind: Deployment
+    patch: |
+      - op: remove
+        path: /spec/template/spec/containers/0/env/1

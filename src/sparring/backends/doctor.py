@@ -8,6 +8,8 @@ from pathlib import Path
 from sparring.backends import findings
 from sparring.backends.base import backend_of
 from sparring.backends.findings import Finding
+from sparring.backends.presence import examine_controller
+from sparring.backends.schedules import examine_schedules
 from sparring.common.errors import InputError, SparringError
 from sparring.data.sources import check_source
 from sparring.recipe.cluster import Cluster
@@ -29,6 +31,18 @@ def examine(
         tolerable = finding.status == "failed" and no_cluster
         yield replace(finding, status="warning") if tolerable else finding
     yield from found
+    reached = ("host", "auth", "namespace")
+    if not (no_cluster or any(f.check in reached and f.status == "failed" for f in found)):
+        yield from _nights(cluster, host)
+
+
+def _nights(cluster: Cluster, host: str | None) -> Iterator[Finding]:
+    try:
+        backend = backend_of(cluster)(cluster, host)
+        yield examine_controller(backend.namespace)
+        yield from examine_schedules(backend)
+    except SparringError as error:
+        yield Finding("schedule", "warning", f"Schedules were not checked. {error}", "Mend that.")
 
 
 def _elsewhere(check: str, uri: str, cluster: Cluster) -> Finding | None:

@@ -4,7 +4,7 @@ import json
 import os
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from sparring.backends.base import Backend
@@ -18,11 +18,12 @@ from sparring.recipe.schema import Recipe
 from sparring.reporting.units import duration
 from sparring.store.leases import renew
 from sparring.store.line import Line
-from sparring.store.outcomes import Failure, record_failure
+from sparring.store.outcomes import record_failure
 from sparring.store.store import Store
 
 POLL_SECONDS = 5.0
 _LONGEST_OUTAGE_SECONDS = 600
+_CONTROLLERS_SECONDS = 120
 
 
 def follow(
@@ -53,12 +54,14 @@ def follow(
             if news := _news(workflow, attempt):
                 state = (attempt.pod, attempt.phase, workflow.cause(attempt)[:40])
                 say_once(state, f"{workflow.title(attempt)}: {news}")
+        if note := workflow.held_up():
+            say_once(note, f"waiting: {note}")
         if workflow.ended:
             break
-        stuck = workflow.stuck(datetime.now(UTC))
-        if stuck and not seen:
-            failures = [Failure(step=workflow.title(each), cause=stuck[each]) for each in stuck]
-            seen = OrchestratorReport(failures)
+        # Where the controller is absent or late, this command does its work for the one run.
+        now = datetime.now(UTC) - timedelta(seconds=_CONTROLLERS_SECONDS * workflow.watched)
+        if not seen and (late := workflow.reasons_to_stop(now)):
+            seen = OrchestratorReport(late)
             patiently(backend.terminate, run_id)
         time.sleep(POLL_SECONDS)
 
@@ -72,12 +75,15 @@ def follow(
                 return dict(json.loads(result.partition("\n")[0]))
         except ServerError as error:
             say(f"The report's log could not be read. {error}")
-        if workflow.phase == "Succeeded":
-            return {"state": "succeeded"}
+    if workflow.phase == "Succeeded" and (reported or not workflow.attempts):
+        return {"state": "succeeded"}
+    left_to_controller = workflow.watched and not seen
     seen = seen or workflow.report()
     # A report that failed has told the webhook so, and would fail here too.
     tried = reported or (report and not report.driver and workflow.phase == "Succeeded")
-    if not tried and (problem := _report_from_here(store, recipe, run_id, seen)):
+    if not (tried or left_to_controller) and (
+        problem := _report_from_here(store, recipe, run_id, seen)
+    ):
         say(f"The next run will record and announce this one's end: {problem}")
     return {
         "state": "cancelled" if seen.cancelled else "failed",

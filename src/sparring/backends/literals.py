@@ -12,3 +12,8 @@ def literal(text: str) -> str:
     The braces are parted by an empty variable, which the kubelet expands after Argo's turn.
     """
     return re.sub(r"\{(?=\{)", f"{{$({EMPTY})", re.sub(r"\$(?=[$(])", "$$", text))
+
+
+def plain(text: str) -> str:
+    """The text of a `literal`, as the pod gets it."""
+    return re.sub(rf"\$(\$)|\$\({EMPTY}\)", r"\1", text)

@@ -11,8 +11,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from sparring.backends import compiled_programs
-from sparring.backends.workflow import NOT_RETRIED, RESULT, RETRIED
+from sparring.backends.workflow import NOT_RETRIED, PID_FILE, RESULT, RETRIED
 from sparring.common.errors import InputError, SparringError
 from sparring.common.redaction import redact
 from sparring.common.user_cache import compilation_cache
@@ -24,6 +23,7 @@ from sparring.loop.task import Task
 from sparring.reporting import events
 from sparring.reporting.narration import narrate
 from sparring.reporting.units import harmless
+from sparring.runtime import compiled_programs
 from sparring.runtime.processes import StepProcesses
 from sparring.runtime.supervisor import Chain, StepError, Supervisor, supervising
 from sparring.runtime.timing import Clock
@@ -39,10 +39,9 @@ FIRST_RETRY_SECONDS = 10
 _LONGEST_PAUSE_SECONDS = 60
 """A step that shares its pod may hold an accelerator while it waits for its retry."""
 _TERMINATION_MESSAGE = Path("/dev/termination-log")
-_PID_FILE = Path("/tmp/sparring-step.pid")
-"""The preStop hook of k8s/ signals this process, and holds the pod until the file is gone."""
+_PID_FILE = Path(PID_FILE)
 _KILLED = f"{RETRIED}its container was killed."
-"""The termination message until there is another, so that the step is retried even then."""
+"""The termination message until there is another."""
 
 
 @contextmanager
@@ -212,8 +211,8 @@ def _ask(task: Task, question: Callable[["WorkflowWatcher"], T]) -> T | None:
         return question(WorkflowWatcher(task))
     except KubernetesError as error:
         events.warn(
-            f"{error} So a pod that cannot start or dies in silence may go unexplained. Apply "
-            "this release's overlay from k8s/."
+            f"{error} So a pod that dies in silence may go unexplained. Give the steps' "
+            "account the rights that docs/cluster-setup.md lists."
         )
         return None
 
@@ -252,7 +251,7 @@ def _compiled_before(task: Task, folder: Path) -> AbstractContextManager[None]:
     most = task.recipe.cluster.compilation_cache_mb * 10**6
     if not most or not task.entry.compiles or "JAX_COMPILATION_CACHE_DIR" in os.environ:
         return nullcontext()
-    key = f"cache/{task.recipe.name}/{task.stage}.zip"
+    key = compiled_programs.key_of(task.recipe.name, task.stage)
     return compiled_programs.shared(task.line.store.objects, key, folder, most)
 
 

@@ -1,17 +1,16 @@
 """A step's view of its namespace's Workflows. Without the rights for it, a run still works."""
 
-import json
-import re
+from contextlib import suppress
 
-from sparring.backends.workflow import LINE, Workflow
-from sparring.common.kube import Custom, Kubernetes, KubernetesError, Object
+from sparring.backends.outline import KFP_RUN, ClusterRun
+from sparring.backends.workflow import Workflow
+from sparring.common.errors import InputError
+from sparring.common.kube import Custom, Kubernetes, KubernetesError
 from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.step import Task
 from sparring.store.leases import open_runs
 
 WORKFLOWS = {"group": "argoproj.io", "version": "v1alpha1", "plural": "workflows"}
-
-_KFP_RUN = "pipeline/runid"
 
 
 class WorkflowWatcher:
@@ -37,20 +36,20 @@ class WorkflowWatcher:
         failed = self._workflows.every(
             label_selector="workflows.argoproj.io/phase in (Failed,Error)"
         )
-        known = {
-            each["metadata"].get("labels", {}).get(_KFP_RUN, each["metadata"]["name"]): each
-            for each in failed
-            if self._trains_this_line(each)
-        }
-        found = {run: Workflow(each, self._task.recipe) for run, each in known.items()}
-        for run in open_runs(self._task.line).keys() - found.keys() - {self._task.run_id}:
-            if workflow := self._find(run):
-                found[run] = workflow
+        found = {}
+        for resource in failed:
+            with suppress(InputError):  # Another line's, of a release that cannot be read.
+                run = ClusterRun.of(resource)
+                if run and run.trains(self._task.recipe.name, self._task.store):
+                    found[run.id] = run.workflow()
+        for other in open_runs(self._task.line).keys() - found.keys() - {self._task.run_id}:
+            if workflow := self._find(other):
+                found[other] = workflow
         return {run: each.report() if each.ended else None for run, each in found.items()}
 
     def _find(self, run_id: str) -> Workflow | None:
         """Kubeflow labels a Workflow with its run's id. On plain Argo, the id is its name."""
-        label = f"{_KFP_RUN}={run_id}"
+        label = f"{KFP_RUN}={run_id}"
         if len(run_id) < 64 and (own := self._workflows.every(label_selector=label)):
             return Workflow(own[0], self._task.recipe)
         return self._get(run_id)
@@ -58,11 +57,3 @@ class WorkflowWatcher:
     def _get(self, name: str) -> Workflow | None:
         found = self._workflows.find(name)
         return Workflow(found, self._task.recipe) if found else None
-
-    def _trains_this_line(self, workflow: Object) -> bool:
-        """Kubeflow nests the line and the parameters in JSON text, at several depths of quoting."""
-        spec = json.dumps(workflow["spec"]).replace("\\", "")
-        line, store = self._task.recipe.name, json.dumps(self._task.store).replace("\\", "")
-        renamed = re.search(r'"overrides"(: ?|, "value": )"([^"]* )?name=', spec)
-        named = re.search(f'"{LINE}": ?"{re.escape(line)}"', spec)
-        return bool(named and store in spec and not renamed)

@@ -4,7 +4,8 @@ import base64
 import gzip
 import json
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,7 +14,7 @@ from sparring.loop.outcome import OrchestratorReport
 from sparring.loop.table import STAGES, stage_named
 from sparring.recipe.cluster.placement import Pod
 from sparring.recipe.schema import Recipe
-from sparring.runtime.pod_faults import explain, is_misconfigured
+from sparring.runtime.pod_faults import explain, is_misconfigured, why_waiting
 from sparring.store.outcomes import Failure
 
 LINE = "sparring/line"
@@ -21,7 +22,27 @@ LINE = "sparring/line"
 RESULT = "result: "
 """Starts the last line of the report's log, for `submit --wait`, which may not reach the store."""
 RETRIED, NOT_RETRIED = "sparring: ", "sparring, not retried: "
-"""How a step's termination message starts. The cluster's retry strategy reads it."""
+"""How a step's termination message starts. The retry strategy reads it."""
+WORTH_RETRYING = (
+    f'not (lastRetry.message matches "{NOT_RETRIED}'
+    '|longer than the specified deadline|^pods .* is forbidden")'
+)
+"""Bad input, a step's own time-out and a pod that the API server refuses would all happen again."""
+PID_FILE = "/tmp/sparring-step.pid"
+"""On Kubeflow, a preStop hook signals this process, and holds the pod until the file is gone."""
+
+WATCHED = "sparring/watched"
+"""This and the next three are annotations that the controller puts on a Workflow."""
+STOPPED = "sparring/stopped"
+"""The failures for which it ended the run."""
+REASONS = "sparring/reasons"
+"""Why each pending pod waits. Argo says nothing of a queue, or of an init container's image."""
+NOTE = "sparring/note"
+"""What the whole run waits for."""
+UNNOTICED = (
+    "no workflow controller has taken the run up. Check that one is running and manages this "
+    "namespace; if it has an instanceID, give its label in cluster.workflow_labels."
+)
 
 _FAILED = ("Failed", "Error")
 _MISCONFIGURED_SECONDS = 300
@@ -48,18 +69,37 @@ class Attempt:
 
 
 class Workflow:
-    def __init__(self, resource: dict[str, Any], recipe: Recipe) -> None:
+    def __init__(
+        self,
+        resource: dict[str, Any],
+        recipe: Recipe,
+        pods: Sequence[dict[str, Any]] = (),
+        graph: Graph | None = None,
+    ) -> None:
+        """The run's `pods` stand in for nodes that Argo keeps where they cannot be read."""
         self._resource, self._recipe = resource, recipe
-        self._status = resource.get("status") or {}
-        self._nodes = self._status.get("nodes") or {}
-        if packed := self._status.get("compressedNodes"):
-            self._nodes = json.loads(gzip.decompress(base64.b64decode(packed)))
+        self._status, spec = resource.get("status") or {}, resource.get("spec", {})
+        self._notes = resource.get("metadata", {}).get("annotations", {})
+        self._nodes = _nodes(self._status) or {each["id"]: each for each in map(_as_node, pods)}
+        self.watched = WATCHED in self._notes
+        # Kubeflow terminates a run by giving it a deadline of 0.
+        self.cancelled = bool(spec.get("shutdown")) or spec.get("activeDeadlineSeconds") == 0
         self.name: str = resource.get("metadata", {}).get("name", "")
         self.phase: str = self._status.get("phase") or "Pending"
+        if self.phase == "Succeeded" and self.cancelled and not self._nodes:
+            self.phase = "Failed"  # Argo calls it a success if it ends a run that awaits its mutex.
         self.ended = self.phase in ("Succeeded", *_FAILED)
-        graph = Graph.of(recipe)
+        graph = graph or Graph.of(recipe)
         self._steps = {(step.stage, step.number): step for step in (*graph.steps, graph.exit)}
-        self.attempts = self._newest_attempts()
+        self._pods = {pod["metadata"]["name"]: pod for pod in pods}
+        reasons = {name: why_waiting(pod) for name, pod in self._pods.items()}
+        reasons = reasons or json.loads(self._notes.get(REASONS, "{}"))
+        self.attempts = [
+            replace(each, message=reasons[each.pod])
+            if each.phase == "Pending" and reasons.get(each.pod)
+            else each
+            for each in self._newest_attempts()
+        ]
 
     def title(self, attempt: Attempt) -> str:
         return self._at_work(attempt)[0].title(self._recipe, attempt.shard)
@@ -69,9 +109,12 @@ class Workflow:
         found = {}
         for attempt in self.attempts:
             limit = self._pod(attempt).start_timeout_seconds
-            if is_misconfigured(attempt.message):
-                limit = min(limit, _MISCONFIGURED_SECONDS)
-            if attempt.phase == "Pending" and (now - attempt.started).total_seconds() > limit:
+            waited = (now - attempt.started).total_seconds()
+            # A registry's hiccup must not end a pod that has waited long for its node.
+            placed = self._pods.get(attempt.pod, {}).get("status", {})
+            there = (now - _moment(placed, "startTime")).total_seconds() if placed else waited
+            hopeless = is_misconfigured(attempt.message) and there > _MISCONFIGURED_SECONDS
+            if attempt.phase == "Pending" and (hopeless or waited > limit):
                 late = f"its pod did not start in {limit} s."
                 key = f"cluster.{self._key(attempt)}"
                 check = f" Check {key}.volumes." if self._pod(attempt).volumes else ""
@@ -79,10 +122,43 @@ class Workflow:
                 found[attempt] = self.cause(attempt) or late + advice
         return found
 
+    def reasons_to_stop(self, now: datetime) -> list[Failure]:
+        """Argo would wait for ever for a pod that cannot start, and a schedule for that run."""
+        age = now - _moment(self._resource.get("metadata", {}), "creationTimestamp")
+        if not self._status.get("phase") and age.total_seconds() > _MISCONFIGURED_SECONDS:
+            return [Failure(step="ingest", cause=UNNOTICED)]
+        stuck = self.stuck(now)
+        late = [Failure(step=self.title(each), cause=stuck[each]) for each in stuck]
+        if stuck and all(each.stage == "report" for each in stuck):
+            return list(self.report().failures) or late  # An earlier failure matters more.
+        return late
+
+    def held_up(self) -> str | None:
+        """What the whole run waits for. On Argo, a mutex keeps a line's runs apart."""
+        if self.phase == "Pending" and "/Mutex/" in self._status.get("message", ""):
+            return "another run of the line is still under way."
+        return None if self.ended else self._notes.get(NOTE)
+
+    def doing(self) -> str:
+        """Where a run that is under way stands."""
+        if note := self.held_up():
+            return f"waiting: {note}"
+        for attempt in self.attempts:
+            if attempt.phase == "Pending" and (cause := self.cause(attempt)):
+                return f"{self.title(attempt)}, waiting: {cause}"
+        return self.title(self.attempts[-1]) if self.attempts else "starting"
+
+    def seconds_since_end(self) -> float:
+        return (datetime.now(UTC) - _moment(self._status, "finishedAt")).total_seconds()
+
     def report(self) -> OrchestratorReport:
-        spec = self._resource.get("spec", {})
-        # Kubeflow terminates a run by giving it a deadline of 0.
-        cancelled = bool(spec.get("shutdown")) or spec.get("activeDeadlineSeconds") == 0
+        created = self._resource.get("metadata", {}).get("creationTimestamp")
+        submitted = datetime.fromisoformat(created).timestamp() if created else None
+        if stopped := self._notes.get(STOPPED):
+            failures = [Failure(**each) for each in json.loads(stopped)]
+            until = _moment(self._status, "finishedAt").timestamp()
+            return OrchestratorReport(failures, False, submitted, until)
+        cancelled = self.cancelled
         ending = "the run was terminated."
         if not cancelled:
             ending = "the run's time was up. Raise cluster.run_timeout_seconds."
@@ -98,8 +174,6 @@ class Workflow:
             last = self.title(self.attempts[-1]) if self.attempts else "ingest"
             cause = ending if cancelled else self._status.get("message") or ending
             failed = [Failure(step=last, cause=cause)]
-        created = self._resource.get("metadata", {}).get("creationTimestamp")
-        submitted = datetime.fromisoformat(created).timestamp() if created else None
         return OrchestratorReport(failed, cancelled, submitted)
 
     def cause(self, attempt: Attempt) -> str:
@@ -159,6 +233,30 @@ class Workflow:
                     stage, number, shard, driver, phase, message, *times, pod
                 )
         return list(newest.values())
+
+
+def _nodes(status: dict[str, Any]) -> dict[str, Any]:
+    """There are none if Argo has moved them to its database, or has not compressed with gzip."""
+    packed = base64.b64decode(status.get("compressedNodes", ""))
+    gzipped = packed.startswith(b"\x1f\x8b")
+    return dict(json.loads(gzip.decompress(packed)) if gzipped else status.get("nodes") or {})
+
+
+def _as_node(pod: dict[str, Any]) -> dict[str, Any]:
+    metadata, status = pod["metadata"], pod.get("status", {})
+    notes = metadata["annotations"]
+    workflow = metadata["labels"]["workflows.argoproj.io/workflow"]
+    ends = [each["state"].get("terminated") for each in status.get("containerStatuses", [])]
+    words = [f"{e.get('reason')}: {e.get('message', '')}" for e in ends if e and e["exitCode"]]
+    return {
+        "id": notes["workflows.argoproj.io/node-id"],
+        "name": notes["workflows.argoproj.io/node-name"],
+        "templateName": metadata["name"].removeprefix(f"{workflow}-").rpartition("-")[0],
+        "type": "Pod",
+        "phase": status.get("phase", "Pending"),
+        "message": status.get("message") or " ".join(words),
+        "startedAt": metadata["creationTimestamp"],
+    }
 
 
 def _moment(node: dict[str, Any], field: str = "startedAt") -> datetime:

@@ -1,4 +1,4 @@
-"""Working with a cluster: compile, submit, schedule, doctor."""
+"""Working with a cluster: compile, submit, cancel, schedule, doctor, controller."""
 
 import sys
 from dataclasses import asdict
@@ -57,19 +57,31 @@ def compile_recipe(
     source: RecipeArgument,
     overrides: OverridesArgument = None,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("pipeline.yaml"),
+    cron: Annotated[
+        str | None,
+        typer.Option("--cron", metavar="CRON", help="Write a schedule, to commit and apply."),
+    ] = None,
     smoke: SmokeOption = False,
     backend: BackendOption = None,
     profile: ProfileOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Write the recipe's Kubeflow pipeline or Argo Workflow."""
+    """Write the recipe's Kubeflow pipeline or Argo Workflow, or its schedule's manifest."""
     from sparring.backends.base import backend_of
+    from sparring.backends.cron import portable_cron
+    from sparring.backends.findings import require_fit
 
+    expression = None if cron is None else portable_cron(cron)
     recipe, uri = _load(source, overrides, profile, store, smoke, backend=backend)
     if output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the recipe itself. Name another file with -o.")
-    spec = backend_of(recipe.cluster).compile(_with_stored_code(recipe, uri, "compile"), uri)
+    if expression:
+        require_fit(recipe, uri)
+    recipe = _with_stored_code(recipe, uri, "manifest" if expression else "compile")
+    spec = backend_of(recipe.cluster).compile(recipe, uri)
+    if expression:
+        spec = backend_of(recipe.cluster).compile_schedule(recipe, uri, spec, expression)
     write_file(output, spec)
     written = {"file": str(output), "bytes": len(spec.encode())}
     emit(as_json, written, f"wrote {output}")
@@ -98,6 +110,7 @@ def submit(
     )
     recipe, compiled, server = _prepare(recipe, uri, host, "submit")
     submission = server.submit(recipe, uri, compiled)
+    _mention_controller(server)
     started = f"Started '{submission.name}' from {submission.version}:\n{submission.url}"
     if not wait:
         emit(as_json, asdict(submission), started)
@@ -137,6 +150,27 @@ def submit(
         )
 
 
+@commands.command()
+def cancel(
+    line: LineArgument,
+    backend: BackendOption = None,
+    host: HostOption = None,
+    namespace: NamespaceOption = None,
+    profile: ProfileOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """End a line's runs on a cluster. Its schedule and what they have saved stay."""
+    from sparring.backends.schedules import runs_of
+
+    server = _connect(host, profile, backend=backend, namespace=namespace)
+    going = [each.run_id for each in runs_of(server, line, store) if not each.ended]
+    for run_id in going:
+        server.terminate(run_id)
+    text = f"Cancelled {', '.join(going)}." if going else f"No run of {line} is under way."
+    emit(as_json, {"line": line, "cancelled": going}, text)
+
+
 @schedule.command()
 def create(
     source: RecipeArgument,
@@ -155,6 +189,7 @@ def create(
 ) -> None:
     """Run a recipe on a schedule, in place of its line's present one."""
     from sparring.backends.cron import portable_cron
+    from sparring.backends.schedules import runs_of
 
     expression = portable_cron(cron)
     recipe, uri = _load(
@@ -163,6 +198,12 @@ def create(
     recipe, compiled, server = _prepare(recipe, uri, host, "schedule")
     server.require_schedulable(recipe.name, uri)
     created, outcome = server.schedule(recipe, uri, compiled, expression)
+    _mention_controller(server)
+    try:
+        for run in (each for each in runs_of(server, recipe.name, uri) if not each.ended):
+            _note(f"The next firing waits for {run}\nTo end it: sparring cancel {recipe.name}")
+    except SparringError as error:
+        _note(f"warning: The line's runs could not be read. {error}")
     row = _row(created) | {"outcome": outcome}
     lines = [
         f"Schedule of {row['line']} {outcome}: {row['cron']}",
@@ -182,9 +223,9 @@ def list_schedules(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """List the schedules; with --store, only that store's."""
+    """List the schedules, with their images and runs; with --store, only that store's."""
     server = _connect(host, profile, backend=backend, namespace=namespace)
-    _show([found for found in server.schedules() if found.uses(store)], as_json)
+    _show(server, [found for found in server.schedules() if found.uses(store)], as_json)
 
 
 @schedule.command("pause", help="Start no more runs of a line until it is resumed.")
@@ -204,6 +245,7 @@ def change(
     found = server.schedules_of(line, store)
     if context.info_name == "delete":
         for each in found:
+            server.require_changeable(each)
             server.delete(each)
         result = {"line": line, "deleted": [gone.id for gone in found]}
         emit(as_json, result, f"Deleted the schedule of {line}.")
@@ -214,7 +256,70 @@ def change(
     elif not any(each.active for each in found):
         # Whatever an interrupted replacement has left behind stays paused.
         server.switch(found[-1], active=True)
-    _show(server.schedules_of(line, None), as_json)
+    _show(server, server.schedules_of(line, None), as_json)
+
+
+@schedule.command()
+def upgrade(
+    images: Annotated[
+        list[str],
+        typer.Option(
+            "--image",
+            metavar="[OLD=]NEW",
+            help="Replaces the images of its own repository, or OLD. Repeat it for each.",
+        ),
+    ],
+    overrides: OverridesArgument = None,
+    only: Annotated[
+        str | None, typer.Option("--line", metavar="LINE", help="Move only this line's schedule.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Compile, and change nothing.")
+    ] = False,
+    backend: BackendOption = None,
+    host: HostOption = None,
+    namespace: NamespaceOption = None,
+    profile: ProfileOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Move the namespace's schedules to new images of this release."""
+    from sparring.backends.upgrade import Move, move, replacements
+
+    new = replacements(images)
+    server = _connect(host, profile, backend=backend, namespace=namespace)
+    found = server.schedules_of(only, store) if only else server.schedules()
+    # An interrupted replacement leaves a line two, of which the newest active one counts.
+    newest = {each.line: each for each in sorted(found, key=lambda each: each.active)}
+    moves = []
+    for each in (each for _, each in sorted(newest.items()) if each.uses(store)):
+        try:
+            moves.append(move(server, each, new, overrides or [], dry_run=dry_run))
+        except SparringError as error:
+            moves.append(Move(each.line, "failed", {}, str(error)))
+    _mention_controller(server)
+    cells = [
+        [each.line, each.outcome, each.cause or "\n".join(map(" -> ".join, each.images.items()))]
+        for each in moves
+    ]
+    shown = table(None, cells) if moves else "No line is scheduled."
+    emit(as_json, [asdict(each) for each in moves], shown)
+    if failed := [each.line for each in moves if each.cause]:
+        raise SparringError(f"These schedules were not moved: {', '.join(failed)}.")
+
+
+@commands.command()
+def controller(
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", metavar="NAME", help="Default: its pod's.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
+) -> None:
+    """Look after a namespace's runs. This is what the controller's Deployment runs."""
+    from sparring.backends.controller.main import control
+
+    control(namespace, host, port)
 
 
 @commands.command()
@@ -262,6 +367,13 @@ def doctor(
 
 def _note(text: str) -> None:
     print(harmless(text), file=sys.stderr, flush=True)
+
+
+def _mention_controller(server: "Backend") -> None:
+    from sparring.backends.presence import examine_controller
+
+    if (finding := examine_controller(server.namespace)).status != "ok":
+        _note(f"warning: {finding.detail} {finding.fix}")
 
 
 def _load(
@@ -341,11 +453,28 @@ def _readable(time: str) -> str:
     return f"{datetime.fromisoformat(time):%a %Y-%m-%d %H:%M} UTC"
 
 
-def _show(schedules: list["Schedule"], as_json: bool) -> None:
-    rows = [_row(found) for found in schedules]
-    cells = []
-    for row in rows:
+def _show(server: "Backend", schedules: list["Schedule"], as_json: bool) -> None:
+    from sparring.backends.schedules import Health, health
+
+    rows, cells, notes = [], [], []
+    for found in schedules:
+        try:
+            doing = health(server, found)
+        except SparringError as error:
+            doing = Health([], None, [])
+            _note(f"warning: The images and runs of {found.line} could not be read. {error}")
+        rows.append(row := _row(found) | asdict(doing))
         upcoming = _readable(row["next"][0]) if row["next"] else "-"
-        cells.append([row["line"], row["cron"], row["state"], upcoming, row["store"]])
-    shown = table(["line", "cron", "state", "next", "store"], cells)
-    emit(as_json, rows, shown if rows else "No line is scheduled.")
+        last = doing.last_run.state if doing.last_run else "-"
+        cells.append([found.line, found.cron, row["state"], upcoming, last, found.store])
+        cells[-1].append("\n".join(doing.images))
+        if doing.last_run and doing.last_run.detail:
+            notes.append(f"The last run of {found.line} was {doing.last_run}")
+        notes += [f"{found.line} waits for {each}" for each in doing.blocking]
+
+    def show(console: "Console") -> None:
+        console.print(table(["line", "cron", "state", "next", "last run", "store", "image"], cells))
+        for note in notes:
+            console.print(note)
+
+    emit(as_json, rows, show if rows else "No line is scheduled.")

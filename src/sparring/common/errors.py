@@ -36,6 +36,10 @@ class AbandonedError(SparringError):
     """The generation was given up, so trying its step again cannot help."""
 
 
+class HungError(SparringError):
+    """A step has found that its own work makes no progress. Another try may well succeed."""
+
+
 class ServerError(SparringError):
     """Kubernetes or Kubeflow refused a call. `status` is None if there was no answer."""
 

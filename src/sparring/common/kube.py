@@ -16,6 +16,7 @@ Object = dict[str, Any]
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _TIMEOUT_SECONDS = (10, 30)
+_METADATA = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
 
 
 class KubernetesError(ServerError):
@@ -30,11 +31,17 @@ class Kubernetes:
         namespace: str | None = None,
         patience: float = 3,
         on_retry: Callable[[BaseException], None] = lambda error: None,
+        *,
+        metadata_only: bool = False,
     ) -> None:
+        """With `metadata_only`, every call must be for a list, whose items lack all else."""
         self.client, default = _connect()
+        if metadata_only:
+            self.client.set_default_header("Accept", _METADATA)
         self.namespace = namespace or default
         self.core = client.CoreV1Api(self.client)
         self.batch = client.BatchV1Api(self.client)
+        self.apps = client.AppsV1Api(self.client)
         self.custom = client.CustomObjectsApi(self.client)
         self._retrying = retrying(
             lambda error: isinstance(error, KubernetesError) and error.transient,
@@ -45,7 +52,7 @@ class Kubernetes:
         )
 
     def call(self, method: Callable[..., Any], **arguments: Any) -> Object:
-        """A method of `core`, `batch` or `custom` that is safe to repeat."""
+        """A method of `core`, `apps`, `batch` or `custom` that is safe to repeat."""
         return dict(json.loads(self._retrying(self.text, method, **arguments)))
 
     def find(self, method: Callable[..., Any], **arguments: Any) -> Object | None:
@@ -96,8 +103,10 @@ class Custom:
     def replace(self, name: str, body: Object) -> Object:
         return self._write(self._api.replace_namespaced_custom_object, name=name, body=body)
 
-    def patch(self, name: str, **spec: object) -> None:
-        self._write(self._api.patch_namespaced_custom_object, name=name, body={"spec": spec})
+    def patch(self, name: str, annotations: Object | None = None, /, **spec: object) -> None:
+        """A value of None removes its key."""
+        body = {"metadata": {"annotations": annotations or {}}, "spec": spec}
+        self._write(self._api.patch_namespaced_custom_object, name=name, body=body)
 
     def delete(self, name: str, **options: object) -> None:
         delete = self._api.delete_namespaced_custom_object

@@ -13,12 +13,18 @@ _last = -math.inf
 
 
 def beat() -> None:
-    """Says that a piece of work is done. It is cheap, and does nothing outside a step."""
+    """Says that a piece of work is done. It is cheap."""
     global _last
-    if time.monotonic() - _last > _PAUSE_SECONDS and (path := os.environ.get(VARIABLE)):
+    if time.monotonic() - _last > _PAUSE_SECONDS:
         _last = time.monotonic()
-        with suppress(FileNotFoundError):  # The supervisor has gone.
-            os.utime(path)
+        if path := os.environ.get(VARIABLE):
+            with suppress(FileNotFoundError):  # The supervisor has gone.
+                os.utime(path)
+
+
+def silence() -> float:
+    """The seconds since this process's last beat."""
+    return time.monotonic() - _last
 
 
 def file_of(events_file: str | Path, pid: int) -> Path:

@@ -24,6 +24,8 @@ class OrchestratorReport:
     cancelled: bool = False
     submitted: float | None = None
     """In seconds since the epoch."""
+    waited_until: float | None = None
+    """When a run that could not go on was stopped."""
 
 
 def has_succeeded(line: Line, run_id: str) -> bool:

@@ -24,7 +24,10 @@ def pack(recipe: Recipe) -> str:
     for stage in ("defaults", *STAGES):
         placed = fields["cluster"][stage]
         fields["cluster"][stage] = {key: placed[key] for key in placed if placed[key] is not None}
-    text = json.dumps({"release": release(), "recipe": fields}, separators=(",", ":"))
+    # The controller imports no method, and so cannot ask which stages this one has.
+    packed: dict[str, object] = {"release": release(), "recipe": fields}
+    packed |= {"collects": recipe.collects, "ingests": recipe.ingests}
+    text = json.dumps(packed, separators=(",", ":"))
     for plain, escaped in (("python3", r"python\u0033"), ("$", r"\u0024"), ("{{", r"\u007b\u007b")):
         text = text.replace(plain, escaped)
     return text

@@ -13,12 +13,17 @@ _CAUSES = {
     "runAsNonRoot and image": "{said}. Give the image in {image_key} a numeric USER or, if train "
     "has one host, set cluster.non_root=false.",
     "CreateContainerConfigError": "{said}. Create that Secret, or correct cluster.secrets.",
-    "serviceaccount .* not found": "{said}. Apply an overlay from k8s/, or correct "
+    "serviceaccount .* not found": "{said}. Install Sparring's accounts, or correct "
     "cluster.service_account.",
     "violates PodSecurity": "{said}. Set cluster.non_root=true.",
-    "exceeded quota": "{said}. Lower {key}.cpu or {key}.memory, or raise the quota.",
-    "SchedulingGated": "its queue has not admitted it. Check {key}.queue, or raise "
-    "{key}.start_timeout_seconds.",
+    "exceeded quota": "a quota refuses its pod ({said}). Raise that quota, or ask for less of that "
+    "resource under {key}; if other work will free it, raise {key}.start_timeout_seconds.",
+    "failed quota.*must specify": "a quota refuses its pod ({said}). Set cpu and memory under "
+    "{key}, and give the namespace a LimitRange for the other containers.",
+    "SchedulingGated": "{gate} has not admitted it. Check {key}.queue and that queue's quota; if "
+    "the wait is ordinary, raise {key}.start_timeout_seconds.",
+    r"ontainers\[\d+\]\.image: Required": "{said}. If Argo's controller has initlessPod enabled, "
+    "set cluster.initless_pods=true.",
     "persistentvolumeclaim .* not found": "{said}. Create that claim, or correct {key}.volumes.",
     "no PriorityClass": "{said}. Correct {key}.priority_class.",
     "Unschedulable": "no node fits its pod ({said}). Check cpu, memory, accelerator, node_selector "
@@ -26,7 +31,7 @@ _CAUSES = {
     "longer than the specified deadline": "it timed out after {timeout} s. Raise "
     "{key}.timeout_seconds.",
     "The node was low on|[Ee]vict|node shutdown|pod deleted|[Pp]reempt": "its pod was taken away "
-    "({said}). Raise {key}.retries; `sparring doctor` checks that the cluster retries.",
+    "({said}). Raise {key}.retries; on Kubeflow, retries need Sparring's controller.",
 }
 
 
@@ -46,6 +51,7 @@ def explain(said: str, pod: Pod, cluster: Cluster, stage: str, image: str = "") 
                 image_key="cluster.image"
                 if pod.image == cluster.image
                 else f"cluster.{stage}.image",
+                gate=f"the queue {pod.queue}" if pod.queue else "a scheduling gate",
                 timeout=pod.timeout_seconds,
             )
     return None

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from sparring.common import pulse
 from sparring.common.errors import (
     AbandonedError,
     ConflictError,
+    HungError,
     InputError,
     SparringError,
     StoreError,
@@ -31,7 +33,7 @@ from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.runtime.pod_faults import out_of_memory
 from sparring.runtime.processes import POLL_SECONDS, Process, StepProcesses, how_it_ended
-from sparring.runtime.watchdog import Watchdog, hang_cause, killing_descendants
+from sparring.runtime.watchdog import Watchdog, hang_cause, killing_descendants, unless_hung
 from sparring.store.leases import RENEWAL_SECONDS, renew
 from sparring.store.line import Line
 from sparring.store.outcomes import record_failure
@@ -180,7 +182,7 @@ class Supervisor:
         """A step that runs none of the user's code."""
         events.emit("start", step=task.label, generation=None, pid=os.getpid())
         self._relay()
-        result = self.check(task, work)
+        result = self.check(task, lambda: unless_hung(work, task.recipe.watchdog.seconds))
         events.emit("end", step=task.label, generation=None)
         return result
 
@@ -324,7 +326,10 @@ def failure_fields(error: BaseException) -> dict[str, Any]:
         final = isinstance(error, InputError | ConflictError | AbandonedError)
         outside = isinstance(error, StoreError | ConflictError | TerminatedError)
         cause = redact(str(error))
-        return {"cause": cause, "code": error.exit_code, "final": final, "outside": outside}
+        fields = {"cause": cause, "code": error.exit_code, "final": final, "outside": outside}
+        if isinstance(error, HungError):
+            fields["stack"] = redact("".join(traceback.format_tb(error.__traceback__)))
+        return fields
     cause = f"{type(error).__name__}: {error}"
     if isinstance(error, SystemExit):
         cause = f"its code called sys.exit({error.code!r})."

@@ -61,7 +61,11 @@ class Clock:
 
 
 def split(
-    store: Store, run_id: str, lease: Lease | None, submitted: float | None
+    store: Store,
+    run_id: str,
+    lease: Lease | None,
+    submitted: float | None,
+    until: float | None = None,
 ) -> dict[str, Any]:
     """`seconds`, which add up to the run's length, and `accelerator_hours`. Empty if unknown."""
     objects, sheets = store.objects, list(lease.times.values()) if lease else []
@@ -75,8 +79,9 @@ def split(
     alive = merged(sheet.alive for sheet in sheets)
     compiling = [span for sheet in sheets for span in sheet.compiling]
     busy = _length([*compiling, *(span for sheet in sheets for span in sheet.busy)])
+    first, last = min(alive[0][0], submitted or alive[0][0]), max(alive[-1][1], until or 0)
     seconds = {
-        "waiting": alive[-1][1] - min(alive[0][0], submitted or alive[0][0]) - _length(alive),
+        "waiting": last - first - _length(alive),
         "starting": _length(alive) - busy,
         "compiling": _length(compiling),
         "working": busy - _length(compiling),

@@ -3,14 +3,22 @@
 import os
 import re
 import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
+
+from sparring.common import pulse
+from sparring.common.errors import HungError
+
+T = TypeVar("T")
 
 STACK_SIGNAL = signal.SIGUSR1
 
 _STACK_SECONDS = 5
+_LEAST_SECONDS = 120  # A short limit is meant for updates, and a webhook alone may take longer.
 _FRAME = re.compile(r'File "(?P<file>.*)", line (?P<line>\d+) in (?P<function>.*)')
 
 
@@ -40,6 +48,33 @@ class Watchdog:
             if text and text == before:
                 break
         return text
+
+
+def unless_hung(work: Callable[[], T], seconds: float | None) -> T:
+    """Does work in this process, and raises `HungError` inside it if it makes no progress."""
+    if not seconds or threading.current_thread() is not threading.main_thread():
+        return work()
+    limit, done, main = max(seconds, _LEAST_SECONDS), threading.Event(), threading.get_ident()
+
+    def interrupt(*_: object) -> None:
+        if not done.is_set():
+            raise HungError(hang_cause(limit, ""))
+
+    def watch() -> None:
+        pause = limit
+        while not done.wait(pause):
+            if (pause := limit - pulse.silence()) <= 0:
+                signal.pthread_kill(main, signal.SIGUSR2)
+                pause = limit
+
+    before, watcher = signal.signal(signal.SIGUSR2, interrupt), threading.Thread(target=watch)
+    watcher.start()
+    try:
+        return work()
+    finally:
+        done.set()
+        watcher.join()
+        signal.signal(signal.SIGUSR2, before)
 
 
 def hang_cause(seconds: float, stack: str) -> str:

@@ -19,7 +19,7 @@ from sparring.store.records.checksummed_json import sha256
 from sparring.store.store import Store
 
 R = TypeVar("R", bound=Recipe)
-Holder = Literal["run", "compile", "submit", "schedule"]
+Holder = Literal["run", "compile", "submit", "schedule", "manifest"]
 Digests = dict[str, str]
 """The hash of each file, by its entry in the listing that names a copy."""
 

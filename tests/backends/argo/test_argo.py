@@ -159,6 +159,58 @@ def test_a_line_has_one_schedule_which_is_changed_in_place(cli, kube, recipe):
     assert schedule("list") == []
 
 
+def test_a_schedule_is_applied_as_a_manifest(cli, kube, recipe, tmp_path):
+    label = "cluster.workflow_labels={workflows.argoproj.io/controller-instanceid: ours}"
+    cli(
+        "compile",
+        *recipe,
+        label,
+        "name=applied",
+        "cluster.namespace=argo",
+        *ARGO[:2],
+        "--cron",
+        "@daily",
+        "-o",
+        tmp_path / "s",
+    )
+    kube.kubectl("apply", "-f", tmp_path / "s")
+    (stored,) = kube.request("GET", CRON_WORKFLOWS)["items"]
+    for metadata in (stored["metadata"], stored["spec"]["workflowMetadata"]):
+        assert metadata["labels"]["workflows.argoproj.io/controller-instanceid"] == "ours"
+    (row,) = cli("schedule", "list", *ARGO, "--json").json
+    assert (row["cron"], row["images"]) == ("0 0 * * *", ["images.test/cpu:1"])
+    moved = cli("schedule", "upgrade", "--image", "images.test/cpu:2", *ARGO, code=1)
+    assert "comes from a manifest" in moved.out
+    kube.request("DELETE", f"{CRON_WORKFLOWS}/{row['id']}")
+
+
+def test_a_released_schedule_is_upgraded_and_its_run_cancelled(cli, kube):
+    released = json.loads((ROOT / "tests/support/recorded/schedule-0.1.json").read_text())
+    kube.request("POST", CRON_WORKFLOWS, released)
+    run = {
+        "apiVersion": released["apiVersion"],
+        "kind": "Workflow",
+        "spec": released["spec"]["workflowSpec"],
+    }
+    metadata = released["spec"]["workflowMetadata"] | {"name": "sparring-go-old-1"}
+    kube.request("POST", CRON_WORKFLOWS.replace("cron", ""), run | {"metadata": metadata})
+    cli("schedule", "upgrade", "--image", "images.test/cpu:2", *ARGO)
+    (row,) = cli("schedule", "list", *ARGO, "--json").json
+    assert (row["images"], row["cron"]) == (["images.test/cpu:2"], "0 2 * * *")
+    assert [each["run_id"] for each in row["blocking"]] == [metadata["name"]]
+    cli("cancel", "go-old", *ARGO)
+    (workflow,) = kube.request("GET", CRON_WORKFLOWS.replace("cron", ""))["items"]
+    assert workflow["spec"]["shutdown"] == "Terminate"
+    kube.request("DELETE", f"{CRON_WORKFLOWS}/{row['id']}")
+
+
+def test_init_less_pods_are_patched_by_their_own_containers_names(compiled, recipe):
+    spec, _ = compiled(*recipe, "cluster.non_root=true", "cluster.initless_pods=true")
+    patch = json.loads(spec["podSpecPatch"])
+    assert [each["name"] for each in patch["containers"]] == ["supervisor", "main"]
+    assert "initContainers" not in patch
+
+
 def test_a_strangers_cron_workflow_is_left_alone(cli, kube, recipe):
     theirs = {"metadata": {"name": "sparring-theirs"}, "spec": {"schedules": ["@daily"]}}
     kind = {"apiVersion": "argoproj.io/v1alpha1", "kind": "CronWorkflow"}

@@ -1,18 +1,15 @@
 import pytest
-import yaml
 
-from tests.support import ROOT
 from tests.support.gcs import BUCKET
+from tests.support.kubeflow import CONTROLLER
 from tests.support.s3 import closed_port
 
-SETTINGS = "configmaps/workflow-controller-configmap"
 PINNED = f"cluster.image=images.test/cpu@sha256:{'0' * 64}"
 
 
 @pytest.fixture
 def doctor(cli, server, bucket, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", server.kubeconfig(tmp_path))
-    server.objects[SETTINGS] = yaml.safe_load((ROOT / "k8s/argo-retries.yaml").read_text())
 
     def run(*more, code=0):
         sound = ["generations=1", PINNED, "--store", f"gs://{BUCKET}/s", "--host", server.url]
@@ -33,7 +30,7 @@ def complaint(findings):
 def test_a_sound_set_up_passes_and_nothing_is_left_behind(doctor, server, bucket):
     findings = doctor()
     assert {found["check"]: found["status"] for found in findings} == dict.fromkeys(
-        ["store", "image", "pipeline", "host", "auth", "namespace", "retries"], "ok"
+        ["store", "image", "pipeline", "host", "auth", "namespace", "sparring"], "ok"
     )
     assert bucket.objects == {}
     assert all(request.startswith("GET") for request, _ in server.requests)
@@ -58,14 +55,14 @@ def test_each_fault_gives_one_finding(doctor, change, code, start):
     assert complaint(doctor(*change, code=code)).startswith(start)
 
 
-def test_a_stock_cluster_lacks_the_retry_patch_and_without_a_kubeconfig_nobody_knows(
+def test_a_cluster_lacks_the_controller_and_without_a_kubeconfig_nobody_knows(
     doctor, server, monkeypatch
 ):
-    stock = "spec: {templateDefaults: {retryStrategy: {limit: '2', retryPolicy: OnError}}}"
-    server.objects[SETTINGS] = {"data": {"workflowDefaults": stock}}
-    assert "k8s/argo-retries.yaml" in complaint(doctor())
+    del server.objects[CONTROLLER]
+    assert "controller is not installed" in complaint(doctor(code=1))
     monkeypatch.setenv("KUBECONFIG", "/no/such/file")
-    assert complaint(doctor()).startswith("cluster warning: The retry patch")
+    unknown = [found["check"] for found in doctor() if found["status"] == "warning"]
+    assert unknown == ["cluster", "sparring"]
 
 
 def test_a_store_that_ignores_conditions(doctor, bucket):

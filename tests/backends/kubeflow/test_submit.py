@@ -34,7 +34,8 @@ def test_the_real_command_starts_a_run_and_ignores_kfps_saved_context(server, re
     server.namespaces = {"team"}
     more = ["seed=7", "cluster.service_account=runner", "--namespace", "team", "--json"]
 
-    result = sparring("submit", *recipe, *more, "--host", server.url, env={"HOME": str(tmp_path)})
+    env = {"HOME": str(tmp_path), "KUBECONFIG": server.kubeconfig(tmp_path)}
+    result = sparring("submit", *recipe, *more, "--host", server.url, env=env)
 
     (run,) = server.stored["runs"]
     answer = json.loads(result.stdout)

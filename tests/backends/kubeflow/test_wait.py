@@ -16,14 +16,16 @@ from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support.gcs import BUCKET
-from tests.support.kubeflow import Fault, recorded
+from tests.support.kubeflow import Fault, recorded, recorded_for
 
 STORE = f"gs://{BUCKET}/s"
 PULL = 'ImagePullBackOff: Back-off pulling image "localhost/sparring-e2e-absent:1"'
 
 
 @pytest.fixture
-def wait(cli, server, recipe, bucket):
+def wait(cli, server, recipe, bucket, monkeypatch, tmp_path):
+    monkeypatch.setenv("KUBECONFIG", server.kubeconfig(tmp_path))
+
     def run(name, *more, code):
         server.replay(name) if name else None
         where = ["--host", server.url, "--store", STORE]
@@ -141,6 +143,16 @@ def test_a_run_whose_first_step_cannot_start_is_terminated(wait, server):
     assert (last_run(line)["state"], last_run(line)["cause"]) == ("failed", cause)
 
 
+def test_a_run_that_the_controller_has_ended_is_left_to_it(wait, server):
+    stopped = json.dumps([{"step": "ingest", "cause": "a quota refuses its pod."}])
+    server.replay("terminated")
+    notes = {"sparring/watched": "true", "sparring/stopped": stopped}
+    server.workflows[0]["metadata"]["annotations"] = notes
+    answer = wait(None, "--json", code=1).json
+    assert (answer["state"], answer["cause"]) == ("failed", "ingest: a quota refuses its pod.")
+    assert last_run(Line(Store.open(STORE), "go-small")) is None
+
+
 def test_an_outage_is_waited_out_and_an_expired_session_is_not(wait, server):
     server.replay("succeeded")
     server.workflows.insert(0, {})
@@ -174,6 +186,7 @@ def test_a_failed_workflow_is_laid_to_its_own_line_and_store_alone(server, witne
     metadata = server.workflows[0]["metadata"]
     line = metadata["name"].removeprefix("sparring-").rpartition("-")[0]
     store = f"s3://mlpipeline/e2e/{line.removesuffix('-smoke')}/store"
+    server.workflows = [recorded_for("no-account", load_recipe("go-small", [f"name={line}"]), "")]
     ((run_id, seen),) = witness_of(line, store, "tonight").earlier_runs().items()
     assert run_id == metadata["labels"]["pipeline/runid"]
     assert "cluster.service_account" in seen.failures[0].cause

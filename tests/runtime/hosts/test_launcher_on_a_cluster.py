@@ -1,13 +1,18 @@
-"""The launcher, with only the rights that k8s/ gives it, against a real API server."""
+"""The launcher, by way of the controller's port and with its rights, against a real API server."""
 
 import signal
+import threading
+from contextlib import contextmanager
 from types import SimpleNamespace
 
 import pytest
 
-from sparring.common.errors import SparringError
+from sparring.backends.controller.server import Server
+from sparring.backends.outline import ClusterRun
+from sparring.common.errors import HungError, SparringError
 from sparring.common.kube import Kubernetes
 from sparring.recipe.loading import load_recipe
+from sparring.recipe.schema import Recipe
 from sparring.runtime.hosts import protocol
 from sparring.runtime.hosts.api import JobSetApi
 from sparring.runtime.hosts.jobset import build_jobset, jobset_name
@@ -38,15 +43,32 @@ class Step:
         self.cluster = cluster
         self.folder = folder
         self.line = Line(Store.open(str(folder / "store")), "line")
-        self.name = jobset_name(self.line, GENERATION)
+        self.name = jobset_name(self.line.store.uri, "line", GENERATION)
         self.attempts = 0
+        workflow = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow"}
+        path = f"/apis/argoproj.io/v1alpha1/namespaces/{NAMESPACE}/workflows"
+        self.owner = cluster.kube.request(
+            "POST", path, workflow | {"metadata": {"name": self.name}}
+        )
 
-    def attempt(self, run_id="run", kubeconfig=None, **workers):
+    @contextmanager
+    def attempt(self, run_id="run", kubeconfig=None, address=None, **workers):
         self.attempts += 1
         recipe = settings("line", **{"grace_seconds": 2} | workers)
         words = command("launch", self.line.store.uri, recipe, run_id, "cluster", "python")
         log = self.folder / f"attempt-{self.attempts}.log"
-        return started(words, log, KUBECONFIG=kubeconfig or self.cluster.kubeconfig)
+        run = ClusterRun(
+            run_id, self.line.store.uri, Recipe.model_validate_json(recipe), self.owner
+        )
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("KUBECONFIG", str(kubeconfig or self.cluster.kubeconfig))
+            kubernetes = Kubernetes(patience=0)
+        with Server(("127.0.0.1", 0), kubernetes, lambda *_: run, lambda: True) as port:
+            threading.Thread(target=port.serve_forever, args=(0.01,), daemon=True).start()
+            address = address or f"http://127.0.0.1:{port.server_port}"
+            with started(words, log, SPARRING_CONTROLLER=address) as launcher:
+                yield launcher
+            port.shutdown()
 
     def jobset(self):
         return eventually(lambda: self.cluster.jobset(self.name))
@@ -80,8 +102,9 @@ def step(cluster, tmp_path):
 def test_the_built_in_jobsets_and_their_pods_are_admitted(cluster, step, name, resource, chips):
     four_by_four = ["train.hosts=4", "cluster.train.accelerator.count=4"]
     recipe = load_recipe(name, ["name=" + "Long_name." * 10, *four_by_four])
-    line = Line(step.line.store, recipe.name)
-    manifest = build_jobset(recipe, line, 999_999_999, "{{$.run}}", ["python", "$(HOME)"])
+    manifest = build_jobset(
+        recipe, step.line.store.uri, 999_999_999, "{{$.run}}", ["python", "$(HOME)"]
+    )
     jobset = cluster.kube.request("POST", f"{JOBSETS}?fieldValidation=Strict", manifest)
     names = cluster.create_job(jobset)
     pods = [cluster.kube.request("GET", f"{PODS}/{pod}")["spec"] for pod in names]
@@ -101,9 +124,9 @@ def test_the_built_in_jobsets_and_their_pods_are_admitted(cluster, step, name, r
     assert len(f"{jobset['metadata']['name']}-workers-0-1023-abcde") <= 63
 
 
-def test_names_differ_where_their_readable_part_does_not(tmp_path):
+def test_names_differ_where_their_readable_part_does_not():
     names = {
-        jobset_name(Line(Store.open(str(tmp_path / store)), line), generation)
+        jobset_name(store, line, generation)
         for store in "ab"
         for line in ("go.1", "go-1", "GO_1", "x" * 99, "x" * 100)
         for generation in (1, 2)
@@ -157,7 +180,7 @@ def test_failure_gives_the_workers_cause_and_log(cluster, step):
 )
 def test_only_preemption_restarts_for_free(cluster, step, code, conditions, action):
     recipe = load_recipe("go-19x19-gpu", ["train.hosts=4"])
-    manifest = build_jobset(recipe, step.line, GENERATION, "run", ["python"])
+    manifest = build_jobset(recipe, step.line.store.uri, GENERATION, "run", ["python"])
     jobset = cluster.kube.request("POST", JOBSETS, manifest)
     cluster.end(cluster.create_job(jobset)[0], code, conditions=conditions)
     assert cluster.verdict(jobset) == action
@@ -248,16 +271,16 @@ class Watched:
     """A JobSet whose pods are followed in this process, which is quicker than a launcher."""
 
     def __init__(self, step):
-        recipe = load_recipe("go-small", ["train.hosts=2"])
-        self.manifest = build_jobset(recipe, step.line, GENERATION, "run", ["python"])
+        recipe = load_recipe("go-small", ["train.hosts=2", "name=line", "cluster.train.queue=gpus"])
+        self.manifest = build_jobset(recipe, step.line.store.uri, GENERATION, "run", ["python"])
         self.now = 0
         self.api = JobSetApi(Kubernetes(), step.name)
-        self.pods = Pods(self.api, recipe.cluster)
+        self.pods = Pods(self.api, recipe)
 
     def cause(self):
         try:
             for _ in range(3):
-                self.pods.look()
+                self.pods.look(self.manifest)
                 self.now += 3601
         except CannotStartError as error:
             return str(error)
@@ -302,13 +325,36 @@ def test_a_jobset_that_gets_no_pods_says_why(cluster, watched):
     template["spec"]["serviceAccountName"] = "missing"
     cluster.create_job(jobset, wait=False)
     assert "cluster.workers.service_account" in watched.cause()
+    eventually(lambda: '"missing" not found' in watched.cause())
+
+
+def test_a_queue_is_named_and_its_wait_is_no_hang(cluster, watched):
+    watched.manifest["spec"]["suspend"] = True
+    jobset = watched.api.create(watched.manifest)
+    cause = watched.cause()
+    assert "the queue gpus has not admitted it" in cause
+    assert "cluster.train.start_timeout_seconds" in cause
+    watched.pods.require_progress()
+    watched.manifest["spec"]["suspend"] = False
+    for pod in cluster.create_job(jobset):
+        cluster.run(pod)
+    assert watched.cause() == "it still waits"
+    with pytest.raises(HungError):
+        watched.pods.require_progress()
+
+
+def test_hung_workers_are_deleted_so_that_a_retry_gets_new_ones(cluster, step):
+    with step.attempt(silence=1) as launcher:
+        step.start_workers()
+        assert "HungError: its workers hung" in launcher.ends(1)
+    assert "deletionTimestamp" in step.jobset()["metadata"]
 
 
 def test_a_worker_out_of_memory_names_the_key(cluster, watched):
     first, second = cluster.create_job(watched.api.create(watched.manifest))
     cluster.end(first, protocol.CRASHED, "Gloo AllGather failed")
     cluster.end(second, 137, reason="OOMKilled")
-    watched.pods.look()
+    watched.pods.look(watched.manifest)
     cause = str(protocol.root_cause(watched.pods.failures(0)))
     assert cause.startswith("Worker 1 failed: out of memory. Raise cluster.train.memory")
 
@@ -330,8 +376,10 @@ def test_a_jobset_that_is_too_old_is_named_with_the_least_version(cluster, watch
 def test_missing_rights_and_a_dead_server_are_explained(cluster, step):
     powerless = cluster.kube.kubeconfig_of("sparring-worker", NAMESPACE)
     with step.attempt(kubeconfig=powerless) as launcher:
-        assert "Apply an overlay from k8s/" in launcher.ends(1)
+        assert "controller the rights" in launcher.ends(1)
     with closed_port() as port:
         dead = cluster.kube.write_kubeconfig("dead", "none", url=f"https://127.0.0.1:{port}")
         with step.attempt(kubeconfig=dead, grace_seconds=0.3) as launcher:
-            assert "KubernetesError: Kubernetes did not answer" in launcher.ends(1)
+            assert "Kubernetes did not answer" in launcher.ends(1)
+        with step.attempt(address=f"http://127.0.0.1:{port}", grace_seconds=0.3) as launcher:
+            assert "controller, which starts the workers" in launcher.ends(1)

@@ -31,6 +31,17 @@ def test_workers_meet_on_loopback_and_leave_nothing_in_the_store(tmp_path):
     assert list(Store.open(str(tmp_path / "store")).objects.list()) == []
 
 
+def test_the_next_workers_find_what_these_have_compiled(tmp_path, monkeypatch):
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    monkeypatch.setenv("SPARRING_IMAGE", "images.test/cpu:1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    hits = []
+    for _ in range(2):
+        with launched(tmp_path, "compile") as launcher:
+            hits.append(launcher.ends(0).count("cache_hits"))
+    assert hits[0] == 0 < hits[1]
+
+
 @pytest.mark.parametrize(
     ("behaviour", "cause"),
     [

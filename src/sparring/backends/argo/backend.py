@@ -3,20 +3,27 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 import yaml
 
 from sparring.backends.argo import doctor
 from sparring.backends.argo.doctor import CRON_WORKFLOWS
-from sparring.backends.argo.manifests import STORE, build_cron_workflow, build_workflow
+from sparring.backends.argo.manifests import (
+    SOURCE,
+    STORE,
+    build_cron_workflow,
+    build_workflow,
+    object_name,
+)
 from sparring.backends.base import Backend, Schedule, Submission
 from sparring.backends.findings import Finding
 from sparring.backends.witness import WORKFLOWS
-from sparring.backends.workflow import LINE
+from sparring.backends.workflow import LINE, UNNOTICED
 from sparring.common.errors import InputError, ServerError
 from sparring.common.kube import Custom, Kubernetes, KubernetesError, Object
 from sparring.common.retry import retrying
@@ -33,6 +40,14 @@ class ArgoBackend(Backend):
         workflow = json.loads(json.dumps(build_workflow(recipe, store)))
         return yaml.safe_dump(workflow, sort_keys=False)
 
+    @staticmethod
+    def compile_schedule(recipe: Recipe, store: str, compiled: str, cron: str) -> str:
+        manifest = build_cron_workflow(recipe.name, store, yaml.safe_load(compiled), cron)
+        manifest["metadata"]["annotations"][SOURCE] = "manifest"
+        if namespace := recipe.cluster.namespace:
+            manifest["metadata"]["namespace"] = namespace
+        return yaml.safe_dump(json.loads(json.dumps(manifest)), sort_keys=False)
+
     def __init__(self, cluster: Cluster, host: str | None) -> None:
         _refuse(host)
         self._kubernetes = Kubernetes(cluster.namespace, patience=10)
@@ -44,6 +59,23 @@ class ArgoBackend(Backend):
     def examine(cls, cluster: Cluster, host: str | None) -> Iterator[Finding]:
         _refuse(host)
         return doctor.examine(cluster)
+
+    @property
+    def namespace(self) -> str:
+        return self._namespace
+
+    def runs(self, line: str) -> Iterator[tuple[str, bool, Callable[[], dict[str, Any]]]]:
+        with self._explained("list the runs"):
+            found = self._workflows.every(label_selector="app.kubernetes.io/name=sparring")
+        found.sort(key=lambda each: each["metadata"]["creationTimestamp"], reverse=True)
+        for each in found:
+            if each["metadata"]["name"].startswith(f"{object_name(line)}-"):
+                ended = each.get("status", {}).get("phase") in ("Succeeded", "Failed", "Error")
+                yield each["metadata"]["name"], ended, partial(dict, each)
+
+    def definition(self, which: Schedule) -> object:
+        with self._explained(f"read the schedule {which.id}"):
+            return (self._schedules.find(which.id) or {}).get("spec")
 
     def submit(self, recipe: Recipe, store: str, compiled: str) -> Submission:
         workflow = yaml.safe_load(compiled)
@@ -68,10 +100,7 @@ class ArgoBackend(Backend):
             raise ServerError(f"{self._namespace} has no Workflow {run_id}.", status=404)
         age = datetime.now(UTC) - datetime.fromisoformat(found["metadata"]["creationTimestamp"])
         if not found.get("status", {}).get("phase") and age.total_seconds() > _UNNOTICED_SECONDS:
-            raise ServerError(
-                f"No workflow controller has taken up {run_id}. Check that one is running, and "
-                f"that it manages the namespace {self._namespace}."
-            )
+            raise ServerError(f"{run_id}: {UNNOTICED}")
         return found
 
     def log(self, run_id: str, pod: str) -> str:
@@ -88,9 +117,11 @@ class ArgoBackend(Backend):
         return sorted(map(self._schedule, ours), key=lambda each: each.line)
 
     def schedule(
-        self, recipe: Recipe, store: str, compiled: str, cron: str
+        self, recipe: Recipe, store: str, compiled: str, cron: str, *, active: bool = True
     ) -> tuple[Schedule, str]:
         wanted = build_cron_workflow(recipe.name, store, yaml.safe_load(compiled), cron)
+        if not active:
+            wanted["spec"]["suspend"] = True
         # The controller writes the status at any moment, and a write in between is refused.
         again = retrying(lambda error: getattr(error, "status", None) == 409, attempts=5)
         with self._explained(f"schedule {recipe.name}"):
@@ -119,14 +150,17 @@ class ArgoBackend(Backend):
             )
         if old["metadata"].get("deletionTimestamp"):
             raise KubernetesError("The old one is still being deleted. Try again.", status=409)
-        new = self._schedules.replace(name, old | {"spec": wanted["spec"]})
+        labels = old["metadata"].get("labels", {}) | wanted["metadata"]["labels"]
+        changes = {"metadata": old["metadata"] | {"labels": labels}, "spec": wanted["spec"]}
+        new = self._schedules.replace(name, old | changes)
         return "unchanged" if new["spec"] == old["spec"] else "replaced"
 
     def _schedule(self, item: Object) -> Schedule:
         name, annotations = item["metadata"]["name"], item["metadata"]["annotations"]
         url, cron = self._url("cronworkflow", name), "; ".join(item["spec"].get("schedules", []))
         active = not item["spec"].get("suspend")
-        return Schedule(annotations[LINE], name, url, cron, active, annotations[STORE])
+        store, source = annotations[STORE], annotations.get(SOURCE, "")
+        return Schedule(annotations[LINE], name, url, cron, active, store, source)
 
     def _url(self, kind: str, name: str) -> str:
         return f"kubectl describe {kind} {name} -n {self._namespace}"

@@ -21,14 +21,13 @@ _REMEDIES = {
     404: f"{_INSTALL}, and check cluster.namespace.",
 }
 _USER_NEEDS = {
-    "workflows.argoproj.io": "create get patch",
+    "workflows.argoproj.io": "create get list patch",
     "cronworkflows.argoproj.io": "create get list update patch delete",
     "pods/log": "get",
 }
 _STEPS_NEED = {
     "workflowtaskresults.argoproj.io": "create patch",
     "workflows.argoproj.io": "get list",
-    "pods/status": "patch",
 }
 
 

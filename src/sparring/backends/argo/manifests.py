@@ -8,7 +8,7 @@ from itertools import pairwise, starmap
 
 from sparring.backends.limits import require_placeable, require_within_limits, require_workflow_fits
 from sparring.backends.literals import EMPTY, literal
-from sparring.backends.workflow import LINE, NOT_RETRIED
+from sparring.backends.workflow import LINE, WORTH_RETRYING
 from sparring.common.kube import Object
 from sparring.loop.graph import Graph, Step
 from sparring.loop.parameters import pack
@@ -19,6 +19,8 @@ from sparring.runtime.supervisor import GRACE_SECONDS
 
 STORE = "sparring/store"
 """An annotation of every CronWorkflow."""
+SOURCE = "sparring/source"
+"""An annotation of a CronWorkflow that was written as a manifest."""
 
 _API = "argoproj.io/v1alpha1"
 _LABELS = {"app.kubernetes.io/name": "sparring"}
@@ -26,11 +28,7 @@ _DAY = 24 * 3600
 _LONGEST_NAME = 52  # A CronWorkflow's. Its Workflows add the time, and must fit a label.
 _POD_BYTES = 400  # Of status, which Argo compresses when a Workflow grows large.
 _MOST_TASKS = 200  # In one DAG, by the schema of Argo 4.
-# Bad input, a step's own time-out and a pod that the API server refuses would all happen again.
-_WORTH_RETRYING = (
-    f'lastRetry.exitCode != "2" && not (lastRetry.message matches "{NOT_RETRIED}'
-    '|longer than the specified deadline|^pods .* is forbidden")'
-)
+_WORTH_RETRYING = f'lastRetry.exitCode != "2" && {WORTH_RETRYING}'
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _EXECUTOR_USER = 8737  # That of Argo's non-root image. Its default image runs as root.
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
@@ -58,6 +56,8 @@ def build_workflow(recipe: Recipe, store: str) -> Object:
         serviceAccountName=cluster.service_account,
         imagePullSecrets=[{"name": name} for name in cluster.pull_secrets],
         activeDeadlineSeconds=cluster.run_timeout_seconds,
+        # Two runs of a line would both train the same generation, and one would fail.
+        synchronization={"mutexes": [{"name": object_name(f"{recipe.name}@{store.rstrip('/')}")}]},
         # The next night's run reads a failed one's cause. Completion stands for the phase Error.
         ttlStrategy={
             "secondsAfterSuccess": _DAY,
@@ -74,22 +74,28 @@ def build_workflow(recipe: Recipe, store: str) -> Object:
     pods = sum(step.shards for step in graph.steps) + 1
     require_workflow_fits(recipe, len(json.dumps(spec)) + pods * _POD_BYTES)
     metadata = _given(
-        generateName=f"{object_name(recipe.name)}-", namespace=cluster.namespace, labels=_LABELS
+        generateName=f"{object_name(recipe.name)}-",
+        namespace=cluster.namespace,
+        labels=cluster.workflow_labels | _LABELS,
     )
     return {"apiVersion": _API, "kind": "Workflow", "metadata": metadata, "spec": spec}
 
 
 def build_cron_workflow(line: str, store: str, workflow: Object, cron: str) -> Object:
     annotations = {LINE: line, STORE: store}
-    metadata = {"name": object_name(line), "labels": _LABELS, "annotations": annotations}
+    labels = workflow["metadata"]["labels"]
+    metadata = {"name": object_name(line), "labels": labels, "annotations": annotations}
+    # The history's limits prune these runs, and `schedule list` reads the last one.
+    kept = dict.fromkeys(workflow["spec"]["ttlStrategy"], 35 * _DAY)
     # Without startingDeadlineSeconds, a missed firing is not made up.
     spec = {
         "schedules": [re.sub("[a-z]{3}", _number, cron.lower())],
         "timezone": "UTC",
         "concurrencyPolicy": "Forbid",
+        "successfulJobsHistoryLimit": 1,
         "failedJobsHistoryLimit": 10,
-        "workflowMetadata": {"labels": _LABELS},
-        "workflowSpec": workflow["spec"],
+        "workflowMetadata": {"labels": labels},
+        "workflowSpec": workflow["spec"] | {"ttlStrategy": kept},
     }
     return {"apiVersion": _API, "kind": "CronWorkflow", "metadata": metadata, "spec": spec}
 
@@ -188,16 +194,16 @@ def _template(step: Step, recipe: Recipe) -> Object:
 
 
 def _pod_patch(cluster: Cluster) -> Object:
-    """What a template has no field for. `init` and `wait` are Argo's own containers."""
+    """What a template has no field for. All containers but `main` are Argo's own."""
     grace = {"terminationGracePeriodSeconds": GRACE_SECONDS + 30}
     if not cluster.non_root:
         return grace
     executor = {"securityContext": _RESTRICTED | {"runAsUser": _EXECUTOR_USER}}
     return grace | {
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
-        "initContainers": [{"name": "init", **executor}],
+        **({} if cluster.initless_pods else {"initContainers": [{"name": "init", **executor}]}),
         "containers": [
-            {"name": "wait", **executor},
+            {"name": "supervisor" if cluster.initless_pods else "wait", **executor},
             {"name": "main", "securityContext": _RESTRICTED},
         ],
     }

@@ -112,7 +112,7 @@ class Kubeflow:
         if cluster.retry_policy and self.is_before(2, 18):
             raise InputError(
                 f"Kubeflow Pipelines {self.release} does not know cluster.retry_policy. Remove "
-                "that key, and apply k8s/argo-retries.yaml (docs/cluster-setup.md)."
+                "that key: Sparring's controller sees to retries."
             )
 
     def run_with_workflow(self, run_id: str) -> Resource:
@@ -182,10 +182,7 @@ class Kubeflow:
                 return
 
     def named(self, name: str, kind: str, method: Any, **arguments: Any) -> Resource | None:
-        predicate = {"key": "display_name", "operation": "EQUALS", "string_value": name}
-        # The server unquotes a filter once more than HTTP does.
-        query = quote(json.dumps({"predicates": [predicate]}))
-        found = self.every(kind, method, filter=query, **arguments)
+        found = self.every(kind, method, filter=by_name("EQUALS", name), **arguments)
         # Like the server's own test for a name that is taken, this ignores case.
         return next((item for item in found if item["display_name"].lower() == name.lower()), None)
 
@@ -283,6 +280,12 @@ class Kubeflow:
             f"Could not {purpose}: {self.host} {reason}.",
             f"Check the address, or open one with `{_PORT_FORWARD}`.",
         )
+
+
+def by_name(operation: str, name: str) -> str:
+    """A list's `filter`. The server unquotes it once more than HTTP does."""
+    predicate = {"key": "display_name", "operation": operation, "string_value": name}
+    return quote(json.dumps({"predicates": [predicate]}))
 
 
 def _json_object(text: str | bytes) -> Resource | None:

@@ -52,21 +52,10 @@ def examine(cluster: Cluster, host: str | None) -> Iterator[Finding]:
     else:
         yield Finding("namespace", "ok", "Runs go to the server's own namespace.")
     try:
-        yield _retries(Kubernetes(_NAMESPACE))
         yield from examine_namespace(Kubernetes(kubeflow.namespace or _NAMESPACE), cluster)
     except KubernetesError as error:
-        detail = f"The retry patch, the account and the Secrets were not all checked. {error}"
+        detail = f"The account and the Secrets were not all checked. {error}"
         yield Finding("cluster", "warning", detail, "Run this with the cluster's kubeconfig.")
-
-
-def _retries(kubernetes: Kubernetes) -> Finding:
-    read = kubernetes.core.read_namespaced_config_map
-    settings = kubernetes.call(read, name="workflow-controller-configmap").get("data", {})
-    if "sparring" in settings.get("workflowDefaults", ""):
-        return Finding("retries", "ok", "A step that crashes or loses its node is retried.")
-    detail = "Argo lacks the retry patch: one crash or preemption ends the night's run."
-    fix = "Apply k8s/argo-retries.yaml, as docs/cluster-setup.md says."
-    return Finding("retries", "warning", detail, fix)
 
 
 def _failure(check: str, error: ServerError) -> Finding:

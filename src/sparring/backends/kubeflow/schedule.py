@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from http import HTTPStatus
 
+import yaml
+
+from sparring.backends.argo.manifests import object_name
 from sparring.backends.base import Schedule
 from sparring.backends.kubeflow.client import Kubeflow, Resource
 from sparring.backends.kubeflow.submit import publish
@@ -10,8 +13,13 @@ from sparring.common.errors import ServerError
 from sparring.recipe.schema import Recipe
 from sparring.reporting.events import warn
 
+LABEL = "sparring/schedule"
+"""Marks a ConfigMap from which the controller makes a recurring run."""
+
 _PREFIX = "sparring-"
+_FROM = " It comes from the ConfigMap "
 _COMPARED = (
+    "description",
     "experiment_id",
     "pipeline_version_reference",
     "runtime_config",
@@ -31,21 +39,60 @@ def recurring_runs(kubeflow: Kubeflow, line: str | None = None) -> list[tuple[Sc
     return [(each, item) for each, item in found if each.store and line in (None, each.line)]
 
 
+def as_manifest(recipe: Recipe, store: str, compiled: str, cron: str) -> str:
+    metadata = {
+        "name": object_name(recipe.name),
+        "namespace": recipe.cluster.namespace or "kubeflow",
+        "labels": {"app.kubernetes.io/name": "sparring", LABEL: "true"},
+    }
+    data = {"cron": cron, "store": store, "pipeline.yaml": compiled}
+    manifest = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}
+    return yaml.dump(manifest, Dumper=_Readable, sort_keys=False, allow_unicode=True)
+
+
+class _Readable(yaml.SafeDumper):
+    """Keeps a text's lines, so that a change of the pipeline can be reviewed."""
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def definition(kubeflow: Kubeflow, schedule: Schedule) -> object:
+    purpose, get = (
+        f"read the schedule {schedule.id}",
+        kubeflow.recurring_runs.recurring_run_service_get_recurring_run,
+    )
+    item = kubeflow.call(purpose, get, recurring_run_id=schedule.id)
+    if not (version := item.get("pipeline_version_reference", {})).get("pipeline_version_id"):
+        return item
+    return kubeflow.call(
+        purpose, kubeflow.pipelines.pipeline_service_get_pipeline_version, **version
+    )
+
+
 def create(
-    kubeflow: Kubeflow, recipe: Recipe, store: str, compiled: str, cron: str
+    kubeflow: Kubeflow,
+    recipe: Recipe,
+    store: str,
+    compiled: str,
+    cron: str,
+    source: str = "",
+    *,
+    active: bool = True,
 ) -> tuple[Schedule, str]:
     line = recipe.name
     found = recurring_runs(kubeflow, line)
     before = [old for old, _ in found]
     request = publish(kubeflow, recipe, store, compiled)[0] | {
         "display_name": _PREFIX + line,
-        "description": f"Continues the Sparring line {line}.",
+        "description": f"Continues the Sparring line {line}.{source and _FROM}{source}",
         "trigger": {"cron_schedule": {"cron": f"0 {cron}"}},  # Its first field is seconds.
-        "mode": "ENABLE",
+        "mode": "ENABLE" if active else "DISABLE",
         "max_concurrency": "1",
         "no_catchup": True,
     }
-    if same := next((old for old, item in found if old.active and _matches(item, request)), None):
+    alike = (old for old, item in found if old.active == active and _matches(item, request))
+    if same := next(alike, None):
         _retire(kubeflow, [old for old in before if old.id != same.id], keeping=None)
         return same, "unchanged"
 
@@ -72,6 +119,7 @@ def _schedule(kubeflow: Kubeflow, item: Resource) -> Schedule:
         cron=cron.removeprefix("0 ") if len(cron.split()) == 6 else cron,
         active=item.get("status") == "ENABLED",
         store=item.get("runtime_config", {}).get("parameters", {}).get("store", ""),
+        source=item.get("description", "").partition(_FROM)[2],
     )
 
 

@@ -1,18 +1,22 @@
-"""Uploads a recipe's pipeline, and starts a run of it."""
+"""Uploads a recipe's pipeline, starts a run of it, and finds its runs again."""
 
 import hashlib
+import re
 import secrets
 import tempfile
 from datetime import UTC, datetime
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from sparring.backends.base import Submission
-from sparring.backends.kubeflow.client import Kubeflow, Resource
+from sparring.backends.kubeflow.client import Kubeflow, Resource, by_name
 from sparring.backends.kubeflow.dag import compile_pipeline, pipeline_name
 from sparring.common.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.reporting.events import warn
+
+_RECENT = 100
 
 
 def submit(kubeflow: Kubeflow, recipe: Recipe, store: str, compiled: str) -> Submission:
@@ -25,6 +29,25 @@ def submit(kubeflow: Kubeflow, recipe: Recipe, store: str, compiled: str) -> Sub
     request |= {"display_name": name}
     run = kubeflow.create(f"start the run '{name}'", runs.run_service_create_run, find, run=request)
     return Submission(run["run_id"], kubeflow.url(f"runs/details/{run['run_id']}"), name, version)
+
+
+def recent_runs(kubeflow: Kubeflow, line: str) -> list[Resource]:
+    """The runs of the line's pipeline, newest first. The API can find them only by their names."""
+    name = re.sub("[^a-z0-9]+", "-", f"sparring-{line}".lower()).strip("-")
+    pipelines, scope = kubeflow.pipelines.pipeline_service_list_pipelines, kubeflow.scope()
+    if not (pipeline := kubeflow.named(name, "pipelines", pipelines, **scope)):
+        return []
+    # Kubeflow names a schedule's runs after as much of its name as suits Kubernetes.
+    scheduled = re.sub("[^a-z0-9-]", "", f"sparring-{line}".lower())[:25]
+    found = {}
+    for part in (f"{line} ", scheduled):
+        which = {"filter": by_name("IS_SUBSTRING", part), "sort_by": "created_at desc", **scope}
+        listed = kubeflow.every("runs", kubeflow.runs.run_service_list_runs, **which)
+        for run in islice(listed, _RECENT):
+            own = run.get("pipeline_version_reference", {}).get("pipeline_id")
+            if own == pipeline["pipeline_id"]:
+                found[run["run_id"]] = run
+    return sorted(found.values(), key=lambda run: run["created_at"], reverse=True)
 
 
 def publish(kubeflow: Kubeflow, recipe: Recipe, store: str, compiled: str) -> tuple[Resource, str]:

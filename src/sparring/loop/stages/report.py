@@ -48,25 +48,36 @@ class Finished:
 
 
 def finish(
-    line: Line, recipe: Recipe, run_id: str, seen: OrchestratorReport | None = None
+    line: Line,
+    recipe: Recipe,
+    run_id: str,
+    seen: OrchestratorReport | None = None,
+    *,
+    in_a_run: bool = True,
 ) -> Finished:
-    """Reports on a run that is over. Until that is done, the run stays open for the next one."""
+    """Reports on a run that is over. Until that is done, the run stays open for the next one.
+
+    The controller is not `in_a_run`, and nothing that is done for it may import the user's code.
+    """
+    seen = seen or OrchestratorReport()
     news: dict[str, Any] = {"line": line.name, "run_id": run_id}
     try:
         lease = open_runs(line).get(run_id)
         earlier = None if lease else reported(line).get(run_id)
         if earlier and (outcome := line.store.find_undamaged(earlier)):
-            return _pages(line, recipe, _news(line, outcome))  # This step's retry.
-        news = redact_all(judge(line, run_id, lease, seen or OrchestratorReport()))
-        news |= timing.split(line.store, run_id, lease, seen.submitted if seen else None)
-        monitor_in_run(line, recipe)
-        finished = _record(line, recipe, run_id, news)
+            told = _news(line, outcome)  # This is the step's retry.
+            return _pages(line, recipe, told) if in_a_run else Finished(told)
+        news = redact_all(judge(line, run_id, lease, seen))
+        news |= timing.split(line.store, run_id, lease, seen.submitted, seen.waited_until)
+        if in_a_run:
+            monitor_in_run(line, recipe)
+        finished = _record(line, recipe, run_id, news, in_a_run and not is_trial(run_id))
         succeeded = news["state"] == "succeeded"
         if succeeded and recipe.retention.keep_generations and not recipe.sweep:
             prune(line, recipe.retention.keep_generations, provenance(recipe, run_id), apply=True)
     except Exception as error:
         # A store that cannot be reached is just what nobody would notice otherwise.
-        cause = news.get("cause", f"report: {error}")
+        cause = news.get("cause", "; ".join([*map(str, seen.failures), f"report: {error}"]))
         _tell(recipe, "failure", news | {"state": "failed", "cause": cause})
         raise
     news = finished.news
@@ -141,10 +152,12 @@ def _registry(line: Line) -> Registry | None:
     return None
 
 
-def _record(line: Line, recipe: Recipe, run_id: str, news: dict[str, Any]) -> Finished:
+def _record(
+    line: Line, recipe: Recipe, run_id: str, news: dict[str, Any], with_pages: bool
+) -> Finished:
     out = line.store.attempt(outcome_id(line, run_id))
     # Nothing leads to a trial's stored page, and `sparring report` makes one when it is wanted.
-    pages = Finished(news) if is_trial(run_id) else _pages(line, recipe, news)
+    pages = _pages(line, recipe, news) if with_pages else Finished(news)
     if pages.markdown != _NOTHING:
         out.write(REPORT_BLOB, pages.html.encode())
     if recipe.sweep and (newest := SweepRecords(line.store, line.name).newest()):

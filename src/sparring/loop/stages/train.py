@@ -101,8 +101,9 @@ def _train_on_workers(work: Generation, run: Run | None) -> None:
 
     on_cluster = run is not None and run.on_cluster
     # Where the workers run is this run's choice, so a mended profile helps an unfinished plan.
-    recipe = work.recipe.model_copy(update={"cluster": run.recipe.cluster}) if run else work.recipe
-    command = ["python" if on_cluster else sys.executable, "-m", "sparring.loop.worker"]
+    tonight = {key: getattr((run or work).recipe, key) for key in ("cluster", "watchdog")}
+    recipe = work.recipe.model_copy(update=tonight)
+    command = [sys.executable, "-m", "sparring.loop.worker"]
     command += [work.store.uri, work.line.name, str(work.number), work.run_id]
     run_workers(recipe, work.line, work.number, work.run_id, command, on_cluster=on_cluster)
 

@@ -3,49 +3,54 @@
 import time
 from collections.abc import Callable
 
-from sparring.common.errors import ConflictError, SparringError, TerminatedError
-from sparring.common.kube import Kubernetes, KubernetesError, Object
-from sparring.recipe.cluster.section import Cluster
+from sparring.common import pulse
+from sparring.common.errors import (
+    ConflictError,
+    HungError,
+    ServerError,
+    SparringError,
+    TerminatedError,
+)
+from sparring.recipe.schema import Recipe
 from sparring.runtime.hosts import protocol
-from sparring.runtime.hosts.api import JobSetApi
 from sparring.runtime.hosts.heartbeat import BEATS_PER_GRACE
-from sparring.runtime.hosts.jobset import FINGERPRINT
+from sparring.runtime.hosts.jobset import RUN_ID
 from sparring.runtime.hosts.pods import CannotStartError, Pods, say
+from sparring.runtime.hosts.remote import Object, RemoteJobSet
 
 _POLL_SECONDS = 5
 _REMOVAL_SECONDS = 5 * protocol.SAVE_SECONDS
 
 
-def run_jobset(manifest: Object, cluster: Cluster, stop: Callable[[], bool]) -> None:
-    """Returns when the JobSet has completed. Only running workers outlive this call."""
+def run_jobset(recipe: Recipe, generation: int, run_id: str, stop: Callable[[], bool]) -> None:
+    """Returns when the JobSet has completed. Only workers that are getting on outlive this call."""
     try:
-        _Launcher(manifest, cluster, stop).run()
-    except KubernetesError as error:
+        _Launcher(recipe, generation, run_id, stop).run()
+    except ServerError as error:
         if error.status not in (401, 403):
             raise
         raise SparringError(
-            f"{str(error).rstrip('.')}. Apply an overlay from k8s/ to this namespace, and set "
-            "cluster.service_account to the account that it names."
+            f"{str(error).rstrip('.')}. Give Sparring's controller the rights that "
+            "docs/controller.md lists."
         ) from error
 
 
 class _Launcher:
-    def __init__(self, manifest: Object, cluster: Cluster, stop: Callable[[], bool]) -> None:
-        self._manifest = manifest
-        self._name = manifest["metadata"]["name"]
-        self._cluster = cluster
-        self._grace = cluster.workers.grace_seconds
-        self._stop = stop
-        kube = Kubernetes(patience=self._grace, on_retry=self._give_up_if_stopped)
-        self._api = JobSetApi(kube, self._name)
+    def __init__(
+        self, recipe: Recipe, generation: int, run_id: str, stop: Callable[[], bool]
+    ) -> None:
+        self._recipe, self._run_id, self._stop = recipe, run_id, stop
+        self._grace = recipe.cluster.workers.grace_seconds
+        self._api = RemoteJobSet(run_id, generation, recipe.train.hosts, self._grace, self._outage)
+        self._name = self._api.name
 
     def run(self) -> None:
         while True:
             jobset, inherited = self._take()
-            pods = Pods(self._api, self._cluster)
+            pods = Pods(self._api, self._recipe)
             try:
                 status = self._follow(jobset, pods)
-            except CannotStartError:
+            except (CannotStartError, HungError):
                 self._api.delete(jobset)
                 raise
             if status["terminalState"] == "Completed":
@@ -64,15 +69,15 @@ class _Launcher:
         while time.monotonic() < deadline:
             found = self._api.jobset()
             if found is None:
-                if created := self._api.create(self._manifest):
-                    say(f"Started the JobSet {self._name} in {self._api.namespace}.")
+                if created := self._api.create():
+                    say(f"Started the JobSet {self._name}.")
                     return created, False
             elif "deletionTimestamp" not in found["metadata"]:
                 failed = found.get("status", {}).get("terminalState") == "Failed"
-                if not failed and _fingerprint(found) == _fingerprint(self._manifest):
+                if not failed and found["metadata"]["annotations"].get(RUN_ID) == self._run_id:
                     say(f"Re-attached to the JobSet {self._name}.")
                     return found, True
-                why = "has failed" if failed else "belongs to another run or other settings"
+                why = "has failed" if failed else "belongs to another run"
                 say(f"Replacing the JobSet {self._name}, which {why}.")
                 self._api.delete(found)
             self._pause()
@@ -96,10 +101,11 @@ class _Launcher:
                     f"The JobSet {self._name} was deleted: another run has taken this generation "
                     "over, or someone removed it. The next run goes on from what was saved."
                 )
-            pods.look()
+            pods.look(current)
             status: Object = current.get("status", {})
             if status.get("terminalState"):
                 return status
+            pods.require_progress()
             if status.get("restarts", 0) > restarts:
                 restarts = status["restarts"]
                 say(f"Restart {restarts}: the workers go on from their last checkpoint.")
@@ -129,18 +135,16 @@ class _Launcher:
         messages = [found["message"] for found in (_failure(status), job) if found.get("message")]
         return SparringError(f"The JobSet {self._name} failed. {' '.join(messages)}".strip())
 
-    def _give_up_if_stopped(self, error: BaseException) -> None:
+    def _outage(self, error: BaseException) -> None:
+        pulse.beat()
         if self._stop():
             raise TerminatedError(f"Told to stop. {error}")
 
     def _pause(self) -> None:
+        pulse.beat()  # Each wait has a limit of its own, and hung workers are this step's to end.
         until = time.monotonic() + min(_POLL_SECONDS, self._grace / BEATS_PER_GRACE)
         while time.monotonic() < until and not self._stop():
             time.sleep(0.05)
-
-
-def _fingerprint(jobset: Object) -> object:
-    return jobset["metadata"].get("annotations", {}).get(FINGERPRINT)
 
 
 def _failure(status: Object) -> Object:

@@ -1,13 +1,11 @@
 """The JobSet of a train step: one indexed Job with a pod for each host."""
 
-import json
 import re
 from typing import Any
 
 from sparring.recipe.cluster.placement import QUEUE_LABEL, mounted, with_shared_memory
 from sparring.recipe.schema import Recipe
 from sparring.runtime.hosts import protocol
-from sparring.store.line import Line
 from sparring.store.records.checksummed_json import sha256
 
 GROUP, VERSION = "jobset.x-k8s.io", "v1alpha2"
@@ -16,27 +14,28 @@ LEAST_VERSION = "0.10.0"
 JOB = "workers"
 CONTAINER = "worker"
 INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
-FINGERPRINT = "sparring/fingerprint"
+RUN_ID = "sparring/run-id"
 
 _PORT = 8476
 _TERMINATION_LOG = "/dev/termination-log"
 _LONGEST_NAME = 63 - len(f"-{JOB}-0-1023-abcde")  # What the controllers add to name a pod.
 
 
-def jobset_name(line: Line, generation: int) -> str:
+def jobset_name(store: str, line: str, generation: int) -> str:
     """The same for every attempt at a generation, and different for any other line or store."""
-    digest = sha256(f"{line.store.uri.rstrip('/')}\n{line.name}".encode())[:8]
+    digest = sha256(f"{store.rstrip('/')}\n{line}".encode())[:8]
     tail = f"-{generation}-{digest}"
-    head = "sparring-" + re.sub(r"[^a-z0-9]+", "-", line.name.lower())
+    head = "sparring-" + re.sub(r"[^a-z0-9]+", "-", line.lower())
     return head[: _LONGEST_NAME - len(tail)].rstrip("-") + tail
 
 
 def build_jobset(
-    recipe: Recipe, line: Line, generation: int, run_id: str, command: list[str]
+    recipe: Recipe, store: str, generation: int, run_id: str, command: list[str]
 ) -> dict[str, Any]:
-    name, hosts, workers = jobset_name(line, generation), recipe.train.hosts, recipe.cluster.workers
+    name = jobset_name(store, recipe.name, generation)
+    hosts, workers = recipe.train.hosts, recipe.cluster.workers
     placement = recipe.cluster.placement("train")
-    metadata = placement.metadata(line.name, "train")
+    metadata = placement.metadata(recipe.name, "train")
     labels = {"app.kubernetes.io/name": "sparring"} | metadata["labels"]
     # Kueue admits the JobSet whole. A mesh's sidecar would outlive the worker, and stand between
     # it and its peers.
@@ -62,10 +61,9 @@ def build_jobset(
         "ttlSecondsAfterFinished": workers.ttl_seconds,
     }
     annotations = {
-        "sparring/line": line.name,
+        "sparring/line": recipe.name,
         "sparring/generation": str(generation),
-        "sparring/run-id": run_id,
-        FINGERPRINT: sha256(json.dumps([run_id, spec], sort_keys=True).encode()),
+        RUN_ID: run_id,
     }
     if placement.accelerator and placement.accelerator.kind == "tpu":
         # A slice is a node pool. With two pools of one shape, pods might otherwise straddle them.
@@ -76,6 +74,12 @@ def build_jobset(
         "metadata": {"name": name, "labels": labels, "annotations": annotations},
         "spec": spec,
     }
+
+
+def queue_of(jobset: dict[str, Any]) -> str | None:
+    """The queue that holds the JobSet back. Kueue does that by suspending it."""
+    queue = jobset["metadata"].get("labels", {}).get(QUEUE_LABEL)
+    return queue if jobset["spec"].get("suspend") else None
 
 
 def _pod_failure_rules() -> list[dict[str, Any]]:

@@ -2,8 +2,8 @@
 
 from sparring.common.signals import noting_stop_signals
 from sparring.recipe.schema import Recipe
+from sparring.runtime.hosts.follow import run_jobset
 from sparring.runtime.hosts.heartbeat import beating
-from sparring.runtime.hosts.jobset import build_jobset
 from sparring.runtime.hosts.processes import run_processes
 from sparring.store.line import Line
 
@@ -19,6 +19,8 @@ def run_workers(
 ) -> None:
     """Runs `command` on `train.hosts` hosts, and returns when it has succeeded on all.
 
+    On a cluster, the controller writes the workers' command itself.
+
     Raises `SparringError` with the workers' own cause, or `TerminatedError` if told to stop.
     """
     grace = recipe.cluster.workers.grace_seconds
@@ -26,8 +28,4 @@ def run_workers(
         if not on_cluster:
             run_processes(command, recipe.train.hosts, stop)
             return
-        # The Kubernetes client is slow to import, and a local run has no use for it.
-        from sparring.runtime.hosts.follow import run_jobset
-
-        manifest = build_jobset(recipe, line, generation, run_id, command)
-        run_jobset(manifest, recipe.cluster, stop)
+        run_jobset(recipe, generation, run_id, stop)

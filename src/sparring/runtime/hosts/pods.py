@@ -3,13 +3,11 @@
 import sys
 import time
 
-from sparring.common import pulse
-from sparring.common.errors import SparringError
-from sparring.common.kube import KubernetesError, Object
-from sparring.recipe.cluster.section import Cluster
-from sparring.runtime.hosts.api import JobSetApi
-from sparring.runtime.hosts.jobset import CONTAINER, INDEX_ANNOTATION
+from sparring.common.errors import HungError, ServerError, SparringError
+from sparring.recipe.schema import Recipe
+from sparring.runtime.hosts.jobset import CONTAINER, INDEX_ANNOTATION, queue_of
 from sparring.runtime.hosts.protocol import LEADS, Exit
+from sparring.runtime.hosts.remote import Object, RemoteJobSet
 from sparring.runtime.pod_faults import explain, is_misconfigured, out_of_memory, why_waiting
 
 _ATTEMPT_LABEL = "jobset.sigs.k8s.io/restart-attempt"
@@ -28,8 +26,10 @@ def say(text: str) -> None:
 class Pods:
     """Follows one JobSet's pods. It remembers their ends, since controllers delete them."""
 
-    def __init__(self, api: JobSetApi, cluster: Cluster) -> None:
-        self.running = False
+    def __init__(self, api: RemoteJobSet, recipe: Recipe) -> None:
+        self.running, cluster = False, recipe.cluster
+        self._hosts, self._longest_silence = recipe.train.hosts, recipe.watchdog.seconds
+        self._progressed = time.monotonic()
         self._api, self._cluster, self._placement = api, cluster, cluster.placement("train")
         self._pending = self._placement.start_timeout_seconds
         self._grace = min(cluster.workers.grace_seconds, self._pending)
@@ -39,14 +39,19 @@ class Pods:
         self._waiting_since: dict[str, float] = {}
         self._said: set[str] = set()
 
-    def look(self) -> None:
+    def look(self, jobset: Object) -> None:
         pods = {pod["metadata"]["uid"]: pod for pod in self._api.pods()}
         self.running = any("running" in _state(pod) for pod in pods.values())
-        if not (pods and all("running" in _state(pod) for pod in pods.values())):
-            pulse.beat()  # The wait for nodes has limits of its own.
-        if pods:
-            self._waiting_since.pop("pods", None)
-        elif self._waited("pods") > self._grace:
+        if len(pods) < self._hosts or not all(map(_has_started, pods.values())):
+            self._progressed = time.monotonic()  # The wait for nodes has limits of its own.
+        queue = queue_of(jobset)
+        lacking = "admission" if queue else "pods" if len(pods) < self._hosts else None
+        for over in {"admission", "pods"} - {lacking}:
+            self._waiting_since.pop(over, None)
+        if queue:
+            cause = explain("SchedulingGated", self._placement, self._cluster, "train")
+            self._wait("admission", self._pending, f"The workers' JobSet waits: {cause}")
+        elif lacking and self._waited("pods") > self._grace:
             self._wait("pods", self._pending, self._why_no_pods())
         for uid, pod in pods.items():
             state = _state(pod)
@@ -60,6 +65,14 @@ class Pods:
             failed = bool(ended and self._exits[uid][2].code)
             if failed or uid == self._leader or self._leader not in pods:
                 self._relay(pod, failed)
+
+    def require_progress(self) -> None:
+        limit = self._longest_silence
+        if limit and time.monotonic() - self._progressed > limit:
+            raise HungError(
+                f"its workers hung: no progress for {limit:g} s, so they were deleted. If they "
+                "were only slow, raise watchdog.seconds."
+            )
 
     def failures(self, attempt: int) -> list[Exit]:
         """The workers that failed after `attempt` restarts, in the order of their ends."""
@@ -82,10 +95,10 @@ class Pods:
         """
         uid, index, now = pod["metadata"]["uid"], _index(pod), time.monotonic()
         seen, read_at = self._relayed.get(uid, ("", 0))
-        limits = {"since_seconds": int(now - read_at) + _OVERLAP_SECONDS} if seen else {}
+        since = int(now - read_at) + _OVERLAP_SECONDS if seen else None
         try:
-            text = self._api.log(pod["metadata"]["name"], **limits)
-        except KubernetesError as error:
+            text = self._api.log(pod["metadata"]["name"], since)
+        except ServerError as error:
             self._say_once(f"Could not read the log of worker {index}: {error}")
             return
         lines = [line.partition(" ") for line in text.split("\n") if line]
@@ -96,17 +109,19 @@ class Pods:
         for moment, _, words in lines:
             if moment > seen:  # The times sort as text.
                 say(f"[worker {index}] {words}")
-                pulse.beat()
+                self._progressed = now
         if lines:
             self._relayed[uid] = (max(seen, *(line[0] for line in lines)), now)
 
     def _why_no_pods(self) -> str:
         if self._api.job() is None:
             return "The JobSet has no Job. Is the JobSet controller running?"
+        said = self._api.refusal()
+        if "quota" in said and (cause := explain(said, self._placement, self._cluster, "train")):
+            return f"A worker of train.hosts cannot start: {cause}"
         return (
-            "Kubernetes creates no pod for the workers. Check the namespace's quotas and that the "
-            "account in cluster.workers.service_account exists: kubectl get events -n "
-            f"{self._api.namespace}"
+            f"Kubernetes does not create the workers' pods{said and f' ({said})'}. Check that the "
+            "account in cluster.workers.service_account exists, and read `kubectl get events`."
         )
 
     def _explain_wait(self, pod: Object) -> None:
@@ -130,6 +145,11 @@ class Pods:
         if text not in self._said:
             self._said.add(text)
             say(text)
+
+
+def _has_started(pod: Object) -> bool:
+    leaving = "deletionTimestamp" in pod["metadata"]
+    return not leaving and bool(_state(pod).keys() & {"running", "terminated"})
 
 
 def _index(pod: Object) -> int:

@@ -20,6 +20,10 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, Valu
 """What `zipfile` raises, depending on where the damage lies."""
 
 
+def key_of(line: str, stage: str) -> str:
+    return f"cache/{line}/{stage}.zip"
+
+
 @contextmanager
 def shared(objects: Objects, key: str, folder: Path, most_bytes: int) -> Iterator[None]:
     """Fills `folder` from the archive, and stores it again if a step that ended well added to it.
@@ -46,7 +50,7 @@ def shared(objects: Objects, key: str, folder: Path, most_bytes: int) -> Iterato
         with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
             archive.comment = _machine()
             for name in [*added, *loaded]:  # The newest first, so that the oldest drop out.
-                if packed.tell() + (folder / name).stat().st_size <= most_bytes:
+                if name in entries and packed.tell() + (folder / name).stat().st_size <= most_bytes:
                     archive.write(folder / name, name)
         objects.put(key, packed.getvalue())
     except (SparringError, OSError) as error:

@@ -4,8 +4,8 @@ import subprocess
 import sys
 import zipfile
 
-from sparring.backends.compiled_programs import shared
 from sparring.common.user_cache import compilation_cache
+from sparring.runtime.compiled_programs import shared
 from sparring.store.objects.uris import open_objects
 
 KEY = "cache/line/train.zip"
