@@ -14,17 +14,22 @@ spec:
     spec:
       serviceAccountName: sparring-worker  # It needs the store, and nothing of Kubernetes.
       enableServiceLinks: false
+      terminationGracePeriodSeconds: 60  # To finish its requests, and store its decision log.
       containers:
         - name: main
           image: sparring
           command: [sparring, serve, $(LINE), --host=0.0.0.0, --port=8000]
+          env:
+            - name: SPARRING_REWARDS_TOKEN  # Without it, a line in production takes no rewards.
+              valueFrom:
+                secretKeyRef: {name: sparring-rewards, key: token, optional: true}
           envFrom:
             - configMapRef: {name: sparring-serve}
             - secretRef: {name: sparring-store, optional: true}
           ports:
             - {name: http, containerPort: 8000}
-          # It listens once the champion is loaded and compiled. A new line's server is live but
-          # not ready until the first promotion, and must not be restarted for that.
+          # It listens once the champion is loaded and compiled. Until its line exists and has a
+          # champion, a server is live but not ready, and must not be restarted for that.
           startupProbe:
             httpGet: {path: /v2/health/live, port: http}
             periodSeconds: 2

@@ -30,7 +30,9 @@ from sparring.store.decisions.in_force import put_in_force
 from sparring.store.decisions.joining import settle
 from sparring.store.decisions.rows import decision_id
 from sparring.store.line import Line
+from sparring.store.records.checksummed_json import seal
 from sparring.store.records.registry import Canary
+from sparring.store.watched import LogAlarm, Watched, watched_key
 from tests.support.server import Server, eventually, network, serving, store_folders, tensors
 
 PRODUCTION = {"explore": 0.3, "action": {"discrete": 3}, "reward": {"bounds": [-1, 1]}}
@@ -143,6 +145,7 @@ def test_the_newest_run_decides_whether_anything_is_logged(store, replica):
     assert list(server.ask(1)) == ["action"]
     assert server.reward([]).status_code == 404
     assert server.post(tensors(**ROW, episode=["a"])).status_code == 400
+    assert "own way of acting" in server.post(tensors(**ROW), actions="sampled").json()["error"]
     assert not Path(store.uri, "lines/own/log").exists()
     without = line.manifest(0, "plan").recipe
     put_in_force(line, recipe_from_json(without | {"production": PRODUCTION}), line.registry())
@@ -299,14 +302,20 @@ def test_a_canary_that_cannot_answer_gets_no_episodes(store, replica):
     assert {row["canary"] for row in logged(line).values()} == {-1}
 
 
-def test_the_verdict_is_offered_as_json(line, replica):
+def test_the_verdict_and_the_alarms_are_offered(line, replica):
     server = replica(line)
     assert requests.get(f"{server.url}/canary").status_code == 404
     trial = try_out(line, 2).canary.model_copy(update={"state": "withdrawn", "gain": -0.5})
     line.update(lambda registry: registry.concluding(trial, "", "later")), try_out(line, 3)
+    live = line.registry().canary.model_copy(update={"episodes": 7})
+    found = {"alarms": [LogAlarm(kind="stopped", text="", generation=1)], "canary": live}
+    watched = Watched(checked=5, decisions=0, rewards=0, returns=[], state={}, **found)
+    line.store.objects.put(watched_key(line), seal(watched))
     server.champions.refresh()
+    for kind, value in [("stopped", 1), ("falling-rewards", 0)]:
+        assert f'sparring_alarm{{kind="{kind}",line="own"}} {value}' in server.metrics()
     newest, former = (requests.get(f"{server.url}/canary{q}").json() for q in ("", "?generation=2"))
-    assert (newest["generation"], newest["state"]) == (3, "running")
+    assert (newest["generation"], newest["state"], newest["episodes"]) == (3, "running", 7)
     assert (former["state"], former["gain"]) == ("withdrawn", -0.5)
 
 

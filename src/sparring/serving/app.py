@@ -19,6 +19,7 @@ from sparring.serving.batching import Batcher
 from sparring.serving.champions import Champions, Serving, log
 from sparring.serving.decisions import Decisions
 from sparring.serving.metrics import State
+from sparring.store.watched import canaries, newest_canary
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
@@ -112,16 +113,15 @@ class _Server:
     async def canary(self, request: web.Request) -> web.Response:
         """The verdict on `?generation=N`, or else on the newest canary that has begun."""
         self._require_name(request)
-        registry, wanted = self._champions.registry, request.query.get("generation")
-        trials = [
-            trial
-            for number, trial in (registry.canaries() if registry else {}).items()
-            if (trial.state != "queued" if wanted is None else str(number) == wanted)
-        ]
-        if not trials:
+        champions, wanted = self._champions, request.query.get("generation")
+        if not champions.follows:
+            raise _RefusedError(404, "A server of one fixed generation knows of no canary.")
+        trials = canaries(champions.registry, champions.watched) if champions.registry else {}
+        by_text = {str(number): trial for number, trial in trials.items()}
+        if not (trial := newest_canary(trials) if wanted is None else by_text.get(wanted)):
             which = "" if wanted is None else f" of generation {wanted[:20]}"
             raise _RefusedError(404, f"'{self._name}' has had no canary{which}.")
-        return web.json_response(trials[-1].model_dump(mode="json"))
+        return web.json_response(trial.model_dump(mode="json"))
 
     async def close(self, app: web.Application) -> None:
         self._decisions.close()

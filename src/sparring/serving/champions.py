@@ -17,6 +17,7 @@ from sparring.store.forgotten import endings
 from sparring.store.line import Line
 from sparring.store.records.registry import Event, Registry
 from sparring.store.upkeep import rebuild
+from sparring.store.watched import Watched, read_watch
 
 log = logging.getLogger("sparring.serve")
 
@@ -73,7 +74,8 @@ class Champions:
         """None until the line has a champion that is fit to serve."""
         self.registry: Registry | None = None
         self.production: Production | None = None
-        """These two are as the store last gave them."""
+        self.watched: Watched | None = None
+        """These three are as the store last gave them."""
         self.episodes = Episodes(line)
         self._loading = threading.Lock()
         self._shelf: _Shelf | None = None
@@ -151,6 +153,7 @@ class Champions:
                 raise
             raise HeldBackError("missing", str(error)) from error
         self.registry, self.production = registry, production_of(self.line, registry)
+        self.watched = read_watch(self.line) if self.production and self.follows else None
         shelf = self._shelf
         if not (shelf and shelf.is_of(registry) and shelf.production == self.production):
             return _Shelf(registry, self.production)

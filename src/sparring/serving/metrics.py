@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from sparring.serving.champions import Cause, Champions
 from sparring.serving.decisions import Decisions
+from sparring.store.watched import ALARM_KINDS
 
 
 class State(Collector):
@@ -48,6 +49,20 @@ class State(Collector):
             serving.split.canary if serving and share else math.nan,
         )
         yield self._gauge("sparring_canary_share", "Its share of new episodes.", share)
+        watched = self._champions.watched
+        raised = {alarm.kind for alarm in watched.alarms} if watched else set()
+        yield self._labelled(
+            GaugeMetricFamily,
+            "sparring_alarm",
+            "1 while the monitor has this alarm raised.",
+            "kind",
+            {kind: kind in raised for kind in ALARM_KINDS},
+        )
+        yield self._gauge(
+            "sparring_monitor_checked_timestamp_seconds",
+            "When the monitor last read the log; 0 if it never has.",
+            watched.checked if watched else 0,
+        )
         yield self._labelled(
             CounterMetricFamily,
             "sparring_log_dropped",
