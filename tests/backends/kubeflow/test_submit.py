@@ -26,7 +26,9 @@ def counts(server):
     return [len(server.stored[kind]) for kind in ("experiments", "pipelines", "versions", "runs")]
 
 
-def test_the_real_command_starts_a_run_and_ignores_kfps_saved_context(server, recipe, tmp_path):
+def test_the_real_command_starts_a_run_and_ignores_kfps_saved_context(
+    server, recipe, tmp_path, tmp_path_factory
+):
     context = tmp_path / ".config/kfp/context.json"
     context.parent.mkdir(parents=True)
     stale = json.dumps({"namespace": "stale", "client_authentication_cookie": "old=cookie"})
@@ -34,7 +36,7 @@ def test_the_real_command_starts_a_run_and_ignores_kfps_saved_context(server, re
     server.namespaces = {"team"}
     more = ["seed=7", "cluster.service_account=runner", "--namespace", "team", "--json"]
 
-    env = {"HOME": str(tmp_path), "KUBECONFIG": server.kubeconfig(tmp_path)}
+    env = {"HOME": str(tmp_path), "KUBECONFIG": server.kubeconfig(tmp_path_factory.mktemp("kube"))}
     result = sparring("submit", *recipe, *more, "--host", server.url, env=env)
 
     (run,) = server.stored["runs"]
