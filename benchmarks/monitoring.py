@@ -107,8 +107,8 @@ def watch(
 
 def alarms() -> None:
     worlds = {
-        "2,000 decisions a day": (2000, clicks(0.5, 0.15), (0.15, 0.4, 0.2)),
-        "100 episodes a day": (100, costs(swing=0.3), (1.5, 1.5, 0.4)),
+        "2,000 decisions a day": (2000, clicks(0.5, 0.15), (0.15, 0.5, 0.15)),
+        "100 episodes a day": (100, costs(swing=0.3), (1.0, 1.0, 0.5)),
     }
     for name, (daily, returns, sizes) in worlds.items():
         years = [watch(seed, daily, 365, returns) for seed in range(3)]

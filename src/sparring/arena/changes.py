@@ -21,8 +21,6 @@ SPACING = 365 * DAY
 """The least mean time between false alarms."""
 _HALF_LIFE = 3 * DAY
 _FEWEST = 50
-_SLACK = 0.2
-"""In standard deviations. A smaller fall is no alarm, however much traffic there is to show it."""
 _STAKES = np.array([0.9, 0.3, 0.08], np.float32)[:, None, None]
 _LARGEST_OUTCOME = 20
 """So that one outlier is no alarm."""
@@ -84,23 +82,26 @@ class Profile(State):
 
 
 class Fall(State):
-    """A fall that has been found, and has not been made good."""
+    """A fall that has been found, and has not been made good. After a week it is the new usual."""
 
     channel: int
     since: float
     was: float
     now: float
-    usual: Array  # [24], what was usual at each hour, less half the slack
+    usual: Array  # [24], what was usual at each hour, less the slack
     stretch: int
-    """How many values it takes to show a recovery."""
+    seconds: float
+    """It takes this many values, and this long, to show a recovery."""
     counted_since: float
     count: int = 0
     excess: float = 0.0
 
-    def is_over(self, time: float, values: np.ndarray, age: float) -> bool:
+    def is_over(self, time: float, values: np.ndarray) -> bool:
+        if time > self.since + WEEK:
+            return True
         self.count += len(values)
         self.excess += float((values[:, self.channel] - self.usual[_hour(time)]).sum())
-        if self.count < self.stretch or time - self.counted_since < min(HOUR, age / 24):
+        if self.count < self.stretch or time - self.counted_since < self.seconds:
             return False
         over = self.excess >= 0
         self.count, self.excess, self.counted_since = 0, 0.0, time
@@ -112,22 +113,22 @@ class Detector(State):
     last: float | None = None
     fall: Fall | None = None
 
-    def test(self, profile: Profile, time: float, values: np.ndarray, slack: np.ndarray) -> None:
+    def test(self, profile: Profile, time: float, values: np.ndarray, slack: np.ndarray) -> bool:
+        """Whether these values, less the origin, show a new fall."""
         elapsed, self.last = min(max(time - (self.last or time), 1e-3), DAY), time
         age = profile.last - profile.first
-        if self.fall:
-            self.fall = None if self.fall.is_over(time, values, age) else self.fall
-            return
         (level, deviation), weight = profile.moments(), profile.weight
         lift = np.maximum(profile.best - level, 0)
         reach = level - np.minimum(profile.low, values.min(axis=0))
-        doubt = 1.5 * deviation / math.sqrt(weight) + 3 * reach / weight
+        usual = profile.by_hour(level, _hour(time))
+        sure = usual - deviation / math.sqrt(profile.weights[_hour(time)] + 1)
+        doubt = deviation / math.sqrt(weight) + 3 * reach / weight
         if age < DAY:  # A rhythm that it has not yet seen is allowed for.
             doubt += 0.5 * deviation * min(age / (3 * HOUR), 1)
-        floor = np.minimum(level, profile.by_hour(level, _hour(time))) + lift - doubt - slack
-        # A bet needs an upper bound. Clipping there lowers the mean by at most half the slack.
+        floor = np.maximum(np.minimum(level, usual), sure) + lift - doubt - slack
+        # A bet needs an upper bound. Clipping there lowers the mean by at most the slack.
         top = np.maximum(profile.high, values.max(axis=0))
-        top = np.minimum(top, level + lift + deviation**2 / (2 * slack))
+        top = np.minimum(top, np.maximum(level, usual) + lift + deviation**2 / (4 * slack))
         outcomes = np.clip((floor - values) / np.maximum(top - floor, slack), -1, _LARGEST_OUTCOME)
         before = -np.inf if self.wealth is None else self.wealth
         growth = np.log1p(_STAKES * outcomes.astype(np.float32)).sum(axis=1)
@@ -140,15 +141,19 @@ class Detector(State):
                 since=time,
                 was=(profile.origin + level + lift)[at],
                 now=profile.origin[at] + values[:, at].mean(),
-                usual=(profile.by_hour(level, slice(None)) + lift - slack / 2)[:, at],
-                stretch=max(round((2 * deviation[at] / slack[at]) ** 2), _FEWEST),
+                usual=(profile.origin + profile.by_hour(level, slice(None)) + lift - slack)[:, at],
+                stretch=max(round((deviation[at] / slack[at]) ** 2), 2 * _FEWEST),
+                seconds=min(HOUR, age / 24),
                 counted_since=time,
             )
+        return self.wealth is None
 
 
 class Watch(State):
-    """One stream's profile and detector. After a week, a fall is taken to be the new usual."""
+    """One stream's profile and detector. A fall starts a new profile, to find a further one."""
 
+    slack: float = 0.2
+    """In standard deviations. A smaller fall is no alarm, however much traffic shows it."""
     least_slack: float = 0.0
     most_slack: float | None = None
     """As a share of the way from the level down to the lowest value, for rare rewards."""
@@ -157,24 +162,32 @@ class Watch(State):
 
     def add(self, times: np.ndarray, values: np.ndarray, other: Detector | None = None) -> None:
         """`values` is [N, C]. Those of an `other` detector are tested, and not learned."""
-        if not len(times):
-            return
-        if (fall := self.detector.fall) and times[0] > fall.since + WEEK and not other:
-            self.start_again()
-        profile = self.profile = self.profile or Profile.starting(times[0], values[0])
-        for part in _blocks(times, profile):
-            time, block = float(times[part.stop - 1]), values[part] - profile.origin
-            if profile.weight >= _FEWEST:
-                (other or self.detector).test(profile, time, block, self._slack(profile))
+        detector = other or self.detector
+        for part in self._blocks(times):
+            time, block = float(times[part.stop - 1]), values[part]
+            if detector.fall and detector.fall.is_over(time, block):
+                detector.fall = None
+            profile = self.profile or Profile.starting(time, block[0])
+            block, fell = block - profile.origin, False
+            if profile.weight >= _FEWEST and not (other and other.fall):
+                fell = detector.test(profile, time, block, self._slack(profile))
             if not other:
                 profile.learn(time, block)
+                self.profile = None if fell else profile
 
-    def start_again(self) -> None:
-        self.profile, self.detector = None, Detector()
+    def _blocks(self, times: np.ndarray) -> Iterator[slice]:
+        """Each lies in one hour, and is small beside what the profile has learned by then."""
+        hours = np.flatnonzero(np.diff(times // HOUR)) + 1
+        for first, end in pairwise([0, *hours.tolist(), len(times)]):
+            start = first
+            while start < end:
+                size = np.clip(self.profile.weight / 10 if self.profile else 0, 10, 1000)
+                yield slice(start, stop := min(start + int(size), end))
+                start = stop
 
     def _slack(self, profile: Profile) -> np.ndarray:
         level, deviation = profile.moments()
-        slack = _SLACK * deviation
+        slack = self.slack * deviation
         if self.most_slack:
             slack = np.minimum(slack, self.most_slack * (level - profile.low))
         return np.asarray(np.maximum(slack, self.least_slack + 1e-6 * abs(profile.origin) + 1e-12))
@@ -182,14 +195,3 @@ class Watch(State):
 
 def _hour(time: float) -> int:
     return int(time // HOUR % 24)
-
-
-def _blocks(times: np.ndarray, profile: Profile) -> Iterator[slice]:
-    """Each lies in one hour, and is small beside what the profile has learned by then."""
-    hours = np.flatnonzero(np.diff(times // HOUR)) + 1
-    for first, end in pairwise([0, *hours.tolist(), len(times)]):
-        start = first
-        while start < end:
-            stop = min(start + int(np.clip(profile.weight / 10, 10, 1000)), end)
-            yield slice(start, stop)
-            start = stop

@@ -70,7 +70,8 @@ def view_line(
     """With `save`, the line's stored summary of its rows is brought up to date."""
     rows, following = read_rows(line, registry, save=save), registry.latest + 1
     changes = world_changes(rows)
-    rejections = sum(1 for _ in takewhile(_failed_the_gate, reversed(rows)))
+    decided = (row for row in reversed(rows) if row.state not in ("canary", "queued"))
+    rejections = sum(1 for _ in takewhile(_failed_the_gate, decided))
     stall_after = line.newest_manifest(registry.latest).recipe["evaluate"]["stall_after"]
     found = condition(rows, registry.champion, latest_world(changes)).model_dump()
     if watched := read_watch(line):

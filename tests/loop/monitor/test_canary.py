@@ -53,6 +53,7 @@ def test_a_harmful_one_goes_and_the_next_takes_its_turn(shop, posted, tmp_path):
     assert events(posted) == ["withdrawal"]
     shown = in_process("status", "shop", "--store", tmp_path).stdout
     assert "canary: generation 3 gets 30% of the episodes" in shown
+    assert in_process_json("status", "shop", "--store", tmp_path)["rejections_in_a_row"] == 1
     page = render_report(shop.line)
     assert all(text in page for text in ("In production", "Canaries", 'id="canary"'))
 

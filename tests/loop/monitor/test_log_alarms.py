@@ -24,6 +24,15 @@ def test_a_fall_is_told_once_clears_and_is_found_again(shop, posted, tmp_path):
     assert told(posted) == [("alarm", "falling-rewards"), ("cleared", "falling-rewards")] * 2
 
 
+def test_a_further_fall_is_told_while_the_first_stands_and_a_week_ends_both(shop, posted):
+    for pays in (0.9, 0.6, 0.2):
+        shop.pays[0] = pays
+        shop.serve(300, hours=2).monitor()
+    advance(7 * DAY)
+    assert shop.serve(10).alarms() == []
+    assert [event for event, _ in told(posted)] == ["alarm", "alarm", "cleared"]
+
+
 def test_changed_inputs_stand_until_a_champion_has_trained_on_them(shop, posted):
     shop.serve(500).monitor()
     found = shop.serve(200, shift=0.5).monitor()["alarms"]

@@ -105,9 +105,9 @@ class Traffic(State):
 
 
 class Alarms(State):
-    returns: Watch = Watch(most_slack=0.25)
+    returns: Watch = Watch(slack=0.1, most_slack=0.25)
     inputs: Inputs = Inputs()
-    arrived: Watch = Watch(least_slack=0.02)
+    arrived: Watch = Watch(slack=0.1, least_slack=0.02)
     """The share of each episode's rewards that came."""
     arrived_for_canary: dict[int, Detector] = {}
     traffic: Traffic = Traffic()
@@ -123,7 +123,7 @@ class Alarms(State):
         if not inputs.detector.fall:
             self.trained_before_change = registry.latest
         elif registry.champion > self.trained_before_change:
-            inputs.start_again()
+            inputs.detector.fall = None
         if self.champion != registry.champion:
             if inputs.profile:
                 inputs.profile.best[:] = -np.inf
@@ -153,24 +153,26 @@ class Alarms(State):
             self.arrived.add(own["last"], 1 - lost(own)[:, None], detector)
 
     def standing(self, head: Head, now: float, until: float) -> dict[str, LogAlarm]:
-        """By a name that stays the same while the alarm stands. Rows before `until` are in."""
+        """By `WHAT@SINCE`, which a further fall changes. Rows before `until` are in."""
         found, champion = {}, self.champion or 0
 
-        def raised(kind: str, text: str, canary: int | None = None) -> None:
+        def raised(kind: str, text: str, since: float = 0, canary: int | None = None) -> None:
             alarm = LogAlarm(kind=kind, text=text, generation=canary or champion)
-            found[f"{kind} {canary}" if canary else kind] = alarm
+            found[f"{kind} {canary}@{since}"] = alarm
 
         if fall := self.returns.detector.fall:
             raised(
                 "falling-rewards",
                 f"Rewards have fallen: by {_moment(fall.since)} the champion's mean return had "
                 f"gone from {number(fall.was)} to about {number(fall.now)}.",
+                fall.since,
             )
         if fall := self.inputs.watch.detector.fall:
             raised(
                 "changed-inputs",
                 f"The inputs are unlike those that the line has learned from: by "
                 f"{_moment(fall.since)} {self.inputs.describe(fall)}.",
+                fall.since,
             )
         if self.outside and self.outside[0] > until - DAY:
             when, what = self.outside
@@ -183,6 +185,7 @@ class Alarms(State):
                     f"Rewards are missing for generation {canary or champion}: by "
                     f"{_moment(fall.since)} about {percent(1 - fall.now)} did not come or had no "
                     f"`done`, where {percent(max(1 - fall.was, 0))} was usual.",
+                    fall.since,
                     canary,
                 )
         if head.counts.missing >= _UNREWARDED and not head.counts.rewards:

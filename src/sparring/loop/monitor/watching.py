@@ -35,7 +35,7 @@ from sparring.store.objects import MissingError, PreconditionError
 from sparring.store.records.arrays import State
 from sparring.store.records.checksummed_json import is_sealed, seal, unseal
 from sparring.store.records.manifests import timestamp
-from sparring.store.records.registry import Canary, Registry
+from sparring.store.records.registry import Canary, Event, Registry
 from sparring.store.watched import (
     LogAlarm,
     Watched,
@@ -204,15 +204,15 @@ class _Pass:
         """Puts what is new in the outbox, and claims what is due there."""
         progress, history, now = self._progress, self.registry.history, self._now
         news: list[tuple[str, dict[str, Any]]] = [
-            ("verdict", {"entry": number})
-            for number, event in enumerate(history[progress.told :], progress.told)
+            ("verdict", event.model_dump(mode="json"))
+            for event in history[progress.told :]
             if event.who == WHO and event.canary and event.canary.found
         ]
-        for event, ours, theirs in (
-            ("alarm", standing, progress.standing),
-            ("cleared", progress.standing, standing),
-        ):
-            if alarms := [alarm.model_dump() for name, alarm in ours.items() if name not in theirs]:
+        still = tuple(name.partition("@")[0] + "@" for name in standing)
+        raised = [alarm for name, alarm in standing.items() if name not in progress.standing]
+        cleared = [alarm for name, alarm in progress.standing.items() if not name.startswith(still)]
+        for event, changed in (("alarm", raised), ("cleared", cleared)):
+            if alarms := [alarm.model_dump() for alarm in changed]:
                 news.append((event, {"alarms": alarms, "champion": self.registry.champion}))
         progress.told = len(history)
         progress.standing = {name: progress.standing.get(name, standing[name]) for name in standing}
@@ -243,7 +243,7 @@ def _send(line: Line, settings: Notify, messages: list[_Message]) -> None:
     for message in messages:
         try:
             if message.event == "verdict":
-                announce(line, line.registry().history[message.about["entry"]])
+                announce(line, Event.model_validate(message.about))
             else:
                 notify(settings, message.event, {"line": line.name, **message.about})
             sent.append(message.model_dump(mode="json"))
