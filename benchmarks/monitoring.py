@@ -100,7 +100,7 @@ def watch(
         alarms.add_rows(table({"time": times, "step": 0 * times, "observation": seen}), {})
         now = set(alarms.standing(Head(newest_decision=newest), end, end))
         for new in now - standing:
-            raised.setdefault(new, []).append((end - onset) / HOUR)
+            raised.setdefault(new.split()[0], []).append((end - onset) / HOUR)
         standing = now
     return raised
 

@@ -96,9 +96,7 @@ class Fall(State):
     count: int = 0
     excess: float = 0.0
 
-    def is_over(self, time: float, values: np.ndarray) -> bool:
-        if time > self.since + WEEK:
-            return True
+    def is_made_good(self, time: float, values: np.ndarray) -> bool:
         self.count += len(values)
         self.excess += float((values[:, self.channel] - self.usual[_hour(time)]).sum())
         if self.count < self.stretch or time - self.counted_since < self.seconds:
@@ -158,6 +156,8 @@ class Watch(State):
     most_slack: float | None = None
     """As a share of the way from the level down to the lowest value, for rare rewards."""
     profile: Profile | None = None
+    before: Profile | None = None
+    """The profile from before the fall, which a recovery brings back."""
     detector: Detector = Detector()
 
     def add(self, times: np.ndarray, values: np.ndarray, other: Detector | None = None) -> None:
@@ -165,15 +165,19 @@ class Watch(State):
         detector = other or self.detector
         for part in self._blocks(times):
             time, block = float(times[part.stop - 1]), values[part]
-            if detector.fall and detector.fall.is_over(time, block):
+            if detector.fall and time > detector.fall.since + WEEK:
                 detector.fall = None
+            elif detector.fall and detector.fall.is_made_good(time, block):
+                detector.fall = detector.wealth = None
+                if not other:
+                    self.profile, self.before = self.before, None
             profile = self.profile or Profile.starting(time, block[0])
             block, fell = block - profile.origin, False
             if profile.weight >= _FEWEST and not (other and other.fall):
                 fell = detector.test(profile, time, block, self._slack(profile))
             if not other:
                 profile.learn(time, block)
-                self.profile = None if fell else profile
+                self.profile, self.before = (None, profile) if fell else (profile, self.before)
 
     def _blocks(self, times: np.ndarray) -> Iterator[slice]:
         """Each lies in one hour, and is small beside what the profile has learned by then."""

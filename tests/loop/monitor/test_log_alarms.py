@@ -25,7 +25,7 @@ def test_a_fall_is_told_once_clears_and_is_found_again(shop, posted, tmp_path):
 
 
 def test_a_further_fall_is_told_while_the_first_stands_and_a_week_ends_both(shop, posted):
-    for pays in (0.9, 0.6, 0.2):
+    for pays in (1.0, 0.7, 0.0):
         shop.pays[0] = pays
         shop.serve(300, hours=2).monitor()
     advance(7 * DAY)
