@@ -256,3 +256,27 @@ def test_waiting_requests_share_a_call_but_not_a_failure():
     assert [each["y"].tolist() for each in good] == [[1], [2], [3], [4]]
     assert isinstance(bad, SparringError)
     assert calls == [3, 2, 1, 1]
+
+
+@pytest.mark.parametrize(("gone", "expected"), [(False, [[1, 2, 3]]), (True, [[1], [3]])])
+def test_only_rows_whose_client_still_waits_are_finished(gone, expected):
+    finished, asked = [], []
+
+    def finish(model, inputs, outputs):
+        finished.append(inputs["x"].tolist())
+        return {"y": -outputs["y"]}
+
+    async def ask():
+        loop = asyncio.get_running_loop()
+
+        def run(inputs):
+            if gone:
+                loop.call_soon_threadsafe(asked[1].cancel)
+            return {"y": inputs["x"]}
+
+        model, batcher = Model(0, "", {"x": None}, {}, {}, run), Batcher(most_rows=3)
+        asked.extend(batcher.submit(model, {"x": np.array([x])}, 1, finish) for x in (1, 2, 3))
+        return [(await asked[index])["y"].tolist() for index in (0, 2)]
+
+    assert asyncio.run(ask()) == [[-1], [-3]]
+    assert finished == expected

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -9,12 +10,16 @@ import numpy as np
 
 from sparring.export.models import Arrays, Model
 
+Finish = Callable[[Model, Arrays, Arrays], Arrays]
+"""`(model, inputs, outputs) -> outputs`, for rows that are about to be answered."""
+
 
 class _Waiting(NamedTuple):
     model: Model
     inputs: Arrays
     rows: int
     answer: "asyncio.Future[Arrays]"
+    finish: Finish | None
 
 
 class Batcher:
@@ -27,9 +32,12 @@ class Batcher:
         # Its own, since the loop's threads may all be waiting for the store.
         self._thread = ThreadPoolExecutor(1)
 
-    def submit(self, model: Model, inputs: Arrays, rows: int) -> "asyncio.Future[Arrays]":
+    def submit(
+        self, model: Model, inputs: Arrays, rows: int, finish: Finish | None = None
+    ) -> "asyncio.Future[Arrays]":
+        """Requests that share a call and a `finish` share one call of that too."""
         answer = asyncio.get_running_loop().create_future()
-        self._queue.append(_Waiting(model, inputs, rows, answer))
+        self._queue.append(_Waiting(model, inputs, rows, answer, finish))
         if self._task is None or self._task.done():
             self._task = asyncio.create_task(self._drain())
         return answer
@@ -52,7 +60,11 @@ class Batcher:
 
     async def _answer(self, batch: list[_Waiting]) -> None:
         try:
-            outputs = await asyncio.get_running_loop().run_in_executor(self._thread, _run, batch)
+            loop, finish = asyncio.get_running_loop(), batch[0].finish
+            inputs, outputs = await loop.run_in_executor(self._thread, _run, batch)
+            shared = all(each.finish is finish and not each.answer.cancelled() for each in batch)
+            if finish and shared:
+                outputs = finish(batch[0].model, inputs, outputs)
         except Exception as error:  # noqa: BLE001 (it goes to the request that caused it)
             if len(batch) > 1:
                 for each in batch:
@@ -64,10 +76,15 @@ class Batcher:
         for each in batch:
             start, end = end, end + each.rows
             if not each.answer.cancelled():
-                each.answer.set_result({name: array[start:end] for name, array in outputs.items()})
+                own = outputs
+                if len(batch) > 1:
+                    own = {name: array[start:end] for name, array in outputs.items()}
+                if each.finish and not shared:
+                    own = each.finish(each.model, each.inputs, own)
+                each.answer.set_result(own)
 
 
-def _run(batch: list[_Waiting]) -> Arrays:
+def _run(batch: list[_Waiting]) -> tuple[Arrays, Arrays]:
     model = batch[0].model
     inputs = {name: np.concatenate([each.inputs[name] for each in batch]) for name in model.inputs}
-    return model.answer(inputs)
+    return inputs, model.answer(inputs)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import cast
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from sparring.common.errors import SparringError, StoreError
 from sparring.export.exploring import DECISION, LOGGED, PROBABILITY, Exploring
 from sparring.export.models import Arrays, Model
 from sparring.recipe.sections.production import Production
-from sparring.serving.batching import Batcher
+from sparring.serving.batching import Batcher, Finish
 from sparring.serving.champions import Champions, Serving, log
 from sparring.serving.protocol import Request
 from sparring.serving.routing import Route
@@ -26,12 +27,14 @@ class Decisions:
         self._champions, self._batcher, self._episodes = champions, batcher, champions.episodes
         self.writer: Writer | None = None
         """None until there is something to log."""
+        self._log_unrouted: Finish = lambda model, inputs, outputs: self._logged(
+            cast(Exploring, model), Route(model.generation), None, inputs, outputs
+        )
 
     async def decide(self, front: Exploring, serving: Serving | None, asked: Request) -> Arrays:
         """`front` has read the request. Without `serving`, the client has named that generation."""
         if serving and not (asked.episodes or serving.split.share or front.first_carry):
-            outputs = await self._batcher.submit(front, asked.inputs, asked.rows)
-            return self._logged(front, Route(front.generation), None, asked.inputs, outputs)
+            return await self._batcher.submit(front, asked.inputs, asked.rows, self._log_unrouted)
         groups = await self._routed(front, serving, asked)
         if len(groups) == 1 and groups[0][0] is front:
             outputs = await self._batcher.submit(front, asked.inputs, asked.rows)
@@ -92,7 +95,7 @@ class Decisions:
             inputs = {key: array for key, array in inputs.items() if key not in model.first_carry}
         ids = self._writer(model.production).decide(
             inputs,
-            outputs[LOGGED],
+            outputs.pop(LOGGED),
             outputs[PROBABILITY],
             route.generation,
             episodes=names,
