@@ -89,6 +89,11 @@ def test_a_layout_with_too_many_pods_is_packed_tighter_and_keeps_its_placements(
     ]
 
 
+def test_a_layout_stays_as_asked_where_tighter_packing_would_save_little():
+    settings = ["generations=100", "collect.shards=16", "collect.lag=1", "cluster.backend=argo"]
+    assert not Graph.of(recipe_of(*settings)).crowded
+
+
 def random_settings(draw):
     settings = [
         f"generations={draw.choice([1, 2, 3, 60])}",

@@ -35,11 +35,16 @@ S = TypeVar("S", bound=_Step)
 
 def share_pods(recipe: Recipe, steps: Sequence[S]) -> tuple[list[list[S]], bool]:
     """Each pod's steps, and whether they are packed tighter than asked, to fit a Workflow."""
+
+    def pods(groups: list[list[S]]) -> int:
+        return sum(lead(parts).shards for parts in groups)
+
     asked = _grouped(recipe, steps, tight=False)
-    if sum(lead(parts).shards for parts in asked) <= MOST_PODS[recipe.cluster.backend]:
-        return asked, False
-    tight = _grouped(recipe, steps, tight=True)
-    return tight, len(tight) < len(asked)
+    if pods(asked) > MOST_PODS[recipe.cluster.backend]:
+        tight = _grouped(recipe, steps, tight=True)
+        if pods(tight) < 0.9 * pods(asked):  # Where shards take most pods, it would not help.
+            return tight, True
+    return asked, False
 
 
 def lead(parts: Sequence[S]) -> S:
