@@ -27,6 +27,8 @@ class Experience:
     generation: int
     held_out: list[Manifest] = field(default_factory=list)
     """What was ingested from `evaluate.data`. It is for the referee, and never for training."""
+    parent_summary: dict[str, Any] = field(default_factory=dict)
+    """For a trainer: the summary of the checkpoint that it goes on from, if that is the line's."""
 
     def ingested(self, kind: type[C]) -> list[C]:
         return kind.listed(self.store, self.datasets)

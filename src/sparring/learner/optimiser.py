@@ -64,6 +64,21 @@ def build_optimiser(
     return optax.GradientTransformation(init, update)
 
 
+def with_schedules_at(state: Tree, step: jax.Array) -> Tree:
+    """The state of `build_optimiser`'s optimiser, with its schedules at this one of its steps."""
+
+    def counts(node: Any) -> bool:
+        of_chain = type(node) is tuple and len(node) == 2 and isinstance(node[0], jax.Array)
+        return isinstance(node, optax.ScaleByScheduleState) or (of_chain and not node[0].ndim)
+
+    def moved(node: Any) -> Any:
+        if not counts(node):
+            return node
+        return (step, node[1]) if type(node) is tuple else node._replace(count=step)
+
+    return jax.tree.map(moved, state, is_leaf=counts)
+
+
 def _labels(settings: Optimisation, params: Tree) -> Tree:
     def label(path: jax.tree_util.KeyPath, _: object) -> str:
         index = first_rule(settings.groups, leaf_name(path))

@@ -40,6 +40,9 @@ class Trainer(ABC):
     replay_size = 0
     """How many transitions the batches are drawn from."""
 
+    details: Mapping[str, Any] = {}
+    """More for the checkpoint's summary, which the next generation has as `parent_summary`."""
+
     steps_per_row = 1
     """How many environment steps one row of a batch holds."""
 

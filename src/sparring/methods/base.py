@@ -165,7 +165,9 @@ class Method(BaseMethod[R]):
     def train_checkpoint(self, job: Job) -> Written | None:
         train, count = self.recipe.train, job.parent.summary["updates"]
         state = self.restore_state(job.experience.store, job.parent)
-        with closing(self.trainer(job.experience, job.seed.child("data"))) as trainer:
+        own = job.parent.line == self.recipe.name
+        experience = replace(job.experience, parent_summary=job.parent.summary if own else {})
+        with closing(self.trainer(experience, job.seed.child("data"))) as trainer:
             trained = Loop(trainer, train, state, count, job.seed, job).run()
         if jax.process_index() != 0:
             return None
@@ -174,6 +176,7 @@ class Method(BaseMethod[R]):
         written, segment = self._write_state(trained.state, job.out), trainer.segment(trained.carry)
         steps = train.steps * train.batch_size * trainer.steps_per_row
         details = written.details | {
+            **trainer.details,
             "timers": total_seconds(trained.rows),
             "replay_size": trainer.replay_size,
             "env_steps": steps if trainer.logs_episodes or not trainer.replay_size else 0,

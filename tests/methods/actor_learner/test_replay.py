@@ -104,7 +104,7 @@ class Tally(api.Learner):
 def test_data_has_the_warm_up_to_itself_and_then_an_ever_smaller_share(monkeypatch):
     seen, ones = np.zeros((100, 4), "f"), np.ones(100, "f")
     steps = Steps(seen, np.int32(ones), ones, -ones, ones > 0, ones < 0, seen)
-    monkeypatch.setattr(LoggedSteps, "newest", lambda self, most: steps)
+    monkeypatch.setattr(LoggedSteps, "newest", lambda *_: steps)
     sizes = "replay.steps=10", "replay.warmup=60", "replay.capacity=400", "replay.batch_size=4000"
     recipe = dqn("env.name=cartpole", "train.steps=20", "replay.data_updates=30", *sizes)
     learner, key = Tally(recipe, recipe.env.build_for_line(0, False)), jax.random.key(0)
@@ -117,6 +117,42 @@ def test_data_has_the_warm_up_to_itself_and_then_an_ever_smaller_share(monkeypat
         rounds.append([state.params["batches"], metrics["data"], metrics["cloned"]])
     wanted = {1: [30, 1, 1], 2: [32, 0.5, 0.5], 4: [36, 0.5, 0.3], 19: [66, 0.2, 0.03]}
     np.testing.assert_allclose([rounds[n] for n in wanted], [*wanted.values()], atol=0.02)
+
+
+class Descent(Tally):
+    """Descends a constant slope, so its parameter is the sum of its step sizes."""
+
+    def init(self, key):
+        return api.State(jnp.zeros(()), api.build_optimiser(self.recipe.train).init(jnp.zeros(())))
+
+    def update(self, state, batch, step):
+        each = self.recipe.replay.updates
+        optimiser = api.build_optimiser(self.recipe.train, steps_per_update=each)
+        return api.apply_gradients(optimiser, state, -jnp.ones(())), {}
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        ["train.optimizer=sgd", "train.decay={kind: linear, steps: 4}"],
+        ["train.optimizer=[{name: scale, step_size: {kind: linear, start: 1, steps: 4}}]"],
+    ],
+)
+def test_schedules_count_rounds_however_many_batches_the_data_gives_them(monkeypatch, schedule):
+    seen, ones = np.zeros((100, 4), "f"), np.ones(100, "f")
+    steps = Steps(seen, np.int32(ones), ones, -ones, ones > 0, ones < 0, seen)
+    monkeypatch.setattr(LoggedSteps, "newest", lambda *_: steps)
+    rates = "train.learning_rate=1", "train.weight_decay=0", "replay.data_updates=30"
+    recipe = dqn("env.name=cartpole", *rates, *schedule)
+    data_only = {"train": recipe.train.model_copy(update={"env_steps": 0})}
+    learner = Descent(recipe.model_copy(update=data_only), recipe.env.build_for_line(0, False))
+    trainer, key = ReplayTrainer(learner, NO_EXPERIENCE, api.Seed(0), False), jax.random.key(0)
+    state, update, sums = learner.init(key), jax.jit(trainer.update), []
+    carry, stored = trainer.begin(state, key), trainer.stored(state, range(2))
+    for count in range(3):
+        state = update(state, carry, None, api.Step(key, jnp.int32(count), {}, stored))[0]
+        sums.append(state.params)
+    np.testing.assert_allclose(sums, [10, 17.5, 22.5], rtol=1e-6)
 
 
 def test_the_replay_is_bounded_in_bytes_and_data_must_have_steps():

@@ -8,7 +8,8 @@ import jax
 from sparring.acting.actor import Gathered
 from sparring.envs.base import Environment, Observation
 from sparring.learner.state import State, Tree
-from sparring.learner.trainer import Metrics, Step
+from sparring.learner.trainer import Metrics, Numbers, Step
+from sparring.methods.actor_learner.ring import Replayed
 from sparring.methods.actor_learner.settings import Replay, Rollouts
 from sparring.networks.distributions import Distribution
 
@@ -59,6 +60,13 @@ class Learner(ABC):
     def numbers(self) -> dict[str, float]:
         """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""
         return {}
+
+    def appraise(self, params: Tree, batch: Replayed, numbers: Numbers) -> jax.Array | None:
+        """[2, N], a critic's target for each step, and the value that it gives the step's action.
+
+        By these a line notices that the world of its logs has changed, and drops the older steps.
+        """
+        return None
 
     def initial_memory(self, count: int) -> Tree:
         """The memory of `count` agents before their first episodes."""

@@ -6,6 +6,7 @@ that snapshots and the log's next segment hold only what is new.
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,16 +24,26 @@ from sparring.experience.base import Experience
 from sparring.experience.log import EpisodeLog, Segment, Transitions
 from sparring.experience.logged import LoggedSteps
 from sparring.learner.metrics import is_loss
-from sparring.learner.programs import SMALL_KERNELS
+from sparring.learner.optimiser import with_schedules_at
+from sparring.learner.programs import SMALL_KERNELS, shared_jit
 from sparring.learner.state import State, Tree
-from sparring.learner.trainer import Metrics, Step
+from sparring.learner.trainer import Metrics, Numbers, Step
+from sparring.methods.actor_learner.changes import last_change
 from sparring.methods.actor_learner.learner import Learner
+from sparring.methods.actor_learner.logs import (
+    FEWEST_READ,
+    Read,
+    data_updates,
+    most_read,
+    weighted_places,
+)
 from sparring.methods.actor_learner.ring import Replayed, Ring, draw, joined
 from sparring.methods.actor_learner.settings import MOST_SEGMENTS, Replay, Rollouts
 from sparring.methods.actor_learner.trainer import LearnerTrainer
+from sparring.reporting import events
 
-_PASSES, _FEWEST_UPDATES, _MOST_UPDATES = 10, 1000, 50_000
-_UPDATES_A_STEP, _LONGEST_EPISODE = 150, 100
+_APPRAISED = 2048
+"""The steps that a critic is asked about at once."""
 
 
 class Stored(NamedTuple):
@@ -41,13 +52,9 @@ class Stored(NamedTuple):
     earlier: Ring
     """The line's own steps."""
     data: Ring | None
+    """If all of it is single decisions, it may lack `next_observation`."""
     data_updates: Any  # [], batches in a round that learns from the data alone
-
-
-def data_updates(steps: int, episodes: int, batch_size: int) -> int:
-    """Some passes over the data, and time for values to travel back along its episodes."""
-    passes = min(max(_PASSES * steps // batch_size, _FEWEST_UPDATES), _MOST_UPDATES)
-    return passes + _UPDATES_A_STEP * min(steps // max(episodes, 1) - 1, _LONGEST_EPISODE)
+    places: Any = None  # [B, L], of the data's steps, each as often as it should be drawn
 
 
 class ReplayTrainer(LearnerTrainer):
@@ -68,27 +75,32 @@ class ReplayTrainer(LearnerTrainer):
         self._length = -(-min(self._replay.capacity, max(fitting, 1)) // self._train.batch_size)
         self._capacity = self._length * self._train.batch_size
         self._round = self._train.batch_size * self.steps_per_row
-        self._data_size = 0
+        self._data_size, self._simulates = 0, learner.recipe.env.simulates
 
     def stored(self, state: State, rows: range) -> Stored:
-        earlier, data = self._earlier(rows), self._data()
+        earlier, (data, new) = self._earlier(rows), self._data(state)
         if data is None:
             if not (self.logs_episodes or self.replay_size >= self._warmup(None)):
                 raise InputError("There are no steps to learn from. Check data.sources.")
             return Stored(earlier, None, np.int32(0))
         self._data_size = size = len(data.reward)
         self.replay_size += size
-        ends = int((data.terminated | data.truncated).sum())
-        wanted = self._replay.data_updates or data_updates(size, ends, self._replay.batch_size)
+        wanted = data_updates(data, size if new is None else new, self._batch_size(new is not None))
         count, rounds = self._train.batch_size, self._train.steps
         if self.logs_episodes:
             rounds = min(max((self._warmup(data) - 1) // self._round, 1), rounds)
+        updates = np.int32(math.ceil((self._replay.data_updates or wanted) / rounds))
         # A row is one stretch of the data. Its length is rounded up, to spare compilations.
-        each = -(-size // count)
-        length = min(1 << (each - 1).bit_length(), self._length)
+        each, least = -(-size // count), 1 if new is None else -(-FEWEST_READ // count)
+        length, weighted = min(1 << (max(each, least) - 1).bit_length(), self._length), None
+        if new is not None:
+            weighted = weighted_places(data, new, count * length, self._seed.child("logs").numpy())
+            weighted = weighted.astype(np.int32).reshape(count, length)[rows.start : rows.stop]
+            if data.terminated.all() and not self._simulates:
+                data = data._replace(next_observation=None)
         places = (np.array(rows)[:, None] * each + np.arange(length)) % size
         ring = Ring(jax.tree.map(lambda x: x[places], data), np.full(len(rows), each, np.int32))
-        return Stored(earlier, ring, np.int32(math.ceil(wanted / rounds)))
+        return Stored(earlier, ring, updates, weighted)
 
     def begin(self, state: State, key: jax.Array) -> Actors:
         count = self._train.batch_size
@@ -139,6 +151,10 @@ class ReplayTrainer(LearnerTrainer):
         @jax.jit  # It is traced once, for its shapes and for the loop.
         def learn(state: State, index: jax.Array) -> tuple[State, Metrics]:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(step.key, 2 * index + jnp.arange(2))
+            if stored.data is not None:  # Schedules count rounds, whatever their length.
+                each = self._replay.updates
+                now = step.count * each + index * each // count
+                state = state._replace(opt_state=with_schedules_at(state.opt_state, now))
             batch = self._drawn(ring, stored, own, keys[0])
             return self._learner.update(state, batch, step._replace(key=keys[1]))
 
@@ -156,18 +172,32 @@ class ReplayTrainer(LearnerTrainer):
     def _drawn(self, ring: Ring, stored: Stored, own: jax.Array, key: jax.Array) -> Replayed:
         """After the warm-up, data fills up to half of a batch, and ever less of it is `cloned`."""
         horizon, warmup = self._replay.horizon, self._warmup(stored.data)
-        words = jax.random.bits(key, (3, self._replay.batch_size), jnp.uint32)
+        words = jax.random.bits(key, (3, self._batch_size(stored.places is not None)), jnp.uint32)
         drawn = draw([ring, stored.earlier], words, horizon)
         if stored.data is None:
             return joined(*drawn)
         size, lot = stored.data.held.sum(), (words[2] >> 8) / 2**24
         share = jnp.where(own < warmup, 1, jnp.minimum(size / (size + own), 0.5))
+        if (places := stored.places) is not None:
+            place = places[words[0] % len(places), words[1] % places.shape[1]]
+            row, column = jnp.divmod(place, each := stored.data.count[0])
+            words = jnp.stack([row, each - 1 - column]).astype(jnp.uint32)
         logged, newer = draw([stored.data], words, horizon)
+        logged = _whole(logged)
         if choices(self._learner.env.actions):
             # Joined steps would value a choice by what the controller chose next, for good.
             newer = jnp.zeros_like(newer)
+        if places is not None and not self._simulates:
+            every = jnp.ones(len(newer), bool)
+            single = every if stored.data.transitions.next_observation is None else None
+            return joined(logged, newer)._replace(cloned=every, single=single)
         drawn = jax.vmap(optax.tree.where)(lot < share, (logged, newer), drawn)
         return joined(*drawn)._replace(cloned=lot < share * warmup / own.clip(warmup))
+
+    def _batch_size(self, follows: bool) -> int:
+        """A night's rows are few, and small batches learn less of their noise."""
+        size, parts = self._replay.batch_size, self._train.accumulate
+        return -(-size // (4 * parts)) * parts if follows and not self._simulates else size
 
     def _warmup(self, data: Tree) -> int:
         """In steps of the line's own. With data, it lasts for at least one round."""
@@ -187,20 +217,56 @@ class ReplayTrainer(LearnerTrainer):
             ring[:, :each] = swap_leading(newest)[rows.start : rows.stop]
             return ring
 
-        empty = self._empty(len(rows), self._length, np)
+        empty = self._empty(len(rows), self._length if self._simulates else max(each, 1), np)
         return Ring(jax.tree.map(fill, empty, read), np.full(len(rows), each, np.int32))
 
-    def _data(self) -> Transitions | None:
-        """The newest steps of the datasets."""
-        if (steps := LoggedSteps(self._experience).newest(self._capacity)) is None:
-            return None
+    def _data(self, state: State) -> tuple[Transitions | None, int | None]:
+        """The newest steps of the logs, and how many are new if the line follows a changing world.
+
+        It does once it is in production, or learns only from logs to which rows have been added.
+        """
+        recipe, logs = self._learner.recipe, LoggedSteps(self._experience)
+        before = Read(**self._experience.parent_summary.get("logs", {}))
+        new, most = logs.rows_after(before.arrival), self._capacity
+        if before.rows:
+            follows = bool(recipe.production) or (new > 0 and not recipe.acts)
+        else:
+            follows = bool(recipe.production) and not recipe.data.sources
+        if follows and recipe.production:
+            most = min(most, most_read(new))
+        if (steps := logs.newest(most, present := before.rows + new)) is None:
+            return None, None
         found = Transitions(*steps)._replace(log_prob=np.log(steps.probability))
         if isinstance(env := self._learner.env, WithoutMask):
             found = found._replace(
                 observation=env.hide(found.observation),
                 next_observation=env.hide(found.next_observation),
             )
-        return found
+        if follows and before.rows and (change := self._last_change(state, found, new)):
+            found = jax.tree.map(lambda x: x[change:], found)
+            new = present = len(found.reward)  # What the network knew is of little use.
+            text = f"The world has changed, so training keeps only the newest {new:,} steps."
+            events.emit("note", message=text)
+        self.details = {"logs": Read(logs.arrival, present)._asdict()}
+        return found, new if follows else None
+
+    def _last_change(self, state: State, steps: Transitions, new: int) -> int:
+        """The place of the first step that is of the present world, as the parent sees it."""
+        learner, size = self._learner, len(steps.reward)
+
+        def appraise(params: Tree, numbers: Numbers, part: Transitions) -> Tree:
+            runs = _whole(jax.tree.map(lambda x: x[:, None], part))
+            return learner.appraise(params, joined(runs, jnp.zeros(_APPRAISED, int)), numbers)
+
+        compiled, found = shared_jit(appraise, self.program), []
+        given = jax.device_put((state.params, self.numbers()))
+        read = steps._replace(next_observation=None) if steps.terminated.all() else steps
+        for start in range(0, size, _APPRAISED):
+            take = partial(np.take, indices=start + np.arange(_APPRAISED), axis=0, mode="clip")
+            if (part := compiled(*given, jax.tree.map(take, read))) is None:
+                return 0
+            found.append(np.asarray(part))
+        return last_change(steps, *np.concatenate(found, axis=1)[:, :size], new)
 
     def _empty(self, count: int, length: int, xp: Any) -> Transitions:
         """Zeros [count, length, ...], made by NumPy or by JAX."""
@@ -220,3 +286,12 @@ class ReplayTrainer(LearnerTrainer):
             action = zeros("int32", len(choices(env.actions)))
         log_prob, reward, terminated, truncated = map(zeros, (float, float, bool, bool))
         return Transitions(seen(), action, log_prob, reward, terminated, truncated, seen())
+
+
+def _whole(runs: Transitions) -> Transitions:
+    """Single decisions end by a constant, so the compiler leaves out the value of what follows."""
+    if runs.next_observation is not None:
+        return runs
+    return runs._replace(
+        next_observation=runs.observation, terminated=jnp.ones_like(runs.terminated)
+    )

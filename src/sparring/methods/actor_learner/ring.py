@@ -24,6 +24,7 @@ class Replayed(NamedTuple):
     later_rewards: Any  # [N, H − 1], 0 beyond the last step
     steps: Any  # [N], from 1 to H
     cloned: Any = None  # [N], rows of data that the policy should keep close to; None without data
+    single: Any = None  # [N] of True if the line's logs are all single decisions, or None
 
     def returns(self, later: jax.Array, discount: Any) -> jax.Array:
         """[N], the discounted rewards, and then `later`, the value of `next_observation`.

@@ -26,6 +26,9 @@ _REMEMBERED = {"observations": 2000, "values": 200}
 """Running statistics forget over so many batches, and so follow a world that changes."""
 _TEMPERATURE_RATE = 3e-3
 _COLDEST, _HOTTEST = 1e-4, 10.0
+_SLOWEST, _FASTEST = 0.04, 2.0
+"""Times the learning rate, for single decisions whose rewards are all chance, or not at all."""
+_MANY_AMOUNTS = 10
 
 
 class Rows(NamedTuple):
@@ -54,7 +57,13 @@ class SacLearner(Learner):
         return replay
 
     def numbers(self) -> dict[str, float]:
-        return {"learning_rate": self.recipe.train.learning_rate, **dict(self.recipe.algorithm)}
+        recipe, cloning = self.recipe, self.recipe.algorithm.cloning
+        numbers = {"learning_rate": recipe.train.learning_rate, **dict(recipe.algorithm)}
+        if not (recipe.production and recipe.production.explore) or recipe.data.sources:
+            return numbers | {"choice_cloning": cloning}
+        # The server's even draws try every legal choice, and cover a few amounts well.
+        share = min(self._actions.amount_size / _MANY_AMOUNTS, 1)
+        return numbers | {"choice_cloning": 0.0, "cloning": share * cloning}
 
     def init(self, key: jax.Array) -> State:
         seen = jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), self.env.observation)
@@ -78,14 +87,14 @@ class SacLearner(Learner):
     def policy(
         self, params: Tree, memory: Tree, observation: Observation, first: jax.Array
     ) -> tuple[Tree, Distribution, jax.Array]:
-        proposal, value = self._appraise(params, observation, 0.0)
+        proposal, value = self._proposed(params, observation, 0.0)
         units = params["statistics"].get("units")
         return memory, self._actions.distribution(proposal, units), value
 
     def update(self, state: State, batch: Replayed, step: Step) -> tuple[State, Metrics]:
         numbers, train = step.numbers, self.recipe.train
         noise = jax.random.normal(step.key, (2, len(batch.reward), self._actions.amount_size))
-        later = self._appraise(state.params, batch.next_observation, noise[0])[1]
+        later = self._proposed(state.params, batch.next_observation, noise[0])[1]
         returns = batch.returns(later, numbers["discount"])
         weights, average, statistics = self._restandardised(state.params, batch, returns)
         statistics |= self._of_actions(state.params["statistics"], batch, numbers)
@@ -102,13 +111,16 @@ class SacLearner(Learner):
             actor_loss, metrics = self._actor_loss(
                 weights, statistics, stop_gradient(seen), half, state.extra, numbers
             )
+            if rows.batch.single is not None:
+                metrics["explained"] = found.mean(0).var()
             return critic_loss + actor_loss, metrics | {"critic_loss": critic_loss}
 
         grads, metrics = gradients(loss, weights, rows, train.accumulate)
+        rate = numbers["learning_rate"]
+        if batch.single is not None:  # The more of the rewards is chance, the less a batch tells.
+            rate *= jnp.maximum(_FASTEST * metrics["explained"], _SLOWEST)
         optimiser = build_optimiser(
-            train,
-            steps_per_update=self.recipe.replay.updates,
-            learning_rate=numbers["learning_rate"],
+            train, steps_per_update=self.recipe.replay.updates, learning_rate=rate
         )
         weights, opt_state, _ = apply_gradients(optimiser, state._replace(params=weights), grads)
         weights = with_unit_weights(weights)
@@ -122,7 +134,17 @@ class SacLearner(Learner):
         params = weights | {"average": average, "statistics": statistics}
         return State(params, opt_state, temperatures), metrics | {"value": returns.mean()}
 
-    def _appraise(self, params: Tree, observation: Observation, noise: Any) -> tuple[Any, Any]:
+    def appraise(self, params: Tree, batch: Replayed, numbers: Numbers) -> jax.Array:
+        average, statistics = params["average"], params["statistics"]
+        later = self._proposed(params, batch.next_observation, 0.0)[1]
+        features = self.networks.features(average, statistics, batch.observation)
+        taken = self._actions.taken(batch.action, statistics.get("units"))
+        one = average | {"critics": {"0": average["critics"]["0"]}}
+        values = statistics["values"]
+        found = values["mean"] + _scale(values) * self.networks.values(one, features, taken)[0]
+        return jnp.stack([batch.returns(later, numbers["discount"]), found])
+
+    def _proposed(self, params: Tree, observation: Observation, noise: Any) -> tuple[Any, Any]:
         """The averaged policy, and the lower critic's value of it, in the rewards' units."""
         average, statistics = params["average"], params["statistics"]
         features = self.networks.features(average, statistics, observation)
@@ -162,7 +184,7 @@ class SacLearner(Learner):
             taken = self._actions.taken(batch.action)
             found["choices"] = {
                 "made": jnp.maximum(before["choices"]["made"], taken.chances.max(0)),
-                "cloning": jnp.asarray(only_logs * numbers["cloning"], float),
+                "cloning": jnp.asarray(only_logs * numbers["choice_cloning"], float),
             }
         if "units" in before:  # They are set once, while the networks know nothing.
             first = only_logs & (before["values"]["count"] == 0)
@@ -191,7 +213,7 @@ class SacLearner(Learner):
             allowed = jnp.broadcast_to(actions.legal(batch.observation), own.logits.shape)
             if batch.cloned is not None:
                 made = statistics["choices"]["made"]
-                tried = losses.tried(guess.logits, allowed, made, numbers["cloning"])
+                tried = losses.tried(guess.logits, allowed, made, numbers["choice_cloning"])
                 allowed = jnp.where(batch.cloned[:, None, None], tried, allowed)
                 # With amounts, what was logged is a density, and no chance of the choices.
                 known = batch.cloned & (actions.amount_size == 0)

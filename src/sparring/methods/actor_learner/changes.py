@@ -1,0 +1,72 @@
+"""Finds where the world changed within a log, so that training can leave the older steps out.
+
+Outcomes alone cannot show it, since they move with the policy and with what is observed. Nor can a
+critic's errors, which are smaller on the steps that it was trained on. A change moves both at once,
+and in the direction in which a better policy does not: all outcomes fall, or those of a choice that
+the policy passes over rise. A shift that the log has seen before is a cycle, such as day and night.
+"""
+
+import numpy as np
+
+from sparring.experience.log import Transitions
+
+_CLEAR, _UNPRECEDENTED = 5.5, 3.0
+"""In standard errors. The first is high, because some ten thousand stretches are compared."""
+_WIDTHS = np.round(2 ** np.arange(4, 13.1, 0.5)).astype(int)
+_LONGEST_UNIT, _NIGHTS = 100, 4
+
+
+def last_change(steps: Transitions, outcome: np.ndarray, expected: np.ndarray, new: int) -> int:
+    """The place of the first of these steps [N] that is of the present world.
+
+    `outcome` is what a critic should have said of each step, and `expected` what it said. Only the
+    last few nights of `new` steps can hold a change. The earlier ones show what is usual.
+    """
+    place = _last_shift(steps, np.stack([outcome, outcome - expected], axis=1).astype(float))
+    # A few steps that the last change left behind are no new change.
+    earliest = max(len(outcome) - max(_NIGHTS * new, 2 * _WIDTHS[-1]), new // 10)
+    return place if place >= earliest else 0
+
+
+def _last_shift(steps: Transitions, series: np.ndarray) -> int:
+    if not steps.terminated.all():
+        # An episode's steps depend on each other, so about one episode counts as one outcome.
+        ends = int((steps.terminated | steps.truncated).sum())
+        unit = min(len(series) // max(ends, 1), _LONGEST_UNIT)
+        spare = len(series) % unit
+        found = _last_fall(series[spare:].reshape(-1, unit, 2).mean(1))
+        return found and spare + found * unit
+    found = _last_fall(series)
+    if np.issubdtype(steps.action.dtype, np.integer):
+        rare = np.flatnonzero(steps.log_prob < np.log(0.5))
+        for choice in steps.action.reshape(len(series), -1)[rare].T:
+            for value in np.flatnonzero(np.bincount(choice) >= 2 * _WIDTHS[0]):
+                places = rare[choice == value]
+                if rise := _last_fall(-series[places]):
+                    found = max(found, int(places[rise]))
+    return found
+
+
+def _last_fall(series: np.ndarray) -> int:  # [N, 2], outcomes and errors
+    """Where both last fell, or 0. The stretches on both sides of each place are compared."""
+    centred = series - series.mean(0)
+    sums = np.pad(np.concatenate([centred, centred**2], axis=1).cumsum(0), [(1, 0), (0, 0)]).T
+    # Rounding must not pass for a change in a series that is constant.
+    least = 1e-6 * (series**2).mean(0)[:, None] + 1e-30
+    strength = np.zeros(len(series))
+    for width in _WIDTHS[len(series) >= 2 * _WIDTHS]:
+        stride = max(width // 64, 1)
+        means = (sums[:, width::stride] - sums[:, :-width:stride]) / width
+        apart = -(-width // stride)
+        before, after = means[:, :-apart], means[:, apart:]
+        both = (before + after) / 2
+        error = np.sqrt(2 * np.maximum(both[2:] - both[:2] ** 2, least) / width)
+        fall = ((before[:2] - after[:2]) / error).min(0)
+        record = (np.minimum.accumulate(before[1]) - after[1]) / error[1]
+        places = stride * (apart + np.arange(len(fall)))
+        counts = (fall > _CLEAR) & (record > _UNPRECEDENTED)
+        strength[places] = np.maximum(strength[places], fall * counts)
+    if not strength.any():
+        return 0
+    place = int(strength.argmax())
+    return place + _last_fall(series[place:])
