@@ -85,7 +85,7 @@ def using(objects: Memory) -> Iterator[Memory]:
     """Within it, every store is this one, and `sparring.run` starts no process."""
 
     def run_inline(
-        self: supervisor.Supervisor, chains: Iterable[supervisor.Chain], most: int | None = None
+        self: supervisor.Supervisor, chains: Iterable[supervisor.Chain], *_, **__
     ) -> None:
         for task in itertools.chain.from_iterable(chains):
             self.check(task, task.generation_and_devices)
