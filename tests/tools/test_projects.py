@@ -47,7 +47,7 @@ def test_the_schema_finds_mistakes(validator, recipe):
 @pytest.mark.parametrize("template", templates())
 def test_a_project_is_named_after_its_folder_and_overwrites_nothing(tmp_path, template):
     recipe = load_recipe(write_project(tmp_path / "123", template)["recipe"])
-    method = {"game": "selfplay"}.get(template, template)
+    method = {"game": "selfplay", "production": "sac"}.get(template, template)
     assert (recipe.name, recipe.method, recipe.code) == ("123", method, str(tmp_path / "123"))
     with pytest.raises(InputError, match=r"already has .*recipe\.yaml"):
         write_project(tmp_path / "123", template)

@@ -18,7 +18,9 @@ def init(
     template: Annotated[
         str,
         typer.Option(
-            metavar="NAME", help="For your own environment, ppo; trainer, external; or game."
+            metavar="NAME",
+            help="For your own environment, ppo; trainer, external; served rule, production; "
+            "or game.",
         ),
     ] = "ppo",
     store: StoreOption = None,
