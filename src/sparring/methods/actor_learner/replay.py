@@ -266,7 +266,8 @@ class ReplayTrainer(LearnerTrainer):
             if (part := compiled(*given, jax.tree.map(take, read))) is None:
                 return 0
             found.append(np.asarray(part))
-        return last_change(steps, *np.concatenate(found, axis=1)[:, :size], new)
+        outcome, expected = np.concatenate(found, axis=1)[:, :size]
+        return last_change(steps, outcome, expected, new)
 
     def _empty(self, count: int, length: int, xp: Any) -> Transitions:
         """Zeros [count, length, ...], made by NumPy or by JAX."""

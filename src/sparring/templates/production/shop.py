@@ -22,7 +22,7 @@ def chances_of_a_sale(visitor, season):
     basket, distance, loyalty = visitor
     if season == "winter":
         return 0.1, 0.8 - 0.7 * distance, 0.1 + 0.7 * basket * distance
-    return 0.1 + 0.7 * loyalty, 0.1 + 0.8 * distance, 0.8 - 0.7 * basket
+    return 0.4 * loyalty, 0.1 + 0.8 * distance, 0.8 - 0.7 * basket
 
 
 def post(url, body):
