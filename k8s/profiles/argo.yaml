@@ -1,4 +1,4 @@
-# Argo Workflows on the cluster of your kubeconfig, with the store in S3. Goes with k8s/overlays/argo.
+# Argo Workflows on the cluster of your kubeconfig, with the store in S3. Goes with k8s/chart.
 # Replace REGISTRY, and give --store s3://BUCKET/sparring.
 backend: argo
 namespace: argo

@@ -1,5 +1,5 @@
 # Any cluster with nodes of four cores, with the store on the S3 server that comes with Kubeflow
-# Pipelines. Goes with k8s/overlays/generic. Replace REGISTRY, and give --store s3://mlpipeline/sparring.
+# Pipelines. Goes with k8s/chart. Replace REGISTRY, and give --store s3://mlpipeline/sparring.
 # In a full Kubeflow, a namespace's keys reach only s3://mlpipeline/private/NAMESPACE/sparring.
 host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
 service_account: sparring

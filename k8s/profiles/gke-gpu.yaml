@@ -1,5 +1,5 @@
 # GKE with NVIDIA L4 nodes. Pods reach the bucket through Workload Identity, so there is no key.
-# Goes with k8s/overlays/gke. Replace REGISTRY, and give --store gs://BUCKET/sparring.
+# Goes with k8s/chart. Replace REGISTRY, and give --store gs://BUCKET/sparring.
 host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
 service_account: sparring
 non_root: true

@@ -1,5 +1,5 @@
 # One node of two cores and 8 GiB that Kubeflow Pipelines shares, with the store on KFP's own S3
-# server. Steps ask for little CPU and use what is idle. Goes with k8s/overlays/generic.
+# server. Steps ask for little CPU and use what is idle. Goes with k8s/chart.
 # Replace REGISTRY, and give --store s3://mlpipeline/sparring.
 host: http://localhost:8080  # kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80
 service_account: sparring

@@ -1,11 +1,14 @@
 """`make e2e`: real runs on a live cluster. Each case has a line of its own, and removes it."""
 
+import json
+import tempfile
 import uuid
 from pathlib import Path
 
 import pytest
 
 from sparring import load_recipe
+from sparring.backends.installed import find_installed
 from tests.e2e.cluster import Cluster, Receiver
 from tests.e2e.trial import Trial
 from tests.support.counter import write_project
@@ -13,7 +16,8 @@ from tests.support.counter import write_project
 
 def pytest_addoption(parser):
     add = parser.getgroup("e2e").addoption
-    add("--profile", help="the cluster's profile")
+    add("--namespace", help="where the Helm chart is installed")
+    add("--profile", help="the cluster's profile; by default, the chart's")
     add("--store", help="a bucket prefix that the pods and this machine can both write")
     add("--host", help="Kubeflow's address, if it is not the profile's")
     add("--backend", choices=["kubeflow", "argo"], help="by default, the profile's")
@@ -22,8 +26,20 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if not (config.option.profile and config.option.store):
-        raise pytest.UsageError("Name the cluster: make e2e PROFILE=FILE STORE=s3://BUCKET/PREFIX")
+    option = config.option
+    if option.namespace and not option.profile:
+        if not (installed := find_installed(option.namespace)):
+            raise pytest.UsageError(f"Install k8s/chart in {option.namespace} first.")
+        # The cases also give it to an earlier release, which reads only files.
+        folder = tempfile.TemporaryDirectory()
+        config.add_cleanup(folder.cleanup)
+        option.profile = f"{folder.name}/profile.yaml"
+        Path(option.profile).write_text(json.dumps(installed[0].plain()))
+        option.store = option.store or f"{installed[1].rstrip('/')}-e2e"
+    if not (option.profile and option.store):
+        raise pytest.UsageError("Name the cluster: make e2e ARGS='--namespace NAME' HOST=URL")
+    if "/proxy" in (settings_of(config).host or "") and settings_of(config).backend == "kubeflow":
+        raise pytest.UsageError("The cases open Kubeflow's UI, so give its address as HOST.")
     config.addinivalue_line("markers", "kubeflow: deselected on plain Argo")
     config.addinivalue_line("markers", "changes(what): edits something shared, and restores it")
 

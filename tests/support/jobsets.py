@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
-from tests.support import ROOT, program
+from tests.support import program
 from tests.support.kube import api_server, eventually, server
 
 NAMESPACE = "kubeflow"
@@ -147,7 +147,7 @@ def jobset_cluster(folder):
         kube.kubectl(
             "label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted"
         )
-        kube.kubectl("apply", "-k", ROOT / "k8s/overlays/generic")
+        kube.install_chart("kubeflow")
         controllers.append(f"--kubeconfig={kube.kubeconfig}")
         with server(controllers, folder / "controllers.log"), _kubelet(kube) as logs:
             yield Cluster(kube, logs)

@@ -14,7 +14,15 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.support import program, shared
+from tests.support import ROOT, program, shared
+
+CHART = ROOT / "k8s/chart"
+
+
+def helm(*arguments, check=True):
+    result = subprocess.run([program("helm"), *map(str, arguments)], capture_output=True, text=True)
+    assert not check or result.returncode == 0, result.stdout + result.stderr
+    return result
 
 
 def free_port():
@@ -66,6 +74,17 @@ class Kube:
         result = subprocess.run(command, input=text, capture_output=True, text=True)
         assert not check or result.returncode == 0, result.stderr
         return result
+
+    def helm(self, *arguments, check=True):
+        return helm(*arguments, f"--kubeconfig={self.kubeconfig}", check=check)
+
+    def install_chart(self, namespace, *options, check=True):
+        """Installs or upgrades it. On Argo it gets a store, which nothing contacts."""
+        values = ["--set=image=images.test/cpu:1"]
+        if namespace != "kubeflow":
+            values.append("--set=platform=argo,store.uri=gs://b/chart")
+        command = ["upgrade", "--install", "sparring", CHART, f"--namespace={namespace}"]
+        return self.helm(*command, *values, *options, check=check)
 
     def request(self, method, path, body=None):
         """Much quicker than kubectl. None if there is no such object."""

@@ -127,6 +127,8 @@ class KubeflowServer(ThreadingHTTPServer):
         pod = {"spec": {"containers": [{"image": "images.test/cpu:1"}]}}
         self.objects = {CONTROLLER: {"spec": {"template": pod}, "status": {"availableReplicas": 1}}}
         """Of Kubernetes, such as `secrets/NAME`."""
+        self.objects |= {kind: {"items": []} for kind in ("resourcequotas", "limitranges")}
+        self.objects["localsubjectaccessreviews"] = {"status": {"allowed": False}}
         self.patches = []
         self.stored = {kind: [] for kind in _KINDS}
         self.packages = {}

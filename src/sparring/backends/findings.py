@@ -107,7 +107,8 @@ def _image(image: str | None, stages: list[Stage], only: bool) -> Finding:
             "failed",
             f"No image is set for {users}.",
             "Build one with `make images`, push it, and set cluster.image=REGISTRY/NAME:TAG in "
-            "the recipe, its cluster profile or an override.",
+            "the recipe, its cluster profile or an override. Where the Helm chart is installed, "
+            "give --namespace instead.",
         )
     if image.startswith("REGISTRY/"):
         fix = "Replace REGISTRY with where you pushed the images of `make images`."

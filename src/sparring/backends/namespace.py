@@ -14,7 +14,7 @@ def examine_namespace(kubernetes: Kubernetes, cluster: Cluster) -> Iterator[Find
         if kubernetes.find(core.read_namespaced_service_account, name=account):
             yield Finding("account", "ok", f"{where} has the service account {account}.")
         else:
-            fix = "Apply an overlay from k8s/, or correct cluster.service_account."
+            fix = "Install the chart in k8s/chart, or correct cluster.service_account."
             yield Finding("account", "failed", f"{where} has no service account {account}.", fix)
     for variable, secret in cluster.secrets.items():
         found = kubernetes.find(core.read_namespaced_secret, name=secret.name) or {}

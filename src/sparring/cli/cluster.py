@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
     from sparring.backends.base import Backend, Schedule
     from sparring.recipe.cluster import Cluster
+    from sparring.recipe.loading.nodes import Node
     from sparring.recipe.schema import Recipe
     from sparring.store.code import Holder
 
@@ -48,7 +49,11 @@ HostOption = Annotated[
 ]
 NamespaceOption = Annotated[
     str | None,
-    typer.Option("--namespace", metavar="NAME", help="In place of cluster.namespace."),
+    typer.Option(
+        "--namespace",
+        metavar="NAME",
+        help="In place of cluster.namespace. Without a profile, its Helm chart's settings apply.",
+    ),
 ]
 
 
@@ -63,6 +68,7 @@ def compile_recipe(
     ] = None,
     smoke: SmokeOption = False,
     backend: BackendOption = None,
+    namespace: NamespaceOption = None,
     profile: ProfileOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -73,7 +79,9 @@ def compile_recipe(
     from sparring.backends.findings import require_fit
 
     expression = None if cron is None else portable_cron(cron)
-    recipe, uri = _load(source, overrides, profile, store, smoke, backend=backend)
+    recipe, uri = _load(
+        source, overrides, profile, store, smoke, backend=backend, namespace=namespace
+    )
     if output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the recipe itself. Name another file with -o.")
     if expression:
@@ -344,7 +352,8 @@ def doctor(
         recipe, uri = _load(source, overrides, profile, store, False, **flags)
         findings = list(examine(recipe, recipe.cluster, uri, host))
     else:
-        findings = list(examine(None, _cluster(profile, **flags), choose_store(store), host))
+        cluster, its_store = _cluster(profile, **flags)
+        findings = list(examine(None, cluster, choose_store(store, its_store), host))
     healthy = all(finding.status != "failed" for finding in findings)
 
     def show(console: "Console") -> None:
@@ -388,8 +397,24 @@ def _load(
     from sparring.store.store import choose_store
 
     given = [f"cluster.{key}={value}" for key, value in flags.items() if value]
-    recipe = load_recipe(source, [*(overrides or []), *given], smoke=smoke, profile=profile)
-    return recipe, choose_store(store, recipe.store)
+    settings, its_store = _profile(profile, flags["namespace"])
+    recipe = load_recipe(source, [*(overrides or []), *given], smoke=smoke, profile=settings)
+    default = None if recipe.cluster.profile else its_store
+    return recipe, choose_store(store, recipe.store or default)
+
+
+def _profile(file: str | None, namespace: str | None) -> tuple["str | Node | None", str | None]:
+    """The profile that is given, or else that of the namespace's chart with the chart's store."""
+    if file is not None or not namespace:
+        return file, None
+    from sparring.backends.installed import find_installed
+    from sparring.common.kube import KubernetesError
+
+    try:
+        return find_installed(namespace) or (None, None)
+    except KubernetesError as error:
+        _note(f"warning: The settings of a chart in {namespace} were not read. {error}")
+        return None, None
 
 
 def _prepare(
@@ -421,8 +446,8 @@ def _with_stored_code(recipe: "Recipe", store: str, holder: "Holder") -> "Recipe
     return with_stored_code(recipe, Store.open(store), holder, _note)
 
 
-def _cluster(profile: str | None, **flags: str | None) -> "Cluster":
-    """The cluster settings of a command that takes no recipe."""
+def _cluster(profile: str | None, **flags: str | None) -> tuple["Cluster", str | None]:
+    """The cluster settings of a command that takes no recipe, and the store of their chart."""
     from sparring.recipe.loading.files import with_profile
     from sparring.recipe.loading.nodes import Node, Origin
     from sparring.recipe.loading.validation import validate
@@ -430,13 +455,14 @@ def _cluster(profile: str | None, **flags: str | None) -> "Cluster":
 
     given = {key: value for key, value in flags.items() if value}
     blank = Node.of({"name": "none", "method": "none", "cluster": given}, Origin("--namespace"))
-    return validate(Recipe, with_profile(blank, profile), profile or "--namespace").cluster
+    settings, store = _profile(profile, flags["namespace"])
+    return validate(Recipe, with_profile(blank, settings), profile or "--namespace").cluster, store
 
 
 def _connect(host: str | None, profile: str | None, **flags: str | None) -> "Backend":
     from sparring.backends.base import backend_of
 
-    cluster = _cluster(profile, **flags)
+    cluster, _ = _cluster(profile, **flags)
     return backend_of(cluster)(cluster, host)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_line
-from sparring.common.errors import ConflictError, StoreError
+from sparring.common.errors import ConflictError, InputError, StoreError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -23,6 +23,9 @@ def monitor(
     every: Annotated[
         int, typer.Option(min=1, max=86_400, metavar="SECONDS", help="The time between passes.")
     ] = 30,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Wait for a line that has no log to monitor yet.")
+    ] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -30,25 +33,31 @@ def monitor(
     from sparring.loop.monitor.watching import monitor
     from sparring.reporting.events import warn
 
-    found = monitor(open_line(store, line))
     if once:
+        found = monitor(open_line(store, line))
         emit(as_json, found, lambda console: _show(console, found))
         return
-    stopped, shown = threading.Event(), None
+    stopped, shown = threading.Event(), object()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopped.set())
+    began = False
     while True:
-        if found != shown and as_json:
-            print(json.dumps(found), flush=True)
-        elif found != shown:
-            emit(False, found, lambda console: _show(console, found))  # noqa: B023
+        try:
+            found = monitor(open_line(store, line))
+        except (StoreError, ConflictError, InputError) as error:
+            if not (wait or (began and not isinstance(error, InputError))):
+                raise
+            if str(error) != shown:
+                warn(f"{error} The monitor tries again every {every} s.")
+            shown = str(error)
+        else:
+            if found != shown and as_json:
+                print(json.dumps(found), flush=True)
+            elif found != shown:
+                emit(False, found, lambda console: _show(console, found))  # noqa: B023
+            began, shown = True, found
         if stopped.wait(every):
             return
-        try:
-            shown, found = found, monitor(open_line(store, line))
-        except (StoreError, ConflictError) as error:
-            shown = found
-            warn(f"{error} The monitor tries again in {every} s.")
 
 
 def _show(console: "Console", found: dict[str, Any]) -> None:

@@ -51,6 +51,11 @@ class Kubernetes:
             on_retry=on_retry,
         )
 
+    @property
+    def proxy_prefix(self) -> str:
+        """How an address starts at which the API server passes requests on to a Service."""
+        return f"{self.client.configuration.host.rstrip('/')}/api/v1/namespaces/"
+
     def call(self, method: Callable[..., Any], **arguments: Any) -> Object:
         """A method of `core`, `apps`, `batch` or `custom` that is safe to repeat."""
         return dict(json.loads(self._retrying(self.text, method, **arguments)))

@@ -23,7 +23,7 @@ def cluster(tmp_path_factory):
     with api_server(tmp_path_factory.mktemp("kube")) as kube:
         kube.install_argo_crds()
         kube.kubectl("create", "namespace", "argo")
-        kube.kubectl("apply", "-k", ROOT / "k8s/overlays/argo")
+        kube.install_chart("argo")
         yield kube
 
 
@@ -220,7 +220,7 @@ def test_a_strangers_cron_workflow_is_left_alone(cli, kube, recipe):
     assert kube.request("GET", f"{CRON_WORKFLOWS}/sparring-theirs")["spec"] == theirs["spec"]
 
 
-def test_doctor_holds_the_overlay_and_the_user_to_their_rights(cli, kube, bucket, monkeypatch):
+def test_doctor_holds_the_chart_and_the_user_to_their_rights(cli, kube, bucket, monkeypatch):
     def findings(account):
         arguments = ["go-small", f"cluster.service_account={account}", *ARGO]
         found = cli("doctor", *arguments, "--store", "gs://absent/s", "--json", code=1).json
@@ -234,7 +234,7 @@ def test_doctor_holds_the_overlay_and_the_user_to_their_rights(cli, kube, bucket
     assert ("rights", "failed") in findings("sparring")
 
 
-def test_the_profile_names_what_the_overlay_makes(kube):
+def test_the_profile_names_what_the_chart_makes(kube):
     cluster = load_recipe("go-small", profile=str(ROOT / "k8s/profiles/argo.yaml")).cluster
     kube.kubectl("get", "serviceaccount", cluster.service_account, "-n", cluster.namespace)
     assert cluster.backend == "argo"

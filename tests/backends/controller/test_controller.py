@@ -27,7 +27,6 @@ from sparring.recipe.loading import load_recipe
 from sparring.store.leases import find_lease
 from sparring.store.line import Line
 from sparring.store.store import Store
-from tests.support import ROOT
 from tests.support.kube import api_server, eventually, free_port
 from tests.support.kube import server as running
 from tests.support.kubeflow import Fault
@@ -49,7 +48,7 @@ def kube(tmp_path_factory):
         kube.install_argo_crds()
         kube.install_jobset_crd()
         kube.kubectl("create", "namespace", "kubeflow")
-        kube.kubectl("apply", "-k", ROOT / "k8s/overlays/generic")
+        kube.install_chart("kubeflow")
         yield kube
 
 

@@ -1,11 +1,12 @@
 """What `sparring doctor` asks of a cluster that runs Argo Workflows."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from sparring.backends.findings import Finding
 from sparring.backends.namespace import examine_namespace
+from sparring.backends.quotas import examine_quotas
+from sparring.backends.rights import examine_privilege, missing_rights, unscoped
 from sparring.backends.witness import WORKFLOWS
 from sparring.common.kube import Kubernetes, KubernetesError, Object
 from sparring.recipe.cluster import Cluster
@@ -43,7 +44,7 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
         return
     host, where = kubernetes.client.configuration.host, kubernetes.namespace
     try:
-        lacking = _lacking(kubernetes, _USER_NEEDS)
+        lacking = missing_rights(kubernetes, _USER_NEEDS)
     except KubernetesError as error:
         yield Finding("host", "failed", str(error), remedy(error) or "Check your kubeconfig.")
         return
@@ -54,7 +55,10 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
     else:
         yield Finding("rights", "ok", "You may submit, follow and schedule runs.")
     checks = {"crds": _crds, "controller": _controller, "account": _account}
-    for name, check in (checks | {"secrets": examine_namespace}).items():
+    for name, check in (
+        checks
+        | {"secrets": examine_namespace, "quota": examine_quotas, "privilege": examine_privilege}
+    ).items():
         try:
             yield from check(kubernetes, cluster)
         except KubernetesError as error:
@@ -64,7 +68,7 @@ def examine(cluster: Cluster) -> Iterator[Finding]:
 
 def _crds(kubernetes: Kubernetes, cluster: Cluster) -> Iterator[Finding]:
     api = {key: WORKFLOWS[key] for key in ("group", "version")}
-    found = kubernetes.find(_unscoped(kubernetes.custom.get_api_resources), **api) or {}
+    found = kubernetes.find(unscoped(kubernetes.custom.get_api_resources), **api) or {}
     served = {each["name"] for each in found.get("resources", [])}
     needed, version = {"workflows", "cronworkflows", "workflowtaskresults"}, "/".join(api.values())
     if missing := ", ".join(sorted(needed - served)):
@@ -75,7 +79,7 @@ def _crds(kubernetes: Kubernetes, cluster: Cluster) -> Iterator[Finding]:
 
 def _controller(kubernetes: Kubernetes, cluster: Cluster) -> Iterator[Finding]:
     """Argo's CRDs do not tell its release, and Kubernetes accepts a Workflow that nothing runs."""
-    everywhere = _unscoped(kubernetes.core.list_pod_for_all_namespaces)
+    everywhere = unscoped(kubernetes.core.list_pod_for_all_namespaces)
     running = {
         "label_selector": "app=workflow-controller",
         "field_selector": "status.phase=Running",
@@ -103,35 +107,8 @@ def _manages(pod: Object, namespace: str) -> bool:
 
 def _account(kubernetes: Kubernetes, cluster: Cluster) -> Iterator[Finding]:
     account = cluster.service_account or "default"
-    if lacking := _lacking(kubernetes, _STEPS_NEED, account):
-        fix = "Apply k8s/overlays/argo, and set cluster.service_account=sparring."
+    if lacking := missing_rights(kubernetes, _STEPS_NEED, account):
+        fix = "Install the chart in k8s/chart, and set cluster.service_account=sparring."
         yield Finding("account", "failed", f"The account {account} may not {lacking}.", fix)
     else:
         yield Finding("account", "ok", f"The account {account} has the rights that steps need.")
-
-
-def _lacking(kubernetes: Kubernetes, needs: dict[str, str], account: str | None = None) -> str:
-    """What a service account, or else the user, may not do."""
-    where, api = kubernetes.namespace, kubernetes.custom
-    review = _unscoped(api.create_cluster_custom_object)
-    kind, subject = "SelfSubjectAccessReview", dict[str, object]()
-    if account:
-        review, kind = api.create_namespaced_custom_object, "LocalSubjectAccessReview"
-        groups = ["system:serviceaccounts", f"system:serviceaccounts:{where}"]
-        subject = {"user": f"system:serviceaccount:{where}:{account}", "groups": groups}
-    path = {"group": "authorization.k8s.io", "version": "v1", "plural": f"{kind.lower()}s"}
-
-    def allowed(verb: str, name: str) -> bool:
-        name, _, subresource = name.partition("/")
-        resource, _, group = name.partition(".")
-        asked = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
-        spec = subject | {"resourceAttributes": asked | {"namespace": where}}
-        return bool(kubernetes.call(review, body={"spec": spec}, **path)["status"]["allowed"])
-
-    wanted = [(verb, name) for name, verbs in needs.items() for verb in verbs.split()]
-    return ", ".join(f"{verb} {name}" for verb, name in wanted if not allowed(verb, name))
-
-
-def _unscoped(method: Callable[..., Any]) -> Callable[..., Any]:
-    """`Kubernetes.call` passes its namespace to every method."""
-    return lambda namespace, **arguments: method(**arguments)

@@ -31,6 +31,8 @@ _MOST_TASKS = 200  # In one DAG, by the schema of Argo 4.
 _WORTH_RETRYING = f'lastRetry.exitCode != "2" && {WORTH_RETRYING}'
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _EXECUTOR_USER = 8737  # That of Argo's non-root image. Its default image runs as root.
+# A quota refuses a pod in which any container names none, and by default Argo names none.
+_EXECUTOR_RESOURCES = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}}
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _WEEKDAYS = "sun mon tue wed thu fri sat"
 
@@ -195,16 +197,19 @@ def _template(step: Step, recipe: Recipe) -> Object:
 
 def _pod_patch(cluster: Cluster) -> Object:
     """What a template has no field for. All containers but `main` are Argo's own."""
-    grace = {"terminationGracePeriodSeconds": GRACE_SECONDS + 30}
-    if not cluster.non_root:
-        return grace
-    executor = {"securityContext": _RESTRICTED | {"runAsUser": _EXECUTOR_USER}}
-    return grace | {
-        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+    patch: Object = {"terminationGracePeriodSeconds": GRACE_SECONDS + 30}
+    executor: Object = {"resources": _EXECUTOR_RESOURCES}
+    main = []
+    if cluster.non_root:
+        pod = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+        patch["securityContext"] = pod
+        executor["securityContext"] = _RESTRICTED | {"runAsUser": _EXECUTOR_USER}
+        main.append({"name": "main", "securityContext": _RESTRICTED})
+    return patch | {
         **({} if cluster.initless_pods else {"initContainers": [{"name": "init", **executor}]}),
         "containers": [
             {"name": "supervisor" if cluster.initless_pods else "wait", **executor},
-            {"name": "main", "securityContext": _RESTRICTED},
+            *main,
         ],
     }
 

@@ -17,6 +17,7 @@ from tenacity import Retrying
 
 from sparring.backends.kubeflow.credentials import CA_FILE, COOKIE, TOKEN, TOKEN_FILE, Credentials
 from sparring.common.errors import InputError, ServerError
+from sparring.common.kube import Kubernetes
 from sparring.common.retry import retrying
 from sparring.recipe.cluster import Cluster, check_host
 
@@ -28,6 +29,8 @@ _HEALTH_SECONDS = 10
 _ANSWER_SECONDS = 120
 _PAGE_SIZE = 100
 _PORT_FORWARD = "kubectl port-forward -n kubeflow svc/ml-pipeline-ui 8080:80"
+_FORWARDED = "http://localhost:8080"
+_PROXIED = re.compile(r"https://.+/api/v1/namespaces/[^/]+/services/[^/]+/proxy")
 _ADDRESS_ADVICE = (
     "Give the address of the Pipelines UI or API; behind Kubeflow's gateway it ends in /pipeline."
 )
@@ -51,7 +54,7 @@ def choose_host(given: str | None, cluster: Cluster) -> str:
     if not host:
         raise InputError(
             f"No Kubeflow host is set. Give --host (HOST= with make), ${HOST_VARIABLE} or "
-            f"cluster.host; after `{_PORT_FORWARD}` it is http://localhost:8080."
+            f"cluster.host; after `{_PORT_FORWARD}` it is {_FORWARDED}."
         )
     try:
         return check_host(host)
@@ -73,7 +76,23 @@ def _api_client(host: str, credentials: Credentials) -> kfp_server_api.ApiClient
         config.refresh_api_key_hook = lambda current: current.api_key.update(
             authorization=credentials.token()
         )
-    return kfp_server_api.ApiClient(config, cookie=credentials.cookie)
+    client = kfp_server_api.ApiClient(config, cookie=credentials.cookie)
+    if not credentials.source and _PROXIED.fullmatch(host):
+        _sign_in_to_kubernetes(client, host)
+    return client
+
+
+def _sign_in_to_kubernetes(client: kfp_server_api.ApiClient, host: str) -> None:
+    """The kubeconfig's credentials go to its own API server, and to no other host."""
+    kubernetes = Kubernetes()
+    if not host.startswith(kubernetes.proxy_prefix):
+        return
+    client.rest_client.pool_manager = kubernetes.client.rest_client.pool_manager
+    if (signed := kubernetes.client.configuration.auth_settings)():
+        client.configuration.api_key["authorization"] = "read before each request"
+        client.configuration.refresh_api_key_hook = lambda current: current.api_key.update(
+            authorization=signed()["BearerToken"]["value"]
+        )
 
 
 class Kubeflow:
@@ -150,7 +169,8 @@ class Kubeflow:
 
     def url(self, page: str) -> str:
         """A page of the UI, which has an address of its own where `host` is the bare API."""
-        return f"{(os.environ.get('KF_PIPELINES_UI_ENDPOINT') or self.host).rstrip('/')}/#/{page}"
+        default = _FORWARDED if _PROXIED.fullmatch(self.host) else self.host
+        return f"{(os.environ.get('KF_PIPELINES_UI_ENDPOINT') or default).rstrip('/')}/#/{page}"
 
     def call(
         self, purpose: str, method: Any, seconds: int = _ANSWER_SECONDS, **arguments: Any

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 from sparring.backends.findings import Finding
 from sparring.backends.kubeflow.client import HOST_VARIABLE, Kubeflow, choose_host
 from sparring.backends.namespace import examine_namespace
+from sparring.backends.quotas import examine_quotas
+from sparring.backends.rights import examine_privilege
 from sparring.common.errors import InputError, ServerError
 from sparring.common.kube import Kubernetes, KubernetesError
 from sparring.recipe.cluster import Cluster
@@ -52,9 +54,11 @@ def examine(cluster: Cluster, host: str | None) -> Iterator[Finding]:
     else:
         yield Finding("namespace", "ok", "Runs go to the server's own namespace.")
     try:
-        yield from examine_namespace(Kubernetes(kubeflow.namespace or _NAMESPACE), cluster)
+        kubernetes = Kubernetes(kubeflow.namespace or _NAMESPACE)
+        for check in (examine_namespace, examine_privilege, examine_quotas):
+            yield from check(kubernetes, cluster)
     except KubernetesError as error:
-        detail = f"The account and the Secrets were not all checked. {error}"
+        detail = f"The account, the Secrets and the quotas were not all checked. {error}"
         yield Finding("cluster", "warning", detail, "Run this with the cluster's kubeconfig.")
 
 

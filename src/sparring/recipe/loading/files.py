@@ -71,14 +71,17 @@ def read_layers(source: Path | Mapping[str, Any]) -> list[Node]:
     return [named, *(with_absolute_paths(layer).without("extends") for layer in reversed(layers))]
 
 
-def with_profile(root: Node, profile: str | None) -> Node:
-    """Puts the settings of `profile`, or else of `cluster.profile`, under the recipe's own."""
-    if profile is not None and isinstance((root.find("cluster") or root).value, dict):
+def with_profile(root: Node, profile: str | Node | None) -> Node:
+    """Puts the settings of `profile`, or else of `cluster.profile`, under the recipe's own.
+
+    Settings that are given as a node count only if the recipe names no profile.
+    """
+    if isinstance(profile, str) and isinstance((root.find("cluster") or root).value, dict):
         chosen = Node(profile, Origin("--profile", Path.cwd())).under(("cluster", "profile"))
         root = root.merged(with_absolute_paths(chosen))
     named = root.find("cluster", "profile")
     if named is None or not isinstance(named.value, str):
-        return root
+        return profile.under(("cluster",)).merged(root) if isinstance(profile, Node) else root
     if not os.path.exists(named.value):  # noqa: PTH110
         raise InputError(f"{named.where}: cluster.profile names no file: {named.value}")
     settings = _read_mapping(Path(named.value), "namespace: team-a")

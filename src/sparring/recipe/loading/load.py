@@ -25,7 +25,7 @@ def load_recipe(
     overrides: Sequence[str] = (),
     *,
     smoke: bool = False,
-    profile: str | None = None,
+    profile: str | Node | None = None,
 ) -> Recipe:
     """Loads a YAML file, a built-in recipe or a dictionary, with `dotted.key=value` overrides.
 
