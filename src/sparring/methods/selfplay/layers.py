@@ -1,6 +1,5 @@
 """What the networks for board games are made of: a residual trunk."""
 
-from functools import partial
 from typing import Any
 
 import flax.linen as nn
@@ -30,7 +29,7 @@ def _shared_among_ties(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Arra
     """Points in like surroundings tie. Rounding, which varies with the devices, must not choose."""
     (x,), (change,) = primals, tangents
     highest = _highest(x)
-    tied = x >= highest - 1e-3 * jnp.abs(highest)
+    tied = (x >= highest - 1e-3 * jnp.abs(highest)).astype(x.dtype)  # A CPU counts floats faster.
     return highest, (change * (tied / tied.sum(axis=(0, 1)))).sum(axis=(0, 1))
 
 
@@ -68,70 +67,50 @@ class Trunk(nn.Module):
 
     @nn.compact
     def __call__(self, planes: jax.Array) -> jax.Array:  # [N, N, B, C]
-        form = (_Rows if self.has_variable(SAMPLED, "stem") else _Images)(planes, self.dtype)
+        fast = self.has_variable(SAMPLED, "stem")
+        batch_axis = 2 if fast else 0
 
         def layer(name: str, scale: float, x: jax.Array, *added: jax.Array) -> jax.Array:
-            inputs = planes.shape[-1] if name == "stem" else self.channels
-            kernel, bias = Conv(inputs, self.channels, scale, name=name)()
-            return form.activate(form.convolve(x, kernel), form.spread(bias), *added)
+            kernel, bias = Conv(x.shape[-1], self.channels, scale, name=name)()
+            if fast:
+                return _activate_by_rows(fast_conv.convolve(x, kernel), bias, *added)
+            # A GPU's convolution absorbs what follows it only if all is batch-first, in one type.
+            x = conv.convolve(x, kernel.astype(x.dtype), (1, 1), "SAME")
+            return _activate(x, bias, *added)
 
-        x = layer("stem", 2.0, form.planes)
+        x = layer("stem", 2.0, jnp.moveaxis(planes.astype(self.dtype), 2, batch_axis))
         for block in range(self.blocks):
             added = []
             if block % 3 == 1:
                 # Who is ahead, and whether there is a ko, are facts about the whole board.
                 dense = nn.Dense(self.channels, use_bias=False, name=f"block{block}_pool")
-                added.append(form.spread(dense(pool(form.by_point(x))) / 4))
+                pooled = dense(pool(jnp.moveaxis(x, batch_axis, 2))) / 4
+                added.append(pooled if fast else pooled[:, None, None])
             inner = layer(f"block{block}_a", 2.0 / self.blocks, x, *added)
             x = layer(f"block{block}_b", 0.0, inner, x)
-        return form.by_point(x)
+        return jnp.moveaxis(x, batch_axis, 2)
 
 
 def _activate(x: jax.Array, *added: jax.Array) -> jax.Array:
-    return nn.relu(sum(added, x))
+    # A term is spread before it is rounded, so that its gradient is summed in float32.
+    return nn.relu(sum((jnp.broadcast_to(term, x.shape).astype(x.dtype) for term in added), x))
 
 
-class _Images:
-    """Activations as [B, N, N, C], all in one type.
+@jax.custom_jvp
+def _activate_by_rows(x: jax.Array, *added: jax.Array) -> jax.Array:
+    """`_activate` in the shape [N, N · B · C], which is how `fast_conv` reads it.
 
-    Only then does a GPU's convolution absorb the bias, the residual and the ReLU that follow it.
+    In any other, XLA's kernel divides to find each element, and the trunk takes 1.3 times as long.
     """
 
-    activate = staticmethod(_activate)
+    def by_rows(term: jax.Array) -> jax.Array:
+        if term.shape == x.shape:
+            return term.reshape(len(x), -1)
+        return jnp.broadcast_to(term, x.shape[1:]).ravel()
 
-    def __init__(self, planes: jax.Array, dtype: Any) -> None:
-        self.planes = jnp.moveaxis(planes.astype(dtype), 2, 0)
-
-    def convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        return conv.convolve(x, kernel.astype(x.dtype), (1, 1), "SAME")
-
-    def spread(self, term: jax.Array) -> jax.Array:  # [C] or [B, C]
-        # It is rounded last, so that its gradient is summed in float32.
-        shape = (*self.planes.shape[:3], term.shape[-1])
-        return jnp.broadcast_to(term[..., None, None, :], shape).astype(self.planes.dtype)
-
-    def by_point(self, x: jax.Array) -> jax.Array:
-        return jnp.moveaxis(x, 0, 2)
+    rows: jax.Array = once(_activate, *map(by_rows, (x, *added)))
+    return rows.reshape(x.shape)
 
 
-class _Rows:
-    """Activations as [N, N · B · C], which is how `fast_conv` reads them.
-
-    In any other shape, XLA's kernels between the products divide to find each element, and compute
-    earlier residuals again: the trunk then takes 1.3 times as long.
-    """
-
-    activate = staticmethod(partial(once, _activate))
-
-    def __init__(self, planes: jax.Array, dtype: Any) -> None:
-        self._shape = planes.shape[:3]
-        self.planes = planes.astype(dtype).reshape(len(planes), -1)
-
-    def convolve(self, x: jax.Array, kernel: jax.Array) -> jax.Array:
-        return fast_conv.convolve(self.by_point(x), kernel).reshape(len(x), -1)
-
-    def spread(self, term: jax.Array) -> jax.Array:  # [C] or [B, C]
-        return jnp.broadcast_to(term, (*self._shape[1:], term.shape[-1])).ravel()
-
-    def by_point(self, x: jax.Array) -> jax.Array:
-        return x.reshape(*self._shape, -1)
+# Gradients are quicker in the plain shape.
+_activate_by_rows.defjvp(lambda primals, tangents: jax.jvp(_activate, primals, tangents))

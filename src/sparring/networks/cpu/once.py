@@ -5,14 +5,12 @@ it never fuses across a branch.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
 def once(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)`, whose arguments and results are written to memory."""
     traced = jax.jit(function)
@@ -24,6 +22,3 @@ def once(function: Callable[..., Any], *arguments: Any) -> Any:
         return jax.lax.cond(jax.lax.optimization_barrier(jnp.bool(True)), traced, never, *given)
 
     return jax.lax.platform_dependent(*arguments, cpu=in_a_branch, default=traced)
-
-
-once.defjvp(jax.jvp)
