@@ -251,8 +251,8 @@ class KubeflowServer(ThreadingHTTPServer):
                 spec, platform = documents(self.packages[version])
                 both = {"pipeline_spec": spec, "platform_spec": platform}
                 return self._one("versions", version) | {"pipeline_spec": both}
-            case "GET", "recurringruns", schedule:
-                return self._one("recurringruns", schedule)
+            case "GET", ("runs" | "recurringruns") as kind, identifier:
+                return self._one(kind, identifier)
             case "POST", "runs", _, "terminate":
                 return {}
             case "GET", kind:

@@ -162,6 +162,14 @@ def test_an_outage_is_waited_out_and_an_expired_session_is_not(wait, server):
     assert "do not submit it again" in wait(None, code=1).err
 
 
+def test_without_the_first_api_a_run_is_followed_through_kubernetes(wait, server, monkeypatch):
+    server.faults = [Fault("GET /apis/v1(beta|alpha)1/.+", 404)]
+    assert "train 1 of 1: done in" in wait("succeeded", code=0).err
+    assert "cannot be pulled" in wait("no-image", code=1).err
+    monkeypatch.setenv("KUBECONFIG", "/absent")
+    assert "has no v1beta1 API" in wait("succeeded", code=1).err
+
+
 @pytest.mark.parametrize(("message", "limit"), [(PULL, 300), ("Unschedulable: 0/1 nodes", 3600)])
 def test_a_pod_is_stuck_only_after_its_limit(message, limit):
     resource = under_way("no-image", "train", message)
