@@ -1,7 +1,7 @@
 """What each technique of self-play is worth: python -m benchmarks.go_techniques [NAME]...
 
-Each variant trains on 7×7 for the same CPU time on one device, after its first generation, which
-compiles. It then meets the line that has all of `BASE`. `another seed` shows the noise.
+Each variant trains on 7×7 for the same CPU time on one device, compiling apart. It then meets the
+line that has all of `BASE`. `another seed` shows the noise.
 """
 
 import argparse
@@ -35,40 +35,47 @@ VARIANTS = {
 }
 
 
+def trained(changes: str, seconds: float):
+    """The first checkpoint that has taken so much CPU time, as a contestant."""
+    from sparring.arena.results import Evaluation, Verdict
+    from sparring.learner.stopwatch import Stopwatch
+    from sparring.loop.agents import load_agent
+    from sparring.loop.generation import open_generation
+    from sparring.loop.stages.ingest import begin
+    from sparring.loop.stages.promote import promote
+    from sparring.loop.stages.train import train
+    from sparring.recipe.loading import load_recipe
+
+    unjudged = Evaluation(verdict=Verdict(passed=True, reason="not judged")).model_dump(mode="json")
+    with tempfile.TemporaryDirectory() as store:
+        recipe = load_recipe("go-7x7", [*BASE.split(), *changes.split()])
+        run, offset = begin(recipe, store, "techniques"), 0
+        while seconds > 0:
+            started = time.process_time()
+            with Stopwatch() as watch:
+                train(work := open_generation(run, offset), run)
+            # The stopwatch goes by the wall clock, so only its proportion holds on a busy machine.
+            working = watch.working / (watch.working + watch.compiling)
+            seconds, offset = seconds - working * (time.process_time() - started), offset + 1
+            for each in (work.other(0), work):
+                each.commit(each.attempt("evaluate"), "evaluate", [], unjudged)
+            promote(work)
+        return load_agent(work.store, work.id("train")).contestant()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", default=list(VARIANTS))
     parser.add_argument("--seconds", type=float, default=60)
     options = parser.parse_args()
     os.environ.update(compilation_cache())
-    from sparring.arena.results import Evaluation, Verdict
     from sparring.common.seeds import Seed
-    from sparring.loop.agents import load_agent
-    from sparring.loop.generation import open_generation
-    from sparring.loop.stages.ingest import begin
-    from sparring.loop.stages.promote import promote
-    from sparring.loop.stages.train import train
     from sparring.methods.selfplay.referee import GameReferee
-    from sparring.recipe.loading import load_recipe
 
-    unjudged = Evaluation(verdict=Verdict(passed=True, reason="not judged")).model_dump(mode="json")
-
-    def trained(changes: str):
-        with tempfile.TemporaryDirectory() as store:
-            recipe = load_recipe("go-7x7", [*BASE.split(), *changes.split()])
-            run, deadline, offset = begin(recipe, store, "techniques"), math.inf, 0
-            while time.process_time() < deadline:
-                train(work := open_generation(run, offset), run)
-                for each in (work.other(0), work):
-                    each.commit(each.attempt("evaluate"), "evaluate", [], unjudged)
-                promote(work)
-                deadline, offset = min(deadline, time.process_time() + options.seconds), offset + 1
-            return load_agent(work.store, work.id("train")).contestant()
-
-    base = trained("")
+    base = trained("", options.seconds)
     header(f"Against {base.name}", "Generations", "Wins of 256", "Elo")
     for name in options.names:
-        variant = trained(VARIANTS.get(name, name))
+        variant = trained(VARIANTS.get(name, name), options.seconds)
         played = GameReferee(base.recipe).meet(variant, base, 128, 16, Seed(0))
         wins = sum(game.points for pair in played for game in pair)
         elo = 400 * math.log10((wins + 0.5) / (256.5 - wins))
