@@ -1,7 +1,9 @@
 extends: go-19x19
 description: Go on the full board, on eight GPUs. Seven collect while one trains and judges.
 
-collect: {shards: 7}
+# A long generation makes little of each step's start.
+collect: {episodes: 57344, shards: 7}
+train: {steps: 8000}
 # The GPU's model is left to the cluster's profile.
 cluster:
   train:

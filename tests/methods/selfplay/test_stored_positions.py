@@ -24,7 +24,7 @@ GO = Go(5, 7.5)
 
 
 class ReleasedEncoder(GameEncoder):
-    """Every search target and no position, as release 0.2 wrote them."""
+    """Every search target and no position, as release 0.1 wrote them."""
 
     def encode(self):
         arrays, buffer = Games.of(self._games)._asdict(), io.BytesIO()

@@ -33,7 +33,8 @@ class Gate(Settings):
     episodes from one seed. The default is 200 for games. For episodes it is enough to meet a
     disaster that comes once in 100, which is 300 at the default `alpha`."""
     batch: PositiveInt = 20
-    """Pairs that are played side by side."""
+    """Pairs that are played side by side. On an accelerator, self-play plays all of a match's at
+    once."""
     alpha: float = Field(0.05, gt=0, le=0.5)
     """How often the gate may promote a challenger that is no better."""
     threshold: float = 0.55
