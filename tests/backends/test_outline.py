@@ -15,6 +15,7 @@ from sparring.loop.parameters import pack
 from sparring.recipe.loading import builtin_recipes, load_recipe
 from sparring.store.line import Line
 from sparring.store.store import Store
+from tests.support.counter import write_project
 
 
 def run_of(recipe, store="gs://b/s", **fields):
@@ -24,6 +25,11 @@ def run_of(recipe, store="gs://b/s", **fields):
 @pytest.mark.parametrize("name", builtin_recipes())
 def test_an_outline_lays_a_run_out_as_its_recipe_does(name):
     recipe = load_recipe(name)
+    assert Graph.of(Outline.within(pack(recipe))) == Graph.of(recipe)
+
+
+def test_a_method_with_a_train_section_of_its_own_has_an_outline(tmp_path):
+    recipe = load_recipe(write_project(tmp_path))
     assert Graph.of(Outline.within(pack(recipe))) == Graph.of(recipe)
 
 

@@ -49,7 +49,7 @@ class Outline(Recipe):
             return cls.model_construct(
                 **{key: whole[key] for key in ("name", "method", "seed", "generations")},
                 collect=Collect.model_construct(**_known(Collect, whole["collect"])),
-                train=Train.model_construct(hosts=whole["train"]["hosts"]),
+                train=Train.model_construct(**_known(Train, whole["train"])),
                 cluster=_section(Cluster, whole["cluster"]),
                 notify=_section(Notify, whole["notify"]),
                 sweep=whole.get("sweep") and _section(Sweep, whole["sweep"]),

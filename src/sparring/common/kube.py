@@ -100,7 +100,8 @@ class Custom:
 
     def every(self, **selectors: str) -> list[Object]:
         listing = self._api.list_namespaced_custom_object
-        return list(self._kubernetes.call(listing, **selectors, **self._kind)["items"])
+        # An empty list of metadata has null for its items.
+        return list(self._kubernetes.call(listing, **selectors, **self._kind)["items"] or [])
 
     def create(self, body: Object) -> Object:
         return self._write(self._api.create_namespaced_custom_object, body=body)

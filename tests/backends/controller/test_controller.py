@@ -142,6 +142,11 @@ def look(controller, caplog):
     return look
 
 
+def test_a_namespace_without_workflows_is_looked_after(look, kube):
+    assert not kube.request("GET", WORKFLOWS)["items"]
+    look()
+
+
 @pytest.mark.parametrize(
     ("said", "words"),
     [
