@@ -32,11 +32,15 @@ from sparring.store.decisions.joining import settle
 from sparring.store.decisions.rows import decision_id
 from sparring.store.decisions.writer import FLUSH_SECONDS
 from sparring.store.line import Line
+from sparring.store.records.manifests import timestamp
+from sparring.store.records.registry import Canary
 from sparring.store.store import Store
 from sparring.store.upkeep import history
 
 TASKS = {"discrete": "CartPole-v1", "continuous": "Pendulum-v1"}
 LEAST_SHARE, REPLICAS, CLIENTS = 0.8, 3, 6
+CASES = ("plain", "episode", "canary")
+EPISODE = {"name": "episode", "datatype": "BYTES", "shape": [1], "data": ["visit-0123456789"]}
 
 
 def lines(folder: Path, task: str) -> tuple[Line, Line]:
@@ -55,16 +59,29 @@ def server(line: Line) -> Any:
     return started("sparring", "serve", line.name, "--store", line.store.uri, "--port=0")
 
 
+def start_canary(line: Line) -> None:
+    queued = {"next_canary": Canary(generation=0, share=0.1)}
+    line.update(lambda now: now.model_copy(update=queued).trying_next("benchmark", timestamp()))
+    time.sleep(5)
+
+
 def rates(kind: str, plain: Line, logged: Line, options: argparse.Namespace) -> list[float]:
     """The servers take short turns, so that both meet the same load from other programs."""
     shares = []
     with server(plain) as without, server(logged) as logging:
         body, both = one_observation(without[0]), (without, logging)
-        for connections in (1, CONNECTIONS):
+        named = json.dumps({"inputs": [*json.loads(body)["inputs"], EPISODE]}).encode()
+        for case, connections in itertools.product(CASES, (1, CONNECTIONS)):
+            bodies = body, named if case == "episode" else body
+            if case == "canary" and not logged.registry().canary:
+                start_canary(logged)
             answered, before = np.zeros(2), [sum(process.cpu_times()[:2]) for _, process in both]
             for _, which in itertools.product(range(options.rounds), range(2)):
                 turn = under_load(
-                    both[which][0], body, connections, lambda _: time.sleep(options.seconds)
+                    both[which][0],
+                    bodies[which],
+                    connections,
+                    lambda _: time.sleep(options.seconds),
                 )
                 seen, _ = asyncio.run(turn)
                 assert not seen["failed"], seen
@@ -73,7 +90,8 @@ def rates(kind: str, plain: Line, logged: Line, options: argparse.Namespace) -> 
             spent = np.subtract([sum(process.cpu_times()[:2]) for _, process in both], before)
             first, second = answered / spent
             shares.append(second / first)
-            tables.row(kind, connections, f"{first:,.0f}", f"{second:,.0f}", f"{shares[-1]:.0%}")
+            figures = f"{first:,.0f}", f"{second:,.0f}", f"{shares[-1]:.0%}"
+            tables.row(kind, case, connections, *figures)
     return shares
 
 
@@ -139,7 +157,7 @@ def main() -> None:
         made = {kind: lines(Path(folder, kind), task) for kind, task in TASKS.items()}
         unused = shutil.copytree(made["discrete"][1].store.uri, Path(folder, "restarts"))
         print("Requests for each second of the server's processor time:\n")
-        tables.header("actions", "connections", "without the log", "with it", "share kept")
+        tables.header("actions", "case", "connections", "without the log", "with it", "share kept")
         for kind, pair in made.items():
             shares += rates(kind, *pair, options)
         line = Line(Store.open(str(unused)), made["discrete"][1].name)

@@ -109,3 +109,45 @@ def test_an_unbounded_action_is_served_only_without_exploration():
         exploring(space)
     actions, chances = exploring(space, explore=0).act(rows(2, [3.5]), None, None)
     assert (actions["action"].tolist(), chances.tolist()) == ([[3.5]] * 2, [1, 1])
+
+
+@pytest.mark.parametrize(
+    ("space", "flags"),
+    [
+        (spaces.Discrete(5, start=-1), 5),
+        (spaces.Discrete(3), 0),
+        (spaces.Box(-2, 1, (3,)), 0),
+        (spaces.Box(10, 60, (2, 1), np.int64), 0),
+        (
+            spaces.Dict(
+                price=spaces.Box(np.array([0.1, 7]), np.array([0.7, 7]), dtype=np.float64),
+                offers=spaces.MultiDiscrete([2, 4]),
+                on=spaces.MultiBinary(1),
+            ),
+            8,
+        ),
+    ],
+)
+def test_a_single_row_gets_what_it_would_get_in_a_batch(space, flags):
+    exploration, random = exploring(space), np.random.default_rng(1)
+    chosen = {
+        name: random.uniform(part.low - 1, part.high + 1, (300, len(part.low)))
+        .astype(part.dtype)
+        .reshape(300, *part.shape)
+        for name, part in exploration.parts.items()
+    }
+    mask = (
+        (random.random((300, flags)) < 0.5) | (np.arange(flags) % 4 == 0) | (np.arange(flags) == 7)
+    )
+    mask = mask if flags else None
+    actions, chances = exploration.act(chosen, mask, np.random.default_rng(0))
+    random = np.random.default_rng(0)
+    for row in (slice(n, n + 1) for n in range(300)):
+        own = {name: array[row] for name, array in chosen.items()}
+        alone, chance = exploration.act(own, mask[row] if flags else None, random)
+        assert chance == pytest.approx(chances[row], rel=1e-5)
+        for name, array in actions.items():
+            np.testing.assert_allclose(alone[name], array[row], rtol=1e-6, strict=True)
+    if flags:
+        with pytest.raises(InputError, match="allows no action"):
+            exploration.act(own, np.zeros((1, flags)), random)

@@ -10,7 +10,8 @@ Actions are arrays [B, ...] by the names that a server gives them: `action`, or 
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ from sparring.recipe.sections.production import Production
 Arrays = dict[str, np.ndarray]
 
 _NO_BOUND, _MOST_LOG_VOLUME = 1e18, 600
+_FEW_NUMBERS, _FEW_FLAGS = 32, 256
+"""Up to these sizes, Python's arithmetic on one row is quicker than NumPy's calls."""
+_BELOW_1 = math.nextafter(1, 0)
+_NO_ACTION = "The policy cannot act: its mask allows no action."
 
 
 class Part(NamedTuple):
@@ -99,7 +104,8 @@ class Exploration:
         real = ~self._whole & (low < high)
         self.continuous = bool(real.any())
         """Whether probabilities are densities, if it explores."""
-        # A server calls `act` for single rows, so steps that a space does not need are left out.
+        self._entries: list[tuple[float, float, float, float, float, bool, bool]] = []
+        """For `_act_once`. It is empty if that is not to be used."""
         self._real = slice(None) if real.all() else np.flatnonzero(real)
         self._has_whole, self._all_whole = bool(self._whole.any()), bool(self._whole.all())
         self._sizes = np.where(self._whole, high - low + 1, np.where(real, high - low, 1))
@@ -111,6 +117,9 @@ class Exploration:
         self.flags = int(counts.sum())
         """How many flags a mask has."""
         self._is_plain = len(parts) == 1 and not self._first.any()
+        only = parts.get("action") if self._is_plain else None
+        as_logged = (np.int32, 0) if flagged.all() else (np.float32, 1)
+        self._is_in_form = bool(only and (only.dtype, len(only.shape)) == as_logged)
         self._within = {name: _within(part) for name, part in parts.items()}
         if production and self.share:
             self._require_a_density()
@@ -118,11 +127,19 @@ class Exploration:
             self._width = production.noise * self._sizes[self._real] * 2 * math.sqrt(3) / math.pi
             self._bounds = np.array([low, high])[:, None, self._real]
             self._unmasked_least = self.share / float(self._sizes.prod())
+            if len(low) <= _FEW_NUMBERS and self.flags <= _FEW_FLAGS:
+                widths = np.zeros(len(low))
+                widths[self._real] = self._width
+                inner = map(np.concatenate, zip(*self._within.values(), strict=True))
+                columns = (low, high, *inner, widths, self._whole, flagged)
+                self._entries = list(zip(*(each.tolist() for each in columns), strict=True))
 
     def act(
         self, chosen: Arrays, mask: np.ndarray | None, random: np.random.Generator
     ) -> tuple[Arrays, np.ndarray]:
         """The actions to take, and the probability [B] of each."""
+        if self._entries and len(next(iter(chosen.values()))) == 1:
+            return self._act_once(chosen, mask, random)
         legal = self._legal(mask)
         own = self._own(chosen, legal)
         if not self.share:
@@ -160,6 +177,8 @@ class Exploration:
 
     def to_policy_form(self, actions: Arrays) -> np.ndarray:
         """As a network gives actions, and as they are logged: choices from 0, and then amounts."""
+        if self._is_in_form:
+            return actions["action"]
         if self._is_plain:
             (flat,) = (actions[name].reshape(-1, len(self._low)) for name in self.parts)
         else:
@@ -172,6 +191,47 @@ class Exploration:
     def from_policy_form(self, actions: np.ndarray) -> Arrays:
         flat = np.reshape(actions, (len(actions), -1))[:, np.argsort(self._order)] + self._first
         return self._named(np.where(self._whole, np.rint(flat), flat))
+
+    def _act_once(
+        self, chosen: Arrays, mask: np.ndarray | None, random: np.random.Generator
+    ) -> tuple[Arrays, np.ndarray]:
+        """`act` for a single row, as a server mostly has, with the same use of random numbers."""
+        entries, flags = iter(self._entries), None if mask is None else mask.ravel().tolist()
+        draws = iter(random.random(len(self._entries) + 1).tolist())
+        at_random, actions, near, least = next(draws) < self.share, {}, 1 - self.share, self.share
+        for name, part in self.parts.items():
+            values, kernels = list[float](), []
+            for own in chosen[name].ravel().tolist():
+                (low, high, lowest, highest, width, whole, flagged), draw = (
+                    next(entries),
+                    next(draws),
+                )
+                value = own = min(max(own, low), high)
+                if whole:
+                    legal: Sequence[int] = range(int(low), int(high) + 1)
+                    own = round(own)
+                    if flagged and flags is not None:
+                        legal, flags = list(compress(legal, flags)), flags[len(legal) :]
+                        if not legal:
+                            raise InputError(_NO_ACTION)
+                        own = own if own in legal else min((abs(n - own), n) for n in legal)[1]
+                    value = legal[int(draw * len(legal))] if at_random else own
+                    near, least = near * (value == own), least / len(legal)
+                elif width:
+                    first = math.tanh((low - own) / width)
+                    span = math.tanh((high - own) / width) - first
+                    level = min(max(first + span * draw, -_BELOW_1), _BELOW_1)
+                    value = (
+                        low + draw * (high - low) if at_random else own + width * math.atanh(level)
+                    )
+                    kernels.append((len(values), own, width, span))
+                    least /= high - low
+                values.append(min(max(value, lowest), highest))
+            action = np.array(values, part.dtype)
+            actions[name], taken = action.reshape(1, *part.shape), action.tolist()
+            for place, own, width, span in kernels:
+                near *= (1 - math.tanh((taken[place] - own) / width) ** 2) / (width * span)
+        return actions, np.array([near + least])
 
     def _least(self, sizes: np.ndarray) -> Any:
         return self._unmasked_least if sizes is self._sizes else self.share / sizes.prod(-1)
@@ -199,7 +259,7 @@ class Exploration:
             return None
         legal: np.ndarray = (mask.reshape(len(mask), -1) != 0)[:, self._places] & self._exists
         if not legal.any(-1).all():
-            raise InputError("The policy cannot act: its mask allows no action.")
+            raise InputError(_NO_ACTION)
         return legal
 
     def _legal_sizes(self, legal: np.ndarray | None) -> np.ndarray:
