@@ -177,6 +177,19 @@ def test_a_trainer_gets_the_log_within_its_retention_and_no_run_repeats_old_rows
 
 
 @pytest.mark.slow
+def test_reproduce_refuses_once_the_rows_that_training_read_have_expired(shop):
+    line, night, _, store = shop
+    night(1)
+    assert in_process_json("reproduce", f"{line.name}@latest", *store)["identical"]
+    advance(3 * DAY)
+    in_process("prune", line.name, "--yes", *store)
+
+    refused = in_process("reproduce", f"{line.name}@latest", *store, code=2)
+
+    assert "log/2024-10-04" in refused.stderr
+
+
+@pytest.mark.slow
 def test_a_day_of_the_log_is_in_the_lineage_and_can_be_forgotten(shop):
     line, night, _, store = shop
     night(1), night(2)

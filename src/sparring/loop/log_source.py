@@ -78,6 +78,17 @@ def ingest_log(line: Line, recipe: Recipe, origin: Provenance) -> list[Manifest]
     return [out.commit(origin, "ingest", None, [], summary)]
 
 
+def days_gone(line: Line, datasets: list[str]) -> list[str]:
+    """The days of the log that these datasets had, and of which rows are deleted by now."""
+    left, gone = Counter[str](), []
+    for dataset in line.store.manifests(list(filter(is_log, datasets))):
+        for page in find_head(line).pages:
+            left.update({day_of(line, page)[1]: page.episodes})
+        for fingerprint, day in json.loads(line.store.read(dataset, INDEX)).items():
+            gone += [day["name"]] * (left.get(fingerprint, -1) < day["episodes"])
+    return sorted(gone)
+
+
 def has_new_rows(line: Line, datasets: list[str]) -> bool:
     """Whether the datasets hold anything that the newest generation's did not."""
     earlier = next(counted_plans(line), None)

@@ -4,9 +4,10 @@ import json
 from dataclasses import replace
 from typing import Any
 
-from sparring.common.errors import InputError
+from sparring.common.errors import InputError, SparringError
 from sparring.experience.base import SEGMENT, Experience
 from sparring.loop.generation import Generation
+from sparring.loop.log_source import days_gone
 from sparring.loop.machine import MACHINE_BLOB
 from sparring.loop.stages.collect import collect
 from sparring.loop.stages.train import commit_checkpoint, train_here
@@ -36,8 +37,8 @@ def reproduce(store: Store, reference: str) -> dict[str, Any]:
     # Without its trackers and webhook, so that nothing outside hears of it.
     settings = {key: v for key, v in work.recipe.to_json().items() if key not in OPERATIONAL}
     work.recipe = recipe_from_json(settings)
-    again = _train(work, stored)
-    identical = again.result(Trained).params_sha256 == stored.result(Trained).params_sha256
+    again = _train_from_what_is_left(work, stored, name)
+    identical = _is_same(again, stored)
     files = changed_keys(_hashes(stored, FILES), _hashes(again, FILES))
     return {
         "reference": name,
@@ -66,6 +67,27 @@ def _require_ingredients(work: Generation, stored: Manifest, name: str) -> None:
             f"{name} was trained from {lost[0]}, which is pruned or lost. Raise "
             "retention.keep_generations to reproduce older generations."
         )
+
+
+def _train_from_what_is_left(work: Generation, stored: Manifest, name: str) -> Manifest:
+    """A line's oldest days of decisions expire every night, and training may not have read them."""
+    if not (days := days_gone(work.line, work.plan.datasets)):
+        return _train(work, stored)
+    refusal = InputError(
+        f"{name} was trained from decisions that are deleted or lost, up to {days[-1]}. Raise "
+        "production.retention to reproduce older generations."
+    )
+    try:
+        again = _train(work, stored)
+    except SparringError as error:
+        raise refusal from error
+    if not _is_same(again, stored):
+        raise refusal
+    return again
+
+
+def _is_same(one: Manifest, other: Manifest) -> bool:
+    return one.result(Trained).params_sha256 == other.result(Trained).params_sha256
 
 
 def _train(work: Generation, stored: Manifest) -> Manifest:
