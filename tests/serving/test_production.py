@@ -277,7 +277,7 @@ def test_each_row_is_answered_and_logged_by_its_own_generation(line, replica):
     rows = logged(line)
     assert np.array_equal([rows[key]["x"] for key in answer["decision"]], x.astype("f4"))
     assert {rows[key][["canary", "share"]].tolist() for key in answer["decision"]} == {(2, 0.5)}
-    assert [rows[key]["canary"] == 2 for key in named] == list(answer["generation"] == 2)
+    assert {rows[key][["generation", "canary"]].tolist() for key in named} == {(2, -1)}
     assert line.registry().revision == revision
 
 
@@ -300,6 +300,51 @@ def test_a_canary_that_cannot_answer_gets_no_episodes(store, replica):
     assert set(server.generations()) == {1}
     server.close()
     assert {row["canary"] for row in logged(line).values()} == {-1}
+
+
+def test_a_canary_that_fails_on_a_request_leaves_it_and_all_others_to_the_champion(store, replica):
+    signature = "(float[N, 3] x, bool[N, 3] action_mask) => (int64[N] action)"
+    body = "axes = Constant <value_ints = [1]> () top = ReduceMax <keepdims = 0> (x, axes) "
+    body += "action = Cast <to = 7> (top)"
+    fragile = {"policy.onnx": network(signature, body)}
+    line = store_folders(store, *[chooser("ArgMax")] * 2, fragile, production=PRODUCTION)
+    crown(line, 1), try_out(line, 2)
+    server = replica(line)
+    unanswerable = {"x": ROW["x"] * 200, "action_mask": [[False] * 3] * 200}
+    assert server.post(tensors(**unanswerable)).status_code == 400
+    assert set(server.generations()) == {1, 2}
+    hard = server.infer(x=[[7.0, 0, 0]] * 200, action_mask=ROW["action_mask"] * 200, episode=NAMES)
+    server.champions.refresh()
+    assert set(hard[1]["generation"]) == set(server.ask(200)["generation"]) == {1}
+    server.close()
+    assert len(logged(line)) == 600
+
+
+def test_a_store_that_is_moved_away_is_not_made_anew(line, replica):
+    server, root = replica(line), Path(line.store.uri)
+    away = root.rename(root.with_name(f"{root.name}-away"))
+    made = server.ask(3)["decision"]
+    eventually(lambda: 'sparring_log_failing{line="own"} 1' in server.metrics())
+    assert not root.exists()
+    away.rename(root)
+    server.close()
+    assert list(logged(line)) == list(made)
+
+
+def test_a_champion_whose_decisions_the_log_would_lose_is_not_served(store, replica):
+    def taking(tensor):
+        body = f"action = ArgMax <axis = 1, keepdims = 0> ({tensor.split()[-1]})"
+        return {"policy.onnx": network(f"({tensor}) => (int64[N] action)", body)}
+
+    others = taking("float[N, 3] y"), taking("float[N, 3] position")
+    line = store_folders(store, *[chooser("ArgMax")] * 2, *others, production=PRODUCTION)
+    crown(line, 1)
+    (server := replica(line)).ask(1), server.close(), logged(line)
+    crown(line, 2)
+    assert "the line's log holds" in str(replica(line).champions.held_back)
+    crown(line, 3)
+    with pytest.raises(InputError, match="has its own 'position'"):
+        replica(line)
 
 
 def test_the_verdict_and_the_alarms_are_offered(line, replica):

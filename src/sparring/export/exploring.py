@@ -10,6 +10,7 @@ from sparring.common.errors import InputError, SparringError
 from sparring.envs.base import MASK
 from sparring.export.models import TEXT, Arrays, Model, Spec
 from sparring.recipe.sections.production import Production
+from sparring.store.decisions.rows import OWN_COLUMNS
 
 PROBABILITY, DECISION, GENERATION, EPISODE = "probability", "decision", "generation", "episode"
 LOGGED = "action in the policy's form"
@@ -53,7 +54,7 @@ class Explorer:
         def run(inputs: Arrays) -> Arrays:
             answer = self.act(inputs, random)
             answer[LOGGED] = logged = exploration.to_policy_form(answer)
-            answer[GENERATION] = generation.repeat(len(logged))
+            answer[GENERATION] = generation.repeat(len(logged)) if len(logged) > 1 else generation
             return answer
 
         exploring = replace(model, outputs=outputs, run=run, acts="exploring")
@@ -121,8 +122,10 @@ class Explorer:
                     f"{Spec(part.shape, part.dtype)}, but {given}. Mend production.action or "
                     "the model."
                 )
-        if EPISODE in model.inputs:
-            raise InputError(f"The server has its own input '{EPISODE}'. Rename that of {name}.")
+        if taken := (OWN_COLUMNS | {DECISION}).intersection(model.inputs):
+            raise InputError(
+                f"The decision log has its own '{min(taken)}'. Rename that input of {name}."
+            )
         flags = self.exploration.flags
         if self._mask and flags and math.prod(model.inputs[self._mask].shape) != flags:
             raise InputError(f"The input '{self._mask}' of {name} must have {flags} flags.")

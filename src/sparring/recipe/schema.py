@@ -211,6 +211,12 @@ class Recipe(Settings):
         return False
 
     @property
+    def needs_traffic(self) -> bool:
+        """Whether it has nothing to train on until it has been served."""
+        has_own = self.collects or getattr(self, "acts", False) or self.data.sources
+        return bool(self.production and self.runs_in_process and not has_own)
+
+    @property
     def all_sources(self) -> list[str]:
         """Where a run reads data, to train on it or to hold it out."""
         return [*self.data.sources, *self.evaluate.held_out_sources]

@@ -49,13 +49,16 @@ class Batcher:
     def _take(self) -> list[_Waiting]:
         batch: list[_Waiting] = []
         room = self._most_rows
-        while self._queue:
-            first = self._queue[0]
-            if batch and (first.model is not batch[0].model or first.rows > room):
-                break
-            if not self._queue.popleft().answer.cancelled():  # Else its client has gone.
+        others: list[_Waiting] = []
+        while self._queue and (not batch or self._queue[0].rows <= room):
+            if (first := self._queue.popleft()).answer.cancelled():  # Its client has gone.
+                continue
+            if batch and first.model is not batch[0].model:
+                others.append(first)  # A canary's requests must not cut the champion's calls short.
+            else:
                 batch.append(first)
                 room -= first.rows
+        self._queue.extendleft(reversed(others))
         return batch
 
     async def _answer(self, batch: list[_Waiting]) -> None:

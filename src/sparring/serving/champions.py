@@ -12,7 +12,9 @@ from sparring.export.onnx import loader
 from sparring.loop.agents import Agent, load_reference
 from sparring.recipe.sections.production import Production
 from sparring.serving.routing import Episodes, Split
-from sparring.store.decisions.in_force import production_of
+from sparring.store.decisions.head import find_head
+from sparring.store.decisions.in_force import is_served, production_of
+from sparring.store.decisions.rows import OWN_COLUMNS
 from sparring.store.forgotten import endings
 from sparring.store.line import Line
 from sparring.store.records.registry import Event, Registry
@@ -51,6 +53,10 @@ class Serving(NamedTuple):
     front: Model
     """The champion. A rule's also takes and gives the memory of a network that serves beside it."""
 
+    def without_canary(self) -> "Serving":
+        champion = self.split.champion
+        return self._replace(split=Split(champion), models={champion: self.models[champion]})
+
 
 @dataclass
 class _Shelf:
@@ -76,6 +82,8 @@ class Champions:
         self.production: Production | None = None
         self.watched: Watched | None = None
         """These three are as the store last gave them."""
+        self.barred: Split | None = None
+        """The trial whose canary has failed on a request here."""
         self.episodes = Episodes(line)
         self._loading = threading.Lock()
         self._shelf: _Shelf | None = None
@@ -114,6 +122,15 @@ class Champions:
         registry = self.line.registry()
         known = shelf.is_of(registry) and generation in _served(registry)
         return self._load(shelf, generation).model if known else None
+
+    def bar(self, split: Split, error: Exception) -> None:
+        """A failed request leaves no row, so the trial would see only what the canary answers."""
+        if self.barred != split:
+            message = "The canary %s gets no more episodes, since it failed on a request: %s"
+            log.warning(message, split.canary, error)
+        self.barred = split
+        if (serving := self.serving) and serving.split == split:
+            self.serving = serving.without_canary()
 
     def follow(self, seconds: float, stopped: threading.Event) -> None:
         pause = seconds
@@ -205,7 +222,7 @@ class Champions:
         """One that cannot be served leaves all episodes to the champion, outside the trial."""
         split = Split.of(shelf.registry)
         on_trial = split.share and split.champion == champion.model.generation
-        if not (self.follows and shelf.production and on_trial):
+        if not (self.follows and shelf.production and on_trial) or split == self.barred:
             return None
         if shelf is self._shelf and self.serving and self.serving.split == split:
             return self.serving.models[split.canary]
@@ -244,17 +261,16 @@ class Champions:
                 shelf.loaded.pop(number, None)
         if not (self.serving and withdrawn & set(self.serving.models)):
             return
-        if (champion := self.serving.split.champion) in withdrawn:
+        if self.serving.split.champion in withdrawn:
             self._current = self.serving = None
         else:
-            models = {champion: self.serving.models[champion]}
-            self.serving = self.serving._replace(split=Split(champion), models=models)
+            self.serving = self.serving.without_canary()
 
     def _untrained(self, generation: int, registry: Registry) -> HeldBackError | None:
         """Generation 0 is served if a person went back to it, but not after repair or forget."""
         by_people = (e for e in registry.history if e.who != rebuild.WHO and not e.withdrawn)
         chosen = any(event.champion == 0 and event.previous for event in by_people)
-        if chosen or not self.line.is_untrained(generation):
+        if chosen or is_served(self.line, registry, generation):
             return None
         return HeldBackError(
             "untrained",
@@ -300,7 +316,21 @@ class Champions:
         if not production:
             return _Loaded(agent, model := agent.model(self.most_rows), model)
         model = agent.greedy().model(self.most_rows)
-        return _Loaded(agent, model, agent.explorer(production, model).served(production))
+        explorer = agent.explorer(production, model)
+        self._require_loggable(agent, {key: model.inputs[key].shape for key in explorer.observed})
+        return _Loaded(agent, model, explorer.served(production))
+
+    def _require_loggable(self, agent: Agent, inputs: dict[str, tuple[int, ...]]) -> None:
+        with self.line.store.skip_damaged():
+            shapes = find_head(self.line).shapes_kept.items()
+            logged = {name: tuple(shape) for name, shape in shapes if name not in OWN_COLUMNS}
+            if logged and logged != inputs:
+                raise HeldBackError(
+                    "differs",
+                    f"{agent.name} takes the inputs {inputs}, but the line's log holds {logged}, "
+                    f"so its decisions would be lost. Roll back, and go on in a new line: "
+                    f"name={self.line.name}-2 start_from={agent.name}",
+                )
 
 
 def _differences(old: _Loaded, new: _Loaded) -> list[str]:

@@ -35,11 +35,16 @@ class Decisions:
         """`front` has read the request. Without `serving`, the client has named that generation."""
         if serving and not (asked.episodes or serving.split.share or front.first_carry):
             return await self._batcher.submit(front, asked.inputs, asked.rows, self._log_unrouted)
-        groups = await self._routed(front, serving, asked)
-        if len(groups) == 1 and groups[0][0] is front:
-            outputs = await self._batcher.submit(front, asked.inputs, asked.rows)
-            return self._logged(front, groups[0][1], asked.episodes, asked.inputs, outputs)
-        return await self._in_groups(front, groups, asked)
+        try:
+            return await self._decide(front, serving, asked)
+        except Exception as error:
+            if not (serving and serving.split.share):
+                raise
+            # If the champion fails too, the fault is the request's.
+            champion = serving.models[serving.split.champion]
+            await self._batcher.submit(champion, asked.inputs, asked.rows)
+            self._champions.bar(serving.split, error)
+            return await self._decide(front, serving.without_canary(), asked)
 
     def reward(self, rewards: list[tuple[str, float, bool]], production: Production) -> bool:
         """False if the buffer has no room for them."""
@@ -62,9 +67,21 @@ class Decisions:
                 time.sleep(0.5)
         return None
 
+    async def _decide(self, front: Exploring, serving: Serving | None, asked: Request) -> Arrays:
+        # A client's choice of a generation is no random draw, so it begins no episode of a trial.
+        model, route = front, Route(front.generation)
+        if serving:
+            groups = await self._routed(serving, asked)
+            model, route, _ = groups[0]
+            if groups[1:] or not (model is front or model.inputs == front.inputs):
+                return await self._in_groups(front, groups, asked)
+        outputs = await self._batcher.submit(model, asked.inputs, asked.rows)
+        return self._logged(model, route, asked.episodes, asked.inputs, outputs)
+
     def _writer(self, production: Production) -> Writer:
         if self.writer is None:
-            self.writer = Writer(self._champions.line, production.reward.wait_seconds)
+            wait = production.reward.wait_seconds
+            self.writer = Writer(self._champions.line, wait, needs_line=True)
             self.writer.start()
         return self.writer
 
@@ -109,21 +126,16 @@ class Decisions:
         outputs[DECISION] = np.array(ids, object)
         return outputs
 
-    async def _routed(
-        self, front: Exploring, serving: Serving | None, asked: Request
-    ) -> list[_Group]:
+    async def _routed(self, serving: Serving, asked: Request) -> list[_Group]:
         rows_of: dict[Route, list[int]] = {}
         models: dict[int, Exploring | None] = {}
         for row, name in enumerate(asked.episodes or [b""] * asked.rows):
-            if serving is None:
-                route, models[front.generation] = self._named(front, name), front
-            else:
-                route = self._route(serving, name)
-                if route.generation not in models:
-                    models[route.generation] = await self._model(serving, route.generation)
-                if not models[route.generation]:
-                    route = self._episodes.route(name, serving.split, anew=True)
-                    models[route.generation] = await self._model(serving, route.generation)
+            route = self._route(serving, name)
+            if route.generation not in models:
+                models[route.generation] = await self._model(serving, route.generation)
+            if not models[route.generation]:
+                route = self._episodes.route(name, serving.split, anew=True)
+                models[route.generation] = await self._model(serving, route.generation)
             rows_of.setdefault(route, []).append(row)
         return [
             (model, route, rows)
@@ -138,15 +150,11 @@ class Decisions:
             return Route(serving.split.champion)
         return serving.split.route(None)
 
-    def _named(self, model: Model, name: bytes) -> Route:
-        """A client's choice is no random draw, so it counts in a trial only if the draw agrees."""
-        serving = self._champions.serving
-        route = self._episodes.route(name, serving.split) if name and serving else None
-        return route if route and route.generation == model.generation else Route(model.generation)
-
     async def _model(self, serving: Serving, generation: int) -> Exploring | None:
         """None for a former generation that can no longer answer its episodes."""
         if not (model := serving.models.get(generation)):
+            if self._champions.barred and generation == self._champions.barred.canary:
+                return None
             try:
                 model = self._champions.at_hand(generation) or await asyncio.wait_for(
                     asyncio.to_thread(self._champions.fetch, generation), _LOADING_SECONDS

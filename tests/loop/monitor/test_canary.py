@@ -9,6 +9,7 @@ from sparring.loop.monitor import watching
 from sparring.loop.stages.report import finish
 from sparring.reporting.page.render import render_report
 from sparring.store.decisions.writer import Writer
+from sparring.store.line import Line
 from sparring.store.lineage import trace
 from sparring.store.upkeep import history
 from sparring.store.upkeep.prune import prune
@@ -149,6 +150,33 @@ def test_quick_ends_wait_for_older_episodes_and_a_silent_one_counts_as_it_stands
     step("long", 1, 1.0, True)
     assert counted(100) == (2, 0, None)
     assert counted(1000) == (2, 2, 0.5)
+
+
+@pytest.mark.parametrize(("pays", "found"), [(1.0, None), (0.0, "worse")])
+def test_a_name_that_is_used_again_shows_harm_but_no_gain(shop, pays, found):
+    """Only device 0 has the canary, so what it earns may be the device's doing."""
+    shop.challenge()
+    writer, seen, one = Writer(shop.line, 60), {"observation": np.zeros((1, 2))}, np.ones(1)
+    for number in range(600):
+        tried, name = int(number % 3 == 0), f"device {number % 3}"
+        ids = writer.decide(seen, one, one, tried, episodes=[name], canary=1, share=0.3)
+        writer.reward([(ids[0], pays if tried else number % 2, True)])
+    writer.close()
+    advance(8 * DAY)
+
+    canary = shop.monitor()["canary"]
+
+    assert (canary["state"], canary["found"]) == ("withdrawn", found)
+    assert canary["episodes"] == (200 if found else 1)
+    assert found or "give each a new name" in canary["reason"]
+
+
+def test_an_unjudged_challenger_is_promoted_only_if_nothing_is_served(shop, monkeypatch):
+    monkeypatch.setattr(Line, "is_untrained", lambda line, generation: not generation)
+    shop.challenge(unjudged=False)
+    shop.challenge()
+    shop.challenge()
+    assert shop.states() == ["rejected", "promoted", "canary"]
 
 
 def test_a_pass_reads_only_new_rows_and_a_damaged_state_is_rebuilt(shop, monkeypatch):

@@ -13,6 +13,7 @@ from sparring.store.decisions import writer as writing
 from sparring.store.decisions.head import find_head, read
 from sparring.store.decisions.joining import PATIENCE_SECONDS, settle
 from sparring.store.decisions.rows import is_decision_id, log_key
+from sparring.store.decisions.upkeep import expire
 from sparring.store.decisions.writer import Writer
 from sparring.store.line import Line
 from sparring.store.store import Store
@@ -235,3 +236,68 @@ def test_a_started_writer_stores_by_itself_and_outlasts_an_outage(line, monkeypa
 
     assert settle(line, WAIT, 0).counts.decisions == 1
     writer.close()
+
+
+def joined(line):
+    """The pairs of observations that a learner would take for neighbouring steps."""
+    rows = {(e, step): seen for e, step, seen in settled(line, "episode", "step", "observation")}
+    return sorted((seen, rows[e, n + 1]) for (e, n), seen in rows.items() if (e, n + 1) in rows)
+
+
+@pytest.mark.parametrize("loss", ["kill", "full buffer", "damaged segment", "damaged page"])
+def test_no_steps_are_joined_across_lost_decisions(line, loss):
+    writer = Writer(line, WAIT, most_bytes=2000)
+    for step in range(6):
+        advance(1)
+        if step == 2 and loss == "full buffer":
+            decide(writer, [9])
+        decide(writer, [step], episodes=["a"])
+        advance(1)
+        if step == 2 and loss == "kill":
+            advance(60)
+            writer = Writer(line, WAIT)
+        writer.flush()
+        if step == 2 and loss == "damaged segment":
+            line.store.objects.put(keys(line, "inbox/")[-1], b"torn")
+        if step in (1, 2) and loss == "damaged page":
+            advance(WAIT * (step == 1))
+            writer.flush()
+            for page in settle(line, WAIT, 0).waiting:
+                line.store.objects.put(log_key(line, page.name), b"torn")
+    writer.close()
+    advance(DAY)
+    settle(line, WAIT, 0)
+
+    assert {(0, 1), (4, 5)} <= set(joined(line)) <= {(0, 1), (3, 4), (4, 5)}
+
+
+def test_no_steps_are_joined_across_those_of_a_replica_that_is_cut_off(line):
+    sound, cut_off = Writer(line, WAIT), Writer(line, WAIT)
+    cut_off.flush()
+    for step in range(8):
+        advance(400)
+        [made] = decide(cut_off if step in (1, 3, 5) else sound, [step], episodes=["a"])
+        sound.reward([(made, 1, step == 7)])
+        sound.flush()
+    sound.close()
+    advance(WAIT)
+    settle(line, WAIT, 0)
+    cut_off.close()
+
+    assert settle(line, WAIT, 0).counts.rewards == 8
+    assert joined(line) == [(6, 7)]
+    assert settled(line, "step").count((0,)) == 1
+
+
+def test_retention_also_deletes_what_nothing_has_settled(line):
+    writer = Writer(line, WAIT)
+    for settles in (True, False):
+        decide(writer, [1])
+        writer.flush()
+        assert not settles or settle(line, WAIT, 0).waiting
+    assert not expire(line, None)
+    advance(92 * DAY)
+
+    expire(line, None)
+
+    assert keys(line, "inbox/") == keys(line, "pages/") == []

@@ -7,6 +7,7 @@ from sparring.store.decisions.joining import EPISODE_SECONDS
 from sparring.store.records.arrays import Array, State
 
 _COPIED = {"episode": "u8", "position": "i8", "generation": "i4", "canary": "i4", "share": "f8"}
+_COPIED |= {"episode_name": "u8"}
 """As in the episode's first row."""
 _SUMS = {"return": "f8", "steps": "i8", "missing": "i8"}
 _OTHERS = {"began": "f8", "last": "f8", "done": "?", "counted": "?"}

@@ -119,7 +119,7 @@ def _review(
     evaluation, evidence, _ = judgement
     verdict, form = evaluation.verdict, work.recipe.export_format
     production = work.recipe.production
-    to_serve = verdict.passed or (verdict.unjudged and production and production.canary)
+    to_serve = verdict.passed or (verdict.unjudged and production)
     if to_serve and form and (fault := export_fault(work.line, work.number, form)):
         alarm = Alarm(kind="export", text=f"Generation {work.number} is not promoted. {fault}")
         verdict = verdict.rejecting(fault).model_copy(update={"unjudged": False})

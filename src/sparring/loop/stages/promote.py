@@ -7,6 +7,7 @@ from sparring.loop.generation import Generation, require_own
 from sparring.loop.run import Run, provenance
 from sparring.methods.socket import prepare_method
 from sparring.reporting import events
+from sparring.store.decisions.in_force import is_served
 from sparring.store.generations import Row, build_row, first_decision
 from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.plan import Plan
@@ -53,18 +54,23 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     fit = not (verdict.unfit or work.manifest("train").result(Trained).abandoned)
     rolled_back = registry.rollbacks() != work.plan.rollbacks
     promoted, waits, share, reason = False, False, None, verdict.reason
+    # Until something is served there is no log, so nothing could ever judge a challenger.
+    starts = bool(fit and verdict.unjudged and work.recipe.production)
+    if starts := starts and not is_served(work.line, registry, registry.champion):
+        reason = "nothing is served yet, and only the log of a served champion can judge others"
+    passed = verdict.passed or starts
     if rolled_back:
         reason = "the line was rolled back while this generation was under way"
     elif fit and (verdict.passed or verdict.unjudged) and (trial := _canary_share(work, registry)):
         share = trial
-    elif verdict.passed and registry.champion != work.plan.champion:
+    elif passed and registry.champion != work.plan.champion:
         reason = f"it beat generation {work.plan.champion}, which is no longer champion"
-    elif verdict.passed and registry.pinned:
+    elif passed and registry.pinned:
         waits, reason = True, f"it passed the gate, but generation {registry.champion} is pinned"
-    elif verdict.passed and work.recipe.promotion.approval == "manual":
+    elif passed and work.recipe.promotion.approval == "manual":
         waits = True
     else:
-        promoted = verdict.passed
+        promoted = passed
 
     decision = Decision(
         generation=work.number,
@@ -83,9 +89,9 @@ def _decide(work: Generation, registry: Registry) -> Registry:
 
 
 def _canary_share(work: Generation, registry: Registry) -> float | None:
-    """Servers do not serve an untrained champion, so nothing can be tried beside one."""
+    """Nothing can be tried beside a champion that is not served."""
     canary = work.recipe.production and work.recipe.production.canary
-    return canary.share if canary and not work.line.is_untrained(registry.champion) else None
+    return canary.share if canary and is_served(work.line, registry, registry.champion) else None
 
 
 def _sound_head(work: Generation, registry: Registry) -> int:

@@ -12,6 +12,7 @@ from sparring.store.records.checksummed_json import Document
 from sparring.store.store import DamagedError
 
 HEAD, COPY = "head", "head-copy"
+_WRITE_SECONDS = 10
 
 
 class Page(Document):
@@ -57,6 +58,10 @@ class Replica(Document):
     doubted: float | None = None
     """When another process first reached the store while this one's next segment was overdue."""
 
+    @property
+    def overdue(self) -> float:
+        return self.through + 2 * self.beat + _WRITE_SECONDS
+
 
 class Counts(Document):
     """Of the whole log, whatever has been deleted since."""
@@ -90,6 +95,13 @@ class Head(Document):
     """How many of those rewards are counted, since their decisions are still waiting."""
     replicas: dict[str, Replica] = {}
     shapes: dict[str, list[int]] = {}
+    gaps: list[tuple[float, float]] = []
+    """Recent stretches of time from which decisions are known to be lost."""
+
+    @property
+    def shapes_kept(self) -> dict[str, list[int]]:
+        """The columns that new rows must have. A log that keeps no row takes any."""
+        return self.shapes if self.pages or self.waiting else {}
 
     def names(self) -> set[str]:
         """Of all the objects that it needs."""

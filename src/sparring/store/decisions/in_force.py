@@ -32,6 +32,14 @@ def production_of(line: Line, registry: Registry) -> Production | None:
     return stored_recipe(line.store, recipe).production if recipe.get("production") else None
 
 
+def is_served(line: Line, registry: Registry, generation: int) -> bool:
+    """Untrained weights are served only if their decisions are all that the line can learn from."""
+    if not line.is_untrained(generation):
+        return True
+    recipe = _newest(line, registry)
+    return bool(recipe.get("production")) and stored_recipe(line.store, recipe).needs_traffic
+
+
 def _newest(line: Line, registry: Registry) -> dict[str, Any]:
     found = line.store.load_sound(log_key(line, _NAME), _InForce)
     return found.recipe if found else line.newest_manifest(registry.latest).recipe

@@ -33,7 +33,6 @@ SEGMENT = re.compile(r"/inbox/\d{11}-[0-9a-f]{16}-\d{10}$")
 
 _UNMATCHED_SECONDS, _REPLICA_SECONDS = 7 * DAY, 30 * DAY
 _PASS_BYTES, _PASS_SEGMENTS = 32 << 20, 20_000
-_WRITE_SECONDS = 10
 _MOST_SKIPPED = 16
 _TRIES = 20
 _EPISODE = np.dtype([("name", "u8"), ("episode", "u8"), ("step", "i4"), ("time", "f8")])
@@ -53,12 +52,16 @@ def settle(line: Line, wait: float, default: float) -> Head:
                 sizes = np.cumsum([info.size for info in inbox[:_PASS_SEGMENTS]])
                 count = max(int(np.searchsorted(sizes, _PASS_BYTES)), 1)
                 taken, inbox = inbox[:count], inbox[count:]
-                # A segment's name begins with a time that nothing in it is older than.
-                until = min(now, int(inbox[0].key.split("/")[-1][:11])) if inbox else now
+                until = min(now, since_of(inbox[0].key)) if inbox else now
                 head = _Pass(line, wait, default).run(taken, until)
                 if not inbox:
                     return head
     raise ConflictError(f"Others keep settling the log of '{line.name}'. Try again later.")
+
+
+def since_of(segment: str) -> int:
+    """A segment's name begins with a time that nothing in it is older than."""
+    return int(segment.split("/")[-1][:11])
 
 
 class Change:
@@ -68,6 +71,7 @@ class Change:
         self.line, self.store, self._version = line, line.store, _version(line)
         self.head = find_head(line)
         self.counts = Counter(self.head.counts.model_dump())
+        self.gaps = list(self.head.gaps)
         self._written: set[str] = set()
         self._unusable: list[str] = []
 
@@ -87,7 +91,12 @@ class Change:
 
     def rows_of(self, pages: list[Page]) -> list[np.ndarray]:
         loaded = self.store.each(lambda page: self.load(log_key(self.line, page.name)), pages)
+        self.lose([page for page, found in zip(pages, loaded, strict=True) if not found])
         return [found[1][0] for found in loaded if found]
+
+    def lose(self, pages: list[Page]) -> None:
+        """The steps of settled rows are numbered already, so their loss shows by itself."""
+        self.gaps += [(page.first, page.last) for page in pages if not page.end]
 
     def write(self, *tables: np.ndarray) -> str:
         self._written.add(name := f"pages/{uuid.uuid4().hex}")
@@ -111,7 +120,9 @@ class Change:
 
     def commit(self, **fields: Any) -> Head:
         self.counts["damaged"] += len(self._unusable)
-        new = self.head.model_copy(update=fields | {"counts": Counts(**self.counts)})
+        new = self.head.model_copy(
+            update=fields | {"counts": Counts(**self.counts), "gaps": self.gaps}
+        )
         objects, key = self.store.objects, log_key(self.line, HEAD)
         if new == self.head and not self.store.passed_over.pop(key, None):
             return new
@@ -137,7 +148,8 @@ class _Pass(Change):
     def __init__(self, line: Line, wait: float, default: float) -> None:
         super().__init__(line)
         self._wait, self._default = wait, default
-        self._replicas, self._shapes = dict(self.head.replicas), self.head.shapes
+        self._replicas, self._shapes = dict(self.head.replicas), self.head.shapes_kept
+        self._given_up: list[Replica] = []
         found = self.load(log_key(line, self.head.unsettled)) if self.head.unsettled else None
         self._was_open = found[1] if found else [np.zeros(0, REWARD), np.zeros(0, _EPISODE)]
         self._rewards: np.ndarray = self._was_open[0]
@@ -163,13 +175,14 @@ class _Pass(Change):
             elif count < len(rows):
                 waiting = self.appended(waiting, rows[count:])
         oldest = min([horizon, *(page.first for page in waiting)])
+        self.gaps = [gap for gap in self.gaps if gap[1] > oldest - EPISODE_SECONDS]
         new_head = self.commit(
             **self._still_open(oldest, newest),
             pages=pages,
             waiting=waiting,
             end=end,
             newest_decision=newest or None,
-            shapes=self._shapes,
+            shapes=self._shapes or head.shapes,
             replicas={
                 name: replica
                 for name, replica in self._replicas.items()
@@ -184,7 +197,7 @@ class _Pass(Change):
         decisions, rewards, witnesses = [], [self._rewards], []
         keys = [info.key for info in inbox]
         for key, found in zip(keys, self.store.each(self.load, keys), strict=True):
-            if not (found and self._is_new(found[0])):
+            if not (found and self._is_new(found[0], since_of(key))):
                 continue
             note, (taken, *made) = found
             witnesses.append(note["through"])
@@ -205,15 +218,19 @@ class _Pass(Change):
         self.counts["repeated"] += len(every) - len(self._rewards)
         return decisions, witnesses
 
-    def _is_new(self, note: dict[str, Any]) -> bool:
+    def _is_new(self, note: dict[str, Any], since: int) -> bool:
         """Whether a segment has not been taken in before. From now on it has."""
         name, number = f"{note.pop('replica'):016x}", note["number"]
-        old = self._replicas.get(name)
+        old, gap = self._replicas.get(name), note.pop("gap")
+        if gap and tuple(gap) not in self.gaps:
+            self.gaps.append(tuple(gap))
         if old and number <= old.number:
             skipped = [each for each in old.skipped if each != number]
             self._replicas[name] = old.model_copy(update={"skipped": skipped})
             return number in old.skipped
         passed = range(old.number + 1 if old else 0, number)[-_MOST_SKIPPED:]
+        if passed:
+            self.gaps.append((old.through if old else since - note["beat"], since + 1))
         skipped = [*(old.skipped if old else ()), *passed][-_MOST_SKIPPED:]
         self._replicas[name] = Replica(**note, skipped=skipped)
         self.counts["dropped"] += note["dropped"] - (old.dropped if old else 0)
@@ -223,14 +240,19 @@ class _Pass(Change):
         """A replica that is silent may be dead, or may be waiting for the store to come back."""
         known, here = now, socket.gethostname()
         for name, replica in self._replicas.items():
-            if replica.closed or (replica.host == here and not psutil.pid_exists(replica.pid)):
+            if replica.closed:
                 continue
-            overdue, doubted = replica.through + 2 * replica.beat + _WRITE_SECONDS, replica.doubted
+            if replica.host == here and not psutil.pid_exists(replica.pid):
+                self._given_up.append(replica)
+                continue
+            overdue, doubted = replica.overdue, replica.doubted
             if doubted is None:
                 doubted = min((each for each in (*witnesses, now) if each > overdue), default=None)
                 self._replicas[name] = replica.model_copy(update={"doubted": doubted})
             if doubted is None or now < doubted + PATIENCE_SECONDS:
                 known = min(known, replica.through)
+            else:
+                self._given_up.append(replica)
         return known
 
     def _joined(self, decided: np.ndarray) -> np.ndarray:
@@ -249,22 +271,43 @@ class _Pass(Change):
         return rows
 
     def _number_steps(self, rows: np.ndarray) -> None:
-        alone = rows["episode"] == 0
+        alone, rows["episode_name"] = rows["episode"] == 0, rows["episode"]
         rows["episode"][alone], rows["done"][alone] = rows["serial"][alone], True
         under_way = {name: rest for name, *rest in self._episodes.tolist()}
         episodes, steps = [], []
-        for name, serial, time, done in rows[["episode", "serial", "time", "done"]][
-            ~alone
-        ].tolist():
-            episode, step, last = under_way.pop(name, (serial, -1, time))
-            if not 0 <= time - last <= EPISODE_SECONDS:
-                episode, step = serial, -1
-            if not done:
-                under_way[name] = [episode, step + 1, time]
+        named = rows[["episode", "serial", "time", "done"]][~alone]
+        losses = self._last_losses(named["time"]).tolist()
+        for (name, serial, time, done), loss in zip(named.tolist(), losses, strict=True):
+            episode, step, last = under_way.get(name, (0, 0, -np.inf))
+            if 0 <= time - last <= EPISODE_SECONDS:
+                step += 1 + (loss > last)
+            else:  # Rows that come after later ones may be the middle of an episode.
+                episode, step = serial, int(loss == np.inf)
+            if time >= last:
+                under_way[name] = [episode, step, time]
+                if done:
+                    del under_way[name]
             episodes.append(episode)
-            steps.append(step + 1)
+            steps.append(step)
         rows["episode"][~alone], rows["step"][~alone] = np.array(episodes, np.uint64), steps
         self._episodes = np.array([(name, *rest) for name, rest in under_way.items()], _EPISODE)
+
+    def _last_losses(self, times: np.ndarray) -> np.ndarray:
+        """For each time, the latest end of a gap that began before it.
+
+        It is infinite where later rows are settled already, since they cannot be joined to these.
+        """
+        gaps = [(-np.inf, -np.inf), *self.gaps, *((r.through, r.overdue) for r in self._given_up)]
+        if self._given_up:  # One that is only cut off goes on deciding, as others' rewards show.
+            made = self._rewards["made"]
+            made = made[
+                (made > min(r.through for r in self._given_up)) & (made < times.max(initial=0))
+            ]
+            gaps += [(each + 1e-6, each - 1e-6) for each in made.tolist()]
+        starts, ends = np.array(sorted(gaps)).T
+        losses = np.maximum.accumulate(ends)[np.searchsorted(starts, times) - 1]
+        settled = max((page.last for page in self.head.pages), default=0)
+        return np.where(times < settled, np.inf, losses)
 
     def _still_open(self, oldest: float, newest: float) -> dict[str, Any]:
         """The head's fields for what stays open. No decision before `oldest` is waiting.

@@ -31,9 +31,11 @@ JOINED = {
     "reward": "f8",
     "missing": "?",  # No reward came in time, so `reward` is the default.
     "done": "?",
-    "step": "i4",  # From 0 in its episode
+    "step": "i4",  # From 0 in its episode. It skips a number where rows may be lost.
+    "episode_name": "u8",  # What its `episode` was before it was settled
 }
 """What a settled row has too. Its `episode` is then the `serial` of the episode's first row."""
+OWN_COLUMNS = frozenset([*DECIDED, *JOINED, "action"])
 REWARD = np.dtype(
     [("made", "f8"), ("serial", "u8"), ("time", "f8"), ("reward", "f8"), ("done", "?")]
 )
@@ -61,8 +63,7 @@ def parse_id(text: str) -> tuple[float, int]:
 
 def observed(rows: np.ndarray) -> dict[str, np.ndarray]:
     """The observation's parts, with the mask, by the names of the server's inputs."""
-    own = {*DECIDED, *JOINED, "action"}
-    return {name: rows[name] for name in rows.dtype.names or () if name not in own}
+    return {name: rows[name] for name in rows.dtype.names or () if name not in OWN_COLUMNS}
 
 
 def table(columns: Mapping[str, np.ndarray]) -> np.ndarray:

@@ -10,7 +10,7 @@ from sparring.common.errors import ConflictError
 from sparring.recipe.sections.production import Production
 from sparring.store.data_files import DataFile
 from sparring.store.decisions.head import COPY, HEAD, Counts, Head, Page, find_head
-from sparring.store.decisions.joining import DAY, SEGMENT, Change
+from sparring.store.decisions.joining import DAY, SEGMENT, Change, since_of
 from sparring.store.decisions.rows import log_key, unpack
 from sparring.store.line import Line
 from sparring.store.objects import MissingError, ObjectInfo, PreconditionError
@@ -27,15 +27,17 @@ def day_of(line: Line, page: Page) -> tuple[str, str]:
 
 
 def expired(line: Line, production: Production | None) -> list[ObjectInfo]:
-    """The pages that are past retention, and what passes that were killed have left."""
-    if not (stored := list(line.store.objects.list(log_key(line, "pages/")))):
+    """What is past retention, settled or not, and what passes that were killed have left."""
+    stored, inbox = (list(line.store.objects.list(log_key(line, f))) for f in ("pages/", "inbox/"))
+    if not (stored or inbox):
         return []
     head, since = find_head(line), clock.now() - (production or Production()).retention_seconds
-    old = {log_key(line, page.name) for page in head.pages if page.last < since}
+    old = {log_key(line, page.name) for page in (*head.pages, *head.waiting) if page.last < since}
     named, long_ago = {log_key(line, name) for name in head.names()}, time.time() - DAY
     aside = line.store.objects.list(f"{DAMAGED}{line.name}/log/")
     return [
         *(i for i in stored if i.key in old or (i.key not in named and i.modified < long_ago)),
+        *(info for info in inbox if SEGMENT.search(info.key) and since_of(info.key) < since - DAY),
         *(info for info in aside if info.modified < since),
     ]
 
@@ -60,6 +62,7 @@ def _drop(line: Line, goes: Callable[[Page], bool], *, damaged: bool = False) ->
             head = (change := Change(line)).head
             pages, waiting = ([p for p in own if not goes(p)] for own in (head.pages, head.waiting))
             change.counts["damaged"] += damaged
+            change.lose([page for page in head.waiting if goes(page)])
             change.commit(pages=pages, waiting=waiting)
             return
     raise ConflictError(f"Others keep changing the log of '{line.name}'. Try again later.")

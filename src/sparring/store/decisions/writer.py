@@ -47,9 +47,15 @@ class _Segment(NamedTuple):
 class Writer:
     """Any thread may call `decide` and `reward`, which never wait for the store."""
 
-    def __init__(self, line: Line, wait: float, most_bytes: int = BUFFER_BYTES) -> None:
-        """`wait` is the time that a reward may take, in seconds."""
-        self._line, self._most_bytes = line, most_bytes
+    def __init__(
+        self, line: Line, wait: float, most_bytes: int = BUFFER_BYTES, *, needs_line: bool = False
+    ) -> None:
+        """`wait` is the time that a reward may take, in seconds.
+
+        With `needs_line`, a store that lacks the line counts as away. A write would make its folder
+        anew, and the rows there would be lost when the store came back.
+        """
+        self._line, self._most_bytes, self._needs_line = line, most_bytes, needs_line
         self.replica = secrets.randbits(64)
         self.dropped = {"decisions": 0, "rewards": 0}
         """What the buffer had no room for, since the start."""
@@ -63,6 +69,8 @@ class Writer:
         self._rewards: list[tuple[float, int, float, float, bool]] = []
         self._serial, self._number, self._through = secrets.randbits(63) + 1, 0, clock.now()
         self._time = self._through
+        self._gap: tuple[float, float] | None = None
+        """The times of the first and the last decision dropped since the last segment."""
         self._unwritten: _Segment | None = None
         self._taking, self._writing = threading.Lock(), threading.Lock()
         self._stopped = threading.Event()
@@ -81,14 +89,19 @@ class Writer:
     ) -> list[str]:
         """Returns the decisions' ids. The arrays are kept, so the caller must not change them."""
         arrays, count = {**observation, "action": action, "probability": probability}, len(action)
-        size = sum(array.nbytes for array in arrays.values()) + _BYTES_OF_A_CALL
-        size += count * _BYTES_OF_A_ROW + sum(len(name or "") for name in episodes or ())
+        size = _BYTES_OF_A_CALL + count * _BYTES_OF_A_ROW
+        for array in arrays.values():
+            size += array.nbytes
+        for name in episodes or ():
+            size += len(name or "")
         with self._taking:
             time, first = self._now(), self._serial
             self._serial += count
             if self._has_room(size, "decisions", count):
                 settings, named = (generation, canary, share, explore), episodes or [None] * count
                 self._calls.append(_Call(arrays, time, first, *settings, named))
+            else:
+                self._gap = self._gap[0] if self._gap else time, time
         return [rows.decision_id(time, serial) for serial in range(first, first + count)]
 
     def reward(self, rewards: Sequence[tuple[str, float, bool]]) -> bool:
@@ -157,7 +170,9 @@ class Writer:
                 "beat": self._beat,
                 "dropped": sum(self.dropped.values()),
                 "closed": self._stopped.is_set(),
+                "gap": self._gap,
             }
+            self._gap = None
         note |= {"replica": self.replica, "host": socket.gethostname(), "pid": os.getpid()}
         tables = [np.array(rewards, rows.REWARD), *([self._table(calls)] if calls else [])]
         key = f"inbox/{int(since):011d}-{self.replica:016x}-{self._number:010d}"
@@ -166,6 +181,8 @@ class Writer:
 
     def _write(self) -> None:
         if segment := self._unwritten:
+            if self._needs_line and not self._line.find_registry():
+                raise StoreError(f"The line '{self._line.name}' is gone from its store.")
             self._line.store.objects.put(segment.key, segment.data)
             with self._taking:
                 self._unwritten, self.held = None, self.held - segment.held
