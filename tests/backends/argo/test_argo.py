@@ -151,6 +151,7 @@ def test_a_line_has_one_schedule_which_is_changed_in_place(cli, kube, recipe):
     (stored,) = kube.request("GET", CRON_WORKFLOWS)["items"]
     assert stored["spec"]["schedules"] == ["0 3 * 1 0"]
     assert stored["spec"]["concurrencyPolicy"] == "Forbid"
+    assert stored["spec"]["startingDeadlineSeconds"] == 12 * 3600
     other = [*recipe[:-1], "gs://b/other", "--cron", "@daily"]
     assert "already scheduled with the store gs://b/s" in schedule("create", *other, code=2)
     assert [each["state"] for each in schedule("pause", "go-small")] == ["paused"]

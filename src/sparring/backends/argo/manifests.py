@@ -89,11 +89,12 @@ def build_cron_workflow(line: str, store: str, workflow: Object, cron: str) -> O
     metadata = {"name": object_name(line), "labels": labels, "annotations": annotations}
     # The history's limits prune these runs, and `schedule list` reads the last one.
     kept = dict.fromkeys(workflow["spec"]["ttlStrategy"], 35 * _DAY)
-    # Without startingDeadlineSeconds, a missed firing is not made up.
     spec = {
         "schedules": [re.sub("[a-z]{3}", _number, cron.lower())],
         "timezone": "UTC",
         "concurrencyPolicy": "Forbid",
+        # Without it, a night is lost in silence if Argo's controller is restarting at that minute.
+        "startingDeadlineSeconds": _DAY // 2,
         "successfulJobsHistoryLimit": 1,
         "failedJobsHistoryLimit": 10,
         "workflowMetadata": {"labels": labels},
