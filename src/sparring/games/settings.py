@@ -63,11 +63,12 @@ class GoSettings(GameSettings):
 
     name: str = "go"
     size: int = Field(9, ge=5, le=19)
-    """Of the Go board, from 5 to 19."""
+    """The side of the Go board, from 5 to 19."""
     komi: float = Field(7.5, ge=-361, le=361)
-    """In self-play and matches. A record has its own."""
+    """The komi of self-play and matches. A record keeps its own."""
     reward: Literal["win", "area"] = "win"
-    """`win`, or `area`: half of the value target is the margin as a share of the board."""
+    """With `win` the value target is the result. With `area`, half of it is the margin as a share
+    of the board."""
 
     @model_validator(mode="after")
     def _komi_fits(self) -> Self:

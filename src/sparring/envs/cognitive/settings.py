@@ -17,13 +17,18 @@ class TaskSettings(EnvSettings):
     score = "success"
 
     stimuli: Literal["uniform", "one-hot", "embeddings"] = "uniform"
+    """Stimuli are `uniform` in [−1, 1], `one-hot`, or `embeddings` from a file. They follow from
+    the recipe's seed, and stay fixed along a line."""
     size: PositiveInt = 20
     """The dimensions of a uniform stimulus."""
     embeddings: str | None = None
-    """A `.npy` file of numbers [classes, drawings, dimensions]."""
+    """A `.npy` file of numbers [classes, drawings, dimensions], which every step must be able to
+    open at this path."""
     drawings: Literal["fixed", "sampled"] = "fixed"
-    """Always a class's first drawing, or any; the last ones are then held out for testing."""
+    """`fixed` always shows a class's first drawing. With `sampled`, the last drawing (in matching,
+    the last two) is shown only in tests."""
     test_stimuli: Literal["shared", "own"] = "shared"
+    """Tests have the stimuli of training (`shared`), or draw their `own`."""
 
     @model_validator(mode="after")
     def _stimuli_have_a_source(self) -> Self:
@@ -60,6 +65,7 @@ class PairAssociationSettings(TaskSettings):
     shape_keys = ("pairs",)
 
     pairs: int = Field(5, ge=2)
+    """The pairs that an episode shows."""
     hops: PositiveInt = 2
     """How many times the question is asked."""
 
@@ -77,12 +83,13 @@ class MatchToSampleSettings(TaskSettings):
     shape_keys = ("samples",)
 
     samples: int = Field(5, ge=2)
+    """The number of different samples."""
     delay: NonNegativeInt = 8
     """Steps of noise between sample and probe."""
     random_delay: bool = False
-    """In training alone, draw each episode's delay from 0 to `delay`."""
+    """In training alone, each episode draws its delay from 0 to `delay`."""
     first_rule: Share = 1.0
-    """How often a match asks for action 1; under the other rule it asks for 0."""
+    """How often the rule is (1, 0), under which a match asks for action 1."""
 
     @property
     def episode_steps(self) -> int:
@@ -101,8 +108,12 @@ class RadialMazeSettings(TaskSettings):
     pairs: PositiveInt = 4
     """Pairs of arms."""
     trials: PositiveInt = 40
+    """The trials of an episode."""
     order: Literal["uniform", "cyclic"] = "uniform"
+    """Pairs come at random (`uniform`), or in turn (`cyclic`)."""
     bait: Literal["stay", "switch-on-visit", "switch-on-reward"] = "stay"
+    """The bait may `stay`, or change sides after each visit (`switch-on-visit`) or when it is found
+    (`switch-on-reward`)."""
 
     @property
     def episode_steps(self) -> int:

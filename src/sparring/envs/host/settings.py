@@ -38,13 +38,15 @@ class HostSettings(EnvSettings):
     reports_info = True
 
     wrappers: list[str | Wrapper] = []
-    """Innermost first: one of `gymnasium.wrappers`, `module:Name`, or `{name, options}`."""
+    """[Wrappers](environments.md#wrappers), innermost first. Each is the name of one of
+    `gymnasium.wrappers`, `module:Name`, or `{name, options}`."""
     action_mask: Literal["auto", "observation", "info", "method", "none"] | None = None
-    """From `action_mask` in the `observation` or `info`, or the `method` `action_masks()`; or
-    `none`. By default Sparring looks in all three, in that order."""
+    """Where the [mask](environments.md#masks) is: in the `observation`, in `info`, or from the
+    `method` `action_masks()`. `none` ignores it. By default, as with `auto`, Sparring looks in all
+    three, in that order."""
     stacked_frames: bool | None = None
-    """Reads uint8 [frames, height, width] or [frames, height, width, colours] as one image, as
-    it does by default."""
+    """Whether a uint8 array [frames, height, width] or [frames, height, width, colours] is read as
+    one image. By default it is."""
     grids: Literal["auto", "values", "images", "bytes"] | None = None
     """How a uint8 array whose bounds span less than 128 is read: as `values`, as `images` scaled
     by those bounds, or as `bytes` to divide by 255. By default it is an image from 36 cells a
@@ -53,7 +55,8 @@ class HostSettings(EnvSettings):
     """Processes that share the copies, which does not change results. One that dies
     [is replaced](simulators.md#a-simulator-that-crashes)."""
     time_limit: PositiveInt | None = None
-    """Truncates episodes. For `gymnasium` it replaces the registered limit."""
+    """Cuts off an episode after this many steps. For `gymnasium` it replaces the registered
+    limit."""
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
         return (self.for_testing() if testing else self)._environment()

@@ -12,16 +12,19 @@ from sparring.recipe.sections.training import Train
 
 class PpoModel(Settings):
     hidden: list[PositiveInt] = [64, 64]
-    """The layers of the actor, and of the critic."""
+    """The widths of the actor's layers, and of the critic's."""
     activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
+    """The activation after each of those layers."""
     normalize_observations: bool = True
-    """By running statistics, which the checkpoint holds. Images and one-hot parts are spared."""
+    """Standardises observations by running statistics, which the checkpoint holds. Images and
+    one-hot parts are left as they are."""
     encoder: Literal["auto", "vector", "atari", "impala"] = "auto"
-    """For images; `auto` is `atari` from 36 pixels a side, else `vector`. Or `impala`."""
+    """How images are read. `auto` is `atari` from 36 pixels a side, and otherwise `vector`, which
+    flattens them. `impala` is a residual network."""
     memory: Kind = "none"
-    """Shared by both."""
+    """A [memory](methods/memory.md#the-model) that the actor and the critic share."""
     memory_width: PositiveInt = 64
-    """Its size."""
+    """The width of that memory."""
 
     @property
     def sequence(self) -> Model:
@@ -36,11 +39,13 @@ class Anneal(Settings):
     """Polynomial schedules from the starting values to these, over the line's first updates."""
 
     updates: PositiveInt
-    """How many the schedules last."""
+    """How many of the line's updates the schedules last."""
     power: PositiveFloat = 1.0
-    """1 is a straight line."""
+    """The power of their polynomial. With 1 they are straight lines."""
     learning_rate: NonNegativeFloat | None = None
+    """The final learning rate."""
     entropy_weight: NonNegativeFloat | None = None
+    """The final weight of the entropy bonus."""
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -53,10 +58,12 @@ class Algorithm(Settings):
     """How a rollout becomes an update."""
 
     kind: Literal["ppo", "a2c"] = "ppo"
+    """`ppo`, or `a2c`, which takes one gradient step for each rollout."""
     rollout: PositiveInt = 128
     """Steps of each environment in one update."""
     chunk: PositiveInt | None = None
-    """Steps that a gradient flows back through a memory; by default, the whole rollout."""
+    """The steps that a gradient flows back through a memory, which must divide the rollout. By
+    default it is the whole rollout."""
     discount: Share = 0.99
     """γ, by which a reward counts less for each step that it lies ahead."""
     gae_lambda: Share = 0.95
@@ -64,10 +71,13 @@ class Algorithm(Settings):
     entropy_weight: NonNegativeFloat = 0.01
     """The weight of the entropy bonus."""
     value_weight: NonNegativeFloat | None = None
-    """On the critic's squared error; by default 0.25 for PPO and 0.5 for A2C."""
+    """The weight of the critic's squared error. By default it is 0.25 for PPO and 0.5 for A2C."""
     reward_scale: PositiveFloat = 1.0
     """Multiplies the rewards that are learned from, not those that are reported."""
     anneal: Anneal | None = None
+    """Moves the learning rate, the entropy weight or both to a final value, as in `{updates: 1200,
+    learning_rate: 0.0001}`. The optional `power` bends the straight line into a polynomial.
+    `updates` counts over the whole line."""
     epochs: PositiveInt = 3
     """PPO's passes over each rollout."""
     minibatches: PositiveInt = 4
@@ -98,6 +108,7 @@ class Algorithm(Settings):
 
 class ActorCriticTrain(Train):
     batch_size: PositiveInt = 16
+    """Copies of the environment, over all devices and hosts."""
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = 0.5
 

@@ -40,30 +40,47 @@ _SHAPE_KEYS = {
 
 class GoalModel(Settings):
     encoder: ResNetName | Annotated[list[NonNegativeInt], Field(min_length=1)] = "resnet-34"
-    """A ResNet's name, or the number of blocks in each of its stages."""
+    """`resnet-18`, `resnet-18-deeper`, `resnet-18-deepest`, `resnet-34`, `resnet-50`, or the blocks
+    of each stage, such as `[1, 1]`. `[0]` is the stem alone."""
     width: int = Field(64, ge=4, multiple_of=4)
     """The first stage's channels. Each later stage has twice as many."""
     stem: Literal["standard", "patches"] = "standard"
+    """`standard` is a 7×7 convolution and a max-pool. `patches` is one layer over 4×4 patches,
+    which suits a CPU."""
     norm: Literal["group", "layer"] = "group"
+    """The encoder's normalisation."""
     activation: Literal["swish", "relu"] = "swish"
+    """The encoder's activation."""
     coordinates: bool = True
+    """Adds each pixel's position as two channels."""
     pooling: Literal["mean", "max", "flatten", "spatial-softmax", "learned"] = "mean"
+    """How the encoder's last feature maps become a vector."""
     fusion: Literal["early", "late", "late-separate"] = "early"
-    """Whether the goal image is stacked on the observation, or encoded apart from it."""
+    """`early` stacks the goal on the observation. `late` encodes them apart with one encoder, and
+    `late-separate` with two."""
     proprioception: bool = False
+    """The policy sees the state too."""
     history: PositiveInt = 1
-    """Observations that the policy sees, the present one included."""
+    """Observations that the policy sees, the present one included. The first frame stands for those
+    before it."""
     freeze_encoder: bool = False
+    """Trains only the MLP, which is useful after `start_from`."""
     hidden: list[PositiveInt] = [256, 256, 256]
+    """The widths of the MLP's layers."""
     dropout: float = Field(0.1, ge=0, lt=1)
+    """The rate of dropout in the MLP."""
     std: Literal["learned", "exp", "softplus"] | PositiveFloat | list[PositiveFloat] = 1.0
-    """σ of the normalised action: fixed numbers, a learned vector, or a prediction."""
+    """σ of the normalised action: one number, one for each entry, a `learned` vector, or a
+    prediction through `exp` or `softplus`."""
     squash: bool = False
+    """Passes actions through tanh. It needs a bounded `actions.normalise` and an
+    `actions.margin`."""
 
 
 class GoalCollect(CollectEpisodes):
     temperature: NonNegativeFloat = 1.0
-    """Scales the variance of the actions; 0 takes the mode."""
+    """Scales the variance of the actions in collected episodes. With 0 the policy takes the
+    mode."""
     pretrain: bool = True
     """A line that has data trains on it for one generation before it collects."""
 
@@ -73,6 +90,7 @@ class GoalEvaluate(EvaluateEpisodes):
 
     actions: Literal["greedy", "sampled", "both"] = "greedy"
     validation_batches: PositiveInt = 8
+    """The held-out batches that are scored. They are not augmented."""
 
 
 class GoalRecipe(schema.Recipe):

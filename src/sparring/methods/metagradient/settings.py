@@ -24,11 +24,17 @@ class InnerLoss(Settings):
     """The A2C loss. For a hyper-parameter that is learned, this is where it starts."""
 
     discount: Share = 0.8
+    """γ, by which a reward counts less for each step that it lies ahead."""
     gae_lambda: Share = 0.95
+    """λ of generalised advantage estimation."""
     policy_weight: NonNegativeFloat = 1.0
+    """The weight of the policy gradient."""
     value_weight: NonNegativeFloat = 0.5
+    """The weight of the critic's loss."""
     entropy_weight: NonNegativeFloat = 0.01
+    """The weight of the entropy bonus."""
     normalize_advantages: bool = False
+    """Standardises the advantages."""
 
 
 class OuterLoss(InnerLoss):
@@ -49,10 +55,12 @@ class Bmg(Settings):
     steps: PositiveInt = 1
     """Updates from the agent to its target: inner ones, then one on the outer loss."""
     policy_weight: NonNegativeFloat = 1.0
+    """The weight of matching the target's policy."""
     value_weight: NonNegativeFloat = 0.0
+    """The weight of matching the target's values."""
     match: Literal["fresh", "first"] = "fresh"
-    """Where agent and target are compared: on a fresh rollout of the target, or on the first
-    observations of the rollout that made it."""
+    """Where agent and target are compared: on a `fresh` batch of the target's, or on the `first`
+    observations of the batch that made it."""
     target: Optimisation | None = None
     """The optimiser of the step on the outer loss, if it is not the one of `train`."""
 
@@ -61,14 +69,17 @@ class Meta(Optimisation):
     """The optimiser keys here are those of the hyper-parameters."""
 
     algorithm: Literal["a2c", "mgrl", "bmg"] = "mgrl"
-    """With `a2c` nothing is meta-learned, and the other keys of this section rest."""
+    """`mgrl` or `bmg`. With `a2c` nothing is meta-learned, and the rest of `meta` has no effect."""
     learn: list[HyperName] = ["discount"]
+    """The hyper-parameters that are learned: any of `discount`, `gae_lambda`, `policy_weight`,
+    `value_weight` and `entropy_weight`."""
     outer_critic: bool = False
-    """Estimate outer advantages with a critic of their own, which removes the myopic bias."""
+    """Estimates outer advantages with a critic of their own, which removes the pull on the
+    discount. The built-in recipes turn it on."""
     min_discount: float = Field(0.0, ge=0, lt=1)
     """A learned discount stays between this and 1."""
     learning_rate: NonNegativeFloat = 3e-3
-    """6e-3 by default with `bmg`."""
+    """The learning rate of the hyper-parameters. With `bmg` the default is 0.006."""
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = 0.1
     root_epsilon: NonNegativeFloat = 1e-8
@@ -103,6 +114,7 @@ class Meta(Optimisation):
 
 class Rollouts(Settings):
     steps: PositiveInt = 5
+    """Steps of each environment in one rollout."""
     count: PositiveInt = 1
     """Consecutive rollouts in one batch, each bootstrapped at its own end."""
     reward_scale: PositiveFloat = 1.0
@@ -111,22 +123,24 @@ class Rollouts(Settings):
 
 class Actor(Settings):
     hidden: list[PositiveInt] = [64, 64]
+    """The widths of the network's dense layers."""
     discount_embedding: NonNegativeInt = 0
     """The width of a linear embedding of the current discount, given to the first dense layer."""
 
 
 class Critic(Actor):
+    """The outer critic has the same size."""
+
     hidden: list[PositiveInt] = [128, 128]
     exact: bool = False
-    """Use the Discounting Chain's closed form instead of networks."""
+    """Uses the Discounting Chain's closed form in place of both critics."""
 
 
 class MetaGradientModel(Settings):
     channels: PositiveInt = 32
-    """Of the two convolutions that read an observation of three axes."""
+    """The channels of the two convolutions that read an observation of three axes."""
     actor: Actor = Actor()
     critic: Critic = Critic()
-    """The outer critic has the same size."""
 
 
 class InnerTrain(Train):
@@ -134,6 +148,7 @@ class InnerTrain(Train):
     learning_rate: PositiveFloat = 5e-4
     weight_decay: NonNegativeFloat = 0.0
     batch_size: PositiveInt = 512
+    """Copies of the environment, over all devices and hosts."""
 
 
 class EvaluateBoth(EvaluateEpisodes):

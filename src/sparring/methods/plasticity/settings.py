@@ -46,11 +46,14 @@ class GraphModel(Model):
     width: PositiveInt = 200
     readout_width: NonNegativeInt = 0
     policy_gain: PositiveFloat = 1.0
+    """The scale of the actor's first weights."""
     graph: list[Layer] = [Layer(kind=kind) for kind in ("normalizer", "memory", "actor", "critic")]
+    """The network's [layers](methods/plasticity.md#layers)."""
     feedback: Literal["symmetric", "separate"] = "symmetric"
-    """What carries the heads' errors back: their own weights, or others drawn apart from them."""
+    """With `symmetric`, the heads' errors go back through their own weights. With `separate`, they
+    go through weights that are drawn independently and get the forward weights' gradient."""
     writes: Literal["always", "store"] = "always"
-    """The steps on which a plastic memory changes."""
+    """A plastic memory changes `always`, or only on `store` steps."""
 
     def wiring(self) -> list[tuple[Layer, list[str]]]:
         """Each layer with the names of what it reads."""
@@ -95,16 +98,23 @@ class GraphModel(Model):
 
 class PlasticityAlgorithm(Settings):
     mode: Literal["online", "episodic"] = "online"
+    """Learns `online`, as each step is taken, or from stored episodes (`episodic`)."""
     credit: Literal["auto", "traces", "bptt"] = "auto"
-    """How gradients reach earlier steps. `auto` is traces online, and BPTT from episodes."""
+    """How gradients reach earlier steps. `auto` is `traces` online and `bptt` from episodes, which
+    can use either."""
     discount: Share = 0.9
+    """g, by which a reward counts less for each step that it lies ahead."""
     entropy_weight: NonNegativeFloat | Schedule = 0.1
+    """c, the weight of the entropy bonus: a number or a [schedule](optimisers.md#schedules)."""
     horizon: PositiveInt | None = None
-    """Where a training episode is cut off; by default, the task's longest."""
+    """The step at which a training episode is cut off, and bootstraps. By default it is the task's
+    longest episode."""
     td_lambda: Share = 0.0
-    """This and `replay` are for episodic learning. The critic's target is the λ-return."""
+    """In episodic learning, the critic's target is the λ-return with this λ. The advantage stays
+    δ."""
     replay: PositiveInt | None = None
-    """How many of an update's episodes are drawn to learn from; by default, all."""
+    """In episodic learning, how many of an update's episodes are drawn, without replacement. By
+    default all are."""
 
     @property
     def uses_traces(self) -> bool:
@@ -129,6 +139,7 @@ class PlasticityAlgorithm(Settings):
 
 class PlasticityTrain(Train):
     batch_size: PositiveInt = 32
+    """Episodes in one update, over all devices and hosts."""
     learning_rate: PositiveFloat = 0.008
     clip_norm: PositiveFloat | None = 10.0
     transforms: Transforms = Transforms(

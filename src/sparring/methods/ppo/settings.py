@@ -18,6 +18,7 @@ from sparring.recipe.sections.evaluation import Gate
 class PpoAlgorithm(Algorithm):
     entropy_weight: NonNegativeFloat = 0.003
     value_weight: NonNegativeFloat | None = 0.5
+    """The weight of the critic's squared error."""
     epochs: PositiveInt = 8
     minibatches: PositiveInt = 8
     normalize_returns: bool = True

@@ -26,9 +26,11 @@ class SelfPlayModel(Settings):
     """`actor-critic` learns the search's distribution. For Go alone, `value` ranks moves by the
     position after each, and `attention` by a transformer over those, trained by policy gradient."""
     channels: int = Field(32, ge=4, le=1024)
+    """The width of the residual trunk."""
     blocks: int = Field(3, ge=1, le=80)
+    """The number of its blocks."""
     liberties: bool = False
-    """In Go, also show the chains that have two and three liberties."""
+    """In Go, the network also sees the chains that have two and three liberties."""
 
 
 class Search(Settings):
@@ -36,14 +38,18 @@ class Search(Settings):
     """`gumbel`; `puct`, with Dirichlet noise in self-play; `lookahead`, one move ahead; or the
     `raw` policy."""
     simulations: int = Field(32, ge=1, le=10_000)
+    """The simulations of tree search for each move."""
     considered: int = Field(16, ge=2)
     """Moves that Gumbel search samples at the root."""
     least_spread: float = Field(0.0, ge=0, le=2)
-    """Gumbel search magnifies differences in value, but as if they spanned at least this."""
+    """Gumbel search magnifies the differences between the values of moves. It treats those values
+    as if they spanned at least this much."""
     score_weight: Share = 0.0
-    """In Go, the share of tree search's values that is the lead by predicted ownership."""
+    """In Go, the share of a position's value in tree search that comes from the predicted lead in
+    points, rather than from the chance of winning."""
     prune: bool = False
-    """In Go, never fill an own eye, or pass first while the board is under 40% full."""
+    """In Go, a player never fills its own eye, and does not pass first while the board is under 40%
+    full."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     """`auto` is `float32` on a CPU and `bfloat16` on accelerators."""
 
@@ -58,34 +64,41 @@ class SelfPlayCollect(CollectEpisodes):
     """A generation's games, over all shards. With 0, the line learns from records alone."""
     player: Literal["challenger", "champion"] = "challenger"
     parallel_games: PositiveInt = 128
-    """Per device."""
+    """The games that each device plays at once."""
     temperature: NonNegativeFloat = 1.0
+    """How much chance goes into the choice of a move. With 0 it is always the best that was
+    found."""
     opening_moves: NonNegativeInt = 2
     """Each game starts with up to this many random moves, which are not trained on."""
     full_search: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The share of moves that are searched in full and trained on; the rest get a quick search."""
     quick_simulations: PositiveInt = 4
+    """The simulations of a quick search."""
     quick_generations: NonNegativeInt = 0
-    """In so many first generations, the quick search is the full one."""
+    """For this many of the line's first generations, a full search is only as long as a quick
+    one."""
     decided_at: Annotated[float, Field(gt=0, le=1)] | None = None
     """Once three searches in a row reach this value, the raw policy finishes the game."""
     play_out: Share = 0.2
-    """The share of games that are searched to the end all the same."""
+    """The share of games that are searched to the end despite `decided_at`."""
 
 
 class SelfPlayTrain(TrainOnReplay):
     window_share: Annotated[float, Field(gt=0, le=1)] = 1.0
     """The window grows: it holds at most this share of the line's generations."""
     cache_megabytes: PositiveInt = 96
-    """For the positions of the chunks that were read last."""
+    """The memory for positions of the files of games that were read last."""
     balance_outcomes: bool = False
-    """Draw as many positions from games that the first player won as from the rest."""
+    """Draws as many positions from games that the first player won as from the rest."""
     value_lambda: Share = 1.0
     """Below 1, the value target mixes the following searches' values in, as TD(λ) does."""
     value_weight: NonNegativeFloat = 1.0
+    """The weight of the loss on who wins."""
     ownership_weight: NonNegativeFloat = 1.0
+    """The weight of the loss on who will own each point."""
     average: NonNegativeInt = 0
-    """Play with the weights averaged over about this many updates."""
+    """A checkpoint plays with its weights averaged over about this many updates. With 0 it has the
+    last ones."""
 
 
 class SelfPlayEvaluate(evaluation.Evaluate):
@@ -96,13 +109,15 @@ class SelfPlayEvaluate(evaluation.Evaluate):
     """`greedy` looks one move ahead. Go also has `smart-greedy`, which counts liberties, and
     [`gtp:COMMAND`](playing.md#outside-engines)."""
     temperature: NonNegativeFloat = 0.25
+    """Replaces `collect.temperature` outside self-play."""
     opening_moves: NonNegativeInt = 2
     """Random moves that both games of a pair start with."""
     engine_seconds: PositiveFloat = 60
     """How long a `gtp:` opponent may take over one command."""
     search: SearchKind | None = None
+    """Replaces `search.kind` outside self-play."""
     simulations: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """These two replace `search.kind` and `search.simulations` outside self-play."""
+    """Replaces `search.simulations` outside self-play."""
 
 
 class SelfPlayRecipe(schema.Recipe):
