@@ -26,7 +26,7 @@ backend = $(call given,BACKEND,--backend)
 cluster = $(backend) $(call given,HOST,--host) $(call given,PROFILE,--profile)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-long extras e2e lint compile submit schedule images bench docs extras lock
+.PHONY: help install run test test-long extras e2e lint compile submit schedule images bench docs site lock
 
 help: ## List the targets
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
@@ -55,7 +55,10 @@ bench: $(INSTALLED) $(if $(findstring --beside,$(ARGS)),,$(PEERS)/installed) ## 
 docs: $(INSTALLED) ## Write the manual's tables of keys from the settings
 	@$(BIN)/python docs/key_tables.py
 
-lint: $(INSTALLED) ## Check style, types and the order of imports
+site: $(INSTALLED) ## Build the manual into build/site, and check its links
+	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict
+
+lint: site ## Check style, types, the order of imports and the manual
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports

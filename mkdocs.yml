@@ -1,0 +1,82 @@
+site_name: Sparring
+site_description: Continuous reinforcement-learning training on Kubeflow Pipelines and Argo
+site_dir: build/site
+strict: true
+use_directory_urls: false  # The pages then open from a folder too, with no server.
+exclude_docs: |
+  *.py
+  __pycache__/
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false  # The theme's own fonts come from the network.
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
+extra:
+  generator: false
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true, toc_depth: 3}
+
+nav:
+  - Start:
+      - Sparring: index.md
+      - Choosing a method: choosing.md
+  - Tutorials:
+      - Your own environment: tutorial.md
+      - Production: production-tutorial.md
+  - Guides:
+      - Train:
+          - The loop: loop.md
+          - Your own code or trainer: own-code.md
+          - Learning from logs: logs.md
+          - Game records and robot data: data.md
+          - Costly simulators: simulators.md
+          - Training: training.md
+          - Sweeps: sweeps.md
+      - Judge:
+          - Promotion: promotion.md
+          - The report: report.md
+          - Playing: playing.md
+      - Serve:
+          - Using a policy: serving.md
+          - Learning in production: production.md
+      - Run on a cluster:
+          - Cluster setup: cluster-setup.md
+          - Kubeflow: kubeflow.md
+          - Argo: argo.md
+          - The controller: controller.md
+          - Many hosts: many-hosts.md
+      - Look after a line:
+          - Running unattended: operations.md
+          - History and upkeep: history.md
+          - Forgetting bad data: forget.md
+          - Secrets: secrets.md
+          - Upgrading: upgrading.md
+      - Extend:
+          - Your own method: extending.md
+  - Methods:
+      - PPO: methods/ppo.md
+      - Soft actor-critic: methods/sac.md
+      - Self-play: methods/selfplay.md
+      - Other board games: methods/games.md
+      - Robot policies: methods/goal.md
+      - Memory agents: methods/memory.md
+      - Meta-gradient A2C: methods/metagradient.md
+      - Plastic networks: methods/plasticity.md
+  - Reference:
+      - Recipes: recipes.md
+      - Optimisers: optimisers.md
+      - The Python API: api.md
+      - The store: store.md
+      - Performance: performance.md
