@@ -2,8 +2,10 @@
 
 import random
 
+import numpy as np
 import pytest
 
+from sparring.data.tables import decided
 from sparring.experience.logged import LoggedSteps, held_out_rows
 from sparring.experience.tables import Tables
 from tests.support.logs import COLUMNS, EPISODES, Nights, episode, places, taken
@@ -89,3 +91,135 @@ def test_a_file_that_comes_back_is_not_new(tmp_path):
     (tmp_path / "away.csv").rename(nights.folder / "monday.csv")
 
     assert held(nights.run()) == []
+
+
+def decisions(seed, count, contexts=None):
+    """The controller favours action 0. `contexts` gives the rows' `a`, or else each is distinct."""
+    rng = np.random.default_rng(seed)
+    seen = rng.random((count, 2)) if contexts is None else np.c_[contexts, np.zeros(count)]
+    offers = rng.choice(3, count, p=[0.8, 0.1, 0.1]).tolist()
+    return [
+        {
+            "a": a,
+            "b": b,
+            "offer": offer,
+            "gain": int(rng.random() < 0.3),
+            "p": 0.1 if offer else 0.8,
+        }
+        for (a, b), offer in zip(seen.tolist(), offers, strict=True)
+    ]
+
+
+def among(experience, rows):
+    """How many held-out rows are among these, which must have distinct observations."""
+    if not (own := held_out_rows(experience)):
+        return 0
+    seen = np.array([[row["a"], row["b"]] for row in rows])
+    return int((abs(own["observation"][:, None] - seen).max(-1) < 1e-4).any(1).sum())
+
+
+def replaced(nights, name, rows):
+    for file in nights.folder.iterdir():
+        file.unlink()
+    nights.write(name, rows)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda row: {"gain": 100 * row["gain"] + 1},
+        lambda row: {"p": row["p"] * 0.99},
+        lambda row: {"a": f"{row['a']:.7f}", "b": f"{row['b']:.7f}"},
+        lambda row: {"a": f"{row['a']:.4f}", "b": f"{row['b']:.4f}"},
+    ],
+)
+def test_rows_whose_other_cells_were_mended_or_rounded_are_not_new(tmp_path, edit):
+    nights, old = Nights(tmp_path, COLUMNS), decisions(0, 600)
+    nights.write("log.csv", old)
+    nights.run()
+    replaced(nights, "log.csv", [row | edit(row) for row in old] + decisions(1, 600))
+
+    assert among(nights.run(), old) <= 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_rows_that_only_an_ancestor_had_are_not_new(tmp_path, order):
+    nights, days = Nights(tmp_path, COLUMNS), [decisions(day, 300) for day in range(4)]
+    for day in days[:3]:
+        replaced(nights, "today.csv", day)
+        nights.run()
+    replaced(nights, "all.csv", [row for day in [days[0], days[3]][::order] for row in day])
+
+    experience = nights.run()
+
+    assert (among(experience, days[0]), among(experience, days[3])) == (0, pytest.approx(150, 0.2))
+
+
+def test_a_file_that_comes_back_without_its_neighbours_is_not_new(tmp_path):
+    for kept in (0, 1):
+        nights, days = Nights(tmp_path / str(kept), COLUMNS), [decisions(n, 200) for n in range(3)]
+        nights.write("a.csv", days[0]), nights.write("b.csv", days[1])
+        nights.run()
+        replaced(nights, "c.csv", days[2])
+        nights.run()
+        nights.write("back.csv", days[kept])
+        assert held(nights.run()) == []
+
+
+@pytest.mark.parametrize("shared", [30, 500])
+def test_rows_that_two_new_files_share_are_not_held_out(tmp_path, shared):
+    nights, rows = Nights(tmp_path, COLUMNS), decisions(0, 1500)
+    nights.write("monday.csv", rows[: 500 + shared])
+    nights.write("tuesday.csv", rows[500:])
+
+    experience = nights.run()
+
+    assert among(experience, rows[500 : 500 + shared]) == 0
+    assert len(held(experience)) == pytest.approx((1500 - shared) / 2, 0.1)
+
+
+def test_rows_that_one_file_has_twice_are_not_held_out(tmp_path):
+    nights, rows = Nights(tmp_path, COLUMNS), decisions(0, 1000)
+    nights.write("log.csv", random.Random(0).sample(rows + rows[:200], 1200))
+
+    experience = nights.run()
+
+    assert (among(experience, rows[:200]), len(held(experience))) == (0, pytest.approx(400, 0.15))
+
+
+@pytest.mark.parametrize("key", [None, "offer", "gain"])
+@pytest.mark.parametrize("kinds", [3, 2000])
+def test_the_same_customers_each_day_are_new_decisions(tmp_path, kinds, key):
+    nights = Nights(tmp_path, COLUMNS)
+    for day in range(4):
+        rows = decisions(day, 2000, np.arange(2000) % kinds)
+        nights.write(f"{day}.csv", sorted(rows, key=lambda row: row.get(key, 0)))
+        assert len(held(nights.run())) == pytest.approx(1000, 0.1)
+
+
+@pytest.mark.parametrize("contexts", [None, np.arange(2000) % 7])
+def test_no_end_of_an_export_that_is_sorted_by_reward_is_judged(tmp_path, contexts):
+    nights, rows = Nights(tmp_path, COLUMNS), decisions(0, 2000, contexts)
+    for count in (1000, 2000):
+        replaced(nights, "all.csv", sorted(rows[:count], key=lambda row: row["gain"]))
+        experience = nights.run()
+
+    assert held(experience) == []
+
+
+def test_a_long_sorted_file_is_sampled_throughout(tmp_path, monkeypatch):
+    monkeypatch.setattr(decided, "_MOST_ROWS", 800)
+    nights = Nights(tmp_path, COLUMNS)
+    nights.write("all.csv", sorted(decisions(0, 3000), key=lambda row: row["gain"]))
+
+    rewards = held_out_rows(nights.run())["reward"]
+
+    assert (len(rewards), rewards.mean()) == pytest.approx((400, 0.3), 0.2)
+
+
+def test_rows_without_a_reward_are_counted_for_the_gate(tmp_path):
+    nights, rows = Nights(tmp_path, COLUMNS), decisions(0, 1000)
+    faults = [{"gain": ""}] * 60 + [{"a": ""}] * 20 + [{}] * 920
+    nights.write("log.csv", [row | fault for row, fault in zip(rows, faults, strict=True)])
+
+    assert held_out_rows(nights.run())["lost"].sum() == 30

@@ -100,9 +100,16 @@ class Nights(Logs):
         line, recipe, origin = self.line, self._recipe, provenance(self._recipe, "test")
         number = registry.latest + 1 if (registry := line.find_registry()) else 1
         datasets = [each.id for each in ingest(line, recipe, origin, lambda *_: None)]
-        held_out = hold_out_rows(line, recipe, None, datasets, origin)
+        parent = line.manifest(number - 1, "plan") if registry else None  # For its checkpoint.
+        held_out = hold_out_rows(line, recipe, parent, datasets, origin)
         datasets += [each.id for each in ingest_log(line, recipe, origin)]
-        empty = {"parent": None, "champion": 0, "collector": None, "changed": {}, "replay": []}
+        empty = {
+            "parent": parent and parent.id,
+            "champion": 0,
+            "collector": None,
+            "changed": {},
+            "replay": [],
+        }
         plan = Plan(datasets=datasets, held_out=held_out, rollbacks=0, **empty)
         write_plan(line, number, Run("test", line.store.uri, recipe, number, datasets), plan)
         decision = first_decision("test").model_copy(update={"generation": number})

@@ -101,16 +101,21 @@ def held_out_rows(experience: Experience) -> Rows | None:
 
     The columns are the inputs by a server's names, `action`, `probability`, `reward`, `explore` (0
     in users' files) and `ends`. An episode that was still running ends where it had got to.
+    Rows that are `lost` only stand in for those whose action or reward could not be read.
     """
     tables, parts = Tables(experience), list[Rows]()
     if (held := tables.held) and tables.layout:
         kept = unbroken(held["episode"], held["step"])
         names = [*(field.name for field in tables.layout.observed), *_OUTCOME]
+        lost = np.arange(len(kept) + sum(held.get("lost", ()))) >= len(kept)
+        kept = np.pad(kept, (0, lost.sum()), constant_values=kept[0])
         rows = tables.gather("rows", held["place"][kept], names)
-        parts.append(rows | {"explore": np.zeros(len(kept)), "ends": _ends(held["step"][kept])})
+        ends = _ends(held["step"][kept])
+        rows["reward"][lost] = rows["reward"][: ends.argmax() + 1].sum()  # It lies within bounds.
+        parts.append(rows | {"explore": np.zeros(len(kept)), "ends": ends, "lost": lost})
     if (decided := Decisions(experience).held_out()) is not None and len(decided):
         rows = observed(decided) | {name: decided[name] for name in (*_OUTCOME, "explore")}
-        parts.append(rows | {"ends": _ends(decided["step"])})
+        parts.append(rows | {"ends": _ends(decided["step"]), "lost": np.zeros(len(decided), bool)})
     return _together(parts) if parts else None
 
 

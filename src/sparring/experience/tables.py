@@ -1,6 +1,7 @@
 """The rows that ingest took from the users' own logs. This imports no JAX."""
 
 import json
+import math
 import re
 import zlib
 from collections.abc import Collection, Mapping
@@ -20,7 +21,11 @@ Rows = dict[str, np.ndarray]
 Joined = tuple[Rows, Rows, np.ndarray]
 """Steps, the rows that they led to, and whether each was its episode's last."""
 HELD = "held.safetensors"
-"""A held-out dataset's blob that names rows of its inputs by `place`, `episode`, `step`."""
+"""A held-out dataset's blob that names rows of its inputs by `place`, `episode`, `step`.
+
+`lost` is how many more there would be, if their actions and rewards could be read.
+"""
+_ROWS_AT_ONCE = 1 << 20
 
 
 class Tables:
@@ -85,26 +90,30 @@ class Tables:
         own, next_ = ({k: np.split(v, 2)[half] for k, v in rows.items()} for half in (0, 1))
         return own, next_, places[usable] == following[usable]
 
-    def draw_held_out(self, known: Mapping[str, int], columns: Columns) -> Rows | None:
-        """Half of the episodes that begin among the newest unknown rows, as `HELD` has them.
+    def draw_held_out(self, new: Mapping[str, np.ndarray], columns: Columns) -> Rows | None:
+        """Half of the episodes that have only new rows, as `HELD` has them.
 
-        `known` has, by fingerprint, how many of a file's first good rows may have been trained on.
+        `new` has, by fingerprint, the numbers of a file's rows that nothing has been trained on.
         """
         if not (self.layout and self._files):
             return None
         most = most_fresh(4 * sum(field.size for field in self.layout.observed))
+        counts = [len(new.get(self._files[n]["fingerprint"], ())) for n in self._newest_files]
+        if not sum(counts):
+            return None
+        # A file may be sorted by what happened, so a share of its episodes is taken, not its end.
+        judged = min(int(np.searchsorted(np.cumsum(counts), most)), np.flatnonzero(counts)[-1]) + 1
+        share = most / sum(counts[:judged])
         # Older rows are read too, since they show which episodes had begun before.
-        files, places = self._aged(np.arange(min(2 * most, self._file_starts[-1]))[::-1])
-        rows = self.gather("rows", places, ("episode", "step", "row", "truncated", "probability"))
+        rows = self._thinned(min(self._file_ages[judged] + most, self._file_starts[-1]), share)
+        files, places = rows["file"], rows["place"]
         acts = self.gather("keys", places, ("role",))["role"] != SEEN
         acts |= rows["truncated"] & (columns.next_observation is None)
-        fresh = np.arange(len(places)) >= len(places) - most
-        for number in np.unique(files):
+        fresh, lost = np.zeros(len(places), bool), 0.0
+        for number in self._newest_files[np.flatnonzero(counts[:judged])]:
             file, own = self._files[number], files == number
-            unread = file["rows"] - own.sum()
-            rank = np.unique(rows["row"][own], return_inverse=True)[1]
-            rank += unread // (2 if columns.next_observation else 1)
-            fresh[own] &= rank >= known.get(file["fingerprint"], 0)
+            fresh[own] = np.isin(rows["row"][own], new[file["fingerprint"]])
+            lost += file.get("lost", 0) * fresh[own].sum() / file["rows"]
         episode, step = rows["episode"], rows["step"]
         if len(np.unique((episode + step.astype(np.uint64))[acts])) < acts.sum():
             episode = episode + mixed(files)  # Each file numbers its episodes anew.
@@ -120,7 +129,18 @@ class Tables:
             "place": places[held],
             "episode": episode[held],
             "step": (step - first[group])[held],
+            "lost": np.array([math.ceil(lost / 2)]),
         }
+
+    def _thinned(self, count: int, share: float) -> Rows:
+        """Of so many of the newest rows, the oldest first, those of a share of the episodes."""
+        parts, wanted = list[Rows](), ("episode", "step", "row", "truncated", "probability")
+        for end in range(count, 0, -_ROWS_AT_ONCE):
+            files, places = self._aged(np.arange(max(end - _ROWS_AT_ONCE, 0), end)[::-1])
+            rows = self.gather("rows", places, wanted) | {"file": files, "place": places}
+            kept = mixed(rows["episode"]).astype(np.uint32) < share * 2**32
+            parts.append({name: column[kept] for name, column in rows.items()})
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
     def _aged(self, ages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The files and the places of the rows of these ages."""

@@ -102,7 +102,7 @@ def _require_other_rows(
             refuse(own[passage], file.name)
 
 
-class _Learned(Document):
+class Learned(Document):
     """What a checkpoint and its ancestors were trained on."""
 
     plan: list[str] = []
@@ -112,24 +112,22 @@ class _Learned(Document):
     passages: list[tuple[Passage, str]] = []
     """These two give the files' names."""
 
-    def with_plans(self, store: Store, plans: list[Manifest]) -> "_Learned":
+    def with_plans(self, store: Store, plans: list[Manifest]) -> "Learned":
         read = {each for plan in plans for each in trained_on(plan, None) if not is_log(each)}
         new = sorted(read.difference(self.datasets))
         files = [file for each in store.sound(new) for file in files_in(store, each) or ()]
         passages = dict(self.passages) | {file.passage: file.name for file in files if file.passage}
-        return _Learned(
+        return Learned(
             plan=[plans[0].id, plans[0].created] if plans else self.plan,
             datasets=[*self.datasets, *new],
-            contents=self.contents | dict(map(_content, files)),
+            contents=self.contents | dict(map(content_of, files)),
             passages=list(passages.items()),
         )
 
 
-def _learned_from(
-    line: Line, parent: Manifest | None, held: list[str]
-) -> tuple[set[str], _Learned]:
+def _learned_from(line: Line, parent: Manifest | None, held: list[str]) -> tuple[set[str], Learned]:
     """The datasets that were checked against these files, or else what is behind the challenger."""
-    store, registry, checked, learned = line.store, line.find_registry(), set[str](), _Learned()
+    store, registry, checked, learned = line.store, line.find_registry(), set[str](), Learned()
     newest = [Line(store, parent.line).id(parent.generation or 0, "plan")] if parent else []
     newest += [line.id(registry.latest + 1, "plan")] if registry else []
     for plan in filter(None, map(store.find_undamaged, newest)):
@@ -137,22 +135,22 @@ def _learned_from(
             checked.update(planned.datasets)
         elif plan.id == newest[0]:
             with store.skip_damaged():
-                learned = _behind(line, plan)
+                learned = behind(line, plan)
         else:
             learned = learned.with_plans(store, [plan])
     return checked, learned
 
 
-def _behind(line: Line, plan: Manifest) -> _Learned:
+def behind(line: Line, plan: Manifest) -> Learned:
     """The ancestry is followed only as far as the plan that an earlier run has summed up."""
     summary, plans = Summary(line, "learned"), list[Manifest]()
-    known = _Learned.model_validate(summary.entries or {})
+    known = Learned.model_validate(summary.entries or {})
     for each in forebears(line.store, plan):
         if [each.id, each.created] == known.plan:
             break
         plans.append(each)
     else:
-        known = _Learned()
+        known = Learned()
     damaged = len(line.store.passed_over)
     learned = known.with_plans(line.store, plans)
     if len(line.store.passed_over) == damaged:
@@ -163,10 +161,10 @@ def _behind(line: Line, plan: Manifest) -> _Learned:
 def _contents(store: Store, datasets: Iterable[str]) -> Iterator[tuple[str, str]]:
     """The hash and name of each of their files, and of each state of a log that has grown."""
     for dataset in store.sound(sorted(datasets)):
-        yield from map(_content, files_in(store, dataset) or ())
+        yield from map(content_of, files_in(store, dataset) or ())
 
 
-def _content(file: DataFile) -> tuple[str, str]:
+def content_of(file: DataFile) -> tuple[str, str]:
     return file.span[1][1] if file.span else file.version, file.name
 
 

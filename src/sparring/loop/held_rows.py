@@ -1,21 +1,23 @@
 """Rows of the users' own logs that training leaves to the off-policy gate for one run."""
 
 import json
-import sys
+from itertools import islice
 
 import numpy as np
 import safetensors.numpy
 
+from sparring.data.tables.repeats import DECIDED, SKETCH, unrepeated
 from sparring.data.tables.settings import TableData
 from sparring.experience.base import Experience
 from sparring.experience.tables import HELD, Tables
 from sparring.loop.datasets import unused_id
+from sparring.loop.held_out import Learned, behind, content_of
 from sparring.loop.log_source import counted_plans, is_log
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
 from sparring.store.data_files import INDEX, files_in
 from sparring.store.line import Line
-from sparring.store.passages import marks_by_file, repeated_rows
+from sparring.store.passages import marks_by_file, occurrences
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest, Provenance
 from sparring.store.records.plan import Plan
@@ -34,8 +36,8 @@ def hold_out_rows(
         return []
     store, own = line.store, [each for each in datasets if not is_log(each)]
     tonight = store.manifests(own)
-    known = _known(store, tonight, store.sound(_datasets_before(line, parent)))
-    if not (held := Tables(Experience(store, tonight, [], 0)).draw_held_out(known, columns)):
+    new = _new_rows(line, tonight, store.sound(_datasets_before(line, parent)), parent)
+    if not (held := Tables(Experience(store, tonight, [], 0)).draw_held_out(new, columns)):
         return []
     data, rows = safetensors.numpy.save(held), len(held["place"])
     digest = sha256(json.dumps(own).encode() + data)[:16]
@@ -49,37 +51,66 @@ def hold_out_rows(
 
 
 def _datasets_before(line: Line, parent: Manifest | None) -> list[str]:
-    """Those of the newest generation or, before the first, of the checkpoint that was forked."""
-    if not (plan := next(counted_plans(line), None)) and parent:
-        forked = (
-            parent.id if parent.line != line.name else line.manifest(0, "plan").summary["parent"]
-        )
-        found = forked and line.store.find_undamaged(f"{forked.rpartition('/')[0]}/plan")
-        plan = found.result(Plan) if found else None
-    return [each for each in plan.datasets if not is_log(each)] if plan else []
+    """Those of the newest generation, and of a checkpoint that comes from another line."""
+    plans = list(islice(counted_plans(line), 1))
+    foreign = parent.id if parent and parent.line != line.name else None
+    if parent and not (plans or foreign):
+        foreign = line.manifest(0, "plan").summary["parent"]
+    if found := foreign and _plan_of(line.store, foreign):
+        plans.append(found.result(Plan))
+    return [each for plan in plans for each in plan.datasets if not is_log(each)]
 
 
-def _known(store: Store, tonight: list[Manifest], before: list[Manifest]) -> dict[str, int]:
-    """By fingerprint, how many first rows of each file are not new. An export may repeat some."""
-    known = {f.fingerprint: sys.maxsize for each in before for f in files_in(store, each) or ()}
-    ids = {each.id for each in before}
+def _plan_of(store: Store, checkpoint: str) -> Manifest | None:
+    return store.find_undamaged(f"{checkpoint.rpartition('/')[0]}/plan")
+
+
+def _new_rows(
+    line: Line, tonight: list[Manifest], before: list[Manifest], parent: Manifest | None
+) -> dict[str, np.ndarray]:
+    """By fingerprint, the numbers of a file's rows that no earlier run and no other file has."""
+    store, learned = line.store, Learned()
+    if plan := parent and _plan_of(store, parent.id):
+        with store.skip_damaged():
+            learned = behind(line, plan)
+    earlier = {f.fingerprint: f for each in before for f in files_in(store, each) or ()}
     # A file that was away for some runs keeps the number of the run that first saw it.
-    own = [each for each in before if tonight and each.line == tonight[0].line]
-    newest = max(_arrivals(store, own).values(), default=-1)
-    known |= {key: sys.maxsize for key, n in _arrivals(store, tonight).items() if n <= newest}
-    new = [
-        (file.fingerprint, marks)
-        for dataset in tonight
-        if before and dataset.id not in ids
-        for file, marks in marks_by_file(store, dataset)
-        if file.fingerprint not in known
+    newest = max(_arrivals(store, [m for m in before if m.line == line.name]).values(), default=-1)
+    arrived = _arrivals(store, tonight)
+    gone = dict(learned.passages).keys() - {file.passage for file in earlier.values()}
+    sketches, known = dict[str, np.ndarray](), list[np.ndarray]()
+    for dataset in (each for each in tonight if each not in before):
+        marks = dict[str, np.ndarray]()
+        if gone:
+            marks = {file.fingerprint: own for file, own in marks_by_file(store, dataset)}
+        for file, own in marks_by_file(store, dataset, DECIDED, SKETCH):
+            if file.fingerprint in earlier or not len(own):
+                continue
+            is_old = arrived[file.fingerprint] <= newest or content_of(file)[0] in learned.contents
+            old = np.full(len(own), is_old)
+            for (count, _), start in occurrences(marks.get(file.fingerprint, own[:0]), gone):
+                old[start : start + count] = True
+            sketches[file.fingerprint] = own
+            known.append(old)
+    if not sketches:
+        return {}
+    found = unrepeated(_newest_sketches(store, before), list(sketches.values()), known)
+    if (repeated := sum(int((~new).sum()) for new in found)) > 0.1 * sum(map(len, found)):
+        message = f"{repeated:,} rows of new files repeat others, or are mixed with rows that do"
+        events.emit("note", message=f"{message}, so the gate does not use them")
+    return {key: own["row"][new] for (key, own), new in zip(sketches.items(), found, strict=True)}
+
+
+def _newest_sketches(store: Store, datasets: list[Manifest]) -> np.ndarray:
+    """In the order in which their files came, as a later export would have them."""
+    found, arrived = dict[tuple[int, str, str], np.ndarray](), _arrivals(store, datasets)
+    for dataset in sorted(datasets, key=lambda each: each.created, reverse=True):
+        if sum(map(len, found.values())) < _MOST_COMPARED:
+            for file, own in marks_by_file(store, dataset, DECIDED, SKETCH):
+                found[arrived[file.fingerprint], file.name, file.fingerprint] = own
+    return np.concatenate([np.zeros(0, SKETCH), *map(found.__getitem__, sorted(found))])[
+        -_MOST_COMPARED:
     ]
-    earlier = np.zeros(0, np.uint64)
-    for dataset in sorted(before, key=lambda each: each.created, reverse=True) if new else ():
-        if len(earlier) < _MOST_COMPARED:
-            earlier = np.concatenate([*(m for _, m in marks_by_file(store, dataset)), earlier])
-    found = repeated_rows([marks for _, marks in new], earlier[-_MOST_COMPARED:])
-    return known | dict(zip((fingerprint for fingerprint, _ in new), found, strict=True))
 
 
 def _arrivals(store: Store, datasets: list[Manifest]) -> dict[str, int]:

@@ -8,6 +8,7 @@ compared, since honest logs repeat them.
 from collections.abc import Collection, Iterator
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from sparring.store.data_files import DataFile, Passage, files_in
 from sparring.store.records.manifests import Manifest
@@ -16,7 +17,6 @@ from sparring.store.store import Store, blob_key
 MARKS = "marks/"
 """A dataset's blobs with the marks of its files' rows, in the order of its list of files."""
 _BASE = 0x9E3779B97F4A7C15
-_FEW = 10
 _LEAST_BITS, _ROWS_WEIGHED = 40, 100_000
 
 
@@ -48,45 +48,27 @@ def repeating(
         yield from ((file, passage) for passage, _ in occurrences(marks, passages))
 
 
-def marks_by_file(store: Store, dataset: Manifest) -> Iterator[tuple[DataFile, np.ndarray]]:
-    if not (names := sorted(name for name in dataset.blobs if name.startswith(MARKS))):
+def marks_by_file(
+    store: Store, dataset: Manifest, prefix: str = MARKS, kind: DTypeLike = "<u8"
+) -> Iterator[tuple[DataFile, np.ndarray]]:
+    """With another `prefix`, what else the dataset keeps for each row that has a mark."""
+    if not (names := sorted(name for name in dataset.blobs if name.startswith(prefix))):
         return
     if not any(store.objects.list(blob_key(dataset.id, dataset.blobs[names[0]]))):
         return
     with store.skip_damaged():
-        marks = np.frombuffer(b"".join(store.read(dataset, name) for name in names), "<u8")
+        marks = np.frombuffer(b"".join(store.read(dataset, name) for name in names), kind)
         for file in files_in(store, dataset) or ():
             own, marks = np.split(marks, [file.rows or 0])
             yield file, own
 
 
-def repeated_rows(files: list[np.ndarray], earlier: np.ndarray) -> list[int]:
-    """How many first rows of each file it takes to cover all that it repeats of the earlier rows.
-
-    They are found by runs that are too long to recur by chance. If far more single rows recur than
-    do among the earlier ones, the file has them in another order, and all of it counts.
-    """
-    if not len(earlier):
-        return [0] * len(files)
-    rows, counts = np.unique(earlier, return_counts=True)
-    bits = float(counts @ np.log2(len(earlier) / counts)) / len(earlier)
-    length = min(int(2 * _LEAST_BITS / max(bits, 1 / 8)) + 1, len(earlier))
-
-    def runs(marks: np.ndarray) -> np.ndarray:
-        if len(marks) < length:
-            return marks[:0]
-        return np.lib.stride_tricks.sliding_window_view(marks, length) @ _powers(length)
-
-    def among(values: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-        return np.asarray(ordered[np.searchsorted(ordered, values) % len(ordered)] == values)
-
-    earlier_runs, by_chance, found = np.sort(runs(earlier)), 1 - len(rows) / len(earlier), []
-    for marks in files:
-        known = int(np.flatnonzero(among(runs(marks), earlier_runs)).max(initial=-length)) + length
-        is_shuffled = among(marks[known:], rows).sum() > _FEW * (1 + by_chance * len(marks[known:]))
-        found.append(len(marks) if is_shuffled else known)
-    return found
+def window_hashes(marks: np.ndarray, length: int) -> np.ndarray:
+    """A hash of each stretch of so many marks, whatever its place."""
+    sums = np.insert(np.cumsum(marks * _powers(len(marks))), 0, 0)
+    windows = sums[length:] - sums[:-length]
+    return np.asarray(windows * _powers(len(windows), pow(_BASE, -1, 1 << 64)))
 
 
-def _powers(count: int) -> np.ndarray:
-    return np.cumprod(np.insert(np.full(count - 1, _BASE, np.uint64), 0, 1))
+def _powers(count: int, base: int = _BASE) -> np.ndarray:
+    return np.cumprod(np.insert(np.full(count - 1, base, np.uint64), 0, 1))

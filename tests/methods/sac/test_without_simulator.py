@@ -11,6 +11,7 @@ from sparring.arena.results import Evaluation
 from sparring.common.errors import InputError
 from sparring.loop.agents import load_reference
 from sparring.loop.generation import open_generation
+from sparring.loop.stages import offer as importing
 from sparring.loop.stages.abandon import abandon
 from sparring.store.decisions.writer import Writer
 from tests.support import in_process, in_process_json
@@ -209,3 +210,17 @@ def test_without_bounds_all_rows_are_trained_on_and_the_verdict_asks_for_them(sh
     assert (verdict.gate, verdict.unjudged) == ("off-policy", True)
     assert "Set evaluate.gate.bounds" in verdict.reason
     assert line.manifest(1, "train").summary["replay_size"] == 600
+
+
+@pytest.mark.slow
+def test_rows_that_another_line_learned_judge_neither_its_fork_nor_its_import(shop, tmp_path):
+    own = "data.columns.probability=p", "evaluate.gate.bounds=[0, 1]"
+    store, logs = tmp_path / "store", Logs(tmp_path)
+    other = run_generations(shop(*own, "name=other"), store)
+    logs.write("monday.csv", day(1, 600))
+    run_generations(shop(*own), store)
+
+    importing.offer(start(shop(*own, "name=other"), store), "shop@1")
+
+    assert other.manifest(2, "plan").summary["held_out"] == []
+    assert start(shop(*own, "name=fork", "start_from=shop@1"), store).held_out == []

@@ -22,7 +22,8 @@ from sparring.data.tables.finding import find_logs, may_be_log, open_log
 from sparring.data.tables.layout import Layout
 from sparring.data.tables.links import BAD, GOES_ON, INDEX, KEYS, SEEN, successors
 from sparring.data.tables.minari import Minari, minari_columns
-from sparring.data.tables.rows import Fault, RowChecker, row_type
+from sparring.data.tables.repeats import DECIDED
+from sparring.data.tables.rows import Fault, RowChecker, row_type, sketch_of
 from sparring.data.tables.settings import Columns, TableData
 from sparring.envs.stored import Record, record
 from sparring.recipe.schema import Recipe
@@ -119,7 +120,7 @@ class _Dataset:
 
     def add(self, file: Piece, arrived: int, forgotten: Collection[Passage]) -> None:
         start, count, kept, bad, faults = self._spool.tell(), 0, 0, 0, list[Fault]()
-        parts = [np.zeros(0, np.uint64)]
+        parts, lost = [np.zeros(0, np.uint64)], 0
         try:
             checker = self._checker_for(table := open_log(file, self._data.decimal))
             for batch in checker.read(table):
@@ -127,6 +128,7 @@ class _Dataset:
                 count, bad = count + batch.read, bad + len(batch.faults)
                 kept += int((batch.rows["role"] != BAD).sum())
                 parts.append(batch.rows["mark"][batch.rows["mark"] > 0])
+                lost += sum(map(checker.is_outcome, batch.faults))
                 faults += batch.faults[: MOST_LISTED - len(faults)]
                 pulse.beat()
             if bad > self._data.max_bad_share * count:
@@ -149,7 +151,7 @@ class _Dataset:
         self._ends.append(self._spool.tell() // self._type.itemsize)
         self._columns.append(checker.columns)
         entry = {"name": file.name, "fingerprint": file.fingerprint, "start": file.start}
-        self.files.append(entry | {"arrived": arrived, "rows": kept})
+        self.files.append(entry | {"arrived": arrived, "rows": kept, "lost": lost})
 
     def _leave_out(
         self, name: str, start: int, found: list[tuple[Passage, int]]
@@ -193,6 +195,9 @@ class _Dataset:
             for rows, files in self._spooled():
                 if len(kept := rows[rows["role"] != BAD]):
                     _write_chunk(out, len(chunks), kept)
+                    out.write(
+                        f"{DECIDED}{len(chunks):06d}", sketch_of(self._layout, kept).tobytes()
+                    )
                     chunks.append(len(kept))
                 placed = np.zeros(len(rows), kind)
                 placed[list(_PLACES)], placed["file"] = rows[list(_PLACES)], files

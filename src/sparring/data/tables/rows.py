@@ -11,6 +11,7 @@ from sparring.data.tables import cells
 from sparring.data.tables.files import Batch, Table
 from sparring.data.tables.layout import Field, Layout
 from sparring.data.tables.links import BAD, ENDS, GOES_ON, SEEN, hashed, mixed
+from sparring.data.tables.repeats import sketch
 from sparring.data.tables.settings import Columns, names_in
 from sparring.envs.spaces import choices
 
@@ -56,6 +57,16 @@ def row_type(layout: Layout) -> np.dtype:
     )
 
 
+def sketch_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
+    """Of the rows that have a mark. A density is no chance, but real numbers seldom recur."""
+    rows = rows[rows["mark"] > 0]
+    is_density = len(choices(layout.actions)) < int(np.prod(layout.action_shape))
+    observed = (rows[field.name] for field in layout.observed)
+    return sketch(
+        observed, rows["action"], 0.25 if is_density else rows["probability"], rows["row"]
+    )
+
+
 class RowChecker:
     """Reads files whose columns mean the same."""
 
@@ -85,6 +96,12 @@ class RowChecker:
         own = [field for field in layout.observed if not (mask and field is layout.mask)]
         found = _sources(getattr(self.columns, key), key, own, int(layout.is_wrapped))
         return found + (_sources(mask, mask_key, [layout.mask], 1) if mask and layout.mask else [])
+
+    def is_outcome(self, fault: Fault) -> bool:
+        """Whether leaving out its row could favour one action over another."""
+        columns = self.columns
+        own = [columns.reward, columns.probability, *(n for s in self._acted for n in s.names)]
+        return fault.column in own
 
     def read(self, table: Table) -> Iterator[Checked]:
         counts, lost = dict[int, int](), 0

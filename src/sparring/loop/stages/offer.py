@@ -7,7 +7,7 @@ from sparring.data.sources import printable
 from sparring.loop.agents import load_agent
 from sparring.loop.continuity import space_changes
 from sparring.loop.generation import Generation, recipe_changes, write_plan
-from sparring.loop.run import Run
+from sparring.loop.run import Run, provenance
 from sparring.loop.stages.ingest import adopt_checkpoint, fitting_checkpoint
 from sparring.loop.stages.train import commit_checkpoint
 from sparring.methods.socket import open_method
@@ -28,7 +28,7 @@ def offer(run: Run, path: str) -> None:
             f"or give it up with `sparring abandon {line.name}`; then import."
         )
     registry, out = line.registry(), line.store.attempt(line.id(number, "train"))
-    method = open_method(run.recipe, line.store)
+    method, held_out = open_method(run.recipe, line.store), run.held_out
     if Path(path).is_absolute():
         source, written = None, method.import_checkpoint(Path(path), out)
         digest = written.params_sha256
@@ -41,12 +41,17 @@ def offer(run: Run, path: str) -> None:
             )
         method.require_buildable(source, list(recipe_changes(source, run.recipe)))
         digest = source.result(Trained).params_sha256
+        if held_out and run.recipe.holds_out_rows:  # The other line may have trained on them.
+            from sparring.loop.held_rows import hold_out_rows
+
+            origin = provenance(run.recipe, run.id)
+            held_out = hold_out_rows(line, run.recipe, source, run.datasets, origin)
     plan = Plan(
         parent=source.id if source else None,
         champion=registry.champion,
         collector=None,
         datasets=run.datasets,  # A referee may hold some of them out.
-        held_out=run.held_out,
+        held_out=held_out,
         replay=[],
         rollbacks=registry.rollbacks(),
         changed=recipe_changes(line.manifest(registry.head, "plan"), run.recipe),
