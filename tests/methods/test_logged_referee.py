@@ -135,3 +135,34 @@ def test_rows_are_held_out_only_where_they_can_decide(overrides, judged, holds_o
 def test_a_key_that_the_gate_cannot_apply_is_refused(overrides, message):
     with pytest.raises(InputError, match=message):
         load(*overrides)
+
+
+def own_log(recipe, explore, pays):
+    ours, theirs = (always(action, spaces.Discrete(4), recipe) for action in (1, 0))
+    rows = logged_by(theirs, load(f"production.explore={explore}").production, pays)
+    return rows | {"explore": np.zeros(3000)}, ours, theirs
+
+
+def test_rounded_probabilities_do_not_promote_an_equal_challenger():
+    recipe = load("evaluate.gate.bounds=[0, 1]")
+    rows, ours, theirs = own_log(recipe, 0.35, lambda action: np.full(len(action), 0.95))
+    rows["probability"] = rows["probability"].round(1)  # 0.117 is written as 0.1.
+    found = verdict(recipe, rows, ours, theirs)
+    assert found.interval[0] < 0 < found.interval[1]
+
+
+def test_rows_whose_reward_is_unknown_count_against_the_challenger():
+    recipe = load("evaluate.gate={bounds: [0, 1], min_probability: 0.3}")
+    rows, ours, theirs = own_log(recipe, 0.9, lambda action: 0.5 + 0.1 * (action == 1))
+    lost = (rows["action"] == 1) & (np.arange(3000) % 4 == 0)  # They may all have paid 0.
+    assert verdict(recipe, {key: rows[key][~lost] for key in rows}, ours, theirs).passed
+    found = verdict(recipe, rows | {"lost": lost}, ours, theirs)
+    assert found.interval[0] < 0.75 * 0.6 - 0.5
+    assert "cannot be read count against it" in found.reason
+
+
+def test_without_production_nothing_mends_a_forbidden_choice():
+    recipe = load("evaluate.gate.bounds=[0, 1]")
+    rows, _, theirs = own_log(recipe, 0.9, np.sign)
+    found = verdict(recipe, rows, always(2, spaces.Discrete(4), recipe), theirs)
+    assert (found.passed, found.unfit, "does not allow" in found.reason) == (False, True, True)

@@ -11,7 +11,7 @@ action that the log never takes counts against the gain. Centres near the mean r
 noise, but a bet can afford them only as far as p is known not to be small.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -38,6 +38,8 @@ class Decisions:
     reward: np.ndarray  # [N]
     ends: np.ndarray  # [N], True on each episode's last row
     least: np.ndarray  # [N], no legal action was less likely than this; 0 if that is not known
+    rounding: float = field(default=0, kw_only=True)
+    """The share by which a probability may be too low, since it was written with few digits."""
 
     @cached_property
     def starts(self) -> np.ndarray:  # [E]
@@ -78,6 +80,17 @@ class Contrast:
 
     def reversed(self) -> "Contrast":
         return Contrast(self.down, self.up, self.down_mean, self.up_mean, self.least, self.reward)
+
+    def lightened(self, rounding: float) -> "Contrast":
+        """Weights that are above their known mean are lowered, as far as rounding explains it."""
+
+        def lowered(weights: np.ndarray, mean: np.ndarray) -> np.ndarray:
+            excess = weights.sum() / max(mean.sum(), 1e-12)
+            return np.asarray(weights / np.clip(excess, 1, 1 + rounding))
+
+        return replace(
+            self, up=lowered(self.up, self.up_mean), down=lowered(self.down, self.down_mean)
+        )
 
     def bet(self) -> Bet:
         """On the first policy's gain. It may be looked at again whenever more rows have come."""
@@ -183,7 +196,8 @@ class Estimate:
     def alone(self) -> Contrast:
         """With nothing taken away, the gain is the value itself."""
         ones, zeros = np.ones_like(self.weights), np.zeros_like(self.weights)
-        return Contrast(self.weights, zeros, ones, zeros, self._least, self._scaled)
+        contrast = Contrast(self.weights, zeros, ones, zeros, self._least, self._scaled)
+        return contrast.lightened(self.decisions.rounding)
 
     def interval(self, alpha: float) -> Interval:
         """For the value. Each end is wrong with a chance of at most `alpha`."""

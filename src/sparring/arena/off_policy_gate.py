@@ -142,6 +142,7 @@ class OffPolicyReferee(Referee):
     def _against(self, gate: Gate, challenger: Contestant, rival: Contestant) -> Verdict:
         ours, theirs = self._estimate(challenger, gate), self._estimate(rival, gate)
         contrast = ours.against(theirs, self.apart(challenger, rival))
+        contrast = contrast.lightened(ours.decisions.rounding)
         high, hurdle = -contrast.reversed().bet().lower_bound(gate.alpha), gate.hurdle / ours.span
         if self.fresh:
             low = contrast.lower_bound(gate.alpha, hurdle, high)
