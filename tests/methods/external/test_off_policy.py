@@ -99,3 +99,35 @@ def test_logs_that_cannot_judge_say_why(shop, store, override, words):
 def test_a_recipe_that_cannot_be_judged_is_refused(shop, override, key):
     with pytest.raises(InputError, match=key):
         shop(override)
+
+
+def write_model(path, signature, body):
+    text = f'<ir_version: 8, opset_import: ["": 17]> policy ({signature}) => (int64[N] action)'
+    path.write_bytes(onnx.parser.parse_model(f"{text} {{ {body} }}").SerializeToString())
+
+
+def test_a_challenger_may_name_its_input_otherwise(shop, store, tmp_path):
+    write_model(tmp_path / "shop/1.onnx", "float[N, 2] x", "action = ArgMax<axis=1, keepdims=0>(x)")
+    assert verdict(run_generations(shop(), store), 1).estimate == pytest.approx(1)
+
+
+def test_several_inputs_are_filled_by_name(shop, store, tmp_path):
+    for number, name in enumerate(["Less", "Greater"]):
+        body = f"more = {name}(late, early) action = Cast<to=7>(more)"
+        write_model(tmp_path / f"shop/{number}.onnx", "float[N] late, float[N] early", body)
+    line = run_generations(shop("evaluate.columns.observation={late: b, early: a}"), store)
+    assert verdict(line, 1).estimate == pytest.approx(1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_exports_that_overlap_are_no_more_evidence(shop, store, tmp_path, order):
+    header, *lines = (tmp_path / "shop/logs/sunday.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "shop/logs/week.csv").write_text("".join([header, *lines[:300][::order]]))
+    assert verdict(run_generations(shop(), store), 1).games == 400
+
+
+def test_the_rows_of_several_files_add_up(shop, store, tmp_path):
+    header, *lines = (path := tmp_path / "shop/logs/sunday.csv").read_text().splitlines(True)
+    path.write_text("".join([header, *lines[:150]]))
+    path.with_name("monday.csv").write_text("".join([header, *lines[150:]]))
+    assert verdict(run_generations(shop(), store), 1).games == 400

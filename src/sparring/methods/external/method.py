@@ -50,6 +50,12 @@ class External(BaseMethod[ExternalRecipe]):
     def load_checkpoint(cls, store: Store, manifest: Manifest) -> StoredFolder:
         return StoredFolder(store, manifest)
 
+    def require_buildable(self, parent: Manifest | None, changed: list[str]) -> None:
+        if not self.recipe.evaluate.command:
+            self.recipe.require_packages(
+                "onnxruntime", *["pyarrow"] * bool(self.recipe.evaluate.data)
+            )
+
     def referee(self, experience: Experience) -> Referee:
         recipe = self.recipe
         if recipe.evaluate.command:

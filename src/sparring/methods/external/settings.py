@@ -1,9 +1,11 @@
 """The recipe of `method: external`."""
 
+from importlib.util import find_spec
 from typing import Any, ClassVar, Self
 
 from pydantic import PositiveFloat, model_validator
 
+from sparring.common.errors import MissingExtraError
 from sparring.data.tables.settings import Columns
 from sparring.envs.unsimulated.settings import Space
 from sparring.recipe.base import SettingError, Settings
@@ -117,7 +119,18 @@ class ExternalRecipe(Recipe):
             raise SettingError(f"evaluate.{error.key}", str(error)) from error
         return self
 
+    def require_packages(self, *names: str) -> None:
+        """The small image of `images/external.txt` lacks what reads logs and runs a model."""
+        if missing := [name for name in names if not find_spec(name)]:
+            raise MissingExtraError(
+                f"`production` and the off-policy gate need {', '.join(missing)}. In Sparring's "
+                "checkout, or in the build of cluster.image, run: "
+                "pip install -r images/external-logs.txt"
+            )
+
     def try_out(self) -> list[str]:
+        if self.served:
+            self.require_packages("gymnasium", "safetensors")
         if self.production:
             from sparring.acting.exploration import Exploration, declared_parts
 
