@@ -38,6 +38,7 @@ nav:
   - Guides:
       - Train:
           - The loop: loop.md
+          - Environments: environments.md
           - Your own code or trainer: own-code.md
           - Learning from logs: logs.md
           - Game records and robot data: data.md

@@ -2,7 +2,7 @@
 
 python -m benchmarks.extras [EXTRA]... [--resolution lowest|newest] [--python 3.12]
 
-It needs uv (or $UV), MinIO for `s3`, and the system libraries that docs/methods/memory.md names.
+It needs uv (or $UV), MinIO for `s3`, and the system libraries that docs/environments.md names.
 `core` is Sparring without extras, and `external` is what images/external.txt lists. With `lowest`,
 each package that Sparring names has the lowest version that resolves with the others. Apart from
 the installs, only `text` reaches the network, for its model.

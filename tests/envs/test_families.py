@@ -17,7 +17,7 @@ from tests.support.agents import build
 
 def needs(package):
     absent = importlib.util.find_spec(package) is None
-    return pytest.mark.skipif(absent, reason=f"needs {package}: see docs/methods/memory.md")
+    return pytest.mark.skipif(absent, reason=f"needs {package}: see docs/environments.md")
 
 
 @pytest.mark.parametrize(
