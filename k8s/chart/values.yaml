@@ -64,6 +64,27 @@ rewards:
   # A Secret with the key `token`. By default the chart makes sparring-rewards once, and keeps it.
   existingSecret: ""
 
+exporter:
+  enabled: true
+  image: ""
+  # A line is overdue when no run has succeeded for this long.
+  maxAge: 26h
+  # Lines that must come to exist, each with its age, as in {weekly: 8d, retired: never}.
+  lines: {}
+  resources:
+    requests: {cpu: 20m, memory: 128Mi}
+    limits: {memory: 1Gi}
+
+prometheus:
+  # Makes a PodMonitor and a PrometheusRule, with the labels by which your Prometheus selects them.
+  operator: false
+  labels: {}
+
+grafana:
+  # Makes a ConfigMap for Grafana's sidecar.
+  dashboard: false
+  labels: {grafana_dashboard: "1"}
+
 # For all of the chart's own pods, in Kubernetes' terms.
 pods:
   env: []

@@ -62,7 +62,7 @@ def grow(line, verdicts, *overrides, datasets=(), finite=True):
         promote(work)
         out = line.store.attempt(outcome_id(line, work.run_id))
         out.write(REPORT_BLOB, b"<p>report</p>")
-        out.commit(provenance(work.recipe, work.run_id), "report", None, [], {})
+        out.commit(provenance(work.recipe, work.run_id), "report", None, [], {"state": "succeeded"})
     return line
 
 

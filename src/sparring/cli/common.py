@@ -3,6 +3,7 @@
 import glob
 import json
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
     from sparring.store.line import Line
     from sparring.store.store import Store
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def _complete_recipe(incomplete: str) -> list[str]:
@@ -91,6 +94,14 @@ def open_line(store: str | None, name: str) -> "Line":
     from sparring.store.line import Line
 
     return Line(open_store(store), name)
+
+
+def parse_age(age: str, what: str) -> float:
+    """In seconds. `what` names it in a message."""
+    part = r"(\d+(?:\.\d+)?)([smhd]|$)"
+    if not re.fullmatch(f"(?:{part})+", age):
+        raise InputError(f"{what} {age!r} is not a duration. Use, say, 90m, 26h, 7d or 1d12h.")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, age))
 
 
 def write_file(path: Path, text: str) -> None:

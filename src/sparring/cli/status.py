@@ -1,13 +1,12 @@
 """A line's generations: status."""
 
-import re
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_line
-from sparring.common.errors import InputError, SparringError
+from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_line, parse_age
+from sparring.common.errors import SparringError
 from sparring.reporting.messages import about_last_run
 from sparring.reporting.units import duration, number
 
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_MONTHS_SHOWN = 3
 
 
 @commands.command()
@@ -35,7 +34,7 @@ def status(
     from sparring.cli.table import print_table
     from sparring.tools.status import line_view
 
-    limit = None if max_age is None else _seconds(max_age)
+    limit = None if max_age is None else parse_age(max_age, "--max-age")
     view = line_view(open_line(store, line))
     # A line that gives up every night is not being retrained.
     trained = [row for row in view.generations if row.state != "abandoned"]
@@ -65,6 +64,10 @@ def print_standing(console: "Console", view: "LineView") -> None:
         say(f"unjudged: {line}@{row.generation}, which loads as {line}@latest: {row.reason}")
     if view.stalled:
         say(f"stalled: {view.rejections_in_a_row} challengers in a row were rejected")
+    if months := sorted(view.accelerator_hours.items())[-_MONTHS_SHOWN:]:
+        spent = ", ".join(f"{number(hours)} in {month}" for month, hours in reversed(months))
+        budget = f"; the budget is {view.budget:g} a month" if view.budget else ""
+        say(f"accelerator hours: {spent}{budget}")
     if view.damaged:
         say(f"damaged: {', '.join(view.damaged[:3])}. Run: sparring repair {line}")
     if news := about_last_run(view.last_run):
@@ -90,10 +93,3 @@ def print_condition(console: "Console", standing: "Standing") -> None:
         console.print(f"canary: {about_canary(standing.canary)}{queued}")
     for alarm in standing.alarms:
         console.print(f"alarm: {alarm.text}", style="bold red")
-
-
-def _seconds(age: str) -> float:
-    part = r"(\d+(?:\.\d+)?)([smhd]|$)"
-    if not re.fullmatch(f"(?:{part})+", age):
-        raise InputError(f"--max-age {age!r} is not a duration. Use, say, 90m, 26h, 7d or 1d12h.")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(part, age))

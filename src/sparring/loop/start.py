@@ -3,12 +3,15 @@
 import sys
 from dataclasses import replace
 
+from sparring.common.errors import InputError
 from sparring.loop.run import Run, on_cluster
 from sparring.loop.stages.ingest import begin
 from sparring.loop.task import Task
 from sparring.recipe.batch_checks import require_batch_fits_cluster
 from sparring.reporting import events
 from sparring.store.code import select_code
+from sparring.store.records.manifests import timestamp
+from sparring.store.tally import read_tally
 
 _SKIPPED_SHOWN = 5
 
@@ -33,10 +36,23 @@ def start_sweep(task: Task) -> Run:
 def _check(task: Task) -> None:
     if on_cluster():  # A cloned run's overrides have not been through the compiler.
         require_batch_fits_cluster(task.recipe)
+        _require_budget(task)
     if selection := select_code(task.recipe, task.store):
         events.emit("note", message=selection.summary())
         for warning in selection.warnings():
             events.warn(warning)
+
+
+def _require_budget(task: Task) -> None:
+    if (budget := task.recipe.cluster.monthly_accelerator_hours) is None:
+        return
+    month = timestamp()[:7]
+    if (spent := read_tally(task.line).accelerator_hours.get(month, 0)) >= budget:
+        raise InputError(
+            f"'{task.recipe.name}' has spent its budget: {spent:g} of {budget:g} accelerator hours "
+            f"in {month}. Runs begin again next month, or once cluster.monthly_accelerator_hours "
+            "is raised."
+        )
 
 
 def _begun(run: Run) -> Run:

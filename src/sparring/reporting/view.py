@@ -46,6 +46,10 @@ class LineView(Standing):
     world_changes: list[WorldChange]
     damaged: list[str]
     """The stored objects that could not be read."""
+    accelerator_hours: dict[str, float] = {}
+    """By month, as `2026-01`."""
+    budget: float | None = None
+    """The last run's `cluster.monthly_accelerator_hours`."""
 
     @property
     def score_names(self) -> list[str]:

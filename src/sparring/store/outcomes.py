@@ -32,9 +32,17 @@ def outcome_ids(line: Line) -> list[str]:
 def outcome_id(line: Line, run_id: str) -> str:
     """The id of a new outcome. A run that is retried keeps its id, and has one for each try."""
     # Counted, so that no clock decides the order. The n sorts after the dates of older ids.
-    last = "".join(outcome_ids(line)[-1:]).rpartition("/")[2].partition("-")[0]
-    number = int(last[1:]) + 1 if last.startswith("n") else 1
-    return f"{line.name}/outcomes/n{number:09d}-{run_id}"
+    return _following(line, "".join(outcome_ids(line)[-1:])) + run_id
+
+
+def has_outcome_after(line: Line, outcome: str) -> bool:
+    """Lists no more for an old line than for a new one. An empty id stands before the first."""
+    return bool(line.store.ids_under(_following(line, outcome)))
+
+
+def _following(line: Line, outcome: str) -> str:
+    last = outcome.rpartition("/")[2].partition("-")[0]
+    return f"{line.name}/outcomes/n{int(last[1:]) + 1 if last.startswith('n') else 1:09d}-"
 
 
 def run_id_of(outcome: str) -> str:

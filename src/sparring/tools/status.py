@@ -10,6 +10,7 @@ from sparring.reporting.view import LineView, view_line
 from sparring.store.line import Line
 from sparring.store.store import Store
 from sparring.store.sweeps import SweepRecords
+from sparring.store.tally import read_tally
 
 
 def sweep_status(store: Store, name: str) -> dict[str, Any]:
@@ -26,7 +27,9 @@ def line_view(line: Line) -> LineView:
     last, registry = last_run(line), line.find_registry()
     if not registry and (news := about_last_run(redact_all(last))):
         raise SparringError(f"'{line.name}' has no generation yet, and {news}")
-    return view_line(line, registry or line.registry(), last)
+    tally = read_tally(line)
+    spent = tally.model_dump(include={"accelerator_hours", "budget"})
+    return view_line(line, registry or line.registry(), last).model_copy(update=spent)
 
 
 def line_status(line: Line) -> dict[str, Any]:

@@ -30,6 +30,7 @@ from sparring.store.records.manifests import Manifest
 from sparring.store.records.registry import Registry
 from sparring.store.store import blob_key
 from sparring.store.sweeps import SweepRecords, is_trial
+from sparring.store.tally import read_tally
 from sparring.store.upkeep.prune import prune
 from sparring.store.watched import ALARM_KINDS
 
@@ -184,6 +185,7 @@ def _record(
         news["damaged"] = damaged[:_DAMAGE_SHOWN]
     inputs = [line.id(number, "train") for number in news.get("generations", ())]
     outcome = out.commit(provenance(recipe, run_id), "report", None, inputs, dict(news))
+    read_tally(line, save=True)
     return Finished(_news(line, outcome), pages.html, pages.markdown)
 
 

@@ -114,6 +114,8 @@ class Cluster(Settings):
     """Which failures Argo retries. Refused for Kubeflow up to 2.17, which lacks the field."""
     run_timeout_seconds: Annotated[int, Field(gt=0, lt=2**31)] | None = 7 * 24 * 3600
     """Ends a run, even one of which no pod can start."""
+    monthly_accelerator_hours: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """A line's [budget](monitoring.md#accelerator-hours). Once it is spent, no new run begins."""
     non_root: bool = False
     """Declares that the images do not run as root, as Pod Security's `restricted` demands."""
     pack: Literal["auto", "stage", "generation", "run"] = "auto"
