@@ -103,9 +103,8 @@ def findings(namespace, check, *more):
 
 
 def test_helm_finds_nothing_to_lint():
-    helm(
-        "lint", "--strict", CHART, "--namespace=kubeflow", "--set=image=images.test/cpu:1", SERVERS
-    )
+    values = "--set=image=images.test/cpu:1,prometheus.operator=true,grafana.dashboard=true"
+    helm("lint", "--strict", CHART, "--namespace=kubeflow", values, SERVERS)
 
 
 def test_the_schema_knows_the_recipes_keys_and_names():
