@@ -149,9 +149,10 @@ def test_a_look_at_an_old_line_costs_what_one_at_a_new_line_does(tmp_path, monke
         return read(self, key)
 
     def listing(self, prefix=""):
-        found = list(listed(self, prefix))
-        costs[-1].update(lists=1, keys=len(found))
-        return iter(found)
+        costs[-1]["lists"] += 1
+        for found in listed(self, prefix):
+            costs[-1]["keys"] += 1
+            yield found
 
     for nights in (1, 12):
         stored_lines.grow(stored_lines.start(tmp_path / str(nights)), "+" * nights)
