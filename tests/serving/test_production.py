@@ -3,6 +3,7 @@ import json
 import shutil
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from http.client import HTTPResponse
 from pathlib import Path
@@ -279,6 +280,19 @@ def test_each_row_is_answered_and_logged_by_its_own_generation(line, replica):
     assert {rows[key][["canary", "share"]].tolist() for key in answer["decision"]} == {(2, 0.5)}
     assert {rows[key][["generation", "canary"]].tolist() for key in named} == {(2, -1)}
     assert line.registry().revision == revision
+
+
+def test_requests_that_share_a_call_keep_their_own_episodes(line, replica):
+    try_out(line, 2, share=0.5)
+    server = replica(line)
+    with ThreadPoolExecutor(16) as pool:
+        answers = list(pool.map(lambda name: server.ask(2, episode=[name] * 2), NAMES[:64]))
+    server.close()
+    rows = logged(line)
+    for answer in answers:
+        one, other = (rows[key] for key in answer["decision"])
+        assert (one["episode"], one["step"], other["step"]) == (other["episode"], 0, 1)
+        assert (one["generation"], one["canary"]) == (answer["generation"][0], 2)
 
 
 def test_an_episode_that_never_ends_leaves_a_former_champion(line, monkeypatch):

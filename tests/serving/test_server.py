@@ -258,6 +258,21 @@ def test_waiting_requests_share_a_call_but_not_a_failure():
     assert calls == [3, 2, 1, 1]
 
 
+def test_requests_for_another_model_do_not_cut_a_call_short():
+    calls = []
+
+    async def ask():
+        def run(inputs):
+            calls.append(inputs["x"].tolist())
+            return inputs
+
+        models, batcher = [Model(n, "", {"x": None}, {}, {}, run) for n in (0, 1)], Batcher(3)
+        await asyncio.gather(*(batcher.submit(models[x % 2], {"x": [x]}, 1) for x in range(8)))
+
+    asyncio.run(ask())
+    assert calls == [[0, 2, 4], [1, 3, 5], [6], [7]]
+
+
 @pytest.mark.parametrize(("gone", "expected"), [(False, [[1, 2, 3]]), (True, [[1], [3]])])
 def test_only_rows_whose_client_still_waits_are_finished(gone, expected):
     finished, asked = [], []

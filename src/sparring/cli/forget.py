@@ -85,10 +85,12 @@ def _summary(plan: "Forgetting") -> dict[str, Any]:
 
 
 def _about_champion(plan: "Forgetting") -> str | None:
+    from sparring.store.decisions.in_force import is_served
+
     if not (plan.registry and plan.takes_champion):
         return None
     line, lost = plan.line, f"This takes the champion, {plan.line.name}@{plan.registry.champion}."
-    if plan.champion is None or line.is_untrained(plan.champion):
+    if plan.champion is None or not is_served(line, plan.registry, plan.champion):
         return f"{lost} No trained champion is left, so servers stop until the next promotion."
     return f"{lost} {line.name}@{plan.champion} takes its place."
 

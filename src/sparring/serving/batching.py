@@ -35,7 +35,10 @@ class Batcher:
     def submit(
         self, model: Model, inputs: Arrays, rows: int, finish: Finish | None = None
     ) -> "asyncio.Future[Arrays]":
-        """Requests that share a call and a `finish` share one call of that too."""
+        """Requests that share a call and a `finish` share one call of that too.
+
+        `finish` also gets the inputs that the model does not take.
+        """
         answer = asyncio.get_running_loop().create_future()
         self._queue.append(_Waiting(model, inputs, rows, answer, finish))
         if self._task is None or self._task.done():
@@ -67,6 +70,8 @@ class Batcher:
             inputs, outputs = await loop.run_in_executor(self._thread, _run, batch)
             shared = all(each.finish is finish and not each.answer.cancelled() for each in batch)
             if finish and shared:
+                for name in batch[0].inputs.keys() - inputs.keys():
+                    inputs[name] = np.concatenate([each.inputs[name] for each in batch])
                 outputs = finish(batch[0].model, inputs, outputs)
         except Exception as error:  # noqa: BLE001 (it goes to the request that caused it)
             if len(batch) > 1:

@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from functools import lru_cache
 from typing import cast
 
 import numpy as np
 
 from sparring.common.errors import SparringError, StoreError
-from sparring.export.exploring import DECISION, LOGGED, PROBABILITY, Exploring
+from sparring.export.exploring import DECISION, EPISODE, LOGGED, PROBABILITY, Exploring
 from sparring.export.models import Arrays, Model
 from sparring.recipe.sections.production import Production
 from sparring.serving.batching import Batcher, Finish
@@ -17,6 +18,7 @@ from sparring.serving.routing import Route
 from sparring.store.decisions.writer import Writer
 
 _LOADING_SECONDS, _CLOSING_SECONDS = 10, 20
+_LOGGERS = 64
 
 _Group = tuple[Exploring, Route, list[int]]
 """The rows of a request that have one route."""
@@ -27,9 +29,8 @@ class Decisions:
         self._champions, self._batcher, self._episodes = champions, batcher, champions.episodes
         self.writer: Writer | None = None
         """None until there is something to log."""
-        self._log_unrouted: Finish = lambda model, inputs, outputs: self._logged(
-            cast(Exploring, model), Route(model.generation), None, inputs, outputs
-        )
+        self._log_unrouted = self._logger(None, named=False)
+        self._shared_logger = lru_cache(_LOGGERS)(self._logger)
 
     async def decide(self, front: Exploring, serving: Serving | None, asked: Request) -> Arrays:
         """`front` has read the request. Without `serving`, the client has named that generation."""
@@ -75,8 +76,19 @@ class Decisions:
             model, route, _ = groups[0]
             if groups[1:] or not (model is front or model.inputs == front.inputs):
                 return await self._in_groups(front, groups, asked)
-        outputs = await self._batcher.submit(model, asked.inputs, asked.rows)
-        return self._logged(model, route, asked.episodes, asked.inputs, outputs)
+        inputs = asked.inputs
+        if asked.episodes:
+            inputs = inputs | {EPISODE: np.array(asked.episodes, object)}
+        logger = self._shared_logger(route, named=bool(asked.episodes))
+        return await self._batcher.submit(model, inputs, asked.rows, logger)
+
+    def _logger(self, route: Route | None, *, named: bool) -> Finish:
+        def finish(model: Model, inputs: Arrays, outputs: Arrays) -> Arrays:
+            names = inputs.pop(EPISODE).tolist() if named else None
+            taken = route or Route(model.generation)
+            return self._logged(cast(Exploring, model), taken, names, inputs, outputs)
+
+        return finish
 
     def _writer(self, production: Production) -> Writer:
         if self.writer is None:
