@@ -171,12 +171,15 @@ def test_a_name_that_is_used_again_shows_harm_but_no_gain(shop, pays, found):
     assert found or "give each a new name" in canary["reason"]
 
 
-def test_an_unjudged_challenger_is_promoted_only_if_nothing_is_served(shop, monkeypatch):
+def test_an_unjudged_challenger_is_neither_promoted_nor_tried_while_nothing_is_served(
+    shop, monkeypatch
+):
     monkeypatch.setattr(Line, "is_untrained", lambda line, generation: not generation)
     shop.challenge(unjudged=False)
     shop.challenge()
-    shop.challenge()
-    assert shop.states() == ["rejected", "promoted", "canary"]
+    registry = shop.line.registry()
+    assert (registry.champion, registry.decision.canary_share) == (0, None)
+    assert f"sparring promote {shop.line.name}@2" in registry.decision.reason
 
 
 def test_a_pass_reads_only_new_rows_and_a_damaged_state_is_rebuilt(shop, monkeypatch):

@@ -54,23 +54,27 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     fit = not (verdict.unfit or work.manifest("train").result(Trained).abandoned)
     rolled_back = registry.rollbacks() != work.plan.rollbacks
     promoted, waits, share, reason = False, False, None, verdict.reason
-    # Until something is served there is no log, so nothing could ever judge a challenger.
-    starts = bool(fit and verdict.unjudged and work.recipe.production)
-    if starts := starts and not is_served(work.line, registry, registry.champion):
-        reason = "nothing is served yet, and only the log of a served champion can judge others"
-    passed = verdict.passed or starts
     if rolled_back:
         reason = "the line was rolled back while this generation was under way"
     elif fit and (verdict.passed or verdict.unjudged) and (trial := _canary_share(work, registry)):
         share = trial
-    elif passed and registry.champion != work.plan.champion:
+    elif verdict.passed and registry.champion != work.plan.champion:
         reason = f"it beat generation {work.plan.champion}, which is no longer champion"
-    elif passed and registry.pinned:
+    elif verdict.passed and registry.pinned:
         waits, reason = True, f"it passed the gate, but generation {registry.champion} is pinned"
-    elif passed and work.recipe.promotion.approval == "manual":
+    elif verdict.passed and work.recipe.promotion.approval == "manual":
         waits = True
+    elif (
+        verdict.unjudged
+        and work.recipe.production
+        and not is_served(work.line, registry, registry.champion)
+    ):
+        reason = (
+            "nothing is served yet, so there is no log to judge it by. To serve it unjudged: "
+            f"sparring promote {work.line.name}@{work.number}"
+        )
     else:
-        promoted = passed
+        promoted = verdict.passed
 
     decision = Decision(
         generation=work.number,
