@@ -42,10 +42,10 @@ class Cluster:
         self.is_kubeflow = settings.backend == "kubeflow"
         # None is the kubeconfig's, as on plain Argo.
         namespace = settings.namespace or ("kubeflow" if self.is_kubeflow else None)
-        self._kubectl = ["kubectl", *([f"--namespace={namespace}"] if namespace else [])]
+        self.command = ["kubectl", *([f"--namespace={namespace}"] if namespace else [])]
 
     def kubectl(self, *arguments, body=None, check=True):
-        command, text = [*self._kubectl, *arguments], body and json.dumps(body)
+        command, text = [*self.command, *arguments], body and json.dumps(body)
         result = subprocess.run(command, input=text, capture_output=True, text=True)
         assert not (check and result.returncode), f"kubectl {arguments}: {result.stderr}"
         return result
@@ -56,7 +56,7 @@ class Cluster:
     @contextmanager
     def watching(self, *arguments):
         """Gives a function that lists the metadata seen so far. Polling would load the server."""
-        command = [*self._kubectl, "get", *arguments, "--watch", '-o=jsonpath={.metadata}{"\\n"}']
+        command = [*self.command, "get", *arguments, "--watch", '-o=jsonpath={.metadata}{"\\n"}']
         with tempfile.NamedTemporaryFile() as file, subprocess.Popen(command, stdout=file) as watch:
 
             def seen():

@@ -76,13 +76,19 @@ class Trial:
         return [
             "--smoke",
             f"name={self._name}",
+            "cluster.pack=stage",  # Unless a case says otherwise, it can aim at one step's pod.
+            "evaluate.gate.kind=always",
+            *self.announced(),
+        ]
+
+    def announced(self):
+        """The overrides that tie a recipe to this case, and leave its work as it is."""
+        return [
             f"cluster.experiment={self.line}",
             "cluster.non_root=true",
-            "cluster.pack=stage",  # Unless a case says otherwise, it can aim at one step's pod.
             # By a variable, since only the pods reach the receiver.
             "notify.url_env=E2E_WEBHOOK",
             f"cluster.env.E2E_WEBHOOK={self._receiver.url}",
-            "evaluate.gate.kind=always",
         ]
 
     def submit(self, recipe, *overrides):
@@ -94,7 +100,7 @@ class Trial:
 
     def calls(self, run_id=None):
         calls = self._receiver.calls(self.line)
-        return [call for call in calls if run_id in (None, call["run_id"])]
+        return [call for call in calls if run_id in (None, call.get("run_id"))]
 
     def succeeds(self, waiting):
         """Waits for a good run, which `--wait`, `status` and the webhook must all call good."""
