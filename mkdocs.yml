@@ -32,9 +32,13 @@ nav:
   - Start:
       - Sparring: index.md
       - Choosing a method: choosing.md
+      - Troubleshooting: troubleshooting.md
   - Tutorials:
+      - Your first run: first-run.md
       - Your own environment: tutorial.md
+      - Learning from a CSV file: logs-tutorial.md
       - Production: production-tutorial.md
+      - A cluster: cluster-tutorial.md
   - Guides:
       - Train:
           - The loop: loop.md
@@ -60,6 +64,7 @@ nav:
           - Many hosts: many-hosts.md
       - Look after a line:
           - Running unattended: operations.md
+          - Metrics, alerts and budgets: monitoring.md
           - History and upkeep: history.md
           - Forgetting bad data: forget.md
           - Secrets: secrets.md

@@ -1,4 +1,4 @@
-"""docs/tutorial.md: the ppo template, an edit of its environment, and a schedule."""
+"""docs/cluster-tutorial.md: the ppo template, an edit of its environment, and a schedule."""
 
 from tests.e2e.cluster import until
 from tests.support import sparring, sparring_json

@@ -1,6 +1,4 @@
-"""The template, and what `check`, `status` and `play` make of it."""
-
-import re
+"""What `check` and `play` make of a recipe."""
 
 import pytest
 import yaml
@@ -8,39 +6,13 @@ from PIL import Image
 
 from sparring.common.errors import InputError
 from sparring.recipe.loading import load_recipe
-from sparring.reporting.page.render import render_report
-from sparring.store.line import Line
-from sparring.store.store import Store
-from tests.support import ROOT, sparring, sparring_json
+from tests.support import sparring, sparring_json
 
 
 @pytest.fixture
 def cartpole(tmp_path):
     (file := tmp_path / "pole.yaml").write_text("method: ppo\nenv: {id: CartPole-v1}\n")
     return file
-
-
-@pytest.mark.slow
-def test_the_template_learns_and_its_table_shows_steps_and_gains(tmp_path, monkeypatch):
-    sparring("init", tmp_path / "demo", "--template", "ppo")
-    store = "--store", tmp_path / "store"
-    shown = sparring("run", tmp_path / "demo/recipe.yaml", "generations=1", *store).stdout
-    header, _, last = (line.split() for line in shown.splitlines()[:3])
-    assert {"steps", "return", "sum/unserved", "gain"} <= set(header)
-    assert not {"games", "replay"} & set(header)
-    untrained, trained = sparring_json("status", "demo", *store)["generations"]
-    assert trained["promoted"]
-    assert trained["scores"]["return"] > untrained["scores"]["return"] + 20
-    assert (trained["env_steps"], last[1], last[-3][0]) == (40_960, "41k", "+")
-    page = render_report(Line(Store.open(str(store[1])), "demo"))
-    assert all(text in page for text in ("explained_variance", ">40k<", "episode of generation 1"))
-    assert "<h3>validation</h3>" not in page
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
-    monkeypatch.setenv("SPARRING_STORE", str(store[1]))
-    exec(example, names := {})
-    assert names["order"] in range(11)
-    refusal = sparring("play", "demo", "--video", tmp_path / "shop.gif", *store, code=2)
-    assert "cannot be filmed" in refusal.stderr
 
 
 @pytest.mark.slow
