@@ -2,7 +2,7 @@ site_name: Sparring
 site_description: Continuous reinforcement-learning training on Kubeflow Pipelines and Argo
 site_dir: build/site
 strict: true
-use_directory_urls: false  # The pages then open from a folder too, with no server.
+use_directory_urls: false  # The pages then open from a folder too, though search needs a server.
 exclude_docs: |
   *.py
   __pycache__/
@@ -20,6 +20,7 @@ theme:
   palette:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
+extra_css: [site.css]
 extra:
   generator: false
 
