@@ -224,3 +224,24 @@ def test_rows_that_another_line_learned_judge_neither_its_fork_nor_its_import(sh
 
     assert other.manifest(2, "plan").summary["held_out"] == []
     assert start(shop(*own, "name=fork", "start_from=shop@1"), store).held_out == []
+
+
+@pytest.mark.slow
+def test_old_files_are_kept_while_the_world_stands_still_and_dropped_once_it_changes(
+    shop, tmp_path
+):
+    def night(name, seed, world):
+        """A controller that mostly makes the offer which sold on Monday."""
+        rows = [row for row in day(seed, 1500) if row["bought"] or row["b"] < 0.2]
+        sold = [row | {"bought": int(row["offer"] == world(row["a"] > 0.5))} for row in rows]
+        Logs(tmp_path).write(name, sold)
+        line = run_generations(shop(), tmp_path / "store")
+        return line.manifest(line.registry().latest, "train").summary["replay_size"], len(rows)
+
+    run_generations(shop(), tmp_path / "store")
+    kept, new = night("tuesday.csv", 1, lambda high: 1 + high)
+    assert kept == 600 + new
+    kept, new = night("wednesday.csv", 2, lambda high: 2 - high)
+    assert kept == pytest.approx(new, abs=30)
+    agent, seen = sparring.load_policy("shop@latest"), [[0.1, 0.1], [0.9, 0.1]]
+    assert agent(seen, action_mask=np.ones((2, 3))).tolist() == [2, 1]
