@@ -242,6 +242,6 @@ def test_old_files_are_kept_while_the_world_stands_still_and_dropped_once_it_cha
     kept, new = night("tuesday.csv", 1, lambda high: 1 + high)
     assert kept == 600 + new
     kept, new = night("wednesday.csv", 2, lambda high: 2 - high)
-    assert kept == pytest.approx(new, abs=30)
+    assert kept == pytest.approx(new, rel=0.1)
     agent, seen = sparring.load_policy("shop@latest"), [[0.1, 0.1], [0.9, 0.1]]
     assert agent(seen, action_mask=np.ones((2, 3))).tolist() == [2, 1]
