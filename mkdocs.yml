@@ -52,6 +52,7 @@ nav:
           - Sweeps: sweeps.md
       - Judge:
           - Promotion: promotion.md
+          - Judging without a simulator: judging.md
           - The report: report.md
           - Playing: playing.md
       - Serve:
@@ -85,5 +86,8 @@ nav:
       - Recipes: recipes.md
       - Optimisers: optimisers.md
       - The Python API: api.md
+      - What an evaluation records: evaluations.md
+      - The gate's statistics: gate-statistics.md
       - The store: store.md
+      - Sparring's source: internals.md
       - Performance: performance.md
