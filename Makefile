@@ -52,8 +52,9 @@ images: ## Build the component images (REGISTRY=, TAG=, VARIANTS=, PUSH=1)
 bench: $(INSTALLED) $(if $(findstring --beside,$(ARGS)),,$(PEERS)/installed) ## Time Sparring beside its peers
 	@PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.speed $(ARGS)
 
-docs: $(INSTALLED) ## Write the manual's tables of keys from the settings
+docs: $(INSTALLED) ## Write the manual's reference and its tables of keys from the code
 	@$(BIN)/python docs/key_tables.py
+	@$(BIN)/python -m docs.reference_pages
 
 site: $(INSTALLED) ## Build the manual into build/site, and check its links
 	NO_MKDOCS_2_WARNING=1 $(BIN)/python -m mkdocs build --strict

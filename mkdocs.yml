@@ -83,9 +83,13 @@ nav:
       - Meta-gradient A2C: methods/metagradient.md
       - Plastic networks: methods/plasticity.md
   - Reference:
+      - Commands: reference/commands.md
       - Recipes: recipes.md
+      - Recipe keys: reference/keys.md
       - Optimisers: optimisers.md
       - The Python API: api.md
+      - The module sparring: reference/sparring.md
+      - The module sparring.api: reference/api.md
       - What an evaluation records: evaluations.md
       - The gate's statistics: gate-statistics.md
       - The store: store.md

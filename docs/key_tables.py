@@ -3,21 +3,24 @@
 A table stands between `<!-- keys SOURCE KEY... -->` and `<!-- end -->`. SOURCE is `shared`, a
 method or `module:Class`. A KEY that names a section gives all its keys, and `-KEY` leaves one out.
 A method's table omits what it inherits unchanged from `shared`. The meaning is the field's
-docstring, whose links start from docs/. A nested section with a docstring is one row.
+docstring, whose links start from docs/. A nested section whose docstring has a link is one row.
 The SOURCE `limits` gives the limits of counts instead.
 """
 
+import json
 import pkgutil
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 import yaml
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json
 
+from sparring.common.docstrings import docstrings
 from sparring.recipe import limits
 from sparring.recipe.base import Settings
-from sparring.recipe.json_schema import docstrings
 from sparring.recipe.loading.field_types import FieldType
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
@@ -29,26 +32,41 @@ _TABLE = re.compile(r"(<!-- keys (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 def _shown(default: object) -> str:
     if isinstance(default, Settings):
         return ""
-    plain = to_jsonable_python(default)
-    text = yaml.safe_dump([plain], default_flow_style=True, sort_keys=False, width=999)
+    return _as_yaml(to_json(default))
+
+
+@cache
+def _as_yaml(value: bytes) -> str:
+    text = yaml.safe_dump([json.loads(value)], default_flow_style=True, sort_keys=False, width=999)
     return f"`{text.strip()[1:-1]}`"
 
 
-def _rows(section: type[Settings], values: Settings | None, prefix: str) -> Iterator[tuple]:
-    """The key, default and meaning of each field, and of those in nested sections."""
+@dataclass(frozen=True)
+class Row:
+    key: str
+    default: str
+    meaning: str
+    annotation: object = field(compare=False)
+
+
+def _rows(
+    section: type[Settings], values: Settings | None, prefix: str, opened: Sequence[str] = ()
+) -> Iterator[Row]:
+    """A row for each field, and for those of nested sections. `opened` keys are never one row."""
     for name, info in section.model_fields.items():
-        key, field = prefix + name, FieldType.of(info.annotation)
+        key, kind = prefix + name, FieldType.of(info.annotation)
         meaning = docstrings(section).get(name, "")
         default = getattr(values, name, info.default)
-        if field.choices and not all(f"`{choice}`" in meaning for choice in field.choices):
-            meaning = f"{', '.join(f'`{choice}`' for choice in field.choices)}. {meaning}".strip()
-        nested = len(field.sections) == 1 and not field.is_union
-        if meaning or not nested:
+        if kind.choices and not all(f"`{choice}`" in meaning for choice in kind.choices):
+            meaning += f" The choices are {', '.join(f'`{each}`' for each in kind.choices)}."
+        asked = any(f"{each}.".startswith(f"{key}.") for each in opened)
+        nested = len(kind.sections) == 1 and not kind.is_union and (asked or "](" not in meaning)
+        if not (nested and isinstance(default, Settings)):
             required = info.is_required() and values is None
-            yield key, "required" if required else _shown(default), meaning
+            yield Row(key, "required" if required else _shown(default), meaning, info.annotation)
         if nested:
             inner = default if isinstance(default, Settings) else None
-            yield from _rows(field.sections[0], inner, f"{key}.")
+            yield from _rows(kind.sections[0], inner, f"{key}.", opened)
 
 
 def _limits() -> str:
@@ -60,9 +78,12 @@ def _limits() -> str:
     return text.replace("`sweep.count`", "the sweep's settings")
 
 
-def table(source: str, *keys: str) -> str:
-    if source == "limits":
-        return _limits()
+def _under(key: str, start: str) -> bool:
+    return f"{key}.".startswith(f"{start}.") or not start
+
+
+def rows_of(source: str, *keys: str) -> list[Row]:
+    wanted, hidden = [k for k in keys if k[0] != "-"], [k[1:] for k in keys if k[0] == "-"]
     if source == "shared" or ":" in source:
         section, inherited = Recipe if source == "shared" else pkgutil.resolve_name(source), []
     else:
@@ -70,32 +91,38 @@ def table(source: str, *keys: str) -> str:
             installed("sparring.methods")[source].load(),
             [*_rows(Recipe, None, "")],
         )
-    rows = list(_rows(section, None, ""))
-    whole = [f"{key}." for key, *_ in rows]
-
-    def under(key: str, start: str) -> bool:
-        return f"{key}.".startswith(f"{start}.") or not start
-
-    if unknown := [k for k in keys if not any(under(row[0], k.lstrip("-")) for row in rows)]:
+    known = [row.key for row in _rows(section, None, "", wanted + hidden)]
+    if unknown := [k for k in wanted + hidden if not any(_under(key, k) for key in known)]:
         raise SystemExit(f"{source} has no key {unknown[0]}.")
-    lines = ["| Key | Default | Meaning |", "| --- | --- | --- |"]
-    for start in [key for key in keys if key[0] != "-"] or [""]:
-        hidden = [key[1:] for key in keys if key[0] == "-"]
-        folded = tuple(name for name in whole if len(name) > len(start) + 1)
-        for row in rows:
-            key, default, meaning = row
-            wanted = under(key, start) and not any(under(key, name) for name in hidden)
-            if wanted and not key.startswith(folded) and (key == start or row not in inherited):
-                lines.append(f"| `{key}` | {default} | {meaning.replace('|', '&#124;')} |")
-    return "\n".join(lines) + "\n"
+    return [
+        row
+        for start in wanted or [""]
+        for row in _rows(section, None, "", [start])
+        if _under(row.key, start) and not any(_under(row.key, name) for name in hidden)
+        if row.key == start or row not in inherited
+    ]
+
+
+def table(source: str, *keys: str) -> str:
+    if source == "limits":
+        return _limits()
+    lines = [
+        f"| `{row.key}` | {row.default} | {row.meaning.replace('|', '&#124;')} |"
+        for row in rows_of(source, *keys)
+    ]
+    return "\n".join(["| Key | Default | Meaning |", "| --- | --- | --- |", *lines, ""])
+
+
+def rebased(text: str, up: str) -> str:
+    """A docstring's links start from docs/, to which `up` leads from the page."""
+    return re.sub(r"\]\((?!https?:)", f"]({up}", text)
 
 
 def refreshed(page: Path) -> str:
     up = "../" * (len(page.relative_to(DOCS).parts) - 1)
 
     def fill(match: re.Match[str]) -> str:
-        text = re.sub(r"\]\((?!https?:)", f"]({up}", table(*match[2].split()))
-        return match[1] + text + match[3]
+        return match[1] + rebased(table(*match[2].split()), up) + match[3]
 
     return _TABLE.sub(fill, page.read_text(encoding="utf-8"))
 

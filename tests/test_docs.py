@@ -1,8 +1,11 @@
 """What the manual takes from the code."""
 
+import re
+
 import pytest
 
 from docs.key_tables import DOCS, refreshed, table
+from docs.reference_pages import pages
 
 
 def test_no_table_of_keys_is_stale():
@@ -21,3 +24,17 @@ def test_a_methods_table_has_what_it_adds_or_changes():
     assert "`a2c`" in rows[2]
     with pytest.raises(SystemExit, match="no key trian"):
         table("memory", "trian")
+
+
+def test_no_page_of_the_reference_is_stale():
+    written = {page.name: page.read_text() for page in (DOCS / "reference").glob("*.md")}
+    stale = [name for name, text in pages().items() if written.pop(name, None) != text]
+    assert not [*stale, *written], "Run `make docs`."
+
+
+@pytest.mark.parametrize("page", ["keys.md", "commands.md"])
+def test_every_key_and_option_is_explained(page):
+    lines = (DOCS / "reference" / page).read_text().splitlines()
+    rows = [line for line in lines if line.startswith("| `")]
+    assert len(rows) > 100
+    assert [row for row in rows if not re.search(r"\| [^|]+\.[^|]* \|$", row)] == []

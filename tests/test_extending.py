@@ -35,3 +35,22 @@ def test_the_documented_method_trains_in_a_gymnasium_environment(tmp_path):
         "generations"
     ]
     assert first["params_sha256"] != second["params_sha256"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "score", "best"),
+    [
+        ("actor-critic", "success", 1),
+        ("q-learning", "success", 1),
+        ("imitate", "validation_error", 0),
+    ],
+)
+def test_the_documented_learners_and_whole_method_learn(tmp_path, name, score, best):
+    cut_out(PAGE, tmp_path)
+    (tmp_path / "answers.txt").write_text("".join(f"{n % 3} {n % 3}\n" for n in range(1, 301)))
+    arguments = tmp_path / f"{name}.yaml", "--store", tmp_path / "store"
+    status = sparring_json("run", *arguments, env={"PYTHONPATH": str(tmp_path)})
+    untrained, trained = (row["scores"][score] for row in status["generations"])
+    assert abs(untrained - best) > 0.3
+    assert (trained, status["champion"]) == (best, 1)

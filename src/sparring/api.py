@@ -1,13 +1,14 @@
-"""The names for authors of environments and methods. docs/api.md describes them.
+"""The names for authors of environments and methods. `help(NAME)` explains each.
 
 Each is imported when it is first asked for, so a settings module stays free of JAX.
 """
 
 import ast
-import pkgutil
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from sparring.common.docstrings import public as _public
 
 if TYPE_CHECKING:
     from sparring.acting.actor import Actor, Gathered, roll_out, start_actors
@@ -64,11 +65,11 @@ if TYPE_CHECKING:
 else:
 
     @cache
-    def _homes() -> dict[str, str]:
+    def _homes() -> dict[str, tuple[str, str]]:
         """Where the imports above, which only type checkers run, find each name."""
         source = ast.parse(Path(__file__).read_bytes())
         imports = next(node for node in source.body if isinstance(node, ast.If)).body
-        return {a.asname or a.name: f"{i.module}:{a.name}" for i in imports for a in i.names}
+        return {a.asname or a.name: (i.module, a.name) for i in imports for a in i.names}
 
     def __dir__() -> list[str]:
         return __all__
@@ -76,7 +77,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _homes():
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return pkgutil.resolve_name(_homes()[name])
+        return _public(*_homes()[name])
 
 
 __all__ = [

@@ -20,11 +20,16 @@ from sparring.recipe.sections.rules import StateRule
 
 
 class Gathered(NamedTuple):
-    """One rollout, with a row for each environment."""
+    """One rollout, with a row for each environment, as a `Learner` that asks for `Rollouts` gets
+    it."""
 
-    rollout: Rollout  # [B, T, ...]
-    memory: Tree  # [B, chunks, ...], before each chunk's first step
-    last_value: Any  # [B], of the observation after the rollout; None without a critic
+    rollout: Rollout
+    """The steps [B, T, ...]. For a `Learner`, their `extras` have the `log_prob` and the `value`
+    that its policy gave."""
+    memory: Tree
+    """The agent's memory [B, chunks, ...] before each chunk's first step."""
+    last_value: Any
+    """The value [B] of the observation after the rollout, or None without a critic."""
 
 
 class Actor:

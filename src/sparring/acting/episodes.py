@@ -34,7 +34,10 @@ _FINGERPRINTED_STEPS = 32
 
 @dataclass(frozen=True)
 class Policy:
-    """How a checkpoint acts. All arrays have a leading batch axis, of any size."""
+    """How a checkpoint acts when it is judged, served or exported.
+
+    All arrays have a leading batch axis, of any size.
+    """
 
     act: Callable[[Tree, Tree, Tree, jax.Array], tuple[Tree, Tree]]
     """Pure: `(params, carry, observation, key) -> (action, carry)`."""
@@ -102,7 +105,10 @@ class EpisodeRunner:
         info_scores: Sequence[str] = (),
         cap: int | None = None,
     ) -> None:
-        """It never has more than `cap` copies open, and closes some to make room for others."""
+        """It plays up to `most_copies` episodes side by side, each for up to `max_steps` steps.
+
+        It never has more than `cap` copies open, and closes some to make room for others.
+        """
         self.cap, most_copies = cap, min(most_copies, cap or most_copies)
         self.env, self._most_copies, self._max_steps = env, most_copies, max_steps
         self.info_scores = info_scores
@@ -119,6 +125,7 @@ class EpisodeRunner:
         return other
 
     def share_copies(self, other: "EpisodeRunner") -> None:
+        """Makes this runner use the other's copies of the environment."""
         self._batches = other._batches
 
     def played(self, episodes: int) -> int:
@@ -165,6 +172,7 @@ class EpisodeRunner:
             yield self._play(self._batches[copies], params, numbers, numbers < episodes, seed, peek)
 
     def score(self, params: Tree, episodes: int, seed: Seed, fingerprints: bool = False) -> Records:
+        """Plays the episodes, and returns `return`, `length` and any other scores for each."""
         return episode_scores(self.waves(params, episodes, seed), self.info_scores, fingerprints)
 
     def decisions(self, params: Tree, episodes: int, seed: Seed) -> Iterator[Records]:
@@ -209,6 +217,7 @@ class EpisodeRunner:
             yield from self._play(batch, params, np.arange(1), np.ones(1, bool), seed, peek)
 
     def close(self) -> None:
+        """Ends the open copies of the environment. Playing again opens new ones."""
         while self._batches:
             self._batches.popitem()[1].close()
 

@@ -34,6 +34,8 @@ _UNLUCKY = 0.01
 
 
 class PolicyReferee(EpisodeReferee):
+    """Judges policies by the episodes that they play in an environment."""
+
     def __init__(self, runner: Callable[[bool], EpisodeRunner], actions: str, score: str) -> None:
         """`runner(greedy)` plays a checkpoint. `actions` is `greedy`, `sampled` or `both`."""
         self.score, self._drawable, self._both = score, True, actions == "both"

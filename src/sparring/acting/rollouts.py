@@ -31,19 +31,31 @@ class Actors(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """T steps of B environments, across the ends of episodes."""
+    """T steps of B environments, across the ends of episodes. In a `Gathered`, B comes first."""
 
-    observation: Observation  # [T, B, ...], what the action answered
-    first: Any  # [T, B]
-    action: Any  # [T, B, ...]
-    reward: Any  # [T, B]
-    terminated: Any  # [T, B]
-    truncated: Any  # [T, B]
-    final_observation: Observation  # [T, B, ...], where the action led; None if it was not kept
-    final_value: Any  # [T, B], of `final_observation` where `truncated`, if it was appraised
-    extras: Tree  # [T, B, ...], what `act` gave beside each action
-    episodes: dict[str, Any]  # [T, B]: `return`, `length`, `success` where one ends, else NaN
-    idle: Any = None  # [T, B], where a step only reset the environment or its process died
+    observation: Observation
+    """What each action answered, [T, B, ...]."""
+    first: Any
+    """Whether the observation is the first of its episode, [T, B]."""
+    action: Any
+    """The action that was taken, [T, B, ...]."""
+    reward: Any
+    """The reward for that action, [T, B]."""
+    terminated: Any
+    """Whether the episode truly ended with that action, [T, B]."""
+    truncated: Any
+    """Whether a time limit cut the episode off after that action, [T, B]."""
+    final_observation: Observation
+    """Where the action led before any reset, [T, B, ...], or None if that was not kept."""
+    final_value: Any
+    """The value of `final_observation` where `truncated`, [T, B], if it was appraised."""
+    extras: Tree
+    """What `act` gave beside each action, [T, B, ...]."""
+    episodes: dict[str, Any]
+    """The `return`, `length` and `success` [T, B] where an episode ends, and NaN elsewhere."""
+    idle: Any = None
+    """Flags [T, B] for steps that only reset the environment, or in which its process died. They
+    must not be learned from. It is None if there can be no such steps."""
 
 
 def step_keys(key: jax.Array, steps: int, count: int) -> StepKeys:

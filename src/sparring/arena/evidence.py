@@ -19,14 +19,20 @@ with the same observations and rewards. It is not a score."""
 
 
 class UnsoundError(Exception):
-    """Results that no gate may pass. The message is the verdict's reason."""
+    """A referee raises this for an agent that it cannot score.
+
+    No gate then passes the agent, and the message becomes the verdict's reason.
+    """
 
 
 @dataclass(frozen=True)
 class Contestant:
+    """A checkpoint or a fixed opponent, as a `Referee` gets it."""
+
     name: str
     """`LINE@7` for a checkpoint; else a built-in opponent such as `random`, or `gtp:COMMAND`."""
     params: Any = None
+    """A checkpoint's `State.params`. A fixed opponent has none."""
     recipe: Any = None
     """The recipe that a checkpoint was trained by, which says what network it is."""
     agent: Any = None
@@ -40,8 +46,10 @@ class Contestant:
 
 @dataclass(frozen=True)
 class Game:
+    """One finished game between two contestants, as a `MatchReferee` returns it."""
+
     points: float
-    """The first contestant's: 1, 0.5 or 0."""
+    """The first contestant's points: 1, 0.5 or 0."""
     fingerprint: str
     """Equal for two games with the same moves."""
     record: str
@@ -61,18 +69,26 @@ class Benchmark:
 
 @dataclass(frozen=True)
 class Challenge:
-    """Without rivals there is no gate, only scores. On one seed, all challengers start alike."""
+    """What a `Referee` is asked to judge: a challenger, its rivals and the gate's settings.
+
+    Without rivals there is no gate, only scores. On one seed, all challengers start alike.
+    """
 
     challenger: Contestant
+    """The generation that is judged."""
     settings: Evaluate
+    """The recipe's `evaluate` section."""
     seed: Seed
+    """The source of the gate's random choices."""
     rivals: Mapping[int, Contestant] = field(default_factory=dict)
     """By generation: the champion, then any earlier ones."""
     progress: Callable[[int, int], None] = lambda done, total: None
+    """The referee calls this with (done, total) as it works."""
     common_seed: Seed | None = None
     """For the episodes behind the scores: the same in all generations, so that they compare."""
     benchmark: Benchmark | None = None
-    """It may be the champion itself."""
+    """The last champion that showed a gain, from which `no-worse` also measures a loss. It may be
+    the champion itself."""
     elders: Mapping[int, Contestant] = field(default_factory=dict)
     """Champions of long ago, whom a challenger meets in games once it has passed the gate."""
     thorough: bool = False
@@ -80,6 +96,7 @@ class Challenge:
 
     @property
     def champion(self) -> int | None:
+        """The champion's generation, or None if there is no champion yet."""
         return next(iter(self.rivals), None)
 
     @property
@@ -97,8 +114,12 @@ class Challenge:
 
 @dataclass
 class Evidence:
+    """All that a `Referee` has found out about a challenger."""
+
     scores: dict[str, float] = field(default_factory=dict)
+    """The challenger's scores by name, which the line's tables show."""
     intervals: dict[str, Interval] = field(default_factory=dict)
+    """The confidence interval of each score that has one."""
     verdict: Verdict | None = None
     """The gate's verdict comes before the floors. It is None if there was no champion to meet."""
     episodes: Records = field(default_factory=dict)
@@ -110,6 +131,7 @@ class Evidence:
     estimated: bool = False
     """The scores were not played, and may be far off. Only their intervals show anything."""
     level: Level | None = None
+    """The mean, deviation and count of the compared score, over the independent episodes."""
     champion: list[tuple[Contestant, "Evidence"]] = field(default_factory=list)
     """What the champion showed in each form in which it played."""
     undecided_by: str | None = None
@@ -123,7 +145,9 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
     """Clauses for the verdict, about what it has not shown."""
     matches: list[Tally] = field(default_factory=list)
+    """The wins, losses and draws against each opponent."""
     failures: dict[str, str] = field(default_factory=dict)
+    """The reason for each opponent that could not be played, by its name."""
     files: dict[str, str] = field(default_factory=dict)
     """Texts by name, such as game records, to store with the evaluation."""
     records: Callable[[], Iterable[Records]] = tuple

@@ -46,6 +46,12 @@ _MAX_FAILURE = 500
 
 
 class Referee(ABC):
+    """Scores a challenger, and gives the gate's verdict on it.
+
+    Most methods use `PolicyReferee`, or subclass `EpisodeReferee`, `MatchReferee` or
+    `MetricReferee`.
+    """
+
     judged_by: ClassVar[Judging | str]
     """What it can do, and so which gates and floors apply."""
     score: str | None = None
@@ -53,6 +59,7 @@ class Referee(ABC):
 
     @property
     def judging(self) -> Judging:
+        """`judged_by` as a `Judging`, also where it is given by name."""
         return as_judging(self.judged_by)
 
     def compared_score(self, settings: Evaluate) -> str:
@@ -60,11 +67,15 @@ class Referee(ABC):
         return settings.gate.score or self.score or ""
 
     def lower_is_better(self, settings: Evaluate) -> bool:
+        """Whether the gate prefers a lower score, under these settings."""
         return self.judging.lower_is_better or settings.gate.lower_is_better
 
     @abstractmethod
     def gather(self, challenge: Challenge) -> Evidence:
-        """May raise `UnsoundError`, or `SettingError` for a setting that it cannot apply."""
+        """Plays or measures the contestants, and returns the scores with the verdict.
+
+        It may raise `UnsoundError`, or `SettingError` for a setting that it cannot apply.
+        """
 
     def rehearse(self, challenge: Challenge) -> int:
         """For `bench`: does a part of the work. Returns how many make the whole, or 0."""
@@ -102,10 +113,11 @@ def solo(referee: Referee, challenge: Challenge, agent: Contestant, pairs: int) 
 
 
 class MatchReferee(Referee):
-    """Two players meet."""
+    """Judges players by games between two of them. A subclass defines `play`."""
 
     judged_by = GAMES
     record_suffix = ".sgf"
+    """The file suffix under which the games' records are stored."""
 
     @abstractmethod
     def play(self, first: Contestant, second: Contestant, pairs: int, seed: Seed) -> list[Game]:
@@ -175,7 +187,7 @@ class MatchReferee(Referee):
 
 
 class EpisodeReferee(Referee):
-    """One agent acts alone."""
+    """Judges an agent that acts alone, by a paired test on episodes. A subclass defines `run`."""
 
     judged_by = EPISODES
     score: str = "return"
@@ -221,13 +233,18 @@ class EpisodeReferee(Referee):
 
 
 class MetricReferee(Referee):
-    """There is no environment, only held-out data. By default a lower score is better."""
+    """Judges an agent on held-out data, where a lower score is better by default.
+
+    A subclass defines `measure`, and should define `samples`.
+    """
 
     judged_by = HELD_OUT
     score: str = "validation_error"
 
     @abstractmethod
-    def measure(self, agent: Contestant) -> dict[str, float]: ...
+    def measure(self, agent: Contestant) -> dict[str, float]:
+        """The agent's scores on the held-out data, by name. The gate's `score` must be among
+        them."""
 
     def samples(self, agent: Contestant) -> Records:
         """The measures for each independent piece of the held-out data, such as an episode.

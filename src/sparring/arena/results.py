@@ -20,7 +20,10 @@ class FloorResult(Document):
 
 
 class Verdict(Document):
+    """The gate's decision on one challenger, and the evidence for it."""
+
     passed: bool
+    """Whether the challenger may become champion."""
     gate: str | None = None
     """The kind of gate; None for generation 0, which meets none."""
     champion: int | None = None
@@ -28,8 +31,11 @@ class Verdict(Document):
     games: int = 0
     """Games at the gate, or episodes of both agents."""
     distinct_games: int = 0
+    """How many of them did not repeat another."""
     estimate: float | None = None
+    """The figure that the gate tested, such as a share of points or a gain over the champion."""
     interval: Interval | None = None
+    """The confidence interval of that figure."""
     mean_weight: float | None = None
     """Off-policy: the challenger's importance weights, whose mean should be near 1."""
     effective: float | None = None
@@ -37,13 +43,16 @@ class Verdict(Document):
     unseen_rate: float | None = None
     """A disaster in a smaller share of episodes than this could have been missed."""
     reason: str
+    """Why the challenger passed or failed, in words for the user."""
     floors: list[FloorResult] = []
+    """The result for each of `evaluate.floors`."""
     unfit: bool = False
     """The challenger could not be scored or has collapsed, so training does not go on from it."""
     unjudged: bool = False
     """There was no evidence either way. That is no rejection, and training goes on from it."""
 
     def rejecting(self, reason: str) -> "Verdict":
+        """A copy of this verdict that fails the challenger for this reason."""
         return self.model_copy(update={"passed": False, "reason": reason})
 
 

@@ -61,7 +61,9 @@ NamespaceOption = Annotated[
 def compile_recipe(
     source: RecipeArgument,
     overrides: OverridesArgument = None,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE")] = Path("pipeline.yaml"),
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write.")
+    ] = Path("pipeline.yaml"),
     cron: Annotated[
         str | None,
         typer.Option("--cron", metavar="CRON", help="Write a schedule, to commit and apply."),
@@ -322,7 +324,7 @@ def controller(
         str | None, typer.Option("--namespace", metavar="NAME", help="Default: its pod's.")
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8080,
 ) -> None:
     """Look after a namespace's runs. This is what the controller's Deployment runs."""
     from sparring.backends.controller.main import control

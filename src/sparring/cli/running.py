@@ -97,11 +97,11 @@ def import_checkpoint(
 
 @commands.command()
 def step(
-    stage: Annotated[str, typer.Argument(metavar="STAGE")],
-    store: Annotated[str, typer.Option(metavar="URI")],
+    stage: Annotated[str, typer.Argument(metavar="STAGE", help="The stage to run, such as train.")],
+    store: Annotated[str, typer.Option(metavar="URI", help="The line's store.")],
     run_id: Annotated[str, typer.Option(metavar="ID", help="The same for all steps of a run.")],
     offset: Annotated[int, typer.Option(min=0, help="The generation's place in the run.")] = 0,
-    shard: Annotated[int, typer.Option(min=0)] = 0,
+    shard: Annotated[int, typer.Option(min=0, help="The step's place among its stage's.")] = 0,
     packed: Annotated[
         bool, typer.Option("--packed", help="Also do the steps that share its pod.")
     ] = False,

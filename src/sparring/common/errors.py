@@ -8,10 +8,11 @@ class SparringError(Exception):
     """A failure whose message names the cause and, where there is one, the way out."""
 
     exit_code = 1
+    """The status with which a command exits after printing the message."""
 
 
 class InputError(SparringError):
-    """The user's recipe, argument, reference or data cannot be used."""
+    """The user's recipe, argument, reference or data cannot be used. A command exits with 2."""
 
     exit_code = 2
 

@@ -15,11 +15,14 @@ Episode = dict[str, Any]
 
 
 class Feature(NamedTuple):
+    """The shape and type of one value in the steps of a dataset."""
+
     shape: tuple[int | None, ...]
-    """Of one step."""
+    """Its shape in one step."""
     dtype: np.dtype[Any]
+    """The type of its entries."""
     names: tuple[str, ...] = ()
-    """Of its entries, if the dataset gives them."""
+    """The names of its entries, if the dataset gives them."""
 
     def __str__(self) -> str:
         return f"{self.dtype.name.replace('object', 'str')}{list(self.shape)}"
@@ -30,19 +33,27 @@ class Part:
     """Episodes that are read together."""
 
     name: str
+    """What messages call this part."""
     origin: list[Any]
     """JSON that changes whenever they do."""
     read: Callable[[], Iterator[Episode]]
+    """Reads the episodes, one at a time."""
 
 
 class Format(ABC):
-    """One dataset. Its module is imported for every source, so it loads libraries late."""
+    """One dataset of robot episodes. An entry point in `sparring.formats` names a subclass.
+
+    Its module is imported for every source, so it should import its libraries late.
+    """
 
     title: ClassVar[str]
     """For messages: what such a dataset is, and how it is known."""
     name: str
+    """The dataset's name, as `data.mixture` and `data.features` refer to it."""
     folder: str
+    """Where the dataset lies within its source."""
     splits: list[str]
+    """The names of its splits, such as `train` and `val`."""
 
     @staticmethod
     @abstractmethod
@@ -60,7 +71,7 @@ class Format(ABC):
 
     @abstractmethod
     def parts(self, split: str, paths: Collection[str]) -> Iterable[Part]:
-        """Only the features `paths` are read."""
+        """The episodes of a split, in parts. Only the features `paths` are read."""
 
     @abstractmethod
     def inspect(self) -> dict[str, Any]:

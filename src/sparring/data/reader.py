@@ -25,6 +25,7 @@ class Ingested:
     usable: dict[str, int] = field(default_factory=dict)
     """Episodes taken, by `SourceFile.name`."""
     steps: int = 0
+    """How many steps those episodes have."""
     skipped: list[dict[str, Any]] = field(default_factory=list)
     """`{file, reason}` for each record that could not be used. `file` is the `SourceFile.name`,
     followed by `/MEMBER` inside an archive."""
@@ -39,7 +40,7 @@ class Ingested:
 
 
 class Reader(ABC):
-    """Turns source files into a dataset in the store."""
+    """Turns source files into a dataset in the store. `Recipe.reader` names a subclass."""
 
     files_per_dataset = 2000
     """A dataset is read again when one of its files changes or goes, so this bounds that work."""

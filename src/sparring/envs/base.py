@@ -41,12 +41,18 @@ def unknown_score(key: str, reported: Iterable[str]) -> InputError:
 class Transition(NamedTuple):
     """One step of B environments. Those whose episode ends are reset in the same step."""
 
-    observation: Observation  # [B, ...], what to act on next: after an end, a new episode's first
-    final_observation: Observation  # [B, ...], where the action led, before any reset
-    reward: Any  # [B]
-    terminated: Any  # [B], a true end: nothing follows
-    truncated: Any  # [B], cut off by a time limit; never set together with `terminated`
-    success: Any  # [B], from 0 to 1 where an episode ends; NaN if the task has no such notion
+    observation: Observation
+    """What to act on next, [B, ...]. After an end, it is a new episode's first observation."""
+    final_observation: Observation
+    """Where the action led, before any reset, [B, ...]."""
+    reward: Any
+    """The reward for the action, [B]."""
+    terminated: Any
+    """Whether the episode truly ended, so that nothing follows, [B]."""
+    truncated: Any
+    """Whether a time limit cut the episode off, [B]. It is never set together with `terminated`."""
+    success: Any
+    """A number from 0 to 1 where an episode ends, [B]. It is NaN if the task has no such notion."""
 
 
 class Question(NamedTuple):
@@ -65,7 +71,8 @@ class VectorEnv(ABC):
         """Starts an episode in each copy. A copy's randomness depends on its own seed alone."""
 
     @abstractmethod
-    def step(self, actions: np.ndarray) -> Transition: ...
+    def step(self, actions: np.ndarray) -> Transition:
+        """Takes an action [B, ...] in each copy, and resets those whose episode ends."""
 
     def stop_at_ends(self) -> None:  # noqa: B027 - only a saving
         """Says that nothing is read from a copy between its episode's end and the next `reset`."""
@@ -151,9 +158,13 @@ class Interface(ABC):
 
 
 class Environment(ABC):
-    """A task. Subclass `CompiledEnvironment`, or use `GymnasiumEnvironment`."""
+    """A task, as a method sees it. To write one, subclass `CompiledEnvironment`.
+
+    A `gymnasium.Env` needs no subclass, since Sparring wraps it.
+    """
 
     actions: ActionSpace
+    """The action space: a `Discrete`, `MultiDiscrete`, `Continuous` or `Mixed`."""
     description = ""
     """What observations and actions mean, in Markdown, for the model card."""
     masked = False
@@ -163,6 +174,7 @@ class Environment(ABC):
     reward_shape: tuple[int, ...] = ()
     """The shape of one copy's reward: `(agents,)` where several agents act, for an `Actor`."""
     interface: Interface | None = None
+    """For a Gymnasium environment, how its own spaces map to the arrays that a policy sees."""
     compiled = False
     """Whether the task is written in JAX, so that a compiled update can step it."""
     stores_and_recalls = False

@@ -26,13 +26,17 @@ class Outcome(NamedTuple):
     """What one action led to in one environment. All but the observation are scalars."""
 
     observation: Observation
+    """What the agent sees next, with the shapes and types of `reset`'s observation."""
     reward: Any
+    """The reward for the action."""
     terminated: Any
+    """Whether the episode has truly ended, so that no reward could follow."""
     truncated: Any = False
+    """Whether a time limit cuts the episode off. Learning then still counts on later rewards."""
     success: Any = np.nan
-    """From 0 to 1, read when the episode ends."""
+    """How well the task was done, from 0 to 1. It is read when the episode ends."""
     info: dict[str, Any] | None = None
-    """Numbers for gates and floors."""
+    """Further numbers for gates and floors, by name. The settings must set `reports_info`."""
 
 
 def where_rows(chosen: jax.Array, these: Any, others: Any) -> Any:
@@ -63,7 +67,11 @@ def _require_alike(first: Observation, later: Observation) -> None:
 
 
 class CompiledEnvironment(Environment):
-    """Pure functions of one copy's state, a tree of arrays. Batching and resets are done here."""
+    """An environment written in JAX, as pure functions of one copy's state.
+
+    A subclass sets `actions`, and defines `reset` and `step`. The state is any tree of arrays.
+    Sparring batches the copies, and resets those whose episode has ended.
+    """
 
     compiled = True
 
@@ -74,11 +82,13 @@ class CompiledEnvironment(Environment):
         return cls(*arguments)
 
     @abstractmethod
-    def reset(self, key: jax.Array) -> tuple[Any, Observation]: ...
+    def reset(self, key: jax.Array) -> tuple[Any, Observation]:
+        """Pure: the state and the observation at the start of an episode."""
 
     @abstractmethod
     def step(self, state: Any, action: jax.Array, key: jax.Array) -> tuple[Any, Outcome]:
-        """Is never called on a state whose episode has ended."""
+        """Pure: the next state, and what the action led to. It never gets an ended episode's
+        state."""
 
     def picture(self, state: Any) -> np.ndarray | None:
         """A state, in NumPy arrays, as uint8 RGB [height, width, 3]."""

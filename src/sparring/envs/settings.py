@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 
 class EnvSettings(Settings):
-    """Subclasses add an environment's keys. Their module must not import JAX."""
+    """The `env` section of a recipe. A subclass adds an environment's keys, and defines `build`.
+
+    Its module must not import JAX. An entry point in the group `sparring.envs` gives it its name.
+    """
 
     score: ClassVar[str] = "return"
     """What the gate compares by default: `return`, or `success` if the environment reports it."""
@@ -35,6 +38,8 @@ class EnvSettings(Settings):
     """The keys that stand in for a missing `name`."""
 
     name: str
+    """This chooses the environment, and so decides which further keys `env` has. With `env.id`
+    alone it is `gymnasium`."""
 
     _record: dict[str, Any] | None = PrivateAttr(None)
 
@@ -58,6 +63,7 @@ class EnvSettings(Settings):
         return copy
 
     def build_for_line(self, recipe_seed: int, testing: bool) -> "Environment":
+        """The environment as a line with this `seed` key has it. Methods call this, not `build`."""
         if self._record is None or testing:
             return self._built(recipe_seed, testing)
         # By name, since that module reads the spaces of environments that import this one.
@@ -92,6 +98,7 @@ class EnvSettings(Settings):
         return []
 
     def checkpoint_shape(self) -> dict[str, Any]:
+        """The values of `name` and the `shape_keys`, by dotted key."""
         values = self.model_dump(mode="json")
         return {f"env.{key}": values[key] for key in ("name", *self.shape_keys)}
 

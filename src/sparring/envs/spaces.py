@@ -8,59 +8,76 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Discrete:
-    """One int32 from 0 to `count - 1`."""
+    """An action space whose actions are one int32 from 0 to `count - 1`."""
 
     count: int
+    """The number of actions."""
     names: tuple[str, ...] = ()
     """What people call each action, if anything."""
 
     def describe(self) -> str:
+        """The space in words, for the model card."""
         names = f" ({', '.join(self.names)})" if self.names else ""
         return f"an integer from 0 to {self.count - 1}{names}"
 
     def name(self, action: np.ndarray) -> str:
+        """One action in words, for `sparring play` and the report."""
         return self.names[int(action)] if self.names else f"action {action}"
 
 
 @dataclass(frozen=True)
 class MultiDiscrete:
-    """An int32 vector whose entry `i` is from 0 to `counts[i] - 1`."""
+    """An action space of int32 vectors whose entry `i` is from 0 to `counts[i] - 1`."""
 
     counts: tuple[int, ...]
+    """The number of values of each entry."""
 
     def describe(self) -> str:
+        """The space in words, for the model card."""
         return f"{len(self.counts)} integers from 0 up to, but not including, {list(self.counts)}"
 
     def name(self, action: np.ndarray) -> str:
+        """One action in words, for `sparring play` and the report."""
         return f"action {action.tolist()}"
 
 
 @dataclass(frozen=True)
 class Continuous:
-    """A float32 vector. The environment is given its entries clipped to the bounds."""
+    """An action space of float32 vectors. The environment gets them clipped to the bounds."""
 
     low: tuple[float, ...]
+    """The least value of each entry."""
     high: tuple[float, ...]
+    """The greatest value of each entry."""
 
     def describe(self) -> str:
+        """The space in words, for the model card."""
         low, high = (np.round(bound, 6).tolist() for bound in (self.low, self.high))
         return f"{len(low)} real numbers from {low} to {high}"
 
     def name(self, action: np.ndarray) -> str:
+        """One action in words, for `sparring play` and the report."""
         return f"action {np.array2string(action, precision=2, suppress_small=True)}"
 
 
 @dataclass(frozen=True)
 class Mixed:
-    """A float32 vector: the entries of `chosen`, as whole numbers, and then those of `amounts`."""
+    """An action space of choices and amounts together.
+
+    An action is a float32 vector: the entries of `chosen`, as whole numbers, and then `amounts`.
+    """
 
     chosen: MultiDiscrete
+    """The discrete part of an action."""
     amounts: Continuous
+    """The continuous part of an action."""
 
     def describe(self) -> str:
+        """The space in words, for the model card."""
         return f"{self.chosen.describe()}, followed by {self.amounts.describe()}"
 
     def name(self, action: np.ndarray) -> str:
+        """One action in words, for `sparring play` and the report."""
         return self.amounts.name(action)
 
 

@@ -29,16 +29,29 @@ class ChunkEncoder(Protocol):
 
 @dataclass(frozen=True)
 class Chunk(ABC, Generic[T]):
+    """A handle on some stored episodes, which are read only when they are needed.
+
+    A subclass is a dataclass that sets `encoder` and defines `decode`. Its further fields come from
+    the chunk's entry in the index.
+    """
+
     encoder: ClassVar[Callable[[], ChunkEncoder]]
+    """Makes the object that gathers one chunk's episodes and turns them into bytes."""
     index_blob: ClassVar[str] = "chunks.json"
+    """The name of the blob that lists the chunks."""
     name_format: ClassVar[str] = "chunks/{:05d}"
+    """The pattern of the chunks' blob names."""
     name_key: ClassVar[str] = "name"
+    """The key that holds the blob's name in an entry of the index."""
 
     manifest: Manifest
+    """The dataset or shard that the chunk belongs to."""
     name: str
+    """The name of its blob."""
 
     @classmethod
     def listed(cls, store: Store, manifests: Iterable[Manifest]) -> list[Self]:
+        """The chunks of these manifests, in order. Only their indexes are read."""
         return [
             cls(manifest, entry.pop(cls.name_key), **entry)
             for manifest in manifests
@@ -46,16 +59,19 @@ class Chunk(ABC, Generic[T]):
         ]
 
     def read(self, store: Store) -> T:
+        """Fetches the chunk's blob, and decodes it."""
         return self.decode(store.read(self.manifest, self.name))
 
     @abstractmethod
-    def decode(self, data: bytes) -> T: ...
+    def decode(self, data: bytes) -> T:
+        """Turns the stored bytes back into episodes."""
 
 
 class ChunkWriter:
-    """With `threads`, full chunks are encoded and stored on so many, while the caller goes on.
+    """Packs episodes into chunks of one kind, and stores them.
 
-    A failure there is raised by a later call. `encoder` replaces that of the `kind`.
+    With `threads`, full chunks are encoded and stored on so many, while the caller goes on. A
+    failure there is raised by a later call. `encoder` replaces that of the `kind`.
     """
 
     def __init__(
@@ -77,6 +93,7 @@ class ChunkWriter:
             self._flush(group)
 
     def close(self) -> None:
+        """Stores the remaining episodes and the index. Without this call, no chunk is listed."""
         for group in list(self._open):
             self._flush(group)
         if self._pool:

@@ -93,12 +93,18 @@ class _ColumnEncoder:
 
 @dataclass(frozen=True)
 class ColumnChunk(Chunk[Episodes]):
+    """A chunk of episodes that are stored as a column for each feature, as `Mixture` reads them."""
+
     encoder = _ColumnEncoder
 
     dataset: str
+    """The name of the dataset that the episodes come from."""
     split: str
+    """Their split, such as `train`."""
     held_out: bool
+    """Whether they are kept from training."""
     lengths: list[int]
+    """The number of frames in each episode."""
     moments: dict[str, dict[str, Any]]
     """Of each measured vector: its `count`, `mean`, `variance`, `min` and `max`."""
 

@@ -23,23 +23,33 @@ _COPIED = -1
 
 
 class Transitions(NamedTuple):
-    """N single steps."""
+    """N single steps, as the episode log holds them."""
 
-    observation: Observation  # [N, ...], what the action answered
-    action: Any  # [N, ...]
-    log_prob: Any  # [N], of the action, under the policy that chose it
-    reward: Any  # [N]
-    terminated: Any  # [N], a true end: `next_observation` has no value
-    truncated: Any  # [N], a time limit: `next_observation` still has its value
-    next_observation: Observation  # [N, ...], where the action led, before any reset
+    observation: Observation
+    """What each action answered, [N, ...]."""
+    action: Any
+    """The action that was taken, [N, ...]."""
+    log_prob: Any
+    """The log-probability of the action under the policy that chose it, [N]."""
+    reward: Any
+    """The reward for the action, [N]."""
+    terminated: Any
+    """Whether the episode truly ended, so that `next_observation` has no value, [N]."""
+    truncated: Any
+    """Whether a time limit came, so that `next_observation` still has its value, [N]."""
+    next_observation: Observation
+    """Where the action led, before any reset, [N, ...]."""
 
 
 class Segment(NamedTuple):
     """Steps to append to the log, the oldest first."""
 
     transitions: Transitions
-    environment: np.ndarray  # [N], the copy that took each step; its steps in order are episodes
-    replay: list[int] | None = None  # The generations whose segments are needed, this one last
+    """The N steps."""
+    environment: np.ndarray
+    """The copy that took each step, [N]. One copy's steps, in order, form its episodes."""
+    replay: list[int] | None = None
+    """The generations whose segments the replay needs, with this one last."""
 
     def write(self, out: Attempt) -> dict[str, Any]:
         """Returns the summary. Steps that are not finite would spoil later nights, so they go."""

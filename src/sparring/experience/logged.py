@@ -32,7 +32,11 @@ class Steps(NamedTuple):
 
 
 class LoggedSteps:
-    """The files of `data.sources` and then the decision log, less what is held out for the gate."""
+    """The logged steps that a trainer may learn from.
+
+    They are those of `data.sources` and then of the decision log, less what is held out for the
+    gate.
+    """
 
     def __init__(self, experience: Experience) -> None:
         self._tables, self._decisions = Tables(experience), Decisions(experience)

@@ -33,7 +33,11 @@ def apportion(total: int, weights: Sequence[float]) -> list[int]:
 
 
 class Mixture(Sampler):
-    """Batches also have `source` [B], the place in `names` of each row's source."""
+    """A sampler that draws from several sources of `ColumnChunk`s, each by its weight.
+
+    `sources` maps a name to a weight and chunks. A subclass defines `examples`. Batches also have
+    `source` [B], the place in `names` of each row's source.
+    """
 
     def __init__(
         self, store: Store, sources: Sources, seed: Seed, batch_size: int, hosts: int, shuffle: int

@@ -11,15 +11,23 @@ from sparring.experience.base import Shard
 class Trajectory(NamedTuple):
     """One episode of T frames. The last has no action or reward, and holds zeros for them."""
 
-    observation: Any  # [T, ...]
-    action: np.ndarray  # [T, ...]
-    reward: np.ndarray  # [T]
+    observation: Any
+    """What the agent saw, [T, ...]."""
+    action: np.ndarray
+    """What it did, [T, ...]."""
+    reward: np.ndarray
+    """The reward for each action, [T]."""
     terminated: bool
+    """Whether the episode truly ended, instead of being cut off."""
     success: bool
+    """Whether the task was done."""
 
 
 class Recorder:
+    """Writes a collect step's episodes as an RLDS dataset, and reports its progress."""
+
     def __init__(self, shard: Shard, total: int, name: str, splits: Sequence[str]) -> None:
+        """`total` episodes are expected, in a dataset with this `name` and these `splits`."""
         from sparring.data.rlds.writing import RldsWriter  # TFDS is slow to import.
 
         self._shard, self._total = shard, total
@@ -27,7 +35,7 @@ class Recorder:
         self._episodes = self._steps = 0
 
     def add(self, split: str, played: Trajectory, metadata: dict[str, Any], **fields: Any) -> None:
-        """`fields` [T, ...] go into the episode's steps, beside RLDS's own or in their place."""
+        """Writes one episode. `fields` [T, ...] go beside RLDS's own, or take their place."""
         left = np.arange(len(played.reward))[::-1]
         steps = {
             "observation": played.observation,
@@ -43,6 +51,6 @@ class Recorder:
         self._shard.progress(self._episodes, self._total)
 
     def close(self) -> dict[str, Any]:
-        """Returns the shard's summary."""
+        """Finishes the dataset, and returns the summary that `Method.collect` gives back."""
         self._writer.close()
         return {"episodes": self._episodes, "steps": self._steps}

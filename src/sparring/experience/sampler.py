@@ -10,9 +10,10 @@ from sparring.common.prefetch import Prefetcher
 
 
 class Sampler(ABC):
-    """A batch's rows are divided into slots, each of which draws by the seed and the step alone.
+    """Draws training batches from stored chunks. A subclass defines `draw`.
 
-    So a resumed stage sees the same batches, and a host reads only its own slots' chunks.
+    A batch's rows are divided into slots, each of which draws by the seed and the step alone. So a
+    resumed stage sees the same batches, and a host reads only its own slots' chunks.
     """
 
     size: int
@@ -28,14 +29,17 @@ class Sampler(ABC):
         """The slot's `slot_rows[slot]` rows in one or more parts, each a tree of arrays."""
 
     def slots_of(self, rows: range) -> range:
+        """The slots that hold these rows of a batch."""
         first, last = np.searchsorted(self._starts, [rows[0], rows[-1]], side="right") - 1
         return range(first, last + 1)
 
     def batch(self, step: int, rows: range) -> Any:
+        """These rows of the `step`-th batch, as `Trainer.batch` returns them."""
         slots = self.slots_of(rows)
         parts = [part for slot in slots for part in self.draw(slot, step)]
         own = slice(rows.start - self._starts[slots[0]], rows.stop - self._starts[slots[0]])
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[own], *parts)
 
     def close(self) -> None:
+        """Ends the threads that read ahead."""
         self.prefetcher.close()

@@ -15,7 +15,10 @@ Symmetry = tuple[np.ndarray, np.ndarray]
 
 
 class Game(ABC):
-    """Two players, turns, no chance and nothing hidden. All but `name` and `draw` is compiled."""
+    """The rules of a game for two players, with turns, no chance and nothing hidden.
+
+    A state is any tree of arrays. All methods but `name` and `draw` are compiled by JAX.
+    """
 
     max_moves = 512
     """A game that lasts this long is a draw."""
@@ -23,9 +26,11 @@ class Game(ABC):
     """With k, action `k * (row * columns + column) + i` is made at that point of the observation,
     and any others come last. The network then learns faster."""
     sides = ("First", "Second")
+    """What the two players are called."""
 
     @abstractmethod
-    def start(self) -> State: ...
+    def start(self) -> State:
+        """The position before the first move."""
 
     @abstractmethod
     def to_play(self, state: State) -> jax.Array:
@@ -36,7 +41,8 @@ class Game(ABC):
         """A truth value for each action. The game is over when none is true."""
 
     @abstractmethod
-    def play(self, state: State, action: jax.Array) -> State: ...
+    def play(self, state: State, action: jax.Array) -> State:
+        """The position after a legal action."""
 
     @abstractmethod
     def observe(self, state: State) -> jax.Array:

@@ -35,7 +35,7 @@ class GameSettings(Settings):
     opponents: ClassVar[tuple[str, ...]] = ("random", "greedy")
 
     name: str
-    """`go`, one of pgx's games, or your own `module:Class`."""
+    """The game is `go`, one of pgx's games, or your own `module:Class`."""
 
     @staticmethod
     def variant(name: str) -> type["GameSettings"]:
@@ -63,12 +63,12 @@ class GoSettings(GameSettings):
 
     name: str = "go"
     size: int = Field(9, ge=5, le=19)
-    """The side of the Go board, from 5 to 19."""
+    """The Go board has this many points a side, from 5 to 19."""
     komi: float = Field(7.5, ge=-361, le=361)
-    """The komi of self-play and matches. A record keeps its own."""
+    """White gets this many points in self-play and matches. A game record has its own komi."""
     reward: Literal["win", "area"] = "win"
-    """With `win` the value target is the result. With `area`, half of it is the margin as a share
-    of the board."""
+    """With `win`, the value target is the game's result. With `area`, half of it is the margin as a
+    share of the board."""
 
     @model_validator(mode="after")
     def _komi_fits(self) -> Self:
@@ -87,7 +87,7 @@ class GoSettings(GameSettings):
 
 class OtherGame(GameSettings):
     options: dict[str, JsonValue] = {}
-    """The keyword arguments of your class."""
+    """Your game's class gets these keyword arguments."""
 
     @field_validator("name")
     @classmethod

@@ -13,7 +13,11 @@ Loss = Callable[[Tree, Tree], tuple[jax.Array, Metrics]]
 
 
 def gradients(loss: Loss, params: Tree, batch: Tree, accumulate: int = 1) -> tuple[Tree, Metrics]:
-    """The gradient, and the metrics with `loss` among them, averaged over `accumulate` parts."""
+    """The gradient of a loss, and its metrics with `loss` among them.
+
+    `loss(params, rows)` returns a mean over the rows and a dictionary of metrics. Every array of
+    `batch` has its rows on the first axis. They are taken in `accumulate` parts, to save memory.
+    """
     if accumulate == 1:
         (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(params, batch)
         return grads, {"loss": value, **metrics}

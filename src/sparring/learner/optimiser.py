@@ -27,11 +27,14 @@ def build_optimiser(
     steps_per_update: int = 1,
     learning_rate: jax.Array | None = None,
 ) -> optax.GradientTransformation:
-    """Its state's structure depends on `settings.optimiser_shape()` alone.
+    """The Optax optimiser that a recipe's `train` section describes.
 
-    Adam adds `root_epsilon` inside its square root. Gradients through the update itself need
-    one: the root has no slope at zero, which is the second moment of any unused weight.
-    Schedules count updates, each of which may take several of the optimiser's steps.
+    Its state's structure depends on `settings.optimiser_shape()` alone.
+
+    Adam adds `root_epsilon` inside its square root. Gradients through the update itself need one:
+    the root has no slope at zero, which is the second moment of any unused weight.
+
+    Schedules count updates, each of which takes `steps_per_update` of the optimiser's steps.
     `learning_rate`, such as one of `Step.numbers`, takes the place of the settings' own.
     """
     if learning_rate is not None:

@@ -7,6 +7,8 @@ Tree = Any
 
 
 class State(NamedTuple):
+    """All that a checkpoint holds, and that an update changes."""
+
     params: Tree
     """All that the policy needs, as nested dicts of arrays. `params_sha256` is its hash."""
     opt_state: Tree

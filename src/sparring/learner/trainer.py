@@ -90,7 +90,10 @@ class Trainer(ABC):
     def update(
         self, state: State, carry: Tree, batch: Tree, step: Step
     ) -> tuple[State, Tree, Metrics]:
-        """One pure update."""
+        """Pure: one update, which returns the next state, the next carry and scalar metrics.
+
+        `carry` starts as what `begin` gave, and `batch` is what `batch` gave.
+        """
 
     def validate(self, state: State) -> dict[str, float]:
         """Measurements on held-out data at the end of the stage, given a copy on the host."""

@@ -55,7 +55,11 @@ class Estimate:
 
 
 class Method(BaseMethod[R]):
-    """A subclass defines `initial_state`, `trainer`, `policy` and `referee`."""
+    """A way to train an agent in JAX. The loop stores, resumes, judges and serves what it makes.
+
+    A subclass defines `initial_state`, `trainer`, `policy` and `referee`. For an agent that acts in
+    an environment, `LearnerMethod` and `OnPolicyMethod` define most of these.
+    """
 
     @abstractmethod
     def initial_state(self, key: jax.Array) -> State:
@@ -83,10 +87,12 @@ class Method(BaseMethod[R]):
         return Estimate(summary, {"collect": scale * watch.working})
 
     @abstractmethod
-    def trainer(self, experience: Experience, seed: Seed) -> Trainer: ...
+    def trainer(self, experience: Experience, seed: Seed) -> Trainer:
+        """The batches and the update of one generation, which may read `experience`."""
 
     @abstractmethod
-    def policy(self) -> Policy: ...
+    def policy(self) -> Policy:
+        """How a checkpoint acts when it is served, exported or loaded by `load_policy`."""
 
     def network_policy(self) -> Policy:
         """What an ONNX export holds: the policy without any search or random choice."""
@@ -205,6 +211,7 @@ class Method(BaseMethod[R]):
         return self._write_state(state._replace(params=params), out)
 
     def restore_state(self, store: Store, checkpoint: Manifest) -> State:
+        """Reads a checkpoint's whole state, with the optimiser's."""
         from sparring.learner.checkpoint import read_arrays
 
         arrays = self.inherit(read_arrays(store, checkpoint), Seed(self.recipe.seed, "growth"))

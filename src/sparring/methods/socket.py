@@ -53,9 +53,10 @@ class Written:
 
 class BaseMethod(ABC, Generic[R]):
     recipe_class: ClassVar[type[Recipe]] = Recipe
-    """Its settings, where a recipe's `method` names this class itself."""
+    """The class of its settings, where a recipe's `method` names this class itself."""
 
     def __init__(self, recipe: R) -> None:
+        """Keeps the recipe as `self.recipe`."""
         self.recipe = recipe
 
     @classmethod
@@ -91,11 +92,11 @@ class BaseMethod(ABC, Generic[R]):
 
     @abstractmethod
     def create_checkpoint(self, experience: Experience, seed: Seed, out: Attempt) -> Written:
-        """The untrained agent."""
+        """Writes the untrained agent, which is generation 0."""
 
     @abstractmethod
     def train_checkpoint(self, job: Job) -> Written | None:
-        """Of several hosts, all but the first write nothing and return None."""
+        """Trains and writes one generation. Of several hosts, all but the first return None."""
 
     @abstractmethod
     def import_checkpoint(self, path: Path, out: Attempt) -> Written:
@@ -104,10 +105,11 @@ class BaseMethod(ABC, Generic[R]):
     @classmethod
     @abstractmethod
     def load_checkpoint(cls, store: Store, manifest: Manifest) -> Any:
-        """What the referee gets as a contestant's `params`."""
+        """Reads what the referee gets as a contestant's `params`."""
 
     @abstractmethod
-    def referee(self, experience: Experience) -> Referee: ...
+    def referee(self, experience: Experience) -> Referee:
+        """The referee that scores this method's checkpoints, and judges them at the gate."""
 
 
 def method_class(recipe: Recipe) -> type[BaseMethod[Any]]:

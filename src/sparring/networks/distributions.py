@@ -21,79 +21,107 @@ _NEARLY_ONE, _NODES = 1 - 2**-24, 9
 
 
 class Categorical(NamedTuple):
-    logits: jax.Array  # [..., A]
+    """A distribution over the actions of a `Discrete` space."""
+
+    logits: jax.Array
+    """The log-probabilities [..., A], up to a constant."""
 
     def sample(self, key: jax.Array) -> jax.Array:
+        """Draws an action."""
         return self.perturbed(self.noise(key))
 
     def noise(self, key: jax.Array) -> Any:
+        """The random numbers that `perturbed` needs, which can be drawn ahead of time."""
         return jax.random.gumbel(key, self.logits.shape, self.logits.dtype)
 
     def perturbed(self, noise: Any) -> jax.Array:
+        """The action that this noise gives."""
         return jnp.argmax(self.logits + noise, axis=-1).astype(jnp.int32)
 
     def mode(self) -> jax.Array:
+        """The likeliest action."""
         return jnp.argmax(self.logits, axis=-1).astype(jnp.int32)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
+        """The logarithm of each action's probability, or of its density."""
         chosen = action[..., None] == jnp.arange(self.logits.shape[-1])
         return jnp.where(chosen, jax.nn.log_softmax(self.logits), 0).sum(-1)
 
     def entropy(self) -> jax.Array:
+        """The entropy, in nats."""
         log_probs = jax.nn.log_softmax(self.logits)
         return -(jnp.exp(log_probs) * log_probs).sum(-1)
 
     def kl(self, other: "Categorical") -> jax.Array:
-        """KL(self ‖ other)."""
+        """The KL divergence of `other` from this distribution, KL(self ‖ other)."""
         log_probs = jax.nn.log_softmax(self.logits)
         return (jnp.exp(log_probs) * (log_probs - jax.nn.log_softmax(other.logits))).sum(-1)
 
 
 class MultiCategorical(NamedTuple):
+    """Independent choices, for the actions of a `MultiDiscrete` space."""
+
     parts: tuple[Categorical, ...]
+    """A distribution for each entry of the action."""
 
     def sample(self, key: jax.Array) -> jax.Array:
+        """Draws an action."""
         return self.perturbed(self.noise(key))
 
     def noise(self, key: jax.Array) -> Any:
+        """The random numbers that `perturbed` needs, which can be drawn ahead of time."""
         keys = jax.random.split(key, len(self.parts))
         return [part.noise(keys[i]) for i, part in enumerate(self.parts)]
 
     def perturbed(self, noise: Any) -> jax.Array:
+        """The action that this noise gives."""
         return jnp.stack([part.perturbed(noise[i]) for i, part in enumerate(self.parts)], axis=-1)
 
     def mode(self) -> jax.Array:
+        """The likeliest action."""
         return jnp.stack([part.mode() for part in self.parts], axis=-1)
 
     def log_prob(self, action: jax.Array) -> jax.Array:
+        """The logarithm of each action's probability, or of its density."""
         each = [part.log_prob(action[..., i]) for i, part in enumerate(self.parts)]
         return jnp.stack(each).sum(0)
 
     def entropy(self) -> jax.Array:
+        """The entropy, in nats."""
         return jnp.stack([part.entropy() for part in self.parts]).sum(0)
 
 
 class Gaussian(NamedTuple):
-    mean: jax.Array  # [..., N]
-    log_std: jax.Array  # [..., N]
+    """A normal distribution with independent entries, for the actions of a `Continuous` space."""
+
+    mean: jax.Array
+    """The mean of each entry, [..., N]."""
+    log_std: jax.Array
+    """The logarithm of each entry's standard deviation, [..., N]."""
 
     def sample(self, key: jax.Array) -> jax.Array:
+        """Draws an action."""
         return self.perturbed(self.noise(key))
 
     def noise(self, key: jax.Array) -> Any:
+        """The random numbers that `perturbed` needs, which can be drawn ahead of time."""
         return jax.random.normal(key, self.mean.shape, self.mean.dtype)
 
     def perturbed(self, noise: Any) -> jax.Array:
+        """The action that this noise gives."""
         return self.mean + jnp.exp(self.log_std) * noise
 
     def mode(self) -> jax.Array:
+        """The likeliest action."""
         return self.mean
 
     def log_prob(self, action: jax.Array) -> jax.Array:
+        """The logarithm of each action's probability, or of its density."""
         z = (action - self.mean) * jnp.exp(-self.log_std)
         return (-0.5 * z**2 - self.log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
 
     def entropy(self) -> jax.Array:
+        """The entropy, in nats."""
         return (self.log_std + 0.5 * math.log(2 * math.pi * math.e)).sum(-1)
 
 

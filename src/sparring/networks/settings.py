@@ -37,8 +37,8 @@ _SHAPE_KEYS: dict[Kind, tuple[str, ...]] = {
 
 class GaLiTeVariant(Settings):
     decay: Literal["paper", "reference"] = "paper"
-    """What the matrix keeps. `paper` is (1 − β)⊗(1 − γ), which AGaLiTe approximates. `reference` is
-    1 − β⊗γ, as in the authors' code."""
+    """GaLiTe's matrix keeps (1 − β)⊗(1 − γ) of itself with `paper`, which is what AGaLiTe
+    approximates. With `reference` it keeps 1 − β⊗γ, as in the authors' code."""
     gates: Literal["factored", "unfactored", "scalar", "learned", "delta"] = "factored"
     """With `factored`, γ is an outer product of two sigmoids, and with `unfactored` it has one
     sigmoid for each feature. With `scalar`, β = γ is one number for each head. `learned` gates
@@ -52,65 +52,66 @@ class GaLiTeVariant(Settings):
 
 class PlasticVariant(Settings):
     rule: Literal["reversed-oja", "oja", "hebbian"] = "reversed-oja"
-    """D, which wears a strength down. It is k² for `reversed-oja`, v² for `oja` and 1 for
-    `hebbian`."""
+    """This chooses D, which wears a strength down. It is k² for `reversed-oja`, v² for `oja` and 1
+    for `hebbian`."""
     memory: Literal["vector", "matrix"] = "vector"
     """A `vector` has one strength for each neuron. A `matrix` is written by kᵢvⱼ and read as kᵀH′,
     and has no traces."""
     gamma_plus: NonNegativeFloat = 0.01
-    """γ₊, the rate at which a strength grows in a new line. The checkpoint holds it, and
+    """A new line's strengths grow at this rate, γ₊. The checkpoint holds it, and
     `train.transforms.parameters` can change it."""
     gamma_minus: NonNegativeFloat = 0.01
-    """γ₋, the rate at which a strength wears down. It is kept in the same way."""
+    """A new line's strengths wear down at this rate, γ₋, which is kept in the same way."""
     spread: float = Field(1.0, ge=1)
-    """The neurons' rates are log-spaced, down to γ divided by this."""
+    """The neurons' rates are spaced logarithmically, from γ down to γ divided by this."""
     h_max: PositiveFloat = 1.0
-    """The value towards which a strength grows."""
+    """A strength grows towards this value."""
     recurrent: bool = False
-    """The apical branch also reads the previous output."""
+    """Set this to let the apical branch read the previous output too."""
     drive: Literal["product", "sum", "modulated", "previous-key"] = "product"
-    """What is written. `product` is kv, `sum` is k + v, `modulated` multiplies v by 1 + the
-    previous output, and `previous-key` takes the previous step's k."""
+    """A step writes kv with `product`, k + v with `sum`, kv times 1 + the previous output with
+    `modulated`, or v under the previous k with `previous-key`."""
 
 
 class Model(Settings):
     kind: Kind = "agalite"
-    """The kind of memory."""
+    """The agent's memory is of this kind."""
     encoder: Literal["vector", "atari", "impala"] = "vector"
-    """How images are read: `vector` flattens them, `atari` has three convolutions, and `impala` is
-    a residual network. Other observations are always flattened."""
+    """Images are flattened by `vector`, or read by the three convolutions of `atari` or the
+    residual network `impala`. Other observations are always flattened."""
     layers: PositiveInt = 1
-    """The number of the memory's layers."""
+    """The memory has this many layers."""
     width: PositiveInt = 128
-    """The width of each of the memory's layers."""
+    """Each layer of the memory has this many units."""
     heads: PositiveInt = 4
-    """The attention heads of a transformer."""
+    """A transformer has this many attention heads."""
     head_size: PositiveInt = 64
-    """The size of each head."""
+    """Each attention head has this many features."""
     block: Literal["gated", "pre-norm", "post-norm"] = "gated"
-    """A transformer's layers have GRU-like gates (`gated`), or residual connections (`pre-norm`,
-    `post-norm`)."""
+    """A transformer's layers are joined by GRU-like gates if `gated`, or by `pre-norm` or
+    `post-norm` residual connections."""
     expansion: PositiveInt = 4
-    """η: in AGaLiTe and GaLiTe, keys and queries have η × `head_size` features."""
+    """In AGaLiTe and GaLiTe, keys and queries have this many times `head_size` features. The paper
+    calls it η."""
     frequencies: int = Field(2, ge=2)
-    """r: how many pairs of vectors stand for GaLiTe's matrix in AGaLiTe. As r grows, the
+    """In AGaLiTe, this many pairs of vectors, r, stand for GaLiTe's matrix. As r grows, the
     attention's output tends to a quarter of GaLiTe's."""
     span: int = Field(2, ge=2)
     """The gates of a new AGaLiTe or GaLiTe remember for 2 to this many steps (chrono
     initialisation). The paper has 2."""
     window: PositiveInt = 128
-    """M: how many earlier steps each GTrXL layer sees, in acting and in learning alike."""
+    """Each layer of GTrXL sees this many earlier steps, M, in acting and in learning alike."""
     galite: GaLiTeVariant = GaLiTeVariant()
     plastic: PlasticVariant = PlasticVariant()
     readout_width: NonNegativeInt = 128
-    """The width of the tanh layer in the actor's head, and in the critic's. With 0 the heads are
+    """The actor's head and the critic's each have a tanh layer of this width. With 0 the heads are
     linear."""
     policy_gain: PositiveFloat = 0.01
-    """The scale of the actor's first weights. A small one starts with a uniform policy, which never
-    finds the end of a long corridor."""
+    """The actor's first weights are scaled by this. A small gain gives a uniform policy, which
+    never finds the end of a long corridor."""
     reset: Literal["episode", "never", "step"] = "episode"
-    """When training clears the memory: at each `episode`, `never`, or at every `step` as a control.
-    An evaluated episode always starts with an empty memory."""
+    """Training clears the memory at each `episode`, `never`, or at every `step` as a control. An
+    evaluated episode always starts with an empty memory."""
 
     def checkpoint_shape(self) -> dict[str, Any]:
         values = self.model_dump(mode="json")

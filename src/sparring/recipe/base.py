@@ -9,7 +9,11 @@ Paths = Annotated[list[str], BeforeValidator(lambda one: [one] if isinstance(one
 
 
 class Settings(BaseModel):
-    """Frozen, typed settings: no unknown key, no silent conversion, no NaN."""
+    """The base of every section of a recipe: a frozen pydantic model with strict types.
+
+    It refuses unknown keys, silent conversions and NaN. The docstring below a field describes that
+    key in `sparring schema`.
+    """
 
     model_config = ConfigDict(
         frozen=True,
@@ -24,5 +28,6 @@ class SettingError(ValueError):
     """Raised by a validator to blame one key, given relative to the section that raises it."""
 
     def __init__(self, key: str, problem: str) -> None:
+        """The user sees `problem` with the key, and the file and line where it was written."""
         super().__init__(problem)
         self.key = key

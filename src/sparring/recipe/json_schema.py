@@ -1,38 +1,16 @@
 """The JSON Schema of recipe files, for editors."""
 
-import ast
-import inspect
-import itertools
-from collections import ChainMap
 from collections.abc import Mapping
-from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 
-from sparring.recipe.base import Settings
+from sparring.common.docstrings import FIELDS_HEADING, docstrings
 from sparring.recipe.code import IN_A_MODULE
 from sparring.recipe.plugins import installed
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.optax_chain import TRANSFORMS, Transform
-
-
-@cache
-def docstrings(section: type) -> dict[str, str]:
-    """Of the fields. One that overrides another without a docstring keeps the other's."""
-    if section is Settings or not issubclass(section, Settings):
-        return {}
-    body: list[Any] = []
-    with suppress(OSError):  # A plug-in may come without its source.
-        body = ast.parse(inspect.getsource(section)).body[0].body  # type: ignore[attr-defined]
-    inherited = ChainMap(*map(docstrings, section.__bases__))
-    return dict(inherited) | {
-        ast.unparse(field.target): " ".join(ast.literal_eval(after.value).split())
-        for field, after in itertools.pairwise(body)
-        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
-    }
 
 
 class _AsWritten(GenerateJsonSchema):
@@ -50,6 +28,8 @@ class _AsWritten(GenerateJsonSchema):
     def model_schema(self, schema: Any) -> JsonSchemaValue:
         found, section = super().model_schema(schema), schema["cls"]
         keys = found["properties"]
+        if "description" in found:
+            found["description"] = found["description"].partition(FIELDS_HEADING)[0]
         for name, text in docstrings(section).items():
             if name in keys:
                 keys[name]["description"] = text

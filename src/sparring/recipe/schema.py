@@ -47,16 +47,21 @@ def in_world(key: str) -> bool:
 
 class Data(Settings):
     sources: Paths = []
-    """Files, folders, archives or bucket prefixes, read again by every run."""
+    """Every run reads these files, folders, archives or bucket prefixes, and learns from what is
+    new in them."""
 
 
 class Recipe(Settings):
-    """One line of training. Subclasses and the modules they import must not import JAX."""
+    """The settings of one line of training. A method subclasses this to add its own keys.
+
+    A subclass, and the modules that it imports, must not import JAX. `sparring.load_recipe` gives
+    an instance, whose attributes are the recipe's keys.
+    """
 
     implementation: ClassVar[str]
-    """`module:Class` of the `sparring.methods.base.Method` that trains this recipe."""
+    """`module:Class` of the `Method` that trains this recipe."""
     reader: ClassVar[str | None] = None
-    """`module:Class` of the `sparring.data.reader.Reader` for `data.sources`, if they are used."""
+    """`module:Class` of the `Reader` for `data.sources`. Without one, the method takes no data."""
     remembers: ClassVar[bool] = False
     """Whether the agent has a memory, to which the trainer applies `train.transforms.state`."""
     runs_in_process: ClassVar[bool] = True
@@ -70,47 +75,66 @@ class Recipe(Settings):
     needs_simulator: ClassVar[bool] = True
     """Whether it refuses an `env` that gives only spaces."""
     if_diverged: ClassVar[str] = "Lower train.learning_rate or set train.clip_norm"
+    """The advice that a user gets when training diverges."""
 
     name: str = Field(pattern=f"^{LINE_NAME}$")
-    """Up to 100 letters, digits, `.`, `_` and `-`. A file's name supplies it."""
+    """The line is stored under this name, of up to 100 letters, digits, `.`, `_` and `-`. By
+    default it is the name of the recipe's file."""
     description: str = ""
-    """For reports and model cards."""
+    """Reports and model cards show this text."""
     method: str
-    """Decides which further keys exist."""
+    """This method trains the line, and decides which further keys exist. It is an installed method
+    such as `ppo`, or your own `module:Class`."""
     seed: int = Field(0, ge=0, lt=2**32)
-    """Every random key derives from it."""
+    """Every random choice in the line follows from this number."""
     generations: PositiveInt = 1
-    """How many one run adds."""
+    """One run adds this many generations to the line."""
     store: str | None = None
-    """A folder, `gs://` or `s3://` prefix. `--store` and `$SPARRING_STORE` win."""
+    """The line is kept in this folder, or under this `gs://` or `s3://` prefix. `--store` and
+    `$SPARRING_STORE` take precedence, and the default is `./store`."""
     start_from: str | None = None
-    """The checkpoint that becomes a new line's generation 0."""
+    """A new line takes this checkpoint, such as `other-line@champion`, as its generation 0."""
     code: str | None = None
-    """A folder of [your own code](own-code.md), stored with each generation."""
+    """This folder holds [your own code](own-code.md), which is stored with each generation."""
     baseline: str | None = None
-    """The [rule in use today](promotion.md#a-baseline), as `module:function`: a new line's first
-    champion."""
+    """A new line's first champion is this [rule in use today](promotion.md#a-baseline), written as
+    `module:function`."""
     cpu_devices: PositiveInt | Literal["auto"] = 1
-    """JAX devices without an accelerator; `auto` goes by the cores."""
+    """Without an accelerator, JAX splits the processor into this many devices. With `auto` the
+    number of cores decides."""
     # Unchecked defaults: a validator for each would add a third to the time of `sparring status`.
     data: Data = Data.model_construct()
+    """This section names the files that the line learns from."""
     collect: Collect = Collect.model_construct()
+    """This section says how a generation gathers episodes before it trains."""
     train: Train = Train.model_construct()
+    """This section sets the optimiser, and how much each generation trains."""
     evaluate: Evaluate = Evaluate.model_construct()
+    """This section says how a challenger is scored, and what it must show to become champion."""
     production: Production | None = None
-    """Has the server [explore and log](production.md), and the line learn from that log."""
+    """With this section the server [explores and logs](production.md), and the line learns from
+    that log."""
     retention: Retention = Retention.model_construct()
+    """This section says how much of the line's past is kept."""
     promotion: Promotion = Promotion.model_construct()
+    """This section says what happens to a challenger that has passed the gate."""
     watchdog: Watchdog = Watchdog.model_construct()
+    """This section ends steps that hang."""
     notify: Notify = Notify.model_construct()
+    """This section sends messages to a webhook."""
     wandb: Wandb = Wandb.model_construct()
+    """This section sends metrics to Weights & Biases."""
     mlflow: Mlflow = Mlflow.model_construct()
+    """This section sends metrics and champions to MLflow."""
     tensorboard: TensorBoard = TensorBoard.model_construct()
+    """This section writes metrics for TensorBoard."""
     trackers: dict[str, dict[str, Any]] = {}
-    """Your own trackers, by entry point, each with its settings."""
+    """This maps the entry point of each tracker of your own to that tracker's settings."""
     cluster: Cluster = Cluster.model_construct()
+    """This section says where a run goes on a cluster, and what its pods ask for."""
     sweep: Sweep | None = None
-    """Makes this a [sweep](sweeps.md) of many lines."""
+    """This section makes the recipe a [sweep](sweeps.md), which trains many lines and compares
+    them."""
 
     @field_validator("env", check_fields=False)
     @classmethod
@@ -177,7 +201,7 @@ class Recipe(Settings):
 
     @property
     def rounds(self) -> int:
-        """Of a sweep."""
+        """The number of rounds of a sweep, or 0 for any other recipe."""
         return self.sweep.rounds(self.generations) if self.sweep else 0
 
     @model_validator(mode="after")
@@ -222,6 +246,7 @@ class Recipe(Settings):
         return [*self.data.sources, *self.evaluate.held_out_sources]
 
     def key_of(self, source: str) -> str:
+        """The dotted key that lists this source, for messages."""
         return "data.sources" if source in self.data.sources else "evaluate.data"
 
     @property
@@ -239,6 +264,7 @@ class Recipe(Settings):
         return []
 
     def require_data_is_read(self) -> None:
+        """Raises `InputError` if the recipe names data that its method would ignore."""
         if self.data.sources and self.reader is None:
             raise InputError(f"The method '{self.method}' reads no data. Remove data.sources.")
 
@@ -260,14 +286,17 @@ class Recipe(Settings):
         return self
 
     def checkpoint_shape(self) -> dict[str, Any]:
-        """The settings, by dotted key, that a stored checkpoint fits only while they are equal."""
+        """The settings, by dotted key, that cannot change along a line.
+
+        A subclass adds each key that sets the size of its network to its parent's answer.
+        """
         shape = {"method": self.method, "train.optimizer": self.train.optimiser_shape()}
         for section in (getattr(self, name, None) for name in ("env", "model")):
             shape |= getattr(section, "checkpoint_shape", dict)()
         return shape
 
     def smoke_overrides(self) -> dict[str, Any]:
-        """Values, by dotted key, that shrink one generation to seconds."""
+        """The values, by dotted key, with which `--smoke` shrinks a generation to seconds."""
         return {
             "name": f"{self.name}-smoke",
             "generations": 1,
@@ -289,4 +318,5 @@ class Recipe(Settings):
         return self.model_dump(mode="json")
 
     def sha256(self) -> str:
+        """The hash of `to_json()`, which manifests record."""
         return hashlib.sha256(json.dumps(self.to_json(), sort_keys=True).encode()).hexdigest()

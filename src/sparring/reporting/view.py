@@ -16,6 +16,7 @@ class Standing(Condition):
     """The part of the view that a run's outcome and the webhook repeat."""
 
     line: str
+    """The line's name."""
     champion: int
     """The generation that is served."""
     waiting: list[int]
@@ -24,6 +25,7 @@ class Standing(Condition):
     """A challenger that passed but was held back, as by a pin, ends the count. So does one that
     nothing could judge."""
     stalled: bool
+    """Whether those rejections have reached `evaluate.stall_after`."""
     canary: Canary | None = None
     """The trial under way in production, or else the last that has ended."""
     next_canary: int | None = None
@@ -31,19 +33,24 @@ class Standing(Condition):
 
 
 class LineView(Standing):
-    """The fields are those of `sparring status --json`."""
+    """Where a line stands. The fields are those of `sparring status --json`."""
 
     store: str
+    """The address of the line's store."""
     champion_reason: str
     """Why the champion was given its place."""
     head: int
     """The generation that training goes on from."""
     pinned: bool
+    """Whether `sparring pin` keeps the champion where it is."""
     unfinished: int | None
     """A generation that has begun and not ended."""
     last_run: dict[str, Any] | None
+    """The outcome of the newest run, if one is recorded."""
     generations: list[Row]
+    """A row for each generation, oldest first, with its `generation`, `state` and `scores`."""
     world_changes: list[WorldChange]
+    """The changes to the world in which agents are scored. Scores across one do not compare."""
     damaged: list[str]
     """The stored objects that could not be read."""
     accelerator_hours: dict[str, float] = {}

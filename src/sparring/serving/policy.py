@@ -26,20 +26,25 @@ def load_policy(
 
 
 class LoadedPolicy:
-    """`agent(observation)` gives an action. The agent keeps its memory and random key itself.
+    """A checkpoint that is ready to act, as `load_policy` returns it.
 
-    To keep them yourself, as under `jax.jit` or across threads, use `initial_carry` and `step`.
+    `agent(observation)` gives an action. The agent keeps its memory and random key itself. To keep
+    them yourself, as under `jax.jit` or across threads, use `initial_carry` and `step`.
     """
 
     def __init__(self, checkpoint: Agent, policy: Policy, seed: int = 0) -> None:
         self._agent, self.reference = checkpoint, checkpoint.name
         """Such as `go-small@7`: which generation this is, whatever becomes champion later."""
         self.recipe = checkpoint.recipe
+        """The recipe that trained the checkpoint."""
         self.params = jax.tree.map(jnp.asarray, checkpoint.params)
+        """The checkpoint's weights."""
         self.observation = policy.observation
         """The shapes and types of one observation."""
         self.description = policy.description
+        """What observations and actions mean, in Markdown."""
         self.initial_carry = policy.initial_carry
+        """From a number of agents to their carry at the start of an episode."""
         self._act, self._fault = policy.compile(policy.act), policy.fault
         self._key = jax.random.key(seed)
         self._carry: Tree = None

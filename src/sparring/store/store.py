@@ -226,6 +226,7 @@ class Attempt:
         self._started = time.monotonic()
 
     def write(self, name: str, data: bytes) -> Blob:
+        """Stores the bytes as a blob of this name, which the manifest will list."""
         blob = Blob(path=f"{self._prefix}/{name}", size=len(data), sha256=sha256(data))
         self.store.objects.put(blob_key(self.id, blob), data)
         self._blobs[name] = blob
@@ -278,5 +279,6 @@ class Attempt:
         return manifest
 
     def discard(self) -> None:
+        """Deletes the blobs that this attempt has written."""
         for blob in self._blobs.values():
             self.store.objects.delete(blob_key(self.id, blob))

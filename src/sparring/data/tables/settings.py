@@ -29,27 +29,31 @@ Names = Annotated[str | list[Any] | dict[str, Any], AfterValidator(_naming)]
 
 class Columns(Settings):
     observation: Names
-    """A column for each number, one that holds them all, or a mapping of these for a dictionary."""
+    """These columns hold the observation. Name a column for each number, one column that holds them
+    all, or a mapping of these for a dictionary."""
     action: Names
-    """The action that was taken, named in the same way."""
+    """These columns hold the action that was taken. They are named as for the observation."""
     reward: str
-    """The reward for that action."""
+    """This column holds the reward for that action."""
     probability: str | None = None
-    """The probability with which it was taken. For continuous actions it is a density."""
+    """This column holds the probability with which the action was taken. For continuous actions it
+    is a density."""
     mask: Names | None = None
-    """The flags of the legal actions. An environment with a mask needs them."""
+    """These columns flag the legal actions. An environment with a mask needs them."""
     episode: str | list[str] | None = None
-    """The column or columns that tie rows together. Without any, each row is a whole episode."""
+    """Rows that agree in this column, or these columns, form one episode. By default each row is a
+    whole episode."""
     step: str | None = None
-    """A whole number that rises by one along an episode. Without it, a file's order counts."""
+    """This column holds a whole number that rises by one along an episode. By default the order of
+    a file's rows counts."""
     terminated: str | None = None
-    """Whether the episode truly ended with this row's action."""
+    """This column says whether the episode truly ended with the row's action."""
     truncated: str | None = None
-    """Whether the episode was cut off after this row's action."""
+    """This column says whether the episode was cut off after the row's action."""
     next_observation: Names | None = None
-    """Where the action led, if each row says so itself."""
+    """These columns hold the observation that the action led to, if each row has it."""
     next_mask: Names | None = None
-    """The legal actions there."""
+    """These columns flag the actions that are legal in the next observation."""
 
     @model_validator(mode="after")
     def _agree(self) -> Self:
@@ -62,9 +66,12 @@ class Columns(Settings):
 
 
 class TableData(Data):
+    """The `data` section of a method that learns from logs in tables or from Minari datasets."""
+
     columns: Columns | None = None
-    """What the columns of the [logs](logs.md) mean. Minari datasets need none."""
+    """This section says what the columns of the [logs](logs.md) mean. Minari datasets need none."""
     max_bad_share: Share = 0.1
     """A file with a larger share of bad rows is refused whole."""
     decimal: Literal["auto", ".", ","] = "auto"
-    """The decimal mark in CSV files: `.` or `,`. With `auto`, each file's first rows show it."""
+    """CSV files have the decimal mark `.` or `,`. With `auto`, each file's first rows show
+    which."""

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 class CartPoleSettings(EnvSettings):
     time_limit: PositiveInt = 500
+    """An episode is cut off after this many steps."""
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.cartpole.environment import CartPole

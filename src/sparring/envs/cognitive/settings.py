@@ -20,15 +20,15 @@ class TaskSettings(EnvSettings):
     """Stimuli are `uniform` in [−1, 1], `one-hot`, or `embeddings` from a file. They follow from
     the recipe's seed, and stay fixed along a line."""
     size: PositiveInt = 20
-    """The dimensions of a uniform stimulus."""
+    """A uniform stimulus has this many dimensions."""
     embeddings: str | None = None
-    """A `.npy` file of numbers [classes, drawings, dimensions], which every step must be able to
-    open at this path."""
+    """This `.npy` file holds the stimuli, as numbers [classes, drawings, dimensions]. Every step
+    must be able to open it at this path."""
     drawings: Literal["fixed", "sampled"] = "fixed"
-    """`fixed` always shows a class's first drawing. With `sampled`, the last drawing (in matching,
-    the last two) is shown only in tests."""
+    """With `fixed`, a class always shows its first drawing. With `sampled` it shows any, but the
+    last drawing (in matching, the last two) is shown only in tests."""
     test_stimuli: Literal["shared", "own"] = "shared"
-    """Tests have the stimuli of training (`shared`), or draw their `own`."""
+    """Evaluation uses training's stimuli if this is `shared`, and draws others if it is `own`."""
 
     @model_validator(mode="after")
     def _stimuli_have_a_source(self) -> Self:
@@ -65,9 +65,9 @@ class PairAssociationSettings(TaskSettings):
     shape_keys = ("pairs",)
 
     pairs: int = Field(5, ge=2)
-    """The pairs that an episode shows."""
+    """An episode shows this many pairs of stimuli."""
     hops: PositiveInt = 2
-    """How many times the question is asked."""
+    """The question is asked this many times."""
 
     @property
     def episode_steps(self) -> int:
@@ -83,13 +83,13 @@ class MatchToSampleSettings(TaskSettings):
     shape_keys = ("samples",)
 
     samples: int = Field(5, ge=2)
-    """The number of different samples."""
+    """Samples and probes are drawn from this many stimuli."""
     delay: NonNegativeInt = 8
-    """Steps of noise between sample and probe."""
+    """This many steps of noise come between the sample and the probe."""
     random_delay: bool = False
-    """In training alone, each episode draws its delay from 0 to `delay`."""
+    """Set this to draw each training episode's delay from 0 to `delay`."""
     first_rule: Share = 1.0
-    """How often the rule is (1, 0), under which a match asks for action 1."""
+    """This share of the episodes have the rule (1, 0), under which a match asks for action 1."""
 
     @property
     def episode_steps(self) -> int:
@@ -106,11 +106,11 @@ class RadialMazeSettings(TaskSettings):
     shape_keys = ("pairs",)
 
     pairs: PositiveInt = 4
-    """Pairs of arms."""
+    """The maze has this many pairs of arms."""
     trials: PositiveInt = 40
-    """The trials of an episode."""
+    """An episode has this many trials."""
     order: Literal["uniform", "cyclic"] = "uniform"
-    """Pairs come at random (`uniform`), or in turn (`cyclic`)."""
+    """Pairs come at random if this is `uniform`, and in turn if it is `cyclic`."""
     bait: Literal["stay", "switch-on-visit", "switch-on-reward"] = "stay"
     """The bait may `stay`, or change sides after each visit (`switch-on-visit`) or when it is found
     (`switch-on-reward`)."""

@@ -20,7 +20,9 @@ if TYPE_CHECKING:
 
 class Wrapper(Settings):
     name: str = Field(min_length=1)
+    """This names one of `gymnasium.wrappers`, or your own wrapper as `module:Name`."""
     options: dict[str, JsonValue] = {}
+    """The wrapper gets these keyword arguments."""
 
 
 def _made(maker: Callable[..., Any], settings: "HostSettings", render: bool) -> Any:
@@ -29,33 +31,35 @@ def _made(maker: Callable[..., Any], settings: "HostSettings", render: bool) -> 
 
 
 class HostSettings(EnvSettings):
-    """A subclass names a function that takes it, and `render`, and returns a `gymnasium.Env`."""
+    """The `env` section of a simulator that Python steps. A subclass adds keys, and sets
+    `maker`."""
 
     maker: ClassVar[str]
-    """`module:function`."""
+    """The `module:function` that takes these settings and `render`, and returns a
+    `gymnasium.Env`."""
     most_copies = 16
     on_host = True
     reports_info = True
 
     wrappers: list[str | Wrapper] = []
-    """[Wrappers](environments.md#wrappers), innermost first. Each is the name of one of
-    `gymnasium.wrappers`, `module:Name`, or `{name, options}`."""
+    """These [wrappers](environments.md#wrappers) are put round the environment, the innermost
+    first. Each is a name from `gymnasium.wrappers`, a `module:Name`, or `{name, options}`."""
     action_mask: Literal["auto", "observation", "info", "method", "none"] | None = None
-    """Where the [mask](environments.md#masks) is: in the `observation`, in `info`, or from the
-    `method` `action_masks()`. `none` ignores it. By default, as with `auto`, Sparring looks in all
-    three, in that order."""
+    """Sparring finds the [mask](environments.md#masks) of legal actions in the `observation`, in
+    `info`, or from the `method` `action_masks()`. By default, as with `auto`, it looks in all three
+    in that order. With `none` it ignores any mask."""
     stacked_frames: bool | None = None
-    """Whether a uint8 array [frames, height, width] or [frames, height, width, colours] is read as
-    one image. By default it is."""
+    """By default, a uint8 array [frames, height, width] or [frames, height, width, colours] is read
+    as one image. Set this to false to turn that off."""
     grids: Literal["auto", "values", "images", "bytes"] | None = None
-    """How a uint8 array whose bounds span less than 128 is read: as `values`, as `images` scaled
-    by those bounds, or as `bytes` to divide by 255. By default it is an image from 36 cells a
-    side, or if `model.encoder` reads images."""
+    """A uint8 array whose bounds span less than 128 is read as plain `values`, as `images` scaled
+    by those bounds, or as `bytes` to divide by 255. By default, as with `auto`, it is an image from
+    36 cells a side, or if `model.encoder` reads images."""
     workers: NonNegativeInt = 0
-    """Processes that share the copies, which does not change results. One that dies
-    [is replaced](simulators.md#a-simulator-that-crashes)."""
+    """This many processes share the copies of the environment, which does not change results. One
+    that dies [is replaced](simulators.md#a-simulator-that-crashes)."""
     time_limit: PositiveInt | None = None
-    """Cuts off an episode after this many steps. For `gymnasium` it replaces the registered
+    """An episode is cut off after this many steps. For `gymnasium`, this replaces the registered
     limit."""
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
@@ -100,10 +104,12 @@ class HostSettings(EnvSettings):
         return list(dict.fromkeys(env.caveats + test_env.caveats))
 
     def for_testing(self) -> "HostSettings":
+        """The settings of evaluation's environment, which by default are those of training."""
         return self
 
     @property
     def label(self) -> str:
+        """What messages call the environment."""
         return str(getattr(self, "id", self.name))
 
 
@@ -112,11 +118,13 @@ class GymnasiumSettings(HostSettings):
     shape_keys: ClassVar[tuple[str, ...]] = ("id",)
 
     id: str = Field(min_length=1)
-    """A registered id, `module:Name-v0` to import what registers it, or `module:Class`."""
+    """This names the environment: a registered id, `module:Name-v0` to import the module that
+    registers it, or `module:Class`."""
     options: dict[str, JsonValue] = {}
-    """The environment's own keyword arguments."""
+    """The environment gets these keyword arguments."""
     vectorized: bool = False
-    """Trains in the environment's own vector entry point. Evaluation uses single copies."""
+    """Set this to train in the environment's own vector entry point. Evaluation still uses single
+    copies."""
 
     @model_validator(mode="after")
     def _vector_stands_alone(self) -> Self:
@@ -140,9 +148,10 @@ class MiniGridPixelSettings(GymnasiumSettings):
 
     id: str = "MiniGrid-MemoryS7-v0"
     view: Literal[3, 5, 7, 9, 11] = 7
-    """The side of the square that the agent sees, in cells."""
+    """The agent sees a square with this many cells a side."""
     moves_only: bool = False
-    """Keeps left, right and forward, and drops the four actions that handle objects."""
+    """Set this to keep the actions left, right and forward, and drop the four that handle
+    objects."""
 
 
 class MiniGridOneHotSettings(MiniGridPixelSettings):
@@ -155,7 +164,8 @@ class PopGymSettings(GymnasiumSettings):
 
     id: str = "popgym-RepeatPreviousEasy-v0"
     previous_action: bool = False
-    """Adds the agent's last action to its observation, which tasks such as Battleship need."""
+    """Set this to add the agent's last action to its observation, which tasks such as Battleship
+    need."""
 
 
 class MemoryGymSettings(GymnasiumSettings):
@@ -163,7 +173,7 @@ class MemoryGymSettings(GymnasiumSettings):
 
     id: str = "MysteryPath-Grid-v0"
     options: dict[str, JsonValue] = {}
-    """Memory Gym's reset parameters, such as `show_goal`."""
+    """Memory Gym gets these reset parameters, such as `show_goal`."""
 
 
 class MemoryMazeSettings(HostSettings):
@@ -171,15 +181,17 @@ class MemoryMazeSettings(HostSettings):
     most_copies = 2
 
     size: Literal[9, 11, 13, 15] = 9
+    """The maze has this many cells a side."""
 
 
 class ProcgenSettings(HostSettings):
     maker = "sparring.envs.host.families:make_procgen"
 
     id: str = "MazeMemory-v0"
-    """EnvPool's name: the game, then Easy, Hard, Extreme, Memory or Exploration."""
+    """This is EnvPool's name for the task: the game, followed by Easy, Hard, Extreme, Memory or
+    Exploration."""
     levels: NonNegativeInt = 0
-    """How many levels training sees; 0 is all. Evaluation always draws from all."""
+    """Training sees this many levels, or all of them with 0. Evaluation always draws from all."""
 
     def for_testing(self) -> "ProcgenSettings":
         return self.model_copy(update={"levels": 0})

@@ -24,8 +24,11 @@ class LibrarySettings(EnvSettings):
     reports_info = True
 
     id: str = Field(min_length=1)
+    """The library knows the environment by this name."""
     options: dict[str, JsonValue] = {}
+    """The library gets these options for the environment."""
     time_limit: PositiveInt | None = None
+    """An episode is cut off after this many steps."""
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
         self._require_package()

@@ -17,8 +17,9 @@ class SnakeSettings(EnvSettings):
     shape_keys = ("size",)
 
     size: int = Field(6, ge=2, le=32)
-    """Cells along each side of the board."""
+    """The board has this many cells a side."""
     time_limit: PositiveInt = 500
+    """An episode is cut off after this many steps."""
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
         if find_spec("jumanji") is None:

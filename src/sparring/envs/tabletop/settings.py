@@ -17,7 +17,9 @@ class TabletopSettings(EnvSettings):
     demonstrates: ClassVar[bool] = True
 
     image_size: int = Field(24, ge=12, le=256)
+    """The pictures have this many pixels a side."""
     time_limit: PositiveInt = 24
+    """An episode is cut off after this many steps."""
 
     def build(self, seed: Seed, testing: bool) -> "Environment":
         from sparring.envs.tabletop.environment import Tabletop

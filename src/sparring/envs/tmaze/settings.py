@@ -16,8 +16,9 @@ class TMazeV1Settings(EnvSettings):
     score = "success"
 
     length: int = Field(10, ge=2)
-    """Cells from the start to the junction, both included."""
+    """The corridor has this many cells, counting the start and the junction."""
     time_limit: PositiveInt = 5000
+    """An episode is cut off after this many steps."""
 
     @model_validator(mode="after")
     def _can_be_solved(self) -> Self:
@@ -37,7 +38,8 @@ class TMazeV1Settings(EnvSettings):
 
 class TMazeV2Settings(TMazeV1Settings):
     length: int = Field(10, ge=2, le=256)
-    """At most 256, which is all that the observation's eight bits can tell apart."""
+    """The corridor has this many cells, up to the 256 that the observation's eight bits can tell
+    apart."""
     time_limit: PositiveInt = 1000
 
     def build(self, seed: Seed, testing: bool) -> "Environment":

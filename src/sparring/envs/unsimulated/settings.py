@@ -22,13 +22,15 @@ Bound = float | list[float | None] | None
 
 class Box(Settings):
     low: Bound = None
-    """The least value of all entries, or a flat list with one for each. Null is no bound."""
+    """No entry is below this value. A flat list gives a bound for each entry, and null gives
+    none."""
     high: Bound = None
-    """The greatest value, written in the same way."""
+    """No entry is above this value, which is written in the same way as `low`."""
     shape: list[Count] | None = None
-    """The array's sides. By default it is a vector as long as the list of bounds, or of one."""
+    """The array has these sides. By default it is a vector as long as the list of bounds, or of one
+    entry."""
     dtype: Literal["float32", "int32", "uint8"] = "float32"
-    """Whole numbers are `int32`, and a picture is `uint8`."""
+    """The entries are `float32`. Use `int32` for whole numbers, and `uint8` for a picture."""
 
     @property
     def sides(self) -> tuple[int, ...]:
@@ -63,11 +65,11 @@ class Box(Settings):
 
 class Space(Settings):
     box: Box | None = None
-    """An array of numbers."""
+    """The space is an array of numbers."""
     discrete: Count | None = None
-    """One of so many choices, numbered from 0."""
+    """The space is one of this many choices, numbered from 0."""
     multi_discrete: list[Count] | None = Field(None, min_length=1)
-    """Several choices at once, with the number of values of each."""
+    """The space is several choices at once. The list gives the number of values of each."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -101,13 +103,15 @@ class SpacesSettings(EnvSettings):
     simulates = False
 
     observation: Spaces
-    """A [space](logs.md#without-a-simulator), or a mapping from names to spaces."""
+    """Observations lie in this [space](logs.md#without-a-simulator), or in a mapping from names to
+    spaces."""
     action: Spaces
-    """The same for an action."""
+    """Actions lie in this space, which is written in the same way."""
     action_mask: bool = False
-    """Whether each observation comes with flags for the legal actions."""
+    """Set this if each observation comes with flags for the legal actions."""
     grids: Literal["auto", "values", "images", "bytes"] | None = None
-    """How a `uint8` box whose bounds span less than 128 is read, as for `gymnasium`."""
+    """This says how a `uint8` box whose bounds span less than 128 is read, as the same key does for
+    `gymnasium`."""
 
     @field_validator("observation", "action", mode="before")
     @classmethod

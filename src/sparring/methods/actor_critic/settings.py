@@ -12,19 +12,20 @@ from sparring.recipe.sections.training import Train
 
 class PpoModel(Settings):
     hidden: list[PositiveInt] = [64, 64]
-    """The widths of the actor's layers, and of the critic's."""
+    """The actor and the critic each have hidden layers of these widths."""
     activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
-    """The activation after each of those layers."""
+    """The hidden layers have this activation function."""
     normalize_observations: bool = True
-    """Standardises observations by running statistics, which the checkpoint holds. Images and
+    """Observations are normalised by running statistics, which the checkpoint holds. Images and
     one-hot parts are left as they are."""
     encoder: Literal["auto", "vector", "atari", "impala"] = "auto"
-    """How images are read. `auto` is `atari` from 36 pixels a side, and otherwise `vector`, which
-    flattens them. `impala` is a residual network."""
+    """Images are flattened by `vector`, or read by the convolutions of `atari` or the residual
+    network `impala`. With `auto`, `atari` reads those from 36 pixels a side, and `vector` the
+    others."""
     memory: Kind = "none"
-    """A [memory](methods/memory.md#the-model) that the actor and the critic share."""
+    """The actor and the critic share a [memory](methods/memory.md#the-model) of this kind."""
     memory_width: PositiveInt = 64
-    """The width of that memory."""
+    """The memory has this many units."""
 
     @property
     def sequence(self) -> Model:
@@ -39,13 +40,13 @@ class Anneal(Settings):
     """Polynomial schedules from the starting values to these, over the line's first updates."""
 
     updates: PositiveInt
-    """How many of the line's updates the schedules last."""
+    """The schedules last for this many of the line's first updates."""
     power: PositiveFloat = 1.0
-    """The power of their polynomial. With 1 they are straight lines."""
+    """The schedules are polynomials of this degree, so 1 gives a straight line."""
     learning_rate: NonNegativeFloat | None = None
-    """The final learning rate."""
+    """The learning rate ends at this value. By default it does not change."""
     entropy_weight: NonNegativeFloat | None = None
-    """The final weight of the entropy bonus."""
+    """The weight of the entropy bonus ends at this value. By default it does not change."""
 
     @model_validator(mode="after")
     def _changes_something(self) -> Self:
@@ -58,34 +59,36 @@ class Algorithm(Settings):
     """How a rollout becomes an update."""
 
     kind: Literal["ppo", "a2c"] = "ppo"
-    """`ppo`, or `a2c`, which takes one gradient step for each rollout."""
+    """The algorithm is `ppo`, or `a2c`, which takes one gradient step for each rollout."""
     rollout: PositiveInt = 128
-    """Steps of each environment in one update."""
+    """Each environment takes this many steps for one update."""
     chunk: PositiveInt | None = None
-    """The steps that a gradient flows back through a memory, which must divide the rollout. By
-    default it is the whole rollout."""
+    """A gradient flows back through a memory for this many steps, which must divide the rollout. By
+    default it flows through the whole rollout."""
     discount: Share = 0.99
-    """γ, by which a reward counts less for each step that it lies ahead."""
+    """A reward is multiplied by this factor, γ, for each step that it lies ahead."""
     gae_lambda: Share = 0.95
-    """λ of generalised advantage estimation: 0 trusts the critic, and 1 the rewards."""
+    """This is λ of generalised advantage estimation. With 0 an advantage relies on the critic, and
+    with 1 on the rewards."""
     entropy_weight: NonNegativeFloat = 0.01
-    """The weight of the entropy bonus."""
+    """The entropy bonus has this weight. A higher one keeps the policy exploring for longer."""
     value_weight: NonNegativeFloat | None = None
-    """The weight of the critic's squared error. By default it is 0.25 for PPO and 0.5 for A2C."""
+    """The critic's squared error has this weight in the loss. With null it is 0.25 for PPO and 0.5
+    for A2C."""
     reward_scale: PositiveFloat = 1.0
-    """Multiplies the rewards that are learned from, not those that are reported."""
+    """The rewards that are learned from are multiplied by this. Reported returns are not scaled."""
     anneal: Anneal | None = None
-    """Moves the learning rate, the entropy weight or both to a final value, as in `{updates: 1200,
-    learning_rate: 0.0001}`. The optional `power` bends the straight line into a polynomial.
-    `updates` counts over the whole line."""
+    """This section moves the learning rate, the entropy weight or both to a final value, as in
+    `{updates: 1200, learning_rate: 0.0001}`."""
     epochs: PositiveInt = 3
-    """PPO's passes over each rollout."""
+    """PPO passes over each rollout this many times."""
     minibatches: PositiveInt = 4
-    """PPO's gradient steps in each pass."""
+    """PPO takes this many gradient steps in each pass."""
     clip: PositiveFloat = 0.2
     """PPO gains nothing by changing an action's probability by more than this fraction."""
     target_kl: PositiveFloat | None = None
-    """An update ends early once a minibatch finds the policy further than this from its start."""
+    """An update ends early once a minibatch finds that the policy has moved by more than this KL
+    divergence."""
 
     @model_validator(mode="after")
     def _chunks_fill_the_rollout(self) -> Self:

@@ -22,7 +22,11 @@ class Acted(NamedTuple):
 
 
 class Learner(ABC):
-    """Pure functions, written as if for one device. Sparring acts, stores, resumes and serves."""
+    """The mathematics of a method, as pure functions that are written as if for one device.
+
+    Sparring acts for it, keeps its replay, and stores, resumes and serves it. A `LearnerMethod`
+    names the subclass.
+    """
 
     untrained: tuple[str, ...] = ()
     """Entries of `State.params`, such as statistics, that parameter transforms leave alone."""
@@ -32,6 +36,7 @@ class Learner(ABC):
     its memory alone, and otherwise it also says whether the episode has begun."""
 
     def __init__(self, recipe: Any, env: Environment) -> None:
+        """Keeps the recipe as `self.recipe`, and training's environment as `self.env`."""
         self.recipe, self.env = recipe, env
 
     @abstractmethod
@@ -55,7 +60,8 @@ class Learner(ABC):
 
     @abstractmethod
     def update(self, state: State, batch: Any, step: Step) -> tuple[State, Metrics]:
-        """Learns from a `Gathered` rollout, or from `Replayed` steps."""
+        """Learns from a `Gathered` rollout or `Replayed` steps. Returns the next state and
+        metrics."""
 
     def numbers(self) -> dict[str, float]:
         """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""

@@ -31,9 +31,11 @@ class LearnerMethod(OnPolicyMethod[R]):
     """Trains, judges, records and serves the `Learner` that a subclass names as `learner_class`."""
 
     learner_class: ClassVar[type[Learner]]
+    """The subclass of `Learner` that holds the method's mathematics."""
 
     @cached_property
     def learner(self) -> Learner:
+        """The one instance of `learner_class`, built for this recipe and its environment."""
         learner = self.learner_class(self.recipe, self.env)
         name, wanted = type(learner).__name__, learner.asks_for()
         if not isinstance(wanted, Replay):

@@ -14,17 +14,28 @@ from sparring.experience.log import Transitions
 class Replayed(NamedTuple):
     """N transitions, each of up to H = `replay.horizon` consecutive steps of one episode."""
 
-    observation: Observation  # [N, ...], before the first step
-    action: Any  # [N, ...], of the first step
-    log_prob: Any  # [N], of that action; NaN for data without probabilities
-    reward: Any  # [N], of the first step
-    terminated: Any  # [N], by the last step
-    truncated: Any  # [N], by the last step
-    next_observation: Observation  # [N, ...], after the last step
-    later_rewards: Any  # [N, H − 1], 0 beyond the last step
-    steps: Any  # [N], from 1 to H
-    cloned: Any = None  # [N], rows of data that the policy should keep close to; None without data
-    single: Any = None  # [N] of True if the line's logs are all single decisions, or None
+    observation: Observation
+    """What the agent saw before the first step, [N, ...]."""
+    action: Any
+    """The action of the first step, [N, ...]."""
+    log_prob: Any
+    """The log-probability of that action, [N]. It is NaN for data without probabilities."""
+    reward: Any
+    """The reward of the first step, [N]."""
+    terminated: Any
+    """Whether the episode truly ended with the last step, [N]."""
+    truncated: Any
+    """Whether the episode was cut off after the last step, [N]."""
+    next_observation: Observation
+    """What the agent saw after the last step, [N, ...]."""
+    later_rewards: Any
+    """The rewards of the further steps, [N, H − 1], with 0 beyond the last step."""
+    steps: Any
+    """How many steps each transition joins, [N], from 1 to H."""
+    cloned: Any = None
+    """Flags [N] for the rows of data that the policy should keep close to, or None without data."""
+    single: Any = None
+    """True for all [N] if the line's logs are all single decisions, and otherwise None."""
 
     def returns(self, later: jax.Array, discount: Any) -> jax.Array:
         """[N], the discounted rewards, and then `later`, the value of `next_observation`.

@@ -19,10 +19,11 @@ MOST_SEGMENTS = 64
 
 @dataclass(frozen=True)
 class Rollouts:
-    """Asks for each new rollout once, as a `Gathered`."""
+    """A `Learner` asks for this to learn once from each new rollout, which it gets as a
+    `Gathered`."""
 
     steps: int
-    """Of each environment."""
+    """Each environment takes this many steps in a rollout."""
     chunks: int = 1
     """The equal pieces of a rollout, with each of which the agent's memory is stored."""
     final_observations: bool = True
@@ -30,24 +31,29 @@ class Rollouts:
 
 
 class Replay(Settings):
-    """Asks for `Replayed` steps, drawn from the line's newest ones and from its data."""
+    """The `replay` section. A `Learner` asks for it to learn from `Replayed` steps.
+
+    They are drawn from the line's newest steps and from its data.
+    """
 
     capacity: PositiveInt = 100_000
-    """The most steps of its own that the line draws from, and the most from its data."""
+    """The replay holds at most this many of the line's own steps, and as many from its data."""
     megabytes: PositiveInt = 512
-    """Lowers the capacity to what fits in this much memory."""
+    """The capacity is lowered to what fits in this many megabytes."""
     steps: PositiveInt = 16
-    """Steps of each environment in one of the `train.steps` rounds."""
+    """Each environment takes this many steps in one of the `train.steps` rounds."""
     updates: PositiveInt = 16
-    """Batches that are learned from in each round."""
+    """Each round learns from this many batches."""
     batch_size: PositiveInt = 128
-    """Transitions in a batch."""
+    """A batch has this many transitions."""
     horizon: PositiveInt = 1
-    """The most consecutive steps that are joined into one transition. Logged choices stay apart."""
+    """Up to this many consecutive steps are joined into one transition. Logged choices stay
+    apart."""
     warmup: NonNegativeInt = 1000
     """Until the line has this many steps of its own, it learns only from data, if there is any."""
     data_updates: PositiveInt | None = None
-    """Batches that a generation learns from data alone. By default the data's size decides."""
+    """A generation that learns from data alone uses this many batches. By default the data's size
+    decides."""
 
     @model_validator(mode="after")
     def _can_warm_up(self) -> Self:
@@ -60,8 +66,8 @@ class Replay(Settings):
 
 class ReplayTrain(Budgeted):
     env_steps: NonNegativeInt | None = None
-    """Environment steps per generation, rounded up to whole rounds, instead of `train.steps`. With
-    0 the line learns from its data alone."""
+    """Each generation takes this many environment steps, rounded up to whole rounds. It replaces
+    `train.steps`. With 0 the line learns from its data alone."""
 
 
 class ReplayEvaluate(Scored, EvaluateEpisodes):
@@ -117,11 +123,13 @@ class ReplayRecipe(OnPolicyRecipe):
 
     data: TableData = TableData()
     replay: Replay = Replay()
+    """This section sets the size of the replay, and how often it is learned from."""
     train: ReplayTrain = ReplayTrain()
     evaluate: ReplayEvaluate = ReplayEvaluate()
 
     @property
     def judged_off_policy(self) -> bool:
+        """Whether the gate estimates scores from logged decisions, instead of playing."""
         wanted = not self.env.simulates or self.evaluate.gate.kind == LOGGED.name
         columns = self.data.columns
         whole = columns and (columns.episode or not columns.next_observation)

@@ -39,18 +39,20 @@ class TrainByCommand(Settings):
     transforms: ClassVar[Transforms] = Transforms()
 
     command: Command
-    """Writes a checkpoint."""
+    """This command trains, and writes a checkpoint."""
     timeout_seconds: PositiveFloat | None = None
-    """For one call."""
+    """One call of the command may take this many seconds."""
 
 
 class EvaluateByCommand(Scored):
     referee = "episode"
 
     columns: Columns | None = None
-    """Without a scorer: what the columns of the [logs in `data`](promotion.md#off-policy) mean."""
+    """Without a scorer, this section says what the columns of the
+    [logs in `data`](promotion.md#off-policy) mean."""
     action: Space | None = None
-    """Without a scorer: the space of the model's actions, unless `production.action` gives it."""
+    """Without a scorer, the model's actions lie in this [space](logs.md#without-a-simulator),
+    unless `production.action` gives it."""
 
     @property
     def judging(self) -> Judging | None:
@@ -75,7 +77,7 @@ class EvaluateByCommand(Scored):
 
 class ExternalProduction(Production):
     action: Space
-    """The [space](logs.md#without-a-simulator) of the output `action` of `policy.onnx`."""
+    """The output `action` of `policy.onnx` lies in this [space](logs.md#without-a-simulator)."""
 
 
 class ExternalRecipe(Recipe):
@@ -89,7 +91,8 @@ class ExternalRecipe(Recipe):
     evaluate: EvaluateByCommand = EvaluateByCommand()
     production: ExternalProduction | None = None
     params: dict[str, Any] = {}
-    """Your own settings of the agent and its training. They are stored, so keep secrets out."""
+    """Your commands get these settings of the agent and its training. They are stored, so keep
+    secrets out."""
 
     @property
     def served(self) -> ExternalProduction | None:

@@ -27,24 +27,25 @@ class Features(Settings):
     """Where a dataset keeps each value, below `steps`. A list's features are joined in order."""
 
     image: str = "observation/image_0"
-    """The camera image, which is read if the policy sees pictures."""
+    """This feature holds the camera's picture. It is read if the policy sees pictures."""
     state: Paths = ["observation/state"]
-    """The robot's state, which is read if `actions.motion` is `state` or the policy sees the
-    state."""
+    """These features hold the robot's state. They are read if `actions.motion` is `state` or the
+    policy sees the state."""
     action: Paths = ["action"]
-    """The action, which is always read."""
+    """These features, joined in order, hold the action."""
     instruction: str = "language_instruction"
-    """The instruction, which is read with `language` or `data.labelled_only`."""
+    """This feature holds the instruction. It is read with `language` or `data.labelled_only`."""
     embedding: str = "language_embedding"
-    """The instruction's embedding, which is read if `language.encoder` is `stored`."""
+    """This feature holds the instruction's embedding. It is read if `language.encoder` is
+    `stored`."""
     goal: str = "goal"
-    """The episode's own goal, which is read if `goals.commanded` is above 0 and the dataset has
-    it."""
+    """This feature holds the episode's own goal. It is read if `goals.commanded` is above 0 and the
+    dataset has it."""
     achieved_goal: str = "observation/achieved_goal"
-    """The goal that a step has reached, which is read if the `env` has one."""
+    """This feature holds the goal that a step has reached. It is read if the `env` has one."""
     gripper: tuple[float, float] | None = None
-    """What the action's last entry reads when closed and when open, such as `[150, 800]`, if not 0
-    and 1."""
+    """The action's last entry has these two values, such as `[150, 800]`, when the gripper is
+    closed and open. By default they are 0 and 1."""
 
     @model_validator(mode="after")
     def _gripper_moves(self) -> Self:
@@ -55,29 +56,31 @@ class Features(Settings):
 
 class Data(schema.Data):
     mixture: dict[str, NonNegativeFloat] = {TRAIN: 0.8, SUCCESS: 0.2, FAILURE: 0.0}
-    """The share of transitions drawn from each `SPLIT` or `DATASET:SPLIT`. Weights are normalised,
+    """Transitions are drawn from each `SPLIT` or `DATASET:SPLIT` in proportion to its weight here,
     and 0 drops a split. `success` and `failure` may be absent, and the others then share their
     weight."""
     validation: Annotated[float, Field(gt=0, lt=1)] | str | None = VAL
-    """The `SPLIT` or `DATASET:SPLIT` that is held out, or a share of the episodes such as `0.05`.
-    An episode keeps its side as data is added. With an `env` it may be null."""
+    """This `SPLIT` or `DATASET:SPLIT` is held out, or a share of the episodes such as `0.05`. An
+    episode keeps its side as data is added. With an `env` this key may be null."""
     features: dict[str, Features] = {}
-    """[Where each dataset keeps its values](methods/goal.md#feature-names), if not as Bridge V2 and
-    SOAR do."""
+    """This says [where each dataset keeps its values](methods/goal.md#feature-names), if it is not
+    laid out as Bridge V2 and SOAR are."""
     labelled_only: bool = False
-    """Skips episodes without an instruction. Conditioning on language always does."""
+    """Set this to skip episodes that have no instruction. Conditioning on language always skips
+    them."""
     demonstrations: NonNegativeInt = 0
-    """Attempts of the environment's scripted demonstrator, for each of the splits `train` and
-    `val`. Failures are dropped."""
+    """The environment's scripted demonstrator attempts this many episodes for each of the splits
+    `train` and `val`. Its failures are dropped."""
     shuffle: PositiveInt = 25_000
-    """Transitions that are shuffled together, shared among the mixture by weight."""
+    """This many transitions are shuffled together. The splits share them by weight."""
     image_size: int = Field(256, ge=8, le=2048)
-    """The side of the square to which pictures are resized. An `env` sets its own, as it does for
-    the next two keys."""
+    """Pictures are resized to a square of this many pixels a side. An `env` sets its own size."""
     state_size: PositiveInt = 7
-    """The length of the state. Data with another is refused."""
+    """The state has this many entries, and data with another length is refused. An `env` sets its
+    own size."""
     action_size: PositiveInt = 7
-    """The length of an action. Data with another is refused."""
+    """An action has this many entries, and data with another length is refused. An `env` sets its
+    own size."""
 
     @model_validator(mode="after")
     def _something_is_trained_on(self) -> Self:
@@ -103,26 +106,28 @@ class Data(schema.Data):
 
 class Actions(Settings):
     motion: Literal["recorded", "state"] = "recorded"
-    """With `state`, the motion to imitate is the change of state that the robot really made."""
+    """The policy imitates the `recorded` action or, with `state`, the change of state that the
+    robot really made."""
     angles: list[NonNegativeInt] = []
-    """The entries of the state that are radians, whose differences wrap around."""
+    """These entries of the state are angles in radians, whose differences wrap around."""
     gripper: bool = False
-    """The last entry is an absolute gripper, with 1 for open. Values from 0.05 to 0.95 take the
-    next decided one. Its target is drawn from N(±0.5, 0.1²), and the policy answers 0 or 1."""
+    """Set this if the action's last entry is an absolute gripper, with 1 for open. Values from 0.05
+    to 0.95 take the next decided one. Its target is drawn from N(±0.5, 0.1²), and the policy
+    answers 0 or 1."""
     positions: bool | list[NonNegativeInt] | None = None
-    """`true` if recorded actions are [positions to go to](methods/goal.md#positions-and-motions),
-    `false` if they are motions, or a list of the entries that are positions. By default the
+    """Recorded actions are [positions to go to](methods/goal.md#positions-and-motions) if this is
+    true, and motions if it is false. A list names the entries that are positions. By default the
     dataset's names tell."""
     merge: PositiveInt = 1
-    """Steps that become one action. Motions are summed, and positions take the last value."""
+    """This many steps become one action. Motions are summed, and positions take the last value."""
     chunk: PositiveInt = 1
-    """Actions that are predicted at once. Past the goal, motions are zero, and positions and the
-    gripper hold. In an `env`, the policy takes the first and looks again."""
+    """The policy predicts this many actions at once. Past the goal, motions are zero, and positions
+    and the gripper hold. In an `env`, the policy takes the first and looks again."""
     normalise: Literal["normal", "tanh-normal", "bounds", "tanh", "none"] = "normal"
-    """How actions and the state are scaled: `normal` (z-scores), `tanh-normal` (z/4), `bounds` (0
-    to 1), `tanh` (−1 to 1) or `none`."""
+    """Actions and states are scaled to z-scores by `normal`, to a quarter of those by
+    `tanh-normal`, from 0 to 1 by `bounds`, from −1 to 1 by `tanh`, and not at all by `none`."""
     margin: float = Field(0.0, ge=0, lt=0.5)
-    """How far bounded targets stay from -1 and 1."""
+    """Bounded targets stay this far from −1 and 1."""
 
     @model_validator(mode="after")
     def _one_meaning(self) -> Self:
@@ -151,19 +156,21 @@ class Actions(Settings):
 
 class Goals(Settings):
     sampler: Literal["geometric", "uniform", "last-state", "delta"] = "geometric"
-    """`geometric` prefers near frames, and `uniform` treats all later ones alike. `last-state`
-    draws a distance up to the episode's length and stops at its end. `delta` draws it from
-    `goals.delta`, and drops transitions too near the end."""
+    """A goal is a later frame of the same episode. With `geometric` nearer frames are likelier, and
+    with `uniform` all are alike. `last-state` draws a distance up to the episode's length and stops
+    at its end. `delta` draws it from `goals.delta`, and drops transitions too near the end."""
     discount: float = Field(0.98, gt=0, lt=1)
-    """For `geometric`, each further step is this many times as likely."""
+    """With the sampler `geometric`, each further step is this many times as likely to be the
+    goal."""
     reached: Share = 0.0
-    """The share of transitions whose goal is their own next frame. `delta` ignores it."""
+    """This share of the transitions have their own next frame as their goal. The sampler `delta`
+    ignores it."""
     delta: tuple[NonNegativeInt, PositiveInt] = (0, 20)
-    """For `delta`, the goal lies at least the first number of steps ahead, and less than the
-    second."""
+    """With the sampler `delta`, the goal is at least the first number of steps ahead, and less than
+    the second."""
     commanded: Share = 0.0
-    """The share of transitions that keep the goal which their episode was given, except in the
-    split `failure`."""
+    """This share of the transitions keep the goal that their episode was given, except in the split
+    `failure`."""
 
     @model_validator(mode="after")
     def _delta_is_a_range(self) -> Self:
@@ -176,21 +183,22 @@ class Augment(Settings):
     """Each number is the most by which an image changes; 0 turns that change off."""
 
     crop: float = Field(0.2, ge=0, lt=1)
-    """The largest share of the area that is cut away. The rest is stretched to the full size."""
+    """Up to this share of a picture's area is cut away, and the rest is stretched to the full
+    size."""
     aspect: float = Field(0.1, ge=0, lt=1)
-    """The most by which the crop's aspect differs from 1."""
+    """The crop's aspect ratio differs from 1 by up to this much."""
     brightness: Share = 0.2
-    """The largest change of brightness, either way."""
+    """The brightness changes by up to this much, either way."""
     contrast: Share = 0.2
-    """The largest change of contrast."""
+    """The contrast changes by up to this much, either way."""
     saturation: Share = 0.2
-    """The largest change of saturation."""
+    """The saturation changes by up to this much, either way."""
     hue: float = Field(0.1, ge=0, le=0.5)
-    """The largest change of hue."""
+    """The hue changes by up to this much, either way."""
     flip: bool = False
-    """Mirrors half of the images, but not their actions."""
+    """Set this to mirror half of the pictures, but not their actions."""
     shared: bool = True
-    """An observation and its goal change alike."""
+    """If this is true, an observation and its goal change alike."""
 
 
 class Language(Settings):
@@ -199,7 +207,7 @@ class Language(Settings):
     no model. Anything else is the name or folder of a Sentence Transformers model, which needs the
     `text` extra and is downloaded if it is a name."""
     size: PositiveInt = 512
-    """The embedding's length."""
+    """The embedding has this many entries."""
     conditioning: Literal["film", "gate"] = "film"
-    """The embedding scales and shifts the encoder's features (`film`), or only multiplies them
-    (`gate`)."""
+    """The instruction scales and shifts the network's features with `film`, and only scales them
+    with `gate`."""

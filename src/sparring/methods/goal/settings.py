@@ -40,49 +40,51 @@ _SHAPE_KEYS = {
 
 class GoalModel(Settings):
     encoder: ResNetName | Annotated[list[NonNegativeInt], Field(min_length=1)] = "resnet-34"
-    """`resnet-18`, `resnet-18-deeper`, `resnet-18-deepest`, `resnet-34`, `resnet-50`, or the blocks
-    of each stage, such as `[1, 1]`. `[0]` is the stem alone."""
+    """Pictures are read by `resnet-18`, `resnet-18-deeper`, `resnet-18-deepest`, `resnet-34` or
+    `resnet-50`. A list such as `[1, 1]` gives the blocks of each stage instead, and `[0]` is the
+    stem alone."""
     width: int = Field(64, ge=4, multiple_of=4)
-    """The first stage's channels. Each later stage has twice as many."""
+    """The ResNet's first stage has this many channels, and each later stage twice as many as the
+    one before."""
     stem: Literal["standard", "patches"] = "standard"
-    """`standard` is a 7×7 convolution and a max-pool. `patches` is one layer over 4×4 patches,
-    which suits a CPU."""
+    """The `standard` stem is a 7×7 convolution and a max-pool. `patches` is one layer over 4×4
+    patches, which suits a CPU."""
     norm: Literal["group", "layer"] = "group"
-    """The encoder's normalisation."""
+    """The ResNet has `group` or `layer` normalisation."""
     activation: Literal["swish", "relu"] = "swish"
-    """The encoder's activation."""
+    """The network has this activation function."""
     coordinates: bool = True
-    """Adds each pixel's position as two channels."""
+    """If this is true, each pixel's position is added as two channels."""
     pooling: Literal["mean", "max", "flatten", "spatial-softmax", "learned"] = "mean"
-    """How the encoder's last feature maps become a vector."""
+    """This turns the ResNet's last feature maps into one vector."""
     fusion: Literal["early", "late", "late-separate"] = "early"
-    """`early` stacks the goal on the observation. `late` encodes them apart with one encoder, and
-    `late-separate` with two."""
+    """With `early`, the goal's picture is stacked on the observation. With `late` one encoder reads
+    them apart, and with `late-separate` each has its own."""
     proprioception: bool = False
-    """The policy sees the state too."""
+    """Set this to let the policy see the robot's state too."""
     history: PositiveInt = 1
-    """Observations that the policy sees, the present one included. The first frame stands for those
-    before it."""
+    """The policy sees this many observations, the present one included. The first frame stands for
+    those before it."""
     freeze_encoder: bool = False
-    """Trains only the MLP, which is useful after `start_from`."""
+    """Set this to train only the layers after the encoder, as after `start_from`."""
     hidden: list[PositiveInt] = [256, 256, 256]
-    """The widths of the MLP's layers."""
+    """The layers after the encoder have these widths."""
     dropout: float = Field(0.1, ge=0, lt=1)
-    """The rate of dropout in the MLP."""
+    """Training drops this share of those layers' units."""
     std: Literal["learned", "exp", "softplus"] | PositiveFloat | list[PositiveFloat] = 1.0
-    """σ of the normalised action: one number, one for each entry, a `learned` vector, or a
-    prediction through `exp` or `softplus`."""
+    """The normalised action has this standard deviation: one number, a number for each entry, a
+    `learned` vector, or a prediction through `exp` or `softplus`."""
     squash: bool = False
-    """Passes actions through tanh. It needs a bounded `actions.normalise` and an
+    """Set this to pass actions through tanh. It needs a bounded `actions.normalise` and an
     `actions.margin`."""
 
 
 class GoalCollect(CollectEpisodes):
     temperature: NonNegativeFloat = 1.0
-    """Scales the variance of the actions in collected episodes. With 0 the policy takes the
-    mode."""
+    """The variance of the collecting policy's actions is multiplied by this. With 0 it takes the
+    likeliest action."""
     pretrain: bool = True
-    """A line that has data trains on it for one generation before it collects."""
+    """If this is true, a line that has data trains on it for one generation before it collects."""
 
 
 class GoalEvaluate(EvaluateEpisodes):
@@ -90,7 +92,7 @@ class GoalEvaluate(EvaluateEpisodes):
 
     actions: Literal["greedy", "sampled", "both"] = "greedy"
     validation_batches: PositiveInt = 8
-    """The held-out batches that are scored. They are not augmented."""
+    """The validation scores are measured on this many held-out batches, which are not augmented."""
 
 
 class GoalRecipe(schema.Recipe):
@@ -98,13 +100,17 @@ class GoalRecipe(schema.Recipe):
     reader = "sparring.methods.goal.reader:RldsReader"
 
     env: Env | None = None
-    """Where the policy collects and is judged. Without one, held-out data judges it."""
+    """The policy collects and is judged in this [environment](reference/keys.md#environments).
+    Without one, held-out data judges it."""
     data: Data = Data()
     actions: Actions = Actions()
+    """This section says how recorded actions become targets."""
     goals: Goals = Goals()
+    """This section says how a transition gets its goal."""
     augment: Augment | None = Augment()
+    """This section changes training's pictures at random. With null they stay as they are."""
     language: Language | None = None
-    """If set, the policy is told what to do instead of being shown a goal."""
+    """With this section, the policy is told what to do instead of being shown a goal."""
     model: GoalModel = GoalModel()
     collect: GoalCollect = GoalCollect()
     train: TrainOnReplay = TrainOnReplay()

@@ -24,17 +24,18 @@ class InnerLoss(Settings):
     """The A2C loss. For a hyper-parameter that is learned, this is where it starts."""
 
     discount: Share = 0.8
-    """γ, by which a reward counts less for each step that it lies ahead."""
+    """A reward is multiplied by this factor for each step that it lies ahead."""
     gae_lambda: Share = 0.95
-    """λ of generalised advantage estimation."""
+    """This is λ of generalised advantage estimation. With 0 an advantage relies on the critic, and
+    with 1 on the rewards."""
     policy_weight: NonNegativeFloat = 1.0
-    """The weight of the policy gradient."""
+    """The policy gradient has this weight in the loss."""
     value_weight: NonNegativeFloat = 0.5
-    """The weight of the critic's loss."""
+    """The critic's error has this weight in the loss."""
     entropy_weight: NonNegativeFloat = 0.01
-    """The weight of the entropy bonus."""
+    """The entropy bonus has this weight in the loss."""
     normalize_advantages: bool = False
-    """Standardises the advantages."""
+    """Set this to standardise the advantages in each batch."""
 
 
 class OuterLoss(InnerLoss):
@@ -48,42 +49,46 @@ class OuterLoss(InnerLoss):
 
 class Mgrl(Settings):
     kl_weight: NonNegativeFloat = 0.0
-    """Penalises the distance that the inner step moves the policy."""
+    """The distance that the inner step moves the policy is penalised with this weight."""
 
 
 class Bmg(Settings):
     steps: PositiveInt = 1
-    """Updates from the agent to its target: inner ones, then one on the outer loss."""
+    """The target is this many updates ahead of the agent. The last of them is on the outer loss,
+    and the others are inner ones."""
     policy_weight: NonNegativeFloat = 1.0
-    """The weight of matching the target's policy."""
+    """Matching the target's policy has this weight."""
     value_weight: NonNegativeFloat = 0.0
-    """The weight of matching the target's values."""
+    """Matching the target's values has this weight."""
     match: Literal["fresh", "first"] = "fresh"
-    """Where agent and target are compared: on a `fresh` batch of the target's, or on the `first`
-    observations of the batch that made it."""
+    """The agent and its target are compared on a `fresh` rollout of the target, or on the `first`
+    observations of the rollout that made it."""
     target: Optimisation | None = None
-    """The optimiser of the step on the outer loss, if it is not the one of `train`."""
+    """The step on the outer loss has this [optimiser](optimisers.md). By default it has the one of
+    `train`."""
 
 
 class Meta(Optimisation):
     """The optimiser keys here are those of the hyper-parameters."""
 
     algorithm: Literal["a2c", "mgrl", "bmg"] = "mgrl"
-    """`mgrl` or `bmg`. With `a2c` nothing is meta-learned, and the rest of `meta` has no effect."""
+    """Hyper-parameters are learned by meta-gradients with `mgrl`, and by bootstrapped ones with
+    `bmg`. With `a2c` none is learned, and this section's other keys have no effect."""
     learn: list[HyperName] = ["discount"]
-    """The hyper-parameters that are learned: any of `discount`, `gae_lambda`, `policy_weight`,
-    `value_weight` and `entropy_weight`."""
+    """These hyper-parameters are learned: any of `discount`, `gae_lambda`, `policy_weight`,
+    `value_weight` and `entropy_weight`. The section `algorithm` gives their starting values."""
     outer_critic: bool = False
-    """Estimates outer advantages with a critic of their own, which removes the pull on the
-    discount. The built-in recipes turn it on."""
+    """Set this to estimate outer advantages with a critic of their own, which removes the pull on
+    the discount. The built-in recipes set it."""
     min_discount: float = Field(0.0, ge=0, lt=1)
     """A learned discount stays between this and 1."""
     learning_rate: NonNegativeFloat = 3e-3
-    """The learning rate of the hyper-parameters. With `bmg` the default is 0.006."""
+    """The hyper-parameters are learned at this rate. With `bmg` the default is 0.006."""
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = 0.1
     root_epsilon: NonNegativeFloat = 1e-8
-    """Added inside Adam's square root: meta-gradients well below its root have little effect."""
+    """This is added inside Adam's square root, so meta-gradients well below its root have little
+    effect."""
     outer: OuterLoss = OuterLoss()
     mgrl: Mgrl = Mgrl()
     bmg: Bmg = Bmg()
@@ -114,18 +119,18 @@ class Meta(Optimisation):
 
 class Rollouts(Settings):
     steps: PositiveInt = 5
-    """Steps of each environment in one rollout."""
+    """Each environment takes this many steps in a rollout."""
     count: PositiveInt = 1
-    """Consecutive rollouts in one batch, each bootstrapped at its own end."""
+    """A batch has this many consecutive rollouts, each bootstrapped at its own end."""
     reward_scale: PositiveFloat = 1.0
-    """Multiplies the rewards that are learned from. Reported returns are not scaled."""
+    """The rewards that are learned from are multiplied by this. Reported returns are not scaled."""
 
 
 class Actor(Settings):
     hidden: list[PositiveInt] = [64, 64]
-    """The widths of the network's dense layers."""
+    """The network has hidden layers of these widths."""
     discount_embedding: NonNegativeInt = 0
-    """The width of a linear embedding of the current discount, given to the first dense layer."""
+    """The first dense layer also gets a linear embedding of the current discount, of this width."""
 
 
 class Critic(Actor):
@@ -133,12 +138,12 @@ class Critic(Actor):
 
     hidden: list[PositiveInt] = [128, 128]
     exact: bool = False
-    """Uses the Discounting Chain's closed form in place of both critics."""
+    """Set this to use the Discounting Chain's closed form in place of the critics' networks."""
 
 
 class MetaGradientModel(Settings):
     channels: PositiveInt = 32
-    """The channels of the two convolutions that read an observation of three axes."""
+    """An observation with three axes is read by two convolutions with this many channels."""
     actor: Actor = Actor()
     critic: Critic = Critic()
 

@@ -11,7 +11,8 @@ from sparring.recipe.sections.training import Train
 
 class Budgeted(Train):
     env_steps: PositiveInt | None = None
-    """Environment steps per generation, rounded up to whole updates, instead of `train.steps`."""
+    """Each generation takes this many environment steps, rounded up to whole updates. It replaces
+    `train.steps`."""
 
     @model_serializer(mode="wrap")
     def _states_one_budget(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

@@ -39,8 +39,10 @@ _NEW_CARRY = "Start each episode with a new carry."
 
 
 class OnPolicyMethod(Method[R]):
-    """Gives evaluation, play and recording to a subclass that defines `initial_state`, `trainer`
-    and `acting`."""
+    """A method whose agent acts in the recipe's `env`. It comes with a referee, play and recording.
+
+    A subclass defines `initial_state`, `trainer` and `acting`.
+    """
 
     recipe_class = OnPolicyRecipe
     reads_masks = False
@@ -79,6 +81,7 @@ class OnPolicyMethod(Method[R]):
 
     @cached_property
     def test_env(self) -> Environment:
+        """The environment of evaluation, with the changes of `evaluate.env`."""
         return self.recipe.environment(testing=True).build_for_line(self.recipe.seed, True)
 
     @property

@@ -23,7 +23,8 @@ class RecordEpisodes(CollectEpisodes):
     """Episodes are recorded as RLDS. Training does not read them."""
 
     actions: Literal["greedy", "sampled"] = "sampled"
-    """How the agent acts in them."""
+    """In recorded episodes, the agent's actions are `sampled` from its policy, or are the `greedy`
+    ones."""
 
 
 class EvaluateEpisodes(Evaluate):
@@ -31,14 +32,18 @@ class EvaluateEpisodes(Evaluate):
     record_fields = STEP_FIELDS
 
     actions: Literal["greedy", "sampled", "both"] = "sampled"
-    """How the agent acts when it is judged, played or exported. With `both` it is greedy, and the
-    sampled policy is scored too, as `sampled_return` and so on."""
+    """When it is judged, played or exported, the agent takes its likeliest action if this is
+    `greedy`, and draws one if it is `sampled`. With `both` it is greedy, and the sampled policy is
+    scored too, as `sampled_return` and so on."""
     max_steps: PositiveInt | None = None
-    """Cuts off an episode that is scored, shown or recorded. By default episodes are whole."""
+    """An episode that is scored, shown or recorded is cut off after this many steps. By default
+    episodes are whole."""
     env: dict[str, Any] = {}
-    """Keys of `env` that differ in evaluation, such as `options` for a held-out variant."""
+    """These keys of `env` have other values in evaluation, such as `options` for a held-out
+    variant."""
     info: list[str] = []
-    """[Scores from `info`](promotion.md#scores-from-info) that no gate or floor names."""
+    """These [scores from `info`](promotion.md#scores-from-info) are reported too, although no gate
+    or floor names them."""
 
     @property
     def info_scores(self) -> list[str]:
@@ -95,7 +100,10 @@ class EvaluateEpisodes(Evaluate):
 
 
 class OnPolicyRecipe(Recipe):
-    """`train.batch_size` is the number of environments, and an update is one rollout."""
+    """The recipe of a method whose one agent acts in an `env`, and learns from its new rollouts.
+
+    `train.batch_size` is the number of environments, and an update is one rollout.
+    """
 
     no_baseline: ClassVar[str | None] = None
     no_production: ClassVar[str | None] = None
@@ -103,9 +111,12 @@ class OnPolicyRecipe(Recipe):
     """Whether to refuse an environment whose scores may not hold when served, or only to warn."""
 
     spaces_version: Literal[1, 2] = 2
-    """How observations, masks and actions reach the network. A line keeps the one it began with."""
+    """This is the version of the rules by which observations, masks and actions reach the network.
+    A line keeps the one that it began with."""
     env: Env
+    """The agent acts in this [environment](reference/keys.md#environments)."""
     simulator: Simulator = Simulator()
+    """This section caps what a run may ask of a slow or licensed simulator."""
     collect: RecordEpisodes = RecordEpisodes()
     evaluate: EvaluateEpisodes = EvaluateEpisodes()
 
@@ -150,6 +161,8 @@ class OnPolicyRecipe(Recipe):
         return super().continuing(earlier).model_copy(update={"spaces_version": kept})
 
     def environment(self, testing: bool) -> EnvSettings:
+        """The `env` section with its defaults filled in, and if `testing` with `evaluate.env`
+        too."""
         env = self.env.with_defaults(**self.env_defaults())
         if self.spaces_version > 1:
             env = env.with_defaults(action_mask="auto", stacked_frames=True, grids="auto")

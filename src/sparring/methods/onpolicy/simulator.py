@@ -16,9 +16,10 @@ _PROBES = 3
 
 class Simulator(Settings):
     max_copies: PositiveInt | None = None
-    """The most copies of the environment that are open at once, in all of a run's processes."""
+    """At most this many copies of the environment are open at once, in all of a run's processes."""
     max_steps: PositiveInt | None = None
-    """The most steps that one run takes in them, with all its generations, evaluation included."""
+    """One run takes at most this many steps in the simulator, counting all its generations and
+    their evaluation."""
 
 
 def fit_copies(recipe: Any) -> None:

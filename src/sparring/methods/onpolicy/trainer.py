@@ -14,9 +14,13 @@ from sparring.learner.trainer import Metrics, Step, Trainer
 
 
 class RolloutTrainer(Trainer):
-    """Each update acts for `steps_per_row` steps in `train.batch_size` environments, and learns."""
+    """A trainer that acts for an agent without memory. A subclass defines `act` and `learn`.
+
+    Each update acts for `steps_per_row` steps in `train.batch_size` environments, and then learns.
+    """
 
     def __init__(self, recipe: Any, env: Environment, seed: Seed) -> None:
+        """Keeps the recipe as `self.recipe`, and the environment as `self.env`."""
         self.recipe, self.env, self._seed = recipe, env, seed
 
         def act(params: Tree, memory: Tree, seen: Observation, first: Any, key: jax.Array) -> Any:
@@ -34,7 +38,10 @@ class RolloutTrainer(Trainer):
 
     @abstractmethod
     def learn(self, state: State, rollout: Rollout, step: Step) -> tuple[State, Metrics]:
-        """Pure. The rollout's `final_value` is zero. Its `idle` steps, if any, taught nothing."""
+        """Pure: the next state and the metrics, after learning from a rollout [T, B, ...].
+
+        The rollout's `final_value` is zero. Its `idle` steps, if any, must not be learned from.
+        """
 
     def begin(self, state: State, key: jax.Array) -> Tree:
         return self.__actor.start(key, self.recipe.train.batch_size)

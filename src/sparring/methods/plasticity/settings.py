@@ -29,12 +29,14 @@ HEADS = ("actor", "critic")
 
 class Layer(Settings):
     kind: Literal["normalizer", "dense", "memory", "actor", "critic"]
+    """The layer is of this kind."""
     name: str | None = Field(None, pattern=r"^[a-z][a-z0-9_]*$")
-    """By default, the kind."""
+    """Later layers refer to this one by this name. By default it is the layer's kind."""
     inputs: list[str] = []
-    """Earlier layers, or `input`, joined in this order. By default the last that is no head."""
+    """The layer reads these earlier layers, or `input`, joined in this order. By default it reads
+    the last layer that is no head."""
     width: PositiveInt | None = None
-    """Of a dense layer or a memory; by default `model.width`."""
+    """A dense layer or a memory has this many units. By default it has `model.width`."""
 
     @property
     def label(self) -> str:
@@ -48,12 +50,13 @@ class GraphModel(Model):
     policy_gain: PositiveFloat = 1.0
     """The scale of the actor's first weights."""
     graph: list[Layer] = [Layer(kind=kind) for kind in ("normalizer", "memory", "actor", "critic")]
-    """The network's [layers](methods/plasticity.md#layers)."""
+    """The network consists of these [layers](methods/plasticity.md#layers)."""
     feedback: Literal["symmetric", "separate"] = "symmetric"
     """With `symmetric`, the heads' errors go back through their own weights. With `separate`, they
     go through weights that are drawn independently and get the forward weights' gradient."""
     writes: Literal["always", "store"] = "always"
-    """A plastic memory changes `always`, or only on `store` steps."""
+    """A plastic memory changes on every step if this is `always`, and only on the task's store
+    steps if it is `store`."""
 
     def wiring(self) -> list[tuple[Layer, list[str]]]:
         """Each layer with the names of what it reads."""
@@ -98,23 +101,26 @@ class GraphModel(Model):
 
 class PlasticityAlgorithm(Settings):
     mode: Literal["online", "episodic"] = "online"
-    """Learns `online`, as each step is taken, or from stored episodes (`episodic`)."""
+    """The agent learns `online`, with gradients that are found step by step, or from whole episodes
+    if this is `episodic`."""
     credit: Literal["auto", "traces", "bptt"] = "auto"
-    """How gradients reach earlier steps. `auto` is `traces` online and `bptt` from episodes, which
+    """Gradients reach earlier steps through `traces`, or by backpropagation through time with
+    `bptt`. With `auto`, online learning uses the first and episodic learning the second, though it
     can use either."""
     discount: Share = 0.9
-    """g, by which a reward counts less for each step that it lies ahead."""
+    """A reward is multiplied by this factor, g, for each step that it lies ahead."""
     entropy_weight: NonNegativeFloat | Schedule = 0.1
-    """c, the weight of the entropy bonus: a number or a [schedule](optimisers.md#schedules)."""
+    """The entropy bonus has this weight, c, which is a number or a
+    [schedule](optimisers.md#schedules)."""
     horizon: PositiveInt | None = None
-    """The step at which a training episode is cut off, and bootstraps. By default it is the task's
-    longest episode."""
+    """A training episode is cut off after this many steps, and bootstraps. The default is the
+    length of the task's longest episode."""
     td_lambda: Share = 0.0
     """In episodic learning, the critic's target is the λ-return with this λ. The advantage stays
     δ."""
     replay: PositiveInt | None = None
-    """In episodic learning, how many of an update's episodes are drawn, without replacement. By
-    default all are."""
+    """In episodic learning, this many of an update's episodes are drawn to learn from, without
+    replacement. By default all are used."""
 
     @property
     def uses_traces(self) -> bool:

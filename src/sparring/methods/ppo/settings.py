@@ -22,7 +22,8 @@ class PpoAlgorithm(Algorithm):
     epochs: PositiveInt = 8
     minibatches: PositiveInt = 8
     normalize_returns: bool = True
-    """Divides the rewards that are learned from by the running deviation of the return."""
+    """If this is true, the rewards that are learned from are divided by the running standard
+    deviation of the return."""
 
 
 class PpoTrain(ActorCriticTrain, Budgeted):

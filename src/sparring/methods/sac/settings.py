@@ -16,24 +16,29 @@ from sparring.recipe.sections.evaluation import Gate
 
 class SacModel(Settings):
     actor_hidden: list[PositiveInt] = Field([128, 128], min_length=1)
-    """The widths of the actor's layers."""
+    """The actor has hidden layers of these widths."""
     critic_hidden: list[PositiveInt] = Field([128, 128, 128], min_length=1)
-    """The widths of the layers of each of the two critics."""
+    """Each of the two critics has hidden layers of these widths."""
     encoder: Literal["auto", "vector", "atari", "impala"] = "auto"
-    """How images are read. `auto` is `atari` from 36 pixels a side, and otherwise `vector`."""
+    """Images are flattened by `vector`, or read by the convolutions of `atari` or the residual
+    network `impala`. With `auto`, `atari` reads those from 36 pixels a side, and `vector` the
+    others."""
 
 
 class SacAlgorithm(Settings):
     discount: float = Field(0.995, ge=0, lt=1)
-    """γ, by which a reward counts less for each step that it lies ahead."""
+    """A reward is multiplied by this factor, γ, for each step that it lies ahead."""
     averaging: float = Field(0.02, gt=0, le=1)
-    """τ, the share of the way that the averaged networks move to the trained ones in each batch."""
+    """After each batch, the averaged networks move this share of the way, τ, to the trained
+    ones."""
     choice_entropy: Share = 0.1
-    """The entropy that choices keep in training, as a share of the most that they could have."""
+    """In training, discrete choices keep this share of the most entropy that they could have."""
     amount_entropy: float = Field(-0.5, lt=0.69)
-    """The entropy that each amount keeps in training, in nats, with its bounds at −1 and 1."""
+    """In training, each continuous amount keeps this much entropy, in nats, with its bounds taken
+    as −1 and 1."""
     cloning: NonNegativeFloat = 1.0
-    """How closely the policy keeps to the controller that wrote the data. With 0 it is free."""
+    """The higher this is, the more closely the policy keeps to the controller that wrote the data.
+    With 0 it is free."""
 
 
 class SacReplay(Replay):
@@ -46,11 +51,11 @@ class SacReplay(Replay):
 
 class SacTrain(ReplayTrain):
     steps: PositiveInt = 400
-    """Rounds per generation."""
+    """Each generation has this many rounds of acting and learning."""
     batch_size: PositiveInt = 1
-    """Copies of the environment."""
+    """The agent acts in this many copies of the environment."""
     learning_rate: PositiveFloat = 6e-4
-    """Of the actor and the critics."""
+    """The actor and the critics learn at this rate."""
     weight_decay: NonNegativeFloat = 0.01
     fit_devices: bool = True
 

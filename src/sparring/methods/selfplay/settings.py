@@ -23,82 +23,86 @@ SearchKind = Literal["gumbel", "puct", "lookahead", "raw"]
 
 class SelfPlayModel(Settings):
     learner: Literal["actor-critic", "value", "attention"] = "actor-critic"
-    """`actor-critic` learns the search's distribution. For Go alone, `value` ranks moves by the
+    """The `actor-critic` learns the search's distribution. For Go alone, `value` ranks moves by the
     position after each, and `attention` by a transformer over those, trained by policy gradient."""
     channels: int = Field(32, ge=4, le=1024)
-    """The width of the residual trunk."""
+    """The network's convolutions have this many channels."""
     blocks: int = Field(3, ge=1, le=80)
-    """The number of its blocks."""
+    """The network has this many residual blocks."""
     liberties: bool = False
-    """In Go, the network also sees the chains that have two and three liberties."""
+    """In Go, set this to show the network which chains have two and three liberties."""
 
 
 class Search(Settings):
     kind: SearchKind = "gumbel"
-    """`gumbel`; `puct`, with Dirichlet noise in self-play; `lookahead`, one move ahead; or the
-    `raw` policy."""
+    """Moves are chosen by `gumbel` search, by `puct` search with Dirichlet noise in self-play, by a
+    `lookahead` of one move, or by the `raw` policy."""
     simulations: int = Field(32, ge=1, le=10_000)
-    """The simulations of tree search for each move."""
+    """A tree search runs this many simulations for each move."""
     considered: int = Field(16, ge=2)
-    """Moves that Gumbel search samples at the root."""
+    """Gumbel search samples this many moves at the root."""
     least_spread: float = Field(0.0, ge=0, le=2)
     """Gumbel search magnifies the differences between the values of moves. It treats those values
     as if they spanned at least this much."""
     score_weight: Share = 0.0
-    """In Go, the share of a position's value in tree search that comes from the predicted lead in
-    points, rather than from the chance of winning."""
+    """In Go, this share of a position's value in tree search comes from the predicted lead in
+    points, and the rest from the chance of winning."""
     prune: bool = False
-    """In Go, a player never fills its own eye, and does not pass first while the board is under 40%
-    full."""
+    """In Go, set this so that a player never fills its own eye, or passes first while the board is
+    under 40% full."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` is `float32` on a CPU and `bfloat16` on accelerators."""
+    """Search runs the network in this type. With `auto` it is `float32` on a CPU and `bfloat16` on
+    accelerators."""
 
 
 class SelfPlayData(schema.Data):
     share: Share = 0.5
-    """The part of each batch that comes from records, once there are self-play games too."""
+    """This share of each batch comes from game records, once there are self-play games too."""
 
 
 class SelfPlayCollect(CollectEpisodes):
     episodes: NonNegativeInt = 256
-    """A generation's games, over all shards. With 0, the line learns from records alone."""
+    """Each generation plays this many games, over all shards. With 0, the line learns from records
+    alone."""
     player: Literal["challenger", "champion"] = "challenger"
     parallel_games: PositiveInt = 128
-    """The games that each device plays at once."""
+    """Each device plays this many games side by side."""
     temperature: NonNegativeFloat = 1.0
-    """How much chance goes into the choice of a move. With 0 it is always the best that was
-    found."""
+    """The higher this is, the more randomly self-play chooses a move. With 0 it always plays the
+    best that was found."""
     opening_moves: NonNegativeInt = 2
     """Each game starts with up to this many random moves, which are not trained on."""
     full_search: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The share of moves that are searched in full and trained on; the rest get a quick search."""
+    """This share of the moves are searched in full and trained on. The others get a quick
+    search."""
     quick_simulations: PositiveInt = 4
-    """The simulations of a quick search."""
+    """A quick search runs this many simulations."""
     quick_generations: NonNegativeInt = 0
-    """For this many of the line's first generations, a full search is only as long as a quick
-    one."""
+    """In this many of the line's first generations, the quick search stands in for the full one."""
     decided_at: Annotated[float, Field(gt=0, le=1)] | None = None
     """Once three searches in a row reach this value, the raw policy finishes the game."""
     play_out: Share = 0.2
-    """The share of games that are searched to the end despite `decided_at`."""
+    """This share of the games are searched to the end in spite of `decided_at`."""
 
 
 class SelfPlayTrain(TrainOnReplay):
     window_share: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """The window grows: it holds at most this share of the line's generations."""
+    """The replay holds at most this share of the line's generations, so it grows with the line."""
     cache_megabytes: PositiveInt = 96
-    """The memory for positions of the files of games that were read last."""
+    """The positions that were read last are cached in this many megabytes."""
     balance_outcomes: bool = False
-    """Draws as many positions from games that the first player won as from the rest."""
+    """Set this to draw as many positions from games that the first player won as from the
+    others."""
     value_lambda: Share = 1.0
-    """Below 1, the value target mixes the following searches' values in, as TD(λ) does."""
+    """If this is below 1, the values of the following searches are mixed into the value target, as
+    in TD(λ)."""
     value_weight: NonNegativeFloat = 1.0
-    """The weight of the loss on who wins."""
+    """The error of the predicted value has this weight in the loss."""
     ownership_weight: NonNegativeFloat = 1.0
-    """The weight of the loss on who will own each point."""
+    """The error of the predicted ownership has this weight in the loss."""
     average: NonNegativeInt = 0
-    """A checkpoint plays with its weights averaged over about this many updates. With 0 it has the
-    last ones."""
+    """The agent plays with its weights averaged over about this many updates. With 0 they are not
+    averaged."""
 
 
 class SelfPlayEvaluate(evaluation.Evaluate):
@@ -106,18 +110,19 @@ class SelfPlayEvaluate(evaluation.Evaluate):
     players = GoSettings.opponents
 
     opponents: list[str] = ["random", "greedy"]
-    """`greedy` looks one move ahead. Go also has `smart-greedy`, which counts liberties, and
+    """Each challenger also meets these fixed opponents. `random` plays any legal move, and `greedy`
+    looks one move ahead. Go also has `smart-greedy`, which counts liberties, and
     [`gtp:COMMAND`](playing.md#outside-engines)."""
     temperature: NonNegativeFloat = 0.25
-    """Replaces `collect.temperature` outside self-play."""
+    """Outside self-play, this replaces `collect.temperature`."""
     opening_moves: NonNegativeInt = 2
-    """Random moves that both games of a pair start with."""
+    """Both games of a pair start with this many random moves."""
     engine_seconds: PositiveFloat = 60
-    """How long a `gtp:` opponent may take over one command."""
+    """A `gtp:` opponent may take this many seconds over one command."""
     search: SearchKind | None = None
-    """Replaces `search.kind` outside self-play."""
+    """Outside self-play, this replaces `search.kind`."""
     simulations: Annotated[int, Field(ge=1, le=10_000)] | None = None
-    """Replaces `search.simulations` outside self-play."""
+    """Outside self-play, this replaces `search.simulations`."""
 
 
 class SelfPlayRecipe(schema.Recipe):

@@ -38,9 +38,11 @@ SPOT_LABELS = {
 
 class Toleration(Settings):
     key: LabelKey
+    """The pod tolerates the taint with this key."""
     value: LabelValue | None = None
-    """Without one, the taint is tolerated whatever its value."""
+    """The taint must have this value. Without one, it is tolerated whatever its value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint must have this effect. Without one, every effect is tolerated."""
 
     def to_kubernetes(self) -> dict[str, str]:
         operator = "Exists" if self.value is None else "Equal"
@@ -49,13 +51,16 @@ class Toleration(Settings):
 
 class Accelerator(Settings):
     kind: Literal["gpu", "tpu"]
-    """`nvidia.com/gpu` or `google.com/tpu`. The taint of that name is tolerated."""
+    """A `gpu` is asked for as `nvidia.com/gpu`, and a `tpu` as `google.com/tpu`. The taint of that
+    name is tolerated."""
     type: LabelValue | None = None
-    """The model, as the nodes' label names it: `nvidia-l4`. A TPU needs it."""
+    """The pod needs this model, as the nodes' label names it, such as `nvidia-l4`. A TPU must have
+    a type."""
     count: PositiveInt = 1
-    """GPUs or TPU chips of one pod."""
+    """One pod gets this many GPUs or TPU chips."""
     topology: str | None = Field(None, pattern=r"^[1-9][0-9]*(x[1-9][0-9]*){1,2}$")
-    """A TPU slice's shape, such as `4x4`: `count` chips, times `train.hosts` for `train`."""
+    """A TPU slice has this shape, such as `4x4`. It must hold `count` chips, times `train.hosts`
+    for the stage `train`."""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
@@ -92,10 +97,15 @@ class Accelerator(Settings):
 
 class Volume(Settings):
     path: MountPath
+    """The volume is mounted at this path."""
     claim: ObjectName | None = None
+    """The volume is the PersistentVolumeClaim of this name."""
     config_map: ObjectName | None = None
+    """The volume is the ConfigMap of this name."""
     memory: Memory | None = None
+    """The volume is an empty folder in memory, of this size."""
     read_only: bool = False
+    """Set this to mount a claim without the right to write."""
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -123,34 +133,41 @@ class Placement(Settings):
     """One stage's wishes. A key that is left out takes its value from `cluster.defaults`."""
 
     image: Image | None = None
-    """In place of `cluster.image`. Manifests record it."""
+    """The stage runs in this image, in place of `cluster.image`. Manifests record it."""
     cpu: Cpu | None = None
-    """The request: `4`, `500m`. There is no limit."""
+    """The pod requests this much CPU, such as `4` or `500m`. It has no CPU limit."""
     memory: Memory | None = None
-    """The request and the limit: `16Gi`."""
+    """The pod requests this much memory, such as `16Gi`, and is limited to it."""
     accelerator: Accelerator | None = None
+    """With this section, the pod gets GPUs or TPU chips."""
     node_selector: dict[LabelKey, LabelValue] | None = None
-    """Further node labels."""
+    """The pod runs only on nodes that have these labels."""
     tolerations: list[Toleration] | None = None
-    """Each has `key`, and optionally `value` and `effect`."""
+    """The pod tolerates these taints. Each entry has a `key`, and may have a `value` and an
+    `effect`."""
     spot: bool | None = None
-    """Selects and tolerates the provider's spot nodes."""
+    """Set this to select and tolerate the provider's spot nodes."""
     retries: NonNegativeInt | None = None
-    """By default 2. The first comes after 10 s, and the wait doubles."""
+    """A failed step is tried again this many times, by default 2. The first retry comes after 10 s,
+    and the wait then doubles."""
     timeout_seconds: PositiveInt | None = None
-    """How long one attempt may take."""
+    """One attempt may take this many seconds."""
     start_timeout_seconds: PositiveInt | None = None
-    """How long a pod may wait to start before the run fails; by default an hour."""
+    """The run fails if a pod waits this many seconds to start. The default is an hour."""
     labels: dict[LabelKey, LabelValue] | None = None
-    """Beside `sparring/line` and `sparring/stage`, which every step's pod has."""
+    """The pod gets these labels, beside the `sparring/line` and `sparring/stage` that every step's
+    pod has."""
     annotations: dict[LabelKey, Annotation] | None = None
+    """The pod gets these annotations."""
     volumes: list[Volume] | None = None
-    """Each has `path` and a `claim` (perhaps `read_only`), a `config_map` or a size of `memory`."""
+    """The pod mounts these volumes. Each has a `path`, and a `claim` (perhaps `read_only`), a
+    `config_map` or a size of `memory`."""
     ephemeral_storage: Memory | None = None
-    """The request and the limit."""
+    """The pod requests this much local disk, and is limited to it."""
     priority_class: ObjectName | None = None
+    """The pod has the PriorityClass of this name."""
     queue: LabelValue | None = None
-    """A Kueue LocalQueue."""
+    """The pod waits in the Kueue LocalQueue of this name."""
 
     @model_validator(mode="after")
     def _can_be_told_apart(self) -> Self:

@@ -67,69 +67,91 @@ class Secret(Settings):
     """One key of a Kubernetes Secret in the run's namespace."""
 
     name: ObjectName
+    """The value comes from the Secret of this name."""
     key: SecretKey
+    """The value is under this key of the Secret."""
     optional: bool = False
+    """Set this to let pods start although the Secret or its key is missing."""
 
 
 class Workers(Settings):
     """The workers of a train step on many hosts, which are placed as `cluster.train` says."""
 
     service_account: ObjectName = "sparring-worker"
-    """The workers' account."""
+    """The workers run as this service account."""
     grace_seconds: PositiveFloat = 600
     """Workers save and exit when the step that started them has been silent for this long."""
     deadline_seconds: PositiveInt = 24 * 3600
     """Kubernetes ends the workers after this long, whatever they are doing."""
     ttl_seconds: NonNegativeInt = 3600
-    """How long a finished JobSet is kept when no step is left to delete it."""
+    """A finished JobSet is kept for this many seconds when no step is left to delete it."""
 
 
 class Cluster(Settings):
     profile: str | None = None
-    """A YAML file of `cluster` settings that many recipes share; the recipe's own keys win."""
+    """This YAML file holds `cluster` settings that many recipes share. The recipe's own keys take
+    precedence."""
     backend: Literal["kubeflow", "argo"] = "kubeflow"
+    """Runs are submitted to `kubeflow` Pipelines or to `argo` Workflows."""
     host: Annotated[str, AfterValidator(check_host)] | None = None
-    """Of Kubeflow Pipelines."""
+    """Kubeflow Pipelines answers at this address."""
     namespace: Namespace | None = None
-    """A single-user Kubeflow ignores it."""
+    """Runs start in this Kubernetes namespace. A single-user Kubeflow ignores it."""
     service_account: ObjectName | None = None
-    """That steps run as."""
+    """Steps run as this service account."""
     workflow_labels: dict[LabelKey, LabelValue] = {}
-    """On Argo. A controller with an `instanceID` sees only Workflows that carry its label."""
+    """On Argo, each Workflow gets these labels. A controller with an `instanceID` sees only
+    Workflows that carry its label."""
     initless_pods: bool = False
-    """Declares that Argo's controller has `initlessPod` enabled."""
+    """Set this if Argo's controller has `initlessPod` enabled."""
     experiment: str = Field("sparring", min_length=1, max_length=128)
-    """Created if it is missing."""
+    """Runs belong to this Kubeflow experiment, which is created if it is missing."""
     provider: Provider = "generic"
-    """Whose node labels mark GPU models and spot nodes."""
+    """Sparring finds GPU models and spot nodes by this provider's node labels."""
     image: Image | None = None
-    """`NAME:TAG` or `NAME@sha256:DIGEST`. `submit` needs one."""
+    """Steps run in this image, written as `NAME:TAG` or `NAME@sha256:DIGEST`. `submit` needs
+    one."""
     pull_secrets: list[ObjectName] = []
-    """Names of image pull Secrets."""
+    """Images are pulled with the Secrets of these names."""
     env: dict[Variable, Text] = {}
-    """Variables for every step. They are stored, so names like credentials are refused."""
+    """Every step gets these environment variables. They are stored, so names that look like
+    credentials are refused."""
     secrets: dict[Variable, Secret] = {}
-    """Variables from Secrets: `WANDB_API_KEY: {name: wandb, key: key}`, perhaps `optional`."""
+    """Every step gets these variables from Secrets, as in `WANDB_API_KEY: {name: wandb, key: key}`.
+    An entry may be `optional`."""
     retry_policy: Literal["Always", "OnFailure", "OnError"] | None = None
-    """Which failures Argo retries. Refused for Kubeflow up to 2.17, which lacks the field."""
+    """This says which failures Argo retries. It is refused for Kubeflow up to 2.17, which lacks the
+    field."""
     run_timeout_seconds: Annotated[int, Field(gt=0, lt=2**31)] | None = 7 * 24 * 3600
-    """Ends a run, even one of which no pod can start."""
+    """A run is ended after this many seconds, even if none of its pods could start."""
     monthly_accelerator_hours: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
-    """A line's [budget](monitoring.md#accelerator-hours). Once it is spent, no new run begins."""
+    """A line has a [budget](monitoring.md#accelerator-hours) of this many accelerator hours a
+    month. Once it is spent, no new run begins."""
     non_root: bool = False
-    """Declares that the images do not run as root, as Pod Security's `restricted` demands."""
+    """Set this if the images do not run as root, as Pod Security's level `restricted` demands."""
     pack: Literal["auto", "stage", "generation", "run"] = "auto"
-    """How much of a run shares one pod. `auto` takes as few pods as the placements allow."""
+    """This says how much of a run shares one pod. With `auto`, a run takes as few pods as the
+    placements allow."""
     compilation_cache_mb: NonNegativeInt = 256
-    """The most that each stage keeps in the store of what JAX has compiled. 0 keeps nothing."""
+    """Each stage keeps up to this many megabytes of JAX's compiled programs in the store. With 0 it
+    keeps none."""
     defaults: Placement = Placement.model_construct()
+    """This [placement](reference/keys.md#placement) gives each key that a stage's own placement
+    leaves out."""
     ingest: Placement = Placement.model_construct()
+    """The step that reads data has this [placement](reference/keys.md#placement)."""
     collect: Placement = Placement.model_construct()
+    """The steps that gather episodes have this [placement](reference/keys.md#placement)."""
     train: Placement = Placement.model_construct()
+    """The step that trains has this [placement](reference/keys.md#placement)."""
     evaluate: Placement = Placement.model_construct()
+    """The step that judges the challenger has this [placement](reference/keys.md#placement)."""
     promote: Placement = Placement.model_construct()
+    """The step that moves the champion has this [placement](reference/keys.md#placement)."""
     report: Placement = Placement.model_construct()
+    """The step that writes the report has this [placement](reference/keys.md#placement)."""
     workers: Workers = Workers.model_construct()
+    """This section is for the workers of a train step on many hosts."""
 
     @model_validator(mode="after")
     def _keeps_cheap_steps_off_accelerators(self) -> Self:

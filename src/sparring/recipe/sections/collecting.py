@@ -9,16 +9,20 @@ from sparring.recipe.base import SettingError, Settings
 
 class Collect(Settings):
     shards: int = Field(1, ge=1, le=500)
-    """Steps that collect side by side, up to 500."""
+    """This many steps collect side by side, up to 500."""
     player: Literal["challenger", "champion"] = "challenger"
-    """Who collects."""
+    """The episodes are played by the `champion`, or by the `challenger` that training goes on
+    from."""
     lag: int = Field(0, ge=0, le=1)
-    """With 1, a generation is collected while the one before it trains, by an older player."""
+    """With 1, a generation is collected while the one before it trains, and so by an older
+    player."""
 
 
 class CollectEpisodes(Collect):
+    """The `collect` section of a method that plays a number of episodes in each generation."""
+
     episodes: NonNegativeInt = 0
-    """Per generation, over all shards."""
+    """Each generation plays and stores this many episodes, over all shards."""
     player: Literal["challenger", "champion"] = "champion"
 
     @model_validator(mode="after")

@@ -27,32 +27,35 @@ def clean_episodes(share: float, alpha: float) -> int:
 
 class Gate(Settings):
     kind: str = Field("auto", examples=list(GATE_KINDS))
-    """See [the kinds of gate](promotion.md#kinds-of-gate)."""
+    """This chooses the [kind of gate](promotion.md#kinds-of-gate), which is the test that a
+    challenger must pass. With `auto` the method chooses."""
     pairs: PositiveInt | None = None
-    """The most pairs that the gate plays. A pair is two games with the colours swapped, or two
+    """The gate plays at most this many pairs. A pair is two games with the colours swapped, or two
     episodes from one seed. The default is 200 for games. For episodes it is enough to meet a
     disaster that comes once in 100, which is 300 at the default `alpha`."""
     batch: PositiveInt = 20
-    """Pairs that are played side by side. On an accelerator, self-play plays all of a match's at
-    once."""
+    """This many pairs are played side by side. On an accelerator, self-play plays all of a match's
+    pairs at once."""
     alpha: float = Field(0.05, gt=0, le=0.5)
-    """How often the gate may promote a challenger that is no better."""
+    """The gate promotes a challenger that is no better with at most this probability."""
     threshold: float = 0.55
-    """For `kind: threshold`: the least share of points or mean score, or the most where lower is
-    better."""
+    """With `kind: threshold`, a challenger's share of points or mean score must reach this value.
+    Where lower is better, it must not exceed it."""
     score: str | None = None
-    """The score that is compared, where a method gives several. Games have none."""
+    """The gate compares this score, where a method gives several. Games have no scores to choose
+    from."""
     lower_is_better: bool = False
-    """For an episode's score such as a cost."""
+    """Set this if the compared score of an episode is a cost."""
     margin: NonNegativeFloat = 0.0
-    """The least gain that counts; for `kind: no-worse`, the greatest loss that does not."""
+    """A gain must exceed this to count. With `kind: no-worse`, it is the greatest loss that is
+    accepted."""
     bounds: list[float] | None = None
-    """`[lowest, highest]` that an episode can ever score. The gate may then promote before it has
-    played every pair. A score named `success` has `[0, 1]`. The off-policy gate needs them, and for
-    single decisions takes `production.reward.bounds` by default."""
+    """No episode can ever score outside `[lowest, highest]`. Knowing that, the gate may promote
+    before it has played every pair. A score named `success` has `[0, 1]`. The off-policy gate needs
+    bounds, and for single decisions takes `production.reward.bounds` by default."""
     min_probability: float | None = Field(None, gt=0, le=0.5)
-    """For the off-policy gate on your own logs: the least probability that their controller can
-    give to a legal action. Declaring it lets [fewer rows](promotion.md#off-policy) show a gain."""
+    """The controller that wrote your own logs gives every legal action at least this probability.
+    Declaring it lets the off-policy gate show a gain from [fewer rows](promotion.md#off-policy)."""
 
     @property
     def game_pairs(self) -> int:
@@ -88,15 +91,17 @@ class Floor(Settings):
     """A bound that a challenger must keep, whatever the gate says."""
 
     score: str
-    """The score that is bounded. In games it is an opponent, and the share of wins against it."""
+    """The floor bounds this score. In games it names an opponent, and bounds the share of wins
+    against it."""
     under: float | None = None
-    """Bounds the share of episodes that score under this value, instead of the mean."""
+    """With this key, the floor bounds the share of episodes that score under this value, instead of
+    the mean."""
     at_least: float | None = None
-    """The lowest value that is allowed."""
+    """A challenger with a lower value is rejected."""
     at_most: float | None = None
-    """The highest value that is allowed."""
+    """A challenger with a higher value is rejected."""
     episodes: Annotated[int, Field(gt=0, le=2**20)] | None = None
-    """The fewest episodes on which a share is judged, at most 1,048,576. By default there are
+    """A share is judged on at least this many episodes, up to 1,048,576. By default there are
     enough for the floor to hold although two of them fail."""
 
     @property
@@ -114,7 +119,10 @@ class Floor(Settings):
 
 
 class Evaluate(Settings):
-    """A method's subclass sets the class variables, so that `check` finds what cannot apply."""
+    """The `evaluate` section, which says how a challenger is scored and judged.
+
+    A method's subclass sets the class variables, so that `check` finds keys that cannot apply.
+    """
 
     referee: ClassVar[Judging | str | None] = None
     """The `judged_by` of the method's referee."""
@@ -128,14 +136,17 @@ class Evaluate(Settings):
     """`module:Class` of the `Reader` for `held_out_sources`."""
 
     gate: Gate = Gate()
+    """This section sets the test that a challenger must pass against the champion."""
     floors: list[Floor] = []
-    """[Bounds](promotion.md#floors) that a challenger must keep, whatever the gate says."""
+    """A challenger must keep these [bounds](promotion.md#floors), whatever the gate says."""
     metrics: list[Metric] = []
-    """Measurements that are stored with each evaluation. No gate reads them."""
+    """These measurements are stored with each evaluation. No gate reads them."""
     opponents: list[str] = []
-    """Fixed opponents in two-player games: `random`, `greedy` or `gtp:COMMAND`."""
+    """In two-player games, each challenger also meets these fixed opponents: `random`, `greedy` or
+    `gtp:COMMAND`."""
     pairs: PositiveInt = 20
-    """Pairs against each fixed opponent and earlier champion; for one agent, episodes to score."""
+    """An agent that acts alone is scored on this many episodes. In games, this many pairs are
+    played against each fixed opponent and earlier champion."""
     past_champions: NonNegativeInt = 2
     """In games, a challenger also meets this many of the champions before the present one."""
     collapse: Annotated[float, Field(gt=0)] | None = 0.75
@@ -146,6 +157,7 @@ class Evaluate(Settings):
 
     @property
     def judging(self) -> Judging | None:
+        """What the method's referee can do, or None if the class does not say."""
         return None if self.referee is None else as_judging(self.referee)
 
     @property
@@ -160,6 +172,7 @@ class Evaluate(Settings):
 
     @property
     def plays_games(self) -> bool:
+        """Whether contestants meet each other in two-player games."""
         return bool(self.judging and self.judging.plays_games)
 
     @model_validator(mode="after")
@@ -194,9 +207,11 @@ class Evaluate(Settings):
         return self
 
     def gate_kind(self, judging: Judging) -> str:
+        """The kind of gate that is in force, with `auto` resolved."""
         return judging.gates[0] if self.gate.kind == "auto" else self.gate.kind
 
     def gate_pairs(self) -> int:
+        """The most pairs that the gate plays, with the default resolved."""
         return self.gate.game_pairs if self.plays_games else self.gate.episode_pairs
 
     def check(self, judging: Judging, scores: Collection[str] | None = None) -> None:

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Judging:
-    """A plug-in's `Referee` may bring its own, with kinds of gate that its `gather` applies."""
+    """What a sort of referee can do, against which `check` validates the `evaluate` section.
+
+    A plug-in's `Referee` may bring its own, with kinds of gate that its `gather` applies.
+    """
 
     name: str
     """Evaluations store it as their `referee`."""

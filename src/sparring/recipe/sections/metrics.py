@@ -12,10 +12,11 @@ STEP_FIELDS = ("step", "action", "reward", "value", "probability", "target", "co
 
 class Metric(Settings):
     name: Literal["accuracy", "confusion", "mean", "store", "schedules"]
+    """This chooses the [measurement](promotion.md#metrics)."""
     field: str | None = None
-    """What `mean` and `store` read."""
+    """The metrics `mean` and `store` read this field of the records."""
     by: str | None = None
-    """A field, for each of whose values the metric is given apart."""
+    """The metric is given apart for each value of this field."""
 
     @model_validator(mode="after")
     def _has_its_keys(self) -> Self:

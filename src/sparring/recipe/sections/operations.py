@@ -20,21 +20,24 @@ Event = Literal["failure", "stall", "promotion", "alarm"]
 
 class Retention(Settings):
     keep_generations: PositiveInt | None = None
-    """How many of the newest generations keep their bulk data after a run. None prunes nothing."""
+    """After a run, only this many of the newest generations keep their bulk data. By default
+    nothing is pruned."""
 
 
 class Promotion(Settings):
     approval: Literal["auto", "manual"] = "auto"
-    """With `manual`, a challenger that passes waits for `sparring approve`."""
+    """With `auto`, a challenger that passes becomes champion at once. With `manual`, it waits for
+    `sparring approve`."""
     export: Literal["jax", "onnx"] | None = None
     """Each champion is [exported](serving.md#without-sparring) into the store, in this format."""
 
 
 class Watchdog(Settings):
     seconds: PositiveFloat | None = 3600
-    """A step that shows no progress for this long is ended. None lets it be."""
+    """A step that shows no progress for this many seconds is ended. With null, no step is ended."""
     retries: NonNegativeInt = 2
-    """Of such a step in a local run. On a cluster, its own `retries` count."""
+    """A local run starts such a step again this many times. On a cluster, the step's own `retries`
+    count instead."""
 
 
 def is_web_url(text: str) -> bool:
@@ -53,19 +56,22 @@ class Notify(Settings):
     """A webhook. Without `url` or `url_env` nothing is sent."""
 
     url: str | None = None
-    """The address. It is stored with the recipe, so use `url_env` for a secret one, as Slack's."""
+    """Messages are posted to this address. It is stored with the recipe, so use `url_env` for a
+    secret address such as Slack's."""
     url_env: str | None = None
-    """The environment variable that holds the address."""
+    """This environment variable holds the address."""
     headers_env: dict[str, str] = {}
-    """Headers, each with the variable that holds its value: `{Authorization: HOOK_TOKEN}`."""
+    """This maps each further header to the variable that holds its value, as in
+    `{Authorization: HOOK_TOKEN}`."""
     events: list[Event] = ["failure", "stall", "promotion", "alarm"]
-    """The events that are sent."""
+    """A message is sent for each of these events."""
     format: Literal["auto", "json", "discord", "teams"] = "auto"
-    """The form of a message. With `auto` the address decides; Slack reads `json`."""
+    """Messages take this form. With `auto` the address decides, and Slack reads `json`."""
     timeout_seconds: float = Field(10, gt=0, le=300)
-    """For each attempt."""
+    """An attempt to send a message is given up after this many seconds."""
     retries: int = Field(2, ge=0, le=10)
-    """After a time-out, a failed connection, or the status 408, 429 or 5xx."""
+    """A message is sent again this many times after a time-out, a failed connection, or the status
+    408, 429 or 5xx."""
 
     @model_validator(mode="after")
     def _one_address(self) -> "Notify":
@@ -92,16 +98,21 @@ class Wandb(Settings):
     """Weights & Biases. Its key is no setting: it comes from WANDB_API_KEY alone."""
 
     mode: Literal["disabled", "offline", "online"] = "disabled"
-    """`WANDB_MODE` is not read."""
+    """Metrics are sent when this is `online`, kept in local files when it is `offline`, and not
+    logged when it is `disabled`. `WANDB_MODE` is not read."""
     project: str = Field("sparring", min_length=1, max_length=128)
+    """The line's run belongs to this project."""
     entity: str | None = None
-    """The team or user; by default the key's."""
+    """The project belongs to this team or user. By default the API key decides."""
     id: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,64}$")
-    """The run's id, by default a hash of the line. After a run is deleted, `ID-2` follows."""
+    """The run has this id, which by default is a hash of the line. If the run is deleted, the line
+    goes on as `ID-2`."""
     group: str | None = None
+    """The run is listed in this group."""
     tags: list[Annotated[str, Field(min_length=1, max_length=64)]] = []
+    """The run gets these tags."""
     timeout_seconds: float = Field(60, gt=0, le=3600)
-    """How long a step waits at its end for rows that wandb has not yet taken."""
+    """At its end, a step waits this many seconds for wandb to take the remaining rows."""
 
     @field_validator("project")
     @classmethod
@@ -113,12 +124,16 @@ class Wandb(Settings):
 
 class Mlflow(Settings):
     uri: str | None = None
-    """The tracking server. Credentials come from MLflow's own environment variables."""
+    """Metrics go to the tracking server at this address. Credentials come from MLflow's own
+    environment variables."""
     experiment: str = Field("sparring", min_length=1)
-    """On Databricks, a path such as `/Shared/sparring`."""
+    """The line's run belongs to this experiment. On Databricks, write a path such as
+    `/Shared/sparring`."""
     registered_model: str | None = Field(None, pattern=r"^\w[\w. -]{0,199}$")
-    """Gets a version for each champion, and the alias `champion`. Not on Databricks."""
+    """The model of this name gets a version for each champion, and the alias `champion`. This does
+    not work on Databricks."""
     timeout_seconds: float = Field(60, gt=0, le=3600)
+    """At its end, a step waits this many seconds for MLflow to take the remaining rows."""
 
     @model_validator(mode="after")
     def _has_a_server(self) -> "Mlflow":
@@ -157,9 +172,12 @@ class Mlflow(Settings):
 
 class TensorBoard(Settings):
     enabled: bool = False
+    """Set this to write TensorBoard's event files."""
     folder: str | None = None
-    """A folder or bucket prefix, with a run for each line. By default `STORE/tensorboard`."""
+    """The files go to this folder or bucket prefix, with a run for each line. By default it is
+    `STORE/tensorboard`."""
     timeout_seconds: float = Field(60, gt=0, le=3600)
+    """At its end, a step waits this many seconds for the remaining rows to be written."""
 
     @model_validator(mode="before")
     @classmethod

@@ -54,6 +54,8 @@ class Transform(Settings):
     """Its variants add the arguments."""
 
     name: str
+    """This names one of the [Optax transforms](optimisers.md#chains), whose arguments are further
+    keys beside it."""
 
     @staticmethod
     @cache

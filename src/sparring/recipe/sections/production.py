@@ -33,11 +33,13 @@ Duration = Annotated[str | float, AfterValidator(_checked)]
 
 class Reward(Settings):
     bounds: list[float] = Field([0.0, 1.0], min_length=2, max_length=2)
-    """The least and the greatest reward of one decision. The server refuses any other."""
+    """The reward of one decision lies within `[least, greatest]`. The server refuses any other."""
     wait: Duration = "1h"
-    """How long a decision waits for its reward: seconds, or a time such as `10m`, `1h` or `2d`."""
+    """A decision waits this long for its reward. Give seconds, or a time such as `10m`, `1h` or
+    `2d`."""
     default: float | None = None
-    """The reward of a decision that got none in that time. By default it is the lower bound."""
+    """A decision that got no reward in that time is given this one. By default it gets the lower
+    bound."""
 
     @property
     def wait_seconds(self) -> float:
@@ -59,9 +61,10 @@ class Reward(Settings):
 
 class Canary(Settings):
     share: float = Field(0.1, gt=0, lt=1)
-    """The share of episodes that a challenger gets."""
+    """A challenger on trial serves this share of the episodes."""
     alpha: float = Field(0.05, ge=1e-6, le=0.25)
-    """The chance of promoting a challenger that is no better than the champion."""
+    """A challenger that is no better than the champion is promoted with at most this
+    probability."""
     patience: Duration = "7d"
     """A challenger that has not been shown to be better in this time is withdrawn."""
 
@@ -78,14 +81,17 @@ class Canary(Settings):
 
 class Production(Settings):
     explore: Share = 0.1
-    """The share of decisions that are drawn evenly from all legal actions."""
+    """The server draws this share of its decisions evenly from all legal actions."""
     noise: float = Field(0.05, ge=0.001, le=1)
-    """The standard deviation of a continuous action in the other decisions, as a share of the
-    distance between its bounds. With `explore: 0` there is no noise."""
+    """In the other decisions, a continuous action gets noise with this standard deviation, as a
+    share of the distance between its bounds. With `explore: 0` there is no noise."""
     reward: Reward = Reward.model_construct()
+    """This section says which rewards the server accepts, and how long it waits for them."""
     canary: Canary | None = None
+    """With this section, a challenger is tried on a share of the real traffic before it is
+    promoted."""
     retention: Duration = "90d"
-    """How long the log keeps a decision."""
+    """The log keeps a decision for this long."""
 
     @property
     def retention_seconds(self) -> float:

@@ -14,9 +14,10 @@ class Rule(Settings):
     """In a list of rules, each array follows the first that selects it."""
 
     path: str = Field("*", min_length=1)
-    """Names, joined by `/`, that an array's own path has in this order. Each may have wildcards."""
+    """The entry applies to arrays whose path has these names, joined by `/`, in this order. Each
+    name may have wildcards."""
     optional: bool = False
-    """Whether it is all right to select nothing, as when the recipe's model is swapped."""
+    """Set this if the entry may select nothing, as when the recipe's model is swapped."""
 
     def selects(self, path: str) -> bool:
         names = iter(path.split("/"))
@@ -37,7 +38,11 @@ def _check_value(name: str, value: object) -> None:
 
 class GradientRule(Rule):
     name: Literal["stop", "scale", "clip", "keep"]
+    """The rule can `stop` the gradient, `scale` it, `clip` each element, or `keep` it from later
+    rules."""
     value: NonNegativeFloat | None = None
+    """The gradient is multiplied by this for `scale`, and bounded to plus or minus this for
+    `clip`."""
 
     @model_validator(mode="after")
     def _has_its_value(self) -> Self:
@@ -47,7 +52,9 @@ class GradientRule(Rule):
 
 class ParameterRule(Rule):
     name: Literal["set", "clip", "keep"]
+    """The rule can `set` the parameter, `clip` it, or `keep` it from later rules."""
     value: float | Schedule | None = None
+    """The parameter is set to this number or schedule, or bounded to plus or minus it."""
 
     @model_validator(mode="after")
     def _has_its_value(self) -> Self:
@@ -59,12 +66,14 @@ class ParameterRule(Rule):
 
 class StateRule(Rule):
     name: Literal["keep", "average", "reset"]
+    """Between updates, each environment can `keep` its memory, get the `average` of all, or have it
+    `reset`."""
 
 
 class Transforms(Settings):
     gradients: list[GradientRule] = []
-    """Applied before the optimiser."""
+    """These rules change the gradients before the optimiser sees them."""
     parameters: list[ParameterRule] = []
-    """Applied between updates."""
+    """These rules change the parameters between updates."""
     state: list[StateRule] = []
-    """Applied to the agent's memory between updates."""
+    """These rules change the agent's memory between updates."""

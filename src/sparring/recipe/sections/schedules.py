@@ -12,12 +12,16 @@ class Decay(Settings):
     """A multiplier that stays 1 for `delay` updates, and is `factor` after `steps` more."""
 
     kind: Literal["exponential", "linear", "cosine"]
-    """After `steps`, `exponential` goes on at the same pace; `linear` and `cosine` stay."""
+    """The value follows a curve of this shape. After `steps`, `exponential` goes on at the same
+    pace, while `linear` and `cosine` stay."""
     steps: PositiveInt
+    """The change takes this many updates."""
     factor: NonNegativeFloat = 0.0
-    """For `exponential`, above 0 and at most 1."""
+    """After `steps`, the value has been multiplied by this. For `exponential` it must be above 0
+    and at most 1."""
     delay: NonNegativeInt = 0
-    """Set it to `train.warmup_steps` to begin after the warm-up."""
+    """The change begins after this many updates. Set it to `train.warmup_steps` to begin after the
+    warm-up."""
 
     @model_validator(mode="after")
     def _has_a_pace(self) -> Self:
@@ -32,7 +36,8 @@ class Decay(Settings):
 
 class Schedule(Decay):
     start: NonNegativeFloat
-    """Not in `train.decay`, which multiplies the learning rate."""
+    """The schedule begins at this value. `train.decay` has no such key, since it multiplies the
+    learning rate."""
 
 
 def schedules_in(value: object, key: str = "") -> Iterator[tuple[str, Schedule]]:

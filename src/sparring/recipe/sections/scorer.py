@@ -20,13 +20,15 @@ Command = Annotated[list[str], AfterValidator(_runnable)]
 
 class Scored(Evaluate):
     command: Command | None = None
-    """A [scorer](promotion.md#your-own-scorer), which judges checkpoints."""
+    """This command is a [scorer](promotion.md#your-own-scorer), which judges checkpoints."""
     data: Paths = []
-    """[Held-out](promotion.md#held-out-files) files, folders or bucket prefixes for the scorer."""
+    """The scorer gets these [held-out](promotion.md#held-out-files) files, folders or bucket
+    prefixes."""
     params: dict[str, Any] = {}
-    """The world in which both contestants are scored. It is merged into `SPARRING_PARAMS`."""
+    """These settings describe the world in which both contestants are scored. They are merged into
+    `SPARRING_PARAMS`."""
     timeout_seconds: PositiveFloat | None = None
-    """For one call of the scorer."""
+    """One call of the scorer may take this many seconds."""
 
     @property
     def held_out_sources(self) -> list[str]:

@@ -18,8 +18,11 @@ Ends = Annotated[list[float], Field(min_length=2, max_length=2)]
 
 class Range(Settings):
     uniform: Ends | None = None
+    """Values are drawn evenly from `[low, high]`."""
     log_uniform: Ends | None = None
+    """Values are drawn from `[low, high]`, evenly on a logarithmic scale."""
     integers: Annotated[list[int], Field(min_length=2, max_length=2)] | None = None
+    """Whole numbers are drawn from `[low, high]`."""
 
     @model_validator(mode="after")
     def _is_one_range(self) -> Self:
@@ -40,20 +43,27 @@ Space = Annotated[list[Any], Field(min_length=1)] | Range
 
 class Sweep(Settings):
     settings: dict[str, Space] = Field(min_length=1)
-    """By dotted key: a list of values, or `{log_uniform: [LOW, HIGH]}`, `uniform`, `integers`."""
+    """This maps each dotted key that varies to a list of values, or to a range such as
+    `{log_uniform: [LOW, HIGH]}`. The other ranges are `uniform` and `integers`."""
     strategy: Literal["grid", "random", "tpe", "population"] = "grid"
+    """A `grid` tries every combination, `random` draws settings, `tpe` proposes them from earlier
+    results, and a `population` changes them during training."""
     trials: PositiveInt | None = None
-    """How many distinct settings are drawn. A grid takes every combination, as may a population."""
+    """This many distinct settings are drawn. A grid takes every combination, as may a
+    population."""
     seeds: PositiveInt = 3
-    """Lines for each setting; or separate populations."""
+    """Each setting is trained on this many lines. With `population`, there are this many separate
+    populations."""
     fresh_seeds: int = Field(3, ge=2)
     """The best two settings are trained again on this many new seeds, which decide."""
     stop_early: bool = False
-    """After a quarter and half of the generations, stops settings shown worse than the leader."""
+    """Set this to stop settings that are shown to be worse than the leader after a quarter or half
+    of the generations."""
     wave: PositiveInt = 4
-    """Settings that `tpe` proposes at a time."""
+    """The strategy `tpe` proposes this many settings at a time."""
     parallel: PositiveInt | None = None
-    """Trials at a time. By default, one for each core, or four pods."""
+    """This many trials train at a time. By default there is one for each core, or four on a
+    cluster."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:

@@ -33,9 +33,14 @@ class Group(Rule):
     """Parameters with an optimiser of their own. What is not given is as for the others."""
 
     optimizer: Optimizer | None = None
+    """The group has this optimiser, in place of the one that the other parameters have."""
     learning_rate: PositiveFloat | None = None
+    """The group has this learning rate, in place of the common one."""
     weight_decay: NonNegativeFloat | None = None
+    """The group has this weight decay, in place of the common one."""
     decay: Decay | None = None
+    """The group's learning rate follows this [schedule](optimisers.md#schedules), in place of the
+    common one."""
 
 
 def _names(optimizer: Optimizer) -> str | list[str]:
@@ -46,18 +51,21 @@ class Optimisation(Settings):
     """How gradients become updates."""
 
     optimizer: Optimizer = "adam"
-    """`adam`, `muon`, `rmsprop`, `sgd` or a [chain](optimisers.md#chains)."""
+    """The optimiser is `adam`, `muon`, `rmsprop`, `sgd` or a [chain](optimisers.md#chains) of Optax
+    transforms."""
     learning_rate: PositiveFloat = 1e-3
+    """Each step of the optimiser is scaled by this rate."""
     warmup_steps: NonNegativeInt = 0
-    """The line's first updates, in which the learning rate rises from zero."""
+    """The learning rate rises from zero over this many of the line's first updates."""
     decay: Decay | None = None
-    """A [schedule](optimisers.md#schedules) that multiplies the learning rate."""
+    """This [schedule](optimisers.md#schedules) multiplies the learning rate."""
     weight_decay: NonNegativeFloat = 1e-4
-    """Decoupled, which makes `adam` AdamW."""
+    """Weights shrink at this rate, apart from their gradient, which makes `adam` AdamW."""
     clip_norm: PositiveFloat | None = None
-    """The largest global gradient norm."""
+    """A gradient whose global norm is larger is scaled down to this norm. With null it is never
+    clipped."""
     groups: list[Group] = []
-    """Parameters with [their own optimiser](optimisers.md#groups)."""
+    """Each entry gives some parameters [their own optimiser](optimisers.md#groups)."""
 
     def optimiser_shape(self) -> Any:
         """What a stored optimiser state fits. All other keys may change along a line."""
@@ -67,30 +75,35 @@ class Optimisation(Settings):
 
 
 class Train(Optimisation):
+    """The `train` section, which sets the optimiser and how much each generation trains."""
+
     steps: PositiveInt = 100
-    """Updates per generation."""
+    """Each generation makes this many updates."""
     batch_size: PositiveInt = 128
-    """Examples or environments per update, over all devices and hosts."""
+    """An update uses this many examples or environments, over all devices and hosts."""
     transforms: Transforms = Transforms()
-    """[Rules](optimisers.md#transforms) for `gradients`, `parameters` and `state`."""
+    """These [rules](optimisers.md#transforms) change `gradients`, `parameters` and the agent's
+    `state`."""
     precision: Literal["float32", "bfloat16"] = "float32"
-    """For computing; parameters and optimiser state stay float32."""
+    """Networks compute in this type. Parameters and the optimiser's state stay float32."""
     accumulate: PositiveInt = 1
-    """Parts that a batch is split into, to save memory."""
+    """A batch is split into this many parts, whose gradients are averaged, to save memory."""
     shard_parameters: bool = False
-    """Split parameters and optimiser state over the devices."""
+    """Set this to split the parameters and the optimiser's state over the devices."""
     fit_devices: bool = False
-    """Leave devices idle if the batch does not divide over all."""
+    """Set this to leave some devices idle if the batch does not divide over all of them."""
     hosts: int = Field(1, ge=1, le=1024)
-    """Machines that train together, up to 1,024."""
+    """This many machines train together, up to 1,024."""
     checkpoint_seconds: PositiveFloat = 300
-    """Between the snapshots that training resumes from."""
+    """Training saves a snapshot at this interval, and resumes from it after an interruption."""
     log_every: PositiveInt = 20
-    """Updates averaged into one row of metrics."""
+    """This many updates are averaged into one row of metrics."""
     profile: bool = False
-    """Store a JAX profile with each checkpoint."""
+    """Set this to store a JAX profile with each checkpoint."""
 
 
 class TrainOnReplay(Train):
+    """The `train` section of a method that learns from the episodes which `collect` has stored."""
+
     window: PositiveInt = 8
     """The replay holds the collected episodes of this many generations."""

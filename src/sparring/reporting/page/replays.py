@@ -25,21 +25,29 @@ _STONES = np.array(["O", ".", "X"])  # indexed by colour + 1
 class Ply:
     """A position and the move made in it. Point `row * size + column` counts from the top left."""
 
-    stones: ArrayLike  # [P] or [size, size], before the move: 1 Black, -1 White, 0 empty
+    stones: ArrayLike
+    """The board before the move, [P] or [size, size], with 1 for Black, -1 for White and 0 for
+    empty."""
     colour: int
+    """Who moves: 1 for Black, or -1 for White."""
     move: int
-    """`size * size` is a pass."""
-    probabilities: ArrayLike | None = None  # [P + 1], the shown player's, for the side to move
+    """The point that is played. `size * size` is a pass."""
+    probabilities: ArrayLike | None = None
+    """The shown player's probabilities [P + 1] of the moves of the side to move."""
     value: float | None = None
     """The shown player's estimate, from -1 to 1, for the side to move."""
 
 
 @dataclass(frozen=True)
 class Step:
-    view: np.ndarray | str  # [H, W, 3], uint8 or floats from 0 to 1; or text, in a fixed-width font
+    """One step of an episode that the report shows. `episode` takes a list of them."""
+
+    view: np.ndarray | str
+    """A picture [H, W, 3], of uint8 or floats from 0 to 1, or text for a fixed-width font."""
     action: object = None
     """A name, a number or an array; None for the last view of an episode."""
     reward: float | None = None
+    """The reward for that action."""
 
 
 def board_game(

@@ -22,17 +22,24 @@ class TrackedLine:
 
 
 class Tracker(ABC):
-    """Each step builds one in a process of its own, so it is free to block, raise or crash."""
+    """Receives a line's metrics. An entry point in `sparring.trackers` names a subclass.
+
+    Each step builds one in a process of its own, so it is free to block, raise or crash.
+    """
 
     def __init__(self, line: TrackedLine, settings: dict[str, Any]) -> None:
+        """`line` has the line's `name`, `id` and `recipe`, and `settings` come from `trackers`."""
         self.line, self.settings = line, settings
 
     @abstractmethod
     def log(self, rows: list[Row]) -> None:
-        """A step that resumes repeats some updates."""
+        """Takes rows of numbers by name, with `update` and `generation` among them.
+
+        A step that resumes repeats some updates.
+        """
 
     def set_champion(self, export: Export) -> None:  # noqa: B027
         """Called after each decision and rollback, also if the champion has not changed."""
 
     def close(self, succeeded: bool) -> None:  # noqa: B027
-        """The step is over."""
+        """Called when the step is over."""
