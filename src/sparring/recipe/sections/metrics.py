@@ -12,7 +12,7 @@ STEP_FIELDS = ("step", "action", "reward", "value", "probability", "target", "co
 
 class Metric(Settings):
     name: Literal["accuracy", "confusion", "mean", "store", "schedules"]
-    """This chooses the [measurement](promotion.md#metrics)."""
+    """This chooses the [measurement](evaluations.md#metrics)."""
     field: str | None = None
     """The metrics `mean` and `store` read this field of the records."""
     by: str | None = None

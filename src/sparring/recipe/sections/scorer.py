@@ -20,9 +20,9 @@ Command = Annotated[list[str], AfterValidator(_runnable)]
 
 class Scored(Evaluate):
     command: Command | None = None
-    """This command is a [scorer](promotion.md#your-own-scorer), which judges checkpoints."""
+    """This command is a [scorer](judging.md#your-own-scorer), which judges checkpoints."""
     data: Paths = []
-    """The scorer gets these [held-out](promotion.md#held-out-files) files, folders or bucket
+    """The scorer gets these [held-out](judging.md#held-out-files) files, folders or bucket
     prefixes."""
     params: dict[str, Any] = {}
     """These settings describe the world in which both contestants are scored. They are merged into
