@@ -73,7 +73,7 @@ def test_the_graph_can_be_read_and_clicks_lead_from_the_champion_to_its_parents_
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program("chromium"), args=flags)
         context = browser.new_context(
-            viewport={"width": 1500, "height": 1000}, extra_http_headers=trial.cluster.sign_in()
+            viewport={"width": 1920, "height": 1080}, extra_http_headers=trial.cluster.sign_in()
         )
         context.set_default_timeout(120_000)
         page = context.new_page()
