@@ -9,7 +9,7 @@ from sparring.recipe.private import shareable_changes
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import Document
 from sparring.store.records.plan import Plan
-from sparring.store.records.registry import Decision, Registry
+from sparring.store.records.registry import Canary, Decision, Registry
 from sparring.store.records.results import Episodes, Trained
 from sparring.store.summaries import by_generation
 
@@ -95,21 +95,27 @@ def gate_scores(rows: Iterable[Row]) -> list[str]:
     return list(dict.fromkeys(str(row.score) for row in rows if row.score in row.champion_scores))
 
 
-def as_it_stands(row: Row, registry: Registry) -> Row:
+def as_they_stand(rows: Iterable[Row], registry: Registry) -> list[Row]:
     """A stored row tells of the decision. One that waited may have stopped waiting since."""
-    if any(row.generation in event.withdrawn for event in registry.history):
-        return row.model_copy(update={"state": "withdrawn"})
-    if row.state == "canary":
-        row = _after_trial(row, registry)
-    if row.state != "waiting" or row.generation in registry.waiting:
-        return row
-    approved = any(event.champion == row.generation for event in registry.history)
-    state = "approved" if approved else "passed"
-    return row.model_copy(update={"state": state, "promoted": approved})
+    withdrawn, trials = registry.withdrawn(), registry.canaries()
+    crowned = {event.champion for event in registry.history}
+
+    def now(row: Row) -> Row:
+        if row.generation in withdrawn:
+            return row.model_copy(update={"state": "withdrawn"})
+        if row.state == "canary":
+            row = _after_trial(row, trials.get(row.generation))
+        if row.state != "waiting" or row.generation in registry.waiting:
+            return row
+        approved = row.generation in crowned
+        state = "approved" if approved else "passed"
+        return row.model_copy(update={"state": state, "promoted": approved})
+
+    return list(map(now, rows))
 
 
-def _after_trial(row: Row, registry: Registry) -> Row:
-    if not (trial := registry.canaries().get(row.generation)):  # It lost its place in the queue.
+def _after_trial(row: Row, trial: Canary | None) -> Row:
+    if not trial:  # It lost its place in the queue.
         state = "passed" if row.verdict.get("passed") else "unjudged"
         return row.model_copy(update={"state": state})
     ended = {"worse": "rejected", "better": "passed", None: "undecided"}[trial.found]
@@ -186,4 +192,4 @@ def read_rows(line: Line, registry: Registry, *, save: bool = False) -> list[Row
 
     rows = by_generation(line, "rows", registry.latest, read, save=save)
     shown = (row | {"changed": shareable_changes(row["changed"])} for row in rows if row)
-    return [as_it_stands(Row.model_validate(row), registry) for row in shown]
+    return as_they_stand(map(Row.model_validate, shown), registry)

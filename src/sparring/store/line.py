@@ -5,11 +5,12 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 from sparring.common.errors import ConflictError, InputError
 from sparring.recipe.schema import LINE_NAME
 from sparring.store.objects import MissingError, PreconditionError
-from sparring.store.records.checksummed_json import is_sealed, seal
+from sparring.store.records.checksummed_json import is_sealed, seal, unseal
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
@@ -18,6 +19,12 @@ from sparring.store.store import LINES, DamagedError, Store, manifest_key
 from sparring.store.sweeps import SweepRecords
 
 _SWAP_SECONDS = 120
+
+
+@lru_cache(2)
+def _parsed(data: bytes, kind: type[Registry], location: str) -> Registry:
+    """A registry grows with its line, and is read far more often than its bytes change."""
+    return unseal(data, kind, location)
 
 
 class Line:
@@ -92,7 +99,7 @@ class Line:
         """None only if the line has not begun. A damaged registry is read from its copy."""
         store, missing = self.store, False
         try:
-            return store.load(self.registry_key, Registry)[0]
+            return store.load(self.registry_key, Registry, _parsed)[0]
         except MissingError:
             damage, missing = store.damage(self.registry_key, "is missing"), True
         except DamagedError as error:
@@ -147,7 +154,7 @@ class Line:
         deadline = time.monotonic() + _SWAP_SECONDS
         while time.monotonic() < deadline:
             try:
-                before, version = self.store.load(self.registry_key, Registry)
+                before, version = self.store.load(self.registry_key, Registry, _parsed)
             except (MissingError, DamagedError):
                 self._fill(self.registry_key, self.registry)
                 continue

@@ -10,7 +10,7 @@ from sparring.common.redaction import redact_all
 from sparring.recipe.migrations import with_todays_keys
 from sparring.recipe.private import shareable, shareable_changes
 from sparring.store.data_files import trained_on
-from sparring.store.generations import Row, as_it_stands, build_row
+from sparring.store.generations import Row, as_they_stand, build_row
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
@@ -90,7 +90,7 @@ def _describe(
     read = line.find if number == registry.latest else line.manifest
     promotion = read(number, "promote")
     stored = promotion.result(Row) if promotion else build_row(line, registry.decision)
-    row = as_it_stands(stored, registry)
+    [row] = as_they_stand([stored], registry)
     judged_by = evaluation.inputs if evaluation else plan.held_out
     steps = filter(None, [manifest, *shards, train, evaluation, promotion])
     return {

@@ -100,11 +100,13 @@ class Store:
     def keep_damaged(self, key: str, data: bytes) -> None:
         self.objects.put(_damaged_key(key, sha256(data)), data)
 
-    def load(self, key: str, kind: type[D]) -> tuple[D, str]:
+    def load(
+        self, key: str, kind: type[D], parse: Callable[[bytes, type[D], str], D] = unseal
+    ) -> tuple[D, str]:
         """A document and its version. Raises `MissingError` or `DamagedError`."""
         (data, version), location = self.objects.read(key), self.objects.location(key)
         try:
-            return unseal(data, kind, location), version
+            return parse(data, kind, location), version
         except CorruptError as error:
             raise self.damage(key, str(error).removeprefix(location).strip(" .")) from error
 

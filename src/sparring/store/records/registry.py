@@ -176,10 +176,10 @@ class Registry(Document):
         """Every trial as it stands, by generation, oldest first. The queued one is last."""
         trials = [*(event.canary for event in self.history), self.next_canary]
         found = {trial.generation: trial for trial in trials if trial}
+        crowned = {event.champion for event in self.history}
         for number, trial in found.items():
             if trial.state == "waiting" and number not in self.waiting:
-                approved = any(event.champion == number for event in self.history)
-                state = "promoted" if approved else "withdrawn"
+                state = "promoted" if number in crowned else "withdrawn"
                 found[number] = trial.model_copy(update={"state": state})
         return found
 
