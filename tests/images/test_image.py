@@ -127,7 +127,8 @@ def test_a_step_runs_with_the_command_that_the_pipeline_gives_it(container, tmp_
     package, work = tmp_path / "pipeline.yaml", tmp_path / "work"
     work.mkdir()
     work.chmod(0o777)
-    sparring("compile", "go-small", f"cluster.image={IMAGE}", "--smoke", "-o", package)
+    placed = f"cluster.image={IMAGE}", "cluster.pack=stage"
+    sparring("compile", "go-small", *placed, "--smoke", "-o", package)
     spec = next(yaml.safe_load_all(package.read_text()))
     step = spec["deploymentSpec"]["executors"]["exec-ingest"]["container"]
     tasks = spec["components"]["comp-exit-handler-1"]["dag"]["tasks"]
