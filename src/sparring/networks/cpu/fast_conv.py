@@ -26,8 +26,22 @@ def sample_kernel(kernel: jax.Array, rows: int, columns: int | None = None) -> j
 def convolve(x: jax.Array, sampled_kernel: jax.Array) -> jax.Array:
     """[rows, columns, B, I] -> [rows, columns, B, O], padded with zeros."""
     down, across = map(_matrices, x.shape[:2])
-    products = _along_both_axes(down[0], across[0], x) @ sampled_kernel
+    products = _mix_channels(_along_both_axes(down[0], across[0], x), sampled_kernel)
     return _along_both_axes(down[2], across[2], products)
+
+
+@jax.custom_vjp
+def _mix_channels(samples: jax.Array, kernel: jax.Array) -> jax.Array:
+    return samples @ kernel
+
+
+def _backward(saved: tuple[jax.Array, jax.Array], grad: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """As in `dense`, the samples are transposed as a copy, which saves a sixth of an update."""
+    samples, kernel = saved
+    return grad @ kernel.mT, jax.lax.optimization_barrier(samples.mT) @ grad
+
+
+_mix_channels.defvjp(lambda *given: (_mix_channels(*given), given), _backward)
 
 
 def _along_both_axes(first: np.ndarray, second: np.ndarray, x: jax.Array) -> jax.Array:
