@@ -24,6 +24,7 @@ from sparring.store.leases import release, renew
 from sparring.store.line import Line
 from sparring.store.objects.folder import Folder
 from sparring.store.outcomes import record_failure
+from sparring.store.records.checksummed_json import sha256
 from sparring.store.store import Store, manifest_key
 from sparring.store.upkeep import history
 from sparring.store.upkeep.forget import Forgetting, finish_forgetting
@@ -175,6 +176,11 @@ def save_again(shop, form):
         (shop.folder / "tue.csv.1.gz").write_bytes(gzip.compress(text))
     elif form == "spreadsheet":
         (shop.folder / "copy.csv").write_text(text.decode().replace(",", ";"), "utf-8-sig")
+    elif form == "sorted":
+        shop.write("sorted.csv", around[0] + poison()[-2:0:-1])
+        return around[0]
+    elif form == "edited":
+        shop.write("edited.csv", [poison()[0] | {"p": 0.25}, *poison()[1:-1]])
     elif form == "grown":
         (shop.folder / "later.csv").write_bytes(text)
         shop.write("later.csv", around[0])
@@ -186,7 +192,9 @@ def save_again(shop, form):
     return []
 
 
-@pytest.mark.parametrize("form", ["compressed", "spreadsheet", "grown", "among others"])
+@pytest.mark.parametrize(
+    "form", ["compressed", "spreadsheet", "grown", "among others", "sorted", "edited"]
+)
 @pytest.mark.parametrize("when", ["before", "after"])
 def test_the_rows_go_from_any_file_in_which_they_are_saved_again(shop, form, when):
     if when == "before":
@@ -206,6 +214,50 @@ def test_a_file_that_is_mended_in_any_column_is_read(shop, change):
     (shop.folder / "tue.csv").unlink()
     rows = [row | change for row in poison()[:-1]]
     assert shop.night("-", tue=rows) == sorted(GOOD + places(rows))
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_log_that_names_no_rows_is_known_in_any_order(tmp_path, when):
+    shop, rows = Shop(tmp_path), [episode(POISON + n, 1)[0] for n in range(50)]
+    shop.write("mon.csv", episode(1, 1))
+    shop.write("tue.csv", rows)
+    if when == "before":
+        shop.write("sorted.csv", rows[::-1])
+    shop.ingest(COLUMNS)
+    assert len(shop.forget("tue.csv", "--yes")["repeated_in"]) == (when == "before")
+    if when == "after":
+        shop.write("sorted.csv", rows[::-1])
+    assert (taken(shop.ingest(COLUMNS)), traces(shop.store)) == ([(1, 0)], [])
+
+
+def test_an_export_takes_only_the_rows_that_it_brought(tmp_path):
+    shop, good, bad = Shop(tmp_path), episode(1, 20), episode(POISON, 20)
+    shop.night("+", mon=good)
+    shop.night("+", all=good + bad)
+    assert shop.forget("all.csv", "--yes")["generations"] == [2]
+    (shop.folder / "mon.csv").unlink()
+    assert shop.night("-", again=(good + bad[1:])[::-1]) == places(good)
+
+
+def test_a_version_that_was_mended_in_a_few_rows_stays(tmp_path):
+    shop, rows = Shop(tmp_path), episode(1, 30)
+    shop.night("+", mon=episode(2, 1))
+    shop.night("+", tue=[rows[0] | {"p": 0.1}, *rows[1:]])
+    version = sha256((shop.folder / "tue.csv").read_bytes())
+    (shop.folder / "tue.csv").unlink()
+    shop.night("+", tue=rows)
+    assert shop.forget("tue.csv", "--version", version, "--yes")["repeated_in"] == []
+    assert shop.night("-", wed=episode(3, 1)) == [*places(rows), (2, 0), (3, 0)]
+
+
+def test_days_that_reuse_names_lose_no_rows(tmp_path):
+    shop, rng = Shop(tmp_path), np.random.default_rng(0)
+    for day in ("mon", "tue", "wed"):
+        shop.write(f"{day}.csv", [episode(rng.integers(2), 1, n)[0] for n in range(200)])
+        logged = shop.ingest()
+        if day == "tue":
+            assert shop.forget("tue.csv", "--yes")["repeated_in"] == []
+    assert len(taken(logged)) == 400
 
 
 def test_rows_that_honest_logs_repeat_are_not_taken_from_them(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,9 +34,18 @@ class Ingested:
     refused: list[dict[str, str]] = field(default_factory=list)
     """`{file, reason}` for each file that is left out whole, of which the run warns."""
     traces: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By fingerprint, the `rows` and `passage` of each log, as `DataFile` has them."""
+    """By fingerprint, each log's `rows`, `passage` and `unordered`, as `DataFile` has them."""
     details: dict[str, Any] = field(default_factory=dict)
     """Anything small that the method wants back from the manifest's summary."""
+
+
+class ForgottenRows(NamedTuple):
+    """The ways in which the rows of forgotten files are known again."""
+
+    passages: Collection[Passage] = ()
+    unordered: Collection[str] = ()
+    names: Sequence[np.ndarray] = ()
+    """For each `forget`, as `store.named_rows` compares them."""
 
 
 class Reader(ABC):
@@ -51,7 +60,7 @@ class Reader(ABC):
     lines. A source of logs may also have nothing usable, as long as another has."""
     needs_whole_logs = False
     """Whether a line means something only after those before it, so that a log is not divided."""
-    forgotten: Collection[Passage] = ()
+    forgotten = ForgottenRows()
     """The rows that `ingest` must leave out of any log."""
 
     def __init__(self, recipe: Recipe) -> None:

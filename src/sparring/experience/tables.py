@@ -16,6 +16,7 @@ from sparring.data.tables.layout import Layout
 from sparring.data.tables.links import ENDS, GOES_ON, INDEX, SEEN, mixed, successors
 from sparring.data.tables.settings import Columns
 from sparring.experience.base import Experience
+from sparring.store.named_rows import CHECKS, NAMED, NAMES, agree, are_telling
 
 Rows = dict[str, np.ndarray]
 Joined = tuple[Rows, Rows, np.ndarray]
@@ -26,10 +27,13 @@ HELD = "held.safetensors"
 `lost` is how many more there would be, if their actions and rewards could be read.
 """
 _ROWS_AT_ONCE = 1 << 20
+_MOST_EDITED = 0.1
 
 
 class Tables:
     """Rows are joined as they are read, so an episode may span any files and nights.
+
+    Of a decision that is logged several times, the newest row counts.
 
     A row's *place* counts through the datasets as they are stored, and its *age* back from the
     newest: files are ordered by the run that first saw them, and then by name.
@@ -40,6 +44,7 @@ class Tables:
         self._datasets = [each for each in experience.datasets if INDEX in each.blobs]
         indices = self._store.each(lambda d: json.loads(self._store.read(d, INDEX)), self._datasets)
         self._spaces = indices[0]["spaces"] if indices else {}
+        self._has_ids = all(index.get("has_ids") for index in indices)
         self._chunks = [
             (dataset, number)
             for dataset, index in zip(self._datasets, indices, strict=True)
@@ -77,8 +82,9 @@ class Tables:
             tried = min(tried + tried // 4 + 1, total)
             ages = rng.choice(total, tried, replace=False) if rng else np.arange(tried)
             files, places = self._aged(ages)
-            following = self._following(places, 0 if rng else self.arrived[files].min())
+            following = self._following(places, since := 0 if rng else self.arrived[files].min())
             free = ~(np.isin(places, self._held) | np.isin(following, self._held))
+            free &= ~np.isin(places, self._replaced(places, since))
             usable = np.flatnonzero((following >= 0) & free)[:most]
             if len(usable) == most or tried == total:
                 break
@@ -157,25 +163,51 @@ class Tables:
         following = np.where(own["role"] == ENDS, places, -1)
         if not (goes_on := own["role"] == GOES_ON).any():
             return following
-        wanted = np.sort(np.concatenate([own["key"][goes_on], own["key"][goes_on] + 1]))
+        wanted = np.concatenate([own["key"][goes_on], own["key"][goes_on] + 1])
+        at, keys = self._search("keys", "key", wanted, since)
+        linked = successors(keys["key"], keys["digest"], self._file_of(at))
+        linked = linked[np.searchsorted(at, places[goes_on])]
+        following[goes_on] = np.where(linked < 0, -1, at[linked])
+        return following
+
+    def _replaced(self, places: np.ndarray, since: int) -> np.ndarray:
+        """The places of these rows and their namesakes, where a newer row is the same decision."""
+        if not all(f"{NAMES}{number:06d}" in dataset.blobs for dataset, number in self._chunks):
+            return places[:0]
+        wanted = self.gather("names", places, ("name",))["name"]
+        if not wanted.any():
+            return places[:0]
+        at, found = self._search("names", "name", wanted[wanted > 0], since)
+        order = np.lexsort((-at, np.argsort(self._newest_files)[self._file_of(at)], found["name"]))
+        again = np.flatnonzero(np.diff(found["name"][order]) == 0)
+        newer, older = ({k: v[order[again + n]] for k, v in found.items()} for n in (0, 1))
+        # A reward may come late. Only an id shows that it is still the same decision's.
+        agreed = agree(newer, older, _MOST_EDITED, CHECKS[:1] if self._has_ids else CHECKS)
+        if not (agreed and (self._has_ids or are_telling(newer, older))):
+            return places[:0]
+        return np.asarray(at[order[again + 1]][newer["decided"] == older["decided"]])
+
+    def _search(
+        self, kind: str, column: str, wanted: np.ndarray, since: int
+    ) -> tuple[np.ndarray, Rows]:
+        """The places and rows with a `wanted` value, among the files that arrived `since`."""
         recent, chunks = np.flatnonzero(self.arrived >= since), set[int]()
         for start, end in zip(
             self._file_starts[recent], self._file_starts[recent + 1], strict=True
         ):
             chunks.update(range(self._chunk_of(start), self._chunk_of(end - 1) + 1))
-        found = []
+        wanted, places, found = np.sort(wanted), [], list[Rows]()
         for chunk in sorted(chunks):
-            keys = self._read("keys", chunk)
-            near = wanted[np.searchsorted(wanted, keys["key"]).clip(max=len(wanted) - 1)]
-            hits = np.flatnonzero(near == keys["key"])
-            found.append(
-                (hits + self._chunk_starts[chunk], keys["key"][hits], keys["digest"][hits])
+            rows = self._read(kind, chunk)
+            near = wanted[np.searchsorted(wanted, rows[column]).clip(max=len(wanted) - 1)]
+            places.append(
+                (hits := np.flatnonzero(near == rows[column])) + self._chunk_starts[chunk]
             )
-        at, key, digest = map(np.concatenate, zip(*found, strict=True))
-        linked = successors(key, digest, np.searchsorted(self._file_starts, at, side="right"))
-        linked = linked[np.searchsorted(at, places[goes_on])]
-        following[goes_on] = np.where(linked < 0, -1, at[linked])
-        return following
+            found.append({name: values[hits] for name, values in rows.items()})
+        return np.concatenate(places), {k: np.concatenate([f[k] for f in found]) for k in found[0]}
+
+    def _file_of(self, places: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self._file_starts, places, side="right") - 1
 
     def _chunk_of(self, places: Any) -> Any:
         return np.searchsorted(self._chunk_starts, places, side="right") - 1
@@ -183,6 +215,8 @@ class Tables:
     def _read(self, kind: str, chunk: int) -> Rows:
         dataset, number = self._chunks[chunk]
         data = self._store.read(dataset, f"{kind}/{number:06d}")
+        if kind == "names":
+            return {key: np.frombuffer(data, NAMED)[key] for key in NAMED.names or ()}
         return safetensors.numpy.load(zlib.decompress(data) if kind == "rows" else data)
 
     def gather(self, kind: str, places: np.ndarray, only: Collection[str] = ()) -> Rows:

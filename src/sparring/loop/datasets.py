@@ -186,7 +186,7 @@ class _Ingest:
         kept = marks if self.reader.needs_whole_logs else None
         pieces = {file.name: pieces_of(file, cuts[file.name], kept) for file in files}
         forgotten.add_lines(pieces.values())
-        self.reader.forgotten = forgotten.passages
+        self.reader.forgotten = forgotten.rows()
         noted = {"cuts": {name: list(map(list, own)) for name, own in cuts.items()}}
         return [piece for own in pieces.values() for piece in own], noted | {"sought": sought}
 

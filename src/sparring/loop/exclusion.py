@@ -4,9 +4,10 @@ from collections.abc import Collection, Iterable
 
 from sparring.common.errors import InputError
 from sparring.data.pieces import Piece, covered
+from sparring.data.reader import ForgottenRows
 from sparring.data.sources import SourceFile
 from sparring.reporting import events
-from sparring.store.forgotten import forgotten_files
+from sparring.store.forgotten import forgotten, names_in_order
 from sparring.store.line import Line
 
 _NAMES_SHOWN = 5
@@ -14,11 +15,19 @@ _NAMES_SHOWN = 5
 
 class Exclusion:
     def __init__(self, line: Line) -> None:
-        self._line, files = line, forgotten_files(line)
+        self._line, self._orders = line, forgotten(line)
+        files = self._files = [file for each in self._orders for file in each.order.files]
         self._hashes = {each for file in files for each in (file.fingerprint, file.version)}
         self._names = {file.name for file in files}
         self.spans = {file.span for file in files if file.span}
-        self.passages = {file.passage for file in files if file.passage}
+
+    def rows(self) -> ForgottenRows:
+        names = (names_in_order(self._line, each.manifest.id) for each in self._orders)
+        return ForgottenRows(
+            {file.passage for file in self._files if file.passage},
+            {file.unordered for file in self._files if file.unordered},
+            [each for each in names if len(each)],
+        )
 
     def add_lines(self, logs: Iterable[list[Piece]]) -> None:
         """A copy of a log may be cut into other pieces than those that were forgotten."""
@@ -50,7 +59,7 @@ class Exclusion:
         if left_out:
             events.emit("note", message=f"Forgotten data is left out: {some(left_out)}")
         if changed:
-            events.warn(f"Changed since it was forgotten, and read as new: {some(changed)}.")
+            events.warn(f"Changed since it was forgotten, and read again: {some(changed)}.")
         return kept
 
 

@@ -114,9 +114,4 @@ def _newest_sketches(store: Store, datasets: list[Manifest]) -> np.ndarray:
 
 
 def _arrivals(store: Store, datasets: list[Manifest]) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for dataset in datasets:
-        with store.skip_damaged():
-            index = json.loads(store.read(dataset, INDEX)) if INDEX in dataset.blobs else {}
-            found |= {fingerprint: entry.get("arrived", 0) for fingerprint, entry in index.items()}
-    return found
+    return {f.fingerprint: f.arrived for each in datasets for f in files_in(store, each) or ()}

@@ -28,13 +28,17 @@ class DataFile(Document):
     version: str
     """A hash that is the same for a copy, and however the file is read."""
     episodes: int
+    arrived: int = 0
+    """For a log, a number that rises with the run that first saw it."""
     span: Span | None = None
     """Where the lines of a log begin and end."""
     rows: int | None = None
     """Those that were kept, if it is a log that was not refused."""
     passage: Passage | None = None
+    unordered: str | None = None
+    """A hash of its rows in any order: see `passages`."""
     repeated_in: list[Passage] = []
-    """For `forget`: the passages of the longer files that hold all these rows too."""
+    """For `forget`: the passages of the other files that hold these rows too."""
 
 
 def files_in(store: Store, dataset: Manifest) -> list[DataFile] | None:
@@ -54,7 +58,8 @@ def _file(dataset: Manifest, fingerprint: str, entry: dict[str, Any]) -> DataFil
         fingerprint=fingerprint,
         version=content or fingerprint,
         episodes=entry["episodes"],
-        **{key: entry.get(key) for key in ("span", "rows", "passage")},
+        arrived=entry.get("arrived", 0),
+        **{key: entry.get(key) for key in ("span", "rows", "passage", "unordered")},
     )
 
 

@@ -2,7 +2,7 @@
 
 Each row has a *mark*, the hash of all that was read of it. A *passage* is one hash of the marks of
 a whole file in their order, so it can be kept when the rows are forgotten. Single rows are never
-compared, since honest logs repeat them.
+compared here, since honest logs repeat them.
 """
 
 from collections.abc import Collection, Iterator
@@ -26,6 +26,13 @@ def passage_of(marks: np.ndarray) -> Passage | None:
     if counts @ np.log2(counts.sum() / counts) < _LEAST_BITS:
         return None
     return len(marks), f"{int(marks @ _powers(len(marks))):016x}"
+
+
+def unordered(marks: np.ndarray) -> str | None:
+    """A hash that sorting leaves alone. None if another log could have these rows by chance."""
+    if len(np.unique(marks)) < _LEAST_BITS:  # The count of each kind of row is worth a bit.
+        return None
+    return f"{len(marks)} {int(marks @ (marks >> np.uint64(32) | np.uint64(1))):016x}"
 
 
 def occurrences(marks: np.ndarray, passages: Collection[Passage]) -> Iterator[tuple[Passage, int]]:
@@ -52,15 +59,27 @@ def marks_by_file(
     store: Store, dataset: Manifest, prefix: str = MARKS, kind: DTypeLike = "<u8"
 ) -> Iterator[tuple[DataFile, np.ndarray]]:
     """With another `prefix`, what else the dataset keeps for each row that has a mark."""
-    if not (names := sorted(name for name in dataset.blobs if name.startswith(prefix))):
-        return
-    if not any(store.objects.list(blob_key(dataset.id, dataset.blobs[names[0]]))):
-        return
-    with store.skip_damaged():
-        marks = np.frombuffer(b"".join(store.read(dataset, name) for name in names), kind)
-        for file in files_in(store, dataset) or ():
-            own, marks = np.split(marks, [file.rows or 0])
-            yield file, own
+    if (marks := stored_column(store, dataset, prefix, kind)) is not None:
+        yield from by_file(store, dataset, marks)
+
+
+def stored_column(
+    store: Store, dataset: Manifest, prefix: str, kind: DTypeLike
+) -> np.ndarray | None:
+    """None if the dataset has no such blobs, or has lost them."""
+    names = sorted(name for name in dataset.blobs if name.startswith(prefix))
+    if names and any(store.objects.list(blob_key(dataset.id, dataset.blobs[names[0]]))):
+        with store.skip_damaged():
+            return np.frombuffer(b"".join(store.read(dataset, name) for name in names), kind)
+    return None
+
+
+def by_file(
+    store: Store, dataset: Manifest, column: np.ndarray
+) -> Iterator[tuple[DataFile, np.ndarray]]:
+    for file in files_in(store, dataset) or ():
+        own, column = np.split(column, [file.rows or 0])
+        yield file, own
 
 
 def window_hashes(marks: np.ndarray, length: int) -> np.ndarray:

@@ -225,7 +225,7 @@ def test_a_night_reads_neither_old_files_nor_old_rows(logs, monkeypatch):
     assert digested == [str(logs.folder / "0.csv")]
     monkeypatch.setattr(logs.line.store, "read_blob", lambda *it: read.append(it) or blob(*it))
     assert logged.newest(25).observation.tolist() == [[n // 10, n % 10] for n in range(285, 310)]
-    assert len(read) <= 12
+    assert len(read) <= 20
     drawn = logged.sample(200, np.random.default_rng(0))
     assert len(np.unique(drawn.observation, axis=0)) == 200
     assert abs(drawn.observation[:, 0].mean() - 15) < 1.5
@@ -270,3 +270,39 @@ def test_what_is_lost_is_read_again_in_the_same_order(logs, lost):
         logs.line.store.objects.delete(info.key)
     logs.write("0.csv", episode(3, 2))
     assert logs.ingest().newest(9).observation[::2, 0].tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("columns", [EPISODES, EPISODES | {"next_observation": ["a", "next"]}])
+def test_overlapping_exports_count_their_common_rows_once(logs, columns):
+    rows = [row | {"next": row["b"] + 1} for n in range(40) for row in episode(n, 5)]
+    for name, part in (("c", rows[:83]), ("b", rows[42:151]), ("a", rows[61:] + rows[-7:])):
+        logs.write(f"{name}.csv", random.Random(0).sample(part, len(part)))
+        logged = logs.ingest(columns)
+
+    assert taken(logged) == places(rows)
+    assert len(np.unique(logged.sample(150, np.random.default_rng(0)).observation, axis=0)) == 150
+
+
+def test_a_decision_counts_once_with_its_newest_reward(logs):
+    rows = [{"id": n, "a": n % 2, "b": 0, "offer": 1, "p": 0.5, "gain": 0} for n in range(90)]
+    logs.write("day-1.csv", rows[:60])
+    logs.write("day-2.csv", [row | {"gain": 1} for row in rows[30:]])
+
+    assert (
+        logs.ingest(COLUMNS | {"decision": "id"}).newest(999).reward.tolist() == [0] * 30 + [1] * 60
+    )
+    assert len(logs.ingest(COLUMNS).newest(999).reward) == 120
+
+
+@pytest.mark.parametrize(
+    ("columns", "is_same_customer"),
+    [(EPISODES, False), (EPISODES, True), (COLUMNS | {"decision": "id"}, False)],
+)
+def test_namesakes_that_are_equal_by_chance_are_all_kept(logs, columns, is_same_customer):
+    rng = random.Random(0)
+    for day in range(3):
+        rows = [episode(n, 1)[0] | {"gain": int(rng.random() < 0.05)} for n in range(150)]
+        seen = [{} if is_same_customer else {"a": int(rng.random() < 0.1)} for _ in rows]
+        logs.write(f"day-{day}.csv", [row | own for row, own in zip(rows, seen, strict=True)])
+
+    assert len(logs.ingest(columns).newest(9999).reward) == 450

@@ -20,6 +20,7 @@ from sparring.data.tables.settings import names_in
 
 _ROLES = {
     "episode": r"(episode|ep|mdp|trajectory|traj|session|game)(_?(id|index|number|no))?",
+    "decision": r"(decision|event|request|impression|row)_?(id|uuid)|uuid",
     "step": r"(time_?)?step(_?(id|index))?|t|sequence_number|frame_index",
     "reward": r"rewards?|r|click(ed)?|bought|converted|profit|revenue",
     "probability": r"(action_)?(p|prob|probability|propensity(_score)?|pscore)",
@@ -119,7 +120,9 @@ def _suggested(columns: dict[str, dict[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {"observation": None, "action": None, "reward": None}
     for role, pattern in _ROLES.items():
         names = [
-            n for n in (columns if role == "episode" else left) if re.fullmatch(pattern, plain[n])
+            n
+            for n in (columns if role in ("episode", "decision") else left)
+            if re.fullmatch(pattern, plain[n])
         ]
         needs_episodes = role in ("step", "terminated", "truncated")
         follows = "episode" in found or any(map(_is_next, plain.values()))

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ import safetensors.numpy
 from sparring.common import pulse
 from sparring.common.errors import InputError
 from sparring.data.pieces import Piece
-from sparring.data.reader import Ingested, Reader
+from sparring.data.reader import ForgottenRows, Ingested, Reader
 from sparring.data.sources import SourceFile
 from sparring.data.tables.files import Table, UnreadableError, is_table
 from sparring.data.tables.finding import find_logs, may_be_log, open_log
@@ -23,12 +23,12 @@ from sparring.data.tables.layout import Layout
 from sparring.data.tables.links import BAD, GOES_ON, INDEX, KEYS, SEEN, successors
 from sparring.data.tables.minari import Minari, minari_columns
 from sparring.data.tables.repeats import DECIDED
-from sparring.data.tables.rows import Fault, RowChecker, row_type, sketch_of
+from sparring.data.tables.rows import Fault, RowChecker, names_of, row_type, sketch_of
 from sparring.data.tables.settings import Columns, TableData
 from sparring.envs.stored import Record, record
 from sparring.recipe.schema import Recipe
-from sparring.store.data_files import Passage
-from sparring.store.passages import MARKS, occurrences, passage_of
+from sparring.store.named_rows import NAMED, NAMES, among
+from sparring.store.passages import MARKS, occurrences, passage_of, unordered
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.store import Attempt
 
@@ -70,7 +70,7 @@ class TableReader(Reader):
         settings = self._data.model_dump(
             mode="json", include=set(TableData.model_fields) - {"sources"}
         )
-        return f"tables 2 {sha256(json.dumps([settings, self.spaces]).encode())[:16]}"
+        return f"tables 3 {sha256(json.dumps([settings, self.spaces]).encode())[:16]}"
 
     def wants(self, name: str) -> bool:
         return may_be_log(name)
@@ -93,7 +93,12 @@ class TableReader(Reader):
             dataset = _Dataset(layout, self._data, spool)
             for file in files:
                 dataset.add(Piece.of(file), file.arrived, self.forgotten)
-            index = {"spaces": self.spaces, "chunks": dataset.write(out), "files": dataset.files}
+            index: dict[str, Any] = {
+                "spaces": self.spaces,
+                "chunks": dataset.write(out),
+                "files": dataset.files,
+            }
+        index["has_ids"] = bool(self._data.columns and self._data.columns.decision)
         out.write(INDEX, json.dumps(index).encode())
         return dataset.found
 
@@ -102,6 +107,7 @@ class _Dataset:
     def __init__(self, layout: Layout, data: TableData, spool: IO[bytes]) -> None:
         self._layout, self._data, self._spool, self._type = layout, data, spool, row_type(layout)
         self._checker = data.columns and RowChecker(layout, data.columns)
+        self._names_rows = bool(data.columns and data.columns.names_rows)
         self.found = Ingested(details={"rows": 0})
         self.files: list[dict[str, Any]] = []
         self._ends: list[int] = []
@@ -118,9 +124,9 @@ class _Dataset:
             )
         return self._checker
 
-    def add(self, file: Piece, arrived: int, forgotten: Collection[Passage]) -> None:
+    def add(self, file: Piece, arrived: int, forgotten: ForgottenRows) -> None:
         start, count, kept, bad, faults = self._spool.tell(), 0, 0, 0, list[Fault]()
-        parts, lost = [np.zeros(0, np.uint64)], 0
+        parts, names, lost = [np.zeros(0, np.uint64)], [np.zeros(0, NAMED)], 0
         try:
             checker = self._checker_for(table := open_log(file, self._data.decimal))
             for batch in checker.read(table):
@@ -128,6 +134,8 @@ class _Dataset:
                 count, bad = count + batch.read, bad + len(batch.faults)
                 kept += int((batch.rows["role"] != BAD).sum())
                 parts.append(batch.rows["mark"][batch.rows["mark"] > 0])
+                if forgotten.names and self._names_rows:
+                    names.append(names_of(self._layout, batch.rows[batch.rows["mark"] > 0]))
                 lost += sum(map(checker.is_outcome, batch.faults))
                 faults += batch.faults[: MOST_LISTED - len(faults)]
                 pulse.beat()
@@ -145,30 +153,29 @@ class _Dataset:
             return
         self._set_aside(file.name, faults, bad)
         marks = np.concatenate(parts)
-        if found := list(occurrences(marks, forgotten)):
-            marks, kept = self._leave_out(file.name, start, found)
-        self.found.traces[file.fingerprint] = {"rows": len(marks), "passage": passage_of(marks)}
+        if (struck := _forgotten(marks, np.concatenate(names), forgotten)).any():
+            marks, kept = marks[~struck], self._leave_out(file.name, start, struck)
+        traces = {"passage": passage_of(marks), "unordered": unordered(marks)}
+        self.found.traces[file.fingerprint] = traces | {"rows": len(marks)}
         self._ends.append(self._spool.tell() // self._type.itemsize)
         self._columns.append(checker.columns)
         entry = {"name": file.name, "fingerprint": file.fingerprint, "start": file.start}
         self.files.append(entry | {"arrived": arrived, "rows": kept, "lost": lost})
 
-    def _leave_out(
-        self, name: str, start: int, found: list[tuple[Passage, int]]
-    ) -> tuple[np.ndarray, int]:
-        """Strikes passages from the spool's last file. Returns the marks and rows that stay."""
+    def _leave_out(self, name: str, start: int, struck: np.ndarray) -> int:
+        """Strikes rows from the spool's last file. Returns how many stay."""
         self._spool.flush()
         rows = np.memmap(self._spool, self._type, "r+", start)
         numbers = rows["row"][rows["mark"] > 0]
-        struck = np.zeros(len(numbers), bool)
-        for (count, _), first in found:
-            struck[first : first + count] = True
         rows["role"][np.isin(rows["row"], numbers[struck])] = BAD
         rows.flush()
-        reason = f"{struck.sum():,} rows are left out, since they are those of a forgotten file"
+        reason = (
+            f"{struck.sum():,} rows are left out, since they are those of a forgotten file. If you "
+            "have mended them, delete that `forget`'s records under the line's forgets/"
+        )
         self.found.refused.append({"file": name, "reason": reason})
         self.found.unlisted += int(struck.sum()) - 1
-        return rows["mark"][rows["mark"] > 0][~struck], int((rows["role"] != BAD).sum())
+        return int((rows["role"] != BAD).sum())
 
     def _set_aside(self, name: str, faults: list[Fault], count: int) -> None:
         self.found.unlisted += count - len(faults)
@@ -198,6 +205,10 @@ class _Dataset:
                     out.write(
                         f"{DECIDED}{len(chunks):06d}", sketch_of(self._layout, kept).tobytes()
                     )
+                    if self._names_rows:
+                        out.write(
+                            f"{NAMES}{len(chunks):06d}", names_of(self._layout, kept).tobytes()
+                        )
                     chunks.append(len(kept))
                 placed = np.zeros(len(rows), kind)
                 placed[list(_PLACES)], placed["file"] = rows[list(_PLACES)], files
@@ -251,6 +262,18 @@ class _Dataset:
                     found.unlisted += 1
 
 
+def _forgotten(marks: np.ndarray, names: np.ndarray, forgotten: ForgottenRows) -> np.ndarray:
+    """Which of a file's rows are those of a forgotten one."""
+    struck = np.full(
+        len(marks), bool(forgotten.unordered) and unordered(marks) in forgotten.unordered
+    )
+    for (count, _), first in occurrences(marks, forgotten.passages):
+        struck[first : first + count] = True
+    for known in forgotten.names if len(names) else ():
+        struck |= among(names, known)
+    return struck
+
+
 def _described(fault: Fault) -> str:
     return f"row {fault.row}{f', column {fault.column!r}' * bool(fault.column)} {fault.reason}"
 
@@ -258,7 +281,7 @@ def _described(fault: Fault) -> str:
 def _write_chunk(out: Attempt, number: int, rows: np.ndarray) -> None:
     columns = {name: np.ascontiguousarray(rows[name]) for name in rows.dtype.names or ()}
     keys = {name: columns.pop(name) for name in KEYS}
-    marks = columns.pop("mark")
+    marks, _ = columns.pop("mark"), columns.pop("id")
     out.write(f"{MARKS}{number:06d}", marks[marks > 0].astype("<u8").tobytes())
     out.write(f"keys/{number:06d}", safetensors.numpy.save(keys))
     out.write(f"rows/{number:06d}", zlib.compress(safetensors.numpy.save(columns), 1))

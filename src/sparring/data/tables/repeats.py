@@ -26,10 +26,17 @@ def sketch(
 ) -> np.ndarray:
     """`chance` is that of the action, or any upper bound of it."""
     found = np.zeros(len(row), SKETCH)
-    for part in observed:
-        found["seen"] = mixed(found["seen"] + _rounded_hash(part))
+    found["seen"] = rounded_hash(observed)
     found["action"], found["row"] = _rounded_hash(action) >> 32, row
     found["chance"] = np.nan_to_num(chance, nan=1)
+    return found
+
+
+def rounded_hash(parts: Iterable[np.ndarray]) -> np.ndarray:
+    """[N], of parts that are each [N, ...]."""
+    found = np.zeros(1, np.uint64)
+    for part in parts:
+        found = mixed(found + _rounded_hash(part))
     return found
 
 

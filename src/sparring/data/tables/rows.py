@@ -11,9 +11,10 @@ from sparring.data.tables import cells
 from sparring.data.tables.files import Batch, Table
 from sparring.data.tables.layout import Field, Layout
 from sparring.data.tables.links import BAD, ENDS, GOES_ON, SEEN, hashed, mixed
-from sparring.data.tables.repeats import sketch
+from sparring.data.tables.repeats import rounded_hash, sketch
 from sparring.data.tables.settings import Columns, names_in
 from sparring.envs.spaces import choices
+from sparring.store.named_rows import NAMED
 
 _NUMBERS_IN_A_BATCH, _MOST_ROWS = 1 << 20, 4096
 _FLAG = Field(low=0, high=1, whole=True)
@@ -49,7 +50,7 @@ def row_type(layout: Layout) -> np.dtype:
             *((field.name, field.dtype, field.shape) for field in layout.observed),
             ("action", layout.action_type, layout.action_shape),
             *((name, np.float32) for name in ("reward", "probability")),
-            *((name, np.uint64) for name in ("key", "digest", "episode", "mark")),
+            *((name, np.uint64) for name in ("key", "digest", "episode", "mark", "id")),
             *((name, np.int64) for name in ("step", "row")),
             ("role", np.uint8),
             ("truncated", bool),
@@ -67,6 +68,16 @@ def sketch_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
     )
 
 
+def names_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
+    found, seen = np.zeros(len(rows), NAMED), [rows[field.name] for field in layout.observed]
+    rest = (rows["probability"], rows["role"], rows["truncated"])
+    checked = {"decided": (*seen, rows["action"]), "reward": (rows["reward"],), "rest": rest}
+    for check, parts in checked.items():
+        found[check] = rounded_hash(parts) >> 48
+    found["name"] = rows["id"] * (rows["mark"] > 0)
+    return found
+
+
 class RowChecker:
     """Reads files whose columns mean the same."""
 
@@ -75,11 +86,11 @@ class RowChecker:
         self._observed = self._observation("observation", "mask")
         self._next = columns.next_observation and self._observation("next_observation", "next_mask")
         self._acted = _sources(columns.action, "action", layout.acted, 0)
-        self._episode = names_in(columns.episode)
+        self._episode, self._decision = names_in(columns.episode), names_in(columns.decision)
         sources = [*self._observed, *(self._next or ()), *self._acted]
         single = ["reward", "probability", "step", "terminated", "truncated"]
         names = [name for source in sources for name in source.names]
-        names += [*self._episode, *names_in([getattr(columns, key) for key in single])]
+        names += names_in([getattr(columns, key) for key in ("decision", "episode", *single)])
         self._wanted = list(dict.fromkeys(names))
         size = _NUMBERS_IN_A_BATCH // sum(source.field.size for source in sources)
         self._batch_size = min(max(size, 1), _MOST_ROWS)
@@ -127,12 +138,7 @@ class RowChecker:
         """Fills in the episodes and steps. Returns which rows name no episode."""
         rows["row"], salt = reading.batch.rows, reading.salt
         if self._episode:
-            each = [cells.identifiers(reading.batch.columns[name]) for name in self._episode]
-            ids = each[0] if len(each) == 1 else list(map("\0".join, zip(*each, strict=True)))
-            rows["episode"] = rows["mark"] = hashed(ids)
-            for name, texts in zip(self._episode, each, strict=True):
-                if "" in texts:
-                    reading.refuse(np.array([not text for text in texts]), name, _NO_NAME)
+            rows["episode"] = rows["mark"] = reading.identifiers(self._episode)
         else:
             rows["episode"] = mixed(rows["row"].astype(np.uint64) + salt)
         unknown = reading.bad.copy()
@@ -141,6 +147,7 @@ class RowChecker:
             rows["mark"] += mixed(rows["step"])
         elif self._episode:  # Files have no order among them, so an episode then stays in one.
             rows["episode"] += salt
+        rows["id"] = reading.identifiers(self._decision) if self._decision else rows["mark"]
         return unknown
 
     def _filled(self, rows: np.ndarray, reading: "_Reading") -> np.ndarray:
@@ -222,6 +229,14 @@ class _Reading:
             Fault(row, column, reason) for row in self.batch.rows[wrong & ~self.bad].tolist()
         ]
         self.bad |= wrong
+
+    def identifiers(self, names: list[str]) -> np.ndarray:
+        """A hash of what each row has in these columns."""
+        each = [cells.identifiers(self.batch.columns[name]) for name in names]
+        for name, texts in zip(names, each, strict=True):
+            if "" in texts:
+                self.refuse(np.array([not text for text in texts]), name, _NO_NAME)
+        return hashed(each[0] if len(each) == 1 else list(map("\0".join, zip(*each, strict=True))))
 
     def single(self, name: str | None, field: Field, needed: Any = True) -> np.ndarray:
         if name is None:

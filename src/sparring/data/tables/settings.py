@@ -40,6 +40,9 @@ class Columns(Settings):
     is a density."""
     mask: Names | None = None
     """These columns flag the legal actions. An environment with a mask needs them."""
+    decision: str | list[str] | None = None
+    """This column, or these columns, hold an id that no other decision has. A decision that is
+    logged several times then counts once."""
     episode: str | list[str] | None = None
     """Rows that agree in this column, or these columns, form one episode. By default each row is a
     whole episode."""
@@ -54,6 +57,10 @@ class Columns(Settings):
     """These columns hold the observation that the action led to, if each row has it."""
     next_mask: Names | None = None
     """These columns flag the actions that are legal in the next observation."""
+
+    @property
+    def names_rows(self) -> bool:
+        return bool(self.decision or (self.episode and self.step))
 
     @model_validator(mode="after")
     def _agree(self) -> Self:

@@ -7,9 +7,11 @@ repeated, so the same command, `repair` or the next run finishes one that was cu
 import uuid
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import chain
+
+import numpy as np
 
 from sparring.common.errors import ConflictError, InputError, StoreError
 from sparring.store.code import read_code
@@ -40,13 +42,16 @@ class Forgetting:
     line: Line
     files: list[DataFile]
     trail: Trail
+    names: np.ndarray | None = field(default=None, compare=False)
+    """Those of the files' rows, for a new order."""
 
     @classmethod
     def of(cls, line: Line, given: str, versions: Sequence[str] = ()) -> "Forgetting":
         trail = Trail(line.store)
         if not (known := [*trail.known_files(line), *forgotten_files(line)]):
             line.registry()  # Raises if there is no such line.
-        return cls(line, trail.with_repeats(line, choose(line.name, known, given, versions)), trail)
+        names = trail.names_of(line, files := choose(line.name, known, given, versions))
+        return cls(line, trail.with_repeats(line, files, names), trail, names)
 
     @cached_property
     def registry(self) -> Registry | None:
@@ -59,12 +64,10 @@ class Forgetting:
     def repeats(self) -> list[str]:
         """The other files that hold the same rows. They stay, and are read again without those."""
         own = {file.fingerprint for file in self.files}
-        passages = {
-            each for file in self.files for each in (file.passage, *file.repeated_in) if each
-        }
+        same = {k for f in self.files for k in (f.passage, f.unordered, *f.repeated_in) if k}
         listed = (file for each in self.datasets for file in self.trail.files(each) or ())
         return sorted(
-            {f.name for f in listed if f.passage in passages and f.fingerprint not in own}
+            {f.name for f in listed if same & {f.passage, f.unordered} and f.fingerprint not in own}
         )
 
     @cached_property
@@ -160,7 +163,7 @@ class Forgetting:
             history=self.registry.history if ends and self.registry else [],
         )
         name = f"{line.name}/forgets/{uuid.uuid4().hex[:8]}"
-        record = write_order(line, name, order, by_hand(self._example()))
+        record = write_order(line, name, order, by_hand(self._example()), self.names)
         # A run takes its lease and then looks for orders, so one of the two sees the other.
         require_idle(line, "No later run reads the files, and the next one withdraws the rest")
         _carry_out(line, record, self.trail)

@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterable
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
+
 from sparring.store.data_files import DataFile, Passage, files_in, trained_on
 from sparring.store.forgotten import endings
 from sparring.store.line import Line
+from sparring.store.named_rows import NAMED, among, by_name, names_by_file, without
 from sparring.store.passages import repeating
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.plan import Plan
@@ -50,12 +53,35 @@ class Trail:
         listed = [*(one.files for one in behind), *map(self.files, ordered)]
         return [file for files in listed for file in files or ()]
 
-    def with_repeats(self, line: Line, files: list[DataFile]) -> list[DataFile]:
+    def names_of(self, line: Line, files: list[DataFile]) -> np.ndarray:
+        """Those of the files' own rows, sorted.
+
+        A row is not their own if the line had it before, or if a version that stays has it too.
+        """
+        chosen, paths = {file.fingerprint for file in files}, {file.name for file in files}
+        parts = [np.zeros(0, NAMED)]
+        for each in self.holding(self.datasets_of(line), files):
+            listed = names_by_file(self.store, self.dataset(each))
+            parts += [own for file, own in listed if file.fingerprint in chosen]
+        if not len(names := by_name(np.concatenate(parts))):
+            return names
+        since = min(file.arrived for file in files)
+        for dataset in map(self.dataset, self.datasets_of(line)):
+            for file, own in names_by_file(self.store, dataset):
+                stays = file.fingerprint not in chosen
+                if stays and (file.arrived < since or file.name in paths):
+                    names = without(names, own)
+        return names
+
+    def with_repeats(self, line: Line, files: list[DataFile], names: np.ndarray) -> list[DataFile]:
         """The files, each with the line's other files that hold its rows, such as later exports."""
         found = {file.passage: set(file.repeated_in) for file in files if file.passage}
         for each in self.datasets_of(line):
             for other, passage in repeating(self.store, self.dataset(each), found):
                 found[passage].update({other.passage or passage} - {passage})
+            for other, own in names_by_file(self.store, self.dataset(each)) if len(names) else ():
+                if other.passage and other.passage not in found and among(own, names).any():
+                    next(iter(found.values()), set()).add(other.passage)
         return [
             file.model_copy(update={"repeated_in": sorted(found[file.passage])})
             if file.passage
@@ -119,6 +145,6 @@ def _keys(files: Iterable[DataFile]) -> set[str | Passage]:
     return {
         key
         for file in files
-        for key in (file.fingerprint, file.version, file.passage, *file.repeated_in)
+        for key in (file.fingerprint, file.version, file.passage, file.unordered, *file.repeated_in)
         if key
     }
