@@ -1,7 +1,10 @@
 import pytest
 
 from sparring.common.errors import InputError
+from sparring.loop.run import provenance
+from sparring.loop.stages.ingest import preflight
 from sparring.recipe.loading import load_recipe
+from sparring.store.store import Store
 from tests.support.metagradient import small
 
 
@@ -28,9 +31,9 @@ def test_the_defaults_are_the_published_ones(tmp_path):
     file = tmp_path / "bare.yaml"
     file.write_text("{name: bare, method: metagradient, env: {name: snake}}")
     bare, published = load_recipe(file), load_recipe("meta-snake-published")
-    assert (bare.meta.algorithm, bare.meta.outer_critic, bare.learned) == (
+    assert (bare.meta.algorithm, bare.has_outer_critic, bare.learned) == (
         "mgrl",
-        False,
+        True,
         ["discount"],
     )
     assert (bare.model, bare.algorithm, bare.env) == (
@@ -68,3 +71,13 @@ def test_which_changes_a_line_can_go_on_with(change, fits):
 def test_a_hyper_parameter_that_cannot_move_is_warned_of(capsys, weight, warned):
     small("meta.learn=[value_weight]", f"meta.outer.value_weight={weight}").trainer(None, None)
     assert ("meta.outer.value_weight is 0" in capsys.readouterr().err) == warned
+
+
+def test_a_line_that_began_without_an_outer_critic_goes_on_without_one(tmp_path):
+    store, old = Store.open(str(tmp_path)), load_recipe("meta-chain", ["meta.outer_critic=false"])
+    store.attempt(f"{old.name}/000000/plan").commit(provenance(old, "test"), "plan", 0, [], {})
+    unset = load_recipe("meta-chain", ["meta.outer_critic=null"])
+    assert preflight(unset, store) is None
+    assert (unset.has_outer_critic, unset.continuing(old).has_outer_critic) == (True, False)
+    with pytest.raises(InputError, match="outer_critic is True, not False"):
+        preflight(load_recipe("meta-chain"), store)

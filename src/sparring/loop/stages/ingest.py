@@ -40,18 +40,24 @@ def preflight(recipe: Recipe, store: Store) -> Manifest | None:
             )
     if first:
         advice = f"Change them back, or train another line: name={recipe.name}-2"
+        recipe = recipe.continuing(stored_recipe(store, first.recipe))
         _require_fit(recipe, store, first, f"the line '{recipe.name}'", advice, recipe.may_grow)
         return None
     if recipe.start_from is None:
         return None
-    return fitting_checkpoint(recipe, store, recipe.start_from, f"start_from={recipe.start_from}")
+    what = f"start_from={recipe.start_from}"
+    return fitting_checkpoint(recipe, store, recipe.start_from, what, forks=True)
 
 
-def fitting_checkpoint(recipe: Recipe, store: Store, reference: str, what: str) -> Manifest:
+def fitting_checkpoint(
+    recipe: Recipe, store: Store, reference: str, what: str, *, forks: bool = False
+) -> Manifest:
     line, generation = resolve(store, reference)
     require_checkpoint(line, generation, to_train=True)
     source = line.manifest(generation, "train")
     require_untainted(Line(store, recipe.name), source, what)
+    if forks:
+        recipe = recipe.continuing(stored_recipe(store, source.recipe))
     _require_fit(recipe, store, source, what, "Use its values")
     return source
 

@@ -15,6 +15,7 @@ from sparring.envs.discounting_chain.settings import DiscountingChainSettings
 from sparring.envs.snake.settings import SnakeSettings
 from sparring.methods.onpolicy.settings import EvaluateEpisodes, OnPolicyRecipe
 from sparring.recipe.base import SettingError, Settings, Share
+from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.training import Optimisation, Optimizer, Train
 
 HyperName = Literal["discount", "gae_lambda", "policy_weight", "value_weight", "entropy_weight"]
@@ -77,9 +78,9 @@ class Meta(Optimisation):
     learn: list[HyperName] = ["discount"]
     """These hyper-parameters are learned: any of `discount`, `gae_lambda`, `policy_weight`,
     `value_weight` and `entropy_weight`. The section `algorithm` gives their starting values."""
-    outer_critic: bool = False
-    """Set this to estimate outer advantages with a critic of their own, which removes the pull on
-    the discount. The built-in recipes set it."""
+    outer_critic: bool | None = None
+    """Outer advantages have a critic of their own. With `false` they use the agent's, which pulls
+    the discount down. By default a new line has one, and any other keeps what it began with."""
     min_discount: float = Field(0.0, ge=0, lt=1)
     """A learned discount stays between this and 1."""
     learning_rate: NonNegativeFloat = 3e-3
@@ -176,7 +177,13 @@ class MetaGradientRecipe(OnPolicyRecipe):
 
     @property
     def has_outer_critic(self) -> bool:
-        return self.meta.outer_critic and self.meta.algorithm != "a2c"
+        return self.meta.outer_critic is not False and self.meta.algorithm != "a2c"
+
+    def continuing(self, earlier: Recipe) -> Self:
+        meta = self.meta
+        if meta.outer_critic is None and isinstance(earlier, MetaGradientRecipe):
+            meta = meta.model_copy(update={"outer_critic": earlier.meta.outer_critic})
+        return super().continuing(earlier).model_copy(update={"meta": meta})
 
     @property
     def target_optimisation(self) -> Optimisation:
@@ -234,7 +241,7 @@ class MetaGradientRecipe(OnPolicyRecipe):
         shape["meta.algorithm"] = meta.algorithm
         if self.learned:
             shape["meta.learn"] = self.learned
-            shape["meta.outer_critic"] = meta.outer_critic
+            shape["meta.outer_critic"] = self.has_outer_critic
             shape["meta.optimizer"] = meta.optimiser_shape()
             # The checkpoint's value goes on, so a new starting value would have no effect.
             shape |= {f"algorithm.{name}": getattr(self.algorithm, name) for name in self.learned}
