@@ -214,6 +214,14 @@ def test_any_values_fit_their_chart_and_its_labels_differ(values):
     assert len(set(labels)) == len(labels) >= 2
 
 
+def test_a_replay_loses_its_secrets_and_keeps_its_frames(monkeypatch):
+    frame = replays.Step(np.zeros((4, 4, 3), np.uint8))
+    shown = replays.episode([frame, replays.Step("password=hunter2hunter2")])
+    monkeypatch.setenv("API_TOKEN", shown["steps"][0]["png"][4:30])
+    first, second = replays.redacted(shown)["steps"]
+    assert (first, second["text"]) == (shown["steps"][0], "password=***")
+
+
 def test_a_replay_is_bounded_and_is_json_whatever_it_is_given():
     frame = np.random.default_rng(0).integers(256, size=(300, 300, 3))
     shown = replays.episode([replays.Step(frame, np.zeros(9999), math.nan)] * 5000)

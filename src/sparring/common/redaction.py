@@ -27,7 +27,6 @@ ISSUED_TOKEN = (
 
 _SHORTEST_CREDENTIAL, _SHORTEST_VALUE, _SHORTEST_FRAGMENT = 4, 8, 12
 _LARGEST_FILE = 1 << 14
-_PNG = "iVBORw0KGgo"  # How a picture begins in base 64. It holds no text, and is slow to search.
 
 _CREDENTIAL_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|WEBHOOK|COOKIE|\w(?<!^OLD)PWD"
@@ -178,7 +177,7 @@ def redact_all(value: T) -> T:
         if isinstance(item, list | tuple):
             items = [visit(each, path) for each in item]
             return items if isinstance(item, list) else tuple(items)
-        if not isinstance(item, str) or (path.endswith(".png") and item.startswith(_PNG)):
+        if not isinstance(item, str):
             return item
         if path.endswith(".notify.url"):
             return HIDDEN

@@ -21,6 +21,7 @@ from sparring.loop.run import Run
 from sparring.loop.stages.promote import promote
 from sparring.methods.socket import method_class, open_method
 from sparring.reporting import events
+from sparring.reporting.page import replays
 from sparring.store.records.checksummed_json import sha256
 from sparring.store.records.manifests import Manifest
 from sparring.store.records.results import Trained
@@ -90,7 +91,7 @@ def _evaluate(work: Generation, referee: Referee, home: Generation) -> tuple[Man
     for name, text in evidence.files.items():
         attempt.write(name, redact(text).encode())
     if evidence.scores and not is_trial(work.run_id) and (replay := evidence.replay()):
-        attempt.write(EXHIBIT_BLOB, json.dumps(redact_all(replay), allow_nan=False).encode())
+        attempt.write(EXHIBIT_BLOB, json.dumps(replays.redacted(replay), allow_nan=False).encode())
     if evidence.scores and settings.metrics:
         results = _metrics(work, evidence)
         attempt.write(CHAIN_BLOB, json.dumps(redact_all(results), allow_nan=False).encode())

@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.filters import do_truncate
+from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from sparring.common.redaction import redact, redact_all
@@ -17,7 +18,7 @@ from sparring.recipe.loading.yaml12 import dump_yaml
 from sparring.recipe.schema import PRIVATE
 from sparring.reporting import units
 from sparring.reporting.canaries import about_canary
-from sparring.reporting.page import figures, production
+from sparring.reporting.page import figures, production, replays
 from sparring.reporting.page.details import Details
 from sparring.store.generations import gate_scores
 from sparring.store.line import Line
@@ -88,6 +89,7 @@ def _environment() -> Environment:
     environment.policies["json.dumps_function"] = lambda value, **_: json.dumps(redact_all(value))
     environment.filters |= {
         "truncate": lambda text, most: do_truncate(environment, _clean(text), most),
+        "replay_json": lambda replay: htmlsafe_json_dumps(replays.redacted(replay)),
         "number": units.number,
         "percent": units.percent,
         "duration": units.duration,

@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sparring.common.redaction import redact_all
+
 MAX_BYTES = 600_000
 _MAX_SIDE = 128
 _MAX_TEXT = 2_000
@@ -108,6 +110,17 @@ def episode(steps: Sequence[Step], *, caption: str = "", most: int | None = None
         "length": len(steps),
         "steps": _within_budget(encoded),
     }
+
+
+def redacted(replay: dict[str, Any]) -> dict[str, Any]:
+    """Without secrets. Its frames hold no text, so they are not searched."""
+    steps = replay.get("steps", [])
+    words = [{key: value for key, value in step.items() if key != "png"} for step in steps]
+    found = redact_all(replay | {"steps": words})
+    for own, step in zip(found["steps"], steps, strict=True):
+        if "png" in step:
+            own["png"] = step["png"]
+    return found
 
 
 def _within_budget(steps: Iterable[dict[str, Any]]) -> list[dict[str, Any]]:
