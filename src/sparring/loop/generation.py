@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any
 from sparring.common.errors import ConflictError
 from sparring.common.seeds import Seed
 from sparring.loop.run import Run, provenance
+from sparring.loop.staleness import edits_to_environment
 from sparring.loop.table import STAGES
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.loading import recipe_from_json
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.reporting.units import first_few
 from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line
 from sparring.store.records.manifests import Manifest
@@ -201,15 +203,21 @@ def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:
         collector=collector if recipe.collects else None,
         datasets=run.datasets,
         held_out=run.held_out,
-        replay=[*_replay_after(line, head), number][-window:] if window else [],
+        replay=[*_replay_after(line, head, recipe), number][-window:] if window else [],
         rollbacks=registry.rollbacks(),
         changed=_changes(stored_recipe(line.store, before.recipe), recipe),
     )
 
 
-def _replay_after(line: Line, plan: Manifest) -> list[int]:
+def _replay_after(line: Line, plan: Manifest, recipe: Recipe) -> list[int]:
     """The plan's replay, or the part of it that its generation's segment says is still needed."""
     from sparring.experience.base import SEGMENT
 
+    if recipe.replay_lasts and plan.result(Plan).replay:
+        before = stored_recipe(line.store, plan.recipe)
+        if edits := edits_to_environment(line.store, before, recipe):
+            text = f"The environment was edited ({first_few(edits)}), so the replay starts anew."
+            events.emit("note", message=text)
+            return []
     segment = line.store.find_undamaged(line.id(plan.generation or 0, SEGMENT))
     return (segment and segment.summary.get("replay")) or plan.result(Plan).replay

@@ -250,6 +250,11 @@ class Recipe(Settings):
         return "data.sources" if source in self.data.sources else "evaluate.data"
 
     @property
+    def replay_lasts(self) -> bool:
+        """Whether old steps stay for so long that an edit of the environment must drop them."""
+        return False
+
+    @property
     def replay_window(self) -> int:
         """How many of the newest generations' episodes training reads."""
         return 0

@@ -1,12 +1,15 @@
 """The promote stage: the verdict becomes the registry's decision, then the generation's row."""
 
-from sparring.arena.results import Evaluation
+from typing import NamedTuple
+
+from sparring.arena.results import Evaluation, Verdict
 from sparring.common.errors import ConflictError
 from sparring.loop.delivery import deliver
 from sparring.loop.generation import Generation, require_own
 from sparring.loop.run import Run, provenance
 from sparring.methods.socket import prepare_method
 from sparring.reporting import events
+from sparring.reporting.worlds import world_changes
 from sparring.store.decisions.in_force import is_served
 from sparring.store.generations import Row, build_row, first_decision
 from sparring.store.records.manifests import Manifest, timestamp
@@ -14,6 +17,18 @@ from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Decision, Registry
 from sparring.store.records.results import Trained
 from sparring.store.upkeep.gone import gone, has_checkpoint
+
+_MOST_UNSCORED = 10
+_ROLLED_BACK = "the line was rolled back while this generation was under way"
+
+
+class _Outcome(NamedTuple):
+    """What a `Decision` says of its generation."""
+
+    reason: str
+    promoted: bool = False
+    waits: bool = False
+    canary_share: float | None = None
 
 
 def promote(work: Generation) -> Manifest:
@@ -38,8 +53,22 @@ def promote_and_deliver(work: Generation, run: Run) -> Row:
     deliver(work.line, recipe, provenance(recipe, run.id), [logged])
     if work.number == 1 and (first := work.store.find_undamaged(work.line.id(0, "promote"))):
         events.emit("row", row=first.result(Row).model_dump())
+    if work.number == run.first:
+        _tell_of_another_world(work, row)
     events.emit("row", row=row.model_dump())
     return row
+
+
+def _tell_of_another_world(work: Generation, row: Row) -> None:
+    """A run's table begins with this row, so it cannot show a change since the run before."""
+    rows = [row]
+    for number in range(work.number - 1, 0, -1):
+        if found := work.store.find_undamaged(work.line.id(number, "promote")):
+            rows.insert(0, found.result(Row))
+            if rows[0].scores or rows[0].champion_scores or len(rows) > _MOST_UNSCORED:
+                break
+    for change in world_changes(rows):
+        events.emit("note", message=str(change))
 
 
 def _decide(work: Generation, registry: Registry) -> Registry:
@@ -53,37 +82,8 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     verdict = work.manifest("evaluate").result(Evaluation).verdict
     fit = not (verdict.unfit or work.manifest("train").result(Trained).abandoned)
     rolled_back = registry.rollbacks() != work.plan.rollbacks
-    promoted, waits, share, reason = False, False, None, verdict.reason
-    if rolled_back:
-        reason = "the line was rolled back while this generation was under way"
-    elif fit and (verdict.passed or verdict.unjudged) and (trial := _canary_share(work, registry)):
-        share = trial
-    elif verdict.passed and registry.champion != work.plan.champion:
-        reason = f"it beat generation {work.plan.champion}, which is no longer champion"
-    elif verdict.passed and registry.pinned:
-        waits, reason = True, f"it passed the gate, but generation {registry.champion} is pinned"
-    elif verdict.passed and work.recipe.promotion.approval == "manual":
-        waits = True
-    elif (
-        verdict.unjudged
-        and work.recipe.production
-        and not is_served(work.line, registry, registry.champion)
-    ):
-        reason = (
-            "nothing is served yet, so there is no log to judge it by. To serve it unjudged: "
-            f"sparring promote {work.line.name}@{work.number}"
-        )
-    else:
-        promoted = verdict.passed
-
-    decision = Decision(
-        generation=work.number,
-        promoted=promoted,
-        reason=reason,
-        run_id=work.run_id,
-        waits=waits,
-        canary_share=share,
-    )
+    outcome = _Outcome(_ROLLED_BACK) if rolled_back else _outcome(work, registry, verdict, fit)
+    decision = Decision(generation=work.number, run_id=work.run_id, **outcome._asdict())
     # Training goes on from an import only if that has earned it.
     earned = verdict.passed or not work.plan.imported
     head = registry.head if rolled_back or not earned else work.number
@@ -92,10 +92,26 @@ def _decide(work: Generation, registry: Registry) -> Registry:
     return registry.deciding(decision, timestamp()).model_copy(update={"head": head})
 
 
-def _canary_share(work: Generation, registry: Registry) -> float | None:
-    """Nothing can be tried beside a champion that is not served."""
-    canary = work.recipe.production and work.recipe.production.canary
-    return canary.share if canary and is_served(work.line, registry, registry.champion) else None
+def _outcome(work: Generation, registry: Registry, verdict: Verdict, fit: bool) -> _Outcome:
+    production = work.recipe.production
+    if production and (verdict.unjudged or (verdict.passed and production.canary)):
+        served = is_served(work.line, registry, registry.champion)
+        if served and fit and production.canary:
+            return _Outcome(verdict.reason, canary_share=production.canary.share)
+        if not (served or verdict.passed):
+            return _Outcome(
+                "nothing is served yet, so there is no log to judge it by. To serve it unjudged: "
+                f"sparring promote {work.line.name}@{work.number}"
+            )
+    if not verdict.passed:
+        return _Outcome(verdict.reason)
+    if registry.champion != work.plan.champion:
+        return _Outcome(f"it beat generation {work.plan.champion}, which is no longer champion")
+    if registry.pinned:
+        reason = f"it passed the gate, but generation {registry.champion} is pinned"
+        return _Outcome(reason, waits=True)
+    waits = work.recipe.promotion.approval == "manual"
+    return _Outcome(verdict.reason, promoted=not waits, waits=waits)
 
 
 def _sound_head(work: Generation, registry: Registry) -> int:

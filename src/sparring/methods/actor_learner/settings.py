@@ -168,6 +168,10 @@ class ReplayRecipe(OnPolicyRecipe):
         return self.replay.steps
 
     @property
+    def replay_lasts(self) -> bool:
+        return True
+
+    @property
     def replay_window(self) -> int:
         """Each segment names those that are still needed. This leaves room for nights without."""
         return 2 * MOST_SEGMENTS if self.env.simulates else 0
