@@ -12,6 +12,7 @@ import pytest
 from sparring.acting.episodes import EpisodeRunner, Policy
 from sparring.acting.referee import PolicyReferee
 from sparring.acting.rules import rule_policy
+from sparring.arena.evidence import Contestant
 from sparring.arena.results import Evaluation
 from sparring.common.seeds import Seed
 from sparring.envs.meter import Meter, OutOfStepsError, current_meter
@@ -136,7 +137,7 @@ def test_processes_and_retries_share_one_cap(tmp_path, books):
 class Surviving(NoisyReferee):
     """An episode is as long as it is good, so the steps that are left depend on the results."""
 
-    affords = PolicyReferee.affords
+    affords, _actions = PolicyReferee.affords, 0
 
     def __init__(self, grows=0):
         super().__init__()
@@ -191,6 +192,7 @@ def test_a_challenger_that_crashes_the_simulator_far_more_often_is_not_promoted(
             return {"return": seed.numpy().random(episodes) + params["strength"]}
 
         runner = SimpleNamespace(cap=None, score=score, info_scores=(), cuts=[])
+        runner.env = SimpleNamespace(may_repeat=False)
         return PolicyReferee(lambda greedy: runner, "greedy", "return")
 
     with Meter().counting():
@@ -251,3 +253,36 @@ def test_deaths_in_training_and_at_the_gate_are_survived_and_counted(tmp_path, b
     found = line.manifest(1, "evaluate").result(Evaluation)
     assert "deaths of the simulator's processes: 1" in found.verdict.reason
     assert found.scores["length"] == found.champion_scores["length"] == 5
+
+
+def repeating(books, workers=0):
+    return costly(books, workers, length=6) | {"wrappers": ["tests.support.costly:Thrice"]}
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_repeated_actions_count_as_the_simulator_takes_them(books, workers):
+    meter, env = Meter(), build(repeating(books, workers))
+    with meter.counting(), closing(env.open(2)) as batch:
+        batch.reset([0, 1])
+        for _ in range(3):
+            batch.step(np.zeros(2, int))
+        assert meter.spent == steps(books) == 18
+        with meter.at_most(10), pytest.raises(OutOfStepsError):
+            [batch.step(np.zeros(2, int)) for _ in range(9)]
+    assert 24 <= steps(books) <= 28
+
+
+def test_a_night_is_planned_in_the_simulators_own_steps(tmp_path, books):
+    env = repeating(books) | {"time_limit": 6}
+    told = check(tmp_path, written(books, {"max_copies": 2, "max_steps": 300}, env), code=2)
+    assert "trains for 288 steps" in told
+    assert "episodes, of up to 6 steps" in told
+
+
+def test_the_gate_affords_a_third_of_the_seeds_if_each_action_is_taken_thrice(books):
+    policy = Policy(lambda _, carry, *rest: (np.zeros(4, int), carry), lambda _: (), None, "")
+    runner = EpisodeRunner(policy, build(repeating(books)), 4, None)
+    referee = PolicyReferee(lambda _: runner, "greedy", "return")
+    with (meter := Meter()).counting(), meter.at_most(24 + 600), closing(referee):
+        played = referee.run(Contestant("agent", None), 4, Seed(0))
+        assert referee.affords([played], 4, 0) == 100

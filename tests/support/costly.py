@@ -88,3 +88,12 @@ def most_open(books):
     changes = [{"+": 1, "-": -1}.get(mark, 0) for mark in read(books)]
     assert sum(changes) == 0, "A copy was left open."
     return int(np.cumsum(changes).max())
+
+
+class Thrice(gym.Wrapper):
+    def step(self, action):
+        for _ in range(3):
+            found = self.env.step(action)
+            if found[2] or found[3]:
+                break
+        return found

@@ -31,6 +31,11 @@ _CAUTION = 3
 """In standard deviations: how far a shortened gate plans to stay within its steps."""
 _UNLUCKY = 0.01
 """How often accidents alone may make a challenger look like the cause of crashes."""
+_FIXED = (
+    "Every seed gave the same episode, since the environment draws from a generator with a fixed "
+    "seed. Call super().reset(seed=seed), and draw all chance from self.np_random. If that one "
+    "episode is the whole task, set evaluate.gate.one_episode=true."
+)
 
 
 class PolicyReferee(EpisodeReferee):
@@ -46,6 +51,8 @@ class PolicyReferee(EpisodeReferee):
             if sampled.cap:
                 sampled.share_copies(self._runner)
         self._steps, self._deaths = Counter[str](), Counter[str]()
+        self._actions = 0.0
+        """Those that took the `_steps`, if a wrapper may repeat them."""
 
     def _runners(self, contestant: Contestant) -> dict[str, EpisodeRunner]:
         """By the prefix of their scores. A stored agent is played as its own recipe serves it."""
@@ -75,6 +82,8 @@ class PolicyReferee(EpisodeReferee):
         if math.isinf(left := current_meter().left()):
             return left
         lengths = [each["length"] + each.get("sampled_length", 0) for each in played]
+        if self._actions:  # From here on it is in actions, as the lengths are.
+            left *= self._actions / self._steps.total()
         costs = np.sum(lengths, axis=0) * self._runner.played(batch) / batch
         left -= spare * lengths[0].mean()
         counts = np.arange(max(left, 0) // (batch * costs.mean()) + 1) * batch
@@ -89,7 +98,13 @@ class PolicyReferee(EpisodeReferee):
             if self._runner.cap:  # Whatever comes next may open a copy, to learn its spaces.
                 self.close()
         name, deaths = challenge.challenger.name, self._deaths.total()
-        if not (deaths and evidence.verdict and evidence.verdict.passed):
+        if not (evidence.verdict and evidence.verdict.passed):
+            return evidence
+        gate, is_one_episode = challenge.settings.gate, evidence.verdict.unseen_rate is None
+        doubted = is_one_episode and not (gate.one_episode or gate.kind == "always")
+        if doubted and self._runner.env.fixes_its_chance():
+            evidence.cut_short = _FIXED
+        if not deaths:
             return evidence
         from scipy.special import bdtrc
 
@@ -123,6 +138,9 @@ class PolicyReferee(EpisodeReferee):
         finally:
             self._steps[agent.name] += meter.spent - spent
             self._deaths[agent.name] += meter.deaths - deaths
+        if self._runner.env.may_repeat:
+            taken = np.sum(scores["length"] + scores.get("sampled_length", 0))
+            self._actions += taken * self._runner.played(episodes) / episodes
         return scores
 
     def records(self, agent: Contestant, episodes: int, seed: Seed) -> Iterator[Records]:

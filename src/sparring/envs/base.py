@@ -179,8 +179,8 @@ class Environment(ABC):
     """Whether the task is written in JAX, so that a compiled update can step it."""
     stores_and_recalls = False
     """Whether an observation's `type` says if its `input` is to be stored or answered."""
-    caveats: tuple[str, ...] = ()
-    """Why scores in it may not hold elsewhere."""
+    may_repeat = False
+    """Whether one action may take several of the steps that `simulator.max_steps` counts."""
     frame_rate: float = 10
     """Steps a second, in a video."""
 
@@ -195,6 +195,10 @@ class Environment(ABC):
 
     def require_info(self, keys: Collection[str]) -> None:  # noqa: B027 - it may not know
         """Refuses a key of `info` that it does not report."""
+
+    def fixes_its_chance(self) -> bool:
+        """Whether it is seen to draw from a generator that does not depend on the given seed."""
+        return False
 
     def examples(self) -> Iterator[Observation]:
         """If it cannot be stepped: made-up observations, each a batch of one as a rule gets it."""

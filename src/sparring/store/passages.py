@@ -30,7 +30,8 @@ def passage_of(marks: np.ndarray) -> Passage | None:
 
 def unordered(marks: np.ndarray) -> str | None:
     """A hash that sorting leaves alone. None if another log could have these rows by chance."""
-    if len(np.unique(marks)) < _LEAST_BITS:  # The count of each kind of row is worth a bit.
+    kinds = np.count_nonzero(np.diff(np.sort(marks))) + 1
+    if kinds < _LEAST_BITS:  # The count of each kind of row is worth a bit.
         return None
     return f"{len(marks)} {int(marks @ (marks >> np.uint64(32) | np.uint64(1))):016x}"
 

@@ -109,9 +109,10 @@ def test_what_cannot_work_is_refused_before_a_line_begins(env, evaluate, message
     assert not list(tmp_path.glob("lines/own/**/*.json"))
 
 
-def test_an_older_method_is_only_warned_of_a_running_wrapper():
+def test_a_memory_agent_is_refused_a_running_wrapper_too():
     recipe = agents.recipe(own("Shelves") | {"wrappers": ["NormalizeObservation"]})
-    assert "NormalizeObservation" in recipe.try_out()[0]
+    with pytest.raises(InputError, match="NormalizeObservation keeps statistics"):
+        recipe.try_out()
 
 
 def test_moments_and_discounted_returns_by_hand():

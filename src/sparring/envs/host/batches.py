@@ -19,10 +19,10 @@ from sparring.envs.base import (
     describe_crash,
 )
 from sparring.envs.host.actions import for_each_copy
+from sparring.envs.host.counting import StepCounter
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import MisfitError, empty_rows, map_parts
 from sparring.envs.host.returns import checked_reset, checked_return
-from sparring.envs.meter import current_meter
 
 Make = Callable[[], gym.Env[Any, Any]]
 
@@ -98,8 +98,9 @@ class LocalVectorEnv(VectorEnv):
 
     def __init__(self, make: Make, count: int, label: str, interface: GymnasiumInterface) -> None:
         self._label, self._interface = label, interface
+        self.counter = StepCounter()
         with blaming(label):
-            self._envs = [make() for _ in range(count)]
+            self._envs = [self.counter.watching(make()) for _ in range(count)]
         self._restarts, self._live = True, np.ones(count, bool)
         self._infos: dict[int, dict[str, Any]] = {}
 
@@ -122,7 +123,7 @@ class LocalVectorEnv(VectorEnv):
         return checked_start(self._interface, self._label, rows)
 
     def step(self, actions: np.ndarray) -> Transition:
-        current_meter().spend(int(self._live.sum()))
+        self.counter.pay(int(self._live.sum()))
         parts, count = self._interface.parts, len(self._envs)
         own = for_each_copy(
             self._interface.action_space, self._interface.from_agent(actions), count

@@ -11,20 +11,21 @@ from sparring.common.errors import InputError
 from sparring.envs.base import Environment, VectorEnv, unknown_score
 from sparring.envs.host import observations
 from sparring.envs.host.batches import LocalVectorEnv, blaming, numbers_in
+from sparring.envs.host.chance import has_fixed_generator
+from sparring.envs.host.counting import StepCounter, may_repeat
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.masks import Source, mask_source, with_flat_mask
 from sparring.envs.host.resolution import WatchedInterface
 from sparring.envs.host.returns import checked_reset, checked_return
 from sparring.envs.host.vectorized import MakeVector, OwnVectorEnv
 from sparring.envs.host.workers import WorkerVectorEnv
-from sparring.envs.host.wrappers import Wrappers, caveats, wrapped
-from sparring.envs.meter import current_meter
+from sparring.envs.host.wrappers import Wrappers, running_wrappers, wrapped
 
 MakeRendering = Callable[[bool], gym.Env[Any, Any]]
 """`render -> environment`. Only a module's function, or a partial of one, can reach workers."""
 
 _TRIED_STEPS = 2000
-_TIME_LIMIT = "_max_episode_steps"
+_TIME_LIMIT, _ELAPSED = "_max_episode_steps", "_elapsed_steps"
 
 
 def _assembled(
@@ -64,7 +65,8 @@ class GymnasiumEnvironment(Environment):
         self._label, self._workers, self._make_vector = label, workers, make_vector
         with blaming(label), closing(assemble(None, False)) as probe:
             mask = mask_source(probe, action_mask)
-            self.masked, self.caveats = mask is not None, tuple(caveats(probe))
+            self.masked, self.may_repeat = mask is not None, may_repeat(probe)
+            self.running_wrappers = tuple(running_wrappers(probe))
             seen = with_flat_mask(probe, mask)
             space = seen.observation_space
             own = probe.observation_space if mask in ("info", "method") else None
@@ -124,18 +126,37 @@ class GymnasiumEnvironment(Environment):
                 if ended:
                     raise unknown_score(min(set(keys) - found.keys()), found)
 
+    def fixes_its_chance(self) -> bool:
+        with blaming(self._label):
+            return has_fixed_generator(partial(self._make, False))
+
+    @cached_property
+    def action_cost(self) -> tuple[int, int]:
+        """The simulator's steps that one action takes, and those of them that its limit counts."""
+        if not self.may_repeat:
+            return 1, 1
+        counter = StepCounter()
+        with blaming(self._label), closing(counter.watching(self._make(False))) as env:
+            observation = checked_reset(env.reset(seed=0))[0]
+            env.action_space.seed(0)
+            clock = partial(env.get_wrapper_attr, _ELAPSED) if self.time_limit else int
+            before, began = counter.further, clock()
+            env.step(self.interface.random_action(env.action_space, observation))
+            return max(counter.further - before, 1), max(clock() - began, 1)
+
     def random_length(self, most: int) -> int:
         """Of an episode of random legal actions, which is given up after `most` steps."""
         return sum(1 for _ in self._random_episode(min(most, _TRIED_STEPS)))
 
     def _random_episode(self, most: int) -> Generator[tuple[dict[str, Any], bool], None, None]:
         """Each step's `info`, and whether it is the last."""
-        with blaming(self._label), closing(self._make(False)) as env:
+        counter = StepCounter()
+        with blaming(self._label), closing(counter.watching(self._make(False))) as env:
             observation = checked_reset(env.reset(seed=0))[0]
             env.action_space.seed(0)
             for _ in range(most):
                 action = self.interface.random_action(env.action_space, observation)
-                current_meter().spend(1)
+                counter.pay(1)
                 observation, _, terminated, truncated, info = checked_return(env.step(action))
                 yield info, terminated or truncated
                 if terminated or truncated:

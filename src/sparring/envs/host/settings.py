@@ -101,7 +101,9 @@ class HostSettings(EnvSettings):
             ours.require_resolved()
             if info:
                 test_env.require_info(info)
-        return list(dict.fromkeys(env.caveats + test_env.caveats))
+            if faults := dict.fromkeys(env.running_wrappers + test_env.running_wrappers):
+                raise InputError(" ".join(faults))
+        return []
 
     def for_testing(self) -> "HostSettings":
         """The settings of evaluation's environment, which by default are those of training."""

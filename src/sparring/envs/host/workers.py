@@ -41,14 +41,16 @@ def _serve(pipe: Connection, *arguments: Any) -> None:
         except SparringError as error:
             while True:
                 pipe.recv()
-                pipe.send(error)
+                pipe.send((error, 0))
         with closing(batch):
             while True:
                 method, given = pipe.recv()
                 try:
-                    pipe.send(getattr(batch, method)(*given))
+                    answer = getattr(batch, method)(*given)
                 except SparringError as error:
-                    pipe.send(error)
+                    answer = error
+                pipe.send((answer, batch.counter.further))
+                batch.counter.further = 0
 
 
 class _Worker:
@@ -58,6 +60,8 @@ class _Worker:
         self._arguments, self._label, self._count = (make, count, label, interface), label, count
         self.live, self.lost = np.ones(count, bool), np.zeros(count, bool)
         self._whole = False
+        self.further = 0
+        """The steps that its wrappers have added, and that nobody has been told of."""
         self._deaths = self._deaths_in_a_row = self._age = 0
         self._begin([], None)
         self._start()
@@ -118,7 +122,7 @@ class _Worker:
 
     def _receive(self) -> Any:
         try:
-            found = self.pipe.recv()
+            found, further = self.pipe.recv()
         except (EOFError, OSError) as error:
             self.end()
             status = self._process.exitcode
@@ -126,6 +130,7 @@ class _Worker:
                 f"A process that steps the environment {self._label} died with exit status "
                 f"{status}{', which often means that memory ran out' * (status == -9)}."
             ) from error
+        self.further += further
         if isinstance(found, SparringError):
             raise found
         return found
@@ -210,6 +215,7 @@ class WorkerVectorEnv(VectorEnv):
     ) -> None:
         self._shares = np.array_split(np.arange(count), min(workers, count))
         self._workers = [_Worker(make, len(share), label, interface) for share in self._shares]
+        self._credit, self._most_further = 0, Counter[str]()
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         return _join(self._ask("reset", [([seeds[row] for row in rows],) for rows in self._shares]))
@@ -245,6 +251,7 @@ class WorkerVectorEnv(VectorEnv):
     def _ask(self, method: str, arguments: list[Any]) -> list[Any]:
         """All answers are read before a failure is raised, so that the copies can be used again."""
         asked = list(zip(self._workers, arguments, strict=False))
+        self._pay_ahead(self._most_further[method])
         for worker, given in asked:
             worker.send(method, *given)
         answers, failures = [], []
@@ -253,9 +260,21 @@ class WorkerVectorEnv(VectorEnv):
                 answers.append(worker.answer(method, *given))
             except (BadValueError, CutShortError) as error:
                 failures.append(error)
+        further = sum(worker.further for worker in self._workers)
+        for worker in self._workers:
+            worker.further = 0
+        self._most_further[method] = max(self._most_further[method], further)
+        self._pay_ahead(further)
+        self._credit -= further
         if failures:
             raise failures[0]
         return answers
+
+    def _pay_ahead(self, steps: int) -> None:
+        """A worker has no meter, so the most that its wrappers have yet added is paid first."""
+        if steps > self._credit:
+            current_meter().spend(steps - self._credit)
+            self._credit = steps
 
 
 def _join(parts: Sequence[Observation]) -> Observation:

@@ -43,13 +43,14 @@ def wrapped(env: gym.Env[Any, Any], wrappers: Wrappers) -> gym.Env[Any, Any]:
     return env
 
 
-def caveats(env: gym.Env[Any, Any]) -> Iterator[str]:
+def running_wrappers(env: gym.Env[Any, Any]) -> Iterator[str]:
+    """Why each of those that keep statistics is refused."""
     while isinstance(env, gym.Wrapper):
         for kind, harm in _RUNNING.items():
             if isinstance(env, kind) and env.update_running_mean:  # type: ignore[attr-defined]
                 yield (
                     f"The wrapper {kind.__name__} keeps statistics in each copy of the "
-                    f"environment, which no checkpoint holds, so {harm}. Remove it: the method "
-                    "ppo normalises observations and returns itself."
+                    f"environment, which no checkpoint holds, so {harm}. Remove it. The methods "
+                    "ppo, also with model.memory, and sac normalise by themselves."
                 )
         env = env.env

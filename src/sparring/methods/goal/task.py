@@ -44,6 +44,9 @@ class GoalEnv(Environment):
         if reached is None or reached.shape != seen["goal"].shape:
             raise InputError(f"{name} has no achieved_goal of the shape of its desired_goal.")
 
+    def fixes_its_chance(self) -> bool:
+        return self.env.fixes_its_chance()
+
     def runner(self, policy: Policy) -> EpisodeRunner:
         return EpisodeRunner(policy, self, *self._limits)
 

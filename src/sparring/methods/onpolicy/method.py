@@ -123,9 +123,9 @@ class OnPolicyMethod(Method[R]):
 
     def train_checkpoint(self, job: Job) -> Written | None:
         meter = current_meter()
-        if math.isfinite(left := meter.left()):
+        if math.isfinite(meter.left()):
             needed = Demand(self.recipe).training_steps() // self.recipe.train.hosts
-            if left < needed:
+            if (left := meter.left()) < needed:
                 raise OutOfStepsError(
                     f"Training needs {needed:,} steps, and simulator.max_steps leaves this run "
                     f"{left:,.0f}. The next run starts it again."

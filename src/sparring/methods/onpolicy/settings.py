@@ -4,7 +4,6 @@ from typing import Any, ClassVar, Literal, Self
 
 from pydantic import PositiveInt, ValidationError, model_validator
 
-from sparring.common.errors import InputError
 from sparring.envs.settings import Env, EnvSettings
 from sparring.methods.onpolicy.simulator import Demand, Simulator, fit_copies
 from sparring.recipe.base import SettingError
@@ -107,8 +106,6 @@ class OnPolicyRecipe(Recipe):
 
     no_baseline: ClassVar[str | None] = None
     no_production: ClassVar[str | None] = None
-    rejects_env_warnings: ClassVar[bool] = False
-    """Whether to refuse an environment whose scores may not hold when served, or only to warn."""
 
     spaces_version: Literal[1, 2] = 2
     """This is the version of the rules by which observations, masks and actions reach the network.
@@ -172,8 +169,6 @@ class OnPolicyRecipe(Recipe):
         if self.baseline_rule:
             find_rule(self.baseline_rule)
         caveats = self.evaluate.try_out(self.environment(testing=False))
-        if caveats and self.rejects_env_warnings:
-            raise InputError(" ".join(caveats))
         return caveats + Demand(self).require_fit()
 
     @property

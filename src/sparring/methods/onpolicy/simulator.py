@@ -2,6 +2,7 @@
 
 import math
 import pkgutil
+from functools import cached_property
 from typing import Any
 
 from pydantic import PositiveInt
@@ -73,7 +74,7 @@ class Demand:
         each = recipe.rollout_steps
         if each is None:  # Only a plug-in's own code can tell.
             each = pkgutil.resolve_name(recipe.implementation)(recipe).rollout_steps()
-        return int(recipe.train.steps * recipe.train.batch_size * each)
+        return int(recipe.train.steps * recipe.train.batch_size * each * self._repeats)
 
     def recording_steps(self) -> float:
         """What each shard may take, so that training and the shortest gate keep their parts."""
@@ -95,7 +96,8 @@ class Demand:
             raise InputError("simulator.max_steps counts only Gymnasium's steps. Remove it.")
         if limit and limit <= room:
             return []
-        length = env.random_length(min(limit or cap, max(cap // count, 1)))
+        each = getattr(env, "action_cost", (1, 1))[0]
+        length = each * env.random_length(max(min(limit or cap, cap // count) // each, 1))
         if length <= room:
             return [
                 f"If episodes average more than {room:,} steps, simulator.max_steps leaves too few "
@@ -137,8 +139,15 @@ class Demand:
     def _test_env(self) -> tuple[Any, int | None]:
         """The environment of evaluation, and the most steps of an episode, if that is declared."""
         env = self._recipe.environment(testing=True).build(Seed(0), testing=True)
-        limits = getattr(env, "time_limit", None), self._evaluate.max_steps
-        return env, min(filter(None, limits), default=None)
+        steps, ticks = getattr(env, "action_cost", (1, 1))
+        limits = math.ceil((getattr(env, "time_limit", 0) or 0) / ticks), self._evaluate.max_steps
+        return env, min((each * steps for each in limits if each), default=None)
+
+    @cached_property
+    def _repeats(self) -> int:
+        """The simulator's steps for each action in training."""
+        env = self._recipe.environment(testing=False).build(Seed(0), testing=False)
+        return int(getattr(env, "action_cost", (1, 1))[0])
 
     def _wave(self, episodes: int, cap: int | None) -> int:
         most = min(self._recipe.env.most_copies, cap or episodes)

@@ -39,8 +39,6 @@ class PpoEvaluate(EvaluateEpisodes):
 
 
 class PpoRecipe(ActorCriticRecipe):
-    rejects_env_warnings = True
-
     model: PpoModel = PpoModel()
     algorithm: PpoAlgorithm = PpoAlgorithm()
     train: PpoTrain = PpoTrain()

@@ -68,7 +68,6 @@ class SacEvaluate(ReplayEvaluate):
 
 class SacRecipe(ReplayRecipe):
     implementation = "sparring.methods.sac.method:SacMethod"
-    rejects_env_warnings = True
 
     model: SacModel = SacModel()
     algorithm: SacAlgorithm = SacAlgorithm()
