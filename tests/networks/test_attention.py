@@ -78,15 +78,24 @@ def test_agalite_counts_from_two_and_never_loses_its_phase(inputs):
         np.testing.assert_allclose(agalite(inputs, 16, earlier)[0].values[0, 0], trace, atol=1e-12)
 
 
-def test_the_accelerators_scan_equals_the_processors():
+@pytest.mark.parametrize("steps", [2, 9])
+def test_the_accelerators_scan_and_its_gradients_equal_the_processors(steps):
     generator = np.random.default_rng(0)
-    kept = generator.uniform(size=(7, 2, 1, 3)) * (generator.uniform(size=(7, 2, 1, 1)) > 0.3)
-    arguments = kept, generator.normal(size=(7, 2, 4, 3)), generator.normal(size=(2, 4, 3))
-    np.testing.assert_allclose(
-        jax.jit(linear_attention.in_parallel)(*arguments),
-        jax.jit(linear_attention.in_turn)(*arguments),
-        atol=1e-5,
+    kept = generator.uniform(size=(steps, 2, 1, 3))
+    kept[1, 0] = 0  # One episode begins anew.
+    added, weights = generator.normal(size=(2, steps, 2, 4, 3))
+    arguments = kept, added, generator.normal(size=(2, 4, 3))
+
+    def states_and_gradients(scan, weights, *arguments):
+        states, backwards = jax.vjp(scan, *arguments)
+        return states, *backwards(weights)
+
+    found, expected = (
+        jax.jit(states_and_gradients, static_argnums=0)(scan, weights, *arguments)
+        for scan in (linear_attention.in_parallel, linear_attention.in_turn)
     )
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def test_gtrxl_scores_by_content_and_distance_within_its_window():

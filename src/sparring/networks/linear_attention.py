@@ -126,8 +126,36 @@ def in_turn(kept: jax.Array, added: jax.Array, start: jax.Array) -> jax.Array:
 
 
 def in_parallel(kept: jax.Array, added: jax.Array, start: jax.Array) -> jax.Array:
-    def compose(early: tuple[jax.Array, ...], late: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-        return late[0] * early[0], late[0] * early[1] + late[1]
+    """Solved as a linear system, whose gradient is the same recurrence backwards in time."""
 
-    kept, added = jax.lax.associative_scan(compose, (kept, added))
-    return kept * start + added
+    def backwards(_: object, added: jax.Array) -> jax.Array:
+        return _by_doubling(_earlier(kept[::-1], 1), added[::-1])[::-1]
+
+    states: jax.Array = jax.lax.custom_linear_solve(
+        lambda states: states - kept * _earlier(states, 1),
+        added.astype(start.dtype).at[0].add(kept[0] * start),
+        lambda _, added: _by_doubling(kept, added),
+        backwards,
+    )
+    return states
+
+
+def _by_doubling(kept: jax.Array, added: jax.Array) -> jax.Array:
+    """Each turn doubles the steps that a sum reaches back (Hillis and Steele 1986).
+
+    All turns have one shape. In `lax.associative_scan` each has its own, and compiling that for a
+    GPU takes minutes.
+    """
+
+    def double(turn: jax.Array, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        kept, added = now
+        return kept * _earlier(kept, 1 << turn), kept * _earlier(added, 1 << turn) + added
+
+    turns = (len(added) - 1).bit_length()
+    return jnp.asarray(jax.lax.fori_loop(0, turns, double, (kept, added))[1])
+
+
+def _earlier(values: jax.Array, steps: int | jax.Array) -> jax.Array:
+    """The values of so many steps before, with zeros before the first."""
+    padded = jnp.concatenate([jnp.zeros_like(values), values])
+    return jax.lax.dynamic_slice_in_dim(padded, len(values) - steps, len(values))
