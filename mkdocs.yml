@@ -49,6 +49,7 @@ nav:
           - Game records and robot data: data.md
           - Costly simulators: simulators.md
           - Training: training.md
+          - Choosing accelerators: accelerators.md
           - Sweeps: sweeps.md
       - Judge:
           - Promotion: promotion.md

@@ -168,6 +168,10 @@ def _video(trial: Trial) -> None:
     trial.expect("episode.mp4")
 
 
+def _estimate(trial: Trial) -> None:
+    trial.call("sparring", "estimate", "meta-chain", "--accelerator", "nvidia-l4")
+
+
 def _dev(trial: Trial) -> None:
     """Each tool reads the project's settings for it, and does a little of its work."""
     tests = ["tests/data/lerobot", "-m", "not slow", "-n", "1", "-p", "no:cacheprovider"]
@@ -207,6 +211,7 @@ SMOKES: dict[str, Callable[[Trial], None]] = {
     "memory-gym": _memory_gym,
     "procgen": partial(_in_env, name="procgen"),
     "memory-maze": partial(_in_env, name="memory-maze"),
+    "estimate": _estimate,
     "dev": _dev,
     "text": _text,
 }

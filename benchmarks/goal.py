@@ -23,6 +23,7 @@ from sparring.store.store import Store
 EPISODES = 1000
 SMALL = [
     "data.image_size=64",
+    "train.precision=float32",
     "model={encoder: [1, 1], width: 16}",
     "train={steps: 400, batch_size: 16, learning_rate: 0.001, warmup_steps: 20, log_every: 100}",
 ]

@@ -50,6 +50,7 @@ if TYPE_CHECKING:
     from sparring.methods.onpolicy.method import OnPolicyMethod
     from sparring.methods.onpolicy.settings import OnPolicyRecipe
     from sparring.methods.onpolicy.trainer import RolloutTrainer
+    from sparring.methods.workloads import Workload, update_workload
     from sparring.networks.distributions import Categorical, Gaussian, MultiCategorical
     from sparring.recipe.base import SettingError, Settings
     from sparring.recipe.schema import Recipe
@@ -161,6 +162,7 @@ __all__ = [
     "UnsoundError",
     "VectorEnv",
     "Verdict",
+    "Workload",
     "apply_gradients",
     "board_game",
     "build_optimiser",
@@ -169,4 +171,5 @@ __all__ = [
     "gradients",
     "roll_out",
     "start_actors",
+    "update_workload",
 ]

@@ -78,7 +78,9 @@ def test_a_stage_replaces_the_defaults_key_by_key():
     assert report.node_selector == {"pool": "small", "eks.amazonaws.com/capacityType": "SPOT"}
 
 
-@pytest.mark.parametrize("name", ["generic", "gke-gpu", "gke-tpu"])
+@pytest.mark.parametrize(
+    "name", ["generic", "gke-gpu", "gke-h100", "gke-h100x8", "gke-tpu", "gke-tpu-v6e"]
+)
 def test_an_example_profile_loads_under_the_recipes_keys_and_survives_storage(name):
     profile = str(ROOT / f"k8s/profiles/{name}.yaml")
     recipe = load_recipe("go-small", ["cluster.train.cpu=3"], profile=profile)

@@ -9,6 +9,7 @@ import typer
 from sparring.cli import (
     cluster,
     data,
+    estimate,
     evidence,
     export,
     exporter,
@@ -39,6 +40,7 @@ for module in (
     projects,
     recipes,
     running,
+    estimate,
     sweeps,
     status,
     monitor,

@@ -23,7 +23,7 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.recipe.sections.training import Train
 
-_PREFETCH = 4
+PREFETCH = 4
 _STEPS_BETWEEN_VOTES = 8
 _RENAMED = {"carry/kept": "carry/learner_state"}
 """Today's names of the arrays that release 0.1 put in a snapshot."""
@@ -131,7 +131,7 @@ class Loop:
             yield first
             with closing(Prefetcher("input")) as ahead:
                 for index in range(1, len(steps)):
-                    yield ahead.fetch(load, steps[index : index + _PREFETCH + 1])
+                    yield ahead.fetch(load, steps[index : index + PREFETCH + 1])
 
     def _save_or_stop(self, done: int) -> None:
         hooks = self._hooks

@@ -46,7 +46,7 @@ class ShardedTrainer:
         update_key = seed.child("update").words()
         dtype = jax.dtypes.canonicalize_dtype(float)
         numbers = {name: np.asarray(value, dtype) for name, value in trainer.numbers().items()}
-        fixed = self.place_batch((numbers, trainer.stored(state, self.rows)))
+        fixed = self.place_batch((numbers, self._stored(state)))
         everywhere = devices.replicated(mesh)
         program = self._program = trainer.program and (trainer.program, mesh)
         self.carry_shapes = jax.eval_shape(self._begin, state, self._begin_key)
@@ -66,6 +66,9 @@ class ShardedTrainer:
         )
         self.update = partial(compiled, update_key, fixed)
         """Takes `state, carry, batch, step, count`, and consumes the first two."""
+
+    def _stored(self, state: State) -> Tree:
+        return self._trainer.stored(state, self.rows)
 
     def _begin(self, state: State, words: jax.Array) -> Tree:
         carry = self._trainer.begin(state, jax.random.wrap_key_data(words))

@@ -65,6 +65,12 @@ class Trainer(ABC):
     compiler_options: Mapping[str, Any] = {}
     """What XLA is told when it compiles `update`."""
 
+    turns = 1
+    """For `sparring estimate`: how often a loop in `update` goes round, if a value decides that."""
+
+    ways_to_shrink: tuple[str, ...] = ()
+    """For `sparring estimate`: more ways to save memory, such as `lower replay.megabytes`."""
+
     def numbers(self) -> dict[str, float]:
         """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""
         return {}
@@ -72,6 +78,10 @@ class Trainer(ABC):
     def stored(self, state: State, rows: range) -> Tree:
         """These rows of NumPy arrays that stay on the devices, and that no snapshot holds."""
         return None
+
+    def most_stored(self, state: State, rows: range) -> Tree:
+        """For `sparring estimate`, which has no data: what `stored` may give, or its shapes."""
+        return self.stored(state, rows)
 
     def begin(self, state: State, key: jax.Array) -> Tree:
         """The carry at the start of the stage, such as environment states. Compiled."""

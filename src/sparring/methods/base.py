@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+from jax.sharding import Mesh
 from safetensors import SafetensorError
 
 from sparring.acting.episodes import Policy
@@ -34,6 +35,7 @@ from sparring.methods.socket import (
     Written,
     method_class,
 )
+from sparring.methods.workloads import Workload
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.schedules import schedules_in
 from sparring.store.records.manifests import Manifest
@@ -85,6 +87,18 @@ class Method(BaseMethod[R]):
         with Stopwatch() as watch:
             summary = self.collect(params, replace(shard, sampled=sampled))
         return Estimate(summary, {"collect": scale * watch.working})
+
+    def workloads(self, stage: str, state: State, mesh: Mesh) -> list[Workload]:
+        """For `sparring estimate`: the programs that one step of a stage runs, without any data.
+
+        `stage` is `collect`, `train` or `evaluate`. `state` holds shapes, and `mesh` the devices
+        of one host, on which nothing can run.
+        """
+        raise InputError(
+            f"The method '{self.recipe.method}' does not say which programs its stages run, so "
+            "none can be compiled. Give it `workloads`, as docs/accelerators.md shows, or time it "
+            "on the accelerator with `sparring bench`."
+        )
 
     @abstractmethod
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:

@@ -19,8 +19,9 @@ model:
   std: [1, 1, 1, 1, 1, 1, 0.1]
 
 train:
-  steps: 25000
+  steps: 200000 # Enough to outlast the start of a step on eight H100s.
   batch_size: 512
+  precision: bfloat16 # In float32 an update would not fit an L4.
   optimizer: [{name: scale_by_adam, b2: 0.98}]
   learning_rate: 3e-4
   warmup_steps: 2000

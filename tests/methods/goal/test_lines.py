@@ -39,6 +39,7 @@ def test_the_loss_falls_on_the_real_sample(tmp_path, told):
     overrides = [f"data.sources={shared('data/rlds/bridge_dataset')}", "data.image_size=16"]
     overrides += ["train.steps=200", "train.log_every=50", "train.batch_size=16", "augment=null"]
     overrides += ["train.warmup_steps=10", "train.learning_rate=0.003", "model.hidden=[64]"]
+    overrides += ["train.precision=float32"]  # A CPU is slow in bfloat16.
     line = run_generations(load_recipe("goal-bridge", overrides + told, smoke=True), tmp_path)
     losses = [row["loss"] for row in logged(line, 1) if "loss" in row]
     assert losses[-1] < 0.8 * losses[1]

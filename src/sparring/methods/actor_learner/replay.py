@@ -61,6 +61,7 @@ class ReplayTrainer(LearnerTrainer):
     """The carry is the `Actors`, whose `replay` is the ring of this generation's steps."""
 
     compiler_options = SMALL_KERNELS
+    ways_to_shrink = ("lower replay.batch_size or replay.megabytes",)
 
     def __init__(
         self, learner: Learner, experience: Experience, seed: Seed, replaces_illegal: bool
@@ -76,6 +77,9 @@ class ReplayTrainer(LearnerTrainer):
         self._capacity = self._length * self._train.batch_size
         self._round = self._train.batch_size * self.steps_per_row
         self._data_size, self._simulates = 0, learner.recipe.env.simulates
+        self.turns = self._replay.updates
+        if not self.logs_episodes and self._replay.data_updates:
+            self.turns = math.ceil(self._replay.data_updates / self._train.steps)
 
     def stored(self, state: State, rows: range) -> Stored:
         earlier, (data, new) = self._earlier(rows), self._data(state)
@@ -101,6 +105,14 @@ class ReplayTrainer(LearnerTrainer):
         places = (np.array(rows)[:, None] * each + np.arange(length)) % size
         ring = Ring(jax.tree.map(lambda x: x[places], data), np.full(len(rows), each, np.int32))
         return Stored(earlier, ring, updates, weighted)
+
+    def most_stored(self, state: State, rows: range) -> Stored:
+        def ring(length: int) -> Ring:
+            steps = jax.eval_shape(lambda: self._empty(len(rows), length, jnp))
+            return Ring(steps, np.zeros(len(rows), np.int32))
+
+        data = ring(self._length) if self._learner.recipe.ingests else None
+        return Stored(ring(self._length if self._simulates else 1), data, np.int32(0))
 
     def begin(self, state: State, key: jax.Array) -> Actors:
         count = self._train.batch_size

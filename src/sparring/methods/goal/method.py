@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from sparring.acting.referee import PolicyReferee
 from sparring.arena.referees import Referee
@@ -26,7 +27,14 @@ from sparring.methods.goal.network import GoalAgent
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import data_signature
 from sparring.methods.goal.task import GoalEnv
-from sparring.methods.goal.training import GoalTrainer
+from sparring.methods.goal.training import GoalTrainer, GoalUpdate
+from sparring.methods.workloads import (
+    Workload,
+    episodes_workload,
+    narrowed,
+    split,
+    update_workload,
+)
 
 
 class Goal(Method[GoalRecipe]):
@@ -66,6 +74,18 @@ class Goal(Method[GoalRecipe]):
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
         return GoalTrainer(self.agent, experience, seed)
+
+    def workloads(self, stage: str, state: State, mesh: Mesh) -> list[Workload]:
+        recipe, update = self.recipe, GoalUpdate(self.agent)
+        if stage == "train":
+            return [update_workload(update, recipe.train, state, update.example_batch())]
+        if task := self.task:
+            policy = step_by_step(self.agent, task, 0.0)
+            return [episodes_workload(stage, recipe, policy, task, state.params, mesh)]
+        batch = split(narrowed(mesh), update.example_batch(), recipe.train.batch_size)
+        program = jax.jit(self.agent.errors), (state.params, batch)
+        calls = 2 * recipe.evaluate.validation_batches  # for the challenger and the champion
+        return [Workload("held-out batch", *program, calls, "Lower train.batch_size.")]
 
     def policy(self) -> Policy:
         policy = make_policy(

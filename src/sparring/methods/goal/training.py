@@ -46,30 +46,30 @@ def _by_row(function: Callable[..., jax.Array], *arrays: jax.Array) -> jax.Array
     return jax.vmap(function)(*arrays)
 
 
-class GoalTrainer(Trainer):
+class GoalUpdate(Trainer):
+    """The part of training that needs no data."""
+
     untrained = ("statistics",)
 
-    def __init__(self, agent: GoalAgent, experience: Experience, seed: Seed) -> None:
+    def __init__(self, agent: GoalAgent) -> None:
         self._agent, self._recipe = agent, agent.recipe
         train, frozen = self._recipe.train, ENCODERS if self._recipe.model.freeze_encoder else ()
         rules = [*(GradientRule(name="stop", path=n) for n in frozen), *train.transforms.gradients]
         transforms = train.transforms.model_copy(update={"gradients": rules})
         self._optimiser = build_optimiser(train.model_copy(update={"transforms": transforms}))
-        self._held_out = HeldOut(agent, experience)
-        store, data = experience.store, self._recipe.data
-        chunks = experience.ingested(ColumnChunk) + experience.collected(ColumnChunk)
-        sources = {k: (data.mixture[k], own) for k, own in training_sources(data, chunks).items()}
-        self._mixture = GoalMixture(
-            self._recipe, agent.signature, store, sources, seed, train.hosts
-        )
-        self.replay_size = self._mixture.size
-        # Places among all the weighted entries, so that one program serves every generation.
-        self._entries = sorted(key for key, weight in data.mixture.items() if weight)
-        self._places = [self._entries.index(name) for name in self._mixture.names]
+        self._entries = sorted(key for key, weight in self._recipe.data.mixture.items() if weight)
 
-    def batch(self, step: int, rows: range, state: State | None) -> Examples:
-        batch = self._mixture.batch(step, rows)
-        return batch | {"source": batch["source"].choose(self._places).astype("i4")}
+    def example_batch(self) -> Tree:
+        """The shapes of a batch of one row."""
+        recipe, signature = self._recipe, self._agent.signature
+        past = dict.fromkeys(signature.seen, (recipe.model.history,))
+        shapes = {
+            name: ((1, *past.get(name, ()), *spec.shape), spec.dtype)
+            for name, spec in self._agent.observation().items()
+        }
+        shapes["action"] = (1, recipe.actions.chunk, *signature.shapes["action"]), jnp.float32
+        shapes["source"] = (1,), jnp.int32
+        return {name: jax.ShapeDtypeStruct(*each) for name, each in shapes.items()}
 
     def update(
         self, state: State, carry: Tree, batch: Tree, step: Step
@@ -89,6 +89,25 @@ class GoalTrainer(Trainer):
         for place, name in enumerate(self._entries):
             metrics[f"share/{name}"] = (batch["source"] == place).mean()
         return learnt._replace(params=state.params | {"network": learnt.params}), carry, metrics
+
+
+class GoalTrainer(GoalUpdate):
+    def __init__(self, agent: GoalAgent, experience: Experience, seed: Seed) -> None:
+        super().__init__(agent)
+        self._held_out = HeldOut(agent, experience)
+        store, data = experience.store, self._recipe.data
+        chunks = experience.ingested(ColumnChunk) + experience.collected(ColumnChunk)
+        sources = {k: (data.mixture[k], own) for k, own in training_sources(data, chunks).items()}
+        self._mixture = GoalMixture(
+            self._recipe, agent.signature, store, sources, seed, self._recipe.train.hosts
+        )
+        self.replay_size = self._mixture.size
+        # Places among all the weighted entries, so that one program serves every generation.
+        self._places = [self._entries.index(name) for name in self._mixture.names]
+
+    def batch(self, step: int, rows: range, state: State | None) -> Examples:
+        batch = self._mixture.batch(step, rows)
+        return batch | {"source": batch["source"].choose(self._places).astype("i4")}
 
     def validate(self, state: State) -> dict[str, float]:
         errors = self._held_out.errors(state.params) if self._held_out.chunks else {}

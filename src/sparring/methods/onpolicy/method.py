@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 
 from sparring.acting.episodes import EpisodeRunner
 from sparring.acting.exploration import Exploration, recorded_parts
@@ -23,11 +24,18 @@ from sparring.envs.base import BadValueError, Environment
 from sparring.envs.meter import CutShortError, OutOfStepsError, current_meter
 from sparring.envs.stored import differences, record
 from sparring.experience.recorder import Recorder
-from sparring.learner.state import Tree
+from sparring.learner.state import State, Tree
 from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.methods.onpolicy.simulator import Demand
 from sparring.methods.socket import Job, Written
+from sparring.methods.workloads import (
+    Workload,
+    episodes_workload,
+    narrowed,
+    step_workload,
+    update_workload,
+)
 from sparring.reporting import events
 from sparring.store.records.manifests import Manifest
 from sparring.store.store import Store
@@ -35,6 +43,7 @@ from sparring.store.store import Store
 R = TypeVar("R", bound=OnPolicyRecipe)
 
 _TRIED_STEPS = 2000
+_NO_DATA = Experience(cast(Store, None), [], [], 0)
 _NEW_CARRY = "Start each episode with a new carry."
 
 
@@ -117,9 +126,27 @@ class OnPolicyMethod(Method[R]):
 
     def rollout_steps(self) -> int:
         """The steps of each environment in one update."""
-        no_data = Experience(cast(Store, None), [], [], 0)
-        with closing(self.trainer(no_data, Seed(0))) as trainer:
+        with closing(self.trainer(_NO_DATA, Seed(0))) as trainer:
             return trainer.steps_per_row
+
+    def workloads(self, stage: str, state: State, mesh: Mesh) -> list[Workload]:
+        """These need no change, unless `trainer` reads stored data."""
+        recipe, train = self.recipe, self.recipe.train
+        if stage != "train":
+            if not recipe.env.simulates or getattr(recipe.evaluate, "command", None):
+                return []
+            env = self.whole_env if stage == "collect" else self.test_env
+            policy = self.contest_policy(greedy=True)
+            return [episodes_workload(stage, recipe, policy, env, state.params, mesh)]
+        with closing(self.trainer(_NO_DATA, Seed(0))) as trainer:
+            if not trainer.on_host:
+                return [update_workload(trainer, train, state, trainer.batch(0, range(1), None))]
+            # Only the simulator knows all that a rollout holds, so one copy of it makes one.
+            batch = trainer.batch(0, range(1), self._initialiser()(jax.random.key(0)))
+            update = update_workload(trainer, train, state, batch)
+        acting = self.acting(greedy=False), self.env, state.params
+        sizes = train.batch_size // train.hosts, train.steps * trainer.steps_per_row
+        return [update, step_workload(*acting, narrowed(mesh), *sizes, "Lower train.batch_size.")]
 
     def train_checkpoint(self, job: Job) -> Written | None:
         meter = current_meter()

@@ -65,6 +65,10 @@ class Mover:
         boards, moved = _move(self.mesh, self.game, group, *arguments)
         return boards, Moved(*jax.device_get(moved))
 
+    def program(self, group: int) -> Callable[..., Tree]:
+        """What a call runs. It takes the player, `params`, the boards and their three arrays."""
+        return jax.jit(partial(_move, self.mesh, self.game, group))
+
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _move(mesh: Mesh, game: Rules, group: int, *arguments: Tree) -> Tree:

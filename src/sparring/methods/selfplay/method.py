@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import Mesh
 
 from sparring.arena.referees import Contestant, MatchReferee
 from sparring.common.errors import InputError
@@ -16,6 +17,7 @@ from sparring.learner.trainer import Trainer
 from sparring.methods.base import Estimate, Experience, Method, Policy, Shard
 from sparring.methods.selfplay import growth
 from sparring.methods.selfplay.settings import SelfPlayRecipe
+from sparring.methods.workloads import Workload
 from sparring.recipe.loading import recipe_from_json
 from sparring.store.records.manifests import Manifest
 
@@ -72,6 +74,11 @@ class SelfPlay(Method[SelfPlayRecipe]):
         from sparring.methods.selfplay.costs import estimate
 
         return estimate(self._recipe_of(params), params, shard, seconds)
+
+    def workloads(self, stage: str, state: State, mesh: Mesh) -> list[Workload]:
+        from sparring.methods.selfplay.workloads import BY_STAGE
+
+        return [BY_STAGE[stage](self.recipe, state, mesh)]
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
         from sparring.methods.selfplay.training import GameTrainer

@@ -8,6 +8,7 @@ from itertools import chain, count, islice
 from typing import Any, cast
 
 import numpy as np
+from jax.sharding import Mesh
 
 from sparring.arena.referees import Contestant, Game, MatchReferee
 from sparring.common import pulse
@@ -37,8 +38,8 @@ class _Numbered(GameSoFar):
 
 
 class GameReferee(MatchReferee):
-    def __init__(self, recipe: SelfPlayRecipe) -> None:
-        self.recipe, self._game, self._mesh = recipe, recipe.env.build(), local_mesh()
+    def __init__(self, recipe: SelfPlayRecipe, mesh: Mesh | None = None) -> None:
+        self.recipe, self._game, self._mesh = recipe, recipe.env.build(), mesh or local_mesh()
         self.record_suffix = self._game.notation.suffix
 
     def play(self, first: Contestant, second: Contestant, pairs: int, seed: Seed) -> list[Game]:
@@ -63,7 +64,7 @@ class GameReferee(MatchReferee):
         if self._has_engine(first, second):
             yield from super().meet(first, second, pairs, batch, seed)
             return
-        lanes = self._lanes(self._at_once(pairs, batch))
+        lanes = self.boards(pairs, batch)
         openings = islice(self._openings(first, lanes, seed), pairs)
         scripts = (script for script in openings for _ in range(2))
         records = self._records(first, second, scripts, lanes, seed)
@@ -79,6 +80,10 @@ class GameReferee(MatchReferee):
         seed = Seed(self.recipe.seed, "exhibit")
         (played,) = self._records(player, player, [[]], lanes, seed)
         return illustrate(player.recipe or self.recipe, player, played)
+
+    def boards(self, pairs: int, batch: int) -> int:
+        """How many games of a match are played at once."""
+        return self._lanes(self._at_once(pairs, batch))
 
     def _has_engine(self, *players: Contestant) -> bool:
         engines = [player.name for player in players if player.name.startswith(ENGINE_PREFIX)]

@@ -124,16 +124,13 @@ def _gradients(
     return summed(params, batch, which)
 
 
-class GameTrainer(Trainer):
-    def __init__(self, recipe: SelfPlayRecipe, experience: Experience, seed: Seed) -> None:
+class GameUpdate(Trainer):
+    """The part of training that needs no games."""
+
+    def __init__(self, recipe: SelfPlayRecipe) -> None:
         self._recipe = recipe
         self._model = GameModel(recipe, jnp.dtype(recipe.train.precision))
         self._optimiser = build_optimiser(recipe.train)
-        self._replay = Replay(recipe, experience, seed)
-        self.replay_size = self._replay.size
-
-    def batch(self, step: int, rows: range, state: State | None) -> Positions:
-        return self._replay.batch(step, rows)
 
     def update(
         self, state: State, carry: Tree, batch: Positions, step: Step
@@ -152,6 +149,16 @@ class GameTrainer(Trainer):
             ahead = optax.tree.scale(1 - 1 / train.average, optax.tree.sub(state.params, average))
             state = state._replace(params=optax.tree.sub(state.params, ahead), extra=ahead)
         return state, carry, metrics
+
+
+class GameTrainer(GameUpdate):
+    def __init__(self, recipe: SelfPlayRecipe, experience: Experience, seed: Seed) -> None:
+        super().__init__(recipe)
+        self._replay = Replay(recipe, experience, seed)
+        self.replay_size = self._replay.size
+
+    def batch(self, step: int, rows: range, state: State | None) -> Positions:
+        return self._replay.batch(step, rows)
 
     def close(self) -> None:
         self._replay.close()

@@ -1,0 +1,1 @@
+"""What a recipe would cost on an accelerator that is not there."""

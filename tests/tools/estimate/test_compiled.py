@@ -1,0 +1,74 @@
+"""`sparring estimate` with XLA's GPU compiler, which is slow. No program is compiled twice."""
+
+from importlib.util import find_spec
+
+import pytest
+
+from tests.support import ROOT, missing, sparring_json
+from tests.support.tutorial import cut_out
+
+pytestmark = pytest.mark.slow
+
+COMPILER = ROOT / ".tools/cuda"
+TRUNK_TFLOP = 20 * 2 * 19 * 19 * 3 * 3 * 128 * 128 / 1e12
+"""What the ten blocks of `go-19x19` spend on one board."""
+
+
+def with_compiler(*more):
+    if not (COMPILER.is_dir() or find_spec("jax_cuda12_plugin")):
+        missing("the extra `estimate`")
+    return {"PYTHONPATH": ":".join(map(str, [COMPILER, *more]))}
+
+
+def estimated(recipe, profile, stages, *overrides):
+    options = ["--profile", ROOT / f"k8s/profiles/{profile}.yaml"]
+    options += [word for stage in stages for word in ("--stage", stage)]
+    found = sparring_json("estimate", recipe, *overrides, *options, env=with_compiler())
+    assert found["estimated"]
+    assert [stage["stage"] for stage in found["stages"]] == stages
+    for stage in found["stages"]:
+        assert stage["fits"]
+        assert 0 < stage["memory_gb"] < stage["usable_gb"]
+        assert stage["seconds"] > 0
+    return found
+
+
+def test_go_fits_an_l4_and_its_search_is_lean():
+    collect, train = estimated("go-19x19-gpu", "gke-gpu", ["collect", "train"])["stages"]
+    (move,), (update,), evaluations = collect["programs"], train["programs"], 128 + 1
+    assert (collect["accelerator"], collect["chips"], collect["steps"]) == ("nvidia-l4", 1, 7)
+    assert move["fused_convolutions"] == move["convolutions"] == 21 * evaluations
+    assert move["tflop"] == pytest.approx(evaluations * 512 * TRUNK_TFLOP, rel=0.02)
+    # At the least, each convolution reads its input and writes its output.
+    assert 20 * 2 * 512 * 361 * 128 * 2 / 1e9 < move["traffic_gb"] / evaluations <= 3.5
+    assert update["tflop"] == pytest.approx(3 * 2048 * TRUNK_TFLOP, rel=0.02)
+    assert train["seconds"] == pytest.approx(8000 * update["seconds"])
+    assert update["seconds"] > max(update["tflop"] / 121, update["traffic_gb"] / 300)
+
+
+def test_go_fits_a_tpu_slice_and_its_chips_meet_only_to_train():
+    found = estimated("go-19x19-tpu", "gke-tpu", ["collect", "train"])
+    collect, train = found["stages"]
+    assert (collect["chips"], collect["collectives"]) == (4, 0)
+    assert (train["chips"], train["collectives"]) == (16, 1)
+    assert train["programs"][0]["tflop"] == pytest.approx(3 * 128 * TRUNK_TFLOP, rel=0.02)
+    assert any("No TPU compiler was used" in sentence for sentence in found["basis"])
+
+
+@pytest.mark.parametrize("recipe", ["goal-bridge", "memory-tmaze-long", "meta-snake-published"])
+def test_the_other_recipes_train_on_an_l4(recipe):
+    """No profile has a smaller GPU, and no other stage needs as much."""
+    estimated(recipe, "gke-gpu", ["train"])
+
+
+def test_a_plug_in_that_does_not_fit_gets_advice_and_no_error(tmp_path):
+    cut_out(ROOT / "docs/extending.md", tmp_path)
+    arguments = tmp_path / "imitate.yaml", "lamps=40000", "--accelerator", "NVIDIA-L4", "--chips", 2
+    found = sparring_json("estimate", *arguments, env=with_compiler(tmp_path))
+    train, evaluate = found["stages"]
+    assert (found["fits"], train["fits"], evaluate["fits"]) == (False, False, True)
+    assert train["memory_gb"] >= 3 * 4 * 40000**2 / 1e9  # The parameters and Adam's two moments.
+    assert train["collectives"] > 0
+    assert "train.shard_parameters=true" in train["advice"]
+    assert "nvidia-h100" in train["advice"]
+    assert "nvidia-l4" not in train["advice"]
