@@ -1,6 +1,6 @@
 """The one owner of acting during training, in compiled and host environments alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,6 +30,9 @@ class Gathered(NamedTuple):
     """The agent's memory [B, chunks, ...] before each chunk's first step."""
     last_value: Any
     """The value [B] of the observation after the rollout, or None without a critic."""
+
+
+Unrolling = Generator[None, None, Gathered]
 
 
 class Actor:
@@ -86,12 +89,16 @@ class Actor:
         env_state, then = self._env.as_compiled().step_all(actors.env_state, acted[0], env_keys)
         final_value = zeros = jnp.zeros_like(then.reward)
         if value := self._value:
-            # Time limits are rare, and appraising costs as much as acting.
-            final_value = jax.lax.cond(
-                then.truncated.any(),
-                lambda: value(params, acted[1], then.final_observation).astype(zeros.dtype),
-                lambda: zeros,
-            )
+
+            def appraised() -> jax.Array:
+                return value(params, acted[1], then.final_observation).astype(zeros.dtype)
+
+            # Time limits are rare, and appraising costs as much as acting. But to branch, all
+            # accelerators would have to agree and then wait for the host.
+            if jax.default_backend() == "cpu":
+                final_value = jax.lax.cond(then.truncated.any(), appraised, lambda: zeros)
+            else:
+                final_value = appraised()
         return self._advance(actors, acted, env_state, then, final_value)
 
     def unroll(self, params: Tree, actors: Actors, keys: StepKeys) -> tuple[Actors, Gathered]:
@@ -108,7 +115,13 @@ class Actor:
 
     def unroll_on_host(self, params: Tree, rows: range, keys: Any) -> Gathered:
         """One rollout, in NumPy arrays, of this host's `rows` of the environments."""
-        device = jax.local_devices()[0]  # A step is too short to be worth spreading over devices.
+        return in_turns([self.unrolling_on_host(params, rows, keys)])
+
+    def unrolling_on_host(self, params: Tree, rows: range, keys: Any) -> Unrolling:
+        """The same rollout, which pauses whenever it has asked the device for actions."""
+        # A step is too short to be worth spreading over devices.
+        arrays = [leaf for leaf in jax.tree.leaves(params) if isinstance(leaf, jax.Array)]
+        device = arrays[0].addressable_shards[0].device if arrays else jax.local_devices()[0]
         params = jax.device_put(params, device)
         if self._copies is None:
             self._copies = self._env.open_for_training(len(rows))
@@ -118,7 +131,11 @@ class Actor:
         steps, memories = [], []
         for chunk_keys in keys:
             memories.append(self._actors.memory)
-            steps += [self._step_on_host(params, self._copies, key) for key in chunk_keys]
+            for key in chunk_keys:
+                now = self._actors
+                acted = self._act(params, now.memory, now.observation, now.first, key)
+                yield
+                steps.append(self._step_on_host(params, self._copies, *acted))
         self._actors, gathered = self._finish(params, self._actors, _stack(steps), _stack(memories))
         return gathered
 
@@ -128,9 +145,9 @@ class Actor:
             self._copies.close()
             self._copies = None
 
-    def _step_on_host(self, params: Tree, copies: VectorEnv, key: Any) -> Rollout:
-        now = self._actors
-        action, memory, extras = self._act(params, now.memory, now.observation, now.first, key)
+    def _step_on_host(
+        self, params: Tree, copies: VectorEnv, action: Any, memory: Tree, extras: Tree
+    ) -> Rollout:
         action, extras = jax.tree.map(np.asarray, (action, extras))
         idle, then = copies.idle(), copies.step(action)
         idle = copies.lost() if idle is None else idle
@@ -138,7 +155,7 @@ class Actor:
         if self._value and then.truncated.any():
             final_value = np.asarray(self._value(params, memory, then.final_observation))
         acted = action, memory, extras
-        self._actors, step = self._advance(now, acted, None, then, final_value, idle)
+        self._actors, step = self._advance(self._actors, acted, None, then, final_value, idle)
         return step
 
     def _advance(
@@ -195,6 +212,21 @@ class Actor:
             )
             actors = actors._replace(**transform_state(self._memory_rules, now, fresh, "keep"))
         return actors, Gathered(swap_leading(rollout), swap_leading(memories), last_value)
+
+
+def in_turns(unrollings: Sequence[Unrolling]) -> Gathered:
+    """Joins the rows of equally long rollouts. One steps while the device acts for the others."""
+    parts: list[Gathered] = []
+    while not parts:
+        for unrolling in unrollings:
+            try:
+                next(unrolling)
+            except StopIteration as end:
+                parts.append(end.value)
+    if len(parts) == 1:
+        return parts[0]
+    joined: Gathered = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+    return joined
 
 
 def start_actors(env: Environment, memory: Tree, key: jax.Array, count: int) -> Actors:

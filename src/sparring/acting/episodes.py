@@ -56,6 +56,8 @@ class Policy:
     cannot be traced, and it takes and gives the environment's own values."""
     program: Program = None
     """Policies with equal programs share what is compiled. Their carries must keep one type."""
+    one_device: bool = False
+    """Set this if the policy is so small that spreading its episodes over devices slows them."""
 
     def adapted(
         self, see: Callable[[Tree], Tree], answer: Callable[[Tree, Tree], Tree], **changes: Any
@@ -149,6 +151,7 @@ class EpisodeRunner:
 
         self._act, self._appraise = policy.compile(act), policy.compile(distribution_and_value)
         self._initial_carry, self.plays_rule = policy.initial_carry, policy.rule is not None
+        self._one_device = self.plays_rule or policy.one_device
         fuses = self.env.compiled and policy.program
         self._bursts = Bursts(self.env.as_compiled(), act, policy.program) if fuses else None
 
@@ -232,7 +235,7 @@ class EpisodeRunner:
     ) -> Iterator[Timestep]:
         seeds = [seed.child("episode", n).integer() for n in numbers.tolist()]
         key, most = seed.child("actions", int(numbers[0])).key(), self._max_steps or LONGEST_EPISODE
-        mesh = devices.local_mesh(1 if self.plays_rule else len(numbers))
+        mesh = devices.local_mesh(1 if self._one_device else len(numbers))
 
         def spread(tree: Tree) -> Tree:
             return jax.device_put(tree, devices.by_rows(mesh, tree)) if mesh.size > 1 else tree

@@ -2,6 +2,7 @@
 
 import os
 from functools import cache
+from typing import Any
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from sparring.common.errors import InputError
 from sparring.learner.state import Tree
-from sparring.recipe.batch_checks import cpu_device_count, require_divisible
+from sparring.recipe.batch_checks import cpu_device_count, require_divisible, require_fits
 from sparring.recipe.cluster import ACCELERATOR_VARIABLE
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.training import Train
@@ -69,11 +70,18 @@ def local_mesh(rows: int = 0) -> Mesh:
     return Mesh(np.array(devices), (DATA,))
 
 
-def training_mesh(train: Train) -> Mesh:
-    """All devices of all hosts, if the batch divides over them."""
+def training_mesh(train: Train, useful: int | None = None) -> Mesh:
+    """All devices of all hosts, if the batch divides over them.
+
+    One host uses at most `useful` of them, unless the recipe asks for its own number or for shards.
+    """
     # On a TPU slice, ids follow chip coordinates, and a host must hold adjacent rows.
     devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))
-    if train.fit_devices and jax.process_count() == 1:
+    if train.devices:
+        require_fits(train, len(devices))
+        devices = devices[: train.devices]
+    elif jax.process_count() == 1 and (train.fit_devices or useful):
+        devices = devices if train.shard_parameters else devices[:useful]
         while train.batch_size % (len(devices) * train.accumulate) and len(devices) > 1:
             devices = devices[:-1]
     require_divisible(train, len(devices))
@@ -82,9 +90,13 @@ def training_mesh(train: Train) -> Mesh:
 
 def require_batch_fits(train: Train) -> None:
     """Checks the batch against `train.hosts` hosts like this one."""
-    if not train.fit_devices or train.hosts > 1:
-        each = jax.local_device_count("cpu" if train.hosts > 1 else None)  # Local workers use CPUs.
-        require_divisible(train, each * train.hosts)
+    kind = "cpu" if train.hosts > 1 else None  # Local workers use CPUs.
+    require_fits(train, jax.local_device_count(kind))
+
+
+def spare_device(mesh: Mesh) -> Any:
+    """One of this host's devices that is not in the mesh, or None."""
+    return next((each for each in jax.local_devices() if each not in mesh.local_devices), None)
 
 
 def replicated(mesh: Mesh) -> NamedSharding:

@@ -22,6 +22,7 @@ from sparring.learner.snapshots import Snapshot
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.recipe.sections.training import Train
+from sparring.reporting import events
 
 PREFETCH = 4
 _STEPS_BETWEEN_VOTES = 8
@@ -48,7 +49,15 @@ class Loop:
         self, trainer: Trainer, train: Train, state: State, count: int, seed: Seed, hooks: Hooks
     ) -> None:
         self._trainer, self._train, self._count, self._hooks = trainer, train, count, hooks
-        self._sharded = ShardedTrainer(trainer, train, devices.training_mesh(train), state, seed)
+        mesh = devices.training_mesh(train, trainer.useful_devices)
+        self._sharded = ShardedTrainer(trainer, train, mesh, state, seed)
+        self._acts_on = devices.spare_device(mesh) if trainer.overlaps else None
+        idle = jax.device_count() - mesh.size - (self._acts_on is not None)
+        if idle and not train.devices and jax.default_backend() != "cpu":
+            events.warn(
+                f"Training leaves {idle} of {jax.device_count()} accelerators idle, since its "
+                "batch is too small for them or does not divide. train.devices sets the number."
+            )
         carry = None
         if snapshot := hooks.snapshots.latest():
             like = {"state": state, "carry": self._sharded.carry_shapes}
@@ -83,7 +92,8 @@ class Loop:
                 self._unread.append((step, metrics))
                 # One update stays in flight, so the devices work while the host prepares the next.
                 # Not if the host needs its result: a row's time would then be another update's.
-                self._read_metrics(leave=0 if self._trainer.on_host else 1)
+                waits = self._trainer.on_host and self._acts_on is None
+                self._read_metrics(leave=0 if waits else 1)
                 if step + 1 < train.steps:
                     self._save_or_stop(step + 1)
             batches.close()
@@ -121,10 +131,15 @@ class Loop:
             return self._sharded.place_batch(self._trainer.batch(step, self._sharded.rows, state))
 
         steps = range(self._first, self._train.steps)
-        if self._trainer.on_host:
-            alone = jax.process_count() == 1 and self._sharded.mesh.size == 1
+        if self._acts_on is not None:
+            # The lag is exactly one update, so no result depends on which side finishes first.
+            older = self._copy_for_acting()
             for step in steps:
-                yield load(step, self.state if alone else self._sharded.to_host(self.state))
+                batch, older = load(step, older), self._copy_for_acting()
+                yield batch
+        elif self._trainer.on_host:
+            for step in steps:
+                yield load(step, self._sharded.on_one_device(self.state))
         elif (first := load(steps[0])) is None:
             yield from repeat(None)
         else:
@@ -132,6 +147,10 @@ class Loop:
             with closing(Prefetcher("input")) as ahead:
                 for index in range(1, len(steps)):
                     yield ahead.fetch(load, steps[index : index + PREFETCH + 1])
+
+    def _copy_for_acting(self) -> State:
+        params = self._sharded.on_one_device(self.state).params
+        return State(jax.device_put(params, self._acts_on, may_alias=False), None)
 
     def _save_or_stop(self, done: int) -> None:
         hooks = self._hooks

@@ -111,6 +111,19 @@ class ShardedTrainer:
         shardings = devices.by_rows(self.mesh, batch)
         return jax.tree.map(jax.make_array_from_process_local_data, shardings, batch)
 
+    def on_one_device(self, state: State) -> State:
+        """With `params` and `extra` on this host's first device, until the next update consumes it.
+
+        Nothing is copied unless they are in shards. With many hosts, all must then ask together.
+        """
+        if self.mesh.size == 1:
+            return state
+        wanted = state.params, state.extra
+        if not all(leaf.is_fully_replicated for leaf in jax.tree.leaves(wanted)):
+            wanted = self._gather(wanted)
+        params, extra = jax.tree.map(lambda leaf: leaf.addressable_data(0), wanted)
+        return state._replace(params=params, extra=extra)
+
     def to_host(self, tree: Tree) -> Tree:
         """A whole copy. With many hosts, all must ask together."""
         if jax.process_count() > 1:

@@ -56,6 +56,15 @@ class Trainer(ABC):
     stage starts again from its parent's checkpoint.
     """
 
+    overlaps = False
+    """True if such a batch may be made with the parameters from before the last update.
+
+    Where a device is spare, `batch` then gets those alone, on it, while the update still runs.
+    """
+
+    useful_devices: int | None = None
+    """Set this if more devices would slow the update. `train.devices` overrides it."""
+
     logs_episodes = False
     """True if `segment` gives steps for the line's episode log."""
 
@@ -91,8 +100,9 @@ class Trainer(ABC):
         """These rows of the stage's `step`-th batch, as NumPy arrays.
 
         The answer depends on the arguments and the seed alone, so the step number is the whole
-        data position. Calls come in rising order. `state` is given only if `on_host`.
-        A trainer whose `update` gathers its own data answers None, and is not asked again.
+        data position. Calls come in rising order. `state` is given only if `on_host`, with its
+        `params` and `extra` on one device. A trainer whose `update` gathers its own data answers
+        None, and is not asked again.
         """
         return None
 

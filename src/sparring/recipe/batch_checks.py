@@ -35,13 +35,23 @@ def require_divisible(train: Train, devices: int) -> None:
         )
 
 
+def require_fits(train: Train, each: int | None) -> None:
+    """Checks `train` against hosts of `each` devices, or of a number that is not known yet."""
+    if train.devices:
+        if each and each < train.devices:
+            raise InputError(
+                f"train.devices={train.devices}, but training has only {each} to use. Lower it, "
+                "or remove it."
+            )
+        each = train.devices
+    elif train.fit_devices and train.hosts == 1:
+        each = 1
+    require_divisible(train, (each or 1) * train.hosts)
+
+
 def require_batch_fits_cluster(recipe: Recipe) -> None:
     """Checks the batch against the devices that `cluster.train` will have."""
-    train, accelerator = recipe.train, recipe.cluster.train.accelerator
-    if train.fit_devices and train.hosts == 1:
-        each = 1
-    elif accelerator:
-        each = accelerator.count
+    if accelerator := recipe.cluster.train.accelerator:
+        require_fits(recipe.train, accelerator.count)
     else:
-        each = 1 if recipe.cpu_devices == "auto" else recipe.cpu_devices
-    require_divisible(train, each * train.hosts)
+        require_fits(recipe.train, None if recipe.cpu_devices == "auto" else recipe.cpu_devices)

@@ -312,6 +312,7 @@ class Recipe(Settings):
             "train.accumulate": 1,
             "train.hosts": 1,
             "train.fit_devices": True,
+            "train.devices": None,
             "evaluate.gate.pairs": 4,
             "evaluate.gate.batch": 4,
             "evaluate.pairs": 4,

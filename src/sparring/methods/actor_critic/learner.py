@@ -1,6 +1,6 @@
 """One update of A2C or PPO from a rollout, which is replayed from the memories stored with it."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from sparring.acting.rollouts import Rollout, swap_leading
 from sparring.envs.base import Environment, Observation
 from sparring.learner import devices
 from sparring.learner.gradients import gradients
+from sparring.learner.operations import operations
 from sparring.learner.optimiser import build_optimiser
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Numbers, Step
@@ -26,6 +27,11 @@ from sparring.networks.cpu.shuffle import shuffles
 from sparring.networks.distributions import Distribution
 from sparring.networks.moments import merged, no_moments, scaled
 from sparring.networks.normalizer import standardise
+
+_OPERATIONS_FOR_A_CHIP = 20 * 10**9
+"""In each gradient step. A chip is done with fewer before the chips have summed their gradients."""
+_COPIES_FOR_A_CHIP = 1024
+"""Of a compiled environment, whose steps may cost far more than the network."""
 
 
 class Sequences(NamedTuple):
@@ -66,9 +72,34 @@ class ActorCriticLearner(Learner):
         self.network = build_network(recipe, env)
         self._train, self._algorithm = recipe.train, recipe.learning
         self._keeps_returns = recipe.normalizes_returns is not None
+        self._minibatches = self._algorithm.minibatches if self._algorithm.kind == "ppo" else 1
 
     def asks_for(self) -> Rollouts:
-        return Rollouts(self._algorithm.rollout, self._algorithm.chunks, final_observations=False)
+        steps, chunks = self._algorithm.rollout, self._algorithm.chunks
+        return Rollouts(steps, chunks, final_observations=False, overlap=self._train.overlap)
+
+    def useful_devices(self) -> int | None:
+        """As many accelerators as have enough to do. A CPU is several devices only by request."""
+        if jax.device_count() == 1:
+            return None
+        most = jax.device_count() - self._train.overlap
+        if jax.default_backend() == "cpu":
+            return most if self._train.overlap else None
+        steps = self._train.batch_size * self._algorithm.rollout // self._minibatches
+        learning = 3 * steps * self._operations // _OPERATIONS_FOR_A_CHIP
+        acting = self._train.batch_size // _COPIES_FOR_A_CHIP if self.env.compiled else 0
+        return min(max(learning, acting, 1), most)
+
+    @cached_property
+    def _operations(self) -> int:
+        """Of acting on one observation. A gradient takes about twice as many more."""
+
+        def act(params: Tree) -> Any:
+            seen = jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), self.env.observation)
+            return self.network.act(params, self.initial_memory(1), seen)
+
+        init = partial(self.network.initial_params, observation=self.env.observation)
+        return operations(act, jax.eval_shape(init, jax.random.key(0)))
 
     def numbers(self) -> dict[str, float]:
         """The loss's weights and a schedule's ends stay constants of the compiled program.
@@ -123,6 +154,8 @@ class ActorCriticLearner(Learner):
     def update(self, state: State, batch: Gathered, step: Step) -> tuple[State, Metrics]:
         statistics, numbers = state.params.get(STATISTICS), self._annealed(step)
         sequences = self.sequences(batch, numbers)
+        if self._train.overlap:
+            sequences = self.reweighted(state.params, sequences)
         if self._algorithm.kind == "a2c":
             loss = partial(self._loss, numbers)
             grads, metrics = gradients(loss, state.params, sequences, self._train.accumulate)
@@ -178,11 +211,31 @@ class ActorCriticLearner(Learner):
             ),
         )
 
-    def _loss(self, numbers: Numbers, params: Tree, part: Sequences) -> tuple[jax.Array, Metrics]:
+    def reweighted(self, params: Tree, sequences: Sequences) -> Sequences:
+        """For steps that an older policy μ took: the decoupled objective of Hilton et al. (2022).
+
+        The clip and `kl` measure from today's policy π, and each step counts π / μ times.
+        """
+
+        def log_prob(part: Sequences) -> jax.Array:  # [N, L]
+            policy, _, targets = self._replayed(params, part)
+            return policy.log_prob(targets.action).T
+
+        count, targets = self._minibatches * self._train.accumulate, sequences.targets
+        parts = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]), sequences)
+        now = jax.lax.map(log_prob, swap_leading(parts)).swapaxes(0, 1)
+        now = now.reshape(targets.log_prob.shape)
+        weight = jnp.exp(now - targets.log_prob)
+        return sequences._replace(targets=targets._replace(log_prob=now, weight=weight))
+
+    def _replayed(self, params: Tree, part: Sequences) -> tuple[Distribution, jax.Array, Targets]:
+        """The policy, the values and the targets, all [L, N, ...]."""
         observation, first, targets = swap_leading(part[1:])
         outputs: Any = self.network.apply({"params": params}, part.memory, observation, first)
-        _, policy, value = outputs
-        return actor_critic_loss(policy, value, targets, self._algorithm, numbers)
+        return outputs[1], outputs[2], targets
+
+    def _loss(self, numbers: Numbers, params: Tree, part: Sequences) -> tuple[jax.Array, Metrics]:
+        return actor_critic_loss(*self._replayed(params, part), self._algorithm, numbers)
 
     def _descend(
         self, state: State, grads: Tree, metrics: Metrics, numbers: Numbers
@@ -202,7 +255,7 @@ class ActorCriticLearner(Learner):
         self, whole: Sequences, numbers: Numbers, carry: tuple[State, jax.Array], chosen: jax.Array
     ) -> tuple[tuple[State, jax.Array], Metrics]:
         """One minibatch. The carry says whether `target_kl` has stopped the update."""
-        (before, stopped), mesh = carry, devices.training_mesh(self._train)
+        (before, stopped), mesh = carry, devices.training_mesh(self._train, self.useful_devices())
         part = jax.tree.map(lambda leaf: leaf[chosen], whole)
         if mesh.size > 1 and len(chosen) % mesh.size == 0:
             # Left alone, the compiler has every device compute the whole minibatch.

@@ -16,9 +16,10 @@ class Targets(NamedTuple):
     """What the loss holds constant."""
 
     action: Any  # [T, B, ...]
-    log_prob: Any  # [T, B], when the action was taken
+    log_prob: Any  # [T, B], before the update
     advantage: Any  # [T, B]
     value: Any  # [T, B], the λ-return
+    weight: Any = None  # [T, B], by importance, if an older policy than `log_prob`'s has acted
 
 
 def actor_critic_loss(
@@ -40,6 +41,8 @@ def actor_critic_loss(
         gain = jnp.minimum(ratio * targets.advantage, clipped * targets.advantage)
         # An estimate of KL(old ‖ new) that is never negative.
         metrics = {"kl": (ratio - 1 - log_ratio).mean(), "clipped": (ratio != clipped).mean()}
+    if targets.weight is not None:
+        gain *= targets.weight
     policy_loss, value_loss = -gain.mean(), ((targets.value - value) ** 2).mean()
     entropy, weight = policy.entropy().mean(), algorithm.value_weight
     weight = _VALUE_WEIGHT[algorithm.kind] if weight is None else weight

@@ -1,16 +1,31 @@
 """The method behind the presets `ppo` and `memory`."""
 
 import json
+from dataclasses import replace
 
+import jax
+
+from sparring.acting.episodes import Policy
 from sparring.learner.programs import Program
 from sparring.methods.actor_critic.learner import ActorCriticLearner
 from sparring.methods.actor_critic.settings import ActorCriticRecipe
 from sparring.methods.actor_learner.method import LearnerMethod
+from sparring.store.store import Store
 
 
 class ActorCriticMethod(LearnerMethod[ActorCriticRecipe]):
     learner_class = ActorCriticLearner
     reads_masks = True
+
+    @classmethod
+    def set_up(cls, recipe: ActorCriticRecipe, store: Store, processes: int = 1) -> None:
+        super().set_up(recipe, store, processes)
+        if recipe.train.overlap:
+            jax.config.update("jax_cpu_enable_async_dispatch", True)
+
+    def contest_policy(self, greedy: bool) -> Policy:
+        small = self.learner.useful_devices() == 1
+        return replace(super().contest_policy(greedy), one_device=small)
 
     def shared_program(self) -> Program:
         """The recipe less its line, its seed and the learner's `numbers`, with the spaces."""

@@ -114,6 +114,10 @@ class ActorCriticTrain(Train):
     """Copies of the environment, over all devices and hosts."""
     weight_decay: NonNegativeFloat = 0.0
     clip_norm: PositiveFloat | None = 0.5
+    fit_devices: bool = True
+    overlap: bool = False
+    """Set this to step host environments [while the devices act and
+    learn](training.md#stepping-while-the-chips-work)."""
 
 
 class ActorCriticRecipe(OnPolicyRecipe):
@@ -150,6 +154,16 @@ class ActorCriticRecipe(OnPolicyRecipe):
                 "algorithm.minibatches",
                 f"{sequences} sequences (train.batch_size × chunks of a rollout) do not make "
                 f"{algorithm.minibatches} equal minibatches{parts}. Change one of these numbers",
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _overlaps_on_the_host(self) -> Self:
+        if self.train.overlap and not self.env.on_host:
+            raise SettingError(
+                "train.overlap",
+                f"the environment {self.env.name} is compiled into the update, so the host has "
+                "nothing to step. Remove the key",
             )
         return self
 

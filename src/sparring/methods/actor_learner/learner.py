@@ -63,6 +63,10 @@ class Learner(ABC):
         """Learns from a `Gathered` rollout or `Replayed` steps. Returns the next state and
         metrics."""
 
+    def useful_devices(self) -> int | None:
+        """The most devices that speed the update up, or None for all."""
+        return None
+
     def numbers(self) -> dict[str, float]:
         """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""
         return {}

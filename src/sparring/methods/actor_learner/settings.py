@@ -28,6 +28,9 @@ class Rollouts:
     """The equal pieces of a rollout, with each of which the agent's memory is stored."""
     final_observations: bool = True
     """Whether to keep where each action led, which doubles the size of a rollout of images."""
+    overlap: bool = False
+    """Whether host environments step while devices act and learn. A rollout may then come from the
+    policy before the last update."""
 
 
 class Replay(Settings):

@@ -1,12 +1,13 @@
 """Joins an `Actor` to a `Learner`: each update acts for one rollout, and then learns."""
 
+from contextlib import ExitStack
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from sparring.acting.actor import Actor, Gathered
+from sparring.acting.actor import Actor, Gathered, in_turns
 from sparring.acting.rollouts import Actors, StepKeys, episode_metrics, step_keys
 from sparring.common.seeds import Seed
 from sparring.envs.base import Observation
@@ -25,7 +26,8 @@ class LearnerTrainer(Trainer):
         self._learner, self._seed, self._train = learner, seed, learner.recipe.train
         self._chunks, self._chunk_steps = wanted.chunks, wanted.steps // wanted.chunks
         self._remembers = remembers(learner)
-        self._actor = Actor(
+        actor = partial(
+            Actor,
             learner.env,
             seed,
             self._act,
@@ -35,7 +37,11 @@ class LearnerTrainer(Trainer):
             final_observations=wanted.final_observations,
             replaces_illegal=replaces_illegal,
         )
+        self._actor = actor()
         self.on_host, self.steps_per_row = self._actor.on_host, wanted.steps
+        self.overlaps = self.on_host and wanted.overlap
+        self._on_host = [self._actor, actor()] if self.overlaps else [self._actor]
+        self.useful_devices = learner.useful_devices()
         self.untrained = learner.untrained
 
     def numbers(self) -> dict[str, float]:
@@ -48,9 +54,13 @@ class LearnerTrainer(Trainer):
     def batch(self, step: int, rows: range, state: State | None) -> Gathered | None:
         if state is None or not self.on_host:
             return None
-        generator = self._seed.child("actions", step, rows.start).numpy()
-        words = generator.integers(2**32, size=(self._chunks, self._chunk_steps, 2))
-        return self._actor.unroll_on_host(state.params, rows, words.astype(np.uint32))
+        unrollings, each = [], -(-len(rows) // len(self._on_host))
+        for actor, start in zip(self._on_host, range(0, len(rows), each), strict=False):
+            own = rows[start : start + each]
+            generator = self._seed.child("actions", step, own.start).numpy()
+            words = generator.integers(2**32, size=(self._chunks, self._chunk_steps, 2))
+            unrollings.append(actor.unrolling_on_host(state.params, own, words.astype(np.uint32)))
+        return in_turns(unrollings)
 
     def update(
         self, state: State, carry: Actors, batch: Gathered | None, step: Step
@@ -60,7 +70,9 @@ class LearnerTrainer(Trainer):
         return state, carry, metrics | episode_metrics(batch.rollout)
 
     def close(self) -> None:
-        self._actor.close()
+        with ExitStack() as stack:
+            for actor in self._on_host:
+                stack.callback(actor.close)
 
     def _observed(
         self, state: State, carry: Actors, batch: Gathered | None, step: Step

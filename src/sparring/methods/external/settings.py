@@ -35,6 +35,7 @@ class TrainByCommand(Settings):
     hosts: ClassVar[int] = 1
     batch_size: ClassVar[int] = 1
     accumulate: ClassVar[int] = 1
+    devices: ClassVar[None] = None
     fit_devices: ClassVar[bool] = True
     transforms: ClassVar[Transforms] = Transforms()
 

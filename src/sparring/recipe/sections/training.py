@@ -1,6 +1,6 @@
 """The `train` section: what the shared learner needs to know."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -9,9 +9,10 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
-from sparring.recipe.base import Settings
+from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.sections.optax_chain import Link
 from sparring.recipe.sections.rules import Rule, Transforms
 from sparring.recipe.sections.schedules import Decay
@@ -90,6 +91,9 @@ class Train(Optimisation):
     """A batch is split into this many parts, whose gradients are averaged, to save memory."""
     shard_parameters: bool = False
     """Set this to split the parameters and the optimiser's state over the devices."""
+    devices: int | None = Field(None, ge=1, le=1024)
+    """Training on one host uses this many devices. By default it uses all of them, but a small
+    `ppo` or `memory` agent takes only [as many as it keeps busy](training.md#devices)."""
     fit_devices: bool = False
     """Set this to leave some devices idle if the batch does not divide over all of them."""
     hosts: int = Field(1, ge=1, le=1024)
@@ -100,6 +104,12 @@ class Train(Optimisation):
     """This many updates are averaged into one row of metrics."""
     profile: bool = False
     """Set this to store a JAX profile with each checkpoint."""
+
+    @model_validator(mode="after")
+    def _hosts_use_all_devices(self) -> Self:
+        if self.devices and self.hosts > 1:
+            raise SettingError("devices", "several hosts always use all of theirs. Remove the key")
+        return self
 
 
 class TrainOnReplay(Train):
