@@ -4,6 +4,7 @@ from importlib.util import find_spec
 
 import pytest
 
+from sparring.tools.estimate.cards import find_card
 from tests.support import ROOT, missing, sparring_json
 from tests.support.tutorial import cut_out
 
@@ -33,17 +34,18 @@ def estimated(recipe, profile, stages, *overrides):
     return found
 
 
-def test_go_fits_an_l4_and_its_search_is_lean():
-    collect, train = estimated("go-19x19-gpu", "gke-gpu", ["collect", "train"])["stages"]
+def test_go_fits_its_gpus_and_its_search_is_lean():
+    collect, train = estimated("go-19x19-gpu", "gke-h100", ["collect", "train"])["stages"]
     (move,), (update,), evaluations = collect["programs"], train["programs"], 128 + 1
-    assert (collect["accelerator"], collect["chips"], collect["steps"]) == ("nvidia-l4", 1, 7)
+    assert (collect["accelerator"], collect["chips"], collect["steps"]) == ("nvidia-h100", 1, 7)
+    assert max(collect["memory_gb"], train["memory_gb"]) < find_card("nvidia-l4", "").usable_gb
     assert move["fused_convolutions"] == move["convolutions"] == 21 * evaluations
     assert move["tflop"] == pytest.approx(evaluations * 512 * TRUNK_TFLOP, rel=0.02)
     # At the least, each convolution reads its input and writes its output.
     assert 20 * 2 * 512 * 361 * 128 * 2 / 1e9 < move["traffic_gb"] / evaluations <= 3.5
     assert update["tflop"] == pytest.approx(3 * 2048 * TRUNK_TFLOP, rel=0.02)
     assert train["seconds"] == pytest.approx(8000 * update["seconds"])
-    assert update["seconds"] > max(update["tflop"] / 121, update["traffic_gb"] / 300)
+    assert update["seconds"] > max(update["tflop"] / 989, update["traffic_gb"] / 3350)
 
 
 def test_go_fits_a_tpu_slice_and_its_chips_meet_only_to_train():
