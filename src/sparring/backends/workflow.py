@@ -114,13 +114,32 @@ class Workflow:
             placed = self._pods.get(attempt.pod, {}).get("status", {})
             there = (now - _moment(placed, "startTime")).total_seconds() if placed else waited
             hopeless = is_misconfigured(attempt.message) and there > _MISCONFIGURED_SECONDS
-            if attempt.phase == "Pending" and (hopeless or waited > limit):
+            overdue = attempt.phase == "Pending" and waited > limit
+            overdue = overdue and self._in_vain(attempt, now) > limit
+            if overdue or (attempt.phase == "Pending" and hopeless):
                 late = f"its pod did not start in {limit} s."
                 key = f"cluster.{self._key(attempt)}"
                 check = f" Check {key}.volumes." if self._pod(attempt).volumes else ""
                 advice = f"{check} If it needs longer, raise {key}.start_timeout_seconds."
                 found[attempt] = self.cause(attempt) or late + advice
         return found
+
+    def _in_vain(self, attempt: Attempt, now: datetime) -> float:
+        """Its seconds of waiting since the run's own pods last held nodes of the kind it needs.
+
+        More shards than nodes take turns, and the last of them has not failed to start.
+        """
+
+        def pool(each: Attempt) -> object:
+            pod = self._pod(each)
+            return pod.node_selector, pod.accelerator and pod.accelerator.kind, pod.queue
+
+        held = [
+            now if each.phase == "Running" else each.finished
+            for each in self.attempts
+            if each.phase != "Pending" and not each.driver and pool(each) == pool(attempt)
+        ]
+        return (now - max([attempt.started, *held])).total_seconds()
 
     def reasons_to_stop(self, now: datetime) -> list[Failure]:
         """Argo would wait for ever for a pod that cannot start, and a schedule for that run."""
@@ -256,6 +275,10 @@ def _as_node(pod: dict[str, Any]) -> dict[str, Any]:
         "phase": status.get("phase", "Pending"),
         "message": status.get("message") or " ".join(words),
         "startedAt": metadata["creationTimestamp"],
+        "finishedAt": max(
+            (end["finishedAt"] for end in ends if end and end.get("finishedAt")),
+            default=metadata["creationTimestamp"],
+        ),
     }
 
 

@@ -180,6 +180,25 @@ def test_a_pod_is_stuck_only_after_its_limit(message, limit):
     assert [each.stage for each in workflow.stuck(after)] == ["train"]
 
 
+def test_a_shard_is_not_stuck_while_the_others_take_their_turns_on_the_nodes():
+    def at(hours):
+        return datetime.fromtimestamp(3600 * hours, UTC)
+
+    def stuck(hours, **first):
+        nodes = [{"phase": "Running"} | first, {"phase": "Pending", "message": "Unschedulable"}]
+        for shard, node in enumerate(nodes):
+            node |= {"type": "Pod", "id": f"w-{shard}", "startedAt": at(0).isoformat()}
+            node["name"] = f"w.collect({shard}:{shard})"
+        resource = {"metadata": {"name": "w"}, "status": {"nodes": dict(enumerate(nodes))}}
+        recipe = load_recipe("go-19x19-gpu", ["cluster.pack=stage"])
+        return [each.shard for each in Workflow(resource, recipe).stuck(at(hours))]
+
+    assert stuck(5) == []
+    done = {"phase": "Succeeded", "finishedAt": at(5).isoformat()}
+    assert (stuck(5.9, **done), stuck(6.1, **done)) == ([], [1])
+    assert stuck(1.1, phase="Pending") == [0, 1]
+
+
 @pytest.fixture
 def witness_of(server, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", server.kubeconfig(tmp_path))
