@@ -1,4 +1,5 @@
-# The image that the pipeline's steps run in. Targets: cpu, cuda, tpu. Build it with images/build.
+# The image that the pipeline's steps run in. Targets: cpu, cuda, cuda13, tpu.
+# Build it with images/build.
 
 # Any Debian-like image with Python 3.11 or 3.12 and its venv module will do.
 ARG BASE=python:3.11.13-slim-bookworm
@@ -46,6 +47,18 @@ ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY images/cuda.lock /opt/locks/
 RUN pip install --no-deps -r /opt/locks/cuda.lock
+COPY --from=application /application /opt/venv
+ARG COMMIT=""
+ENV SPARRING_COMMIT=$COMMIT
+USER 10001
+
+
+# Blackwell cards need the cuBLAS of CUDA 13, which in turn needs a newer driver.
+FROM libraries AS cuda13
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+COPY images/cuda13.lock /opt/locks/
+RUN pip install --no-deps -r /opt/locks/cuda13.lock
 COPY --from=application /application /opt/venv
 ARG COMMIT=""
 ENV SPARRING_COMMIT=$COMMIT

@@ -1,6 +1,7 @@
 """The lock files, and `images/build` with a stand-in for the builder."""
 
 import os
+import shutil
 import subprocess
 import tomllib
 
@@ -41,7 +42,39 @@ def test_the_images_have_the_versions_that_are_tested_and_no_tools():
         assert canonicalize_name(Requirement(text).name) in cpu, stale
     assert not {"pytest", "mypy", "ruff"} & set(cpu)
     assert pins("images/cuda.lock")["jax-cuda12-plugin"] == cpu["jaxlib"], stale
+    assert pins("images/cuda13.lock")["jax-cuda13-plugin"] == cpu["jaxlib"], stale
     assert "libtpu" in pins("images/tpu.lock")
+
+
+# An index without libtpu, whose JAX is $JAX.
+RESOLVER = """#!/usr/bin/env bash
+while [ "$1" != --output-file ]; do shift; done
+case $(cat) in
+  *tpu*) echo "libtpu was not found" >&2; exit 1 ;;
+  *cuda*) printf '%s\n' "jax==$JAX" "plugin==$JAX" new==1 ;;
+  jax) printf '%s\n' "jax==$JAX" new==1 ;;
+  *) echo hatchling==2 ;;
+esac >"$2"
+"""
+
+
+@pytest.mark.parametrize(("jax", "code"), [("1", 0), ("2", 1)])
+def test_a_variant_that_does_not_resolve_keeps_its_pins_while_they_fit(tmp_path, jax, code):
+    (images := tmp_path / "images").mkdir()
+    shutil.copy(ROOT / "images/lock", images)
+    before = {"cpu": "jax==1\n", "cuda": "plugin==0\n", "tpu": "libtpu==1\n"}
+    for name, text in before.items():
+        (images / f"{name}.lock").write_text(text)
+    (uv := tmp_path / "uv").write_text(RESOLVER)
+    uv.chmod(0o755)
+    environment = {"PATH": os.environ["PATH"], "UV": str(uv), "JAX": jax}
+    result = subprocess.run([images / "lock"], env=environment, capture_output=True, text=True)
+    assert result.returncode == code
+    assert "jax[tpu] does not resolve" in result.stderr
+    renewed = {"cpu": "jax==1\nnew==1\n", "build": "hatchling==2\n"}
+    renewed |= dict.fromkeys(("cuda", "cuda13"), "plugin==1\n")
+    after = {path.stem: path.read_text() for path in images.glob("*.lock")}
+    assert after == (before if code else before | renewed)
 
 
 def build(tmp_path, builder="docker", **settings):
@@ -72,7 +105,7 @@ def test_a_failure_prints_no_name(tmp_path, verb):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"VARIANTS": "cpu gpu"}, "'gpu'. Use cpu, cuda or tpu"),
+        ({"VARIANTS": "cpu gpu"}, "'gpu'. Use cpu, cuda, cuda13 or tpu"),
         ({"EXTRAS": "popgym,popgim"}, "'popgim'. Use: s3 wandb"),
         ({"PUSH": "1"}, "needs REGISTRY"),
         ({"PUSH": "later"}, "Use 1 or 0"),
