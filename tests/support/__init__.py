@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -14,7 +15,11 @@ from unittest import mock
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-OPTIMISED = {"xla_backend_optimization_level": 3, "xla_cpu_use_fusion_emitters": True}
+OLDER_EMITTERS = version("jaxlib").startswith("0.10.")
+"""Whether XLA has the option `xla_cpu_use_fusion_emitters`. An unknown flag ends the process."""
+OPTIMISED = {"xla_backend_optimization_level": 3} | (
+    {"xla_cpu_use_fusion_emitters": True} if OLDER_EMITTERS else {}
+)
 """Compiler options that undo conftest's, for the few programs that run longer than they compile."""
 
 

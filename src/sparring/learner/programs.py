@@ -23,7 +23,7 @@ Program = Hashable
 SMALL_KERNELS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 """Compiler options for a program of many small operations.
 
-XLA's older CPU emitters compile it in under half the time, and it runs as fast. Later JAX has none.
+XLA's older CPU emitters compile it in under half the time, and it runs as fast. JAX 0.11 has none.
 """
 
 _turns_taken: set[tuple[str, Program]] = set()
