@@ -26,11 +26,11 @@ backend = $(call given,BACKEND,--backend)
 cluster = $(backend) $(call given,HOST,--host) $(call given,PROFILE,--profile)
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-long extras e2e lint compile submit schedule images bench docs site lock
+.PHONY: help install run test test-long extras e2e lint compile submit schedule images device-check bench docs site lock
 
 help: ## List the targets
-	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-9s %s\n", $$1, $$2}'
-	@echo 'Variables: RECIPE=go-small BACKEND= STORE= HOST= PROFILE= CRON= ARGS="key=value --flag"'
+	@sed -n 's/^\([a-z0-9-]*\):.*## /\1|/p' Makefile | awk -F'|' '{printf "  make %-12s %s\n", $$1, $$2}'
+	@echo 'Variables: RECIPE=go-small BACKEND= STORE= HOST= PROFILE= CRON= VARIANT= ARGS="key=value --flag"'
 
 install: $(INSTALLED) ## Install all that development needs
 
@@ -48,6 +48,11 @@ schedule: $(RUNNABLE) ## Retrain on HOST at the times in CRON
 
 images: ## Build the component images (REGISTRY=, TAG=, VARIANTS=, PUSH=1)
 	@images/build
+
+device-check: $(RUNNABLE) ## Check a GPU or TPU against the CPU (VARIANT=cuda, cuda13 or tpu installs its libraries)
+	$(if $(filter-out cuda cuda13 tpu,$(VARIANT)),$(error VARIANT is '$(VARIANT)'. Use cuda, cuda13 or tpu))
+	@$(if $(VARIANT),$(call install_lock,images/$(VARIANT).lock))
+	@$(BIN)/sparring device-check $(ARGS)
 
 bench: $(INSTALLED) $(if $(findstring --beside,$(ARGS)),,$(PEERS)/installed) ## Time Sparring beside its peers
 	@PYTHONPATH=$(PEERS) $(BIN)/python -m benchmarks.speed $(ARGS)

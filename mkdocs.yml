@@ -50,6 +50,7 @@ nav:
           - Costly simulators: simulators.md
           - Training: training.md
           - Choosing accelerators: accelerators.md
+          - Using a GPU or TPU: devices.md
           - Sweeps: sweeps.md
       - Judge:
           - Promotion: promotion.md

@@ -80,7 +80,8 @@ def run(recipe: "Recipe | _Path | Mapping[str, Any]", store: _Path | None = None
     """Adds generations to a recipe's line on this machine, as `sparring run` does.
 
     It returns what `sparring run --json` prints, and raises `SparringError` if a step fails.
-    `store` defaults to $SPARRING_STORE, else the recipe's `store`, else ./store.
+    Warnings go to standard error. `store` defaults to $SPARRING_STORE, else the recipe's `store`,
+    else ./store.
     """
     from sparring.backends.local.runner import run_recipe
     from sparring.recipe.schema import Recipe

@@ -9,6 +9,7 @@ import typer
 from sparring.cli import (
     cluster,
     data,
+    device_check,
     estimate,
     evidence,
     export,
@@ -25,10 +26,14 @@ from sparring.cli import (
     status,
     sweeps,
 )
+from sparring.common.accelerators import take_memory_as_needed
 from sparring.common.errors import SparringError
 from sparring.common.gc_tuning import collect_less_often
 from sparring.common.redaction import redact
 from sparring.reporting.units import harmless
+
+_TRAINING = ("run", "sweep", "import", "step", "bench", "reproduce", "device-check")
+"""These commands have a GPU to themselves. All others may run beside one of them."""
 
 app = typer.Typer(
     help="Continuous reinforcement-learning training on Kubeflow Pipelines and Argo.",
@@ -41,6 +46,7 @@ for module in (
     recipes,
     running,
     estimate,
+    device_check,
     sweeps,
     status,
     monitor,
@@ -68,6 +74,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool,
         typer.Option(
@@ -75,7 +82,8 @@ def _options(
         ),
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand not in _TRAINING:
+        take_memory_as_needed()
 
 
 def main() -> None:

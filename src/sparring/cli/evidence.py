@@ -97,7 +97,12 @@ def _show_reproduction(console: "Console", result: dict[str, Any]) -> None:
         more = [f"{len(items) - _CHANGES_SHOWN} more in --json"] * (len(items) > _CHANGES_SHOWN)
         if items:
             console.print(f"{kind}: {'; '.join([*items[:_CHANGES_SHOWN], *more])}")
-    if not result["differences"]:
+    if result["needs_gpu_deterministic"]:
+        console.print(
+            "A GPU adds in no fixed order. Only a generation that was trained with "
+            "`gpu_deterministic: true` comes out the same on one."
+        )
+    elif not result["differences"]:
         console.print(
             "Code, data, libraries and device are the same. So the training has chance that its "
             "seed does not set, or writes something such as the time into its files."

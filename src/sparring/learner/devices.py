@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from sparring.common import accelerators
 from sparring.common.errors import InputError
 from sparring.learner.state import Tree
 from sparring.recipe.batch_checks import cpu_device_count, require_divisible, require_fits
@@ -17,11 +18,14 @@ from sparring.recipe.sections.training import Train
 from sparring.reporting import events
 
 DATA = "data"
+_PLUG_INS = {"gpu": "cuda12", "tpu": "tpu"}
 
 
 def configure(recipe: Recipe, processes: int = 1) -> None:
     """Call before the first computation. A device count in the environment wins over the recipe."""
     _time_compilations()
+    if recipe.gpu_deterministic:
+        accelerators.ask_for_equal_bits()
     if "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", ""):
         return
     try:
@@ -60,6 +64,49 @@ def require_promised(stage: str) -> None:
             f"{why}. Set cluster.{stage}.image to the {'cuda' if kind == 'gpu' else kind} "
             "variant, and check the node's driver."
         )
+    require_sound_libraries()
+
+
+def require_sound_libraries() -> None:
+    """JAX only logs that cuBLAS 12.8 to 13.1 can give wrong products on data-centre Blackwells."""
+    from jax._src.lib import cuda_versions
+
+    device = jax.local_devices()[0]
+    affected = str(getattr(device, "compute_capability", "")).startswith(("10.", "11."))
+    if affected and cuda_versions and 120800 <= cuda_versions.cublas_get_version() < 130200:
+        raise InputError(
+            f"On the {device.device_kind}, a cuBLAS before 13.2 can corrupt results without a "
+            "sign. Use the image variant cuda13, or uninstall any jax-cuda12-plugin and "
+            f"jax-cuda12-pjrt and run: pip install 'jax[cuda13]=={jax.__version__}' "
+            "'nvidia-cublas>=13.2'"
+        )
+
+
+def unused_accelerator() -> str | None:
+    """Says what to do if this machine has an accelerator and JAX has fallen back on the CPU."""
+    if jax.default_backend() != "cpu" or not (kind := accelerators.meant_for_jax()):
+        return None
+    return (
+        f"This machine has a {kind.upper()}, but JAX finds only the CPU. Check the driver, and "
+        f"run: pip install 'jax[{_PLUG_INS[kind]}]=={jax.__version__}'. To choose the CPU, set "
+        "JAX_PLATFORMS=cpu."
+    )
+
+
+def require_machine_used(recipe: Recipe) -> None:
+    """A local run computes on the machine's accelerators, or the user learns that it does not."""
+    require_sound_libraries()
+    if advice := unused_accelerator():
+        # A small agent trains well on a CPU, but one that is sized for accelerators takes days.
+        if any(recipe.cluster.placement(stage).accelerator for stage in ("collect", "train")):
+            raise InputError(f"The recipe '{recipe.name}' asks for an accelerator. {advice}")
+        events.warn(advice)
+    if recipe.train.hosts > 1 and (kind := jax.default_backend()) != "cpu":
+        raise InputError(
+            f"train.hosts={recipe.train.hosts} would train on this machine's CPU and leave its "
+            f"{kind.upper()}s idle. Set train.hosts=1 to use them. To rehearse several "
+            "hosts on the CPU, set JAX_PLATFORMS=cpu."
+        )
 
 
 def local_mesh(rows: int = 0) -> Mesh:
@@ -90,8 +137,7 @@ def training_mesh(train: Train, useful: int | None = None) -> Mesh:
 
 def require_batch_fits(train: Train) -> None:
     """Checks the batch against `train.hosts` hosts like this one."""
-    kind = "cpu" if train.hosts > 1 else None  # Local workers use CPUs.
-    require_fits(train, jax.local_device_count(kind))
+    require_fits(train, jax.local_device_count())
 
 
 def spare_device(mesh: Mesh) -> Any:

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 
+from sparring.common import accelerators
 from sparring.common.errors import InputError
 from sparring.loop.run import Run, on_cluster
 from sparring.loop.stages.ingest import begin
@@ -55,13 +56,21 @@ def _require_budget(task: Task) -> None:
         )
 
 
+def _device(run: Run) -> str:
+    """What the steps compute on. Only on the CPU do several run at once."""
+    if run.recipe.runs_in_process:
+        return jax.default_backend() if (jax := sys.modules.get("jax")) else "cpu"
+    # The user's commands are taken to use an accelerator, unless a sweep says how many can run.
+    told = run.on_cluster or (run.recipe.sweep and run.recipe.sweep.parallel)
+    return "cpu" if told else accelerators.present() or "cpu"
+
+
 def _begun(run: Run) -> Run:
     run.save()
     datasets = [each.summary for each in run.line.store.manifests(run.datasets)]
     totals = {key: sum(each[key] for each in datasets) for key in ("episodes", "steps", "skipped")}
     skipped = [entry for each in datasets for entry in each["first_skipped"]][:_SKIPPED_SHOWN]
-    jax = sys.modules.get("jax")
-    device = jax.default_backend() if jax else "cpu"
+    device = _device(run)
     events.emit(
         "begun", run_id=run.id, first=run.first, data=totals, skipped=skipped, device=device
     )

@@ -7,7 +7,7 @@ from sparring.common.redaction import protect
 from sparring.loop.graph import shards_of, title
 from sparring.loop.run import Run, on_cluster, provenance
 from sparring.loop.table import Stage, stage_named
-from sparring.recipe.batch_checks import cpu_device_count
+from sparring.recipe.batch_checks import DeviceSetup, cpu_device_count
 from sparring.recipe.schema import Recipe
 from sparring.store.code_imports import stored_recipe
 from sparring.store.line import Line
@@ -64,14 +64,16 @@ class Task:
     def provenance(self) -> Provenance:
         return provenance(self.recipe, self.run_id)
 
-    def generation_and_devices(self) -> tuple[int | None, int]:
-        """Its generation, and the number of CPU devices that it will ask JAX for."""
+    def generation_and_devices(self) -> tuple[int | None, DeviceSetup]:
+        """Its generation, and how it will set JAX up."""
         if self.offset is None:
-            return None, cpu_device_count(self.recipe, self.recipe.train.hosts)
+            cpus = cpu_device_count(self.recipe, self.recipe.train.hosts)
+            return None, DeviceSetup(cpus, self.recipe.gpu_deterministic)
         run = self.load_run()
         plan = run.line.find(run.first + self.offset, "plan")
         recipe = stored_recipe(self.store, plan.recipe) if plan else run.recipe
-        return run.first + self.offset, cpu_device_count(recipe)
+        setup = DeviceSetup(cpu_device_count(recipe), recipe.gpu_deterministic)
+        return run.first + self.offset, setup
 
     def dumps(self) -> str:
         return json.dumps(vars(self) | {"recipe": self.recipe.to_json()})

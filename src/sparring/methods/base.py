@@ -146,6 +146,10 @@ class Method(BaseMethod[R]):
         devices.require_promised(stage)
 
     @classmethod
+    def require_machine_used(cls, recipe: R) -> None:
+        devices.require_machine_used(recipe)
+
+    @classmethod
     def require_devices(cls, recipe: R) -> None:
         devices.require_batch_fits(recipe.train)
 

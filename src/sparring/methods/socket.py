@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from sparring.arena.referees import Referee
+from sparring.common.accelerators import ask_for_equal_bits
 from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.experience.base import Experience, Shard
@@ -68,6 +69,10 @@ class BaseMethod(ABC, Generic[R]):
         """Refuses to work without the accelerator that the step's pod was promised."""
 
     @classmethod
+    def require_machine_used(cls, recipe: R) -> None:
+        """Refuses, or warns of, a local run that would leave the machine's accelerators idle."""
+
+    @classmethod
     def require_devices(cls, recipe: R) -> None:
         """Refuses a recipe that this machine could not train."""
 
@@ -119,6 +124,8 @@ def method_class(recipe: Recipe) -> type[BaseMethod[Any]]:
 
 def prepare_method(recipe: Recipe, store: Store, processes: int = 1) -> type[BaseMethod[Any]]:
     """Readies one of Sparring's own processes for the recipe's code and method."""
+    if recipe.gpu_deterministic:  # First, since importing the user's code may compute something.
+        ask_for_equal_bits()
     if recipe.runs_in_process:
         use_code(recipe, store)
     kind = method_class(recipe)

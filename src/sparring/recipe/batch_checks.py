@@ -1,12 +1,20 @@
 """How many devices a step has, and whether a batch divides over them. Needs no JAX."""
 
 import os
+from typing import NamedTuple
 
 from sparring.common.errors import InputError
 from sparring.recipe.schema import Recipe
 from sparring.recipe.sections.training import Train
 
 _MOST_CPU_DEVICES = 8
+
+
+class DeviceSetup(NamedTuple):
+    """What JAX fixes at a process's first computation."""
+
+    cpus: int
+    gpu_deterministic: bool
 
 
 def core_count() -> int:

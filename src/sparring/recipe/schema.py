@@ -102,6 +102,9 @@ class Recipe(Settings):
     cpu_devices: PositiveInt | Literal["auto"] = 1
     """Without an accelerator, JAX splits the processor into this many devices. With `auto` the
     number of cores decides."""
+    gpu_deterministic: bool = False
+    """Set this to get [the same bits](devices.md#equal-bits-on-a-gpu) from a GPU every time,
+    at some cost in speed."""
     # Unchecked defaults: a validator for each would add a third to the time of `sparring status`.
     data: Data = Data.model_construct()
     """This section names the files that the line learns from."""

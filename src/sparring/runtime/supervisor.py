@@ -27,7 +27,7 @@ from sparring.common.errors import (
 )
 from sparring.common.redaction import redact
 from sparring.common.signals import handling_stop_signals
-from sparring.recipe.batch_checks import core_count
+from sparring.recipe.batch_checks import DeviceSetup, core_count
 from sparring.recipe.cluster import ACCELERATOR_VARIABLE
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
@@ -61,7 +61,7 @@ class Task(Protocol):
     @property
     def timeout_seconds(self) -> int | None: ...
     def provenance(self) -> Provenance: ...
-    def generation_and_devices(self) -> tuple[int | None, int]: ...
+    def generation_and_devices(self) -> tuple[int | None, DeviceSetup]: ...
     def dumps(self) -> str: ...
 
 
@@ -99,8 +99,7 @@ class _Job:
 @dataclass
 class _Child:
     process: Process
-    devices: int
-    """JAX fixes a process's number of CPU devices at its first computation."""
+    devices: DeviceSetup
     pulse_file: Path
     job: _Job | None = None
 
@@ -175,7 +174,7 @@ class Supervisor:
     def _width(self, busy: list[_Child], least: int) -> int:
         if self._on_accelerator:
             return 1
-        devices = max((child.devices for child in busy), default=1)
+        devices = max((child.devices.cpus for child in busy), default=1)
         return max(core_count() // devices if self._shareable else 1, least, 1)
 
     def run_here(self, task: Task, work: Callable[[], T]) -> T:
@@ -278,7 +277,8 @@ class Supervisor:
                 continue
             if event["event"] == "progress":
                 self._progress = (event["done"], event["total"])
-            elif event["event"] == "begun":
+            # A sweep's trials each begin too, and the sweep's own word stands.
+            elif event["event"] == "begun" and not (self._shareable or self._on_accelerator):
                 self._shareable = event["device"] == "cpu"
                 self._on_accelerator = not self._shareable
             self._listen(event)

@@ -10,6 +10,7 @@ import jax
 
 from sparring.arena.evidence import Challenge
 from sparring.common.errors import InputError, TerminatedError
+from sparring.learner.busy import BusyTrace
 from sparring.learner.hooks import Hooks
 from sparring.learner.loop import Loop
 from sparring.learner.stopwatch import Stopwatch
@@ -24,8 +25,11 @@ from sparring.recipe.schema import Recipe
 _ON_THIS_HOST = ("train.hosts=1", "train.profile=false", "start_from=null")
 
 
-def bench(recipe: Recipe, seconds: float) -> dict[str, Any]:
-    """Samples for about `seconds`, compiling aside. Shards and hosts are added up, not divided."""
+def bench(recipe: Recipe, seconds: float, trace: BusyTrace | None = None) -> dict[str, Any]:
+    """Samples for about `seconds`, compiling aside. Shards and hosts are added up, not divided.
+
+    A `trace` watches a few updates, before those that are timed.
+    """
     if not 0 < seconds < math.inf:
         raise InputError(f"--seconds is {seconds:g}. Give a positive number, such as 20.")
     if not recipe.runs_in_process:
@@ -35,7 +39,7 @@ def bench(recipe: Recipe, seconds: float) -> dict[str, Any]:
         work = open_generation(begin(here, scratch, "bench"), 0)
         method = build_method(work.recipe)
         found = _sample_collection(method, work, 0.75 * seconds)
-        per_update, steps_per_update = _time_update(method, work, 0.25 * seconds)
+        per_update, steps_per_update = _time_update(method, work, 0.25 * seconds, trace)
         stages = found.seconds | {"train": per_update * recipe.train.steps}
         if "evaluate" not in stages:
             stages |= _time_evaluation(method, work)
@@ -64,11 +68,15 @@ def _sample_collection(method: Method[Any], work: Generation, seconds: float) ->
     return found
 
 
-def _time_update(method: Method[Any], work: Generation, seconds: float) -> tuple[float, int]:
+def _time_update(
+    method: Method[Any], work: Generation, seconds: float, trace: BusyTrace | None
+) -> tuple[float, int]:
     """Seconds for an update, less the first, which compiles and waits for the first batch."""
     assert work.plan.parent is not None
     state = method.restore_state(work.store, work.store.manifest(work.plan.parent))
-    train = work.recipe.train.model_copy(update={"steps": max(work.recipe.train.steps, 4)})
+    untimed = trace.last_update if trace else 0
+    steps = max(work.recipe.train.steps, untimed + 4)
+    train = work.recipe.train.model_copy(update={"steps": steps})
     done_at: list[float] = []
     timed: list[float] = []
 
@@ -76,9 +84,13 @@ def _time_update(method: Method[Any], work: Generation, seconds: float) -> tuple
         timed[:] = done_at  # Those that end while the loop saves and stops are not among them.
         return len(timed) >= 2 and timed[-1] - timed[0] >= seconds
 
-    hooks = Hooks(
-        snapshots_of(work), should_stop, lambda _: None, lambda *_: done_at.append(time.monotonic())
-    )
+    def progress(done: int, total: int) -> None:
+        if trace and done <= untimed:
+            trace.after(done)
+        else:
+            done_at.append(time.monotonic())
+
+    hooks = Hooks(snapshots_of(work), should_stop, lambda _: None, progress)
     trainer = method.trainer(work.experience, work.seed("train", "data"))
     with closing(trainer), suppress(TerminatedError):
         Loop(trainer, train, state, 0, work.seed("train"), hooks).run()

@@ -14,7 +14,7 @@ from sparring.loop.stages.train import commit_checkpoint, train_here
 from sparring.methods.socket import open_method
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.loading import recipe_from_json
-from sparring.recipe.schema import OPERATIONAL
+from sparring.recipe.schema import OPERATIONAL, Recipe
 from sparring.store.folders import FILES
 from sparring.store.line import Line, resolve
 from sparring.store.records.manifests import Manifest
@@ -47,7 +47,16 @@ def reproduce(store: Store, reference: str) -> dict[str, Any]:
         "reproduced_sha256": again.result(Trained).params_sha256,
         "files": sorted(files),
         "differences": _differences(store, stored, scratch, again),
+        "needs_gpu_deterministic": not identical and _sums_in_any_order(work.recipe),
     }
+
+
+def _sums_in_any_order(recipe: Recipe) -> bool:
+    if recipe.gpu_deterministic or not recipe.runs_in_process:
+        return False
+    import jax
+
+    return jax.default_backend() == "gpu"
 
 
 def _require_ingredients(work: Generation, stored: Manifest, name: str) -> None:

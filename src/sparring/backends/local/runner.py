@@ -1,5 +1,6 @@
 """Running a recipe's graph on this machine."""
 
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -20,6 +21,8 @@ from sparring.loop.table import stage_named
 from sparring.loop.task import Task
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
+from sparring.reporting.narration import narrate
+from sparring.reporting.units import harmless
 from sparring.runtime.supervisor import StepError, Supervisor, supervising
 from sparring.runtime.timing import Clock
 from sparring.store.leases import open_runs
@@ -40,7 +43,7 @@ def run_recipe(
 
     `offered` is the path of a checkpoint that takes the place of training.
     """
-    listen = listen or (lambda event: None)
+    listen = listen or _print_warnings
     with nullcontext(space) if space else workspace() as space:
         store = Store.open(choose_store(store_uri, recipe.store))
         preflight(settled(recipe, store), store)
@@ -65,6 +68,11 @@ def run_recipe(
         sweep_status(store, recipe.name) if recipe.sweep else line_status(Line(store, recipe.name))
     )
     return found | {key: news[key] for key in ("run_id", "report")}
+
+
+def _print_warnings(event: events.Event) -> None:
+    if event["event"] == "warning":
+        print(harmless(narrate(event) or ""), file=sys.stderr)
 
 
 @contextmanager

@@ -169,6 +169,7 @@ def _require_buildable(
     if recipe.baseline_rule and not registry:
         method.try_rule(recipe.baseline_rule)
     if not on_cluster():  # All steps of a local run see the same devices.
+        method.require_machine_used(recipe)
         method.require_devices(recipe)
 
 

@@ -46,7 +46,9 @@ def begin(recipe: Recipe, store_uri: str, run_id: str) -> Run:
     recipe = with_stored_code(recipe, store)
     if before:
         recipe = _as_begun(recipe, stored_recipe(store, before.recipe), before.release)
-    prepare_method(recipe, store)
+    method = prepare_method(recipe, store)
+    if not on_cluster():  # A trial that met this refusal would count as failed for good.
+        method.require_machine_used(recipe)
     if not before:
         for caveat in with_settings(recipe, next(sweep.combinations())).try_out():
             events.warn(caveat)

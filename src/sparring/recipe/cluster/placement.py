@@ -153,7 +153,8 @@ class Placement(Settings):
     timeout_seconds: PositiveInt | None = None
     """One attempt may take this many seconds."""
     start_timeout_seconds: PositiveInt | None = None
-    """The run fails if a pod waits this many seconds to start. The default is an hour."""
+    """The run fails if a pod waits this many seconds to start, by default an hour. Waiting for
+    nodes that the run's own pods hold does not count."""
     labels: dict[LabelKey, LabelValue] | None = None
     """The pod gets these labels, beside the `sparring/line` and `sparring/stage` that every step's
     pod has."""

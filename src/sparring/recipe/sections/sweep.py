@@ -62,8 +62,8 @@ class Sweep(Settings):
     wave: PositiveInt = 4
     """The strategy `tpe` proposes this many settings at a time."""
     parallel: PositiveInt | None = None
-    """This many trials train at a time. By default there is one for each core, or four on a
-    cluster."""
+    """This many trials train at a time. By default there is one for each core, one in all on a
+    machine with an accelerator, or four on a cluster."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:

@@ -1,7 +1,9 @@
 """The train step's side of training on many hosts. It holds no accelerator and imports no JAX."""
 
+from sparring.common.accelerators import meant_for_jax
 from sparring.common.signals import noting_stop_signals
 from sparring.recipe.schema import Recipe
+from sparring.reporting import events
 from sparring.runtime.hosts.follow import run_jobset
 from sparring.runtime.hosts.heartbeat import beating
 from sparring.runtime.hosts.processes import run_processes
@@ -26,6 +28,12 @@ def run_workers(
     grace = recipe.cluster.workers.grace_seconds
     with noting_stop_signals() as stop, beating(line, run_id, grace):
         if not on_cluster:
+            if kind := meant_for_jax():  # Ingest refuses this, except in an earlier run's plan.
+                events.warn(
+                    f"Generation {generation} trains on the CPU and not on the {kind.upper()}, "
+                    f"since it has train.hosts={recipe.train.hosts}. To give it up: sparring "
+                    f"abandon {line.name}"
+                )
             run_processes(command, recipe.train.hosts, stop)
             return
         run_jobset(recipe, generation, run_id, stop)

@@ -1,0 +1,144 @@
+"""The work of a check. Each pass needs JAX set up in its own way, and so has its own process.
+
+`python -m sparring.tools.device_check.passes FOLDER PASS METHOD...` writes FOLDER/METHOD/PASS.json.
+"""
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from sparring.common.errors import InputError
+from sparring.common.gc_tuning import collect_less_often
+from sparring.learner import devices, weights
+from sparring.learner.busy import BusyTrace
+from sparring.loop.generation import Generation, open_generation
+from sparring.loop.machine import describe_machine
+from sparring.loop.stages.collect import collect
+from sparring.loop.stages.ingest import begin
+from sparring.loop.stages.train import train_here
+from sparring.recipe.schema import Recipe
+from sparring.store.line import Line
+from sparring.store.records.manifests import Manifest
+from sparring.store.store import Store
+from sparring.tools.bench import bench
+from sparring.tools.device_check import cases
+
+Found = dict[str, Any]
+
+_RUN = "device-check"
+_SECONDS = 2
+_COUNTS = ("episodes", "steps", "black_wins", "successes")
+_LIBRARIES = re.compile(r"python|jax.*|flax|optax|numpy|libtpu|nvidia_(cu|nccl).*")
+
+
+def machine(method: str, folder: Path) -> Found:
+    try:
+        devices.require_sound_libraries()
+        refusal = devices.unused_accelerator()
+    except InputError as error:
+        refusal = str(error)
+    described, first = describe_machine(cases.as_shipped(method)), jax.local_devices()[0]
+    libraries = described["libraries"].items()
+    return {
+        "platform": jax.default_backend(),
+        "count": jax.local_device_count(),
+        "refusal": refusal,
+        "device": described["device"]
+        | {
+            "runtime": first.client.platform_version,
+            "compute capability": getattr(first, "compute_capability", None),
+            "usable bytes a device": (first.memory_stats() or {}).get("bytes_limit"),
+        },
+        "libraries": {name: v for name, v in libraries if _LIBRARIES.fullmatch(name)},
+    }
+
+
+def reference(method: str, folder: Path) -> Found:
+    """On the CPU. It leaves copies of its store, from which the accelerator does the same work."""
+    work = open_generation(begin(cases.exact(method), str(folder / "cpu"), _RUN), 0)
+    shutil.copytree(folder / "cpu", folder / "collect")
+    counts = _counts(collect(work))
+    for name in ("train", "again"):
+        shutil.copytree(folder / "cpu", folder / name)
+    train_here(work)
+    return {"collected": counts}
+
+
+def compared(method: str, folder: Path) -> Found:
+    """Training starts from the CPU's weights and episodes, so each stage answers for itself."""
+    recipe = cases.exact(method)
+    counts = _counts(collect(_generation(recipe, folder / "collect")))
+    cpu, own, again = (_generation(recipe, folder / name) for name in ("cpu", "train", "again"))
+    train_here(own)
+    train_here(again)
+    start, wanted, found = _params(cpu.other(0)), _params(cpu), _params(own)
+    summaries = [each.manifest("train").summary for each in (cpu, own, again)]
+    return {
+        "collected": counts,
+        "update_error": update_error(start, wanted, found),
+        "loss_error": loss_error(summaries[0]["losses"], summaries[1]["losses"]),
+        "same_bits": summaries[1]["params_sha256"] == summaries[2]["params_sha256"],
+    }
+
+
+def speed(method: str, folder: Path) -> Found:
+    """With the recipe's own sizes, optimiser and precision."""
+    with closing(BusyTrace()) as trace:
+        return bench(cases.as_shipped(method), _SECONDS, trace) | {"busy": trace.shares}
+
+
+def update_error(start: np.ndarray, wanted: np.ndarray, found: np.ndarray) -> float | None:
+    """The distance between two results, as a share of how far training moved the first.
+
+    Beside the weights themselves, even no training at all would look close.
+    """
+    moved, apart = np.linalg.norm(wanted - start), np.linalg.norm(found - wanted)
+    return float(apart / moved) if moved and np.isfinite(apart / moved) else None
+
+
+def loss_error(wanted: dict[str, float], found: dict[str, float]) -> float | None:
+    """The worst, relative to the largest loss, since a policy's own may well be near zero."""
+    if not any(wanted.values()) or wanted.keys() != found.keys():
+        return None
+    return max(abs(found[name] - wanted[name]) for name in wanted) / max(map(abs, wanted.values()))
+
+
+def _generation(recipe: Recipe, store: Path) -> Generation:
+    return Generation(Line(Store.open(str(store)), recipe.name), 1, _RUN)
+
+
+def _params(work: Generation) -> np.ndarray:
+    stored = work.store.read(work.manifest("train"), weights.PARAMS_BLOB)
+    leaves = jax.tree.leaves(weights.load_params(stored))
+    return np.concatenate([np.asarray(leaf, np.float64).ravel() for leaf in leaves])
+
+
+def _counts(shards: list[Manifest]) -> dict[str, int]:
+    known = [key for key in _COUNTS if shards and key in shards[0].summary]
+    return {key: sum(shard.summary[key] for shard in shards) for key in known}
+
+
+PASSES: dict[str, Callable[[str, Path], Found]] = {
+    each.__name__: each for each in (machine, reference, compared, speed)
+}
+
+
+def main(folder: str, name: str, *methods: str) -> None:
+    """A failure ends the process, since an accelerator's runtime may be unusable after one."""
+    for method in methods:
+        (own := Path(folder, method)).mkdir(exist_ok=True)
+        (unfinished := own / name).write_text(json.dumps(PASSES[name](method, own)))
+        unfinished.rename(own / f"{name}.json")
+
+
+if __name__ == "__main__":
+    collect_less_often()
+    main(*sys.argv[1:])
