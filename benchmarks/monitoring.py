@@ -36,6 +36,10 @@ def costs(shift: float = 0, spread: float = 1, swing: float = 0) -> Draw:
     )
 
 
+def with_weekends(draw: Draw, size: float) -> Draw:
+    return lambda random, times: draw(random, times) + size * (times // DAY % 7 >= 5)
+
+
 def canary_trial(seed: int, champion: Draw, canary: Draw, daily: int) -> tuple[str | None, float]:
     """What a week finds, and after how many days."""
     random, trial, count = np.random.default_rng(seed), Trial(), daily // LOOKS_A_DAY
@@ -114,6 +118,10 @@ def alarms() -> None:
         years = [watch(seed, daily, 365, returns) for seed in range(3)]
         false = {kind: sum(len(y.get(kind, ())) for y in years) for kind in set().union(*years)}
         print(f"{name}: false alarms in 3 years: {false or 'none'}")
+        for size in (-sizes[0], sizes[0]):
+            weeks = [watch(seed, daily, 70, with_weekends(returns, size)) for seed in range(3)]
+            counts = [len(each.get("falling-rewards", ())) for each in weeks]
+            print(f"  weekends that pay {size:+}: {counts} alarms in ten weeks")
         kinds = ("falling-rewards", "changed-inputs", "missing-rewards", "stopped")
         for kind, size in zip(kinds, (*sizes, ""), strict=True):
             trials = [watch(seed, daily, 6, returns, f"{kind} {size}") for seed in range(30)]

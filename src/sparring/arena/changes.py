@@ -24,6 +24,9 @@ _FEWEST = 50
 _STAKES = np.array([0.9, 0.3, 0.08], np.float32)[:, None, None]
 _LARGEST_OUTCOME = 20
 """So that one outlier is no alarm."""
+_CLEAR = 4
+"""In standard errors."""
+_LEEWAY, _MOST_DIPS = 18 * HOUR, 32
 
 
 class Profile(State):
@@ -81,6 +84,16 @@ class Profile(State):
             sums *= factor
 
 
+class Dip(State):
+    """A fall that has ended. One like it, a week or two later, is part of the week's rhythm."""
+
+    since: float
+    until: float
+    depth: float
+    further: bool = False
+    """Whether it began during another of its channel."""
+
+
 class Fall(State):
     """A fall that has been found, and has not been made good. After a week it is the new usual."""
 
@@ -89,27 +102,93 @@ class Fall(State):
     was: float
     now: float
     usual: Array  # [24], what was usual at each hour, less the slack
+    slack: float = 1.0
     stretch: int
     seconds: float
     """It takes this many values, and this long, to show a recovery."""
     counted_since: float
     count: int = 0
     excess: float = 0.0
+    """Over `usual`, of the stretch under way."""
+    low_count: int = 0
+    shortfall: float = 0.0
+    """Under `usual`, of the stretches before it."""
+    squares: float = 0.0
+    """Of both."""
+    further: bool = False
+    like: Dip | None = None
+    """While it is no longer and not much deeper than this, it is no alarm."""
+    accepted: bool = False
+    """Then it is no alarm at all."""
+
+    @property
+    def depth(self) -> float:
+        """In slacks."""
+        return self.shortfall / max(self.low_count, 1) / self.slack
+
+    @property
+    def _noise(self) -> float:
+        count = max(self.count + self.low_count, 1)
+        mean = (self.excess - self.shortfall) / count
+        return math.sqrt(max(self.squares / count - mean**2, 0))
 
     def is_made_good(self, time: float, values: np.ndarray) -> bool:
-        self.count += len(values)
-        self.excess += float((values[:, self.channel] - self.usual[_hour(time)]).sum())
+        """Chance lifts a shallow fall over the line now and then, so that must be clearly over."""
+        self.add(time, values)
         if self.count < self.stretch or time - self.counted_since < self.seconds:
             return False
-        over = self.excess >= 0
+        if self.excess < 0:
+            self.close_stretch(time)
+            return False
+        return self._is_deeper(1) or self.excess > _CLEAR * self._noise * math.sqrt(self.count)
+
+    def add(self, time: float, values: np.ndarray) -> None:
+        excess = values[:, self.channel] - self.usual[_hour(time)]
+        self.count += len(values)
+        self.excess += float(excess.sum())
+        self.squares += float((excess**2).sum())
+        if (like := self.like) and (time > like.until or self._is_deeper(1.5 * like.depth + 1)):
+            self.like = None
+
+    def close_stretch(self, time: float) -> None:
+        self.low_count, self.shortfall = self.low_count + self.count, self.shortfall - self.excess
         self.count, self.excess, self.counted_since = 0, 0.0, time
-        return over
+
+    def _is_deeper(self, depth: float) -> bool:
+        return (
+            self.depth > depth + _CLEAR * self._noise / self.slack / max(self.low_count, 1) ** 0.5
+        )
 
 
 class Detector(State):
     wealth: Array | None = None  # [S, C], logarithms
     last: float | None = None
     fall: Fall | None = None
+    dips: list[Dip] = []
+
+    @property
+    def alarm(self) -> Fall | None:
+        return self.fall if self.fall and not (self.fall.like or self.fall.accepted) else None
+
+    def end_fall(self, time: float) -> None:
+        if fall := self.fall:
+            kept = [dip for dip in self.dips if dip.since > time - 3 * WEEK][-_MOST_DIPS:]
+            ended = Dip(since=fall.since, until=time, depth=fall.depth, further=fall.further)
+            self.dips = [*kept, ended]
+        self.fall = self.wealth = None
+
+    def _precedent(self, time: float, further: bool) -> Dip | None:
+        """What began at about this time in one of the last two weeks, moved to this week."""
+        like = [
+            (dip.until + back, dip.depth)
+            for dip in self.dips
+            for back in (WEEK, 2 * WEEK)
+            if abs(dip.since + back - time) < _LEEWAY and dip.further == further
+        ]
+        if not like:
+            return None
+        until, depth = np.max(like, axis=0)
+        return Dip(since=time, until=until + _LEEWAY, depth=depth)
 
     def test(self, profile: Profile, time: float, values: np.ndarray, slack: np.ndarray) -> bool:
         """Whether these values, less the origin, show a new fall."""
@@ -132,18 +211,26 @@ class Detector(State):
         growth = np.log1p(_STAKES * outcomes.astype(np.float32)).sum(axis=1)
         self.wealth = wealth = np.logaddexp(before, math.log(elapsed)) + growth
         if np.logaddexp.reduce(wealth.ravel()) >= math.log(SPACING * wealth.size):
-            at = int(wealth.max(axis=0).argmax())
-            self.wealth = None
-            self.fall = Fall(
+            at, earlier = int(wealth.max(axis=0).argmax()), self.fall
+            further = bool(earlier and earlier.channel == at)
+            self.end_fall(time)
+            self.fall = fall = Fall(
                 channel=at,
                 since=time,
                 was=(profile.origin + level + lift)[at],
                 now=profile.origin[at] + values[:, at].mean(),
                 usual=(profile.origin + profile.by_hour(level, slice(None)) + lift - slack)[:, at],
+                slack=slack[at],
                 stretch=max(round((deviation[at] / slack[at]) ** 2), 2 * _FEWEST),
                 seconds=min(HOUR, age / 24),
                 counted_since=time,
+                further=further,
+                like=self._precedent(time, further),
             )
+            if earlier and further:  # It is made good only once the first one is.
+                fall.usual, fall.slack, fall.stretch = earlier.usual, earlier.slack, earlier.stretch
+            fall.add(time, values + profile.origin)
+            fall.close_stretch(time)
         return self.wealth is None
 
 
@@ -168,7 +255,7 @@ class Watch(State):
             if detector.fall and time > detector.fall.since + WEEK:
                 detector.fall = None
             elif detector.fall and detector.fall.is_made_good(time, block):
-                detector.fall = detector.wealth = None
+                detector.end_fall(time)
                 if not other:
                     self.profile, self.before = self.before, None
             profile = self.profile or Profile.starting(time, block[0])
@@ -177,7 +264,9 @@ class Watch(State):
                 fell = detector.test(profile, time, block, self._slack(profile))
             if not other:
                 profile.learn(time, block)
-                self.profile, self.before = (None, profile) if fell else (profile, self.before)
+                self.profile = None if fell else profile
+                if fell and detector.fall and not detector.fall.further:
+                    self.before = profile
 
     def _blocks(self, times: np.ndarray) -> Iterator[slice]:
         """Each lies in one hour, and is small beside what the profile has learned by then."""

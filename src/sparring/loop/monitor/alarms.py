@@ -120,10 +120,10 @@ class Alarms(State):
     def follow(self, registry: Registry) -> None:
         """Before new rows are added."""
         inputs = self.inputs.watch
-        if not inputs.detector.fall:
+        if not (fall := inputs.detector.alarm):
             self.trained_before_change = registry.latest
         elif registry.champion > self.trained_before_change:
-            inputs.detector.fall = None
+            fall.accepted = True
         if self.champion != registry.champion:
             if inputs.profile:
                 inputs.profile.best[:] = -np.inf
@@ -160,14 +160,14 @@ class Alarms(State):
             alarm = LogAlarm(kind=kind, text=text, generation=canary or champion)
             found[f"{kind} {canary}@{since}"] = alarm
 
-        if fall := self.returns.detector.fall:
+        if fall := self.returns.detector.alarm:
             raised(
                 "falling-rewards",
                 f"Rewards have fallen: by {_moment(fall.since)} the champion's mean return had "
                 f"gone from {number(fall.was)} to about {number(fall.now)}.",
                 fall.since,
             )
-        if fall := self.inputs.watch.detector.fall:
+        if fall := self.inputs.watch.detector.alarm:
             raised(
                 "changed-inputs",
                 f"The inputs are unlike those that the line has learned from: by "
@@ -179,7 +179,7 @@ class Alarms(State):
             text = f"Inputs are outside their declared space: at {_moment(when)}, {what}."
             raised("outside-space", text)
         for canary, detector in [(None, self.arrived.detector), *self.arrived_for_canary.items()]:
-            if fall := detector.fall:
+            if fall := detector.alarm:
                 raised(
                     "missing-rewards",
                     f"Rewards are missing for generation {canary or champion}: by "
