@@ -78,6 +78,18 @@ def test_an_undecided_one_gives_way_unless_it_is_promising_and_never_stays_for_e
     assert shop.states()[2:] == ["undecided", "canary"]
 
 
+def test_a_trial_that_begins_after_a_fall_gets_a_larger_share(shop):
+    shop.serve(80, hours=30).challenge()
+    assert shop.serve(10).monitor()["canary"]["share"] == 0.3
+    shop.pays = {0: 0.1, 1: 0.1}
+    assert shop.serve(100, hours=3).monitor()["canary"]["share"] == 0.3
+    shop.challenge(0.9)
+    shop.monitor()
+    assert (shop.line.registry().canary.generation, shop.line.registry().canary.share) == (2, 0.5)
+    found = shop.serve(100).monitor()
+    assert (found["champion"], found["canary"]["share"]) == (2, 0.5)
+
+
 def test_with_manual_approval_the_winner_waits(tmp_path):
     shop = Shop(tmp_path, promotion={"approval": "manual"})
     shop.challenge(1.0)

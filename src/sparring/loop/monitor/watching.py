@@ -184,12 +184,24 @@ class _Pass:
             self.registry = self._line.update(partial(_concluded, verdict))
             self.concluded = self.concluded or verdict.generation
             self._follow()
+        # A champion that fails is no safer than its challenger, and a larger share tells sooner.
+        # A trial that has counted episodes keeps its share, since its plain means assume one.
+        running, share = self._progress.running, self._settings.urgent_share
+        fresh = running and not (running.every.champion.count or running.every.canary.count)
+        if (
+            trial
+            and fresh
+            and trial.share != share
+            and self._progress.alarms.returns.detector.alarm
+        ):
+            self.registry = self._line.update(partial(_widened, trial, share))
+            self._follow()
 
     def _verdict(self, trial: Canary) -> Canary | None:
         running, queued = self._progress.running, self.registry.next_canary
         assert running is not None
         # A trial has nothing to lose if nobody has asked it, or the world has changed under it.
-        fall = self._progress.alarms.returns.detector.fall
+        fall = self._progress.alarms.returns.detector.alarm
         unused = (self.head.newest_decision or 0) < running.since < self._now
         stale = unused or bool(fall and fall.since > running.since)
         age = self._now - self._reward.wait_seconds - running.since
@@ -236,6 +248,13 @@ def _concluded(verdict: Canary, registry: Registry) -> Registry:
     if registry.canary and registry.canary.generation == verdict.generation:
         return registry.concluding(verdict, WHO, timestamp())
     return registry
+
+
+def _widened(trial: Canary, share: float, registry: Registry) -> Registry:
+    if registry.canary != trial:
+        return registry
+    wider = trial.model_copy(update={"share": share})
+    return registry.trying(wider, WHO, timestamp(), ", since rewards have fallen")
 
 
 def _send(line: Line, settings: Notify, messages: list[_Message]) -> None:

@@ -62,6 +62,9 @@ class Reward(Settings):
 class Canary(Settings):
     share: float = Field(0.1, gt=0, lt=1)
     """A challenger on trial serves this share of the episodes."""
+    share_after_fall: float | None = Field(None, gt=0, lt=1)
+    """A trial that begins while the alarm `falling-rewards` stands has this share instead. By
+    default it is five times `share`, up to a half."""
     alpha: float = Field(0.05, ge=1e-6, le=0.25)
     """A challenger that is no better than the champion is promoted with at most this
     probability."""
@@ -71,6 +74,10 @@ class Canary(Settings):
     @property
     def patience_seconds(self) -> float:
         return _seconds(self.patience)
+
+    @property
+    def urgent_share(self) -> float:
+        return self.share_after_fall or max(min(5 * self.share, 0.5), self.share)
 
     @model_validator(mode="after")
     def _has_time(self) -> Self:

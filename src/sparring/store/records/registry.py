@@ -150,9 +150,12 @@ class Registry(Document):
             return self
         begun = {"state": "running", "champion": self.champion, "began": when}
         canary = self.next_canary.model_copy(update=begun)
+        return self.trying(canary, who, when).model_copy(update={"next_canary": None})
+
+    def trying(self, canary: Canary, who: str, when: str, why: str = "") -> "Registry":
         reason = f"generation {canary.generation} gets {100 * canary.share:g}% of the episodes"
-        after = self.after("canary", self.champion, who, when, reason)
-        return after._with_trial(canary, canary=canary, next_canary=None)
+        after = self.after("canary", self.champion, who, when, reason + why)
+        return after._with_trial(canary, canary=canary)
 
     def concluding(self, verdict: Canary, who: str, when: str) -> "Registry":
         """With the trial under way ended as `verdict` says, and the next one begun."""
