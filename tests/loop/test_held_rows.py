@@ -35,6 +35,18 @@ def test_whole_new_episodes_are_held_out_for_one_run(tmp_path, columns):
     assert taken(LoggedSteps(last)) == places(rows)
 
 
+def test_the_gate_leaves_out_files_from_before_a_change(tmp_path):
+    nights = Nights(tmp_path, EPISODES)
+    for hour in range(3):
+        nights.write(f"{hour}.csv", [row for n in range(40) for row in episode(100 * hour + n, 3)])
+    experience = nights.run()
+    newest = sum(number >= 200 for number, _ in taken(LoggedSteps(experience)))
+
+    for among, first in ((newest - 3, 200), (newest, 200), (newest + 3, 100)):
+        rows = held_out_rows(experience, among)["observation"].astype(int).tolist()
+        assert list(map(tuple, rows)) == [each for each in held(experience) if each[0] >= first]
+
+
 def test_an_episode_that_training_has_seen_begin_is_not_held_out(tmp_path):
     nights, episodes = Nights(tmp_path, EPISODES), [episode(number, 4) for number in range(80)]
     nights.write("log.csv", [row for rows in episodes[:40] for row in rows[:2]])

@@ -84,6 +84,19 @@ def test_half_of_the_new_episodes_go_whole_to_the_gate_and_to_training_a_night_l
         arrival = logged.arrival
 
 
+def test_the_gate_leaves_out_episodes_from_before_a_change(tmp_path):
+    nights = Nights(tmp_path, production={})
+    serve(nights.line, range(60), 3, last=2)
+    serve(nights.line, range(100, 160), 3, last=2)
+    experience = nights.run()
+    learned, held = trained(experience), pairs(held_out_rows(experience)["observation"])
+    late = [each for each in learned if each[0] >= 100]
+
+    judged = pairs(held_out_rows(experience, len(late))["observation"])
+
+    assert judged == [each for each in held if each > late[0]] != []
+
+
 def test_a_night_reads_only_the_newest_pages_and_can_draw_from_all(tmp_path, monkeypatch):
     nights = Nights(tmp_path, production={})
     for night in range(30):

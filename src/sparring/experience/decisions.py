@@ -1,6 +1,7 @@
 """The rows of the decision log that a generation's plan has fixed. This imports no JAX."""
 
 import json
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
@@ -32,12 +33,18 @@ class Decisions:
         spaces = self._dataset and json.loads(self._store.read(self._dataset, decided.SPACES))
         return decided.layout_of(spaces or None)
 
-    def held_out(self) -> np.ndarray | None:
-        """Each episode as far as it had got, or up to its first bad row."""
+    def held_out(self, among: int = sys.maxsize) -> np.ndarray | None:
+        """Each episode as far as it had got, or up to its first bad row.
+
+        Those are left out that began before the newest `among` of training's rows.
+        """
         if not (pages := list(self._pages(self.stretch.fresh))):
             return None
         rows = np.concatenate(pages)
-        rows = rows[decided.drawn_since(rows, self.stretch.fresh) & self._usable(rows)]
+        drawn, usable = decided.drawn_since(rows, self.stretch.fresh), self._usable(rows)
+        trained = rows["position"][usable & ~drawn & (rows["position"] >= self.stretch.fresh)]
+        first = trained[-among] if among < len(trained) else 0
+        rows = rows[drawn & usable & (rows["position"] >= first)]
         return rows[decided.unbroken(rows["episode"], rows["step"])] if len(rows) else None
 
     def for_training(self) -> Iterator[np.ndarray]:

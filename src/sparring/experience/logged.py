@@ -100,16 +100,20 @@ class LoggedSteps:
         )
 
 
-def held_out_rows(experience: Experience) -> Rows | None:
+def held_out_rows(experience: Experience, among: int = sys.maxsize) -> Rows | None:
     """The episodes that training has left to the gate, one after another, as they were logged.
 
     The columns are the inputs by a server's names, `action`, `probability`, `reward`, `explore` (0
     in users' files) and `ends`. An episode that was still running ends where it had got to.
     Rows that are `lost` only stand in for those whose action or reward could not be read.
+    Episodes from before the newest `among` of training's rows are left out.
     """
-    tables, parts = Tables(experience), list[Rows]()
-    if (held := tables.held) and tables.layout:
-        kept = unbroken(held["episode"], held["step"])
+    tables, decisions, parts = Tables(experience), Decisions(experience), list[Rows]()
+    held = tables.held
+    kept = np.flatnonzero(tables.held_among(among - len(decisions))) if held else np.zeros(0, int)
+    if len(kept):
+        kept = kept[unbroken(held["episode"][kept], held["step"][kept])]
+    if len(kept) and tables.layout:
         names = [*(field.name for field in tables.layout.observed), *_OUTCOME]
         lost = np.arange(len(kept) + sum(held.get("lost", ()))) >= len(kept)
         kept = np.pad(kept, (0, lost.sum()), constant_values=kept[0])
@@ -117,7 +121,7 @@ def held_out_rows(experience: Experience) -> Rows | None:
         ends = _ends(held["step"][kept])
         rows["reward"][lost] = rows["reward"][: ends.argmax() + 1].sum()  # It lies within bounds.
         parts.append(rows | {"explore": np.zeros(len(kept)), "ends": ends, "lost": lost})
-    if (decided := Decisions(experience).held_out()) is not None and len(decided):
+    if (decided := decisions.held_out(among)) is not None and len(decided):
         rows = observed(decided) | {name: decided[name] for name in (*_OUTCOME, "explore")}
         parts.append(rows | {"ends": _ends(decided["step"]), "lost": np.zeros(len(decided), bool)})
     return _together(parts) if parts else None

@@ -73,6 +73,16 @@ class Tables:
     def rows_after(self, arrived: int) -> int:
         return int(np.diff(self._file_starts)[self.arrived > arrived].sum())
 
+    def held_among(self, among: int) -> np.ndarray:
+        """Which held-out rows are in files no older than the newest `among` of training's rows.
+
+        A file is not divided, since its rows may be sorted by what happened.
+        """
+        files = np.searchsorted(self._file_starts, self._held, side="right") - 1
+        trained = np.diff(self._file_starts) - np.bincount(files, minlength=len(self._files))
+        counts = trained[self._newest_files]
+        return np.isin(files, self._newest_files[counts.cumsum() - counts + (counts > 0) <= among])
+
     def take(self, most: int, rng: np.random.Generator | None, among: int) -> Joined | None:
         """The newest steps, or a draw, `among` so many of the newest rows that are not held out."""
         total, tried = min(int(self._file_starts[-1]), among + len(self._held)), most

@@ -119,6 +119,28 @@ def test_data_has_the_warm_up_to_itself_and_then_an_ever_smaller_share(monkeypat
     np.testing.assert_allclose([rounds[n] for n in wanted], [*wanted.values()], atol=0.02)
 
 
+class Joins(Tally):
+    def update(self, state, batch, step):
+        return state, {"steps": batch.steps.max()}
+
+
+@pytest.mark.parametrize(("source", "joins"), [("production={}", 1), ("data.sources=[logs]", 3)])
+def test_what_a_former_champion_did_next_is_no_part_of_a_target(monkeypatch, source, joins):
+    seen, ones = np.arange(101, dtype="f")[:, None], np.ones(100, "f")
+    steps = Steps(seen[:-1], ones[:, None], ones, ones, ones < 0, ones < 0, seen[1:])
+    monkeypatch.setattr(LoggedSteps, "newest", lambda *_: steps)
+    box = {"box": {"low": -1, "high": 1, "shape": [1]}}
+    env = {"name": "spaces", "observation": box, "action": box}
+    recipe = load_recipe({"name": "own", "method": "sac", "env": env}, [source])
+    learner, key = Joins(recipe, build_method(recipe).env), jax.random.key(0)
+    trainer = ReplayTrainer(learner, NO_EXPERIENCE, api.Seed(0), False)
+    state = learner.init(key)
+    step = api.Step(key, 0, {}, trainer.stored(state, range(1)))
+    assert (
+        jax.jit(trainer.update)(state, trainer.begin(state, key), None, step)[2]["steps"] == joins
+    )
+
+
 class Descent(Tally):
     """Descends a constant slope, so its parameter is the sum of its step sizes."""
 

@@ -1,11 +1,15 @@
 """How much a generation learns from its line's logs, and from which of their steps."""
 
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from sparring.experience.base import Experience
 from sparring.experience.log import Transitions
+from sparring.experience.logged import LoggedSteps
+from sparring.store.line import Line
 
 _PASSES, _FEWEST_UPDATES, _MOST_UPDATES = 10, 1000, 50_000
 _UPDATES_A_STEP, _LONGEST_EPISODE = 150, 100
@@ -20,6 +24,16 @@ class Read(NamedTuple):
     """How far they went, as `LoggedSteps` says it."""
     rows: int = 0
     """How many of the newest rows are of the present world."""
+
+
+def present_rows(experience: Experience, name: str) -> int:
+    """How many rows the generation's training took to be of the present world."""
+    train = Line(experience.store, name).id(experience.generation, "train")
+    found = experience.store.find_undamaged(train)
+    read = Read(**found.summary.get("logs", {})) if found else Read()
+    # An imported checkpoint has read other logs.
+    own = read.rows and list(read.arrival) == LoggedSteps(experience).arrival
+    return read.rows if own else sys.maxsize
 
 
 def data_updates(steps: Transitions, new: int, batch_size: int) -> int:

@@ -16,6 +16,7 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Trainer
 from sparring.learner.transforms import require_selected
 from sparring.methods.actor_learner.learner import Learner
+from sparring.methods.actor_learner.logs import present_rows
 from sparring.methods.actor_learner.replay import ReplayTrainer
 from sparring.methods.actor_learner.settings import Replay, ReplayRecipe
 from sparring.methods.actor_learner.trainer import LearnerTrainer, going_on, remembers
@@ -70,7 +71,10 @@ class LearnerMethod(OnPolicyMethod[R]):
         if getattr(self.recipe.evaluate, "command", None):
             return command_referee(self.recipe, experience)
         if isinstance(self.recipe, ReplayRecipe) and self.recipe.judged_off_policy:
-            return LoggedReferee(self.recipe, lambda explorer: held_out_rows(experience))
+            name = self.recipe.name
+            return LoggedReferee(
+                self.recipe, lambda _: held_out_rows(experience, present_rows(experience, name))
+            )
         return super().referee(experience) if self.recipe.env.simulates else NoReferee()
 
     def contest_policy(self, greedy: bool) -> Policy:

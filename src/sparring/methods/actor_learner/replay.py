@@ -80,6 +80,7 @@ class ReplayTrainer(LearnerTrainer):
         self.turns = self._replay.updates
         if not self.logs_episodes and self._replay.data_updates:
             self.turns = math.ceil(self._replay.data_updates / self._train.steps)
+        self._in_production = bool(learner.recipe.production)
 
     def stored(self, state: State, rows: range) -> Stored:
         earlier, (data, new) = self._earlier(rows), self._data(state)
@@ -196,8 +197,9 @@ class ReplayTrainer(LearnerTrainer):
             words = jnp.stack([row, each - 1 - column]).astype(jnp.uint32)
         logged, newer = draw([stored.data], words, horizon)
         logged = _whole(logged)
-        if choices(self._learner.env.actions):
-            # Joined steps would value a choice by what the controller chose next, for good.
+        if choices(self._learner.env.actions) or (places is not None and self._in_production):
+            # Joined steps would value an action by what the controller did next, for good. After
+            # a change, that is what a champion of the old world did.
             newer = jnp.zeros_like(newer)
         if places is not None and not self._simulates:
             every = jnp.ones(len(newer), bool)

@@ -50,8 +50,8 @@ class Replay(Settings):
     batch_size: PositiveInt = 128
     """A batch has this many transitions."""
     horizon: PositiveInt = 1
-    """Up to this many consecutive steps are joined into one transition. Logged choices stay
-    apart."""
+    """Up to this many consecutive steps are joined into one transition. Logged choices, and
+    the logs of a line in production, stay apart."""
     warmup: NonNegativeInt = 1000
     """Until the line has this many steps of its own, it learns only from data, if there is any."""
     data_updates: PositiveInt | None = None
