@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
+import jax
 import numpy as np
 
+from sparring.common.memory import has_memory_to_spare
 from sparring.common.seeds import Seed
 from sparring.experience.columns import ColumnChunk, Episodes, join
 from sparring.experience.sampler import Sampler
@@ -20,7 +22,7 @@ Examples = dict[str, np.ndarray]
 Sources = Mapping[str, tuple[float, list[ColumnChunk]]]
 """By name, a weight and chunks."""
 
-_PARALLEL_READS = 4
+_PARALLEL_READS = 16
 
 
 def apportion(total: int, weights: Sequence[float]) -> list[int]:
@@ -93,6 +95,7 @@ class _Stream:
         self._window, self._total = window, int(sizes.sum())
         self._passes: dict[int, tuple[list[tuple[int, ...]], np.ndarray]] = {}
         self._order: tuple[tuple[int, int], np.ndarray] | None = None
+        self._kept: dict[int, Episodes] = {}
 
     def take(self, start: int, stop: int) -> list[tuple[Episodes, np.ndarray, np.ndarray]]:
         """The transitions at these places in the stream: windows, episodes in them, and steps."""
@@ -130,6 +133,13 @@ class _Stream:
     def _read(self, group: tuple[int, ...]) -> tuple[Episodes, np.ndarray]:
         """A window, and the place of each episode's first transition among its usable ones."""
         with ThreadPoolExecutor(_PARALLEL_READS) as pool:
-            window = join(list(pool.map(lambda i: self._chunks[i].read(self._owner.store), group)))
+            window = join(list(pool.map(self._chunk, group)))
         counts = self._owner.usable(window.lengths)
         return window, np.cumsum(counts) - counts
+
+    def _chunk(self, index: int) -> Episodes:
+        """Accelerators would outrun the store, so for them chunks are kept for the next pass."""
+        episodes = self._kept.get(index) or self._chunks[index].read(self._owner.store)
+        if index not in self._kept and jax.default_backend() != "cpu" and has_memory_to_spare():
+            self._kept[index] = episodes
+        return episodes

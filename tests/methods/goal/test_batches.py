@@ -1,17 +1,14 @@
 """The input pipeline, on episodes whose every value says where it came from."""
 
-import io
 from collections import Counter
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from sparring.experience import chunks, columns
-from sparring.methods.goal import pictures
 from sparring.methods.goal.language import embed
 from tests.support.goal import draw, ingested, recipe
-from tests.support.rlds import numbered, picture_file, write_dataset
+from tests.support.rlds import numbered, write_dataset
 
 # Episode numbers. Episode n has 2 + n % 7 frames.
 SPLITS = {"train": range(40), "success": range(100, 103), "failure": range(150, 160), "val": [200]}
@@ -97,6 +94,32 @@ def test_only_what_is_drawn_is_read_and_what_fits_is_kept(stream, monkeypatch):
     assert 0 < len(names) <= everything / 3
 
 
+@pytest.mark.parametrize(
+    ("backend", "spare", "kept"), [("gpu", True, True), ("gpu", False, False), ("cpu", True, False)]
+)
+def test_an_accelerator_reads_a_chunk_once_if_memory_allows(
+    stream, monkeypatch, backend, spare, kept
+):
+    expected, read, names = stream(range(12)), chunks.Chunk.read, []
+    monkeypatch.setattr(chunks.Chunk, "read", lambda *a: names.append(a[0].name) or read(*a))
+    monkeypatch.setattr("jax.default_backend", lambda: backend)
+    monkeypatch.setattr("sparring.experience.mixture.has_memory_to_spare", lambda: spare)
+    np.testing.assert_equal(stream(range(12)), expected)
+    assert (len(names) == len(set(names))) == kept
+
+
+def test_batches_that_are_decoded_ahead_are_those_of_a_resumed_stream(tmp_path, monkeypatch):
+    splits = {"train": [numbered(n, 6, size=72) for n in range(8)], "val": [numbered(9, 3, 72)]}
+    data = {"image_size": 72, "shuffle": 10}
+    settings = recipe([write_dataset(tmp_path, "large", splits)], data=data)
+    experience = ingested(settings, tmp_path / "store")
+    alone = [draw(settings, experience, [step]) for step in range(9)]
+    monkeypatch.setattr("sparring.methods.goal.batches.decoding_cores", lambda: 8)
+    whole = draw(settings, experience, range(9))
+    np.testing.assert_equal(whole, {n: np.concatenate([b[n] for b in alone]) for n in whole})
+    np.testing.assert_array_equal(marks(whole["image"][:, 0]), whole["action"][:, 0].T)
+
+
 def test_histories_repeat_the_first_frame_and_chunks_stop_at_the_goal(stream):
     model, actions = {"history": 3, "proprioception": True}, {"chunk": 4}
     batch = stream(range(3), model=model, actions=actions)
@@ -127,15 +150,3 @@ def test_commanded_goals_are_kept_for_successes_but_not_for_failures(stream):
     commanded, failed = step == 200, np.isin(episode, SPLITS["failure"])
     assert commanded[~failed].mean() == pytest.approx(0.3, abs=0.04)
     assert not commanded[failed].any()
-
-
-def test_files_decode_as_pillow_opens_them_and_another_size_is_an_error():
-    noise = np.random.default_rng(0).integers(0, 256, (5, 20, 30, 3), np.uint8)
-    progressive = io.BytesIO()
-    Image.fromarray(noise[4]).save(progressive, "JPEG", progressive=True, subsampling=0)
-    files = [*map(picture_file, noise, ["JPEG", "JPEG", "PNG", "JPEG"]), progressive.getvalue()]
-    out = np.zeros_like(noise)
-    pictures.decode(np.array(files, object), out)
-    np.testing.assert_array_equal(out, [Image.open(io.BytesIO(file)) for file in files])
-    with pytest.raises(ValueError, match="shape"):
-        pictures.decode(np.array([files[0], picture_file(np.tile(noise[0], (2, 1)))], object), out)

@@ -1,7 +1,6 @@
 """Training examples: a transition with its history, its next actions, and a goal in hindsight."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -9,12 +8,11 @@ from sparring.common.errors import InputError
 from sparring.common.seeds import Seed
 from sparring.experience.columns import ColumnChunk, Episodes
 from sparring.experience.mixture import Examples, Mixture, Sources
-from sparring.methods.goal import pictures
 from sparring.methods.goal.data_settings import Data, Goals
+from sparring.methods.goal.decoders import Decoders, Decoding, decoding_cores
 from sparring.methods.goal.goals import goal_frames, usable
 from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature
-from sparring.recipe.batch_checks import core_count
 from sparring.store.store import Store
 
 
@@ -53,18 +51,25 @@ class GoalMixture(Mixture):
                 "There is no transition to draw: the splits that data.mixture or data.validation "
                 "names are empty, or their episodes are too short for goals.delta."
             )
-        self._cores = core_count()
-        self._decoders = ThreadPoolExecutor(self._cores, "decode")
+        self._decoders = Decoders(decoding_cores())
+        self._begun: dict[tuple[int, range], dict[str, np.ndarray | Decoding]] = {}
 
     def usable(self, lengths: np.ndarray) -> np.ndarray:
         return usable(self._goals, lengths)
 
     def batch(self, step: int, rows: range) -> Examples:
-        return {name: self._decoded(name, each) for name, each in super().batch(step, rows).items()}
+        """Also begins as many of the next batches as it takes to give every core some pictures."""
+        own = self._begun.get((step, rows)) or self._begin(step, rows)
+        pieces = sum(len(each.pieces) for each in own.values() if isinstance(each, Decoding))
+        ahead = -(-self._decoders.cores // pieces) if pieces else 0
+        following = [(step + later, rows) for later in range(1, ahead + 1)]
+        self._begun = {key: self._begun.get(key) or self._begin(*key) for key in following}
+        return {n: each.result() if isinstance(each, Decoding) else each for n, each in own.items()}
 
     def close(self) -> None:
         super().close()
-        self._decoders.shutdown(cancel_futures=True)
+        self._decoders.close()
+        self._begun.clear()
 
     def examples(
         self, window: Episodes, episode: np.ndarray, steps: np.ndarray, random: np.random.Generator
@@ -91,11 +96,9 @@ class GoalMixture(Mixture):
             action[(ahead >= ends[:, None])[..., None] & self._moves] = 0
         return batch | {"action": action}
 
-    def _decoded(self, name: str, values: np.ndarray) -> np.ndarray:
-        if values.dtype != object:
-            return values
-        shape = self._signature.shapes[name]
-        out = np.empty((values.size, *shape), np.uint8)
-        shares = (np.array_split(array, self._cores) for array in (values.ravel(), out))
-        list(self._decoders.map(pictures.decode, *shares))
-        return out.reshape(*values.shape, *shape)
+    def _begin(self, step: int, rows: range) -> dict[str, np.ndarray | Decoding]:
+        shapes = self._signature.shapes
+        return {
+            name: self._decoders.start(values, shapes[name]) if values.dtype == object else values
+            for name, values in super().batch(step, rows).items()
+        }

@@ -3,7 +3,6 @@
 import io
 
 import numpy as np
-import simplejpeg
 from PIL import Image
 
 from sparring.methods.goal.signature import Shape, is_picture
@@ -37,18 +36,3 @@ def fit(frame: bytes | np.ndarray, shape: Shape) -> bytes | np.ndarray:
     file = io.BytesIO()
     image.save(file, "JPEG", quality=95)
     return file.getvalue()
-
-
-def decode(files: np.ndarray, out: np.ndarray) -> None:  # [N] bytes, [N, H, W, 3]
-    # Opening and loading each file would spend a quarter of the time on its header and on memory.
-    size, header = (out.shape[2], out.shape[1]), None
-    for row, file in enumerate(files):
-        if header is None or not file.startswith(header):
-            stream = io.BytesIO(file)
-            image = Image.open(stream)
-            if (image.format, image.mode, image.size) != ("JPEG", "RGB", size):
-                out[row] = image
-                continue
-            header = file[: stream.tell()]  # up to the pixels, so it holds the size
-        # It gives Pillow's pixels, but writes them straight into the batch.
-        simplejpeg.decode_jpeg(file, buffer=out[row], strict=False)
