@@ -15,6 +15,7 @@ from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Step, Trainer
 from sparring.learner.transforms import transform_parameters
 from sparring.learner.weights import is_key
+from sparring.networks.per_device import summing_over
 from sparring.recipe.sections.rules import ParameterRule
 from sparring.recipe.sections.training import Train
 
@@ -38,7 +39,7 @@ class ShardedTrainer:
     ) -> None:
         self.mesh = mesh
         self.rows = devices.local_rows(mesh, train.batch_size)
-        self._trainer = trainer
+        self._trainer, self._precision = trainer, train.precision
         spared = [ParameterRule(path=name, name="keep") for name in trainer.untrained]
         self._rules = [*spared, *train.transforms.parameters]
         # Keys are arguments, not constants, so one cached program serves every generation.
@@ -89,7 +90,9 @@ class ShardedTrainer:
         count = jnp.asarray(count, jnp.int32)  # A Python integer arrives weakly typed.
         # Before the update too, or the first under a new rule would not follow it.
         state = self._transformed(state, count)
-        state, carry, metrics = self._trainer.update(state, carry, batch, Step(key, count, *fixed))
+        with summing_over(self.mesh, self._precision):
+            given = Step(key, count, *fixed)
+            state, carry, metrics = self._trainer.update(state, carry, batch, given)
         state = self._transformed(state, count + 1)
         values = jnp.stack([jnp.float32(value) for value in metrics.values()])
         return state, carry, Stacked(values, tuple(metrics))

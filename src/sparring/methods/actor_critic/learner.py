@@ -27,6 +27,7 @@ from sparring.networks.cpu.shuffle import shuffles
 from sparring.networks.distributions import Distribution
 from sparring.networks.moments import merged, no_moments, scaled
 from sparring.networks.normalizer import standardise
+from sparring.networks.per_device import mean_per_device
 
 _OPERATIONS_FOR_A_CHIP = 20 * 10**9
 """In each gradient step. A chip is done with fewer before the chips have summed their gradients."""
@@ -235,7 +236,11 @@ class ActorCriticLearner(Learner):
         return outputs[1], outputs[2], targets
 
     def _loss(self, numbers: Numbers, params: Tree, part: Sequences) -> tuple[jax.Array, Metrics]:
-        return actor_critic_loss(*self._replayed(params, part), self._algorithm, numbers)
+        def loss(params: Tree, own: Sequences) -> tuple[jax.Array, Metrics]:
+            return actor_critic_loss(*self._replayed(params, own), self._algorithm, numbers)
+
+        total, metrics = mean_per_device(loss, params, part)
+        return total, metrics
 
     def _descend(
         self, state: State, grads: Tree, metrics: Metrics, numbers: Numbers

@@ -1,6 +1,7 @@
 """The policy: encoders for what it sees and what it should do, an MLP, and a Gaussian."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -14,6 +15,7 @@ from sparring.methods.goal.settings import GoalRecipe
 from sparring.methods.goal.signature import Signature, is_picture
 from sparring.networks import resnet
 from sparring.networks.distributions import Gaussian
+from sparring.networks.per_device import as_in_the_batch, per_device
 
 ENCODERS = ("encoder", "goal_encoder")
 _LEAST_STD, _MOST_STD = 1e-5, 10.0
@@ -52,7 +54,7 @@ class GoalNetwork(nn.Module):
         x = jnp.concatenate(self._features(inputs), axis=-1)
         for index, width in enumerate(model.hidden):
             x = nn.Dense(width, dtype=dtype, name=f"hidden{index}")(x)
-            x = nn.swish(nn.Dropout(model.dropout, deterministic=not training)(x))
+            x = nn.swish(as_in_the_batch(nn.Dropout(model.dropout, deterministic=not training), x))
         shape = (self.recipe.actions.chunk, *self.signature.shapes["action"])
 
         def head(name: str) -> jax.Array:
@@ -154,12 +156,9 @@ class GoalAgent:
         for name, measured in (("state", "state"), ("goal", "achieved")):
             if found := params["statistics"].get(measured):
                 inputs[name] = statistics.normalise(kind.removeprefix("tanh-"), found, inputs[name])
-        gaussian: Tree = self._network.apply(
-            {"params": params["network"]},
-            inputs,
-            training=dropout is not None,
-            rngs=None if dropout is None else {"dropout": dropout},
-        )
+        rngs = None if dropout is None else {"dropout": dropout}
+        apply = partial(self._network.apply, training=dropout is not None, rngs=rngs)
+        gaussian = per_device(apply, {"params": params["network"]}, inputs)
         return Prediction(gaussian, self.recipe.model.squash)
 
     def errors(

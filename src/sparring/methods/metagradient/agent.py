@@ -1,5 +1,6 @@
 """Actor, critic and outer critic as functions of their parameters."""
 
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -13,6 +14,7 @@ from sparring.learner.state import Tree
 from sparring.methods.metagradient.network import ConvMlp
 from sparring.methods.metagradient.settings import MetaGradientRecipe
 from sparring.networks.distributions import Categorical
+from sparring.networks.per_device import per_device
 
 CriticName = Literal["critic", "outer_critic"]
 
@@ -71,9 +73,10 @@ class MetaAgent:
         return stop_gradient(value * self._recipe.rollout.reward_scale)
 
     def _apply(self, name: str, params: Tree, observation: jax.Array, discount: Any) -> jax.Array:
-        def apply(rows: jax.Array) -> Any:
-            return self._networks[name].apply({"params": params[name]}, rows, discount)
+        def network(weights: Tree, rows: jax.Array) -> Any:
+            return self._networks[name].apply({"params": weights}, rows, discount)
 
+        apply = partial(per_device, network, params[name])
         shape = self._env.observation.shape
         if observation.ndim == len(shape) + 1:
             return jnp.asarray(apply(observation))

@@ -15,6 +15,7 @@ from sparring.methods.plasticity.settings import AVERAGED, HEADS, INPUT, Plastic
 from sparring.networks.distributions import Categorical, restricted
 from sparring.networks.encoders import Encoder
 from sparring.networks.normalizer import empty_statistics
+from sparring.networks.per_device import per_device
 from sparring.networks.plastic import Plastic
 from sparring.networks.sequence import Memory
 
@@ -45,9 +46,11 @@ class PlasticAgent:
     ) -> tuple[Memory, Categorical, jax.Array]:
         """The memory after observations [B, ...], the policy, and the values [B]."""
         seen, store, real = self._read(observation)
-        weights = {"params": trainable(params)}
-        outputs: Any = self._graph.apply(weights, memory, seen, store, real & live)
-        memory, policy, value = outputs
+        memory, policy, value = per_device(
+            lambda weights, rows: self._graph.apply({"params": weights}, *rows),
+            trainable(params),
+            (memory, seen, store, real & live),
+        )
         if self._masked:
             policy = restricted(policy, observation[MASK] != 0)
         return memory, policy, value
