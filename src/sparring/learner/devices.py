@@ -24,6 +24,9 @@ _PLUG_INS = {"gpu": "cuda12", "tpu": "tpu"}
 def configure(recipe: Recipe, processes: int = 1) -> None:
     """Call before the first computation. A device count in the environment wins over the recipe."""
     _time_compilations()
+    if accelerators.present() != "gpu":
+        # The extra `estimate` brings JAX's CUDA plug-in, which would print all that it lacks.
+        os.environ.setdefault("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", "1")
     if recipe.gpu_deterministic:
         accelerators.ask_for_equal_bits()
     if "JAX_NUM_CPU_DEVICES" in os.environ or "device_count" in os.environ.get("XLA_FLAGS", ""):

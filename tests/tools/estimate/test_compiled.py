@@ -1,10 +1,12 @@
 """`sparring estimate` with XLA's GPU compiler, which is slow. No program is compiled twice."""
 
+import os
+import subprocess
+import sys
 from importlib.util import find_spec
 
 import pytest
 
-from sparring.tools.estimate.cards import find_card
 from tests.support import ROOT, missing, sparring_json
 from tests.support.tutorial import cut_out
 
@@ -34,27 +36,30 @@ def estimated(recipe, profile, stages, *overrides):
     return found
 
 
-def test_go_fits_its_gpus_and_its_search_is_lean():
-    collect, train = estimated("go-19x19-gpu", "gke-h100", ["collect", "train"])["stages"]
+def test_go_trains_on_an_l4():
+    (train,) = estimated("go-19x19-gpu", "gke-gpu", ["train"])["stages"]
+    (update,) = train["programs"]
+    assert (train["accelerator"], train["chips"], train["collectives"]) == ("nvidia-l4", 1, 0)
+    assert update["tflop"] == pytest.approx(3 * 2048 * TRUNK_TFLOP, rel=0.02)
+    assert update["seconds"] > max(update["tflop"] / 121, update["traffic_gb"] / 300)
+    assert train["seconds"] == pytest.approx(8000 * update["seconds"])
+
+
+def test_self_play_is_lean_with_equal_bits_and_a_slices_chips_meet_only_to_train():
+    """The plan is an H100's. Each chip searches 512 boards, as that of `go-19x19-gpu` does."""
+    found = estimated("go-19x19-tpu", "gke-tpu", ["collect", "train"], "gpu_deterministic=true")
+    assert any("No TPU compiler was used" in sentence for sentence in found["basis"])
+    collect, train = found["stages"]
     (move,), (update,), evaluations = collect["programs"], train["programs"], 128 + 1
-    assert (collect["accelerator"], collect["chips"], collect["steps"]) == ("nvidia-h100", 1, 7)
-    assert max(collect["memory_gb"], train["memory_gb"]) < find_card("nvidia-l4", "").usable_gb
+    assert (collect["steps"], move["chips"], collect["collectives"]) == (4, 4, 0)
     assert move["fused_convolutions"] == move["convolutions"] == 21 * evaluations
     assert move["tflop"] == pytest.approx(evaluations * 512 * TRUNK_TFLOP, rel=0.02)
     # At the least, each convolution reads its input and writes its output.
     assert 20 * 2 * 512 * 361 * 128 * 2 / 1e9 < move["traffic_gb"] / evaluations <= 3.5
-    assert update["tflop"] == pytest.approx(3 * 2048 * TRUNK_TFLOP, rel=0.02)
-    assert train["seconds"] == pytest.approx(8000 * update["seconds"])
-    assert update["seconds"] > max(update["tflop"] / 989, update["traffic_gb"] / 3350)
-
-
-def test_go_fits_a_tpu_slice_and_its_chips_meet_only_to_train():
-    found = estimated("go-19x19-tpu", "gke-tpu", ["collect", "train"])
-    collect, train = found["stages"]
-    assert (collect["chips"], collect["collectives"]) == (4, 0)
-    assert (train["chips"], train["collectives"]) == (16, 1)
-    assert train["programs"][0]["tflop"] == pytest.approx(3 * 128 * TRUNK_TFLOP, rel=0.02)
-    assert any("No TPU compiler was used" in sentence for sentence in found["basis"])
+    # For equal bits, XLA may turn a scatter into a loop with kernels for each element.
+    assert move["kernels"] / evaluations < 250
+    assert (update["chips"], train["collectives"]) == (16, 1)
+    assert update["tflop"] == pytest.approx(3 * 128 * TRUNK_TFLOP, rel=0.02)
 
 
 @pytest.mark.parametrize("recipe", ["goal-bridge", "memory-tmaze-long", "meta-snake-published"])
@@ -74,3 +79,16 @@ def test_a_plug_in_that_does_not_fit_gets_advice_and_no_error(tmp_path):
     assert "train.shard_parameters=true" in train["advice"]
     assert "nvidia-h100" in train["advice"]
     assert "nvidia-l4" not in train["advice"]
+
+
+def test_the_extra_leaves_jax_quiet_on_a_cpu():
+    program = (
+        "import jax, sparring; from sparring.learner import devices; "
+        "devices.configure(sparring.load_recipe('meta-chain')); print(jax.default_backend())"
+    )
+    env = os.environ | with_compiler()
+    env.pop("JAX_SKIP_CUDA_CONSTRAINTS_CHECK", None)
+    # With `cuda` among the platforms the plug-in checks itself, as it does with none named.
+    env["JAX_PLATFORMS"] = "cpu,cuda"
+    done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("cpu\n", "")

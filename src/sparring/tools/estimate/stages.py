@@ -123,7 +123,7 @@ def _stage(method: Method[Any], place: Place) -> dict[str, Any]:
         "fits": not advice,
         "collectives": sum(each["collectives"] for each in programs),
         "seconds": None if None in times else sum(times),
-        "advice": " ".join([*advice, _larger(memory)]) if advice else None,
+        "advice": " ".join([*advice, _larger(card, memory)]) if advice else None,
         "programs": programs,
     }
 
@@ -154,6 +154,8 @@ def _program(workload: Workload, place: Place, mesh: Mesh) -> dict[str, Any]:
     }
 
 
-def _larger(memory_gb: float) -> str:
-    names = [card.name for card in cards.CARDS if card.usable_gb >= memory_gb]
-    return f"As it is, it would fit {', '.join(names)}." if names else "No one card would hold it."
+def _larger(card: cards.Card, memory_gb: float) -> str:
+    names = [c.name for c in cards.CARDS if c.kind == card.kind and c.usable_gb >= memory_gb]
+    if not names:
+        return f"As it is, no {card.kind.upper()} that Sparring knows would hold it."
+    return f"As it is, it would fit {', '.join(names)}."
