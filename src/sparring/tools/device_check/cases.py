@@ -16,16 +16,13 @@ SOURCES: dict[str, str | dict[str, object]] = {
 # Adam takes a full step even on a gradient that is only rounding, and hides a wrong scale.
 _PLAIN_STEPS = (
     "train.optimizer=sgd",
-    "train.learning_rate=0.01",
+    "train.learning_rate=0.05",
     "train.warmup_steps=0",
     "train.weight_decay=0",
     "train.precision=float32",
     "gpu_deterministic=true",
 )
-_OWN = {
-    "selfplay": ("search.precision=float32",),
-    "sac": ("train.learning_rate=0.001",),  # Its rewards are large, and so are its gradients.
-}
+_OWN = {"selfplay": ("search.precision=float32",)}
 
 
 def as_shipped(method: str) -> Recipe:

@@ -81,7 +81,7 @@ def faults(found: dict[str, Found]) -> list[str]:
     said = [f"The pass '{name}' failed." for name, own in found.items() if "error" in own]
     if (compared := found.get("compared")) and "error" not in compared:
         for key, most in TOLERANCES.items():
-            what = key.removesuffix("_error")
+            what = f"update of {compared['worst_array']}" if key == "update_error" else "loss"
             if compared[key] is None:
                 said.append(f"The {what} cannot be compared with the CPU's.")
             elif compared[key] > most:

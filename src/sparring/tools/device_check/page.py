@@ -37,9 +37,9 @@ def page(result: dict[str, Any]) -> str:
         f"# Sparring's device check {'passed' if result['passed'] else 'failed'}",
         *[f"**{STAND_IN}**"] * result["stand_in"],
         table(COLUMNS, map(cells, result["methods"])),
-        f"The update may differ from the CPU's by {most['update_error']:g} of its length, and a "
-        f"loss by {most['loss_error']:g} of the largest. Busy is the share of five updates in "
-        "which a device ran an operation, and the number of devices that did.",
+        f"Each array's update may differ from the CPU's by {most['update_error']:g} of its length, "
+        f"and a loss by {most['loss_error']:g} of the largest. Busy is the share of five updates "
+        "in which a device ran an operation, and the number of devices that did.",
     ]
     if "error" in machine:
         parts += ["## JAX did not start", _verbatim(machine["error"])]

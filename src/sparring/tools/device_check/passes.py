@@ -80,10 +80,13 @@ def compared(method: str, folder: Path) -> Found:
     train_here(own)
     train_here(again)
     start, wanted, found = _params(cpu.other(0)), _params(cpu), _params(own)
+    errors = {name: update_error(start[name], wanted[name], found[name]) for name in start}
+    worst = max(errors, key=lambda name: np.nan_to_num(errors[name], nan=np.inf))
     summaries = [each.manifest("train").summary for each in (cpu, own, again)]
     return {
         "collected": counts,
-        "update_error": update_error(start, wanted, found),
+        "update_error": errors[worst] if np.isfinite(errors[worst]) else None,
+        "worst_array": worst,
         "loss_error": loss_error(summaries[0]["losses"], summaries[1]["losses"]),
         "same_bits": summaries[1]["params_sha256"] == summaries[2]["params_sha256"],
     }
@@ -95,13 +98,14 @@ def speed(method: str, folder: Path) -> Found:
         return bench(cases.as_shipped(method), _SECONDS, trace) | {"busy": trace.shares}
 
 
-def update_error(start: np.ndarray, wanted: np.ndarray, found: np.ndarray) -> float | None:
-    """The distance between two results, as a share of how far training moved the first.
+def update_error(start: np.ndarray, wanted: np.ndarray, found: np.ndarray) -> float:
+    """The distance between two results for one array, as a share of how far training moved it.
 
-    Beside the weights themselves, even no training at all would look close.
+    Beside the weights themselves, or beside a normaliser's counts, no training at all would look
+    close. An array that hardly moves is measured by a little of its size, which rounding follows.
     """
-    moved, apart = np.linalg.norm(wanted - start), np.linalg.norm(found - wanted)
-    return float(apart / moved) if moved and np.isfinite(apart / moved) else None
+    moved, apart, size = (np.linalg.norm(each) for each in (wanted - start, found - wanted, start))
+    return float(apart / (moved + 1e-4 * size + 1e-5))
 
 
 def loss_error(wanted: dict[str, float], found: dict[str, float]) -> float | None:
@@ -115,10 +119,10 @@ def _generation(recipe: Recipe, store: Path) -> Generation:
     return Generation(Line(Store.open(str(store)), recipe.name), 1, _RUN)
 
 
-def _params(work: Generation) -> np.ndarray:
+def _params(work: Generation) -> weights.Arrays:
     stored = work.store.read(work.manifest("train"), weights.PARAMS_BLOB)
-    leaves = jax.tree.leaves(weights.load_params(stored))
-    return np.concatenate([np.asarray(leaf, np.float64).ravel() for leaf in leaves])
+    arrays = weights.flatten(weights.load_params(stored))
+    return {name: array.astype(np.float64) for name, array in arrays.items()}
 
 
 def _counts(shards: list[Manifest]) -> dict[str, int]:
