@@ -140,12 +140,30 @@ def test_cloning_balances_any_slope_one_deviation_from_the_controller():
 
     def loss(mode, slopes):
         policy = Squashed(Gaussian(mode, 0 * mode), (-np.inf,), (np.inf,))
-        pull = losses.straying_loss(mode, controller, slopes).mean()
+        pull = losses.straying_loss(mode, controller, slopes, 1.0, 0.0).mean()
         return losses.amount_loss(policy, mode, slopes, 0.0, 0).loss + pull
 
     gradient = jax.jit(jax.grad(loss))
     for mode, slope in [(0.3, 1e-3), (0.3, 50), (0.1, -2)]:
         assert gradient(np.float32([[mode]]), np.float32([[slope]])) == pytest.approx(0, abs=1e-5)
+
+
+@pytest.mark.parametrize("cloning", [0.5, 1, 4])
+def test_under_noisy_critics_a_slope_that_is_27_times_as_steep_strays_3_times_as_far(cloning):
+    controller, slopes = Gaussian(0.2, np.log(0.1)), np.float32([[1], [-27]])
+
+    @jax.jit
+    @jax.grad
+    def gradient(mode):
+        policy = Squashed(Gaussian(mode, 0 * mode), (-np.inf,), (np.inf,))
+        pull = losses.straying_loss(mode, controller, slopes, cloning, 0.5).mean()
+        return losses.amount_loss(policy, mode, slopes, 0.0, 0).loss + pull
+
+    deviations = np.float32([[1], [-3]]) * np.cbrt(2 / np.sqrt(365)) / cloning
+    np.testing.assert_allclose(gradient(0.2 + 0.1 * deviations), 0, atol=1e-5)
+    # Far away, the pull grows only in proportion to the distance.
+    far, further = (gradient(np.full((2, 1), 0.2 + each, "f")) for each in (10, 20))
+    np.testing.assert_allclose(further, 2 * far, rtol=0.01)
 
 
 def test_the_guess_at_the_controller_rests_at_its_logged_chances_or_its_frequencies():

@@ -28,6 +28,8 @@ _TEMPERATURE_RATE = 3e-3
 _COLDEST, _HOTTEST = 1e-4, 10.0
 _SLOWEST, _FASTEST = 0.04, 2.0
 """Times the learning rate, for single decisions whose rewards are all chance, or not at all."""
+_FIRST_LOGS = 3.0
+"""Times the learning rate, while new networks learn from logs of long episodes."""
 _MANY_AMOUNTS = 10
 
 
@@ -51,6 +53,8 @@ class SacLearner(Learner):
         super().__init__(recipe, env)
         self.networks = Networks(recipe, env)
         self._actions = self.networks.actions
+        production = recipe.production
+        self._explores = bool(production and production.explore and not recipe.data.sources)
 
     def asks_for(self) -> Replay:
         replay: Replay = self.recipe.replay
@@ -59,7 +63,7 @@ class SacLearner(Learner):
     def numbers(self) -> dict[str, float]:
         recipe, cloning = self.recipe, self.recipe.algorithm.cloning
         numbers = {"learning_rate": recipe.train.learning_rate, **dict(recipe.algorithm)}
-        if not (recipe.production and recipe.production.explore) or recipe.data.sources:
+        if not self._explores:
             return numbers | {"choice_cloning": cloning}
         # The server's even draws try every legal choice, and cover a few amounts well.
         share = min(self._actions.amount_size / _MANY_AMOUNTS, 1)
@@ -109,7 +113,7 @@ class SacLearner(Learner):
             # The actor learns as well from half of the rows, and leaves the encoder to the critics.
             seen, half = jax.tree.map(lambda x: x[: (len(x) + 1) // 2], (features, rows))
             actor_loss, metrics = self._actor_loss(
-                weights, statistics, stop_gradient(seen), half, state.extra, numbers
+                weights, statistics, stop_gradient(seen), half, state.extra, numbers, critic_loss
             )
             if rows.batch.single is not None:
                 metrics["explained"] = found.mean(0).var()
@@ -119,6 +123,10 @@ class SacLearner(Learner):
         rate = numbers["learning_rate"]
         if batch.single is not None:  # The more of the rewards is chance, the less a batch tells.
             rate *= jnp.maximum(_FASTEST * metrics["explained"], _SLOWEST)
+        elif batch.cloned is not None and not self._explores:
+            # One action changes little of a long episode's value, and slow critics never see it.
+            first = batch.cloned.all() & (step.count < train.steps)
+            rate *= 1 + (_FIRST_LOGS - 1) * first * (~batch.terminated).mean()
         optimiser = build_optimiser(
             train, steps_per_update=self.recipe.replay.updates, learning_rate=rate
         )
@@ -200,6 +208,7 @@ class SacLearner(Learner):
         rows: Rows,
         temperatures: Tree,
         numbers: Numbers,
+        critic_loss: jax.Array,
     ) -> tuple[jax.Array, Metrics]:
         actions, batch, critics = self._actions, rows.batch, stop_gradient(weights)
         own, guess = self.networks.proposals(weights, features, batch.observation)
@@ -227,8 +236,9 @@ class SacLearner(Learner):
             found["amount"] = losses.amount_loss(policy, drawn.amounts, slopes.amounts, *settings)
             if batch.cloned is not None:
                 mode, chosen = actions.evenly(policy.mode()), actions.evenly(taken.amounts)
-                strayed = losses.straying_loss(mode, guess.gaussian, slopes.amounts)
-                cloning += numbers["cloning"] * strayed
+                # Where the policy's amounts get tried, the critics learn of their mistakes.
+                pull = numbers["cloning"], 0 if self._explores else batch.cloned.all() * critic_loss
+                cloning += losses.straying_loss(mode, guess.gaussian, slopes.amounts, *pull)
                 cloning += losses.amount_guess_loss(guess.gaussian, chosen)
         loss, metrics = jnp.stack([each.loss for each in found.values()]).sum(), Metrics()
         for kind, each in found.items():

@@ -15,6 +15,10 @@ from sparring.networks.distributions import Categorical, Gaussian, Squashed
 
 _RAREST = 0.05
 """A value counts as tried if the controller chose it this often, against a uniform choice."""
+_NOISY = 0.02
+"""From this squared error on, as a share of their targets' variance, critics count as noisy."""
+_STIFFEST = 8.0
+"""Without this limit, a new policy far from a precise controller would swamp all other losses."""
 
 
 class Improvement(NamedTuple):
@@ -79,11 +83,21 @@ def straying_loss(
     mode: jax.Array,  # [N, M], the policy's greedy amounts
     controller: Gaussian,  # [N, M]
     slopes: jax.Array,  # [N, M]
+    cloning: jax.Array,
+    critic_error: jax.Array | float,
 ) -> jax.Array:
-    """[N]. Added to `amount_loss`, it holds amounts about one deviation from the controller's."""
+    """[N]. Added to `amount_loss`, it holds amounts about 1 / `cloning` deviations from the logs'.
+
+    Under exact critics an amount strays in proportion to its slope, and so goes far in the rare
+    states that matter most. The steepest slopes of noisy critics are often chance. Their pull grows
+    with the cube of the distance instead, which keeps all states about equally near.
+    """
     mean, deviation = stop_gradient((controller.mean, jnp.exp(controller.log_std)))
     weight = _root_mean((deviation * slopes) ** 2) / _root_mean(slopes**2)
-    return weight * (((mode - mean) / deviation) ** 2).sum(1) / 2
+    squares = ((mode - mean) / deviation) ** 2
+    noisy = jnp.minimum(critic_error / _NOISY, 1) ** 2
+    stiffness = stop_gradient(1 + noisy * ((cloning**2 * squares / 2).clip(max=_STIFFEST) - 1))
+    return cloning * (weight * (stiffness * squares).sum(1) / 2)
 
 
 def choice_guess_loss(
