@@ -55,9 +55,11 @@ def test_no_recipe_for_an_accelerator_is_left_out():
 def test_a_recipe_for_an_accelerator_lowers_for_cuda_and_tpu(name, stages):
     recipe = load_recipe(name)
     if recipe.method == "memory" and recipe.env.on_host:
-        # Other pictures stand in for these simulators, which are extras. All layers are alike.
+        # Other pictures stand in for these simulators, which are extras.
         values = recipe.to_json() | {"env": {"name": "tabletop", "image_size": 64}}
-        recipe = load_recipe(values, ["model.layers=1"])
+        recipe = load_recipe(values)
+    if recipe.method == "memory":  # All layers are alike, and each takes a second to trace.
+        recipe = load_recipe(recipe.to_json(), ["model.layers=1"])
     found = lowered(recipe, stages)
     assert len(found) == len(stages)
     for workload, text in found:
