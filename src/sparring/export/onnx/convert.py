@@ -472,7 +472,10 @@ def _scan(g: Graph, e: JaxprEqn, *inputs: str) -> list[str]:
     """Unrolled: when it acts, a sequence model scans a single step."""
     p = e.params
     _require(is_fixed(p["length"]) and 0 < p["length"] <= 1000, e)
-    fixed, carried = p["num_consts"], p["num_carry"]
+    if "ft_in" in p:  # JAX 0.11 describes the inputs as a tree, and 0.10 counts them.
+        fixed, carried, _ = (len(list(part)) for part in p["ft_in"].update(inputs).unpack())
+    else:
+        fixed, carried = p["num_consts"], p["num_carry"]
     carry, order = list(inputs[fixed : fixed + carried]), -1 if p["reverse"] else 1
     rows = []
     for step in range(p["length"])[::order]:
