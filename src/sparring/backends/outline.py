@@ -1,23 +1,27 @@
 """A run's recipe, store and id, read back from its Workflow or its pipeline.
 
-Only the keys that all methods share are read, so that no method's or user's code is imported.
+Only the keys that all methods share are read, so that no method's or user's code is imported. A
+later release or a plug-in may put there what this release refuses. Such a key takes its default,
+since a run that could not be read would be neither ended nor announced.
 """
 
+import copy
 import json
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import PositiveInt, ValidationError
 
 from sparring.backends.literals import plain
 from sparring.backends.workflow import Workflow
 from sparring.common.errors import InputError
 from sparring.loop.graph import Graph
+from sparring.recipe.base import SettingError, Settings
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.schema import LINE_NAME, Recipe
 from sparring.recipe.sections.collecting import Collect
@@ -28,6 +32,15 @@ from sparring.recipe.sections.training import Train
 KFP_RUN = "pipeline/runid"
 """The label by which Kubeflow ties a Workflow to its run."""
 
+S = TypeVar("S", bound=Settings)
+
+
+class _Heading(Settings):
+    name: str
+    method: str = ""
+    seed: int = 0
+    generations: PositiveInt = 1
+
 
 class Outline(Recipe):
     """What lays a run out and announces its end. Every other key has its default."""
@@ -35,6 +48,8 @@ class Outline(Recipe):
     whole: dict[str, Any]
     has_collect_stage: bool
     has_data: bool
+    unread: list[str]
+    """The dotted keys of `cluster` that were refused, and so have their defaults."""
 
     @classmethod
     def within(cls, definition: object) -> "Outline | None":
@@ -44,24 +59,26 @@ class Outline(Recipe):
 
     @classmethod
     def of(cls, packed: dict[str, Any]) -> "Outline":
-        whole = packed["recipe"]
-        try:
-            return cls.model_construct(
-                **{key: whole[key] for key in ("name", "method", "seed", "generations")},
-                collect=Collect.model_construct(**_known(Collect, whole["collect"])),
-                train=Train.model_construct(**_known(Train, whole["train"])),
-                cluster=_section(Cluster, whole["cluster"]),
-                notify=_section(Notify, whole["notify"]),
-                sweep=whole.get("sweep") and _section(Sweep, whole["sweep"]),
-                whole=whole,
-                has_collect_stage=packed.get("collects", True),
-                has_data=packed.get("ingests", True),
-            )
-        except (KeyError, TypeError, ValidationError) as error:
+        whole, unread = packed["recipe"], list[str]()
+        if not (heading := _read(_Heading, whole)):
             raise InputError(
-                f"A recipe of Sparring {packed['release']} cannot be read: {error!r}. Use that "
-                "release or a newer one."
-            ) from error
+                f"A recipe of Sparring {packed['release']} names no line. Use that release or a "
+                "newer one."
+            )
+        # The other keys of `collect` and `train` may name the user's code, and lay nothing out.
+        collect = _only(("shards", "lag", "player"), whole.get("collect"))
+        return cls.model_construct(
+            **dict(heading),
+            collect=_read(Collect, collect),
+            train=_read(Train, _only(("hosts",), whole.get("train"))),
+            cluster=_read(Cluster, whole.get("cluster"), unread) or Cluster(),
+            notify=_read(Notify, whole.get("notify")) or Notify(),
+            sweep=_read(Sweep, whole.get("sweep")),
+            whole=whole,
+            has_collect_stage=packed.get("collects", True),
+            has_data=packed.get("ingests", True),
+            unread=unread,
+        )
 
     @property
     def collects(self) -> bool:
@@ -119,13 +136,37 @@ class ClusterRun:
         return Graph.of(self.recipe)
 
 
-def _section(model: type[BaseModel], values: dict[str, Any]) -> Any:
-    return model.model_validate(_known(model, values))
+def _read(model: type[S], section: object, unread: list[str] | None = None) -> S | None:
+    """The section without the values that the model refuses, or None if it needs one of those."""
+    values = copy.deepcopy(_only(model.model_fields, section))
+    while True:
+        try:
+            return model.model_validate(values)
+        except ValidationError as error:
+            first = error.errors()[0]
+        cause = first.get("ctx", {}).get("error")
+        blamed = cause.key.split(".") if isinstance(cause, SettingError) else []
+        if not (removed := _remove(values, [*first["loc"], *blamed])):
+            return None
+        if unread is not None:
+            unread.append(".".join(map(str, removed)))
 
 
-def _known(model: type[BaseModel], values: dict[str, Any]) -> dict[str, Any]:
+def _remove(values: Any, path: Sequence[str | int]) -> list[str | int]:
+    """Deletes the innermost value on the path that is there, and gives the path to it."""
+    present = range(len(values)) if isinstance(values, list) else values
+    if not (path and isinstance(values, dict | list) and path[0] in present):
+        return []
+    if not (inner := _remove(values[path[0]], path[1:])):
+        del values[path[0]]
+    return [path[0], *inner]
+
+
+def _only(keys: Collection[str], section: object) -> dict[str, Any]:
     """A method's own keys are left out, and so are a later release's."""
-    return {key: values[key] for key in values if key in model.model_fields}
+    return (
+        {key: section[key] for key in section if key in keys} if isinstance(section, dict) else {}
+    )
 
 
 def _parameters(spec: dict[str, Any]) -> dict[str, Any]:

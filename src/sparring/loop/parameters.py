@@ -25,6 +25,7 @@ def pack(recipe: Recipe) -> str:
         placed = fields["cluster"][stage]
         fields["cluster"][stage] = {key: placed[key] for key in placed if placed[key] is not None}
     # The controller imports no method, and so cannot ask which stages this one has.
+    # Controllers of earlier releases know a run by `release`, `recipe` and the recipe's `name`.
     packed: dict[str, object] = {"release": release(), "recipe": fields}
     packed |= {"collects": recipe.collects, "ingests": recipe.ingests}
     text = json.dumps(packed, separators=(",", ":"))

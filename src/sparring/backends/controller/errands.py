@@ -95,7 +95,10 @@ def _perform(order: dict[str, Any]) -> None:
     if "news" in order:
         notify(recipe.notify, "failure", order["news"])
         return
-    line, run_id = Line(Store.open(order["store"]), recipe.name), order["run_id"]
+    try:
+        line, run_id = Line(Store.open(order["store"]), recipe.name), order["run_id"]
+    except SparringError as error:
+        sys.exit(redact(str(error)))  # The webhook has not been told, so the errand must fail.
     if seen := order.get("seen"):
         failures = [Failure(**each) for each in seen.pop("failures")]
         # A page may replay the user's environment, whose code must not run under this account.

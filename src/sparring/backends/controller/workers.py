@@ -51,6 +51,11 @@ def answer(kubernetes: Kubernetes, run: ClusterRun, request: Request) -> object:
 
 
 def _manifest(run: ClusterRun, request: Request) -> Object:
+    if unread := run.recipe.unread:
+        raise InputError(
+            f"Sparring's controller cannot read cluster.{unread[0]}, so it could misplace the "
+            "workers. Upgrade the chart to the run's release."
+        )
     recipe = run.recipe.model_copy(update={"train": Train.model_construct(hosts=request.hosts)})
     command = ["python", "-m", "sparring.loop.worker"]
     command += [run.store, recipe.name, str(request.generation), run.id]
