@@ -9,8 +9,8 @@ env:
   AWS_ENDPOINT_URL: http://seaweedfs.kubeflow:8333
   AWS_DEFAULT_REGION: us-east-1
 secrets:
-  AWS_ACCESS_KEY_ID: {name: sparring-store, key: AWS_ACCESS_KEY_ID}
-  AWS_SECRET_ACCESS_KEY: {name: sparring-store, key: AWS_SECRET_ACCESS_KEY}
+  AWS_ACCESS_KEY_ID: {name: mlpipeline-minio-artifact, key: accesskey}
+  AWS_SECRET_ACCESS_KEY: {name: mlpipeline-minio-artifact, key: secretkey}
 defaults: {cpu: 500m, memory: 2Gi}
 collect: {cpu: 2, memory: 4Gi}
 train: {cpu: 2, memory: 4Gi}

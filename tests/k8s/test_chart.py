@@ -4,6 +4,7 @@ import base64
 import json
 
 import pytest
+import yaml
 
 from sparring.recipe.cluster import Cluster
 from sparring.recipe.schema import LINE_NAME
@@ -159,6 +160,15 @@ def test_the_charts_pods_are_admitted_and_find_their_secrets(kube, namespace):
     for service in every(kube, namespace, "services").values():
         selector = service["spec"]["selector"].items()
         assert sum(selector <= pod["metadata"]["labels"].items() for pod in pods) == 1
+
+
+@pytest.mark.parametrize("name", ["generic", "small"])
+def test_a_profile_for_kubeflows_own_store_names_the_charts_keys(name):
+    given = ["--namespace=kubeflow", "--set=image=images.test/cpu:1"]
+    made = helm("template", CHART, *given, "--show-only=templates/profile.yaml").stdout
+    of_chart = yaml.safe_load(yaml.safe_load(made)["data"]["profile.yaml"])
+    profile = yaml.safe_load((ROOT / f"k8s/profiles/{name}.yaml").read_text())
+    assert (profile["env"], profile["secrets"]) == (of_chart["env"], of_chart["secrets"])
 
 
 def test_each_line_gets_its_server(kube):
