@@ -69,8 +69,8 @@ class Outline(Recipe):
         collect = _only(("shards", "lag", "player"), whole.get("collect"))
         return cls.model_construct(
             **dict(heading),
-            collect=_read(Collect, collect),
-            train=_read(Train, _only(("hosts",), whole.get("train"))),
+            collect=_read(Collect, collect) or Collect(),
+            train=_read(Train, _only(("hosts",), whole.get("train"))) or Train(),
             cluster=_read(Cluster, whole.get("cluster"), unread) or Cluster(),
             notify=_read(Notify, whole.get("notify")) or Notify(),
             sweep=_read(Sweep, whole.get("sweep")),
@@ -152,7 +152,7 @@ def _read(model: type[S], section: object, unread: list[str] | None = None) -> S
             unread.append(".".join(map(str, removed)))
 
 
-def _remove(values: Any, path: Sequence[str | int]) -> list[str | int]:
+def _remove(values: Any, path: Sequence[Any]) -> list[str | int]:
     """Deletes the innermost value on the path that is there, and gives the path to it."""
     present = range(len(values)) if isinstance(values, list) else values
     if not (path and isinstance(values, dict | list) and path[0] in present):
