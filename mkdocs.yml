@@ -63,6 +63,7 @@ nav:
       - Run on a cluster:
           - Cluster setup: cluster-setup.md
           - Kubeflow: kubeflow.md
+          - Schedules: schedules.md
           - Argo: argo.md
           - The controller: controller.md
           - Many hosts: many-hosts.md
