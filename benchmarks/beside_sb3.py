@@ -83,6 +83,11 @@ def main() -> None:
         middle = {key: statistics.median(run[key] for run in each) for key in each[0]}
         seconds = f"{middle['wall']:.1f}", f"{middle['cpu']:.1f}"
         row(name, f"{middle['rate']:,.0f}", *seconds, f"{middle['return']:.0f}")
+    for clock in ("wall", "cpu"):
+        pairs = zip(runs["Sparring"], runs["SB3"], strict=True)
+        ratios = sorted(one[clock] / other[clock] for one, other in pairs)
+        spread = f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        print(f"Sparring's {clock} time as a share of SB3's: {spread}")
 
 
 if __name__ == "__main__":

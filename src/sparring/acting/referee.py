@@ -156,6 +156,7 @@ class PolicyReferee(EpisodeReferee):
             view = self._draw(batch) if len(steps) < most else ""
             if isinstance(view, np.ndarray):
                 most = min(most, _SHOWN_PIXELS // math.prod(view.shape[:2]))
+                return replays.shrunk(view)  # At once, or the frames would fill 150 MB.
             return view
 
         with _cut_short("The report's episode"):

@@ -23,7 +23,14 @@ Program = Hashable
 SMALL_KERNELS = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 """Compiler options for a program of many small operations.
 
-XLA's older CPU emitters compile it in under half the time, and it runs as fast. JAX 0.11 has none.
+XLA's older CPU emitters compile it in as little as half the time. It mostly runs as fast, but a PPO
+update in a compiled environment takes up to 1.3 times as long. JAX 0.11 has none.
+"""
+
+WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+"""Compiler options that let XLA's own kernels use AVX-512, as its matrix products do anyway.
+
+Without them, a PPO update on four CartPoles takes 1.06 times as long on an AMD EPYC that has it.
 """
 
 _turns_taken: set[tuple[str, Program]] = set()

@@ -112,6 +112,8 @@ class ShardedTrainer:
         """This host's rows, as its part of the whole batch."""
         batch = jax.tree.map(np.asarray, batch)
         shardings = devices.by_rows(self.mesh, batch)
+        if jax.process_count() == 1:  # One call for all leaves is quicker.
+            return jax.device_put(batch, shardings)
         return jax.tree.map(jax.make_array_from_process_local_data, shardings, batch)
 
     def on_one_device(self, state: State) -> State:

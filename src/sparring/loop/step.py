@@ -1,7 +1,6 @@
 """Doing one step. Run as a module, this is the process that does steps for a supervisor."""
 
 import faulthandler
-import gc
 import os
 import queue
 import signal
@@ -100,6 +99,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    code = main()
-    gc.freeze()  # Collecting JAX's objects on the way out would take a third of a second.
-    sys.exit(code)
+    sys.exit(main())

@@ -72,7 +72,7 @@ def update_workload(trainer: Trainer, train: Train, state: State, batch: Tree = 
 
     `state` and `batch` may hold arrays or their shapes.
     """
-    state, mesh = _shapes(state), devices.training_mesh(train)
+    state, mesh = _shapes(state), devices.training_mesh(train, trainer.useful_devices)
     sharded = _WithoutArrays(trainer, train, mesh, state)
     batch = split(mesh, batch, train.batch_size)
     ways = ["set train.precision=bfloat16"] * (train.precision == "float32")
@@ -100,7 +100,7 @@ def step_workload(
     advice: str,
 ) -> Workload:
     """One action in each copy of an environment, with the environment's step if it is compiled."""
-    mesh = narrowed(mesh, copies)
+    mesh = narrowed(mesh, 1 if policy.one_device else copies)
 
     def step(params: Tree, words: jax.Array, carry: Tree, states: Tree, seen: Tree) -> Tree:
         key = jax.random.wrap_key_data(words)

@@ -1,7 +1,9 @@
 """Joins an `Actor` to a `Learner`: each update acts for one rollout, and then learns."""
 
+from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +13,21 @@ from sparring.acting.actor import Actor, Gathered, in_turns
 from sparring.acting.rollouts import Actors, StepKeys, episode_metrics, step_keys
 from sparring.common.seeds import Seed
 from sparring.envs.base import Observation
+from sparring.learner.operations import operations
+from sparring.learner.programs import WIDE_VECTORS
 from sparring.learner.state import State, Tree
 from sparring.learner.trainer import Metrics, Step, Trainer
 from sparring.methods.actor_learner.learner import Acted, Learner
 from sparring.methods.actor_learner.settings import Rollouts
 
+_FEW_OPERATIONS = 10**6
+"""In a step of fewer, starting the critic's kernels costs more than a second pass afterwards."""
+
 
 class LearnerTrainer(Trainer):
     """The carry is the `Actors`, whose `learner_state` is the `running` of `Learner.observe`."""
+
+    compiler_options: Mapping[str, Any] = WIDE_VECTORS
 
     def __init__(
         self, learner: Learner, wanted: Rollouts, seed: Seed, replaces_illegal: bool
@@ -111,6 +120,10 @@ class LearnerTrainer(Trainer):
         actors, gathered = self._actor.unroll(params, actors, keys)
         rollout = gathered.rollout
         policies, values = rollout.extras
+        if not self._remembers and operations(self._learner.policy, *now) < _FEW_OPERATIONS:
+            # The compiler then drops the critic from the loop.
+            rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rollout.observation)
+            values = _value(self._learner, params, actors.memory, rows).reshape(values.shape)
         extras = Acted(policies.log_prob(rollout.action), values)
         return actors, gathered._replace(rollout=rollout._replace(extras=extras))
 

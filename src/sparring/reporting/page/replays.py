@@ -158,16 +158,21 @@ def _action(action: object) -> str | None:
     return action[:_MAX_LABEL]
 
 
+def shrunk(picture: np.ndarray) -> np.ndarray:
+    """The frame as the page shows it, in uint8."""
+    from PIL import Image
+
+    pixels = np.asarray(picture)
+    if np.issubdtype(pixels.dtype, np.floating):
+        pixels = np.rint(255 * np.nan_to_num(pixels).clip(0, 1))
+    image = Image.fromarray(pixels.astype(np.uint8, copy=False))
+    return np.asarray(image.reduce(math.ceil(max(image.size) / _MAX_SIDE)))
+
+
 def _view(view: np.ndarray | str) -> dict[str, str]:
     if isinstance(view, str):
         return {"text": view[:_MAX_TEXT]}
     from PIL import Image
 
-    pixels = np.asarray(view)
-    if np.issubdtype(pixels.dtype, np.floating):
-        pixels = np.rint(255 * np.nan_to_num(pixels).clip(0, 1))
-    image = Image.fromarray(pixels.astype(np.uint8))
-    image = image.reduce(math.ceil(max(image.size) / _MAX_SIDE))
-    png = io.BytesIO()
-    image.save(png, "PNG")
+    Image.fromarray(shrunk(view)).save(png := io.BytesIO(), "PNG")
     return {"png": base64.b64encode(png.getvalue()).decode()}
