@@ -8,8 +8,8 @@ import pytest
 
 from sparring.common.errors import InputError, StoreError, TerminatedError
 from sparring.learner import weights
-from sparring.learner.devices import require_divisible
 from sparring.learner.metrics import DivergedError
+from sparring.recipe.batch_checks import require_divisible
 from sparring.recipe.sections.training import Train
 from sparring.store.store import Store
 from tests.support.regression import WIDTH, Regression, examples, loop_in
@@ -95,3 +95,29 @@ def test_a_batch_that_does_not_divide_names_the_nearest_that_do():
 def test_arrays_that_do_not_fit_are_refused(arrays, problem):
     with pytest.raises(InputError, match=problem):
         weights.unflatten(arrays, {"w": np.zeros(2)}, "it")
+
+
+class Gathering(Regression):
+    """It makes its own data, and so may make several updates in a call."""
+
+    def __init__(self, updates_per_call):
+        super().__init__(Train(steps=13, batch_size=4, learning_rate=0.1, log_every=5), noise=1)
+        self.updates_per_call = updates_per_call
+
+    def batch(self, step, rows, state):
+        return None
+
+    def update(self, state, carry, batch, step):
+        return super().update(state, carry, examples(0, 4), step)
+
+
+def test_several_updates_in_a_call_give_the_same_rows_and_resume_to_the_same_bits(tmp_path):
+    def untimed(trained):
+        return [[row["update"], row["count"], row["loss"]] for row in trained.rows]
+
+    singly, whole = (loop_in(tmp_path / f"{n}", Gathering(n), count=7).run() for n in (1, 4))
+    np.testing.assert_allclose(untimed(whole), untimed(singly), rtol=1e-5)
+    with pytest.raises(TerminatedError, match="after 4 of 13"):
+        loop_in(tmp_path / "cut", Gathering(4), stop_after=2, count=7).run()
+    resumed = loop_in(tmp_path / "cut", Gathering(4), count=7).run()
+    assert resumed.state.params["w"].tolist() == whole.state.params["w"].tolist()

@@ -73,8 +73,9 @@ def test_a_continuous_policy_is_a_normal_distribution():
     np.testing.assert_allclose(np.std(samples, axis=0), deviation, rtol=0.03)
 
 
-def test_the_quick_dense_layer_has_flaxs_gradients():
-    x = np.random.default_rng(0).standard_normal((3, 5, 4), np.float32)
+@pytest.mark.parametrize("inputs", [4, 8])
+def test_the_quick_dense_layer_has_flaxs_gradients(inputs):
+    x = np.random.default_rng(0).standard_normal((3, 5, inputs), np.float32)
     params = nn.Dense(2).init(jax.random.key(0), x)
 
     def gradients(layer):

@@ -1,7 +1,7 @@
 """The training loop that every method runs in."""
 
 from collections import deque
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass
 from itertools import repeat
@@ -69,7 +69,7 @@ class Loop:
             snapshot.rows if snapshot else [], train.batch_size * trainer.steps_per_row, hooks.log
         )
         self.state, self.carry = self._sharded.place(state, carry)
-        self._unread: deque[tuple[int, Stacked]] = deque()
+        self._unread: deque[tuple[range, Stacked]] = deque()
         self._saved_at = hooks.clock()
 
     def run(self) -> Trained:
@@ -79,25 +79,38 @@ class Loop:
             # The snapshot is finished after a failure too: it may be the last good state.
             stack.callback(self._hooks.snapshots.wait)
             batches = stack.enter_context(closing(self._batches()))
-            for step in range(self._first, train.steps):
+            for steps in self._calls():
+                step, count = steps.start, self._count + steps.start
                 if profiler:
                     profiler.before(step, self.state)
                 with log.timer("data"):
                     batch = next(batches)
                 turn = compiling_in_turn("update", self._trainer.program)
                 with log.timer("update"), turn if step == self._first else nullcontext():
-                    self.state, self.carry, metrics = sharded.update(
-                        self.state, self.carry, batch, step, self._count + step
+                    self.state, self.carry, metrics = (
+                        sharded.updates(self.state, self.carry, step, count, len(steps))
+                        if self._trainer.updates_per_call > 1
+                        else sharded.update(self.state, self.carry, batch, step, count)
                     )
-                self._unread.append((step, metrics))
+                self._unread.append((steps, metrics))
                 # One update stays in flight, so the devices work while the host prepares the next.
                 # Not if the host needs its result: a row's time would then be another update's.
                 waits = self._trainer.on_host and self._acts_on is None
                 self._read_metrics(leave=0 if waits else 1)
-                if step + 1 < train.steps:
-                    self._save_or_stop(step + 1)
+                if steps.stop < train.steps:
+                    self._save_or_stop(steps.stop)
             batches.close()
             return self._finish(profiler)
+
+    def _calls(self) -> Iterator[range]:
+        """The updates of each call. No call reaches into the next row, whose time it would take."""
+        train, step = self._train, self._first
+        most = 1 if train.profile else self._trainer.updates_per_call
+        while step < train.steps:
+            ends = [(step // every + 1) * every for every in (most, train.log_every)]
+            end = step + 1 if step == self._first else min(*ends, train.steps)
+            yield range(step, end)
+            step = end
 
     def _finish(self, profiler: Profiler | None) -> Trained:
         train, log = self._train, self._log
@@ -115,16 +128,17 @@ class Loop:
 
     def _read_metrics(self, leave: int) -> None:
         while len(self._unread) > leave:
-            step, metrics = self._unread.popleft()
+            steps, metrics = self._unread.popleft()
             with self._log.timer("update"):
-                values = metrics.read()
-            count = self._count + step
-            self._log.add(count, values)
-            if count == 0:
-                self._log.flush(0)  # The curves begin with the untrained agent.
-            elif (step + 1) % self._train.log_every == 0 and step + 1 < self._train.steps:
-                self._log.flush(count + 1)
-            self._hooks.progress(step + 1, self._train.steps)
+                rows = metrics.read()
+            for step, values in zip(steps, rows, strict=False):
+                count = self._count + step
+                self._log.add(count, values)
+                if count == 0:
+                    self._log.flush(0)  # The curves begin with the untrained agent.
+                elif (step + 1) % self._train.log_every == 0 and step + 1 < self._train.steps:
+                    self._log.flush(count + 1)
+                self._hooks.progress(step + 1, self._train.steps)
 
     def _batches(self) -> Generator[Tree, None, None]:
         def load(step: int, state: State | None = None) -> Tree:

@@ -23,14 +23,14 @@ from sparring.recipe.sections.training import Train
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Stacked:
-    """An update's metrics as one vector, so that reading them takes one transfer."""
+    """The metrics of one update or of several, so that reading them takes one transfer."""
 
-    values: jax.Array
+    values: jax.Array  # [metrics] or [updates, metrics]
     names: tuple[str, ...] = field(metadata={"static": True})
 
-    def read(self) -> dict[str, float]:
-        values = np.asarray(self.values.addressable_data(0)).tolist()
-        return dict(zip(self.names, values, strict=True))
+    def read(self) -> list[dict[str, float]]:
+        rows = np.atleast_2d(self.values.addressable_data(0)).tolist()
+        return [dict(zip(self.names, row, strict=True)) for row in rows]
 
 
 class ShardedTrainer:
@@ -58,15 +58,17 @@ class ShardedTrainer:
             devices.by_rows(mesh, self.carry_shapes),
         )
         self._gather = jax.jit(lambda tree: tree, out_shardings=everywhere)
-        compiled = shared_jit(
-            self._update,
-            program,
+        compiled = partial(
+            shared_jit,
+            program=program,
             out_shardings=(*self._shardings, everywhere),
             donate_argnames=("state", "carry"),
             compiler_options=dict(trainer.compiler_options),
         )
-        self.update = partial(compiled, update_key, fixed)
+        self.update = partial(compiled(self._update), update_key, fixed)
         """Takes `state, carry, batch, step, count`, and consumes the first two."""
+        self.updates = partial(compiled(self._updates), update_key, fixed)
+        """Takes `state, carry, step, count, many`, for up to `updates_per_call` without a batch."""
 
     def _stored(self, state: State) -> Tree:
         return self._trainer.stored(state, self.rows)
@@ -96,6 +98,32 @@ class ShardedTrainer:
         state = self._transformed(state, count + 1)
         values = jnp.stack([jnp.float32(value) for value in metrics.values()])
         return state, carry, Stacked(values, tuple(metrics))
+
+    def _updates(
+        self,
+        words: jax.Array,
+        fixed: Tree,
+        state: State,
+        carry: Tree,
+        step: jax.Array,
+        count: jax.Array,
+        many: jax.Array,
+    ) -> tuple[State, Tree, Stacked]:
+        """One program serves any number, so the bits do not depend on where a call ends."""
+
+        @jax.jit  # It is then traced once, for its shapes and for the loop.
+        def one(index: jax.Array, state: State, carry: Tree) -> tuple[State, Tree, Stacked]:
+            return self._update(words, fixed, state, carry, None, step + index, count + index)
+
+        def recorded(index: jax.Array, so_far: Tree) -> Tree:
+            state, carry, metrics = one(index, *so_far[:2])
+            return state, carry, so_far[2].at[index].set(metrics.values)
+
+        first = jnp.int32(0)
+        names = one.eval_shape(first, state, carry)[2].names
+        rows = jnp.zeros((self._trainer.updates_per_call, len(names)), jnp.float32)
+        state, carry, rows = jax.lax.fori_loop(first, many, recorded, (state, carry, rows))
+        return state, carry, Stacked(rows, names)
 
     def _transformed(self, state: State, count: jax.Array) -> State:
         return state._replace(params=transform_parameters(self._rules, state.params, count))

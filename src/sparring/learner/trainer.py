@@ -65,6 +65,10 @@ class Trainer(ABC):
     useful_devices: int | None = None
     """Set this if more devices would slow the update. `train.devices` overrides it."""
 
+    updates_per_call = 1
+    """A power of two. Raise it if `batch` gives None, and an update takes little longer than
+    calling it. `update` must then keep the types of the state and the carry."""
+
     logs_episodes = False
     """True if `segment` gives steps for the line's episode log."""
 

@@ -75,7 +75,10 @@ def _time_update(
     assert work.plan.parent is not None
     state = method.restore_state(work.store, work.store.manifest(work.plan.parent))
     untimed = trace.last_update if trace else 0
-    steps = max(work.recipe.train.steps, untimed + 4)
+    trainer = method.trainer(work.experience, work.seed("train", "data"))
+    if trace:  # It begins and ends between two updates.
+        trainer.updates_per_call = 1
+    steps = max(work.recipe.train.steps, untimed + 4 * trainer.updates_per_call)
     train = work.recipe.train.model_copy(update={"steps": steps})
     done_at: list[float] = []
     timed: list[float] = []
@@ -91,7 +94,6 @@ def _time_update(
             done_at.append(time.monotonic())
 
     hooks = Hooks(snapshots_of(work), should_stop, lambda _: None, progress)
-    trainer = method.trainer(work.experience, work.seed("train", "data"))
     with closing(trainer), suppress(TerminatedError):
         Loop(trainer, train, state, 0, work.seed("train"), hooks).run()
     return (timed[-1] - timed[0]) / (len(timed) - 1), train.batch_size * trainer.steps_per_row

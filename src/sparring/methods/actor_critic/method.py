@@ -6,11 +6,17 @@ from dataclasses import replace
 import jax
 
 from sparring.acting.episodes import Policy
+from sparring.common.seeds import Seed
+from sparring.experience.base import Experience
 from sparring.learner.programs import Program
+from sparring.learner.trainer import Trainer
 from sparring.methods.actor_critic.learner import ActorCriticLearner
 from sparring.methods.actor_critic.settings import ActorCriticRecipe
 from sparring.methods.actor_learner.method import LearnerMethod
 from sparring.store.store import Store
+
+_STEPS_IN_A_CALL, _MOST_IN_A_CALL = 8192, 16
+"""Calling an update costs about as much as a hundred steps of a small environment."""
 
 
 class ActorCriticMethod(LearnerMethod[ActorCriticRecipe]):
@@ -22,6 +28,13 @@ class ActorCriticMethod(LearnerMethod[ActorCriticRecipe]):
         super().set_up(recipe, store, processes)
         if recipe.train.overlap:
             jax.config.update("jax_cpu_enable_async_dispatch", True)
+
+    def trainer(self, experience: Experience, seed: Seed) -> Trainer:
+        trainer = super().trainer(experience, seed)
+        if not trainer.on_host:
+            fitting = _STEPS_IN_A_CALL // (self.recipe.train.batch_size * trainer.steps_per_row)
+            trainer.updates_per_call = min(1 << max(fitting.bit_length() - 1, 0), _MOST_IN_A_CALL)
+        return trainer
 
     def contest_policy(self, greedy: bool) -> Policy:
         small = self.learner.useful_devices() == 1
