@@ -19,7 +19,7 @@ from sparring.learner.trainer import Metrics, Numbers, Step
 from sparring.methods.actor_critic.losses import Targets, actor_critic_loss
 from sparring.methods.actor_critic.network import build_network
 from sparring.methods.actor_critic.settings import ActorCriticRecipe
-from sparring.methods.actor_learner.learner import Learner
+from sparring.methods.actor_learner.learner import Acted, Learner
 from sparring.methods.actor_learner.settings import Rollouts
 from sparring.methods.onpolicy.advantages import accumulated, next_values
 from sparring.networks.agent import STATISTICS
@@ -154,9 +154,10 @@ class ActorCriticLearner(Learner):
 
     def update(self, state: State, batch: Gathered, step: Step) -> tuple[State, Metrics]:
         statistics, numbers = state.params.get(STATISTICS), self._annealed(step)
-        sequences = self.sequences(batch, numbers)
         if self._train.overlap:
-            sequences = self.reweighted(state.params, sequences)
+            sequences = self._caught_up(state.params, batch, numbers)
+        else:
+            sequences = self.sequences(batch, numbers)
         if self._algorithm.kind == "a2c":
             loss = partial(self._loss, numbers)
             grads, metrics = gradients(loss, state.params, sequences, self._train.accumulate)
@@ -212,22 +213,29 @@ class ActorCriticLearner(Learner):
             ),
         )
 
-    def reweighted(self, params: Tree, sequences: Sequences) -> Sequences:
+    def _caught_up(self, params: Tree, gathered: Gathered, numbers: Numbers) -> Sequences:
         """For steps that an older policy μ took: the decoupled objective of Hilton et al. (2022).
 
         The clip and `kl` measure from today's policy π, and each step counts π / μ times.
+        Advantages come from today's critic, or news of a reward would travel back half as fast.
         """
 
-        def log_prob(part: Sequences) -> jax.Array:  # [N, L]
-            policy, _, targets = self._replayed(params, part)
-            return policy.log_prob(targets.action).T
+        def appraised(part: Sequences) -> Acted:  # [N, L]
+            policy, value, targets = self._replayed(params, part)
+            return Acted(policy.log_prob(targets.action).T, value.T)
 
-        count, targets = self._minibatches * self._train.accumulate, sequences.targets
-        parts = jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]), sequences)
-        now = jax.lax.map(log_prob, swap_leading(parts)).swapaxes(0, 1)
-        now = now.reshape(targets.log_prob.shape)
-        weight = jnp.exp(now - targets.log_prob)
-        return sequences._replace(targets=targets._replace(log_prob=now, weight=weight))
+        rows, count = gathered.rollout, self._minibatches * self._train.accumulate
+        old = self.sequences(gathered, numbers)
+        parts = swap_leading(jax.tree.map(lambda x: x.reshape(-1, count, *x.shape[1:]), old))
+        now = swap_leading(jax.lax.map(appraised, parts))
+        now = jax.tree.map(lambda leaf: leaf.reshape(rows.first.shape), now)
+        # What follows a time limit or the rollout was not kept. Its value moves as the last step's.
+        moved = now.value - rows.extras.value
+        rows = rows._replace(extras=now, final_value=rows.final_value + moved)
+        last_value = gathered.last_value + moved[:, -1]
+        new = self.sequences(gathered._replace(rollout=rows, last_value=last_value), numbers)
+        weight = jnp.exp(new.targets.log_prob - old.targets.log_prob)
+        return new._replace(targets=new.targets._replace(weight=weight))
 
     def _replayed(self, params: Tree, part: Sequences) -> tuple[Distribution, jax.Array, Targets]:
         """The policy, the values and the targets, all [L, N, ...]."""
