@@ -18,10 +18,12 @@ def test_a_methods_table_has_what_it_adds_or_changes():
     assert [row.split(" | ")[:2] for row in rows] == [
         ["| `train.weight_decay`", "`0.0`"],
         ["| `train.batch_size`", "`16`"],
+        ["| `train.fit_devices`", "`true`"],
+        ["| `train.overlap`", "`false`"],
         ["| `algorithm.kind`", "`ppo`"],
     ]
     assert "AdamW" in rows[0]
-    assert "`a2c`" in rows[2]
+    assert "`a2c`" in rows[-1]
     with pytest.raises(SystemExit, match="no key trian"):
         table("memory", "trian")
 
