@@ -16,6 +16,7 @@ def test_a_nights_batches_follow_its_new_steps_and_not_the_old_ones():
     assert data_updates(steps(25_600), 25_600, 64) == 4000
     assert [data_updates(steps(size), 6400, 64) for size in (25_600, 256_000)] == [1000, 1000]
     assert data_updates(steps(6400, 11), 6400, 64) == 1000 + 10 * 150
+    assert data_updates(steps(6400, 11), 6400, 64, pace=3) == 1000 + 10 * 50
 
 
 def test_older_steps_and_likelier_choices_are_drawn_less_often():

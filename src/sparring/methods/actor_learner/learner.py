@@ -35,6 +35,10 @@ class Learner(ABC):
     """True if `first` does nothing but put `initial_memory` back. A served agent's carry is then
     its memory alone, and otherwise it also says whether the episode has begun."""
 
+    first_pace = 1.0
+    """How many times as fast as later `update` learns from data in a line's first generation, which
+    is given fewer batches for it."""
+
     def __init__(self, recipe: Any, env: Environment) -> None:
         """Keeps the recipe as `self.recipe`, and training's environment as `self.env`."""
         self.recipe, self.env = recipe, env

@@ -36,14 +36,15 @@ def present_rows(experience: Experience, name: str) -> int:
     return read.rows if own else sys.maxsize
 
 
-def data_updates(steps: Transitions, new: int, batch_size: int) -> int:
+def data_updates(steps: Transitions, new: int, batch_size: int, pace: float = 1) -> int:
     """Some passes over the data, and time for values to travel back along its episodes.
 
-    A network that knows all but the `new` steps needs only their share of that.
+    A network that knows all but the `new` steps needs only their share of that. Values travel
+    `pace` times as fast as usual.
     """
     size, episodes = len(steps.reward), int((steps.terminated | steps.truncated).sum())
     passes = min(max(_PASSES * size // batch_size, _FEWEST_UPDATES), _MOST_UPDATES)
-    travel = _UPDATES_A_STEP * min(size // max(episodes, 1) - 1, _LONGEST_EPISODE)
+    travel = int(_UPDATES_A_STEP / pace) * min(size // max(episodes, 1) - 1, _LONGEST_EPISODE)
     return max((passes + travel) * min(new, size) // size, 1)
 
 

@@ -90,7 +90,9 @@ class ReplayTrainer(LearnerTrainer):
             return Stored(earlier, None, np.int32(0))
         self._data_size = size = len(data.reward)
         self.replay_size += size
-        wanted = data_updates(data, size if new is None else new, self._batch_size(new is not None))
+        pace = self._learner.first_pace if self._experience.generation == 1 else 1
+        batch_size = self._batch_size(new is not None)
+        wanted = data_updates(data, size if new is None else new, batch_size, pace)
         count, rounds = self._train.batch_size, self._train.steps
         if self.logs_episodes:
             rounds = min(max((self._warmup(data) - 1) // self._round, 1), rounds)

@@ -55,6 +55,7 @@ class SacLearner(Learner):
         self._actions = self.networks.actions
         production = recipe.production
         self._explores = bool(production and production.explore and not recipe.data.sources)
+        self.first_pace = 1.0 if self._explores else _FIRST_LOGS
 
     def asks_for(self) -> Replay:
         replay: Replay = self.recipe.replay
@@ -126,7 +127,7 @@ class SacLearner(Learner):
         elif batch.cloned is not None and not self._explores:
             # One action changes little of a long episode's value, and slow critics never see it.
             first = batch.cloned.all() & (step.count < train.steps)
-            rate *= 1 + (_FIRST_LOGS - 1) * first * (~batch.terminated).mean()
+            rate *= 1 + (self.first_pace - 1) * first * (~batch.terminated).mean()
         optimiser = build_optimiser(
             train, steps_per_update=self.recipe.replay.updates, learning_rate=rate
         )
