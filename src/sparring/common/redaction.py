@@ -8,9 +8,9 @@ import base64
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote, unquote
@@ -151,6 +151,11 @@ def redact(text: str) -> str:
     return _redact(text, _secrets())
 
 
+def redactor() -> Callable[[str], str]:
+    """`redact` with the secrets of this moment, which is quicker for many texts."""
+    return cache(partial(_redact, secrets=_secrets()))
+
+
 def redact_all(value: T) -> T:
     """A JSON value without secrets. Its keys and names are read again, so doubt spares them."""
     secrets = _secrets()
@@ -218,6 +223,9 @@ def _spans(text: str, secrets: list[_Secret]) -> Iterator[tuple[int, int, str]]:
             if _is_common(secret.text):  # The password `test` is no part of `latest`.
                 pattern = rf"(?<![A-Za-z0-9$]){pattern}(?![A-Za-z0-9])"
             yield from ((*found.span(), secret.shown) for found in re.finditer(pattern, text))
+        own = secret.letters
+        if own[:_SHORTEST_FRAGMENT] not in letters and own[-_SHORTEST_FRAGMENT:] not in letters:
+            continue
         for start, end in _runs(letters, secret):
             if not places:
                 blanked = _NOISE.sub(lambda noise: " " * len(noise[0]), text)

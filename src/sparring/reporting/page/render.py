@@ -13,7 +13,7 @@ from jinja2.filters import do_truncate
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
-from sparring.common.redaction import redact, redact_all
+from sparring.common.redaction import redact_all, redactor
 from sparring.recipe.loading.yaml12 import dump_yaml
 from sparring.recipe.schema import PRIVATE
 from sparring.reporting import units
@@ -26,7 +26,7 @@ from sparring.store.lineage import trace
 from sparring.store.outcomes import last_outcome
 
 _ANCESTORS = 5
-_clean = cache(redact)
+_cleaner = cache(redactor)
 
 
 def render_report(line: Line) -> str:
@@ -70,7 +70,7 @@ def render(template: str, **values: Any) -> str:
         "default-src 'none'; base-uri 'none'; form-action 'none'; img-src data:; "
         f"style-src '{_digest(style)}'; script-src '{_digest(script)}'"
     )
-    _clean.cache_clear()  # More secrets may have become known since the last page.
+    _cleaner.cache_clear()  # More secrets may have become known since the last page.
     page = _environment().get_template(template)
     return page.render(style=style, script=script, policy=policy, **values)
 
@@ -84,11 +84,11 @@ def _environment() -> Environment:
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: _clean(value) if type(value) is str else value,
+        finalize=lambda value: _cleaner()(value) if type(value) is str else value,
     )
     environment.policies["json.dumps_function"] = lambda value, **_: json.dumps(redact_all(value))
     environment.filters |= {
-        "truncate": lambda text, most: do_truncate(environment, _clean(text), most),
+        "truncate": lambda text, most: do_truncate(environment, _cleaner()(text), most),
         "replay_json": lambda replay: htmlsafe_json_dumps(replays.redacted(replay)),
         "number": units.number,
         "percent": units.percent,
