@@ -22,6 +22,7 @@ FILES = {
     "demand.csv": "1",
     "plot.py": "import stall",
     "README.md": "",
+    "results.csv": "",
 }
 
 
@@ -29,7 +30,8 @@ FILES = {
     ("edit", "keeps"),
     [
         *((name, False) for name in ("stall.py", "prices.py", "demand.csv", "env.options.fee=2")),
-        *((name, True) for name in ("plot.py", "README.md", "recipe.yaml", "env.workers=2")),
+        *((name, True) for name in ("plot.py", "README.md", "results.csv", "env.workers=2")),
+        ("simulator.max_copies=2", True),
     ],
 )
 def test_only_an_edit_of_the_environment_empties_the_replay(tmp_path, edit, keeps):
@@ -48,7 +50,7 @@ def test_only_an_edit_of_the_environment_empties_the_replay(tmp_path, edit, keep
         Registry(revision=0, champion=0, head=1, decision=first_decision("test"), history=[])
     )
     if edit in FILES:
-        (folder / edit).write_text(f"{FILES[edit]}\n# edited")
+        (folder / edit).write_text(f"{FILES[edit]}\nedited = True")
 
     (notes := tmp_path / "notes").touch()
     with sent_to(notes):

@@ -1,14 +1,10 @@
 """Whether stored steps are of another environment than the one that a recipe has now."""
 
-import json
-import re
-from pathlib import PurePosixPath
-
 from sparring.common.errors import CorruptError
+from sparring.loop.reached_files import reached
 from sparring.recipe.changes import changed_keys
 from sparring.recipe.schema import Recipe, in_world
 from sparring.store.code import read_code
-from sparring.store.code_folder import Files
 from sparring.store.store import Store
 
 _LEAVES_STEPS_TRUE = ("env.time_limit",)
@@ -22,7 +18,7 @@ def edits_to_environment(store: Store, before: Recipe, after: Recipe) -> list[st
         return keys
     try:
         old, new = (
-            _reached(read_code(store, each.code) if each.code else {}, json.dumps(env))
+            reached(read_code(store, each.code) if each.code else {}, _text(env))
             for each, env in zip((before, after), envs, strict=True)
         )
     except CorruptError:  # Then nothing shows that the environment is as it was.
@@ -30,21 +26,8 @@ def edits_to_environment(store: Store, before: Recipe, after: Recipe) -> list[st
     return keys + sorted(name for name in old | new if old.get(name) != new.get(name))
 
 
-def _reached(files: Files, text: str) -> dict[str, bytes]:
-    """The files that the text may name, and those that they may name in turn."""
-    found, waiting = dict[str, bytes](), [text]
-    patterns = {name: _naming(PurePosixPath(name)) for name in files}
-    while waiting:
-        text = waiting.pop()
-        for name in [name for name in files if name not in found and patterns[name].search(text)]:
-            found[name] = files[name][0]
-            waiting.append(found[name].decode(errors="replace"))
-    return found
-
-
-def _naming(path: PurePosixPath) -> re.Pattern[str]:
-    """A module goes by its name or its package's, and data by its folder or its ending."""
-    names = [rf"\b{re.escape(part)}\b" for part in (*path.parts[:-1], path.stem)]
-    if path.suffix not in ("", ".py"):
-        names = [*names[:-1], rf"{re.escape(path.suffix)}\b"]
-    return re.compile("|".join(names))
+def _text(value: object) -> str:
+    """All that a setting holds, without its keys."""
+    if isinstance(value, dict | list):
+        return " ".join(map(_text, value.values() if isinstance(value, dict) else value))
+    return str(value)
