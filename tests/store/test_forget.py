@@ -260,6 +260,16 @@ def test_days_that_reuse_names_lose_no_rows(tmp_path):
     assert len(taken(logged)) == 400
 
 
+def test_a_copy_that_goes_on_with_the_same_names_keeps_its_other_rows(tmp_path):
+    shop, today = Shop(tmp_path), [episode(n, 1, n)[0] for n in range(1, 9)]
+    shop.write("mon.csv", episode(0, 1))
+    shop.write("tue.csv", bad := [episode(POISON + n, 1, n)[0] for n in range(60)])
+    shop.ingest()
+    shop.forget("tue.csv", "--yes")
+    shop.write("all.csv", bad[1:] + today)
+    assert taken(shop.ingest()) == [(0, 0), *places(today)]
+
+
 def test_rows_that_honest_logs_repeat_are_not_taken_from_them(tmp_path):
     shop, (row,) = Shop(tmp_path), episode(1, 1)
     shop.write("mon.csv", [row | {"note": "mon"}] * 200)

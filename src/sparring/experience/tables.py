@@ -16,7 +16,7 @@ from sparring.data.tables.layout import Layout
 from sparring.data.tables.links import ENDS, GOES_ON, INDEX, SEEN, mixed, successors
 from sparring.data.tables.settings import Columns
 from sparring.experience.base import Experience
-from sparring.store.named_rows import CHECKS, NAMED, NAMES, agree, are_telling
+from sparring.store.named_rows import CHECKS, NAMED, NAMES, agree, are_telling, in_copied_groups
 
 Rows = dict[str, np.ndarray]
 Joined = tuple[Rows, Rows, np.ndarray]
@@ -193,9 +193,12 @@ class Tables:
         newer, older = ({k: v[order[again + n]] for k, v in found.items()} for n in (0, 1))
         # A reward may come late. Only an id shows that it is still the same decision's.
         agreed = agree(newer, older, _MOST_EDITED, CHECKS[:1] if self._has_ids else CHECKS)
+        same = newer["decided"] == older["decided"]
         if not (agreed and (self._has_ids or are_telling(newer, older))):
-            return places[:0]
-        return np.asarray(at[order[again + 1]][newer["decided"] == older["decided"]])
+            # Where names are used anew, two of the files may still overlap.
+            first, second = (self._file_of(at[order[again + n]]) for n in (0, 1))
+            same = in_copied_groups(newer, older, first * len(self._files) + second)
+        return np.asarray(at[order[again + 1]][same])
 
     def _search(
         self, kind: str, column: str, wanted: np.ndarray, since: int

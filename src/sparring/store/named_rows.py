@@ -20,7 +20,7 @@ CHECKS = ("decided", "reward", "rest")
 """Short hashes of the observation with the action, of the reward, and of the other cells."""
 NAMED = np.dtype([("name", "<u8"), *((check, "<u2") for check in CHECKS)])
 """The name is a hash. It is 0 for what is no row of the file, such as a next observation."""
-_LEAST_TELLING = 12
+_LEAST_TELLING, _PROOF_BITS = 12, 30
 
 
 def agree(one: Any, other: Any, share: float, checks: Sequence[str] = CHECKS) -> bool:
@@ -36,9 +36,24 @@ def are_telling(one: Any, other: Any) -> bool:
     return by_chance - 2 * differing >= _LEAST_TELLING
 
 
+def in_copied_groups(one: Any, other: Any, group: np.ndarray) -> np.ndarray:
+    """Which namesakes lie in a group that has no difference, where the other groups have many."""
+    group, equal = np.unique(group, return_inverse=True)[1], one["decided"] == other["decided"]
+    whole = np.bincount(group, ~equal) == 0
+    chance = (equal[~whole[group]].sum() + 1) / ((~whole[group]).sum() + 1)
+    # Only distinct rows count, since an idle day equals any other idle day.
+    distinct = np.bincount(np.unique(group << 16 | one["decided"]) >> 16)
+    proved = (distinct >= _LEAST_TELLING) & (-np.log2(chance) * distinct >= _PROOF_BITS)
+    return np.asarray((whole & proved)[group])
+
+
 def among(rows: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Which of a file's rows are `known`, which is sorted by name, even if some were edited."""
     places, namesakes = _namesakes(rows, known)
+    # Beside a known row's own copy, another decision of that name is no edit of it.
+    same = rows["decided"][places] == namesakes["decided"]
+    kept = same | ~np.isin(namesakes["name"], namesakes["name"][same])
+    places, namesakes = places[kept], namesakes[kept]
     own, found = rows[places], np.zeros(len(rows), bool)
     found[places] = are_telling(own, namesakes) and agree(own, namesakes, 0.5)
     return found

@@ -306,3 +306,13 @@ def test_namesakes_that_are_equal_by_chance_are_all_kept(logs, columns, is_same_
         logs.write(f"day-{day}.csv", [row | own for row, own in zip(rows, seen, strict=True)])
 
     assert len(logs.ingest(columns).newest(9999).reward) == 450
+
+
+@pytest.mark.parametrize("columns", [EPISODES, COLUMNS | {"decision": "id"}])
+def test_exports_may_overlap_although_each_day_uses_the_names_anew(logs, columns):
+    days = [[episode(100 * day + n, 1, n)[0] for n in range(60)] for day in range(3)]
+    for day, rows in enumerate(days):
+        logs.write(f"day-{day}.csv", rows)
+    logs.write("day-1-noon.csv", days[1][:40])
+
+    assert taken(logs.ingest(columns)) == places([row for rows in days for row in rows])
