@@ -1,10 +1,12 @@
 """The programs that methods name for `sparring estimate`. Lowering them takes no compiler."""
 
+import math
+
 import jax
 import pytest
 
 from sparring.common.errors import InputError
-from sparring.methods.base import build_method
+from sparring.methods.base import Method, build_method
 from sparring.methods.goal.training import GoalUpdate
 from sparring.recipe.loading import builtin_recipes, load_recipe
 from sparring.tools.estimate.absent import as_if_on
@@ -77,6 +79,30 @@ def test_a_replay_beside_a_simulator_on_the_host_is_sized_full():
     assert step.calls == recipe.train.steps * recipe.replay.steps
     assert "tensor<8x512x3xf32>" in text
     assert f"tensor<8x{recipe.replay.steps}x3xf32>" in text
+
+
+@pytest.mark.slow
+def test_a_network_too_large_for_this_machine_acts_with_its_critic_and_in_halves(monkeypatch):
+    monkeypatch.setattr(Method, "_initialiser", lambda _: pytest.fail("It made real weights."))
+    values = {"method": "ppo", "env": {"id": "Taxi-v4"}, "model": {"hidden": [30000, 30000]}}
+    keys = ["name=vast", "train.overlap=true", "train.steps=3", "algorithm.rollout=8"]
+    (_, update), (step, text) = lowered(load_recipe(values, keys), ["train"])
+    assert "tensor<16x8xi32>" in update
+    assert step.calls == 2 * 3 * 8
+    assert "tensor<8x30000xf32>" in text
+    assert "tensor<30000x1xf32>" in text  # The critic's last layer.
+
+
+@pytest.mark.slow
+def test_the_chip_that_acts_also_holds_its_shard_of_the_state():
+    values = {"method": "ppo", "env": {"id": "CartPole-v1"}, "train": {"shard_parameters": True}}
+    method = build_method(load_recipe(values, ["name=split"]))
+    with as_if_on("gpu", jax.devices()[:1] * 2) as mesh:
+        state = jax.eval_shape(method.initial_state, jax.random.key(0))
+        _, step = method.workloads("train", state, mesh)
+    shards = [leaf.sharding.shard_shape(leaf.shape) for leaf in jax.tree.leaves(step.beside)]
+    # The actor's and the critic's second layers, each with Adam's two moments.
+    assert sum(math.prod(shape) == 64 * 64 // mesh.size for shape in shards) == 6
 
 
 def test_goals_example_has_the_shapes_of_a_real_batch(tmp_path):

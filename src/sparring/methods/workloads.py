@@ -90,6 +90,11 @@ def update_workload(trainer: Trainer, train: Train, state: State, batch: Tree = 
     )
 
 
+def kept_between_calls(update: Workload) -> Tree:
+    """What stays on the devices of an `update_workload`: stored arrays, the state and the carry."""
+    return update.arguments[1:4]
+
+
 def step_workload(
     policy: Policy,
     env: Environment,
@@ -98,16 +103,22 @@ def step_workload(
     copies: int,
     calls: float | None,
     advice: str,
+    appraises: bool = False,
 ) -> Workload:
-    """One action in each copy of an environment, with the environment's step if it is compiled."""
+    """One action in each copy of an environment, with the environment's step if it is compiled.
+
+    With `appraises`, the critic's values are computed too, as they are in training.
+    """
     mesh = narrowed(mesh, 1 if policy.one_device else copies)
 
     def step(params: Tree, words: jax.Array, carry: Tree, states: Tree, seen: Tree) -> Tree:
         key = jax.random.wrap_key_data(words)
-        action, carry = policy.act(params, carry, seen, key)
-        if not env.compiled:
-            return action, carry
-        return env.as_compiled().step_all(states, action, jax.random.split(key, copies)), carry
+        appraise = policy.distribution_and_value if appraises else None
+        value = appraise(params, carry, seen)[1] if appraise else None
+        done, carry = policy.act(params, carry, seen, key)
+        if env.compiled:
+            done = env.as_compiled().step_all(states, done, jax.random.split(key, copies))
+        return done, carry, value
 
     def begin() -> Tree:
         if env.compiled:

@@ -3,8 +3,10 @@
 import os
 from unittest import mock
 
+import jax
 import pytest
 
+from sparring.learner.state import State
 from sparring.recipe.loading import load_recipe
 from sparring.tools.estimate import absent, stages
 from tests.support import ROOT, in_process
@@ -43,6 +45,24 @@ def test_the_options_win_over_the_recipe():
         "train": ("nvidia-h100", 4, 8),
         "evaluate": ("nvidia-h100", 1, 8),
     }
+
+
+@pytest.mark.parametrize(
+    ("stage", "chips", "sharded", "said"),
+    [
+        ("train", 1, False, "80.0 GB"),
+        ("train", 8, False, "80.0 GB"),
+        ("train", 4, True, "20.0 GB"),
+        ("train", 8, True, None),
+        ("evaluate", 8, True, "20.0 GB"),
+    ],
+)
+def test_no_smaller_batch_is_advised_if_the_weights_do_not_fit(stage, chips, sharded, said):
+    weights = jax.ShapeDtypeStruct((50_000, 100_000), "float32")
+    recipe = load_recipe("go-small", [f"train.shard_parameters={sharded}"])
+    (place,) = stages.places(recipe, "nvidia-l4", chips, [stage])
+    advice = stages._weights_too_large(State(weights, (weights, weights)), place, recipe)
+    assert said in advice if said else advice is None
 
 
 @pytest.mark.parametrize(

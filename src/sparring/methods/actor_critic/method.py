@@ -31,6 +31,8 @@ class ActorCriticMethod(LearnerMethod[ActorCriticRecipe]):
 
     def trainer(self, experience: Experience, seed: Seed) -> Trainer:
         trainer = super().trainer(experience, seed)
+        more = ("raise algorithm.minibatches",) if self.recipe.learning.kind == "ppo" else ()
+        trainer.ways_to_shrink = (*more, "lower algorithm.rollout")
         if not trainer.on_host:
             fitting = _STEPS_IN_A_CALL // (self.recipe.train.batch_size * trainer.steps_per_row)
             trainer.updates_per_call = min(1 << max(fitting.bit_length() - 1, 0), _MOST_IN_A_CALL)

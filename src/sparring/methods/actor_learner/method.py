@@ -67,6 +67,11 @@ class LearnerMethod(OnPolicyMethod[R]):
             trainer.program = program, self.env.compiled and self.env
         return trainer
 
+    def _one_rollout(self, trainer: Trainer, state: State) -> Tree:
+        if isinstance(trainer, LearnerTrainer):
+            return trainer.rollout_without_weights(state.params)
+        return super()._one_rollout(trainer, state)
+
     def referee(self, experience: Experience) -> Referee:
         if getattr(self.recipe.evaluate, "command", None):
             return command_referee(self.recipe, experience)

@@ -1,7 +1,7 @@
 """Joins an `Actor` to a `Learner`: each update acts for one rollout, and then learns."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
 
@@ -35,17 +35,16 @@ class LearnerTrainer(Trainer):
         self._learner, self._seed, self._train = learner, seed, learner.recipe.train
         self._chunks, self._chunk_steps = wanted.chunks, wanted.steps // wanted.chunks
         self._remembers = remembers(learner)
-        actor = partial(
+        self._new_actor = partial(
             Actor,
             learner.env,
             seed,
-            self._act,
-            partial(_value, learner),
             initial_memory=learner.initial_memory,
             memory_rules=self._train.transforms.state,
             final_observations=wanted.final_observations,
             replaces_illegal=replaces_illegal,
         )
+        actor = partial(self._new_actor, self._act, partial(_value, learner))
         self._actor = actor()
         self.on_host, self.steps_per_row = self._actor.on_host, wanted.steps
         self.overlaps = self.on_host and wanted.overlap
@@ -70,6 +69,20 @@ class LearnerTrainer(Trainer):
             words = generator.integers(2**32, size=(self._chunks, self._chunk_steps, 2))
             unrollings.append(actor.unrolling_on_host(state.params, own, words.astype(np.uint32)))
         return in_turns(unrollings)
+
+    def rollout_without_weights(self, shapes: Tree) -> Gathered:
+        """For `sparring estimate`: one copy's rollout, in which the network answers with zeros.
+
+        The weights are never made, since a network for accelerators may not fit this machine.
+        """
+
+        def zeros(function: Any, _: None, *given: Any) -> Tree:
+            return jax.tree.map(jnp.zeros_like, jax.eval_shape(function, shapes, *given))
+
+        act, value = partial(zeros, self._act), partial(zeros, partial(_value, self._learner))
+        words = np.zeros((self._chunks, self._chunk_steps, 2), np.uint32)
+        with closing(self._new_actor(act, value, replaces_illegal=True)) as actor:
+            return actor.unroll_on_host(None, range(1), words)
 
     def update(
         self, state: State, carry: Actors, batch: Gathered | None, step: Step

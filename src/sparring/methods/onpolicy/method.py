@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar, cast
 
@@ -25,6 +26,7 @@ from sparring.envs.meter import CutShortError, OutOfStepsError, current_meter
 from sparring.envs.stored import differences, record
 from sparring.experience.recorder import Recorder
 from sparring.learner.state import State, Tree
+from sparring.learner.trainer import Trainer
 from sparring.methods.base import Experience, Method, Policy, Shard
 from sparring.methods.onpolicy.settings import OnPolicyRecipe
 from sparring.methods.onpolicy.simulator import Demand
@@ -32,6 +34,7 @@ from sparring.methods.socket import Job, Written
 from sparring.methods.workloads import (
     Workload,
     episodes_workload,
+    kept_between_calls,
     narrowed,
     step_workload,
     update_workload,
@@ -141,12 +144,20 @@ class OnPolicyMethod(Method[R]):
         with closing(self.trainer(_NO_DATA, Seed(0))) as trainer:
             if not trainer.on_host:
                 return [update_workload(trainer, train, state, trainer.batch(0, range(1), None))]
-            # Only the simulator knows all that a rollout holds, so one copy of it makes one.
-            batch = trainer.batch(0, range(1), self._initialiser()(jax.random.key(0)))
-            update = update_workload(trainer, train, state, batch)
-        acting = self.acting(greedy=False), self.env, state.params
-        sizes = train.batch_size // train.hosts, train.steps * trainer.steps_per_row
-        return [update, step_workload(*acting, narrowed(mesh), *sizes, "Lower train.batch_size.")]
+            update = update_workload(trainer, train, state, self._one_rollout(trainer, state))
+        acting = self.acting(greedy=False), self.env, state.params, narrowed(mesh)
+        rows = train.batch_size // train.hosts
+        parts = min(1 + trainer.overlaps, rows)
+        sizes = math.ceil(rows / parts), parts * train.steps * trainer.steps_per_row
+        advice = "Lower train.batch_size, or the network's size, since one chip acts with it all."
+        step = step_workload(*acting, *sizes, advice, appraises=True)
+        if train.shard_parameters and jax.device_count() > 1:
+            step = replace(step, beside=kept_between_calls(update))  # It acts with a whole copy.
+        return [update, step]
+
+    def _one_rollout(self, trainer: Trainer, state: State) -> Tree:
+        """Only the simulator knows all that a rollout holds, so one copy of it makes one."""
+        return trainer.batch(0, range(1), self._initialiser()(jax.random.key(0)))
 
     def train_checkpoint(self, job: Job) -> Written | None:
         meter = current_meter()

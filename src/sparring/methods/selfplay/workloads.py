@@ -1,6 +1,7 @@
 """The programs of self-play's stages, for `sparring estimate`."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from jax.sharding import Mesh
@@ -37,11 +38,15 @@ def _train(recipe: SelfPlayRecipe, state: State, mesh: Mesh) -> Workload:
 
 def _evaluate(recipe: SelfPlayRecipe, state: State, mesh: Mesh) -> Workload:
     gate = recipe.evaluate.gate
-    boards = GameReferee(recipe, mesh).boards(gate.game_pairs, gate.batch)
+    boards = GameReferee(recipe, mesh).boards(
+        max(gate.game_pairs, recipe.evaluate.pairs), gate.batch
+    )
     player = network_player(recipe, recipe.match_search(), recipe.evaluate.temperature)
     mover = Mover(player, mesh, recipe.env.build())
     # No game takes the place of the last ones, and the longest has a third more moves.
-    return _moves(mover, state, boards, boards, match_games(recipe) / boards * 4 / 3)
+    moves = _moves(mover, state, boards, boards, match_games(recipe) / boards * 4 / 3)
+    advice = "Lower evaluate.gate.batch and collect.parallel_games, or evaluate.simulations."
+    return replace(moves, advice=advice)
 
 
 def _moves(mover: Mover, state: State, searched: int, boards: int, rounds: float) -> Workload:

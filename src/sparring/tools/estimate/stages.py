@@ -10,6 +10,7 @@ from jax.sharding import Mesh
 
 from sparring.common.errors import InputError
 from sparring.learner import devices
+from sparring.learner.state import State
 from sparring.methods.base import Method, build_method
 from sparring.methods.workloads import Workload
 from sparring.recipe.schema import Recipe
@@ -112,6 +113,8 @@ def _stage(method: Method[Any], place: Place) -> dict[str, Any]:
         for workload, program in zip(workloads, programs, strict=True)
         if program["memory_gb"] > card.usable_gb
     )
+    if advice and (too_large := _weights_too_large(state, place, method.recipe)):
+        advice = {too_large: None}
     times = [each["calls"] and each["calls"] * each["seconds"] for each in programs]
     return {
         "stage": place.stage,
@@ -152,6 +155,22 @@ def _program(workload: Workload, place: Place, mesh: Mesh) -> dict[str, Any]:
         "fused_convolutions": round(totals["fused"]),
         "seconds": totals["seconds"],
     }
+
+
+def _weights_too_large(state: State, place: Place, recipe: Recipe) -> str | None:
+    """The advice for a network that no smaller batch would make room for."""
+    trains = place.stage == "train"
+    held = (state, state.params) if trains else state.params
+    shares = place.hosts * place.each if trains and recipe.train.shard_parameters else 1
+    size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(held)) / shares / 1e9
+    if size <= place.card.usable_gb:
+        return None
+    if not trains:
+        return f"The weights alone take {size:.1f} GB a chip. Make the network smaller."
+    return (
+        f"The weights, their gradients and the optimiser's state alone take {size:.1f} GB a chip. "
+        "Make the network smaller, or use more chips with train.shard_parameters=true."
+    )
 
 
 def _larger(card: cards.Card, memory_gb: float) -> str:
