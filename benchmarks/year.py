@@ -4,6 +4,9 @@ python -m benchmarks.year digits|cart [--nights 365] [--changes 120 240.5] [key=
 
 One process does it all, with a simulated clock and a store in memory. The digits need
 `pip install scikit-learn`, and `benchmarks.year_vw` is their peer.
+
+A shared machine's speed drifts by more than a night's cost grows. So a young twin of the line takes
+turns with it at the end, and its night 30 is timed in the same minute as the year's last.
 """
 
 import argparse
@@ -39,6 +42,8 @@ DAY = 86_400
 START = 20_000 * DAY
 MONITORED = 5
 """The monitor looks after so many parts of a day."""
+YOUNG = 35
+"""The twin's nights. Its last eleven lie around night 30."""
 
 
 @dataclass
@@ -80,6 +85,7 @@ class Year:
         sparring.run(self._recipe, self._objects.uri)
         self._writer = Writer(self._line, self._recipe.production.reward.wait_seconds)
         for day in range(nights):
+            clock.set_to(START + DAY * day)
             night = Night(day + 1)
             for part in range(1, PARTS + 1):
                 night.reward += self._serve(day + (part - 1) / PARTS)
@@ -167,7 +173,21 @@ class Year:
         return self._world.value(act, now)
 
 
-def summary(nights: list[Night], changes: tuple[float, ...]) -> dict[str, object]:
+def lived(world: World, project: Path, overrides: list[str], count: int) -> Iterator[Night]:
+    """A line's nights, in a store of its own that is in use only during each."""
+    objects = Memory()
+    objects.uri += f"/{project.name}"
+    with using(objects):
+        nights = Year(world, objects, project, overrides).live(count)
+    for _ in range(count):
+        with using(objects):
+            night = next(nights)
+        yield night
+
+
+def summary(
+    nights: list[Night], young: list[Night], changes: tuple[float, ...]
+) -> dict[str, object]:
     gains = {night.number: night.values[1] - night.values[0] for night in nights}
     promoted = dict(each for night in nights for each in night.promotions)
     worse = {number for number, gain in (gains | promoted).items() if gain < 0}
@@ -175,10 +195,9 @@ def summary(nights: list[Night], changes: tuple[float, ...]) -> dict[str, object
     falls = [when for when, kind in alarms if kind == "falling-rewards"]
     delays = [min((when - at for when in falls if when > at), default=None) for at in changes]
 
-    def around(number: int, what: str) -> float:
-        return statistics.median(getattr(n, what) for n in nights[max(number - 11, 0) : number])
+    def lately(what: str) -> list[float]:
+        return [statistics.median(getattr(n, what) for n in each[-11:]) for each in (young, nights)]
 
-    first, last = min(35, len(nights)), len(nights)
     return {
         "total reward": round(sum(night.reward for night in nights)),
         "promoted": len(promoted),
@@ -188,8 +207,8 @@ def summary(nights: list[Night], changes: tuple[float, ...]) -> dict[str, object
         "other alarms": [
             (when, kind) for when, kind in alarms if not any(0 < when - at <= 1 for at in changes)
         ],
-        "seconds of night 30 and of the last": [around(n, "seconds") for n in (first, last)],
-        "store calls of those": [around(n, "calls") for n in (first, last)],
+        "seconds of night 30 and of the last": lately("seconds"),
+        "store calls of those": lately("calls"),
     }
 
 
@@ -199,17 +218,18 @@ def main() -> None:
     parser.add_argument("world", choices=worlds)
     parser.add_argument("overrides", nargs="*")
     add_calendar(parser)
-    options, objects, nights = parser.parse_args(), Memory(), []
+    options, nights, young = parser.parse_args(), [], []
     world = worlds[options.world](tuple(options.changes), options.seed)
     logging.disable(logging.INFO)
-    with tempfile.TemporaryDirectory(prefix="sparring-year-") as folder, using(objects):
+    with tempfile.TemporaryDirectory(prefix="sparring-year-") as folder:
         os.environ.setdefault("XDG_CACHE_HOME", folder)
-        for night in Year(world, objects, Path(folder, "year"), options.overrides).live(
-            options.nights
-        ):
+        twin = lived(world, Path(folder, "twin"), options.overrides, YOUNG)
+        for night in lived(world, Path(folder, "year"), options.overrides, options.nights):
             nights.append(night)
             print(json.dumps(asdict(night)), flush=True)
-    print(json.dumps(summary(nights, world.changes), indent=2), file=sys.stderr)
+            if night.number > options.nights - YOUNG:
+                young.append(next(twin))
+    print(json.dumps(summary(nights, young, world.changes), indent=2), file=sys.stderr)
 
 
 if __name__ == "__main__":
