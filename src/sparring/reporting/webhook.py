@@ -5,7 +5,6 @@ import queue
 import threading
 import time
 from functools import partial
-from types import ModuleType
 from typing import Any
 
 from pydantic_core import to_json
@@ -23,13 +22,6 @@ _SENT_WITH = {
     "withdrawal": "alarm",
     "cleared": "alarm",
 }
-_CAUSES = {
-    "Timeout": "no answer in time",
-    "SSLError": "the TLS connection failed",
-    "ProxyError": "the proxy failed",
-    "ConnectionError": "no connection",
-}
-"""By the names of `requests.exceptions`."""
 
 
 class _PostError(Exception):
@@ -91,11 +83,9 @@ def _headers(settings: Notify) -> dict[str, str]:
 
 
 def _post_in_time(url: str, headers: dict[str, str], body: bytes, seconds: float) -> None:
-    import requests  # Most runs have no webhook, and importing this takes a tenth of a second.
-
     # requests limits each read, but neither a name's look-up nor an answer that trickles in.
     outcome: queue.SimpleQueue[_PostError | None] = queue.SimpleQueue()
-    post = partial(_post, requests, url, headers, body, seconds)
+    post = partial(_post, url, headers, body, seconds)
     threading.Thread(target=lambda: outcome.put(post()), daemon=True).start()
     try:
         if failure := outcome.get(timeout=seconds):
@@ -104,9 +94,15 @@ def _post_in_time(url: str, headers: dict[str, str], body: bytes, seconds: float
         raise _PostError("no answer in time") from None
 
 
-def _post(
-    requests: ModuleType, url: str, headers: dict[str, str], body: bytes, seconds: float
-) -> _PostError | None:
+def _post(url: str, headers: dict[str, str], body: bytes, seconds: float) -> _PostError | None:
+    import requests  # Most runs have no webhook, and importing this takes a tenth of a second.
+
+    known = [
+        (requests.Timeout, "no answer in time"),
+        (requests.exceptions.SSLError, "the TLS connection failed"),
+        (requests.exceptions.ProxyError, "the proxy failed"),
+        (requests.ConnectionError, "no connection"),
+    ]
     try:
         # Followed, a redirect would turn the POST into a GET whose success means nothing.
         with requests.post(
@@ -120,8 +116,7 @@ def _post(
             status, pause = response.status_code, response.headers.get("Retry-After", "")
     except (OSError, ValueError) as error:
         # The error's own text quotes the address.
-        kinds = vars(requests.exceptions)
-        causes = (cause for name, cause in _CAUSES.items() if isinstance(error, kinds[name]))
+        causes = (cause for kind, cause in known if isinstance(error, kind))
         return _PostError(next(causes, type(error).__name__))
     if 200 <= status < 300:
         return None
