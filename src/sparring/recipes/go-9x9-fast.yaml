@@ -1,6 +1,6 @@
 description: Go on a 9×9 board from nothing, in under an hour on a laptop.
 method: selfplay
-generations: 96
+generations: 56
 
 env: {name: go, size: 9, komi: 7.5}
 model: {channels: 32, blocks: 4, liberties: true}
@@ -18,12 +18,14 @@ train:
   steps: 400
   optimizer: muon
   learning_rate: 3e-3
-  decay: {kind: cosine, delay: 14000, steps: 24400, factor: 0.05}
+  decay: {kind: cosine, delay: 10000, steps: 14000, factor: 0.15}
   weight_decay: 0.01
-  window: 20
+  window: 12
   window_share: 0.25
   cache_megabytes: 512
+  value_lambda: 0.94
   ownership_weight: 3
+  average: 100
 evaluate:
   gate: {kind: no-worse, margin: 0.25, pairs: 16}
   simulations: 4
