@@ -515,7 +515,11 @@ class Program:
 
 
 @pytest.mark.slow
-def test_a_programs_folder_goes_with_its_copies_but_not_with_what_every_day_has(tmp_path):
+def test_a_programs_folder_goes_with_its_copies_but_not_with_what_every_day_has(
+    tmp_path, monkeypatch
+):
+    # All nights fall within one second.
+    monkeypatch.setattr("sparring.store.store.timestamp", lambda: "2026-01-01T00:00:00+00:00")
     own, common = Program(tmp_path), {"schema.json": "{}", "_SUCCESS": ""}
     own.night({f"mon/{name}": text for name, text in (common | {"a.txt": "good"}).items()})
     own.night({f"tue/{name}": text for name, text in (common | {"a.txt": QUOTED}).items()})

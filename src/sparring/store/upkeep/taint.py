@@ -47,9 +47,10 @@ class Trail:
 
     def known_files(self, line: Line) -> list[DataFile]:
         """Those of the line and of its ancestors in other lines, the first to be read first."""
-        behind = self._behind(self.checkpoints_of(line)).values()
-        datasets = {*self.datasets_of(line), *(each for one in behind for each in one.datasets)}
-        ordered = sorted(datasets, key=lambda each: (self.dataset(each).created, each))
+        behind = [one for _, one in sorted(self._behind(self.checkpoints_of(line)).items())]
+        # Times are whole seconds, so ties keep the order of the generations that read them.
+        datasets = [*(each for one in behind for each in one.datasets), *self.datasets_of(line)]
+        ordered = sorted(dict.fromkeys(datasets), key=lambda each: self.dataset(each).created)
         listed = [*(one.files for one in behind), *map(self.files, ordered)]
         return [file for files in listed for file in files or ()]
 
