@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from sparring.backends.controller.server import Server
-from sparring.backends.outline import ClusterRun
+from sparring.backends.outline import ClusterRun, Outline
 from sparring.common.errors import HungError, SparringError
 from sparring.common.kube import Kubernetes
 from sparring.recipe.loading import load_recipe
@@ -57,9 +57,8 @@ class Step:
         recipe = settings("line", **{"grace_seconds": 2} | workers)
         words = command("launch", self.line.store.uri, recipe, run_id, "cluster", "python")
         log = self.folder / f"attempt-{self.attempts}.log"
-        run = ClusterRun(
-            run_id, self.line.store.uri, Recipe.model_validate_json(recipe), self.owner
-        )
+        packed = {"release": "any", "recipe": Recipe.model_validate_json(recipe).to_json()}
+        run = ClusterRun(run_id, self.line.store.uri, Outline.of(packed), self.owner)
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("KUBECONFIG", str(kubeconfig or self.cluster.kubeconfig))
             kubernetes = Kubernetes(patience=0)
