@@ -20,12 +20,12 @@ class LogAlarm(Document):
 class Watched(Document):
     checked: float
     """When the monitor last read the log, in seconds since the epoch."""
-    decisions: int
-    rewards: int
-    alarms: list[LogAlarm]
-    canary: Canary | None
+    decisions: int = 0
+    rewards: int = 0
+    alarms: list[LogAlarm] = []
+    canary: Canary | None = None
     """The trial that was under way, with its figures so far."""
-    returns: list[tuple[float, int, int, float]]
+    returns: list[tuple[float, int, int, float]] = []
     """By stretch of time and generation: its start, the generation, episodes and mean return."""
     state: dict[str, Any]
     """Where the next pass goes on."""

@@ -43,6 +43,20 @@ def test_a_better_one_is_promoted_once_however_many_monitors_race(shop, posted, 
     )
 
 
+def test_a_verdict_is_announced_though_the_first_pass_of_all_dies_after_it(
+    shop, posted, monkeypatch
+):
+    shop.challenge(0.9)
+    shop.serve(300)
+    with monkeypatch.context() as patched:
+        patched.setattr(watching._Pass, "_tell_of", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            shop.monitor()
+    assert (shop.line.registry().champion, posted) == (1, [])
+    shop.monitor()
+    assert events(posted) == ["promotion"]
+
+
 def test_a_harmful_one_goes_and_the_next_takes_its_turn(shop, posted, tmp_path):
     shop.challenge(0.0)
     shop.challenge(passed=True, unjudged=False)

@@ -119,15 +119,14 @@ class _Pass:
     def __init__(self, line: Line, production: Production) -> None:
         self._line, self._reward = line, production.reward
         self._settings = production.canary or CanarySettings()
-        stored, self._version = _load(line)
+        stored, self._version = _load_or_begin(line)
         self._now = clock.now()
         self.head: Head = settle(line, self._reward.wait_seconds, self._reward.if_missing)
         # It is read after the log, so that no row is of a canary that it does not know.
         self.registry = line.registry()
         if self.registry.on_trial() and not production.canary:
             self.registry = line.update(_without_canaries)
-        told = len(self.registry.history)
-        self._progress = _Progress.model_validate(stored.state if stored else {"told": told})
+        self._progress = _Progress.model_validate(stored.state)
         self._progress.cursor = min(self._progress.cursor, self.head.end)
         self.concluded: int | None = None
         self.claimed: list[_Message] = []
@@ -275,6 +274,16 @@ def _send(line: Line, settings: Notify, messages: list[_Message]) -> None:
                 left = {"outbox": [each for each in watched.state["outbox"] if each not in sent]}
                 _save(line, watched.model_copy(update={"state": watched.state | left}), version)
             return
+
+
+def _load_or_begin(line: Line) -> tuple[Watched, str | None]:
+    """Where the news begins is stored before any verdict, so that no later pass starts past one."""
+    while True:
+        stored, version = _load(line)
+        if stored:
+            return stored, version
+        first = Watched(checked=clock.now(), state={"told": len(line.registry().history)})
+        _save(line, first, version)
 
 
 def _load(line: Line) -> tuple[Watched | None, str | None]:
