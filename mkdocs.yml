@@ -60,6 +60,7 @@ nav:
       - Serve:
           - Using a policy: serving.md
           - Learning in production: production.md
+          - Canaries and alarms: canary.md
       - Run on a cluster:
           - Cluster setup: cluster-setup.md
           - Kubeflow: kubeflow.md
@@ -95,6 +96,8 @@ nav:
       - The module sparring.api: reference/api.md
       - What an evaluation records: evaluations.md
       - The gate's statistics: gate-statistics.md
+      - Production's statistics: production-statistics.md
+      - The decision log: decision-log.md
       - The store: store.md
       - Sparring's source: internals.md
       - Performance: performance.md
