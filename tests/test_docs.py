@@ -13,6 +13,14 @@ def test_no_table_of_keys_is_stale():
     assert not stale, "Run `make docs`."
 
 
+def test_every_block_of_code_is_closed():
+    """MkDocs accepts an open one, and shows the text after it as code."""
+    for page in DOCS.rglob("*.md"):
+        fences = re.findall(r"^ *```(\w*)", page.read_text(), re.MULTILINE)
+        assert len(fences) % 2 == 0, page
+        assert not any(fences[1::2]), page
+
+
 def test_a_methods_table_has_what_it_adds_or_changes():
     rows = table("memory", "train", "algorithm.kind", "-train.clip_norm").splitlines()[2:]
     assert [row.split(" | ")[:2] for row in rows] == [
