@@ -2,6 +2,7 @@
 
 import re
 from contextlib import closing
+from dataclasses import replace
 from types import SimpleNamespace
 
 import jax
@@ -22,6 +23,7 @@ from sparring.methods.actor_learner import replay
 from sparring.methods.actor_learner.replay import ReplayTrainer
 from sparring.methods.actor_learner.ring import Ring, draw, joined
 from sparring.methods.base import build_method
+from sparring.methods.sac.learner import SacLearner
 from sparring.recipe.loading import load_recipe
 from sparring.store.line import Line
 from sparring.store.records.plan import Plan
@@ -139,6 +141,36 @@ def test_what_a_former_champion_did_next_is_no_part_of_a_target(monkeypatch, sou
     assert (
         jax.jit(trainer.update)(state, trainer.begin(state, key), None, step)[2]["steps"] == joins
     )
+
+
+class Paced(Tally):
+    data_pace = SacLearner.data_pace
+    _explores = False
+
+    def update(self, state, batch, step):
+        return state, {"pace": step.numbers["data_pace"]}
+
+
+@pytest.mark.parametrize(
+    ("generation", "count", "learned", "pace"),
+    [(1, 0, 0, 3), (2, 0, 0, 3), (1, 9, 50, 1), (1, 0, 50, 1), (2, 1, 50, 1)],
+    ids=["first", "after an abandoned one", "fork", "import", "more train.steps"],
+)
+def test_only_new_networks_learn_faster_from_fewer_batches(
+    monkeypatch, generation, count, learned, pace
+):
+    seen, ones = np.zeros((100, 4), "f"), np.ones(100, "f")
+    steps = Steps(seen, np.int32(ones), ones, ones, np.arange(100) % 10 == 9, ones < 0, seen)
+    monkeypatch.setattr(LoggedSteps, "newest", lambda *_: steps)
+    recipe = dqn("env.name=cartpole")
+    data_only = {"train": recipe.train.model_copy(update={"env_steps": 0, "steps": 2})}
+    learner = Paced(recipe.model_copy(update=data_only), recipe.env.build_for_line(0, False))
+    trainer = ReplayTrainer(learner, replace(NO_EXPERIENCE, generation=generation), api.Seed(0), 0)
+    state = api.State({"statistics": {"values": {"count": np.float32(learned)}}}, ())
+    step = api.Step(key := jax.random.key(0), count, {}, trainer.stored(state, range(2)))
+
+    assert step.stored.data_updates == (1000 + 9 * 150 // pace) // 2
+    assert jax.jit(trainer.update)(state, trainer.begin(state, key), None, step)[2]["pace"] == pace
 
 
 class Descent(Tally):

@@ -35,10 +35,6 @@ class Learner(ABC):
     """True if `first` does nothing but put `initial_memory` back. A served agent's carry is then
     its memory alone, and otherwise it also says whether the episode has begun."""
 
-    first_pace = 1.0
-    """How many times as fast as later `update` learns from data in a line's first generation, which
-    is given fewer batches for it."""
-
     def __init__(self, recipe: Any, env: Environment) -> None:
         """Keeps the recipe as `self.recipe`, and training's environment as `self.env`."""
         self.recipe, self.env = recipe, env
@@ -74,6 +70,14 @@ class Learner(ABC):
     def numbers(self) -> dict[str, float]:
         """Settings that `update` reads from `step.numbers`, so a change compiles nothing anew."""
         return {}
+
+    def data_pace(self, state: State) -> float:
+        """How many times as fast as usual a generation that starts from `state` learns from data.
+
+        It is given fewer batches for it, and `update` finds the answer in `step.numbers`, as
+        `data_pace`, whenever the line has data.
+        """
+        return 1.0
 
     def appraise(self, params: Tree, batch: Replayed, numbers: Numbers) -> jax.Array | None:
         """[2, N], a critic's target for each step, and the value that it gives the step's action.

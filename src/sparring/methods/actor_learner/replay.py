@@ -55,6 +55,7 @@ class Stored(NamedTuple):
     """If all of it is single decisions, it may lack `next_observation`."""
     data_updates: Any  # [], batches in a round that learns from the data alone
     places: Any = None  # [B, L], of the data's steps, each as often as it should be drawn
+    data_pace: Any = np.float32(1)  # [], as `Learner.data_pace` gives it
 
 
 class ReplayTrainer(LearnerTrainer):
@@ -90,7 +91,7 @@ class ReplayTrainer(LearnerTrainer):
             return Stored(earlier, None, np.int32(0))
         self._data_size = size = len(data.reward)
         self.replay_size += size
-        pace = self._learner.first_pace if self._experience.generation == 1 else 1
+        pace = self._learner.data_pace(state)
         batch_size = self._batch_size(new is not None)
         wanted = data_updates(data, size if new is None else new, batch_size, pace)
         count, rounds = self._train.batch_size, self._train.steps
@@ -107,7 +108,7 @@ class ReplayTrainer(LearnerTrainer):
                 data = data._replace(next_observation=None)
         places = (np.array(rows)[:, None] * each + np.arange(length)) % size
         ring = Ring(jax.tree.map(lambda x: x[places], data), np.full(len(rows), each, np.int32))
-        return Stored(earlier, ring, updates, weighted)
+        return Stored(earlier, ring, updates, weighted, np.float32(pace))
 
     def most_stored(self, state: State, rows: range) -> Stored:
         def ring(length: int) -> Ring:
@@ -162,6 +163,8 @@ class ReplayTrainer(LearnerTrainer):
         own = (ring.held + stored.earlier.held).clip(max=self._length).sum()
         online = (own >= self._warmup(stored.data)) & self.logs_episodes
         count = jnp.where(online, self._replay.updates, stored.data_updates)
+        if stored.data is not None:
+            step = step._replace(numbers={**step.numbers, "data_pace": stored.data_pace})
 
         @jax.jit  # It is traced once, for its shapes and for the loop.
         def learn(state: State, index: jax.Array) -> tuple[State, Metrics]:

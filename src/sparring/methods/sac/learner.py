@@ -55,7 +55,6 @@ class SacLearner(Learner):
         self._actions = self.networks.actions
         production = recipe.production
         self._explores = bool(production and production.explore and not recipe.data.sources)
-        self.first_pace = 1.0 if self._explores else _FIRST_LOGS
 
     def asks_for(self) -> Replay:
         replay: Replay = self.recipe.replay
@@ -69,6 +68,10 @@ class SacLearner(Learner):
         # The server's even draws try every legal choice, and cover a few amounts well.
         share = min(self._actions.amount_size / _MANY_AMOUNTS, 1)
         return numbers | {"choice_cloning": 0.0, "cloning": share * cloning}
+
+    def data_pace(self, state: State) -> float:
+        is_new = state.params["statistics"]["values"]["count"] == 0
+        return _FIRST_LOGS if is_new and not self._explores else 1.0
 
     def init(self, key: jax.Array) -> State:
         seen = jax.tree.map(lambda x: jnp.zeros((1, *x.shape), x.dtype), self.env.observation)
@@ -124,10 +127,9 @@ class SacLearner(Learner):
         rate = numbers["learning_rate"]
         if batch.single is not None:  # The more of the rewards is chance, the less a batch tells.
             rate *= jnp.maximum(_FASTEST * metrics["explained"], _SLOWEST)
-        elif batch.cloned is not None and not self._explores:
+        elif batch.cloned is not None:
             # One action changes little of a long episode's value, and slow critics never see it.
-            first = batch.cloned.all() & (step.count < train.steps)
-            rate *= 1 + (self.first_pace - 1) * first * (~batch.terminated).mean()
+            rate *= 1 + (numbers["data_pace"] - 1) * batch.cloned.all() * (~batch.terminated).mean()
         optimiser = build_optimiser(
             train, steps_per_update=self.recipe.replay.updates, learning_rate=rate
         )
