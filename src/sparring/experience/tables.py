@@ -11,12 +11,23 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from sparring.common.errors import InputError
 from sparring.data.tables.decided import is_drawn, most_fresh
 from sparring.data.tables.layout import Layout
 from sparring.data.tables.links import ENDS, GOES_ON, INDEX, SEEN, mixed, successors
+from sparring.data.tables.repeats import checks_of
+from sparring.data.tables.rounding import rounded_alike
 from sparring.data.tables.settings import Columns
 from sparring.experience.base import Experience
-from sparring.store.named_rows import CHECKS, NAMED, NAMES, agree, are_telling, in_copied_groups
+from sparring.store.named_rows import (
+    CHECKS,
+    NAMED,
+    NAMES,
+    agree,
+    are_drawn_anew,
+    are_telling,
+    in_copied_groups,
+)
 
 Rows = dict[str, np.ndarray]
 Joined = tuple[Rows, Rows, np.ndarray]
@@ -27,7 +38,7 @@ HELD = "held.safetensors"
 `lost` is how many more there would be, if their actions and rewards could be read.
 """
 _ROWS_AT_ONCE = 1 << 20
-_MOST_EDITED = 0.1
+_MOST_EDITED, _MOST_CHECKED = 0.1, 100_000
 
 
 class Tables:
@@ -45,6 +56,8 @@ class Tables:
         indices = self._store.each(lambda d: json.loads(self._store.read(d, INDEX)), self._datasets)
         self._spaces = indices[0]["spaces"] if indices else {}
         self._has_ids = all(index.get("has_ids") for index in indices)
+        # A reward may come late. Only an id shows that it is still the same decision's.
+        self._checks = CHECKS[:1] if self._has_ids else CHECKS
         self._chunks = [
             (dataset, number)
             for dataset, index in zip(self._datasets, indices, strict=True)
@@ -94,7 +107,7 @@ class Tables:
             files, places = self._aged(ages)
             following = self._following(places, since := 0 if rng else self.arrived[files].min())
             free = ~(np.isin(places, self._held) | np.isin(following, self._held))
-            free &= ~np.isin(places, self._replaced(places, since))
+            free &= ~np.isin(places, self._copies(places, since)[1])
             usable = np.flatnonzero((following >= 0) & free)[:most]
             if len(usable) == most or tried == total:
                 break
@@ -130,6 +143,9 @@ class Tables:
             file, own = self._files[number], files == number
             fresh[own] = np.isin(rows["row"][own], new[file["fingerprint"]])
             lost += file.get("lost", 0) * fresh[own].sum() / file["rows"]
+        if fresh.any():  # Training has, or has had, the other copy.
+            copies = self._copies(places[fresh], self.arrived[files].min())
+            fresh &= ~np.isin(places, copies)
         episode, step = rows["episode"], rows["step"]
         if len(np.unique((episode + step.astype(np.uint64))[acts])) < acts.sum():
             episode = episode + mixed(files)  # Each file numbers its episodes anew.
@@ -147,6 +163,24 @@ class Tables:
             "step": (step - first[group])[held],
             "lost": np.array([math.ceil(lost / 2)]),
         }
+
+    def require_ids_of_their_own(self) -> None:
+        """Refuses the newest rows if they may be other decisions than those that they replace."""
+        if not (self._has_ids and self._files):
+            return
+        _, places = self._aged(np.arange(min(self._file_starts[-1], _MOST_CHECKED)))
+        if not (copies := self._copies(places, np.unique(self.arrived)[-2:][0])).size:
+            return
+        newer, older = self.gather("rows", copies.ravel(), ("reward",))["reward"].reshape(2, -1)
+        if are_drawn_anew(newer, older):
+            files = self._file_of(copies[:, (newer != older).argmax()])
+            new, old = (self._files[number]["name"] for number in files)
+            raise InputError(
+                f"Rows of {new} have the ids, observations and actions of rows in {old}, but their "
+                "rewards have risen and fallen as though they were other decisions. If ids are "
+                "used anew, add a column such as the day to data.columns.decision, or remove that "
+                "key. If the newer rows correct the older, take the older out of data.sources."
+            )
 
     def _thinned(self, count: int, share: float) -> Rows:
         """Of so many of the newest rows, the oldest first, those of a share of the episodes."""
@@ -180,25 +214,61 @@ class Tables:
         following[goes_on] = np.where(linked < 0, -1, at[linked])
         return following
 
-    def _replaced(self, places: np.ndarray, since: int) -> np.ndarray:
-        """The places of these rows and their namesakes, where a newer row is the same decision."""
+    def _copies(self, places: np.ndarray, since: int) -> np.ndarray:
+        """[2, N], the places of newer and older rows that are the same decision, in name order.
+
+        They are sought among these rows and their namesakes.
+        """
+        none = np.zeros((2, 0), int)
         if not all(f"{NAMES}{number:06d}" in dataset.blobs for dataset, number in self._chunks):
-            return places[:0]
+            return none
         wanted = self.gather("names", places, ("name",))["name"]
         if not wanted.any():
-            return places[:0]
+            return none
         at, found = self._search("names", "name", wanted[wanted > 0], since)
         order = np.lexsort((-at, np.argsort(self._newest_files)[self._file_of(at)], found["name"]))
-        again = np.flatnonzero(np.diff(found["name"][order]) == 0)
-        newer, older = ({k: v[order[again + n]] for k, v in found.items()} for n in (0, 1))
-        # A reward may come late. Only an id shows that it is still the same decision's.
-        agreed = agree(newer, older, _MOST_EDITED, CHECKS[:1] if self._has_ids else CHECKS)
-        same = newer["decided"] == older["decided"]
-        if not (agreed and (self._has_ids or are_telling(newer, older))):
-            # Where names are used anew, two of the files may still overlap.
-            first, second = (self._file_of(at[order[again + n]]) for n in (0, 1))
-            same = in_copied_groups(newer, older, first * len(self._files) + second)
-        return np.asarray(at[order[again + 1]][same])
+        again = order[np.flatnonzero(np.diff(found["name"][order]) == 0) + np.array([[0], [1]])]
+        pairs, named = at[again], {name: column[again] for name, column in found.items()}
+        same = self._are_same(pairs, named)
+        # Rounding changes the hashes, so the rows themselves are read, but only those that matter.
+        own = np.isin(pairs, places).any(0)
+        if self._allow_for_rounding(
+            pairs[:, own], named := {k: v[:, own] for k, v in named.items()}
+        ):
+            same[own] |= self._are_same(pairs[:, own], named)
+        return np.asarray(pairs[:, same])
+
+    def _are_same(self, pairs: np.ndarray, named: Rows) -> np.ndarray:
+        newer, older = ({name: column[n] for name, column in named.items()} for n in (0, 1))
+        agreed = agree(newer, older, _MOST_EDITED, self._checks)
+        if agreed and (self._has_ids or are_telling(newer, older)):
+            return np.asarray(newer["decided"] == older["decided"])
+        # Where names are used anew, two of the files may still overlap.
+        first, second = self._file_of(pairs)
+        return in_copied_groups(newer, older, first * len(self._files) + second)
+
+    def _allow_for_rounding(self, pairs: np.ndarray, named: Rows) -> bool:
+        """Gives `named` equal hashes where rows differ only by rounding. Says whether any do."""
+        differ = np.flatnonzero(np.any([named[c][0] != named[c][1] for c in self._checks], axis=0))
+        if not (len(differ) and self.layout):
+            return False
+        observed, found = [field.name for field in self.layout.observed], False
+        wanted = pairs[:, differ].ravel()
+        rows = self.gather(
+            "rows", wanted, (*observed, "action", "reward", "probability", "truncated")
+        )
+        rows |= self.gather("keys", wanted, ("role",))
+        size = sum(field.size for field in self.layout.observed) * len(differ)
+        for part in np.array_split(
+            np.arange(len(differ)), min(size // _ROWS_AT_ONCE + 1, len(differ))
+        ):
+            both = {k: rounded_alike(v[part], v[part + len(differ)]) for k, v in rows.items()}
+            newer, older = (checks_of({k: v[n] for k, v in both.items()}, observed) for n in (0, 1))
+            equal = np.all([newer[check] == older[check] for check in self._checks], axis=0)
+            for check in self._checks:
+                named[check][:, differ[part[equal]]] = newer[check][equal]
+            found |= bool(equal.any())
+        return found
 
     def _search(
         self, kind: str, column: str, wanted: np.ndarray, since: int

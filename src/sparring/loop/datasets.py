@@ -19,6 +19,7 @@ from sparring.common.redaction import redact_all
 from sparring.data.pieces import Cut, cut, pieces_of, vanished
 from sparring.data.reader import Reader, nothing_usable
 from sparring.data.sources import SourceFile, check_source, require_apart
+from sparring.data.tables.settings import TableData
 from sparring.loop.exclusion import Exclusion, some
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
@@ -91,7 +92,14 @@ def ingest(
     only_the_log = recipe.production and not recipe.data.sources
     if not recipe.ingests or recipe.reader is None or only_the_log:
         return []
-    return ingest_by(pkgutil.resolve_name(recipe.reader)(recipe), line, provenance, progress)
+    reader: Reader = pkgutil.resolve_name(recipe.reader)(recipe)
+    datasets = ingest_by(reader, line, provenance, progress)
+    if isinstance(recipe.data, TableData) and recipe.data.columns and recipe.data.columns.decision:
+        from sparring.experience.base import Experience
+        from sparring.experience.tables import Tables
+
+        Tables(Experience(line.store, datasets, [], 0)).require_ids_of_their_own()
+    return datasets
 
 
 def ingest_by(

@@ -47,6 +47,21 @@ def in_copied_groups(one: Any, other: Any, group: np.ndarray) -> np.ndarray:
     return np.asarray((whole & proved)[group])
 
 
+def are_drawn_anew(newer: np.ndarray, older: np.ndarray) -> bool:
+    """Whether namesakes' rewards, in the order of their names, differ as those of two days would.
+
+    Rewards that come late mostly replace one placeholder or move one way, and corrections are few
+    or small.
+    """
+    steps, changed = newer - older, newer != older
+    if changed.sum() < _LEAST_TELLING:
+        return False
+    placeholders = np.unique(older[changed], return_counts=True)[1].max()
+    alike = max(placeholders, (steps > 0).sum(), (steps < 0).sum())
+    by_chance = abs(newer - np.roll(older, 1)).sum()
+    return bool(alike < 0.75 * changed.sum() and 3 * abs(steps).sum() > by_chance)
+
+
 def among(rows: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Which of a file's rows are `known`, which is sorted by name, even if some were edited."""
     places, namesakes = _namesakes(rows, known)

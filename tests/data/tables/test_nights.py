@@ -316,3 +316,66 @@ def test_exports_may_overlap_although_each_day_uses_the_names_anew(logs, columns
     logs.write("day-1-noon.csv", days[1][:40])
 
     assert taken(logs.ingest(columns)) == places([row for rows in days for row in rows])
+
+
+def measured(numbers, digits=""):
+    """Rows of real numbers, as a program with this format would save them."""
+    rows = []
+    for number in numbers:
+        rng = random.Random(number)
+        real = {"a": rng.gauss(0, 3), "b": rng.uniform(0, 1e4), "gain": rng.random(), "p": 1 / 3}
+        own = {key: format(value, digits) for key, value in real.items()}
+        rows.append(own | {"id": number, "t": 0, "done": True, "offer": number % 3})
+    return rows
+
+
+@pytest.mark.parametrize("columns", [EPISODES, COLUMNS | {"decision": "id"}])
+@pytest.mark.parametrize("digits", [".1f", ".2f", ".3g", ".5g"])
+def test_an_export_that_rounds_counts_its_rows_once(logs, columns, digits):
+    logs.write("day-1.csv", measured(range(100)))
+    logs.ingest(columns)
+    logs.write("day-2.csv", measured(range(40, 140), digits))
+
+    kept = measured(range(40)) + measured(range(40, 140), digits)
+    found = logs.ingest(columns).newest(999).observation[:, 0]
+    np.testing.assert_array_equal(found, np.float32([row["a"] for row in kept]))
+
+
+def test_the_same_customers_with_slightly_other_numbers_are_other_rows(logs):
+    for day in range(3):
+        rows = [row | {"a": f"{float(row['a']) + day / 50:.2f}"} for row in measured(range(100))]
+        logs.write(f"day-{day}.csv", rows)
+
+    assert len(logs.ingest(COLUMNS | {"decision": "id"}).newest(999).reward) == 300
+
+
+def customers(rewards):
+    return [{"id": n, "a": n, "b": 0, "offer": 1, "p": 1, "gain": r} for n, r in enumerate(rewards)]
+
+
+@pytest.mark.parametrize("share", [0.1, 0.5, None])
+def test_ids_that_come_back_with_rewards_of_their_own_are_refused(logs, share):
+    rng = np.random.default_rng(0)
+    for day in (1, 2):
+        rewards = 1 * (rng.random(300) < share) if share else rng.normal(size=300)
+        logs.write(f"day-{day}.csv", [row | {"day": day} for row in customers(rewards)])
+
+    with pytest.raises(InputError, match=r"day-2.csv .*day-1.csv.*data.columns.decision"):
+        logs.ingest(COLUMNS | {"decision": "id"})
+    assert len(logs.ingest(COLUMNS | {"decision": ["day", "id"]}).newest(999).reward) == 600
+
+
+@pytest.mark.parametrize("way", ["late", "growing", "revised", "a few mended"])
+def test_rewards_that_are_brought_up_to_date_replace_the_older(logs, way):
+    first, more = np.random.default_rng(0).normal(size=(2, 200))
+    before, after = {
+        "late": (0 * first, more),
+        "growing": (first, first + abs(more)),
+        "revised": (first, first + more / 10),
+        "a few mended": (first, np.where(np.arange(200) < 20, more, first)),
+    }[way]
+    logs.write("day-1.csv", customers(before))
+    logs.write("day-2.csv", customers(after))
+
+    found = logs.ingest(COLUMNS | {"decision": "id"}).newest(999).reward
+    np.testing.assert_allclose(found, after, rtol=1e-6)

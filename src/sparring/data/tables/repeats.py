@@ -4,7 +4,8 @@ Honest logs repeat observations, and mostly answer them alike. What they cannot 
 controller's random draws, and the logged probabilities say how unlikely each such match is.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -38,6 +39,16 @@ def rounded_hash(parts: Iterable[np.ndarray]) -> np.ndarray:
     for part in parts:
         found = mixed(found + _rounded_hash(part))
     return found
+
+
+def checks_of(rows: Any, observed: Sequence[str]) -> dict[str, np.ndarray]:
+    """The `CHECKS` of named rows. `observed` names the columns of the observation."""
+    checked = {
+        "decided": (*observed, "action"),
+        "reward": ("reward",),
+        "rest": ("probability", "role", "truncated"),
+    }
+    return {key: rounded_hash(rows[name] for name in own) >> 48 for key, own in checked.items()}
 
 
 def unrepeated(

@@ -11,7 +11,7 @@ from sparring.data.tables import cells
 from sparring.data.tables.files import Batch, Table
 from sparring.data.tables.layout import Field, Layout
 from sparring.data.tables.links import BAD, ENDS, GOES_ON, SEEN, hashed, mixed
-from sparring.data.tables.repeats import rounded_hash, sketch
+from sparring.data.tables.repeats import checks_of, sketch
 from sparring.data.tables.settings import Columns, names_in
 from sparring.envs.spaces import choices
 from sparring.store.named_rows import NAMED
@@ -69,11 +69,9 @@ def sketch_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
 
 
 def names_of(layout: Layout, rows: np.ndarray) -> np.ndarray:
-    found, seen = np.zeros(len(rows), NAMED), [rows[field.name] for field in layout.observed]
-    rest = (rows["probability"], rows["role"], rows["truncated"])
-    checked = {"decided": (*seen, rows["action"]), "reward": (rows["reward"],), "rest": rest}
-    for check, parts in checked.items():
-        found[check] = rounded_hash(parts) >> 48
+    found = np.zeros(len(rows), NAMED)
+    for check, hashes in checks_of(rows, [field.name for field in layout.observed]).items():
+        found[check] = hashes
     found["name"] = rows["id"] * (rows["mark"] > 0)
     return found
 
