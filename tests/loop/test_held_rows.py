@@ -235,3 +235,33 @@ def test_rows_without_a_reward_are_counted_for_the_gate(tmp_path):
     nights.write("log.csv", [row | fault for row, fault in zip(rows, faults, strict=True)])
 
     assert held_out_rows(nights.run())["lost"].sum() == 30
+
+
+def test_named_rows_that_an_export_rounds_are_not_held_out_again(tmp_path):
+    nights, rng = Nights(tmp_path, COLUMNS | {"decision": "id"}), random.Random(0)
+    rows = [
+        {"id": n, "a": n, "b": rng.random(), "offer": rng.randrange(3), "gain": 0, "p": 1 / 3}
+        for n in range(400)
+    ]
+    nights.write("monday.csv", rows[:200])
+    nights.run()
+    nights.write("tuesday.csv", [row | {"b": round(row["b"], 1)} for row in rows])
+
+    own = held(nights.run())
+    assert min(own) >= (200, 0)
+    assert len(own) > 70
+
+
+def test_copies_are_sought_in_the_newest_files_also_if_all_came_in_one_second(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("sparring.store.store.timestamp", lambda: "2026-01-01T00:00:00+00:00")
+    monkeypatch.setattr("sparring.loop.held_rows._MOST_COMPARED", 100)
+    nights, rng, rows = Nights(tmp_path, COLUMNS), random.Random(0), []
+    for night in range(6):
+        numbers = range(100 * night, 100 * night + 100)
+        new = [{"a": n, "b": 0, "offer": rng.randrange(3), "gain": 0, "p": 1 / 3} for n in numbers]
+        nights.write(f"{9 - night}.csv", [row | {"gain": 1} for row in rows[-80:]] + new)
+        rows += new
+
+        assert min(held(nights.run())) >= (100 * night, 0)

@@ -15,7 +15,7 @@ from sparring.loop.held_out import Learned, behind, content_of
 from sparring.loop.log_source import counted_plans, is_log
 from sparring.recipe.schema import Recipe
 from sparring.reporting import events
-from sparring.store.data_files import INDEX, files_in
+from sparring.store.data_files import INDEX, DataFile, files_in
 from sparring.store.line import Line
 from sparring.store.passages import marks_by_file, occurrences
 from sparring.store.records.checksummed_json import sha256
@@ -103,14 +103,22 @@ def _new_rows(
 
 def _newest_sketches(store: Store, datasets: list[Manifest]) -> np.ndarray:
     """In the order in which their files came, as a later export would have them."""
-    found, arrived = dict[tuple[int, str, str], np.ndarray](), _arrivals(store, datasets)
-    for dataset in sorted(datasets, key=lambda each: each.created, reverse=True):
-        if sum(map(len, found.values())) < _MOST_COMPARED:
+    found = dict[tuple[int, str, str], np.ndarray]()
+    # A dataset's own time does not tell: it has whole seconds, and old files are merged anew.
+    newest = {
+        m.id: max(map(_order, files_in(store, m) or ()), default=(-1, "", "")) for m in datasets
+    }
+    for dataset in sorted(datasets, key=lambda each: newest[each.id], reverse=True):
+        if sum(len(own) for key, own in found.items() if key > newest[dataset.id]) < _MOST_COMPARED:
             for file, own in marks_by_file(store, dataset, DECIDED, SKETCH):
-                found[arrived[file.fingerprint], file.name, file.fingerprint] = own
+                found[_order(file)] = own
     return np.concatenate([np.zeros(0, SKETCH), *map(found.__getitem__, sorted(found))])[
         -_MOST_COMPARED:
     ]
+
+
+def _order(file: DataFile) -> tuple[int, str, str]:
+    return file.arrived, file.name, file.fingerprint
 
 
 def _arrivals(store: Store, datasets: list[Manifest]) -> dict[str, int]:
