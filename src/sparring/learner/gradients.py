@@ -27,9 +27,11 @@ def gradients(loss: Loss, params: Tree, batch: Tree, accumulate: int = 1) -> tup
 
     def add(total: Tree, part: Tree) -> tuple[Tree, Metrics]:
         grads, metrics = gradients(loss, params, part)
-        return jax.tree.map(lambda t, g: t + g / accumulate, total, grads), metrics
+        return optax.tree.add(total, grads), metrics
 
-    grads, metrics = jax.lax.scan(add, optax.tree.zeros_like(params), parts)
+    # The loop only adds, so XLA's GPU compiler can sum over the devices once, after it.
+    total, metrics = jax.lax.scan(add, optax.tree.zeros_like(params), parts)
+    grads = jax.tree.map(lambda leaf: leaf / accumulate, total)
     return grads, {name: values.mean() for name, values in metrics.items()}
 
 

@@ -92,3 +92,28 @@ def test_the_extra_leaves_jax_quiet_on_a_cpu():
     env["JAX_PLATFORMS"] = "cpu,cuda"
     done = subprocess.run([sys.executable, "-c", program], env=env, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("cpu\n", "")
+
+
+IN_PARTS = """
+import jax, numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from sparring.learner.gradients import gradients
+from sparring.tools.estimate.absent import absent_chips
+from sparring.tools.estimate.cards import find_card
+
+mesh = Mesh(np.array(absent_chips(find_card("nvidia-h100", ""), 1, 2)), ("data",))
+whole, split = (NamedSharding(mesh, PartitionSpec(*axes)) for axes in ([], ["data"]))
+weights = jax.ShapeDtypeStruct((48, 24), "float32", sharding=whole)
+rows = jax.ShapeDtypeStruct((64, 48), "float32", sharding=split)
+loss = lambda weights, rows: (((rows @ weights) ** 2).mean(), {})
+update = jax.jit(lambda *given: gradients(loss, *given, 4)[0], out_shardings=whole)
+print(update.lower(weights, rows).compile().as_text())
+"""
+
+
+def test_gradients_in_parts_are_summed_over_the_chips_once():
+    env = os.environ | with_compiler() | {"JAX_PLATFORMS": "cpu"}
+    text = subprocess.check_output([sys.executable, "-c", IN_PARTS], env=env, text=True)
+    loops, once = text.split("\nENTRY")
+    assert "while(" in once
+    assert (loops.count(" all-reduce-start("), once.count(" all-reduce-start(")) == (0, 1)
