@@ -87,10 +87,8 @@ class Loop:
                     batch = next(batches)
                 turn = compiling_in_turn("update", self._trainer.program)
                 with log.timer("update"), turn if step == self._first else nullcontext():
-                    self.state, self.carry, metrics = (
-                        sharded.updates(self.state, self.carry, step, count, len(steps))
-                        if self._trainer.updates_per_call > 1
-                        else sharded.update(self.state, self.carry, batch, step, count)
+                    self.state, self.carry, metrics = sharded.advance(
+                        self.state, self.carry, batch, steps, count
                     )
                 self._unread.append((steps, metrics))
                 # One update stays in flight, so the devices work while the host prepares the next.

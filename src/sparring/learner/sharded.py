@@ -67,8 +67,18 @@ class ShardedTrainer:
         )
         self.update = partial(compiled(self._update), update_key, fixed)
         """Takes `state, carry, batch, step, count`, and consumes the first two."""
-        self.updates = partial(compiled(self._updates), update_key, fixed)
-        """Takes `state, carry, step, count, many`, for up to `updates_per_call` without a batch."""
+        self._in_one_call = partial(compiled(self._updates), update_key, fixed)
+
+    def advance(
+        self, state: State, carry: Tree, batch: Tree, steps: range, count: int
+    ) -> tuple[State, Tree, Stacked]:
+        """Makes up to `updates_per_call` updates, and consumes `state` and `carry`."""
+        done: tuple[State, Tree, Stacked] = (
+            self._in_one_call(state, carry, steps.start, count, len(steps))
+            if self._trainer.updates_per_call > 1
+            else self.update(state, carry, batch, steps.start, count)
+        )
+        return done
 
     def _stored(self, state: State) -> Tree:
         return self._trainer.stored(state, self.rows)

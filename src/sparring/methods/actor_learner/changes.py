@@ -28,11 +28,13 @@ def last_change(steps: Transitions, outcome: np.ndarray, expected: np.ndarray, n
     error = (outcome - expected).astype(float)
     # A few steps that the last change left behind are no new change.
     earliest = max(len(outcome) - max(_NIGHTS * new, 2 * _WIDTHS[-1]), new // 10, 1)
-    fallen = _last_shift(steps, np.stack([outcome, error], axis=1))
+    ends = int((steps.terminated | steps.truncated).sum())
+    unit = min(len(error) // max(ends, 1), _LONGEST_UNIT)
+    fallen = _last_shift(steps, unit, np.stack([outcome, error], axis=1))
     series = [error, -error, -abs(error)]
     if not steps.terminated.all():
         series.append(-surprise(steps, max(len(error) - new, len(error) // 2, 1)))
-    places = {fallen, *(_last_fall_by_episodes(steps, each[:, None]) for each in series)}
+    places = {fallen, *(_last_fall_by_episodes(unit, each[:, None]) for each in series)}
     shown = {at: difference(steps, at) for at in places if at >= earliest and _errs_more(error, at)}
     if any(shown.values()):
         return max(shown, key=shown.__getitem__)
@@ -45,17 +47,15 @@ def _errs_more(error: np.ndarray, place: int) -> bool:
     return bool(np.square(after).mean() > np.square(before).mean() or after.mean() < before.mean())
 
 
-def _last_fall_by_episodes(steps: Transitions, series: np.ndarray) -> int:
-    """An episode's steps depend on each other, so about one episode counts as one outcome."""
-    ends = int((steps.terminated | steps.truncated).sum())
-    unit = min(len(series) // max(ends, 1), _LONGEST_UNIT)
+def _last_fall_by_episodes(unit: int, series: np.ndarray) -> int:
+    """An episode's steps depend on each other, so `unit` steps, about one episode, count as one."""
     spare = len(series) % unit
     found = _last_fall(series[spare:].reshape(-1, unit, series.shape[1]).mean(1))
     return found and spare + found * unit
 
 
-def _last_shift(steps: Transitions, series: np.ndarray) -> int:
-    found = _last_fall_by_episodes(steps, series)
+def _last_shift(steps: Transitions, unit: int, series: np.ndarray) -> int:
+    found = _last_fall_by_episodes(unit, series)
     if steps.terminated.all() and np.issubdtype(steps.action.dtype, np.integer):
         rare = np.flatnonzero(steps.log_prob < np.log(0.5))
         for choice in steps.action.reshape(len(series), -1)[rare].T:
