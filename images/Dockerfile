@@ -1,4 +1,4 @@
-# The image that the pipeline's steps run in. Targets: cpu, cuda, cuda13, tpu.
+# The image that the pipeline's steps run in. Targets: cpu, cuda, tpu.
 # Build it with images/build.
 
 # Any Debian-like image with Python 3.11 or 3.12 and its venv module will do.
@@ -45,20 +45,10 @@ USER 10001
 FROM libraries AS cuda
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
-COPY images/cuda.lock /opt/locks/
-RUN pip install --no-deps -r /opt/locks/cuda.lock
-COPY --from=application /application /opt/venv
-ARG COMMIT=""
-ENV SPARRING_COMMIT=$COMMIT
-USER 10001
-
-
-# Blackwell cards need the cuBLAS of CUDA 13, which in turn needs a newer driver.
-FROM libraries AS cuda13
-ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
-COPY images/cuda13.lock /opt/locks/
-RUN pip install --no-deps -r /opt/locks/cuda13.lock
+# Blackwell cards need the cuBLAS of cuda13, which in turn needs a newer driver.
+ARG CUDA=cuda
+COPY images/${CUDA}.lock /opt/locks/
+RUN pip install --no-deps -r /opt/locks/${CUDA}.lock
 COPY --from=application /application /opt/venv
 ARG COMMIT=""
 ENV SPARRING_COMMIT=$COMMIT

@@ -96,6 +96,11 @@ def test_a_push_prints_each_name_with_its_digest(tmp_path, builder):
     assert {"PACKAGES=a[b] c>=2", "EXTRAS=popgym,minigrid"} <= set(arguments)
 
 
+def test_cuda13_is_the_cuda_stage_with_its_own_lock(tmp_path):
+    assert build(tmp_path, VARIANTS="cuda13", TAG="1").stdout == "sparring-cuda13:1\n"
+    assert "--target\ncuda\n--build-arg\nCUDA=cuda13\n" in (tmp_path / "docker.calls").read_text()
+
+
 @pytest.mark.parametrize("verb", ["build", "push"])
 def test_a_failure_prints_no_name(tmp_path, verb):
     result = build(tmp_path, REGISTRY="example.com", PUSH="1", FAIL=verb)
