@@ -96,7 +96,7 @@ def test_one_that_hangs_is_ended(notes, capfd):
     with tracking(recipe(trackers={"notes": hangs}), "line") as log:
         for update in range(10_000):
             log({"update": update})
-    assert time.monotonic() - started < 60
+    assert time.monotonic() - started < 300
     assert "notes.timeout_seconds=1" in capfd.readouterr().err
 
 

@@ -10,8 +10,10 @@ from sparring.runtime.supervisor import failure_fields
 
 def test_work_in_the_supervisors_own_process_is_ended_when_it_hangs(monkeypatch):
     monkeypatch.setattr(watchdog, "_LEAST_SECONDS", 0)
+    begun = []  # The time before the hang is the machine's, and must not count.
+    monkeypatch.setattr(pulse, "silence", lambda: len(begun))
     with pytest.raises(HungError, match="no progress") as hang:
-        watchdog.unless_hung(lambda: time.sleep(600), 0.05)
+        watchdog.unless_hung(lambda: begun.append(True) or time.sleep(600), 0.05)
     fields = failure_fields(hang.value)
     assert ("test_watchdog.py" in fields["stack"], fields["final"]) == (True, False)
 

@@ -13,9 +13,9 @@ def second_move(behaviour, last_seen):
     if behaviour == "crash":
         sys.exit("out of memory")
     if behaviour == "hang":
-        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"])
+        child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
         print(f"pids {os.getpid()} {child.pid}", file=sys.stderr, flush=True)
-        time.sleep(60)
+        time.sleep(600)
     if behaviour == "chatty":
         sys.stderr.write("thinking\n" * 100_000)
     if behaviour == "flood":

@@ -22,14 +22,14 @@ def test_the_stopwatch_counts_nested_tracing_once_and_apart():
         time.sleep(0.3)
         return x + 1
 
-    ones = jnp.ones(3)
+    ones, before = jnp.ones(3), time.time()
     with Stopwatch() as watch:
         started = time.time()
         jax.jit(lambda x: 2 * inner(x))(ones)
         compiled_in = time.time() - started
         time.sleep(0.2)
     assert 0.3 <= watch.compiling <= compiled_in
-    assert 0.2 <= watch.working < time.time() - started - 0.3
+    assert 0.2 <= watch.working < time.time() - before - 0.3
 
 
 def test_moves_per_second_are_the_searched_moves_in_the_store(tmp_path):

@@ -4,7 +4,7 @@ import re
 import shlex
 import subprocess
 import sys
-import time
+from functools import partial
 
 import pytest
 from sgfmill import sgf, sgf_moves
@@ -18,6 +18,7 @@ from sparring.methods.selfplay import referee
 from sparring.methods.selfplay.referee import GameReferee
 from sparring.recipe.loading import load_recipe
 from tests.support import ROOT, program
+from tests.support.server import eventually
 
 
 def fake(behaviour):
@@ -61,9 +62,8 @@ def test_a_hung_engine_times_out_and_is_ended_with_its_children(first_legal):
     with pytest.raises(EngineError, match="did not answer 'genmove w' within 2 s") as caught:
         play("ours", fake("hang"), "evaluate.engine_seconds=2")
     pids = ",".join(re.search(r"pids (\d+) (\d+)", str(caught.value)).groups())
-    time.sleep(0.3)
-    states = subprocess.run([program("ps"), "-o", "stat=", "-p", pids], capture_output=True).stdout
-    assert all(state.startswith(b"Z") for state in states.split())
+    ask = partial(subprocess.run, [program("ps"), "-o", "stat=", "-p", pids], capture_output=True)
+    eventually(lambda: all(state.startswith(b"Z") for state in ask().stdout.split()))
 
 
 def test_a_resignation_is_the_engines_loss_in_either_seat(first_legal):
