@@ -21,6 +21,7 @@ theme:
     - {media: "(prefers-color-scheme: light)", scheme: default, primary: blue grey}
     - {media: "(prefers-color-scheme: dark)", scheme: slate, primary: blue grey}
 extra_css: [site.css]
+hooks: [docs/site_hooks.py]
 extra:
   generator: false
 
