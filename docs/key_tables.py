@@ -32,6 +32,11 @@ _TABLE = re.compile(r"(<!-- keys (.+?) -->\n).*?(<!-- end -->)", re.DOTALL)
 def _shown(default: object) -> str:
     if isinstance(default, Settings):
         return ""
+    if isinstance(default, list):
+        default = [
+            each.model_dump(exclude_defaults=True) if isinstance(each, Settings) else each
+            for each in default
+        ]
     return _as_yaml(to_json(default))
 
 

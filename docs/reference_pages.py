@@ -46,6 +46,7 @@ def _command(command: Any, path: str) -> Iterator[str]:
             if choices := re.search(r"<(\S*\|\S*)>", name):
                 name = name.replace(choices[0], "CHOICE")
                 meaning += f" The choices are `{'`, `'.join(choices[1].split('|'))}`."
+            name = re.sub(r" <.*>$", " VALUE" * name.startswith("-"), name)  # Python's type
             meaning = " ".join(meaning.split()).replace("|", "&#124;").replace("<", "&lt;")
             rows.append(f"| `{name}` | {meaning} |")
         yield "\n".join(rows)

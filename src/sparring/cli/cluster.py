@@ -186,7 +186,11 @@ def create(
     source: RecipeArgument,
     cron: Annotated[
         str,
-        typer.Option("--cron", metavar="CRON", help="As in crontab, in UTC: '0 2 * * *', @daily."),
+        typer.Option(
+            "--cron",
+            metavar="CRON",
+            help="When to run, as in crontab and in UTC: '0 2 * * *' or @daily.",
+        ),
     ],
     overrides: OverridesArgument = None,
     backend: BackendOption = None,
@@ -321,7 +325,10 @@ def upgrade(
 @commands.command()
 def controller(
     namespace: Annotated[
-        str | None, typer.Option("--namespace", metavar="NAME", help="Default: its pod's.")
+        str | None,
+        typer.Option(
+            "--namespace", metavar="NAME", help="The namespace to look after. Default: its pod's."
+        ),
     ] = None,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8080,

@@ -50,7 +50,8 @@ RecipeArgument = Annotated[
     ),
 ]
 OverridesArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as train.steps=200.")
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Each changes one key, as in train.steps=200."),
 ]
 LineArgument = Annotated[
     str,

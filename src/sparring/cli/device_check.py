@@ -14,7 +14,8 @@ commands = typer.Typer()
 @commands.command("device-check")
 def device_check(
     methods: Annotated[
-        list[str] | None, typer.Argument(metavar="[METHOD]...", help="By default, all.")
+        list[str] | None,
+        typer.Argument(metavar="[METHOD]...", help="The methods to check. Default: all."),
     ] = None,
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="The page to write.")

@@ -31,16 +31,21 @@ def estimate(
     accelerator: Annotated[
         str | None,
         typer.Option(
-            metavar="TYPE", help="Such as nvidia-h100 or tpu-v6e. Default: each stage's own type."
+            metavar="TYPE",
+            help="The card, such as nvidia-h100 or tpu-v6e. Default: each stage's own type.",
         ),
     ] = None,
     chips: Annotated[
         int | None,
-        typer.Option(min=1, max=64, help="On each host. Default: each stage's own count, or 1."),
+        typer.Option(
+            min=1, max=64, help="The chips on each host. Default: each stage's own count, or 1."
+        ),
     ] = None,
     stages: Annotated[
         list[str] | None,
-        typer.Option("--stage", metavar="STAGE", help="Only collect, train or evaluate."),
+        typer.Option(
+            "--stage", metavar="STAGE", help="Estimate only this stage: collect, train or evaluate."
+        ),
     ] = None,
     profile: ProfileOption = None,
     as_json: JsonOption = False,

@@ -22,7 +22,10 @@ _CHANGES_SHOWN = 8
 def compare(
     words: Annotated[
         list[str],
-        typer.Argument(metavar="REFERENCE... [KEY=VALUE]...", help="Overrides apply to all."),
+        typer.Argument(
+            metavar="REFERENCE... [KEY=VALUE]...",
+            help="The checkpoints to compare, and overrides that apply to all.",
+        ),
     ],
     pairs: Annotated[
         int,
@@ -30,12 +33,12 @@ def compare(
             min=10, max=10**6, metavar="N", help="Common seeds, or pairs of games in each match."
         ),
     ] = 200,
-    seed: Annotated[int, typer.Option(metavar="N", help="Another gives other episodes.")] = 0,
+    seed: Annotated[int, typer.Option(metavar="N", help="Another seed gives other episodes.")] = 0,
     world: Annotated[
         str | None,
         typer.Option(
             metavar="REFERENCE",
-            help="Its recipe scores all. By default, the newest generation of the lines named.",
+            help="Score all by this checkpoint's recipe. Default: the newest in the lines named.",
         ),
     ] = None,
     store: StoreOption = None,

@@ -43,18 +43,29 @@ def export(
 def serve(
     reference: ReferenceArgument,
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any free one."
+        ),
     ] = 8000,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets in all who can reach this machine.")
     ] = "127.0.0.1",
     poll_seconds: Annotated[
-        float, typer.Option(min=0.05, max=3600, metavar="S", help="Between looks at the registry.")
+        float,
+        typer.Option(
+            min=0.05, max=3600, metavar="S", help="The time between looks for a new champion."
+        ),
     ] = 1,
     max_batch: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Rows in a request, and in a call of the model.")
+        int,
+        typer.Option(
+            min=1, metavar="N", help="The most rows in a request, and in a call of the model."
+        ),
     ] = 64,
-    max_body_mib: Annotated[int, typer.Option(min=1, metavar="N", help="Of a request.")] = 16,
+    max_body_mib: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The largest body of a request, in MiB.")
+    ] = 16,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:

@@ -25,13 +25,19 @@ def exporter(
         str, typer.Option(metavar="AGE", help="When a good night is overdue, or `never`.")
     ] = "26h",
     every: Annotated[
-        int, typer.Option(min=1, max=600, metavar="SECONDS", help="Between looks at the store.")
+        int,
+        typer.Option(
+            min=1, max=600, metavar="SECONDS", help="The time between looks at the store."
+        ),
     ] = 60,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="0.0.0.0 lets in all who can reach this machine.")
     ] = "127.0.0.1",
     port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes any free port.")
+        int,
+        typer.Option(
+            min=0, max=65535, metavar="N", help="The port to listen on. 0 takes any free one."
+        ),
     ] = 9464,
     store: StoreOption = None,
 ) -> None:

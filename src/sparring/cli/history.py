@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-ReasonOption = Annotated[str, typer.Option(metavar="TEXT", help="Kept in the line's history.")]
+ReasonOption = Annotated[
+    str, typer.Option(metavar="TEXT", help="Why you do this, for the line's history.")
+]
 
 
 @commands.command()

@@ -19,28 +19,36 @@ _PLAYERS = "A reference, random or greedy. Go also has smart-greedy and 'gtp:COM
 
 PlayerOverrides = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Such as search.simulations=200."),
+    typer.Argument(
+        metavar="[KEY=VALUE]...", help="Each changes one key, as in search.simulations=200."
+    ),
 ]
 
 
 @commands.command()
 def match(
     a: Annotated[str, typer.Argument(metavar="A", help=_PLAYERS)],
-    b: Annotated[str, typer.Argument(metavar="B", help="The same.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The other player, named in the same way.")],
     overrides: PlayerOverrides = None,
-    games: Annotated[int, typer.Option(min=1, metavar="N", help="Colours alternate.")] = 100,
-    seed: Annotated[int, typer.Option(metavar="N", help="Of the openings and players.")] = 0,
+    games: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The number of games. Colours alternate.")
+    ] = 100,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="The seed of the openings and the players.")
+    ] = 0,
     size: Annotated[
-        int | None, typer.Option(metavar="N", help="The board. Default: the checkpoint's, or 5.")
+        int | None,
+        typer.Option(metavar="N", help="The board's size. Default: the checkpoint's, or 5."),
     ] = None,
     komi: Annotated[
-        float | None, typer.Option(metavar="POINTS", help="Default: the first checkpoint's.")
+        float | None,
+        typer.Option(metavar="POINTS", help="The komi. Default: the first checkpoint's."),
     ] = None,
     sgf: Annotated[
         Path | None, typer.Option("--save", metavar="FILE", help="Save the games.")
     ] = None,
     recipe: Annotated[
-        str, typer.Option(metavar="NAME|FILE", help="Sets the game if no player is a checkpoint.")
+        str, typer.Option(metavar="RECIPE", help="Sets the game if no player is a checkpoint.")
     ] = "go-small",
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -95,9 +103,14 @@ def play(
     overrides: PlayerOverrides = None,
     colour: Annotated[
         str | None,
-        typer.Option("--colour", "--color", metavar="SIDE", help="Yours: a name, first or second."),
+        typer.Option(
+            "--colour", "--color", metavar="SIDE", help="Your side: its name, first or second."
+        ),
     ] = None,
-    seed: Annotated[int | None, typer.Option(metavar="N", help="Default: a new one.")] = None,
+    seed: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="The seed of the game or episode. Default: a new one."),
+    ] = None,
     video: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Film the episode, as .gif or .mp4.")
     ] = None,

@@ -14,13 +14,16 @@ commands = typer.Typer()
 
 @commands.command()
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Its name becomes the line's.")],
+    folder: Annotated[
+        Path,
+        typer.Argument(metavar="DIR", help="The folder to write. Its name becomes the line's."),
+    ],
     template: Annotated[
         str,
         typer.Option(
             metavar="NAME",
-            help="For your own environment, ppo; trainer, external; served rule, production; "
-            "or game.",
+            help="Choose ppo for your own environment, external for a trainer, production for a "
+            "served rule, or game for a board game.",
         ),
     ] = "ppo",
     store: StoreOption = None,

@@ -10,7 +10,8 @@ from sparring.cli.common import JsonOption, StoreOption, complete_line, emit, op
 commands = typer.Typer()
 
 OutputOption = Annotated[
-    Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: LINE.html.")
+    Path | None,
+    typer.Option("--output", "-o", metavar="FILE", help="The file to write. Default: LINE.html."),
 ]
 
 
@@ -18,7 +19,11 @@ OutputOption = Annotated[
 def report(
     names: Annotated[
         list[str],
-        typer.Argument(metavar="LINE...", help="Or a sweep's name.", autocompletion=complete_line),
+        typer.Argument(
+            metavar="LINE...",
+            help="One or more lines, or a sweep's name.",
+            autocompletion=complete_line,
+        ),
     ],
     output: OutputOption = None,
     store: StoreOption = None,

@@ -109,7 +109,9 @@ def step(
         str | None,
         typer.Option(help="For ingest and report: a file, a name, or as compiled in."),
     ] = None,
-    seed: Annotated[int | None, typer.Option(help="In place of the recipe's.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(help="Use this seed in place of the recipe's.")
+    ] = None,
     overrides: Annotated[str, typer.Option(help="KEY=VALUE words, quoted as in a shell.")] = "",
 ) -> None:
     """Run one step of a run, as an orchestrator does."""
@@ -177,7 +179,9 @@ def bench(
 @commands.command()
 def abandon(
     line: LineArgument,
-    reason: Annotated[str, typer.Option(help="Kept in the generation's row.")] = "given up by hand",
+    reason: Annotated[
+        str, typer.Option(help="Why it is given up, for the generation's row.")
+    ] = "given up by hand",
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:

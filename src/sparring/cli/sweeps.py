@@ -28,10 +28,14 @@ commands = typer.Typer()
 
 @commands.command()
 def sweep(
-    source: Annotated[str, typer.Argument(metavar="FILE", help="With `recipe` and `sweep`.")],
+    source: Annotated[
+        str, typer.Argument(metavar="FILE", help="A YAML file with the keys `recipe` and `sweep`.")
+    ],
     overrides: OverridesArgument = None,
     smoke: SmokeOption = False,
-    results: Annotated[bool, typer.Option("--results", help="Train nothing; show them.")] = False,
+    results: Annotated[
+        bool, typer.Option("--results", help="Show the results, and train nothing.")
+    ] = False,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="FILE", help="Write the winner's recipe."),

@@ -68,7 +68,7 @@ class Reader(ABC):
 
     @cached_property
     def spaces(self) -> dict[str, Any] | None:
-        """Those that logged rows must fit, as `data.tables.layout.Layout` takes them."""
+        """The spaces that logged rows must fit, as `data.tables.layout.Layout` takes them."""
         return None
 
     @abstractmethod
@@ -94,7 +94,7 @@ class Reader(ABC):
         """May refuse the datasets as a whole, by their summaries, before any is marked ingested."""
 
     def marks(self, file: SourceFile) -> np.ndarray:
-        """Those of the file's rows, as `store.passages` compares them. Only a log has any."""
+        """A hash of each of the file's rows, by which copies are found. Only a log has any."""
         return np.zeros(0, np.uint64)
 
     @abstractmethod

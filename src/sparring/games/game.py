@@ -53,7 +53,7 @@ class Game(ABC):
         """Once the game is over: 1 if player 0 has won, -1 if player 1 has, 0 for a draw."""
 
     def symmetries(self) -> Sequence[Symmetry]:
-        """Those that leave the rules and the start as they are."""
+        """The symmetries that leave the rules and the start as they are."""
         return ()
 
     def ownership(self, state: State) -> jax.Array | None:
@@ -61,7 +61,7 @@ class Game(ABC):
         return None
 
     def lead(self, state: State) -> jax.Array | float:
-        """Player 0's, in a game that goes on. The opponent `greedy` looks one move ahead for it."""
+        """Player 0's lead so far, for which the opponent `greedy` looks one move ahead."""
         return 0.0
 
     def name(self, state: State, action: int) -> str:

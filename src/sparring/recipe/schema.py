@@ -219,7 +219,7 @@ class Recipe(Settings):
 
     @property
     def export_format(self) -> str | None:
-        """In which champions are exported into the store, if they are."""
+        """The format in which champions are exported into the store, if they are."""
         return self.promotion.export or ("jax" if self.mlflow.registered_model else None)
 
     @property

@@ -141,7 +141,7 @@ class ReplayRecipe(OnPolicyRecipe):
 
     @property
     def holds_out_rows(self) -> bool:
-        """None are kept from training if they could decide nothing."""
+        """Whether rows are kept from training for the gate. None are if they decide nothing."""
         gate = self.evaluate.gate
         decides = gate.kind != "always" or self.evaluate.floors
         return bool(self.judged_off_policy and decides and (self.production or gate.bounds))
@@ -176,7 +176,7 @@ class ReplayRecipe(OnPolicyRecipe):
 
     @property
     def replay_window(self) -> int:
-        """Each segment names those that are still needed. This leaves room for nights without."""
+        """How many generations back the replay may lie, with room for nights that add no steps."""
         return 2 * MOST_SEGMENTS if self.env.simulates else 0
 
     @model_validator(mode="after")

@@ -50,7 +50,7 @@ class EvaluateByCommand(Scored):
 
     columns: Columns | None = None
     """Without a scorer, this section says what the columns of the
-    [logs in `data`](promotion.md#off-policy) mean."""
+    [logs in `data`](judging.md#another-programs-policy) mean."""
     action: Space | None = None
     """Without a scorer, the model's actions lie in this [space](logs.md#without-a-simulator),
     unless `production.action` gives it."""

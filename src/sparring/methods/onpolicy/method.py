@@ -133,7 +133,7 @@ class OnPolicyMethod(Method[R]):
             return trainer.steps_per_row
 
     def workloads(self, stage: str, state: State, mesh: Mesh) -> list[Workload]:
-        """These need no change, unless `trainer` reads stored data."""
+        """A stage's programs. A subclass overrides this only if `trainer` reads stored data."""
         recipe, train = self.recipe, self.recipe.train
         if stage != "train":
             if not recipe.env.simulates or getattr(recipe.evaluate, "command", None):
