@@ -58,7 +58,8 @@ class Gate(Settings):
     one episode is enough."""
     min_probability: float | None = Field(None, gt=0, le=0.5)
     """The controller that wrote your own logs gives every legal action at least this probability.
-    Declaring it lets the off-policy gate show a gain from [fewer rows](promotion.md#off-policy)."""
+    Declaring it lets the off-policy gate show a gain from
+    [fewer rows](judging.md#get-more-from-your-rows)."""
 
     @property
     def game_pairs(self) -> int:
