@@ -72,7 +72,7 @@ def test_a_disaster_counts_even_in_the_batch_that_gave_the_scores(place):
 
 
 def test_a_champions_disasters_do_not_hide_a_steady_gain():
-    world = World(lambda p, r, n: p + r.random(n) - 1000.0 * (1 - p) * (r.random(n) < 0.005))
+    world = World(lambda p, r, n: p - 1000.0 * (1 - p) * (r.random(n) < 0.005))
     assert rate(world, 20, gate={"batch": 100}) == 1
 
 
@@ -217,29 +217,11 @@ def test_a_form_that_scores_alike_costs_a_few_batches_unless_it_differs_rarely()
     )
 
 
-CONSTANT = World(lambda p, r, n: {"return": np.full(n, p + 0.3), "cost": np.zeros(n)})
-NO_WORSE, THRESHOLD = {"kind": "no-worse", "margin": 0.1}, {"kind": "threshold", "threshold": 1.0}
-ON_A_SHARE = {"score": "return", "under": -5.0, "at_most": 0.1}
-
-
-@pytest.mark.parametrize("gate", [{}, NO_WORSE, THRESHOLD])
-def test_constant_scores_promote_only_if_one_episode_is_the_whole_task(gate):
-    found = meet(CONSTANT, gate=gate)
-    assert (found.verdict.passed, [each.kind for each in found.alarms]) == (False, ["unjudged"])
-    assert "evaluate.gate.one_episode" in found.verdict.reason
-    assert meet(CONSTANT, gate=gate | {"one_episode": True}, floors=[ON_A_SHARE]).verdict.passed
-
-
-@pytest.mark.parametrize("gate", [{}, NO_WORSE, THRESHOLD])
-def test_a_challenger_that_is_perfect_where_the_champion_varies_passes(gate):
-    assert meet(World(lambda p, r, n: np.minimum(p + r.random(n), 1)), gate=gate).verdict.passed
-
-
-@pytest.mark.parametrize("gate", [NO_WORSE, THRESHOLD])
-def test_two_agents_at_the_ceiling_show_a_mean_but_no_share(gate):
-    found = meet(CONSTANT, 1, 1, gate=gate, floors=[{"score": "cost", "at_most": 0.5}]).verdict
+def test_one_repeated_episode_shows_a_gain_and_a_mean_but_no_share():
+    world = World(lambda p, r, n: {"return": np.full(n, p + 0.3), "cost": np.zeros(n)})
+    found = meet(world, floors=[{"score": "cost", "at_most": 0.5}]).verdict
     assert (found.passed, found.unseen_rate) == (True, pytest.approx(0.95))
-    found = meet(CONSTANT, 1, 1, gate=gate, floors=[ON_A_SHARE]).verdict
+    found = meet(world, floors=[{"score": "return", "under": -5.0, "at_most": 0.1}]).verdict
     assert (found.passed, found.floors[0].held, found.floors[0].broken) == (False, False, False)
 
 

@@ -126,10 +126,10 @@ def test_scores_that_are_not_finite_never_pass(referee, kind, bad):
 
 
 def test_rounding_noise_is_no_gain_and_the_reward_scale_does_not_matter():
-    referee, gate = NoisyReferee("none"), {"one_episode": True}
-    assert not verdict(referee, float(np.nextafter(np.float32(100), 200)), 100, gate=gate).passed
-    assert verdict(referee, 2e-5, 1e-5, gate=gate).passed
-    assert verdict(referee, -1e9, -2e9, gate=gate).passed
+    referee = NoisyReferee("none")
+    assert not verdict(referee, float(np.nextafter(np.float32(100), 200)), 100).passed
+    assert verdict(referee, 2e-5, 1e-5).passed
+    assert verdict(referee, -1e9, -2e9).passed
 
 
 @pytest.mark.parametrize(("threshold", "passed"), [(0.75, True), (0.76, False)])
@@ -157,7 +157,7 @@ def test_a_threshold_plays_every_pair_and_no_more(threshold, passed):
     ],
 )
 def test_each_gate_looks_the_right_way(referee, gate, ours, passed):
-    assert verdict(referee, ours, 1.0, gate=gate | {"one_episode": True}).passed == passed
+    assert verdict(referee, ours, 1.0, gate=gate).passed == passed
 
 
 @pytest.mark.parametrize("kind", MATCH_GATES)

@@ -28,13 +28,6 @@ from sparring.envs.meter import CutShortError
 from sparring.recipe.sections.evaluation import Gate
 from sparring.recipe.sections.judging import Judging
 
-_CONSTANT = (
-    "Each agent got the same scores on every seed, so the result may be the luck of one episode. "
-    "Let each seed decide its episode. If the episodes do differ, also report a score that varies "
-    "with them, such as their length. If the task has no chance in it, or one score is the whole "
-    "test, set evaluate.gate.one_episode=true."
-)
-
 
 @dataclass(eq=False)
 class _Player:
@@ -134,8 +127,6 @@ class EpisodeGate:
         evidence.benchmark, evidence.undecided_by = benchmark, undecided_by
         evidence.champion = [(p.agent, self._evidence(p.twin or p)) for p in champion.players]
         evidence.notes = [*filter(None, [self._repeats.note]), *self._notes]
-        if verdict.passed and self._kind != "always" and self._may_be_one_draw(champion):
-            evidence.cut_short = _CONSTANT
         return evidence
 
     def _open(self, rivals: list[_Rival], common: list[Seed]) -> None:
@@ -308,19 +299,7 @@ class EpisodeGate:
     @property
     def _may_hide_episodes(self) -> bool:
         """Equal scores alone do not tell a world without chance from a scorer with a fixed seed."""
-        told = FINGERPRINT in self._ours.episodes or self._gate.one_episode
-        return self._repeats.single and not told
-
-    def _may_be_one_draw(self, champion: _Rival) -> bool:
-        """Whether nothing shows that the seeds reach the episodes.
-
-        Two agents with the very same score have more likely reached the task's ceiling.
-        """
-        ours, telling = self._ours.episodes[self._score][:1], {self._score, *self._steady}
-        theirs = [form.episodes for form in champion.forms]
-        varies = any(np.ptp(each[name]) for each in theirs for name in telling & each.keys())
-        tied = any(not gates.gain_over(ours, each[self._score]).any() for each in theirs)
-        return self._may_hide_episodes and not (varies or tied)
+        return self._repeats.single and FINGERPRINT not in self._ours.episodes
 
     def _with_doubt(self, verdict: Verdict) -> Verdict:
         if not verdict.passed or not (rate := verdict.unseen_rate):

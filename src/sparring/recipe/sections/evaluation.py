@@ -54,8 +54,8 @@ class Gate(Settings):
     before it has played every pair. A score named `success` has `[0, 1]`. The off-policy gate needs
     bounds, and for single decisions takes `production.reward.bounds` by default."""
     one_episode: bool = False
-    """Set this if the environment or the scorer ignores its seed on purpose, so that a gain in its
-    one episode is enough."""
+    """Set this if the environment fixes its seed on purpose, so that a gain in its one episode is
+    enough."""
     min_probability: float | None = Field(None, gt=0, le=0.5)
     """The controller that wrote your own logs gives every legal action at least this probability.
     Declaring it lets the off-policy gate show a gain from
