@@ -272,6 +272,14 @@ def test_a_lines_second_run_waits_for_the_first(night, look):
     assert not ClusterRun.of(second.read()).workflow().held_up()
 
 
+def test_a_run_that_has_begun_goes_before_an_older_one(night, look):
+    both = [night(kubeflow=True) for _ in range(2)]
+    older, newer = sorted(both, key=lambda n: (n.read()["metadata"]["creationTimestamp"], n.id))
+    newer.step("train", "Running")
+    look()
+    assert [each.read()["spec"].get("suspend") for each in (older, newer)] == [True, None]
+
+
 def test_a_step_gets_its_own_runs_workers_which_end_with_the_run(
     kube, night, controller, look, calls
 ):

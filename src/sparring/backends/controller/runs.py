@@ -153,17 +153,14 @@ class Runs:
 
     def _held_by(self, run: ClusterRun, workflow: Workflow) -> ClusterRun | None:
         """Kubeflow keeps one schedule's runs apart, but not a schedule's and its successor's."""
-        begun = any(not each.driver for each in workflow.attempts)
-        if begun or workflow.cancelled or not run.on_kubeflow:
+        if _has_begun(workflow) or workflow.cancelled or not run.on_kubeflow:
             return None
         others = (each.run for each in self._watched.values() if each.run)
         rivals = [each for each in others if each.trains(run.recipe.name, run.store)]
         going = [
             each for each in rivals if not (each.workflow().ended or each.workflow().cancelled)
         ]
-        first = min(
-            going, key=lambda each: (each.resource["metadata"]["creationTimestamp"], each.id)
-        )
+        first = min(going, key=_turn)
         return None if first.id == run.id else first
 
     def _wind_up(self, watched: Watched, run: ClusterRun, workflow: Workflow) -> None:
@@ -213,6 +210,15 @@ def _is_open(metadata: Object) -> bool:
     completed = metadata.get("labels", {}).get("workflows.argoproj.io/completed") == "true"
     closed = completed and metadata.get("annotations", {}).get(CLOSED) == "ended"
     return metadata["name"].startswith("sparring-") and not closed
+
+
+def _has_begun(workflow: Workflow) -> bool:
+    return any(not each.driver for each in workflow.attempts)
+
+
+def _turn(run: ClusterRun) -> tuple[bool, str, str]:
+    """A run that has begun cannot be held, so it goes first, however old its rival is."""
+    return not _has_begun(run.workflow()), run.resource["metadata"]["creationTimestamp"], run.id
 
 
 def _notes(resource: Object) -> dict[str, str]:
