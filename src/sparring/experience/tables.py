@@ -12,6 +12,7 @@ import numpy as np
 import safetensors.numpy
 
 from sparring.common.errors import InputError
+from sparring.data.tables import gaps
 from sparring.data.tables.decided import is_drawn, most_fresh
 from sparring.data.tables.layout import Layout
 from sparring.data.tables.links import ENDS, GOES_ON, INDEX, SEEN, mixed, successors
@@ -38,7 +39,7 @@ HELD = "held.safetensors"
 `lost` is how many more there would be, if their actions and rewards could be read.
 """
 _ROWS_AT_ONCE = 1 << 20
-_MOST_EDITED, _MOST_CHECKED = 0.1, 100_000
+_MOST_EDITED, _FEWEST_CHECKED, _MOST_CHECKED = 0.1, 100, 100_000
 
 
 class Tables:
@@ -180,6 +181,54 @@ class Tables:
                 "rewards have risen and fallen as though they were other decisions. If ids are "
                 "used anew, add a column such as the day to data.columns.decision, or remove that "
                 "key. If the newer rows correct the older, take the older out of data.sources."
+            )
+
+    def require_joined(self, columns: Columns, share: float) -> None:
+        """Refuses the newest night's rows if more than a `share` of them lead to no next row."""
+        if not self._files:
+            return
+        count = np.clip(self.rows_after(self.arrived.max() - 1), _FEWEST_CHECKED, _MOST_CHECKED)
+        files, places = self._aged(np.arange(min(count, self._file_starts[-1])))
+        keys = self.gather("keys", places)
+        # Older nights are searched only if the rows do not join without them.
+        for since in sorted({self.arrived[files].min(), self.arrived.min()}, reverse=True):
+            fault = self._unjoined(places, keys, since, columns, share)
+            if not (fault := fault or self._reversed(keys, since, columns)):
+                return
+        raise InputError(fault)
+
+    def _unjoined(
+        self, places: np.ndarray, keys: Rows, since: int, columns: Columns, share: float
+    ) -> str:
+        lacks = (goes_on := keys["role"] == GOES_ON) & (self._following(places, since) < 0)
+        if lacks.sum() <= share * goes_on.sum():
+            return ""
+        rows = self.gather("rows", places, ("episode", "step", "row")) | keys | {"lacks": lacks}
+        lost, rises = gaps.stranded(rows, columns)
+        total = len(lost) + (joined := int((goes_on & ~lacks).sum()))
+        if len(lost) <= share * total or (len(lost) < gaps.FEWEST and (joined or not len(rises))):
+            return ""
+        first = lost[places[lost].argmin()]
+        return (
+            f"{len(lost):,} of {total:,} rows that should lead to a next row do not, such as row "
+            f"{rows['row'][first]} of {self._files[int(self._file_of(places[first]))]['name']}. "
+            + gaps.why_stranded(rises, columns)
+        )
+
+    def _reversed(self, keys: Rows, since: int, columns: Columns) -> str:
+        """Rows that are numbered backwards all join, but each leads to the one before it."""
+        ends = keys["key"][keys["role"] != GOES_ON]
+        followed = np.isin(ends + 1, keys["key"][keys["role"] == GOES_ON])
+        if not columns.step or followed.sum() < gaps.FEWEST:
+            return ""
+        reached = np.isin(ends - 1, self._search("keys", "key", ends - 1, since)[1]["key"])
+        return gaps.counts_down(columns) if (followed & ~reached).sum() > reached.sum() else ""
+
+    def require_a_step(self, columns: Columns) -> None:
+        if self._files and self.take(1, None, int(self._file_starts[-1])) is None:
+            raise InputError(
+                "No row of data.sources leads to a next row or is terminated, so there is no step "
+                f"to learn from. {gaps.why_stranded(np.zeros(0, int), columns)}"
             )
 
     def _thinned(self, count: int, share: float) -> Rows:

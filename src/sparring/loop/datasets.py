@@ -35,6 +35,8 @@ SKIPPED, STAMPS = "skipped.json", "stamps.json"
 _PARALLEL_DOWNLOADS = 16
 _MOST_SMALL_DATASETS = 12
 _MOST_MERGED_BYTES = 32 << 20
+_MOST_STRANDED = 0.5
+"""Of the rows that need a next one. A log that has merely lost some steps stays far below it."""
 _REASONS_IN_SUMMARY = 5
 _CHARACTERS_IN_SUMMARY = 200
 
@@ -93,13 +95,7 @@ def ingest(
     if not recipe.ingests or recipe.reader is None or only_the_log:
         return []
     reader: Reader = pkgutil.resolve_name(recipe.reader)(recipe)
-    datasets = ingest_by(reader, line, provenance, progress)
-    if isinstance(recipe.data, TableData) and recipe.data.columns and recipe.data.columns.decision:
-        from sparring.experience.base import Experience
-        from sparring.experience.tables import Tables
-
-        Tables(Experience(line.store, datasets, [], 0)).require_ids_of_their_own()
-    return datasets
+    return ingest_by(reader, line, provenance, progress)
 
 
 def ingest_by(
@@ -156,6 +152,7 @@ class _Ingest:
         attempts = [self.store.attempt(self._free_id(group)) for group in groups]
         try:
             drafts = list(self._read(groups, attempts, progress))
+            self._require_sound_rows(kept, drafts)
             self._require_usable(sources, kept, drafts)
             summaries = [dataset.manifest.summary for dataset in kept]
             self.reader.require_enough(summaries + [draft.summary for draft in drafts])
@@ -317,6 +314,28 @@ class _Ingest:
                 ],
             }
             yield _Draft(attempt, index, skipped, summary)
+
+    def _require_sound_rows(self, kept: list[_Stored], drafts: list[_Draft]) -> None:
+        """Some faults of logs show only when their rows are joined across files and nights."""
+        recipe = self.reader.recipe
+        if not (self.reader.reads_logs and isinstance(data := recipe.data, TableData)):
+            return
+        if not (columns := data.columns) or not (columns.decision or columns.episode):
+            return
+        from sparring.experience.base import Experience
+        from sparring.experience.tables import Tables
+
+        datasets = [dataset.manifest for dataset in kept]
+        datasets += [
+            d.attempt.draft(self.provenance, "ingest", None, [], d.summary) for d in drafts
+        ]
+        with self.store.skip_damaged():  # Training sets a damaged dataset aside.
+            tables = Tables(Experience(self.store, datasets, [], 0))
+            tables.require_ids_of_their_own()
+            if columns.episode and not columns.next_observation:
+                tables.require_joined(columns, max(data.max_bad_share, _MOST_STRANDED))
+                if not (len(tables) and (recipe.production or getattr(recipe, "acts", False))):
+                    tables.require_a_step(columns)
 
     def _require_usable(
         self, sources: dict[str, list[SourceFile]], kept: list[_Stored], drafts: list[_Draft]

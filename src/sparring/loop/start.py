@@ -68,7 +68,8 @@ def _device(run: Run) -> str:
 def _begun(run: Run) -> Run:
     run.save()
     datasets = [each.summary for each in run.line.store.manifests(run.datasets)]
-    totals = {key: sum(each[key] for each in datasets) for key in ("episodes", "steps", "skipped")}
+    counts = ("episodes", "steps", "rows", "skipped")
+    totals = {key: sum(each.get(key, 0) for each in datasets) for key in counts}
     skipped = [entry for each in datasets for entry in each["first_skipped"]][:_SKIPPED_SHOWN]
     device = _device(run)
     events.emit(

@@ -3,7 +3,7 @@
 import json
 
 from sparring.reporting.events import Event, progress_line
-from sparring.reporting.units import number
+from sparring.reporting.units import counted, number
 
 
 def narrate(event: Event) -> str | None:
@@ -45,7 +45,7 @@ def _data(totals: dict[str, int], skipped: list[dict[str, str]]) -> list[str]:
         lines.append("  skipped.json in each of the line's datasets names more")
     if not totals["episodes"]:
         return lines
-    if not totals["steps"]:  # They are files that Sparring never opens.
-        return [f"data: {totals['episodes']:,} files", *lines]
-    counts = "data: {episodes:,} records with {steps:,} steps; {skipped:,} skipped"
-    return [counts.format(**totals), *lines]
+    if not (totals["steps"] or totals["rows"]):  # They are files that Sparring never opens.
+        return [f"data: {counted(totals['episodes'], 'file')}", *lines]
+    read = f"{counted(totals['episodes'], 'record')} with {counted(totals['steps'], 'step')}"
+    return [f"data: {read}; {totals['skipped']:,} skipped", *lines]

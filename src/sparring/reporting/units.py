@@ -10,6 +10,10 @@ def number(value: float) -> str:
     return text.replace("-", "−")
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def span(interval: Iterable[float] | None) -> str:
     return " to ".join(map(number, interval or ()))
 

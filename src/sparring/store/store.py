@@ -251,7 +251,7 @@ class Attempt:
             self.store.read_into(manifest.id, manifest.blobs[name], file)
             return self.write_from(name, file)
 
-    def commit(
+    def draft(
         self,
         provenance: Provenance,
         stage: str,
@@ -259,8 +259,8 @@ class Attempt:
         inputs: Iterable[str],
         summary: dict[str, Any],
     ) -> Manifest:
-        """Publishes the work. If another attempt was first, returns that one's manifest instead."""
-        manifest = Manifest(
+        """The manifest that `commit` would publish, through which the blobs can be read before."""
+        return Manifest(
             **provenance.model_dump(),
             id=self.id,
             stage=stage,
@@ -271,6 +271,17 @@ class Attempt:
             blobs=self._blobs,
             summary=redact_all(summary),
         )
+
+    def commit(
+        self,
+        provenance: Provenance,
+        stage: str,
+        generation: int | None,
+        inputs: Iterable[str],
+        summary: dict[str, Any],
+    ) -> Manifest:
+        """Publishes the work. If another attempt was first, returns that one's manifest instead."""
+        manifest = self.draft(provenance, stage, generation, inputs, summary)
         try:
             self.store.objects.create(manifest_key(self.id), seal(manifest))
         except PreconditionError:

@@ -45,7 +45,7 @@ def test_shuffled_rows_in_files_that_come_grow_and_go(logs, seed):
         there = [row for each in files.values() for row in each]
         known = set(places(there))
         whole = [row for row in there if row["done"] or (row["a"], row["b"] + 1) in known]
-        assert taken(logged := logs.ingest()) == places(whole)
+        assert taken(logged := logs.ingest(max_bad_share=1)) == places(whole)
         assert len(logged) == len(there)
 
 
