@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.filesize import decimal
 
 from sparring.cli.common import table
-from sparring.reporting.units import harmless
+from sparring.reporting.units import counted, harmless
 from sparring.store.code_diff import CodeDiff
 from sparring.store.lineage import Lineage
 from sparring.store.records.registry import Registry
@@ -129,16 +129,20 @@ def print_code_diff(difference: CodeDiff) -> None:
 
 def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
     data = [lineage.datasets[each]["summary"] for each in own["datasets"]]
-    files, episodes = (sum(each[count] for each in data) for count in ("files", "episodes"))
-    read = f"{episodes:,} episodes from " if any(each.get("steps", 1) for each in data) else ""
+    files, episodes, skipped = (
+        sum(each.get(count, 0) for each in data) for count in ("files", "episodes", "skipped")
+    )
+    read = counted(files, "file") + f"; {counted(skipped, 'record')} skipped" * bool(skipped)
+    if any(each.get("steps", 1) or each.get("rows") for each in data):
+        read = f"{counted(episodes, 'episode')} from {read}"
     replay = ranges(own["replay"])
     held_out = []
     for each in own["datasets"] + own["held_out"]:
         summary = lineage.datasets[each]["summary"]
         if each in own["held_out"] and summary["files"]:
-            held_out.append(f"{summary['files']:,} files in {each}")
+            held_out.append(f"{counted(summary['files'], 'file')} in {each}")
         elif rows := summary.get("steps" if each in own["held_out"] else "held_out"):
-            held_out.append(f"{rows:,} rows in {each}")
+            held_out.append(f"{counted(rows, 'row')} in {each}")
     return [
         ["parameters", own["params_sha256"]],
         ["parent", own["parent"] or f"none: {'imported' if own['imported'] else _verdict(own)}"],
@@ -146,12 +150,15 @@ def _facts(own: dict[str, Any], lineage: Lineage) -> list[list[str]]:
         ["your code", own["code"]],
         ["verdict", f"{_verdict(own)}: {own['reason']}"],
         ["scores", ", ".join(f"{name} {score:.3g}" for name, score in own["scores"].items())],
-        ["collected", own["collector"] and f"{own['episodes']:,} episodes by {own['collector']}"],
+        [
+            "collected",
+            own["collector"] and f"{counted(own['episodes'], 'episode')} by {own['collector']}",
+        ],
         [
             "replay",
             replay and f"the episodes of generation{'s' * (len(own['replay']) > 1)} {replay}",
         ],
-        ["data", f"{read}{files:,} files" if data else ""],
+        ["data", read if data else ""],
         ["held out", ", ".join(held_out)],
         ["recipe", f"{own['recipe_sha256']}, seed {own['seed']}"],
         ["changed", _changes(own)],

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import sparring as api
-from tests.support import ROOT, shared, sparring, sparring_json
+from tests.support import ROOT, in_process, shared, sparring, sparring_json
 
 pytestmark = pytest.mark.slow
 
@@ -44,8 +44,15 @@ def test_a_run_shows_a_table_and_no_kfp_logs(first_run):
     assert champion.startswith("champion: mine-smoke@")
     assert Path(report.removeprefix("report: ")).read_text().lower().startswith("<!doctype html>")
     data, skipped = first_run.stderr.splitlines()
-    assert data == "data: 1 records with 3 steps; 1 skipped"
+    assert data == "data: 1 record with 3 steps; 1 skipped"
     assert "bad.sgf" in skipped
+
+
+def test_status_and_lineage_repeat_what_was_skipped(place, first_run):
+    named = ("mine-smoke", "--store", place / "store")
+    assert "skipped: 1 record of data.sources" in in_process("status", *named).stdout
+    told = in_process("lineage", f"{named[0]}@1", *named[1:]).stdout
+    assert "1 episode from 2 files; 1 record skipped" in told
 
 
 def test_users_text_reaches_the_steps_as_it_is(place, first_run):
@@ -103,6 +110,7 @@ def test_a_failed_step_shows_its_cause_and_its_log(tmp_path):
     failed = sparring("run", *arguments, code=1)
     assert "'train' of generation 1 failed: Training diverged" in failed.stderr
     assert "Traceback" not in failed.stderr
+    assert "sparring abandon" not in failed.stderr
     assert "DivergedError" in Path(re.search("log: (.*)", failed.stderr)[1]).read_text()
     last = sparring_json("status", "go-small-smoke", "--store", tmp_path)["last_run"]
     assert last["state"] == "failed"
