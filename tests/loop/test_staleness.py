@@ -12,7 +12,8 @@ from sparring.store.line import Line
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Registry
 from sparring.store.store import Store
-from tests.support.counter import counter, write_project
+from tests.support import in_process
+from tests.support.counter import TRAIN, counter, write_project
 from tests.support.loop import run_generations
 
 FILES = {
@@ -65,3 +66,18 @@ def test_a_run_tells_that_the_world_has_changed_since_the_run_before(tmp_path):
         assert "The world" not in notes.read_text()
         run_generations(counter(recipe, "evaluate.params.wind=2", gain=1), tmp_path / "store")
     assert notes.read_text().count("The world changed (evaluate.params.wind)") == 1
+
+
+def test_a_run_and_status_say_the_same_of_an_edit_that_is_undone(tmp_path):
+    recipe, notes = write_project(tmp_path / "project"), tmp_path / "notes"
+    store, trainer = tmp_path / "store", recipe.with_name("train.py")
+    for text in (TRAIN, TRAIN.replace('+ params["gain"]', '- params["gain"]')):
+        trainer.write_text(text)
+        run_generations(counter(recipe, gain=1), store)
+    trainer.write_text(TRAIN)
+    in_process("rollback", "counter", "--head-only", "--store", store)
+    with sent_to(notes):
+        run_generations(counter(recipe, gain=1), store)
+    assert "The world" not in notes.read_text()
+    assert (said := "The code changed, but the champion scores") in notes.read_text()
+    assert in_process("status", "counter", "--store", store).stdout.count(said) == 2

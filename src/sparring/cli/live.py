@@ -66,9 +66,7 @@ class LiveRun:
         if self._table is None:
             self._table = Table(self._waiting)
             lines.append((self._table.header(), "bold"))
-        for each in self._waiting:
-            lines += [(line, "bold") for line in self._table.above(each)]
-            lines.append((self._table.line(each), "green" * each.promoted))
+        lines += [(self._table.line(each), "green" * each.promoted) for each in self._waiting]
         self._waiting.clear()
         # On one terminal, rows must go through the console that draws the bars.
         to = self._notes if self._rows_to.is_terminal and self._notes.is_terminal else self._rows_to

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from sparring.reporting.units import duration, harmless
-from sparring.reporting.worlds import Worlds
+from sparring.reporting.worlds import WorldChange, Worlds
 from sparring.store.generations import Row, gate_scores
 
 _NARROWEST = 6
@@ -12,7 +12,6 @@ _NARROWEST = 6
 class Table:
     def __init__(self, rows: Sequence[Row]) -> None:
         """Has a column for each count, loss and score that `rows` have."""
-        self._worlds = Worlds()
         self._losses = _names(row.losses for row in rows)
         if len(self._losses) > 1 and "loss" in self._losses:
             self._losses.remove("loss")  # It is the sum of the others.
@@ -30,9 +29,9 @@ class Table:
     def header(self) -> str:
         return harmless(self._join(self._titles, "verdict"))
 
-    def above(self, row: Row) -> list[str]:
-        """The lines before each row, asked for in turn. Another world starts a new table."""
-        if not (change := self._worlds.add(row)):
+    def above(self, change: WorldChange | None) -> list[str]:
+        """The lines before a row. Another world starts a new table."""
+        if not change:
             return []
         note = harmless(str(change))
         return [note] if change.comparable else ["", note, self.header()]
@@ -56,8 +55,8 @@ class Table:
 
 
 def print_table(rows: Sequence[Row]) -> None:
-    table = Table(rows)
-    lines = (line for row in rows for line in (*table.above(row), table.line(row)))
+    table, worlds = Table(rows), Worlds()
+    lines = (line for row in rows for line in (*table.above(worlds.add(row)), table.line(row)))
     print("\n".join([table.header(), *lines]))
 
 

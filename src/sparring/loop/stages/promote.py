@@ -11,14 +11,13 @@ from sparring.methods.socket import prepare_method
 from sparring.reporting import events
 from sparring.reporting.worlds import world_changes
 from sparring.store.decisions.in_force import is_served
-from sparring.store.generations import Row, build_row, first_decision
+from sparring.store.generations import Row, build_row, first_decision, read_rows
 from sparring.store.records.manifests import Manifest, timestamp
 from sparring.store.records.plan import Plan
 from sparring.store.records.registry import Decision, Registry
 from sparring.store.records.results import Trained
 from sparring.store.upkeep.gone import gone, has_checkpoint
 
-_MOST_UNSCORED = 10
 _ROLLED_BACK = "the line was rolled back while this generation was under way"
 
 
@@ -53,22 +52,18 @@ def promote_and_deliver(work: Generation, run: Run) -> Row:
     deliver(work.line, recipe, provenance(recipe, run.id), [logged])
     if work.number == 1 and (first := work.store.find_undamaged(work.line.id(0, "promote"))):
         events.emit("row", row=first.result(Row).model_dump())
-    if work.number == run.first:
-        _tell_of_another_world(work, row)
+    follows_on = row.parent == work.line.id(work.number - 1, "train") and not row.changed
+    if work.number == run.first or not follows_on:
+        _tell_of_another_world(work)
     events.emit("row", row=row.model_dump())
     return row
 
 
-def _tell_of_another_world(work: Generation, row: Row) -> None:
-    """A run's table begins with this row, so it cannot show a change since the run before."""
-    rows = [row]
-    for number in range(work.number - 1, 0, -1):
-        if found := work.store.find_undamaged(work.line.id(number, "promote")):
-            rows.insert(0, found.result(Row))
-            if rows[0].scores or rows[0].champion_scores or len(rows) > _MOST_UNSCORED:
-                break
-    for change in world_changes(rows):
-        events.emit("note", message=str(change))
+def _tell_of_another_world(work: Generation) -> None:
+    """It reads all rows, as `status` does: each names only what changed since its own parent."""
+    for change in world_changes(read_rows(work.line, work.line.registry())):
+        if change.generation == work.number:
+            events.emit("note", message=str(change))
 
 
 def _decide(work: Generation, registry: Registry) -> Registry:
