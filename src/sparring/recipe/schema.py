@@ -74,7 +74,7 @@ class Recipe(Settings):
     """Why a server cannot explore with this method's agents, if it cannot."""
     needs_simulator: ClassVar[bool] = True
     """Whether it refuses an `env` that gives only spaces."""
-    if_diverged: ClassVar[str] = "Lower train.learning_rate or set train.clip_norm"
+    if_diverged: ClassVar[str] = "Lower train.learning_rate, or scale down huge rewards and inputs"
     """The advice that a user gets when training diverges."""
 
     name: str = Field(pattern=f"^{LINE_NAME}$")

@@ -6,12 +6,14 @@ import subprocess
 import pytest
 
 import sparring
+from sparring.backends.local.runner import _explain
 from sparring.common.errors import InputError
 from sparring.loop.generation import open_generation
 from sparring.loop.stages.abandon import abandon_unfinished
 from sparring.loop.stages.train import train
 from sparring.reporting.page.details import Details
 from sparring.reporting.page.render import render_report
+from sparring.runtime.supervisor import StepError
 from sparring.store.folders import FILES, files_of, unpack
 from sparring.store.lineage import trace
 from sparring.store.upkeep.history import rollback
@@ -134,7 +136,10 @@ def test_an_unfinished_generation_keeps_its_code_until_it_is_abandoned(project, 
     train(open_generation(run, 0))
     assert stored(line, 1) == 1
 
+    failure = {"step": "evaluate", "generation": 1, "cause": "No.", "code": 1, "final": False}
+    assert "sparring abandon counter" in str(_explain(StepError(failure), line, store))
     abandon_unfinished(line, "edited")
+    assert "sparring abandon" not in str(_explain(StepError(failure), line, store))
     run_generations(counter(project), store)
     assert stored(line, 2) == 100
     new, old = trace(line, 2).checkpoints

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from sparring.backends.local.workspace import Workspace, workspace
-from sparring.common.errors import InputError, SparringError, TerminatedError
+from sparring.common.errors import InputError, SparringError, StoreError, TerminatedError
 from sparring.loop.datasets import settled
 from sparring.loop.executor import again_if_hung, execute, in_waves
 from sparring.loop.graph import Graph
@@ -63,7 +63,7 @@ def run_recipe(
                 ):
                     execute(supervisor, waves, again_if_hung)
         except (StepError, TerminatedError) as error:
-            raise _explain(error, space.folder / "steps.log") from error
+            raise _explain(error, Line(store, recipe.name), space.folder / "steps.log") from error
     found = (
         sweep_status(store, recipe.name) if recipe.sweep else line_status(Line(store, recipe.name))
     )
@@ -103,14 +103,28 @@ def _reported(supervisor: Supervisor, report: Task) -> Iterator[dict[str, Any]]:
     news |= supervisor.run_here(report, finish)
 
 
-def _explain(error: StepError | TerminatedError, log_file: Path) -> SparringError:
+def _explain(error: StepError | TerminatedError, line: Line, log_file: Path) -> SparringError:
     log = f"\nThe steps' log: {log_file}"
     if isinstance(error, TerminatedError):
         return TerminatedError(f"The run was stopped. Run it again to go on from there.{log}")
     kind = InputError if error.exit_code == InputError.exit_code else SparringError
     if error.generation is None or stage_named(error.step.split()[0]).per != "generation":
         return kind(f"The step '{error.step}' failed: {error.cause}{log}")
-    log += "\nAn unfinished generation keeps its recipe; `sparring abandon` gives it up."
+    if _is_unfinished(line, error.generation):
+        log += (
+            f"\nGeneration {error.generation} is unfinished, and keeps its recipe. To give it up: "
+            f"sparring abandon {line.name}"
+        )
     return kind(
         f"The step '{error.step}' of generation {error.generation} failed: {error.cause}{log}"
     )
+
+
+def _is_unfinished(line: Line, generation: int) -> bool:
+    """A step may close its generation before it fails, as when training diverges."""
+    try:
+        registry = line.find_registry()
+        is_next = registry is not None and registry.latest + 1 == generation
+        return is_next and line.store.has(line.id(generation, "plan"))
+    except StoreError:  # The step's own cause is the one to show, and `abandon` would fail too.
+        return False
