@@ -181,3 +181,13 @@ def test_minari_names_its_extra(logs, played, monkeypatch):
     monkeypatch.setitem(sys.modules, "minari.dataset.minari_storage", None)
     with pytest.raises(InputError, match=r"pip install '\.\[minari\]'"):
         logs.ingest(None)
+
+
+def test_choices_that_begin_elsewhere_are_refused_with_the_way_to_declare_them(tmp_path):
+    env = {"name": "spaces", "observation": {"box": {"shape": [2]}}, "action": {"discrete": 3}}
+    logs = Logs(tmp_path, env)
+    logs.write("log.csv", [row | {"offer": row["offer"] - 1} for row in episode(0, 3)])
+    with pytest.raises(InputError, match=r"If -1 is right.*\{discrete: 3, start: -1\}"):
+        logs.ingest(COLUMNS)
+    env["action"]["start"] = -1
+    assert logs.ingest(COLUMNS).newest(9).action.tolist() == [0, 1, 2]

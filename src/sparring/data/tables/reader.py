@@ -143,6 +143,8 @@ class _Dataset:
                 raise UnreadableError(
                     f"{bad:,} of {count:,} rows are bad, which is more than data.max_bad_share="
                     f"{self._data.max_bad_share:g}. First, {_described(faults[0])}"
+                    + f". {faults[0].remedy}"
+                    * bool(faults[0].remedy)
                 )
         except UnreadableError as error:
             self._spool.truncate(self._spool.seek(start))

@@ -27,6 +27,8 @@ class Fault(NamedTuple):
     column: str
     """Empty if the whole row is at fault."""
     reason: str
+    remedy: str = ""
+    """What to do if many rows have this fault."""
 
 
 class Checked(NamedTuple):
@@ -252,11 +254,11 @@ class _Reading:
         owners = np.repeat(range(len(parts)), [part.shape[1] for part in parts])
         for place in np.flatnonzero(wrong := outside.any(axis=1) & needed & ~self.bad):
             owner = owners[entry := int(outside[place].argmax())]
-            if np.isnan(values[place, entry]):
-                reason = cells.unreadable(columns[owner][place], shapes[owner], decimal)
+            if np.isnan(value := values[place, entry]):
+                said = [cells.unreadable(columns[owner][place], shapes[owner], decimal)]
             else:
-                reason = f"is not {field.describe(entry)}"
-            self.faults.append(Fault(int(self.batch.rows[place]), source.names[owner], reason))
+                said = [f"is not {field.describe(entry)}", _remedy(source, entry, value)]
+            self.faults.append(Fault(int(self.batch.rows[place]), source.names[owner], *said))
         self.bad |= wrong
         return np.where(outside, np.clip(0, *field.bounds), values)
 
@@ -271,6 +273,17 @@ class _Reading:
                 f"({', '.join(names)}), but the environment has {size} there."
             )
         return [(width,) for width in widths]
+
+
+def _remedy(source: _Source, entry: int, value: float) -> str:
+    """For a number outside its field. Only observations and actions have spaces to change."""
+    if not (source.key.endswith(("observation", "action")) and np.isfinite(value)):
+        return ""
+    remedy = f"If {value:g} is right, the space in `env` must hold it"
+    is_choice = np.all(source.field.whole) and value == round(value)
+    if is_choice and source.field.bounds[0, entry] == 0:
+        remedy += ". Choices need not begin at 0: {discrete: 3, start: -1} declares -1, 0 and 1"
+    return remedy
 
 
 def _sources(given: Any, key: str, fields: list[Field], skip: int) -> list[_Source]:

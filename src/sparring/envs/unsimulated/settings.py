@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from sparring.envs.unsimulated.environment import SpacesEnvironment
 
 _MOST_NUMBERS = 2**24
+_KINDS = {"box", "discrete", "multi_discrete"}
 Count = Annotated[int, Field(gt=0, le=2**20)]
+Start = Annotated[int, Field(ge=-(2**20), le=2**20)]
 Bound = float | list[float | None] | None
 
 
@@ -67,14 +69,22 @@ class Space(Settings):
     box: Box | None = None
     """The space is an array of numbers."""
     discrete: Count | None = None
-    """The space is one of this many choices, numbered from 0."""
+    """The space is one of this many choices."""
     multi_discrete: list[Count] | None = Field(None, min_length=1)
     """The space is several choices at once. The list gives the number of values of each."""
+    start: Start | Annotated[list[Start], Field(min_length=1)] = Field(
+        0, exclude_if=lambda start: start == 0
+    )
+    """The choices are numbered from this value. For `multi_discrete` it may be a list."""
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
-        if sum(value is not None for _, value in self) != 1:
+        if sum(getattr(self, kind) is not None for kind in _KINDS) != 1:
             raise ValueError("give exactly one of box, discrete and multi_discrete")
+        if self.box and self.start != 0:
+            raise SettingError("start", "a box begins at its `low`. Remove start")
+        if isinstance(self.start, list) and len(self.start) != len(self.multi_discrete or ()):
+            raise SettingError("start", "give one number, or one for each entry of multi_discrete")
         return self
 
     def built(self) -> Any:
@@ -84,13 +94,14 @@ class Space(Settings):
         if box := self.box:
             return spaces.Box(box.bound("low"), box.bound("high"), dtype=np.dtype(box.dtype).type)
         if self.multi_discrete:
-            return spaces.MultiDiscrete(self.multi_discrete)
-        return spaces.Discrete(self.discrete or 1)
+            starts = np.resize(self.start, len(self.multi_discrete))
+            return spaces.MultiDiscrete(self.multi_discrete, start=starts)
+        return spaces.Discrete(self.discrete or 1, start=np.array(self.start).item())
 
 
 def _form(given: Any) -> str:
     """A dictionary has a space under a name of the user's own."""
-    own = given.keys() - Space.model_fields if isinstance(given, dict) else ()
+    own = given.keys() - _KINDS if isinstance(given, dict) else ()
     return "several" if any(isinstance(given[key], dict | Space) for key in own) else "one"
 
 

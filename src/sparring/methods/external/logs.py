@@ -74,7 +74,7 @@ def _rows(layout: Layout, checker: RowChecker, experience: Experience) -> np.nda
             # The fingerprint tells one file's rows from another's.
             whole = Piece(file, None, Cut(file.size, file.fingerprint, 0))
             batches = list(checker.read(open_log(whole)))
-            for row, column, reason in (fault for batch in batches for fault in batch.faults):
+            for row, column, reason, _ in (fault for batch in batches for fault in batch.faults):
                 where = f"{Path(file.name).name}, row {row}{f', column {column!r}' * bool(column)}"
                 raise InputError(f"{where} {reason}. Mend or remove it")
             if batches:
