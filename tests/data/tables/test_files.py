@@ -15,6 +15,7 @@ from pyarrow import parquet
 
 from sparring.cli.data import inspect
 from sparring.common.errors import InputError
+from sparring.data.tables.settings import names_in
 from tests.support.logs import COLUMNS, EPISODES, Logs, episode, places, taken
 
 CLEAN = "a,b,offer,gain,p,note\n1234.5,-0.25,2,1,0.5,café\n1.234,7,0,-2000,1,x\n"
@@ -124,7 +125,11 @@ def test_inspect_suggests_columns_that_work(tmp_path, capsys):
     ("header", "observed", "following"),
     [
         ("stock,day,offer,units_sold,reward", ["stock", "day"], None),
-        ("offer,stock,reward,profit,done,stock_after,return", "stock", None),
+        ("offer,stock,reward,profit,done,stock_after,return", None, None),
+        ("minute,inside,command,points,last", None, None),
+        ("stock,points,action", None, None),
+        ("stock,command,reward", None, None),
+        ("obs,command,points", "obs", None),
         ("obs_0,obs_1,action,reward,obs_1_next,obs_0_next", ["obs_0", "obs_1"], [0, 1]),
     ],
 )
@@ -133,6 +138,11 @@ def test_inspect_suggests_nothing_that_came_of_the_action(
 ):
     (tmp_path / "log.csv").write_text(f"{header}\n{'1,' * header.count(',')}1\n")
     inspect(str(tmp_path), as_json=True)
-    found = json.loads(capsys.readouterr().out)["data"]["columns"]
+    said = json.loads(capsys.readouterr().out)
+    found = said["data"]["columns"]
+    assert sorted([*names_in(found), *said["unsorted"]]) == sorted(header.split(","))
+    assert (f"left out: [{', '.join(said['unsorted'])}]" in said["recipe"]) == bool(
+        said["unsorted"]
+    )
     assert found["observation"] == observed
     assert found.get("next_observation") == (following and [f"obs_{n}_next" for n in following])

@@ -89,7 +89,10 @@ def inspect_logs(source: str, files: Sequence[SourceFile]) -> dict[str, Any]:
     if not (rows or datasets):
         raise nothing_usable(source, "rows", skipped)
     summary = {name: column.to_json(rows) for name, column in columns.items()}
-    data = {"sources": [source]} | ({"columns": _suggested(summary)} if rows else {})
+    suggested = _suggested(summary)
+    data = {"sources": [source]} | ({"columns": suggested} if rows else {})
+    named = set(names_in(suggested))
+    unsorted = [name for name in summary if name not in named]
     return {
         "format": ", ".join(formats),
         "files": len(files),
@@ -98,7 +101,8 @@ def inspect_logs(source: str, files: Sequence[SourceFile]) -> dict[str, Any]:
         "datasets": datasets,
         "skipped": skipped,
         "data": data,
-        "recipe": _as_yaml(data),
+        "unsorted": unsorted,
+        "recipe": _as_yaml(data, unsorted),
     }
 
 
@@ -132,12 +136,12 @@ def _suggested(columns: dict[str, dict[str, Any]]) -> dict[str, Any]:
     unsafe = "|".join([*_ROLES.values(), _OUTCOME])
     left = [name for name in left if not re.fullmatch(unsafe, plain[name])]
     observed = [name for name in left if re.fullmatch(_OBSERVED, plain[name])]
-    if not observed:
+    if not observed and found["action"] and found["reward"]:  # Or else they may be among these.
         left = [name for name in left if not re.fullmatch(_BOOKKEEPING, plain[name])]
         # A row is mostly written in the order of events, so what follows the action came of it.
         acted = names_in(found["action"])
         before = list(takewhile(lambda name: name not in acted, columns))
-        observed = [name for name in left if name in before] or left
+        observed = [name for name in left if name in before]
     if "next_observation" in found:  # Its columns must stand in the order of the observation's.
         nexts = {
             re.sub("^next_|_next$", "", plain[n]): n for n in names_in(found["next_observation"])
@@ -155,7 +159,7 @@ def _setting(names: list[str]) -> Any:
     return names[0] if len(names) == 1 else names or None
 
 
-def _as_yaml(data: dict[str, Any]) -> str:
+def _as_yaml(data: dict[str, Any], unsorted: list[str]) -> str:
     def flow(value: Any) -> str:
         text = yaml.safe_dump([value], default_flow_style=True, allow_unicode=True, width=np.inf)
         return text.strip()[1:-1]
@@ -163,4 +167,6 @@ def _as_yaml(data: dict[str, Any]) -> str:
     lines = ["data:", f"  sources: {flow(data['sources'])}", *["  columns:"] * ("columns" in data)]
     for role, names in data.get("columns", {}).items():
         lines.append(f"    {role}: {flow(names) if names else ' # Name it, and check the others.'}")
+    if unsorted:  # A name may hold a line break, which would end the comment.
+        lines.append(f"    # Still to be sorted, or left out: {' '.join(flow(unsorted).split())}")
     return "\n".join([*lines, ""])
