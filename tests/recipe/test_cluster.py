@@ -87,3 +87,14 @@ def test_an_example_profile_loads_under_the_recipes_keys_and_survives_storage(na
     assert recipe.cluster.train.cpu == "3"
     assert recipe.cluster.train.memory is not None
     assert recipe_from_json(recipe.to_json()) == recipe
+
+
+@pytest.mark.parametrize(
+    ("defaults", "train", "own"),
+    [("all", "null", None), ("all", "all", None), ("null", "gpus", None), ("cpus", "gpus", "cpus")],
+)
+def test_a_step_that_starts_workers_takes_none_of_their_queues_quota(defaults, train, own):
+    queues = [f"cluster.defaults.queue={defaults}", f"cluster.train.queue={train}"]
+    cluster = load_recipe("go-small", queues).cluster
+    assert cluster.step("train", hosts=2).queue == own
+    assert cluster.step("train", hosts=1).queue in ("all", "gpus")

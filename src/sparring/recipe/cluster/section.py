@@ -1,6 +1,7 @@
 """The `cluster` section: where each stage runs."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
@@ -226,9 +227,10 @@ class Cluster(Settings):
         if stage != "train" or hosts == 1:
             return self.placement(stage)
         # This step only starts the workers and waits for them.
-        return self._pod(
-            Placement(retries=self.train.retries, timeout_seconds=self.train.timeout_seconds)
-        )
+        limits = ("retries", "timeout_seconds", "start_timeout_seconds")
+        pod = self._pod(Placement(**{key: getattr(self.train, key) for key in limits}))
+        # In the workers' queue it would hold quota that they may need, and both would wait.
+        return replace(pod, queue=None) if pod.queue == self.placement(stage).queue else pod
 
     def _pod(self, own: Placement) -> Pod:
         wanted = own.over(self.defaults)
