@@ -11,7 +11,9 @@ from sparring.backends.kubeflow import steps
 from sparring.backends.workflow import Workflow
 from sparring.loop.graph import Graph
 from sparring.loop.parameters import pack
+from sparring.reporting import events
 from sparring.runtime.supervisor import StepError
+from sparring.store.leases import find_lease
 from sparring.store.line import Line
 from sparring.store.outcomes import failures
 from sparring.store.store import Store
@@ -71,6 +73,26 @@ def test_a_step_whose_retries_are_spent_ends_the_pod_for_good(night):
     assert message.startswith("sparring, not retried: ")
     assert failure.step == "train 1 of 2"
     assert "SIGABRT" in failure.cause
+
+
+def test_a_quiet_step_keeps_its_hours_and_its_workers_wait_in_the_lease(night, monkeypatch):
+    seen = []
+
+    def amend(line, run_id, fields):
+        lease = find_lease(line, run_id)
+        seen.extend((lease.step, each.of_workers) for each in fields(lease)["times"].values())
+        if seen[-1] == ("train 1 of 1, waiting: for a node", 7):
+            (night.folder / "seen").touch()
+
+    said = json.dumps({"event": "workers", "accelerator_seconds": 7, "waiting": "for a node"})
+    monkeypatch.setenv(events.VARIABLE, str(file := night.folder / "events"))
+    monkeypatch.setattr("sparring.runtime.supervisor.RENEWAL_SECONDS", 0.2)
+    monkeypatch.setattr("sparring.runtime.timing.amend", amend)
+    quiet = f"import time\nif skill: open('{file}', 'a').write({said!r} + chr(10))\n"
+    quiet += f"while skill and not os.path.exists('{night.folder}/seen'): time.sleep(0.05)"
+    night.pod("generations=1", "cluster.train.timeout_seconds=120", train=quiet)
+    assert ("train 1 of 1, waiting: for a node", 7) in seen
+    assert "waiting" not in seen[-1][0]
 
 
 def test_a_time_out_is_its_stages_alone(night):

@@ -22,15 +22,17 @@ def test_a_runs_time_is_split_without_counting_parallel_pods_twice(tmp_path, mon
         (111, "start", {}),
         (115, "ready", {}),
         (135, "compiled", compiled),
+        (140, "workers", {"accelerator_seconds": 20}),
+        (145, "workers", {"accelerator_seconds": 16}),
         (200, "end", {}),
     )
     # This one is killed after its last sign of life.
-    pod(120, 4, (121, "start", {}), (125, "ready", {}), (300, "progress", {}))
+    pod(120, 4, (121, "start", {}), (125, "ready", {}), (300, "alive", {}))
     pod(340, 0, (343, "start", {"step": "report"}), (400, "end", {"step": "report"}))
 
     assert timing.split(store, "run", open_runs(line)["run"], submitted=100) == {
         "seconds": {"waiting": 10 + 40, "starting": 5 + 3, "compiling": 20, "working": 165},
-        "accelerator_hours": (2 * 90 + 4 * 180) / 3600,
+        "accelerator_hours": (2 * 90 + 36 + 4 * 180) / 3600,
     }
     release(line, "run")
     late = timing.Clock(line, "run", lambda event: None, 400)

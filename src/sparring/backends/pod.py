@@ -219,12 +219,9 @@ def _ask(task: Task, question: Callable[["WorkflowWatcher"], T]) -> T | None:
 
 @contextmanager
 def _supervised(task: Task) -> Iterator[Supervisor]:
-    accelerator = on_cluster() and task.entry.pod(task.recipe, hosts=1).accelerator
-    hosts = task.recipe.train.hosts if task.stage == "train" else 1
+    accelerator = on_cluster() and task.entry.pod(task.recipe).accelerator
     began = time.time() - time.process_time()  # It has done nothing but import.
-    clock = Clock(
-        task.line, task.run_id, _Log(), began, accelerator.count * hosts if accelerator else 0
-    )
+    clock = Clock(task.line, task.run_id, _Log(), began, accelerator.count if accelerator else 0)
     with (
         _explained(task.entry.supervises),
         tempfile.TemporaryDirectory(prefix="sparring-") as scratch,

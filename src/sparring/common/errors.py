@@ -37,6 +37,10 @@ class AbandonedError(SparringError):
     """The generation was given up, so trying its step again cannot help."""
 
 
+class GaveUpError(SparringError):
+    """A step has spent its own waits or restarts, which a retry of the step would multiply."""
+
+
 class HungError(SparringError):
     """A step has found that its own work makes no progress. Another try may well succeed."""
 

@@ -19,6 +19,7 @@ from sparring.common import pulse
 from sparring.common.errors import (
     AbandonedError,
     ConflictError,
+    GaveUpError,
     HungError,
     InputError,
     SparringError,
@@ -131,6 +132,8 @@ class Supervisor:
         self._on_accelerator = ACCELERATOR_VARIABLE in os.environ
         """Two processes would fight over it."""
         self._progress: tuple[int, int] | None = None
+        self._waiting = ""
+        """What a train step's workers wait for."""
 
     def interleave(self, chains: Iterable[Chain], most: int | None = None, least: int = 1) -> None:
         """Runs each chain's tasks in turn, and up to `most` chains side by side.
@@ -221,7 +224,8 @@ class Supervisor:
             pulse_file = pulse.file_of(self._processes.events_file, process.pid)
             self._children.append(child := _Child(process, devices, pulse_file))
         watchdog = Watchdog(child.process.pid, child.pulse_file)
-        child.job, self._progress = _Job(task, chain, generation, watchdog, _oom_kills()), None
+        child.job = _Job(task, chain, generation, watchdog, _oom_kills())
+        self._progress, self._waiting = None, ""
         events.emit("start", step=task.label, generation=generation, pid=child.process.pid)
         self._renew_lease(child.job)
         return child.process
@@ -266,6 +270,7 @@ class Supervisor:
                 ended.append((job.chain, self._fail(job.task, job.generation, failure)))
             elif time.monotonic() - job.renewed > RENEWAL_SECONDS:
                 self._renew_lease(job)
+                self._listen({"event": "alive"})
         return ended
 
     def _relay(self) -> dict[int, events.Event]:
@@ -277,6 +282,8 @@ class Supervisor:
                 continue
             if event["event"] == "progress":
                 self._progress = (event["done"], event["total"])
+            elif event["event"] == "workers":
+                self._waiting = event["waiting"]
             # A sweep's trials each begin too, and the sweep's own word stands.
             elif event["event"] == "begun" and not (self._shareable or self._on_accelerator):
                 self._shareable = event["device"] == "cpu"
@@ -286,8 +293,9 @@ class Supervisor:
 
     def _renew_lease(self, job: _Job) -> None:
         task, job.renewed = job.task, time.monotonic()
+        step = task.title + (self._waiting and f", waiting: {self._waiting}")
         try:
-            renew(task.line, task.run_id, task.title, progress=self._progress)
+            renew(task.line, task.run_id, step, progress=self._progress)
         except SparringError as error:
             events.warn(f"`sparring status` will not see that this run is alive: {error}")
 
@@ -323,7 +331,7 @@ def failure_fields(error: BaseException) -> dict[str, Any]:
     `final` says that another try would end the same way; `outside`, that the recipe is blameless.
     """
     if isinstance(error, SparringError):
-        final = isinstance(error, InputError | ConflictError | AbandonedError)
+        final = isinstance(error, InputError | ConflictError | AbandonedError | GaveUpError)
         outside = isinstance(error, StoreError | ConflictError | TerminatedError)
         cause = redact(str(error))
         fields = {"cause": cause, "code": error.exit_code, "final": final, "outside": outside}

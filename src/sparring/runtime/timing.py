@@ -7,7 +7,7 @@ from typing import Any
 
 from sparring.common.errors import SparringError
 from sparring.reporting import events
-from sparring.store.leases import RENEWAL_SECONDS, Lease, Span, Timesheet, amend
+from sparring.store.leases import Lease, Span, Timesheet, amend
 from sparring.store.line import Line
 from sparring.store.records.checksummed_json import unseal
 from sparring.store.store import Store
@@ -25,11 +25,16 @@ class Clock:
         self._ready: dict[int, float] = {}
         self._busy: list[Span] = []
         self._compiling: list[Span] = []
-        self._written = time.time()
+        self._of_workers = 0.0
 
     def __call__(self, event: events.Event) -> None:
         now, kind, reporting = time.time(), event["event"], event.get("step") == "report"
-        if kind == "ready":
+        if kind == "alive":  # A step may work for hours without a word, and then lose its node.
+            self._write(now)
+            return
+        if kind == "workers":
+            self._of_workers += event["accelerator_seconds"]
+        elif kind == "ready":
             self._ready[event["pid"]] = now
         elif kind == "compiled":
             self._compiling.append((event["start"], event["end"]))
@@ -42,17 +47,16 @@ class Clock:
             if since := self._ready.pop(self._processes.get(event["step"], 0), None):
                 self._busy.append((since, now))
             self._write(now)
-        elif kind == "progress" and now - self._written > RENEWAL_SECONDS:
-            self._write(now)
         self._listen(event)
 
     def _write(self, now: float) -> None:
-        self._written, self._compiling = now, merged(self._compiling)
+        self._compiling = merged(self._compiling)
         sheet = Timesheet(
             alive=(self._began, now),
             busy=[*self._busy, *((since, now) for since in self._ready.values())],
             compiling=self._compiling,
             accelerators=self._accelerators,
+            of_workers=self._of_workers,
         )
         try:
             amend(self._line, self._run_id, lambda old: {"times": old.times | {self._name: sheet}})
@@ -86,7 +90,7 @@ def split(
         "compiling": _length(compiling),
         "working": busy - _length(compiling),
     }
-    held = sum(sheet.accelerators * _length([sheet.alive]) for sheet in sheets)
+    held = sum(sheet.accelerators * _length([sheet.alive]) + sheet.of_workers for sheet in sheets)
     return {
         "seconds": {name: round(max(value, 0.0), 1) for name, value in seconds.items()},
         "accelerator_hours": round(held / 3600, 4),

@@ -34,6 +34,9 @@ class Timesheet(Document):
     """From when a step's libraries were loaded to its end."""
     compiling: list[Span]
     accelerators: int
+    """Those of its own pod."""
+    of_workers: float = 0
+    """The seconds of all the accelerators that its workers on other hosts have held."""
 
 
 class Beat(Document):

@@ -305,6 +305,16 @@ def test_a_step_gets_its_own_runs_workers_which_end_with_the_run(
     assert pod["containers"][0]["image"] == "images.test/gone:1"
     assert pod["containers"][0]["command"][-3:] == ["go-small", "1", run.id]
 
+    labels = {"jobset.sigs.k8s.io/jobset-name": jobset["metadata"]["name"]}
+    spec = {"containers": [{"name": "worker", "image": "x"}], "serviceAccountName": "sparring"}
+    kube.request(
+        "POST", f"{CORE}/pods", {"metadata": {"name": "w", "labels": labels}, "spec": spec}
+    )
+    no_node = GATED | {"reason": "Unschedulable", "message": "no GPUs"}
+    kube.request("PATCH", f"{CORE}/pods/w/status", {"status": {"conditions": [no_node]}})
+    look(1)
+    assert "a worker cannot start: no node fits" in ClusterRun.of(run.read()).workflow().doing()
+
     run.change(spec={"shutdown": "Terminate"})
     run.end("Failed")
     look()

@@ -17,6 +17,7 @@ from sparring.runtime.hosts import protocol
 from sparring.runtime.hosts.api import JobSetApi
 from sparring.runtime.hosts.jobset import build_jobset, jobset_name
 from sparring.runtime.hosts.pods import CannotStartError, Pods
+from sparring.runtime.supervisor import failure_fields
 from sparring.store.line import Line
 from sparring.store.store import Store
 from tests.support.jobsets import JOBSETS, NAMESPACE, PODS, jobset_cluster
@@ -162,7 +163,7 @@ def test_failure_gives_the_workers_cause_and_log(cluster, step):
         step.finish("Failed")
         log = launcher.ends(1)
     assert "[worker 1] the last thing it printed" in log
-    assert log.endswith("SparringError: Worker 1 failed: the loss was nan after 40 updates\n")
+    assert log.endswith("GaveUpError: Worker 1 failed: the loss was nan after 40 updates\n")
     assert step.leaves_nothing()
 
 
@@ -190,7 +191,7 @@ def test_the_deadline_is_named(cluster, step):
         cluster.create_job(step.jobset())
         assert cluster.verdict(step.jobset()) == "FailJobSet"
         step.finish("Failed")
-        assert "cluster.workers.deadline_seconds" in launcher.ends(1)
+        assert "GaveUpError: The workers reached cluster.workers.deadline_" in launcher.ends(1)
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM])
@@ -282,7 +283,7 @@ class Watched:
                 self.pods.look(self.manifest)
                 self.now += 3601
         except CannotStartError as error:
-            return str(error)
+            return str(error) if failure_fields(error)["final"] else "it is tried again"
         return "it still waits"
 
 
@@ -340,6 +341,27 @@ def test_a_queue_is_named_and_its_wait_is_no_hang(cluster, watched):
     assert watched.cause() == "it still waits"
     with pytest.raises(HungError):
         watched.pods.require_progress()
+
+
+def test_workers_hold_accelerators_only_while_they_run(cluster, watched, monkeypatch):
+    told, four = [], "cluster.train.accelerator={kind: gpu, count: 4}"
+    monkeypatch.setattr("sparring.reporting.events.emit", lambda _, **fields: told.append(fields))
+    pods = Pods(watched.api, load_recipe("go-small", ["train.hosts=2", four]))
+
+    def look():
+        pods.look(watched.manifest)
+        watched.now += 100
+
+    watched.manifest["spec"]["suspend"] = True
+    jobset = watched.api.create(watched.manifest)
+    look()
+    watched.manifest["spec"]["suspend"] = False
+    first, second = cluster.create_job(jobset)
+    for change in (lambda: cluster.run(first), lambda: cluster.run(second), lambda: None):
+        change()
+        look()
+    assert [each["accelerator_seconds"] for each in told] == [0, 0, 400, 800]
+    assert ["has not admitted" in each["waiting"] for each in told] == [True, False, False, False]
 
 
 def test_hung_workers_are_deleted_so_that_a_retry_gets_new_ones(cluster, step):

@@ -23,7 +23,7 @@ from sparring.common.kube import Custom, Kubernetes, Object
 from sparring.common.redaction import redact
 from sparring.runtime.hosts.api import JobSetApi, every_jobset
 from sparring.runtime.hosts.jobset import RUN_ID, queue_of
-from sparring.runtime.pod_faults import why_waiting
+from sparring.runtime.pod_faults import explain, why_waiting
 
 CLOSED = "sparring/closed"
 """Says that the run's end was announced. It is `ended` once the Workflow has ended too."""
@@ -135,8 +135,7 @@ class Runs:
             return
         pending = [pod for pod in watched.pods if _phase(pod) == "Pending"]
         reasons = {pod["metadata"]["name"]: why for pod in pending if (why := why_waiting(pod))}
-        queue = next(filter(None, map(queue_of, watched.workers)), None)
-        note = queue and f"the queue {queue} has not admitted the workers."
+        note = next(filter(None, (self._holding_up(run, each) for each in watched.workers)), None)
         spec = retry_settings(run.resource["spec"]) if run.on_kubeflow else {}
         if earlier := self._held_by(run, workflow):
             note, spec["suspend"] = f"the line's run {earlier.id} is still under way.", True
@@ -150,6 +149,20 @@ class Runs:
         elif time.monotonic() >= watched.renew_at and workflow.attempts:
             watched.renew_at = time.monotonic() + 2 * IDLE_SECONDS
             self._send(watched, lambda: errands.renew(self._kubernetes, run, workflow.doing()))
+
+    def _holding_up(self, run: ClusterRun, jobset: Object) -> str | None:
+        """What the workers wait for. The Workflow shows only that their train step runs."""
+        if queue := queue_of(jobset):
+            return f"the queue {queue} has not admitted the workers."
+        pods, cluster = (
+            JobSetApi(self._kubernetes, jobset["metadata"]["name"]).pods(),
+            run.recipe.cluster,
+        )
+        reasons = (why_waiting(pod) for pod in pods if _phase(pod) == "Pending")
+        if not (said := next(filter(None, reasons), None)):
+            return None
+        cause = explain(said, cluster.placement("train"), cluster, "train")
+        return f"a worker cannot start: {cause or said}"
 
     def _held_by(self, run: ClusterRun, workflow: Workflow) -> ClusterRun | None:
         """Kubeflow keeps one schedule's runs apart, but not a schedule's and its successor's."""

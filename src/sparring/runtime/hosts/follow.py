@@ -6,6 +6,7 @@ from collections.abc import Callable
 from sparring.common import pulse
 from sparring.common.errors import (
     ConflictError,
+    GaveUpError,
     HungError,
     ServerError,
     SparringError,
@@ -126,12 +127,13 @@ class _Launcher:
     def _explain(self, status: Object, failures: list[protocol.Exit]) -> SparringError:
         job = _failure((self._api.job() or {}).get("status", {}))
         if job.get("reason") == "DeadlineExceeded":
-            return SparringError(
+            return GaveUpError(
                 "The workers reached cluster.workers.deadline_seconds, which counts the wait for "
                 "nodes too. The next run goes on from what they saved."
             )
         if failures:
-            return protocol.root_cause(failures)
+            error = protocol.root_cause(failures)
+            return GaveUpError(str(error)) if type(error) is SparringError else error
         messages = [found["message"] for found in (_failure(status), job) if found.get("message")]
         return SparringError(f"The JobSet {self._name} failed. {' '.join(messages)}".strip())
 

@@ -3,8 +3,9 @@
 import sys
 import time
 
-from sparring.common.errors import HungError, ServerError, SparringError
+from sparring.common.errors import GaveUpError, HungError, ServerError
 from sparring.recipe.schema import Recipe
+from sparring.reporting import events
 from sparring.runtime.hosts.jobset import CONTAINER, INDEX_ANNOTATION, queue_of
 from sparring.runtime.hosts.protocol import LEADS, Exit
 from sparring.runtime.hosts.remote import Object, RemoteJobSet
@@ -15,7 +16,7 @@ _TAIL_LINES = 50
 _OVERLAP_SECONDS = 60  # Longer than a request can take, so that no line falls between two.
 
 
-class CannotStartError(SparringError):
+class CannotStartError(GaveUpError):
     """The workers have waited too long for a node, an image or a Secret."""
 
 
@@ -29,7 +30,8 @@ class Pods:
     def __init__(self, api: RemoteJobSet, recipe: Recipe) -> None:
         self.running, cluster = False, recipe.cluster
         self._hosts, self._longest_silence = recipe.train.hosts, recipe.watchdog.seconds
-        self._progressed = time.monotonic()
+        self._progressed = self._looked = time.monotonic()
+        self._holding, self._waiting_for = 0, ""
         self._api, self._cluster, self._placement = api, cluster, cluster.placement("train")
         self._pending = self._placement.start_timeout_seconds
         self._grace = min(cluster.workers.grace_seconds, self._pending)
@@ -41,7 +43,8 @@ class Pods:
 
     def look(self, jobset: Object) -> None:
         pods = {pod["metadata"]["uid"]: pod for pod in self._api.pods()}
-        self.running = any("running" in _state(pod) for pod in pods.values())
+        running = sum("running" in _state(pod) for pod in pods.values())
+        self.running, self._waiting_for = running > 0, ""
         if len(pods) < self._hosts or not all(map(_has_started, pods.values())):
             self._progressed = time.monotonic()  # The wait for nodes has limits of its own.
         queue = queue_of(jobset)
@@ -65,6 +68,14 @@ class Pods:
             failed = bool(ended and self._exits[uid][2].code)
             if failed or uid == self._leader or self._leader not in pods:
                 self._relay(pod, failed)
+        self._tell_supervisor(running)
+
+    def _tell_supervisor(self, running: int) -> None:
+        """What the workers wait for, and their accelerators' seconds since the last look."""
+        now, accelerator = time.monotonic(), self._placement.accelerator
+        held = self._holding * (now - self._looked)
+        self._holding, self._looked = running * accelerator.count if accelerator else 0, now
+        events.emit("workers", accelerator_seconds=held, waiting=self._waiting_for)
 
     def require_progress(self) -> None:
         limit = self._longest_silence
@@ -139,6 +150,7 @@ class Pods:
     def _wait(self, what: str, seconds: float, cause: str) -> None:
         if self._waited(what) > seconds:
             raise CannotStartError(f"{cause} Gave up after {seconds:g} s.")
+        self._waiting_for = cause
         self._say_once(f"Waiting for up to {seconds:g} s. {cause}")
 
     def _say_once(self, text: str) -> None:
