@@ -1,5 +1,6 @@
 """How a schedule is doing: its images, its line's last run, and the runs that hold it up."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from typing import Literal
 from sparring.backends.base import Backend, Schedule
 from sparring.backends.findings import Finding
 from sparring.backends.outline import ClusterRun
-from sparring.common.errors import SparringError
+from sparring.common.errors import InputError, SparringError
 
 State = Literal["running", "stuck", "succeeded", "failed", "cancelled"]
 
@@ -21,6 +22,8 @@ class RunState:
     started: str | None = None
     detail: str = ""
     """The cause of a failure, or what a run under way is doing."""
+    store: str | None = None
+    """None while Kubeflow has had no word of the run's Workflow."""
 
     @property
     def ended(self) -> bool:
@@ -50,6 +53,20 @@ def runs_of(backend: Backend, line: str, store: str | None) -> list[RunState]:
         elif not ended:  # Kubeflow has not had word of its Workflow yet.
             states.append(RunState(run_id, "running", detail="starting"))
     return states
+
+
+def runs_to_cancel(backend: Backend, line: str, store: str | None) -> list[RunState]:
+    """Lines of one name in two stores are two lines, and the user means only one of them."""
+    going = [each for each in runs_of(backend, line, store) if not each.ended]
+    stores = sorted({each.store for each in going if each.store})
+    meant = (store or os.environ.get("SPARRING_STORE", "")).rstrip("/")
+    if meant not in stores and len(stores) > (0 if meant else 1):
+        unlike = f", but none in $SPARRING_STORE, {meant}" if meant else ""
+        raise InputError(
+            f"A run of {line} is under way in {' and in '.join(stores)}{unlike}. Nothing was "
+            "cancelled. Give --store for the one that you mean."
+        )
+    return [each for each in going if not meant or each.store in (meant, None)]
 
 
 def health(backend: Backend, schedule: Schedule) -> Health:
@@ -86,10 +103,10 @@ def _state(run: ClusterRun) -> RunState:
     state: State
     if not workflow.ended:
         state = "stuck" if workflow.reasons_to_stop(datetime.now(UTC)) else "running"
-        return RunState(run.id, state, started, workflow.doing())
+        return RunState(run.id, state, started, workflow.doing(), run.store)
     seen = workflow.report()
     # Kubeflow calls a run whose report has failed a success.
     if workflow.phase == "Succeeded" and all(each.step != "report" for each in seen.failures):
-        return RunState(run.id, "succeeded", started)
+        return RunState(run.id, "succeeded", started, store=run.store)
     state = "cancelled" if seen.cancelled else "failed"
-    return RunState(run.id, state, started, "; ".join(map(str, seen.failures)))
+    return RunState(run.id, state, started, "; ".join(map(str, seen.failures)), run.store)

@@ -1,9 +1,11 @@
 """Moves a schedule to other images, by compiling the recipe that it holds with this release."""
 
 import copy
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
@@ -11,11 +13,16 @@ from pydantic import TypeAdapter, ValidationError
 from sparring.backends.base import Backend, Schedule
 from sparring.backends.cron import portable_cron
 from sparring.backends.findings import require_fit
+from sparring.backends.outline import Outline
 from sparring.common.errors import InputError
+from sparring.loop.parameters import pack
 from sparring.recipe.cluster import STAGES
 from sparring.recipe.cluster.names import Image
 from sparring.recipe.loading import recipe_from_json
 from sparring.store.code_imports import stored_recipe
+
+_FIXED = ("name", "store", "cluster.backend", "cluster.namespace")
+"""These keys say which schedule it is, and where."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +70,13 @@ def move(
     for placed in (fields["cluster"], *map(fields["cluster"].get, ("defaults", *STAGES))):
         if placed and placed.get("image"):
             placed["image"] = images[placed["image"]]
-    recipe = stored_recipe(schedule.store, fields)
-    recipe = recipe_from_json(recipe.to_json(), overrides)
-    if recipe.name != schedule.line:
-        raise InputError("An upgrade cannot rename a line. Use `sparring schedule create`.")
+    before = stored_recipe(schedule.store, fields)
+    recipe = recipe_from_json(before.to_json(), overrides)
+    for key in _FIXED:
+        if attrgetter(key)(recipe) != attrgetter(key)(before):
+            raise InputError(f"An upgrade cannot change {key}. Use `sparring schedule create`.")
+    if lost := set(images.values()) - set(Outline.of(json.loads(pack(recipe))).images):
+        raise InputError(f"A KEY=VALUE would replace {min(lost)}. Give that image with --image.")
     require_fit(recipe, schedule.store)
     compiled, cron = backend.compile(recipe, schedule.store), portable_cron(schedule.cron)
     if dry_run:

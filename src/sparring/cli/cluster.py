@@ -55,6 +55,10 @@ NamespaceOption = Annotated[
         help="In place of cluster.namespace. Without a profile, its Helm chart's settings apply.",
     ),
 ]
+OnlyStoreOption = Annotated[
+    str | None,
+    typer.Option("--store", metavar="URI", help="Consider only the schedules of this store."),
+]
 
 
 @commands.command("compile")
@@ -81,8 +85,16 @@ def compile_recipe(
     from sparring.backends.findings import require_fit
 
     expression = None if cron is None else portable_cron(cron)
+    # No server would notice that a file lacks the chart's back end, account, Secrets and budget.
     recipe, uri = _load(
-        source, overrides, profile, store, smoke, backend=backend, namespace=namespace
+        source,
+        overrides,
+        profile,
+        store,
+        smoke,
+        needs_chart=True,
+        backend=backend,
+        namespace=namespace,
     )
     if output.exists() and Path(source).exists() and output.samefile(source):
         raise InputError(f"{output} is the recipe itself. Name another file with -o.")
@@ -167,14 +179,19 @@ def cancel(
     host: HostOption = None,
     namespace: NamespaceOption = None,
     profile: ProfileOption = None,
-    store: StoreOption = None,
+    store: Annotated[
+        str | None,
+        typer.Option(
+            "--store", metavar="URI", help="The line's store. Default: $SPARRING_STORE, or any."
+        ),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """End a line's runs on a cluster. Its schedule and what they have saved stay."""
-    from sparring.backends.schedules import runs_of
+    from sparring.backends.schedules import runs_to_cancel
 
     server = _connect(host, profile, backend=backend, namespace=namespace)
-    going = [each.run_id for each in runs_of(server, line, store) if not each.ended]
+    going = [each.run_id for each in runs_to_cancel(server, line, store)]
     for run_id in going:
         server.terminate(run_id)
     text = f"Cancelled {', '.join(going)}." if going else f"No run of {line} is under way."
@@ -234,7 +251,7 @@ def list_schedules(
     host: HostOption = None,
     namespace: NamespaceOption = None,
     profile: ProfileOption = None,
-    store: StoreOption = None,
+    store: OnlyStoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List the schedules, with their images and runs; with --store, only that store's."""
@@ -252,7 +269,7 @@ def change(
     host: HostOption = None,
     namespace: NamespaceOption = None,
     profile: ProfileOption = None,
-    store: StoreOption = None,
+    store: OnlyStoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     server = _connect(host, profile, backend=backend, namespace=namespace)
@@ -294,7 +311,7 @@ def upgrade(
     host: HostOption = None,
     namespace: NamespaceOption = None,
     profile: ProfileOption = None,
-    store: StoreOption = None,
+    store: OnlyStoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Move the namespace's schedules to new images of this release."""
@@ -356,12 +373,13 @@ def doctor(
     from sparring.backends.doctor import examine
     from sparring.store.store import choose_store
 
-    flags = {"backend": backend, "namespace": namespace}
     if source:
-        recipe, uri = _load(source, overrides, profile, store, False, **flags)
+        recipe, uri = _load(
+            source, overrides, profile, store, False, backend=backend, namespace=namespace
+        )
         findings = list(examine(recipe, recipe.cluster, uri, host))
     else:
-        cluster, its_store = _cluster(profile, **flags)
+        cluster, its_store = _cluster(profile, backend=backend, namespace=namespace)
         findings = list(examine(None, cluster, choose_store(store, its_store), host))
     healthy = all(finding.status != "failed" for finding in findings)
 
@@ -400,6 +418,8 @@ def _load(
     profile: str | None,
     store: str | None,
     smoke: bool,
+    *,
+    needs_chart: bool = False,
     **flags: str | None,
 ) -> tuple["Recipe", str]:
     from sparring.recipe.loading import load_recipe
@@ -408,6 +428,12 @@ def _load(
     given = [f"cluster.{key}={value}" for key, value in flags.items() if value]
     settings, its_store = _profile(profile, flags["namespace"])
     recipe = load_recipe(source, [*(overrides or []), *given], smoke=smoke, profile=settings)
+    if needs_chart and flags["namespace"] and not (settings or recipe.cluster.profile):
+        raise InputError(
+            f"No settings of Sparring's chart were found in {flags['namespace']}. Check that name "
+            "and your kubeconfig's context, or give --profile. To set only the namespace, write "
+            f"cluster.namespace={flags['namespace']} in place of --namespace."
+        )
     default = None if recipe.cluster.profile else its_store
     return recipe, choose_store(store, recipe.store or default)
 

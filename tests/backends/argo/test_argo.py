@@ -205,6 +205,13 @@ def test_a_released_schedule_is_upgraded_and_its_run_cancelled(cli, kube):
     kube.request("DELETE", f"{CRON_WORKFLOWS}/{row['id']}")
 
 
+def test_compile_refuses_a_namespace_whose_chart_it_cannot_see(cli, recipe, tmp_path):
+    out = ["-o", tmp_path / "nightly.yaml"]
+    assert "chart were found in argo" in cli("compile", *recipe, *ARGO, *out, code=2).err
+    assert not out[1].exists()
+    cli("compile", *recipe, "cluster.namespace=argo", *ARGO[:2], *out)
+
+
 def test_init_less_pods_are_patched_by_their_own_containers_names(compiled, recipe):
     spec, _ = compiled(*recipe, "cluster.non_root=true", "cluster.initless_pods=true")
     patch = json.loads(spec["podSpecPatch"])

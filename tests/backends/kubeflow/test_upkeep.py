@@ -1,10 +1,13 @@
 """`cancel`, `schedule list` and `schedule upgrade`, and what is said of the controller."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
 from sparring.backends.outline import Outline
+from sparring.backends.schedules import runs_to_cancel
+from sparring.common.errors import InputError
 from sparring.recipe.loading import load_recipe
 from tests.support.kubeflow import CONTROLLER, documents, recorded_for
 
@@ -54,6 +57,28 @@ def test_the_list_has_the_image_the_last_outcome_and_the_run_that_blocks(schedul
     assert server.requests[-1][0].endswith(":terminate")
 
 
+def test_cancel_spares_a_line_of_the_same_name_in_another_store(monkeypatch):
+    recipe = load_recipe("go-small", ["generations=1", "cluster.pack=stage"])
+
+    def cancelled(*stores, given=None):
+        runs = [recorded_for("no-image", recipe, each) for each in stores]
+        for each in runs:
+            each["status"]["phase"] = "Running"
+        backend = SimpleNamespace(runs=lambda _: [("id", False, each.copy) for each in runs])
+        return [each.store for each in runs_to_cancel(backend, "go-small", given)]
+
+    real, trial = "gs://b/real", "gs://b/trial"
+    assert cancelled(real, real) == [real, real]
+    with pytest.raises(InputError, match=f"{real} and in {trial}. Nothing was cancelled"):
+        cancelled(real, trial)
+    monkeypatch.setenv("SPARRING_STORE", f"{trial}/")
+    assert cancelled() == []
+    assert cancelled(real, trial) == [trial]
+    assert cancelled(real, trial, given=real) == [real]
+    with pytest.raises(InputError, match=r"but none in \$SPARRING_STORE"):
+        cancelled(real)
+
+
 def test_an_upgrade_changes_the_images_and_nothing_else(schedule, server, recipe):
     def scheduled():
         [recurring] = server.stored["recurringruns"]
@@ -71,6 +96,8 @@ def test_an_upgrade_changes_the_images_and_nothing_else(schedule, server, recipe
         in schedule("upgrade", *both[:2], code=1).out
     )
     assert "names no image" in schedule("upgrade", "--image", "a b", code=2).err
+    for word in ("name=b", "store=gs://b/t", "cluster.backend=argo", "cluster.train.image=a:1"):
+        assert "failed" in schedule("upgrade", *both, word, code=1).out
     assert "planned" in schedule("upgrade", *both, "--dry-run").out
     assert scheduled() == before
     assert schedule("upgrade", *both, "--json").json[0]["outcome"] == "replaced"
