@@ -40,6 +40,8 @@ HELD = "held.safetensors"
 """
 _ROWS_AT_ONCE = 1 << 20
 _MOST_EDITED, _FEWEST_CHECKED, _MOST_CHECKED = 0.1, 100, 100_000
+_MOST_ALONE = 0.9
+"""It is high, because `step` may be a day's number, at which any episode may begin."""
 
 
 class Tables:
@@ -191,7 +193,8 @@ class Tables:
         files, places = self._aged(np.arange(min(count, self._file_starts[-1])))
         keys = self.gather("keys", places)
         # Older nights are searched only if the rows do not join without them.
-        for since in sorted({self.arrived[files].min(), self.arrived.min()}, reverse=True):
+        nights = np.unique(self.arrived[self.arrived <= self.arrived[files].min()])
+        for since in sorted({*nights[-2:], nights[0]}, reverse=True):
             fault = self._unjoined(places, keys, since, columns, share)
             if not (fault := fault or self._reversed(keys, since, columns)):
                 return
@@ -207,13 +210,22 @@ class Tables:
         lost, rises = gaps.stranded(rows, columns)
         total = len(lost) + (joined := int((goes_on & ~lacks).sum()))
         if len(lost) <= share * total or (len(lost) < gaps.FEWEST and (joined or not len(rises))):
-            return ""
+            return self._alone(rows, since, columns, share)
         first = lost[places[lost].argmin()]
         return (
             f"{len(lost):,} of {total:,} rows that should lead to a next row do not, such as row "
             f"{rows['row'][first]} of {self._files[int(self._file_of(places[first]))]['name']}. "
             + gaps.why_stranded(rises, columns)
         )
+
+    def _alone(self, rows: Rows, since: int, columns: Columns, share: float) -> str:
+        """Rows that wait for their next are no episodes if no row has led to them either."""
+        oldest = self.gather("rows", self._aged(self._file_ages[-1:] - 1)[1], ("step",))["step"]
+        before = rows["key"][rows["step"] > min(rows["step"].min(), oldest[0])] - 1
+        if not columns.step or len(before) < gaps.FEWEST:
+            return ""
+        lost = ~np.isin(before, self._search("keys", "key", before, since)[1]["key"])
+        return gaps.alone(lost, columns) if lost.mean() > max(share, _MOST_ALONE) else ""
 
     def _reversed(self, keys: Rows, since: int, columns: Columns) -> str:
         """Rows that are numbered backwards all join, but each leads to the one before it."""

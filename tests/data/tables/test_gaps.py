@@ -57,6 +57,7 @@ def test_a_night_that_changes_the_numbering_is_refused_until_it_is_mended(tmp_pa
     [
         (UNNUMBERED, lambda row: {"id": f"{row['id']}-{row['t']}"}),
         (CUT_OFF, lambda row: {"id": f"{row['id']}-{row['t']}"}),
+        (EPISODES, lambda row: {"id": f"{row['id']}-{row['t']}"}),
         (CUT_OFF, lambda row: {"done": True}),
     ],
 )
@@ -74,6 +75,30 @@ def test_rows_that_wait_for_the_next_night_are_no_fault(tmp_path):
         logs.write(f"{night[0]}.csv", [row for row in rows if row["t"] in night])
         logged = logs.ingest()
     assert taken(logged) == places(rows)
+
+
+@pytest.mark.parametrize("are_row_ids", [False, True])
+def test_the_second_night_shows_whether_single_rows_were_waiting(tmp_path, are_row_ids):
+    logs = Logs(tmp_path)
+    rows = [row for number in range(120) for row in episode(number, 1 if number < 5 else 3)]
+    rows = [row | {"id": f"{row['id']}-{row['t'] * are_row_ids}"} for row in rows]
+    logs.write("0.csv", [row for row in rows if row["t"] == 0])
+    logs.ingest()
+    logs.write("1.csv", [row for row in rows if row["t"] == 1])
+    if are_row_ids:
+        with pytest.raises(InputError, match=r"115 of 115 rows .* have no row before them"):
+            logs.ingest()
+    else:
+        assert len(taken(logs.ingest())) == 120
+
+
+def test_a_log_may_begin_in_the_middle_of_its_episodes(tmp_path):
+    logs, episodes = Logs(tmp_path), [episode(number, 6)[number % 6 :] for number in range(120)]
+    logs.write("0.csv", [rows[0] for rows in episodes])
+    with pytest.raises(InputError, match="add its next file"):
+        logs.ingest()
+    logs.write("1.csv", [rows[1] for rows in episodes if rows[1:]])
+    assert len(taken(logs.ingest())) == 140
 
 
 def test_rows_may_join_those_of_an_earlier_night(tmp_path):

@@ -49,6 +49,17 @@ def why_stranded(rises: np.ndarray, columns: Columns) -> str:
     )
 
 
+def alone(lost: np.ndarray, columns: Columns) -> str:
+    """`lost` says of each row after a first step whether the row before it is missing."""
+    return (
+        f"{lost.sum():,} of {len(lost):,} rows that {columns.step!r} (data.columns.step) puts "
+        "after an episode's start have no row before them. Check that all rows of an episode "
+        f"agree in {columns.episode!r} (data.columns.episode), and that it is no id of a single "
+        "row. If the log has only begun, with one row of each episode, add its next file, or set "
+        "data.max_bad_share=1."
+    )
+
+
 def counts_down(columns: Columns) -> str:
     return (
         f"The column {columns.step!r} (data.columns.step) is lowest in the rows that end their "
