@@ -231,3 +231,42 @@ def test_verify_finds_damage_in_the_log_and_repair_keeps_the_rest(shop, harmed):
 
     assert observations(night(3)) == [1, 2, 3][harmed == ["page"] :]
     assert find_head(line).counts.decisions == 3
+
+
+def answer(line, first, answered, steps=1):
+    """Episodes side by side, of which `answered` says by number and step whether a reward comes."""
+    writer, numbers = Writer(line, WAIT), range(first, first + 400)
+    for step in range(steps):
+        seen = np.array([[number, step] for number in numbers], np.float32)
+        names = list(map(str, numbers)) if steps > 1 else None
+        actions, chances = np.zeros(len(seen), int), np.full(len(seen), 0.5)
+        ids = []
+        for row in range(0, len(seen), 4):
+            part = slice(row, row + 4)
+            given = {"observation": seen[part]}, actions[part], chances[part], 0
+            ids += writer.decide(*given, episodes=names and names[part], explore=0.2)
+            advance(0.01)
+        paid = [i for i, number in zip(ids, numbers, strict=True) if answered(number, step)]
+        writer.reward([(each, 1.0, step == steps - 1) for each in paid])
+    writer.close()
+    advance(WAIT)
+
+
+@pytest.mark.parametrize(
+    ("steps", "usual"),
+    [
+        pytest.param(1, lambda number, step: True, id="all rewards"),
+        pytest.param(1, lambda number, step: number % 3 == 0, id="only purchases"),
+        pytest.param(2, lambda number, step: True, id="episodes"),
+        pytest.param(2, lambda number, step: step == 1, id="paid at the end"),
+    ],
+)
+def test_a_night_of_lost_rewards_is_not_learned_from(tmp_path, steps, usual):
+    nights = Nights(tmp_path, production={}, holds=False)
+    for night, answered in enumerate([usual, lambda *_: False, usual]):
+        answer(nights.line, 1200 * night, answered, steps)
+        logged = LoggedSteps(nights.run())
+        for found in (logged.newest(10**6), logged.sample(10**6, np.random.default_rng(0))):
+            counts = np.bincount(found.observation[:, 0].astype(int) // 1200, minlength=3)
+            # Decisions at the edge of an outage may go with it.
+            np.testing.assert_allclose(counts, [400 * steps, 0, 400 * steps * (night == 2)], atol=6)

@@ -59,6 +59,37 @@ def test_only_an_edit_of_the_environment_empties_the_replay(tmp_path, edit, keep
     assert (edit.partition("=")[0] in notes.read_text()) != keeps
 
 
+@pytest.mark.parametrize("env", ["{id: 'stall.env:Stall'}", "{id: Cart-v0, wrappers: ['stall:W']}"])
+@pytest.mark.parametrize(
+    ("edit", "keeps"),
+    [("env.py", False), ("demand.csv", False), ("plot.py", True), ("__pycache__/env.pyc", True)],
+)
+def test_an_edit_of_an_installed_environment_empties_it_too(
+    tmp_path, monkeypatch, env, edit, keeps
+):
+    line, package = Line(Store.open(str(tmp_path / "store")), "stall"), tmp_path / "site/stall"
+    (package / "__pycache__").mkdir(parents=True)
+    files = {"__init__.py": "from stall import env", "env.py": "DEMAND = 'demand.csv'"}
+    for name, text in (files | {"demand.csv": "1"}).items():
+        (package / name).write_text(text)
+    monkeypatch.syspath_prepend(package.parent)
+    (path := tmp_path / "project/recipe.yaml").parent.mkdir()
+    path.write_text(f"{{name: stall, method: sac, env: {env}}}")
+    run = Run("test", line.store.uri, with_stored_code(load_recipe(path), line.store), 1, [])
+    empty = {"parent": None, "champion": 0, "collector": None, "changed": {}, "datasets": []}
+    write_plan(line, 0, run, Plan(replay=[], rollbacks=0, **empty))
+    start = Registry(revision=0, champion=0, head=0, decision=first_decision("test"), history=[])
+    line.start(start)
+    write_plan(line, 1, run, next_plan(run, 1).model_copy(update={"parent": None}))
+    line.update(lambda registry: registry.model_copy(update={"head": 1}))
+    (package / edit).write_text("edited = True")
+
+    (notes := tmp_path / "notes").touch()
+    with sent_to(notes):
+        assert next_plan(run, 2).replay == [1] * keeps + [2]
+    assert ("the package stall" in notes.read_text()) != keeps
+
+
 def test_a_run_tells_that_the_world_has_changed_since_the_run_before(tmp_path):
     recipe, notes = write_project(tmp_path / "project"), tmp_path / "notes"
     with sent_to(notes):

@@ -13,7 +13,7 @@ from sparring.experience.base import Experience
 from sparring.store.decisions.head import read
 from sparring.store.line import Line
 
-_LINKS = ("position", "episode", "step", "done")
+_LINKS = ("position", "episode", "step", "done", "missing")
 
 
 class Decisions:
@@ -86,12 +86,14 @@ class Decisions:
         return rows["position"][decided.drawn_since(rows, self.stretch.fresh)]
 
     def _admitted(self, pages: Iterable[np.ndarray], held: np.ndarray) -> np.ndarray:
+        """Of these rows, only those whose reward was lost in an outage are still `missing`."""
         rows = _links(page[list(_LINKS)][self._usable(page)] for page in pages)
+        rows["missing"] = decided.in_outages(rows)
         return rows[~np.isin(rows["position"], held)]
 
 
 def _links(pages: Iterable[np.ndarray]) -> np.ndarray:
-    kind = np.dtype(list(zip(_LINKS, ("i8", "u8", "i4", "?"), strict=True)))
+    kind = np.dtype(list(zip(_LINKS, ("i8", "u8", "i4", "?", "?"), strict=True)))
     return np.concatenate([np.zeros(0, kind), *(page[list(_LINKS)].astype(kind) for page in pages)])
 
 
@@ -100,6 +102,7 @@ def _steps(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     order, follows = decided.in_episodes(rows["episode"], rows["step"])
     following = np.where(rows["done"], rows["position"], -1)
     following[order[np.flatnonzero(follows) - 1]] = rows["position"][order[follows]]
+    following[rows["missing"]] = -1
     return rows["position"][following >= 0], following[following >= 0]
 
 

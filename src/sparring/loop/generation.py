@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from sparring.common.errors import ConflictError
 from sparring.common.seeds import Seed
+from sparring.loop.installed import installed_environment
 from sparring.loop.run import Run, provenance
 from sparring.loop.staleness import edits_to_environment
 from sparring.loop.table import STAGES
@@ -197,25 +198,31 @@ def next_plan(run: Run, number: int, parent: str | None = None) -> Plan:
     head = line.manifest(registry.head, "plan")
     collector = parent or _collector(line, recipe, registry, number)
     before, window = line.store.manifest(parent) if parent else head, recipe.replay_window
+    installed = installed_environment(line.store, recipe) if recipe.replay_lasts else {}
     return Plan(
         parent=parent or line.id(registry.head, "train"),
         champion=registry.champion,
         collector=collector if recipe.collects else None,
         datasets=run.datasets,
         held_out=run.held_out,
-        replay=[*_replay_after(line, head, recipe), number][-window:] if window else [],
+        replay=[*_replay_after(line, head, recipe, installed), number][-window:] if window else [],
+        installed=installed,
         rollbacks=registry.rollbacks(),
         changed=_changes(stored_recipe(line.store, before.recipe), recipe),
     )
 
 
-def _replay_after(line: Line, plan: Manifest, recipe: Recipe) -> list[int]:
+def _replay_after(
+    line: Line, plan: Manifest, recipe: Recipe, installed: dict[str, str]
+) -> list[int]:
     """The plan's replay, or the part of it that its generation's segment says is still needed."""
     from sparring.experience.base import SEGMENT
 
     if recipe.replay_lasts and plan.result(Plan).replay:
         before = stored_recipe(line.store, plan.recipe)
-        if edits := edits_to_environment(line.store, before, recipe):
+        then = plan.result(Plan).installed
+        edits = [f"the package {n}" for n, now in installed.items() if then.get(n, now) != now]
+        if edits := edits + edits_to_environment(line.store, before, recipe):
             text = f"The environment was edited ({first_few(edits)}), so the replay starts anew."
             events.emit("note", message=text)
             return []

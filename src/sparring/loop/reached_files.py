@@ -2,10 +2,9 @@
 
 import ast
 import re
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
-
-from sparring.store.code_folder import Files
 
 _MODULES = (".py", ".pyx", ".so")
 _NUMBER = re.compile(r"(?<![\w./-])-?\d[\d.e-]*(?![\w./-])")
@@ -14,7 +13,7 @@ _TEXTS = (ast.Constant, ast.JoinedStr)
 _WRITERS = re.compile(r"to_(csv|json|parquet)|save(txt|z|fig)?|\w*FileHandler|basicConfig")
 
 
-def reached(files: Files, text: str) -> dict[str, bytes]:
+def reached(files: Mapping[str, tuple[bytes, bool]], text: str) -> dict[str, bytes]:
     """The files that the text may name, and those that they may name in turn.
 
     A Python file is given as its syntax, so that comments and layout make no difference.

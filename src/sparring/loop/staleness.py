@@ -18,7 +18,7 @@ def edits_to_environment(store: Store, before: Recipe, after: Recipe) -> list[st
         return keys
     try:
         old, new = (
-            reached(read_code(store, each.code) if each.code else {}, _text(env))
+            reached(read_code(store, each.code) if each.code else {}, text_of(env))
             for each, env in zip((before, after), envs, strict=True)
         )
     except CorruptError:  # Then nothing shows that the environment is as it was.
@@ -26,8 +26,8 @@ def edits_to_environment(store: Store, before: Recipe, after: Recipe) -> list[st
     return keys + sorted(name for name in old | new if old.get(name) != new.get(name))
 
 
-def _text(value: object) -> str:
+def text_of(value: object) -> str:
     """All that a setting holds, without its keys."""
     if isinstance(value, dict | list):
-        return " ".join(map(_text, value.values() if isinstance(value, dict) else value))
+        return " ".join(map(text_of, value.values() if isinstance(value, dict) else value))
     return str(value)

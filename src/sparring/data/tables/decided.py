@@ -17,6 +17,7 @@ READER = "decision log"
 SPACES = "spaces.json"
 """The blob with the spaces that rows must fit. It holds null if the method declares none."""
 _MOST_ROWS, _MOST_BYTES = 400_000, 256 << 20
+_FEWEST_REWARDS, _MOST_OUTAGES, _SHORTEST_OUTAGE, _RARITY = 100, 3, 16, 5
 
 
 class Stretch(Document):
@@ -80,6 +81,22 @@ def faults(rows: np.ndarray, layout: "Layout | None") -> Iterator[tuple[str, Any
 
 def usable(rows: np.ndarray, layout: "Layout | None") -> np.ndarray:
     return ~np.any([wrong for _, wrong in faults(rows, layout)], axis=0)
+
+
+def in_outages(rows: np.ndarray) -> np.ndarray:
+    """Which rows, in the order made, lie in a stretch without rewards that is unlike the others.
+
+    A client may send only the rewards that differ from the default, so other gaps are outcomes.
+    """
+    came = ~rows["missing"]
+    if came.sum() < _FEWEST_REWARDS:
+        return np.zeros(len(rows), bool)
+    stretch = came.cumsum()
+    lengths = np.bincount(stretch, ~came)
+    least = max(_RARITY * np.sort(lengths)[-_MOST_OUTAGES - 1], _SHORTEST_OUTAGE)
+    # Episodes that run side by side, and are paid only at their ends, leave such a stretch too.
+    paid_last = np.setdiff1d(*(rows["episode"][came & (rows["done"] == end)] for end in (1, 0)))
+    return np.asarray(~came & (lengths[stretch] >= least) & ~np.isin(rows["episode"], paid_last))
 
 
 def in_episodes(episode: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

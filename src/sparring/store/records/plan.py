@@ -15,6 +15,8 @@ class Plan(Document):
     """The datasets that only the referee reads."""
     replay: list[int]
     """The generations whose episodes are trained on, this one last. The rest are its ancestors."""
+    installed: dict[str, str] = {}
+    """For a replay that lasts, a hash of each installed package that the environment comes from."""
     rollbacks: int
     """How many the line had seen. One more before the promote stage abandons this generation."""
     changed: dict[str, list[object]]
