@@ -11,6 +11,7 @@ from gymnasium import spaces
 from sparring.common.errors import InputError
 from sparring.envs.host.environment import GymnasiumEnvironment
 from sparring.envs.host.masks import flat_mask
+from sparring.envs.meter import Meter
 from sparring.envs.stored import record
 
 GRID = spaces.MultiDiscrete([[3, 3], [3, 3]])
@@ -111,3 +112,21 @@ def test_training_sees_other_measurements_as_the_gate_does(high, seen):
     np.testing.assert_array_equal(
         played(env.open_for_training(2)), played(env.open(2)), strict=True
     )
+
+
+@pytest.mark.parametrize(
+    ("other", "said"),
+    [
+        (lambda coin: 1e-6 * coin, "[1] ranges from 0 to 1e-06, which is too little"),
+        (lambda coin: 1e8 + coin, "[1] ranges from 100000000 to 100000001. A policy works in"),
+        (lambda coin: 0.4 + 1e-15 * coin, None),
+        (lambda coin: 0.01 * coin, None),
+    ],
+)
+def test_an_entry_that_is_lost_beside_a_readable_one_is_named(other, said):
+    env = showing(spaces.Box(0, np.inf, (2,), np.float64), lambda _, coin: [coin, other(coin)])
+    meter, doubts = Meter(), []
+    meter.note_doubt = doubts.append
+    with meter.counting():
+        played(env.open_for_training(2))
+    assert [said in each for each in doubts] == [True] * bool(said)

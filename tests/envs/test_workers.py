@@ -97,3 +97,24 @@ def test_no_step_is_taken_beyond_the_limit(books, meter, workers):
     ):
         whole_episodes(batch)
     assert steps(books) == 6
+
+
+@pytest.mark.slow
+def test_an_action_that_takes_more_steps_than_any_before_keeps_to_the_limit(books, meter):
+    env = costly(books, 2, length=99) | {"wrappers": ["tests.support.costly:AsOftenAsAsked"]}
+    with closing(build(env).open(2)) as batch, meter.at_most(9):
+        batch.reset([0, 1])
+        batch.step(0 * ONES)
+        with pytest.raises(OutOfStepsError):
+            batch.step(ONES)
+    assert steps(books) == meter.spent == 9
+
+
+@pytest.mark.slow
+def test_a_faint_entry_is_named_from_a_worker(books, meter):
+    doubts, env = [], costly(books, 1) | {"wrappers": ["tests.support.costly:Faint"]}
+    meter.note_doubt = doubts.append
+    with closing(build(env | {"grids": "auto"}).open_for_training(2)) as batch:
+        batch.reset([0, 1])
+        [batch.step(ONES) for _ in range(70)]
+    assert ["[1] ranges" in each for each in doubts] == [True]

@@ -97,3 +97,15 @@ class Thrice(gym.Wrapper):
             if found[2] or found[3]:
                 break
         return found
+
+
+class AsOftenAsAsked(gym.Wrapper):
+    """Takes one step for action 0, and five for action 1."""
+
+    def step(self, action):
+        return [self.env.step(action) for _ in range(1 + 4 * action)][-1]
+
+
+class Faint(gym.ObservationWrapper):
+    def observation(self, observation):
+        return observation * np.float32([1, 1e-6])

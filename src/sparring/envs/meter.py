@@ -38,6 +38,9 @@ class Meter:
     def note_death(self, cause: str) -> None:
         self.deaths += 1
 
+    def note_doubt(self, text: str) -> None:
+        """Takes what a simulator shows that may be a fault. A run warns of it."""
+
     @contextmanager
     def at_most(self, steps: float) -> Iterator[None]:
         before, self._limit = self._limit, min(self._limit, self.spent + steps)

@@ -30,6 +30,13 @@ class Drawn(Document):
 
 
 class _Warning(Meter):
+    _has_doubted = False
+
+    def note_doubt(self, text: str) -> None:
+        if not self._has_doubted:  # Each worker has the same doubt.
+            self._has_doubted = True
+            events.warn(text)
+
     def note_death(self, cause: str) -> None:
         super().note_death(cause)
         events.warn(f"{cause} It is replaced (death {self.deaths} in this step).")

@@ -1,5 +1,6 @@
 """Counts the steps that a simulator takes below its wrappers, which may repeat each action."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,7 @@ class StepCounter:
 
     def __init__(self) -> None:
         self._paid = self.further = 0
+        self.pay_further: Callable[[], None] = lambda: current_meter().spend(1)
 
     def watching(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         if may_repeat(env):  # One more wrapper would hide the simulator's attributes from theirs.
@@ -38,6 +40,6 @@ class StepCounter:
         if self._paid:
             self._paid -= 1
         else:
-            current_meter().spend(1)
+            self.pay_further()
             self.further += 1
         return step(*given, **named)

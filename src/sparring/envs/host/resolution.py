@@ -8,6 +8,7 @@ from sparring.common.errors import InputError
 from sparring.envs.base import Observation
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import Part, leaves, map_parts
+from sparring.envs.meter import current_meter
 
 _STEPS_WATCHED = 64
 _LARGEST, _WIDEST = 1e19, 1e17
@@ -17,6 +18,8 @@ _NARROWEST = 1e-4
 _WIDENED = 2e-3
 """Networks spread a declared range that is narrower than this, before they divide."""
 _FEWEST_LEVELS = 64
+_NOISE = 1e-12
+"""A body at rest trembles by less than this in a physics engine's float64."""
 _RESCALE = "Let the environment, or one of env.wrappers, give it in units that bring it near 1."
 
 
@@ -51,13 +54,23 @@ class _Range:
     def is_clock(self) -> np.ndarray:
         return self._rises > 2 * self._falls
 
-    def problem(self) -> str | None:
-        """Why a network can read none of the entries that vary, if that is so."""
+    def moves(self) -> np.ndarray:
+        return self._high - self._low > _NOISE * np.maximum(abs(self._high), 1)
+
+    def _unreadable(self) -> tuple[np.ndarray, np.ndarray]:
+        """The entries that float32 rounds away, and those that are too faint."""
         span, varies = self._high - self._low, self.varies()
         gap = np.spacing(np.maximum(-self._low, self._high).astype(np.float32))
         merged = varies & self._rounded & (span < _FEWEST_LEVELS * gap)
-        faint = varies & ~self._widened & (span < _NARROWEST)
-        if (varies & ~merged & ~faint).any():
+        return merged, varies & ~self._widened & (span < _NARROWEST)
+
+    def is_readable(self) -> bool:
+        return bool((self.varies() & ~np.logical_or(*self._unreadable())).any())
+
+    def problem(self, among: np.ndarray) -> str | None:
+        """Why a network cannot read one of these entries, if that is so."""
+        merged, faint = (each & among for each in self._unreadable())
+        if not (merged | faint).any():
             return None
         if merged.any():
             return (
@@ -77,16 +90,20 @@ class _Range:
 class WatchedInterface(GymnasiumInterface):
     """For the copies that a network trains in. It sees their values before they are rounded.
 
-    One entry that a network can read is enough, since the others may be of no account.
+    One entry that a network can read is enough. The others may be of no account, or may be at
+    rest so far, so they are only named.
     """
 
     def __init__(self, plain: GymnasiumInterface) -> None:
         parts = map_parts(lambda part: replace(part, exact=True), plain.parts)
         super().__init__(plain.observation_space, plain.action_space, parts, plain._own_space)
         bounds, self._steps = self.bounds, 0
-        self._ranges = [_Range(part, bounds.get(part.name)) for part in leaves(parts)]
-        if any(part.kind in ("image", "frames") for part in leaves(parts)):
-            self._steps = _STEPS_WATCHED
+        self._ranges = {
+            place: _Range(part, bounds.get(part.name))
+            for place, part in enumerate(leaves(parts))
+            if part.kind not in ("image", "frames")
+        }
+        self._has_images = len(self._ranges) < len(list(leaves(parts)))
 
     def fault(self, rows: Observation) -> str | None:
         if found := super().fault(rows):
@@ -100,17 +117,24 @@ class WatchedInterface(GymnasiumInterface):
                 )
         if self._steps < _STEPS_WATCHED:
             self._steps += 1
-            for each, array in zip(self._ranges, arrays, strict=True):
-                each.add(array)
+            for place, each in self._ranges.items():
+                each.add(arrays[place])
             if self._steps == _STEPS_WATCHED:
                 self._require_readable()
         return None
 
     def _require_readable(self) -> None:
-        varying = [each for each in self._ranges if each.varies().any()]
-        if not varying or not all(problems := [each.problem() for each in varying]):
+        if not (varying := [each for each in self._ranges.values() if each.varies().any()]):
+            return
+        if self._has_images or any(each.is_readable() for each in varying):
+            if found := list(filter(None, (each.problem(each.moves()) for each in varying))):
+                current_meter().note_doubt(
+                    f"A part of the observation is lost on the agent, unless it varies more after "
+                    f"the first {_STEPS_WATCHED} steps: {' '.join(found)}"
+                )
             return
         # Beside a clock, the entries that matter may simply not have changed yet.
-        waiting = not all(each.varies().all() for each in self._ranges)
+        waiting = not all(each.varies().all() for each in self._ranges.values())
         if not (waiting and all(each.is_clock()[each.varies()].all() for each in varying)):
-            raise InputError(f"Nothing in the observation can be learned from: {problems[0]}")
+            problem = varying[0].problem(varying[0].varies())
+            raise InputError(f"Nothing in the observation can be learned from: {problem}")

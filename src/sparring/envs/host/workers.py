@@ -18,7 +18,7 @@ from sparring.envs.base import BadValueError, CrashError, Observation, Transitio
 from sparring.envs.host.batches import LocalVectorEnv, Make
 from sparring.envs.host.interface import GymnasiumInterface
 from sparring.envs.host.observations import leaves, map_parts
-from sparring.envs.meter import CutShortError, current_meter
+from sparring.envs.meter import CutShortError, Meter, OutOfStepsError, current_meter
 
 _CLOSE_SECONDS = 5
 _MOST_DEATHS = 5
@@ -32,6 +32,26 @@ class _DeathError(CrashError):
     """A worker has gone without an answer."""
 
 
+class _Relay(Meter):
+    """A worker's meter, which turns to its parent's."""
+
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__()
+        self._pipe, self.credit = pipe, 0
+
+    def pay_further(self) -> None:
+        """For a step that a wrapper adds. The parent is asked once its advance is used up."""
+        if self.credit:
+            self.credit -= 1
+        else:
+            self._pipe.send(None)
+            if refusal := self._pipe.recv():
+                raise refusal
+
+    def note_doubt(self, text: str) -> None:
+        self._pipe.send(text)
+
+
 def _serve(pipe: Connection, *arguments: Any) -> None:
     """A worker. It ends when the other end of the pipe closes, so it never outlives its parent."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -42,9 +62,11 @@ def _serve(pipe: Connection, *arguments: Any) -> None:
             while True:
                 pipe.recv()
                 pipe.send((error, 0))
-        with closing(batch):
+        meter = _Relay(pipe)
+        batch.counter.pay_further = meter.pay_further
+        with closing(batch), meter.counting():
             while True:
-                method, given = pipe.recv()
+                method, given, meter.credit = pipe.recv()
                 try:
                     answer = getattr(batch, method)(*given)
                 except SparringError as error:
@@ -60,15 +82,19 @@ class _Worker:
         self._arguments, self._label, self._count = (make, count, label, interface), label, count
         self.live, self.lost = np.ones(count, bool), np.zeros(count, bool)
         self._whole = False
-        self.further = 0
-        """The steps that its wrappers have added, and that nobody has been told of."""
+        self._credit, self._most_further = 0, Counter[str]()
         self._deaths = self._deaths_in_a_row = self._age = 0
         self._begin([], None)
         self._start()
 
+    def pay_ahead(self, method: str) -> None:
+        """For the most steps that its wrappers have yet added, so that it seldom has to ask."""
+        if (most := self._most_further[method]) > self._credit:
+            current_meter().spend(most - self._credit)
+            self._credit = most
+
     def send(self, method: str, *given: Any) -> None:
-        with suppress(OSError):  # A process that has gone is noticed by `_receive`.
-            self.pipe.send((method, given))
+        self._tell((method, given, self._credit))
 
     def answer(self, method: str, *given: Any) -> Any:
         """To what was sent, from a new process if need be."""
@@ -77,7 +103,7 @@ class _Worker:
             self._arguments = (*self._arguments[:3], given[0])
         self.lost[:] = False
         try:
-            found = self._receive()
+            found = self._receive(method)
         except _DeathError as death:
             found = self._recover(death, method, given)
         if method == "reset":
@@ -118,22 +144,41 @@ class _Worker:
 
     def _call(self, method: str, *given: Any) -> Any:
         self.send(method, *given)
-        return self._receive()
+        return self._receive(method)
 
-    def _receive(self) -> Any:
+    def _receive(self, method: str) -> Any:
+        """Before its answer, a worker may send a doubt, or None to ask for one more step."""
+        while not isinstance(message := self._listen(), tuple):
+            if message:
+                current_meter().note_doubt(message)
+                continue
+            try:
+                current_meter().spend(1)
+                self._tell(None)
+            except OutOfStepsError as refusal:
+                self._tell(refusal)
+        found, further = message
+        self._credit = max(self._credit - further, 0)
+        self._most_further[method] = max(self._most_further[method], further)
+        if isinstance(found, SparringError):
+            raise found
+        return found
+
+    def _tell(self, message: Any) -> None:
+        with suppress(OSError):  # A process that has gone is noticed by `_listen`.
+            self.pipe.send(message)
+
+    def _listen(self) -> Any:
         try:
-            found, further = self.pipe.recv()
+            return self.pipe.recv()
         except (EOFError, OSError) as error:
             self.end()
+            self._credit = 0  # It may have taken those steps.
             status = self._process.exitcode
             raise _DeathError(
                 f"A process that steps the environment {self._label} died with exit status "
                 f"{status}{', which often means that memory ran out' * (status == -9)}."
             ) from error
-        self.further += further
-        if isinstance(found, SparringError):
-            raise found
-        return found
 
     def _recover(self, death: _DeathError, method: str, given: tuple[Any, ...]) -> Any:
         if self._whole and method == "step":
@@ -215,7 +260,6 @@ class WorkerVectorEnv(VectorEnv):
     ) -> None:
         self._shares = np.array_split(np.arange(count), min(workers, count))
         self._workers = [_Worker(make, len(share), label, interface) for share in self._shares]
-        self._credit, self._most_further = 0, Counter[str]()
 
     def reset(self, seeds: Sequence[int]) -> Observation:
         return _join(self._ask("reset", [([seeds[row] for row in rows],) for rows in self._shares]))
@@ -251,7 +295,8 @@ class WorkerVectorEnv(VectorEnv):
     def _ask(self, method: str, arguments: list[Any]) -> list[Any]:
         """All answers are read before a failure is raised, so that the copies can be used again."""
         asked = list(zip(self._workers, arguments, strict=False))
-        self._pay_ahead(self._most_further[method])
+        for worker, _ in asked:
+            worker.pay_ahead(method)
         for worker, given in asked:
             worker.send(method, *given)
         answers, failures = [], []
@@ -260,21 +305,9 @@ class WorkerVectorEnv(VectorEnv):
                 answers.append(worker.answer(method, *given))
             except (BadValueError, CutShortError) as error:
                 failures.append(error)
-        further = sum(worker.further for worker in self._workers)
-        for worker in self._workers:
-            worker.further = 0
-        self._most_further[method] = max(self._most_further[method], further)
-        self._pay_ahead(further)
-        self._credit -= further
         if failures:
             raise failures[0]
         return answers
-
-    def _pay_ahead(self, steps: int) -> None:
-        """A worker has no meter, so the most that its wrappers have yet added is paid first."""
-        if steps > self._credit:
-            current_meter().spend(steps - self._credit)
-            self._credit = steps
 
 
 def _join(parts: Sequence[Observation]) -> Observation:
