@@ -103,7 +103,7 @@ class Night:
         if pod:
             name = f"{self.name}-{stage}-{len(stage)}"
             notes = {f"workflows.argoproj.io/node-{key}": node[key] for key in ("id", "name")}
-            labels = {"workflows.argoproj.io/workflow": self.name}
+            labels = {"workflows.argoproj.io/workflow": self.name, "sparring/stage": stage}
             spec = {
                 "containers": [{"name": "main", "image": "x"}],
                 "serviceAccountName": "sparring",
@@ -216,6 +216,18 @@ def test_a_queued_run_says_so(night, look, monkeypatch, offloaded):
     waiting = "train 1 of 1, waiting: the queue gpus has not admitted it"
     assert find_lease(run.line, run.id).step.startswith(waiting)
     assert offloaded or ClusterRun.of(run.read()).workflow().doing().startswith(waiting)
+
+
+def test_a_report_that_is_about_to_start_is_not_forestalled(night, look, calls):
+    run = night()
+    run.step("report", "Failed", pod={"phase": "Pending"})
+    run.change(spec={"activeDeadlineSeconds": 0})
+    run.end("Failed")
+    look()
+    assert calls == []
+    run.step("report", "Failed", pod={"phase": "Pending", "conditions": [GATED]})
+    look()
+    assert [call["state"] for call in calls] == ["cancelled"]
 
 
 def test_an_images_five_minutes_count_from_when_the_pod_got_its_node(night, look):

@@ -183,7 +183,8 @@ class Runs:
                 JobSetApi(self._kubernetes, jobset["metadata"]["name"]).delete(jobset)
         # Argo ends a terminated run at once, while its steps are still saving.
         saving = any(_phase(pod) == "Running" for pod in watched.pods)
-        if saving and workflow.seconds_since_end() < _LAST_WORDS_SECONDS:
+        reporting = workflow.ended and any(map(_is_about_to_report, watched.pods))
+        if (saving or reporting) and workflow.seconds_since_end() < _LAST_WORDS_SECONDS:
             return
         notes = _notes(run.resource)
         reported = any((a.stage, a.phase) == ("report", "Succeeded") for a in workflow.attempts)
@@ -232,6 +233,14 @@ def _has_begun(workflow: Workflow) -> bool:
 def _turn(run: ClusterRun) -> tuple[bool, str, str]:
     """A run that has begun cannot be held, so it goes first, however old its rival is."""
     return not _has_begun(run.workflow()), run.resource["metadata"]["creationTimestamp"], run.id
+
+
+def _is_about_to_report(pod: Object) -> bool:
+    """Argo lets a report's pod start although its run has ended, and that tells the webhook."""
+    metadata = pod["metadata"]
+    reports = metadata["labels"].get("sparring/stage") == "report"
+    held_up = why_waiting(pod) or "deletionTimestamp" in metadata
+    return reports and _phase(pod) == "Pending" and not held_up
 
 
 def _notes(resource: Object) -> dict[str, str]:
