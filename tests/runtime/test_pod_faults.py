@@ -1,5 +1,7 @@
 import pytest
 
+from sparring.backends.workflow import Workflow
+from sparring.recipe.loading import load_recipe
 from sparring.runtime.pod_faults import why_waiting
 
 NO_NODE = {"reason": "Unschedulable", "message": "0/1 nodes are available: 1 Insufficient cpu."}
@@ -21,3 +23,18 @@ def test_a_pod_tells_why_it_waits(scheduled, waiting, said):
         "containerStatuses": [{"state": {"waiting": waiting}}],
     }
     assert why_waiting({"status": status}) == said
+
+
+@pytest.mark.parametrize(
+    ("phase", "message", "key"),
+    [
+        ("Pending", "Unschedulable: no node", "under cluster.defaults;"),
+        ("Failed", "OOMKilled (exit code 137)", "cluster.defaults.memory"),
+        ("Failed", "active longer than the specified deadline", "cluster.train.timeout_seconds"),
+    ],
+)
+def test_a_step_that_starts_workers_names_the_key_that_places_it(phase, message, key):
+    node = {"type": "Pod", "id": "w-1", "name": "w.train(0)", "phase": phase, "message": message}
+    recipe = load_recipe("go-small", ["train.hosts=2"])
+    workflow = Workflow({"status": {"nodes": {"w-1": node}}}, recipe)
+    assert key in workflow.cause(workflow.attempts[0])

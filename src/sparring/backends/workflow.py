@@ -209,6 +209,10 @@ class Workflow:
         return f"Kubeflow's driver failed: {said}." if attempt.driver else f"{said}."
 
     def _key(self, attempt: Attempt) -> str:
+        # A step that starts workers takes only its retries and its time-out from cluster.train.
+        starts_workers = attempt.stage == "train" and self._recipe.train.hosts > 1
+        if starts_workers and (attempt.phase == "Pending" or "OOMKilled" in attempt.message):
+            return "defaults"
         return self._at_work(attempt)[0].entry.placed_as(self._recipe)
 
     def _pod(self, attempt: Attempt) -> Pod:

@@ -227,8 +227,9 @@ class Cluster(Settings):
         if stage != "train" or hosts == 1:
             return self.placement(stage)
         # This step only starts the workers and waits for them.
-        limits = ("retries", "timeout_seconds", "start_timeout_seconds")
-        pod = self._pod(Placement(**{key: getattr(self.train, key) for key in limits}))
+        pod = self._pod(
+            Placement(retries=self.train.retries, timeout_seconds=self.train.timeout_seconds)
+        )
         # In the workers' queue it would hold quota that they may need, and both would wait.
         return replace(pod, queue=None) if pod.queue == self.placement(stage).queue else pod
 
