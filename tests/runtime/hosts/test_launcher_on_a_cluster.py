@@ -114,6 +114,7 @@ def test_the_built_in_jobsets_and_their_pods_are_admitted(cluster, step, name, r
     assert sum(int(each["resources"]["limits"][resource]) for each in containers) == chips
     assert recipe.train.batch_size % (chips * recipe.train.accumulate) == 0
     assert resource in [toleration["key"] for toleration in pods[0]["tolerations"]]
+    assert pods[0]["shareProcessNamespace"]  # Or an early SIGTERM is ignored.
     assert containers[0]["command"] == ["python", "$$(HOME)"]
     # The Job controller chose the host name; the JobSet's service is named after the JobSet.
     coordinator = f"{pods[0]['hostname']}.{jobset['metadata']['name']}:8476"

@@ -148,6 +148,8 @@ def _pod(recipe: Recipe, name: str, command: list[str]) -> dict[str, Any]:
         "restartPolicy": "Never",
         "serviceAccountName": cluster.workers.service_account,
         "automountServiceAccountToken": False,
+        # As process 1, a worker would ignore SIGTERM until it trains, and keep its accelerators.
+        "shareProcessNamespace": True,
         "terminationGracePeriodSeconds": protocol.SAVE_SECONDS,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "nodeSelector": placement.node_selector,
