@@ -11,7 +11,7 @@ TRAIN = "train 1 of 1"
 ONCE = "cluster.train.retries=0"
 LONG = ["train.steps=600", "train.log_every=50"]
 ENDLESS = "params.train=import time; time.sleep(3600)"
-SOON = "cluster.defaults.start_timeout_seconds=20"
+SOON = "cluster.defaults.start_timeout_seconds=90"
 
 
 def test_a_crash_and_an_eviction_are_retried_and_the_eviction_loses_nothing(trial):
@@ -77,14 +77,14 @@ def test_a_time_out(trial, counter):
 
 def test_an_image_that_cannot_be_pulled(trial, counter):
     image = "localhost/sparring-e2e-absent:1"
-    soon = "cluster.train.start_timeout_seconds=20"
+    soon = "cluster.train.start_timeout_seconds=90"
     waiting = trial.submit(counter, f"cluster.train.image={image}", soon)
     trial.fails(waiting, TRAIN, image, "cluster.train.image")
     assert len(trial.pods("train")) <= 1
 
 
 def test_a_pod_that_no_node_fits(trial, counter):
-    soon = "cluster.train.start_timeout_seconds=20"
+    soon = "cluster.train.start_timeout_seconds=90"
     waiting = trial.submit(counter, "cluster.train.cpu=9000", soon)
     trial.fails(waiting, TRAIN, "Insufficient cpu", "cluster.train")
 

@@ -109,11 +109,17 @@ def test_helm_finds_nothing_to_lint():
 
 
 def test_the_schema_knows_the_recipes_keys_and_names():
-    known = json.loads((CHART / "values.schema.json").read_text())["properties"]
+    schema = json.loads((CHART / "values.schema.json").read_text())
+    known = schema["properties"]
     the_charts_own = {"profile", "backend", "namespace", "image"}
     assert (
         set(known["cluster"]["propertyNames"]["enum"]) == {*Cluster.model_fields} - the_charts_own
     )
+    for key, field in Cluster.model_fields.items():
+        if fields := getattr(field.annotation, "model_fields", None):
+            section = known["cluster"]["properties"][key]
+            section = schema["definitions"]["placement"] if "$ref" in section else section
+            assert section["propertyNames"]["enum"] == list(fields)
     assert known["servers"]["propertyNames"]["pattern"] == f"^{LINE_NAME}$"
 
 
@@ -122,6 +128,7 @@ def test_the_schema_knows_the_recipes_keys_and_names():
     [
         ("image=", "/image"),
         ("stor.uri=s3://b/s", "stor"),
+        ("cluster.train.memry=1Gi", "memry"),
         ("store.uri=/a/folder", "/store/uri"),
         ("cluster.defaluts.cpu=1", "defaluts"),
         ("servers.go.replica=2", "replica"),
