@@ -39,7 +39,8 @@ def test_a_crash_is_retried_in_the_pod_and_an_eviction_by_a_new_pod(trial):
     trial.during(lambda: "Trying again" in trial.cluster.log(pod), "the retry")
     trial.cluster.evict(pod)
     assert trial.succeeds(waiting)["generations"] == [1, 2]
-    assert len(trial.pods("train")) == 2
+    [second] = trial.pods("train")  # An eviction deletes its pod.
+    assert second["metadata"]["name"] != pod["metadata"]["name"]
 
 
 def test_a_time_out_names_its_step_and_key(trial, counter):
