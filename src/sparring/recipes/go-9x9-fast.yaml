@@ -1,6 +1,6 @@
 description: Go on a 9×9 board from nothing, in under an hour on a laptop.
 method: selfplay
-generations: 56
+generations: 96
 
 env: {name: go, size: 9, komi: 7.5}
 model: {channels: 32, blocks: 4, liberties: true}
@@ -18,7 +18,7 @@ train:
   steps: 400
   optimizer: muon
   learning_rate: 3e-3
-  decay: {kind: cosine, delay: 10000, steps: 14000, factor: 0.15}
+  decay: {kind: cosine, delay: 16000, steps: 22400, factor: 0.1}
   weight_decay: 0.01
   window: 12
   window_share: 0.25
