@@ -1,4 +1,4 @@
-description: Go on a 9×9 board from nothing, in under an hour on a laptop.
+description: Go on a 9×9 board from nothing, in about an hour on a laptop.
 method: selfplay
 generations: 96
 
