@@ -8,7 +8,7 @@ import typer
 from sparring.cli.common import JsonOption, LineArgument, StoreOption, emit, open_line, parse_age
 from sparring.common.errors import SparringError
 from sparring.reporting.messages import about_last_run
-from sparring.reporting.units import counted, duration, number
+from sparring.reporting.units import duration, number
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -68,8 +68,6 @@ def print_standing(console: "Console", view: "LineView") -> None:
         spent = ", ".join(f"{number(hours)} in {month}" for month, hours in reversed(months))
         budget = f"; the budget is {view.budget:g} a month" if view.budget else ""
         say(f"accelerator hours: {spent}{budget}")
-    if view.skipped:
-        say(f"skipped: {counted(view.skipped, 'record')} of data.sources could not be used")
     if view.damaged:
         say(f"damaged: {', '.join(view.damaged[:3])}. Run: sparring repair {line}")
     if news := about_last_run(view.last_run):

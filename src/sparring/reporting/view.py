@@ -53,8 +53,6 @@ class LineView(Standing):
     """The changes to the world in which agents are scored. Scores across one do not compare."""
     damaged: list[str]
     """The stored objects that could not be read."""
-    skipped: int = 0
-    """How many records of `data.sources` the newest generation could not use."""
     accelerator_hours: dict[str, float] = {}
     """By month, as `2026-01`."""
     budget: float | None = None

@@ -4,12 +4,10 @@ from typing import Any
 
 from sparring.common.errors import InputError, SparringError
 from sparring.common.redaction import redact_all
-from sparring.loop.log_source import is_log
 from sparring.loop.outcome import last_run
 from sparring.reporting.messages import about_last_run
 from sparring.reporting.view import LineView, view_line
 from sparring.store.line import Line
-from sparring.store.records.plan import Plan
 from sparring.store.store import Store
 from sparring.store.sweeps import SweepRecords
 from sparring.store.tally import read_tally
@@ -31,15 +29,7 @@ def line_view(line: Line) -> LineView:
         raise SparringError(f"'{line.name}' has no generation yet, and {news}")
     tally = read_tally(line)
     spent = tally.model_dump(include={"accelerator_hours", "budget"})
-    registry = registry or line.registry()
-    skipped = {"skipped": _skipped(line, registry.latest)}
-    return view_line(line, registry, last).model_copy(update=spent | skipped)
-
-
-def _skipped(line: Line, generation: int) -> int:
-    plan = line.store.find_undamaged(line.id(generation, "plan"))
-    own = [each for each in plan.result(Plan).datasets if not is_log(each)] if plan else []
-    return sum(dataset.summary["skipped"] for dataset in line.store.sound(own))
+    return view_line(line, registry or line.registry(), last).model_copy(update=spent)
 
 
 def line_status(line: Line) -> dict[str, Any]:

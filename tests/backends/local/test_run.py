@@ -48,9 +48,8 @@ def test_a_run_shows_a_table_and_no_kfp_logs(first_run):
     assert "bad.sgf" in skipped
 
 
-def test_status_and_lineage_repeat_what_was_skipped(place, first_run):
+def test_lineage_repeats_what_was_skipped(place, first_run):
     named = ("mine-smoke", "--store", place / "store")
-    assert "skipped: 1 record of data.sources" in in_process("status", *named).stdout
     told = in_process("lineage", f"{named[0]}@1", *named[1:]).stdout
     assert "1 episode from 2 files; 1 record skipped" in told
 
