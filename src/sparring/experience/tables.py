@@ -220,9 +220,11 @@ class Tables:
 
     def _alone(self, rows: Rows, since: int, columns: Columns, share: float) -> str:
         """Rows that wait for their next are no episodes if no row has led to them either."""
+        if not columns.step:
+            return ""
         oldest = self.gather("rows", self._aged(self._file_ages[-1:] - 1)[1], ("step",))["step"]
         before = rows["key"][rows["step"] > min(rows["step"].min(), oldest[0])] - 1
-        if not columns.step or len(before) < gaps.FEWEST:
+        if len(before) < gaps.FEWEST:
             return ""
         lost = ~np.isin(before, self._search("keys", "key", before, since)[1]["key"])
         return gaps.alone(lost, columns) if lost.mean() > max(share, _MOST_ALONE) else ""
@@ -293,10 +295,9 @@ class Tables:
         same = self._are_same(pairs, named)
         # Rounding changes the hashes, so the rows themselves are read, but only those that matter.
         own = np.isin(pairs, places).any(0)
-        if self._allow_for_rounding(
-            pairs[:, own], named := {k: v[:, own] for k, v in named.items()}
-        ):
-            same[own] |= self._are_same(pairs[:, own], named)
+        hashes = {name: column[:, own] for name, column in named.items()}
+        if self._allow_for_rounding(pairs[:, own], hashes):
+            same[own] |= self._are_same(pairs[:, own], hashes)
         return np.asarray(pairs[:, same])
 
     def _are_same(self, pairs: np.ndarray, named: Rows) -> np.ndarray:

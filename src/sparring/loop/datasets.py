@@ -94,8 +94,7 @@ def ingest(
     only_the_log = recipe.production and not recipe.data.sources
     if not recipe.ingests or recipe.reader is None or only_the_log:
         return []
-    reader: Reader = pkgutil.resolve_name(recipe.reader)(recipe)
-    return ingest_by(reader, line, provenance, progress)
+    return ingest_by(pkgutil.resolve_name(recipe.reader)(recipe), line, provenance, progress)
 
 
 def ingest_by(

@@ -79,7 +79,7 @@ def view_line(
     line: Line, registry: Registry, last_run: dict[str, Any] | None = None, *, save: bool = False
 ) -> LineView:
     """With `save`, the line's stored summary of its rows is brought up to date."""
-    rows, following = read_rows(line, registry, save=save), registry.latest + 1
+    rows = read_rows(line, registry, save=save)
     changes = world_changes(rows)
     decided = (row for row in reversed(rows) if row.state not in ("canary", "queued"))
     rejections = sum(1 for _ in takewhile(_failed_the_gate, decided))
@@ -100,7 +100,7 @@ def view_line(
         champion_reason=redact(registry.crowning.reason),
         head=registry.head,
         pinned=registry.pinned,
-        unfinished=following if line.store.has(line.id(following, "plan")) else None,
+        unfinished=line.unfinished(registry),
         last_run=redact_all(last_run),
         generations=rows,
         world_changes=changes,

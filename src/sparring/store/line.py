@@ -128,6 +128,11 @@ class Line:
             f"{', '.join(known) or 'no lines'}). Check --store, or train it with `sparring run`."
         )
 
+    def unfinished(self, registry: Registry) -> int | None:
+        """The generation that has been planned and has not ended."""
+        number = registry.latest + 1
+        return number if self.store.has(self.id(number, "plan")) else None
+
     def require_generation(self, registry: Registry, number: int) -> None:
         if not 0 <= number <= registry.latest:
             raise InputError(

@@ -124,7 +124,6 @@ def _is_unfinished(line: Line, generation: int) -> bool:
     """A step may close its generation before it fails, as when training diverges."""
     try:
         registry = line.find_registry()
-        is_next = registry is not None and registry.latest + 1 == generation
-        return is_next and line.store.has(line.id(generation, "plan"))
+        return registry is not None and line.unfinished(registry) == generation
     except StoreError:  # The step's own cause is the one to show, and `abandon` would fail too.
         return False

@@ -140,11 +140,10 @@ class _Dataset:
                 faults += batch.faults[: MOST_LISTED - len(faults)]
                 pulse.beat()
             if bad > self._data.max_bad_share * count:
+                first = ". ".join(filter(None, (_described(faults[0]), faults[0].remedy)))
                 raise UnreadableError(
                     f"{bad:,} of {count:,} rows are bad, which is more than data.max_bad_share="
-                    f"{self._data.max_bad_share:g}. First, {_described(faults[0])}"
-                    + f". {faults[0].remedy}"
-                    * bool(faults[0].remedy)
+                    f"{self._data.max_bad_share:g}. First, {first}"
                 )
         except UnreadableError as error:
             self._spool.truncate(self._spool.seek(start))

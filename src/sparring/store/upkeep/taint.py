@@ -42,8 +42,8 @@ class Trail:
         """With the one that an unfinished generation would store."""
         if not (registry := line.find_registry()):
             return []
-        count = registry.latest + 1 + self.store.has(line.id(registry.latest + 1, "plan"))
-        return [line.id(number, "train") for number in range(count)]
+        last = line.unfinished(registry) or registry.latest
+        return [line.id(number, "train") for number in range(last + 1)]
 
     def known_files(self, line: Line) -> list[DataFile]:
         """Those of the line and of its ancestors in other lines, the first to be read first."""
